@@ -21,16 +21,16 @@ from scipy import stats
 from scipy.special import ndtr
 
 from uqcore.emulators.fit import fit_emulator
-from uqcore.inference.bayes_factor import Test, bayes_factor
-from uqcore.inference.chains import diagnose, run_chains
-from uqcore.inference.real_system import forecast, spaced
-from uqcore.inference.tempering import temper
+from uqcore.inference.bayes_factor.factor import Test, bayes_factor
+from uqcore.inference.calibration.real_system import forecast, spaced
+from uqcore.sampling.chains import diagnose, run_chains
+from uqcore.sampling.tempering import temper
 from uqcore.simulators.outputs import Output
 from uqcore.space import Input, Space
 from uqcore.stages.base import Job, Observed, Problem
-from uqcore.stages.calibration import Calibration
-from uqcore.stages.emulator import emulators
-from uqcore.stages.observed import exact_likelihood, prior_of
+from uqcore.stages.calibration.stage import Calibration
+from uqcore.stages.emulator.stage import emulators
+from uqcore.stages.shared.observed import exact_likelihood, prior_of
 from uqcore.study.computing import full_job
 from uqcore.study.predicting import predict_table
 

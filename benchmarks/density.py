@@ -14,8 +14,8 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from uqcore.emulators.density_fit import fit_density
-from uqcore.emulators.laws import Statistic
+from uqcore.emulators.slgp.fit import fit_density
+from uqcore.emulators.slgp.laws import Statistic
 
 
 def timed_fit(x, y, **options):

@@ -12,15 +12,15 @@ import xarray as xr
 from scipy import stats
 from scipy.spatial.distance import pdist
 
-from uqcore.analysis.design_quality import quality
+from uqcore.analysis.validation.design_quality import quality
 from uqcore.designs import METHODS, maximin_latin_hypercube, sobol
 from uqcore.simulators.outputs import Output
 from uqcore.space import Input, Space
 from uqcore.stages.base import Job, Problem
-from uqcore.stages.design import Design
-from uqcore.stages.emulator import Emulation, fit_emulators
-from uqcore.stages.optimise import Optimise
-from uqcore.stages.refine import Refine
+from uqcore.stages.design.stage import Design
+from uqcore.stages.emulator.stage import Emulation, fit_emulators
+from uqcore.stages.optimise.stage import Optimise
+from uqcore.stages.refine.stage import Refine
 
 
 def timed(function, *args, **keywords):

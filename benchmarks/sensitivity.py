@@ -13,18 +13,18 @@ import numpy as np
 import xarray as xr
 from scipy import stats
 
-from uqcore.analysis.integration import REPLICATES, Sampler
-from uqcore.analysis.propagation import Evaluations, moments
-from uqcore.analysis.sobol import rough_totals, sobol_indices
-from uqcore.analysis.surrogate import Surrogate
+from uqcore.analysis.sensitivity.sobol import rough_totals, sobol_indices
+from uqcore.analysis.uncertainty.integration import REPLICATES, Sampler
+from uqcore.analysis.uncertainty.propagation import Evaluations, moments
+from uqcore.analysis.uncertainty.surrogate import Surrogate
 from uqcore.designs import maximin_latin_hypercube
 from uqcore.emulators.fit import fit_emulator
 from uqcore.simulators.outputs import Output
 from uqcore.space import Input, Space
 from uqcore.stages.base import Job, Problem
-from uqcore.stages.emulator import Emulation
-from uqcore.stages.sensitivity import Sensitivity
-from uqcore.stages.uncertainty import Uncertainty
+from uqcore.stages.emulator.stage import Emulation
+from uqcore.stages.sensitivity.stage import Sensitivity
+from uqcore.stages.uncertainty.stage import Uncertainty
 
 BOREHOLE = [(0.05, 0.15), (100, 5e4), (63070, 115600), (990, 1110)]
 BOREHOLE += [(63.1, 116), (700, 820), (1120, 1680), (9855, 12045)]

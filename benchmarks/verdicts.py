@@ -14,7 +14,7 @@ import uqtestfuns
 from scipy.stats import qmc
 
 from uqcore import fit_emulator
-from uqcore.analysis.verdict import assess
+from uqcore.analysis.validation.verdict import assess
 
 INPUTS, LENGTH, TESTS = 6, 2.0, 4
 NAMES = ["Borehole", "Flood", "Friedman6D", "OTLCircuit", "Piston", "SolarCell", "WingWeight"]

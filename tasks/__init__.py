@@ -1,7 +1,7 @@
 """The Prefect tasks of a study. Each takes the study, then the Datasets that it needs."""
 
+from uqflow.clusters.workers import workers_for
 from uqflow.tasks.analysis import report, stage_task
-from uqflow.tasks.clusters import workers_for
 from uqflow.tasks.simulation import design, propose, simulate
 
 describe_design = stage_task("design", "describe design")

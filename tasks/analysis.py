@@ -14,8 +14,8 @@ from prefect import Task
 from uqcore.report.page import write_report
 from uqcore.study.computing import compute, flatten, stage_of
 from uqcore.study.study import Study
+from uqflow.clusters.workers import Workers, workers_for
 from uqflow.tasks.artifacts import announce, publish, publish_overview
-from uqflow.tasks.clusters import Workers, workers_for
 from uqflow.tasks.progress import row
 from uqflow.tasks.server import cancellation, study_task
 

@@ -21,8 +21,8 @@ from uqcore.runner.dispatch import Progress
 from uqcore.simulators.outputs import judge
 from uqcore.store.overview import Tally
 from uqcore.study.study import Study
+from uqflow.clusters.workers import Workers
 from uqflow.tasks.artifacts import key, text
-from uqflow.tasks.clusters import Workers
 from uqflow.tasks.server import Periodic, attempt, cancellation
 
 _FIRST_LINE = 10.0

@@ -8,8 +8,8 @@ from uqcore.study import planning, simulating
 from uqcore.study.changes import settle_change
 from uqcore.study.datasets import points_dataset, points_of
 from uqcore.study.study import Study
+from uqflow.clusters.workers import workers_for
 from uqflow.tasks.artifacts import publish
-from uqflow.tasks.clusters import workers_for
 from uqflow.tasks.progress import row, watching
 from uqflow.tasks.server import cancellation, study_task
 

@@ -9,10 +9,10 @@ from studies import finish, report, summary, update, write_study
 
 from uqcore import load_study
 from uqcore.errors import InputError, UqflowError
-from uqcore.inference.abc_adjustment import adjust
-from uqcore.inference.abc_samplers import accept, propose_step
-from uqcore.inference.populations import Coordinates, modes
+from uqcore.inference.abc.adjustment import adjust
+from uqcore.inference.abc.samplers import accept, propose_step
 from uqcore.runner.threads import ThreadPool
+from uqcore.sampling.populations import Coordinates, modes
 from uqcore.space import Input, Space
 from uqcore.study.changes import settle_change
 from uqcore.study.planning import propose

@@ -6,10 +6,10 @@ from scipy import stats
 from studies import finish, summary
 
 from uqcore import fit_emulator
-from uqcore.analysis.propagation import Evaluations, moments
-from uqcore.analysis.surrogate import Surrogate
-from uqcore.emulators.density_fit import fit_density
-from uqcore.emulators.laws import Statistic
+from uqcore.analysis.uncertainty.propagation import Evaluations, moments
+from uqcore.analysis.uncertainty.surrogate import Surrogate
+from uqcore.emulators.slgp.fit import fit_density
+from uqcore.emulators.slgp.laws import Statistic
 from uqcore.space import Input, Space
 
 U = "{uniform: [0, 1]}"

@@ -10,10 +10,10 @@ from scipy import stats
 from scipy.special import logsumexp
 from studies import finish, report, summary, update, write_study
 
-from uqcore.inference.discrepancy import Axes
-from uqcore.inference.local_factors import Alternative, LocalFactors, contrasts
-from uqcore.inference.sites import pool_replicates
-from uqcore.inference.tuning import error_rates, tune
+from uqcore.inference.bayes_factor.local_factors import Alternative, LocalFactors, contrasts
+from uqcore.inference.bayes_factor.tuning import error_rates, tune
+from uqcore.inference.calibration.discrepancy import Axes
+from uqcore.inference.calibration.sites import pool_replicates
 
 PLAIN = Axes(np.array([False]), np.array([False]))
 STUDY = """

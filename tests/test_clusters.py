@@ -14,7 +14,8 @@ from uqcore import load_study
 from uqcore.errors import UqflowError
 from uqcore.runner.dispatch import Progress
 from uqcore.store.overview import Tally
-from uqflow.tasks import sharing, workers_for
+from uqflow.clusters import sharing
+from uqflow.tasks import workers_for
 
 
 @contextmanager

@@ -9,16 +9,16 @@ from scipy import stats
 from studies import finish, report, summary, write_study
 
 from uqcore import load_study
-from uqcore.analysis.density_checks import HeldOut, cross_validate
-from uqcore.emulators.density import restore_density
-from uqcore.emulators.density_fit import fit_density
-from uqcore.emulators.fourier import Fourier
-from uqcore.emulators.hamiltonian import hamiltonian
-from uqcore.emulators.laws import Bins, Laws, Statistic
-from uqcore.emulators.logistic import Counts, Field, cosines
+from uqcore.analysis.validation.density_checks import HeldOut, cross_validate
+from uqcore.emulators.slgp.density import restore_density
+from uqcore.emulators.slgp.fit import fit_density
+from uqcore.emulators.slgp.fourier import Fourier
+from uqcore.emulators.slgp.laws import Bins, Laws, Statistic
+from uqcore.emulators.slgp.logistic import Counts, Field, cosines
 from uqcore.errors import InputError
-from uqcore.inference.lookahead import choose_points, squared_error
-from uqcore.stages.density import load_densities
+from uqcore.inference.abc.lookahead import choose_points, squared_error
+from uqcore.sampling.hamiltonian import hamiltonian
+from uqcore.stages.density.stage import load_densities
 from uqcore.study.predicting import predict_table
 
 

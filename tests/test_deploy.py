@@ -14,9 +14,9 @@ from ruamel.yaml import YAML
 
 from uqcore import load_study
 from uqcore.errors import InputError
-from uqcore.study.cluster import Cluster, available_cores
-from uqflow.tasks.kubernetes import cluster_resource
-from uqflow.tasks.launchers import Queue
+from uqcore.spec.cluster import Cluster, available_cores
+from uqflow.clusters.kubernetes import cluster_resource
+from uqflow.clusters.launchers import Queue
 
 DEPLOY = Path(__file__).parents[1] / "deploy"
 READER = YAML(typ="safe")

@@ -5,7 +5,7 @@ from scipy.spatial.distance import cdist, pdist
 from studies import finish, report, summary, write_study
 
 from uqcore import designs, load_study
-from uqcore.analysis.design_quality import quality
+from uqcore.analysis.validation.design_quality import quality
 from uqcore.errors import InputError
 from uqcore.study.importing import import_runs
 

@@ -3,9 +3,9 @@ import pytest
 from scipy import linalg, stats
 
 from uqcore import fit_emulator
-from uqcore.analysis.diagnostics import mahalanobis_law, square_root, uncorrelate
-from uqcore.analysis.trials import folds
-from uqcore.analysis.verdict import assess
+from uqcore.analysis.validation.diagnostics import mahalanobis_law, square_root, uncorrelate
+from uqcore.analysis.validation.holdout import folds
+from uqcore.analysis.validation.verdict import assess
 
 
 @pytest.mark.parametrize(

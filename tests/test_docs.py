@@ -15,7 +15,7 @@ from ruamel.yaml import YAML
 from studies import report, update, write_study
 
 from uqcore import load_study
-from uqcore.study.schema import stage_kinds, study_model
+from uqcore.spec.schema import stage_kinds, study_model
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]

@@ -9,7 +9,7 @@ from uqcore import fit_emulator, load_study
 from uqcore.errors import InputError
 from uqcore.simulators.outputs import Output
 from uqcore.stages.base import Job
-from uqcore.stages.predictions import prediction_table
+from uqcore.stages.shared.predictions import prediction_table
 
 MODEL = """
     import numpy as np

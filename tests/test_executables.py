@@ -16,9 +16,9 @@ from studies import finish, update, write_study
 from uqcore import load_study
 from uqcore.errors import InputError
 from uqcore.simulators.base import Interrupted, Run
-from uqcore.simulators.command import CommandSimulator
+from uqcore.simulators.command.simulator import CommandSimulator
+from uqcore.simulators.command.templates import width
 from uqcore.simulators.outputs import Output, judge
-from uqcore.simulators.templates import width
 from uqcore.space import Input, Space
 
 Y = {"y": Output(pattern=r"y=(\S+)")}

@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 from studies import finish, report, summary
 
-from uqcore.analysis.failures import fit_failures
+from uqcore.analysis.validation.failures import fit_failures
 from uqcore.designs import sobol
 from uqcore.space import Input, Space
 

@@ -6,8 +6,8 @@ from scipy import stats
 from studies import finish, report, summary
 
 from uqcore import fit_emulator
+from uqcore.inference.calibration.response import Code, respond
 from uqcore.inference.history_matching import Comparison, Match, find_region, three_sigma
-from uqcore.inference.response import Code, respond
 from uqcore.space import Input, Space
 
 STUDY = """

@@ -6,11 +6,11 @@ import pytest
 from scipy import linalg, stats
 
 from uqcore import fit_emulator
-from uqcore.emulators.cells import standardise
-from uqcore.emulators.column import Column
-from uqcore.emulators.gaps import fill_gaps
+from uqcore.emulators.multi.cells import standardise
+from uqcore.emulators.multi.column import Column
+from uqcore.emulators.multi.gaps import fill_gaps
+from uqcore.emulators.multi.principal import fit_principal
 from uqcore.emulators.packing import pack, unpack
-from uqcore.emulators.principal import fit_principal
 from uqcore.emulators.restore import restore
 from uqcore.errors import InputError
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from studies import finish, report
 
-from uqcore.analysis.morris import effects, stars
+from uqcore.analysis.sensitivity.morris import effects, stars
 
 STUDY = """
     inputs:

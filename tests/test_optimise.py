@@ -4,7 +4,7 @@ from scipy import stats
 from studies import finish, report, summary, write_study
 
 from uqcore import load_study
-from uqcore.analysis.optimisation import expected_improvement, improving_batch
+from uqcore.analysis.adaptive.optimisation import expected_improvement, improving_batch
 from uqcore.designs import sobol
 from uqcore.errors import InputError
 

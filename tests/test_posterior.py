@@ -8,14 +8,14 @@ from scipy import stats
 from scipy.special import logsumexp
 
 from uqcore import fit_emulator
-from uqcore.inference.chains import diagnose, run_chains
-from uqcore.inference.discrepancy import Axes, ErrorPriors, between
-from uqcore.inference.interpolation import interpolation
-from uqcore.inference.likelihood import Likelihood, affordable
-from uqcore.inference.real_system import leave_one_out
-from uqcore.inference.response import Code, respond
-from uqcore.inference.sites import pool_replicates
-from uqcore.inference.tempering import Target, temper, weigh
+from uqcore.inference.calibration.discrepancy import Axes, ErrorPriors, between
+from uqcore.inference.calibration.interpolation import interpolation
+from uqcore.inference.calibration.likelihood import Likelihood, affordable
+from uqcore.inference.calibration.real_system import leave_one_out
+from uqcore.inference.calibration.response import Code, respond
+from uqcore.inference.calibration.sites import pool_replicates
+from uqcore.sampling.chains import diagnose, run_chains
+from uqcore.sampling.tempering import Target, temper, weigh
 
 PLAIN = Axes(np.array([False]), np.array([False]))
 

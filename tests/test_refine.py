@@ -4,7 +4,7 @@ from scipy import stats
 from studies import finish, report, summary, write_study
 
 from uqcore import fit_emulator, load_study
-from uqcore.analysis.refinement import ErrorMap, best_batch
+from uqcore.analysis.adaptive.refinement import ErrorMap, best_batch
 from uqcore.designs import maximin_latin_hypercube, sobol
 from uqcore.errors import InputError
 from uqcore.space import Input, Space

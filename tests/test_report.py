@@ -7,7 +7,7 @@ from matplotlib.figure import Figure as Canvas
 
 from uqcore.report.figures import _draw_panel
 from uqcore.report.page import _prose
-from uqcore.stages.grids import maps
+from uqcore.stages.shared.grids import maps
 from uqcore.stages.summary import Panel, Points
 
 

@@ -6,11 +6,11 @@ from scipy import stats
 from scipy.stats import qmc
 
 from uqcore.emulators.fit import fit_emulator
-from uqcore.emulators.kernels import FAMILIES, Kernel
-from uqcore.emulators.likelihood import Likelihood
-from uqcore.emulators.model import Model, Structure
-from uqcore.emulators.posterior import Effort, Posterior
-from uqcore.emulators.transforms import Transform
+from uqcore.emulators.gp.process.kernels import FAMILIES, Kernel
+from uqcore.emulators.gp.process.likelihood import Likelihood
+from uqcore.emulators.gp.process.model import Model, Structure
+from uqcore.emulators.gp.process.posterior import Effort, Posterior
+from uqcore.emulators.gp.process.transforms import Transform
 
 FORMULAS = {
     "gaussian": lambda h: np.exp(-(h**2) / 2),

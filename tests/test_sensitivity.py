@@ -4,18 +4,18 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from uqcore.analysis.effects import derivatives, grid, interaction_surface, main_effect
-from uqcore.analysis.information import value_of_information
-from uqcore.analysis.integration import Sampler, quantiles
-from uqcore.analysis.shapley import shapley_effects
-from uqcore.analysis.sobol import (
+from uqcore.analysis.sensitivity.effects import derivatives, grid, interaction_surface, main_effect
+from uqcore.analysis.sensitivity.information import value_of_information
+from uqcore.analysis.sensitivity.shapley import shapley_effects
+from uqcore.analysis.sensitivity.sobol import (
     fixable,
     interaction_indices,
     likely_pairs,
     rough_totals,
     sobol_indices,
 )
-from uqcore.analysis.surrogate import Surrogate
+from uqcore.analysis.uncertainty.integration import Sampler, quantiles
+from uqcore.analysis.uncertainty.surrogate import Surrogate
 from uqcore.space import Input, Space
 
 A = np.array([0, 1, 4.5, 9, 99])

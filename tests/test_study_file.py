@@ -9,7 +9,7 @@ from studies import write_study
 
 from uqcore import load_study
 from uqcore.errors import InputError
-from uqcore.study.schema import stage_kinds, study_model
+from uqcore.spec.schema import stage_kinds, study_model
 
 MODEL = "def f(**inputs):\n    return {'y': 1}\n"
 SECTIONS = {

@@ -11,9 +11,9 @@ from studies import finish
 
 from uqcore.errors import InputError
 from uqcore.simulators.outputs import Output, judge
-from uqcore.simulators.table import read_points, read_runs
+from uqcore.simulators.tables.simulator import read_points, read_runs
 from uqcore.space import Input, Space
-from uqcore.study.observations import ObservationFile, read_observations
+from uqcore.spec.observations import ObservationFile, read_observations
 
 SPACE = Space(
     (

@@ -4,11 +4,11 @@ from scipy import stats
 from studies import finish, report, summary, write_study
 
 from uqcore import fit_emulator, load_study
-from uqcore.analysis.closed_form import exact_mean
-from uqcore.analysis.integration import Sampler
-from uqcore.analysis.monte_carlo import sample_statistics
-from uqcore.analysis.propagation import Evaluations, moments, tails
-from uqcore.analysis.surrogate import Surrogate
+from uqcore.analysis.uncertainty.closed_form import exact_mean
+from uqcore.analysis.uncertainty.integration import Sampler
+from uqcore.analysis.uncertainty.monte_carlo import sample_statistics
+from uqcore.analysis.uncertainty.propagation import Evaluations, moments, tails
+from uqcore.analysis.uncertainty.surrogate import Surrogate
 from uqcore.errors import InputError
 from uqcore.space import Input, Space
 

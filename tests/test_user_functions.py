@@ -10,9 +10,9 @@ from studies import write_study
 
 from uqcore.errors import InputError
 from uqcore.simulators.base import Interrupted, Run
-from uqcore.simulators.functions import UserFunction
 from uqcore.simulators.outputs import Output, judge
-from uqcore.simulators.python import PythonSimulator
+from uqcore.simulators.python.functions import UserFunction
+from uqcore.simulators.python.simulator import PythonSimulator
 
 MODEL = '''"""A model."""
 import math

@@ -100,7 +100,7 @@ def _settle(study: "Study", changed: Changed | None) -> None:
 def _placed(path: Path, cluster: str | None, workers: int | None) -> tuple["Study", dict[str, Any]]:
     """Return a checked study, and the parameters with which a flow anywhere finds it again."""
     from uqcore import load_study
-    from uqcore.study.cluster import names_file
+    from uqcore.spec.cluster import names_file
 
     study = load_study(path)
     study.move(cluster, workers)
@@ -199,8 +199,8 @@ def deploy(
 @app.command()
 def status(path: StudyPath) -> None:
     """Show the runs, stages and verdicts. Safe beside a live run."""
+    from uqcore.spec.source import Source, study_file
     from uqcore.store.folder import StudyFolder
-    from uqcore.study.source import Source, study_file
 
     path = study_file(path)
     folder = StudyFolder(path) if path.is_dir() else Source(path).folder
@@ -287,7 +287,7 @@ def schema() -> None:
     """Print the JSON Schema of the study file, for editors."""
     import json
 
-    from uqcore.study.schema import study_model
+    from uqcore.spec.schema import study_model
 
     print(json.dumps(study_model().model_json_schema(), indent=1))
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from typer.main import get_command
 
-from uqcore.study.schema import study_model
+from uqcore.spec.schema import study_model
 from uqflow.cli import app
 
 Schema = dict[str, Any]

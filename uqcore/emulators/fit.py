@@ -9,9 +9,9 @@ from numpy.typing import ArrayLike
 
 from uqcore.arrays import Array, Seed
 from uqcore.emulators.base import Emulator
-from uqcore.emulators.cells import Fit
-from uqcore.emulators.multi import KindName, check_kind, fit_outputs
-from uqcore.emulators.scalar import fit_scalar
+from uqcore.emulators.gp.scalar import fit_scalar
+from uqcore.emulators.multi.cells import Fit
+from uqcore.emulators.multi.fit import KindName, check_kind, fit_outputs
 
 
 def fit_emulator(

@@ -1,9 +1,9 @@
 """Rebuild a stored emulator."""
 
 from uqcore.emulators.base import Emulator, State
-from uqcore.emulators.column import Column
-from uqcore.emulators.linear import restore_linear
-from uqcore.emulators.scalar import restore_scalar
+from uqcore.emulators.gp.scalar import restore_scalar
+from uqcore.emulators.multi.column import Column
+from uqcore.emulators.multi.linear import restore_linear
 
 
 def restore(state: State) -> Emulator:

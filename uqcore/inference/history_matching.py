@@ -13,8 +13,8 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from uqcore.arrays import Array, Seed, blocks
-from uqcore.inference.response import Response
-from uqcore.inference.tempering import Particles, Target, move
+from uqcore.inference.calibration.response import Response
+from uqcore.sampling.tempering import Particles, Target, move
 from uqcore.space import Space
 
 _KEPT_SHARE = 0.2

@@ -13,8 +13,8 @@ from uqcore.runner.batch import Batch, Order
 from uqcore.runner.isolation import Sandbox
 from uqcore.runner.processes import adopt_orphans
 from uqcore.simulators.base import Interrupted, Killed, Outcome, Run
+from uqcore.simulators.command.success import last_lines
 from uqcore.simulators.outputs import judge
-from uqcore.simulators.success import last_lines
 from uqcore.store.folder import STOP
 from uqcore.store.journals import Ending, JournalWriter
 from uqcore.store.records import Record

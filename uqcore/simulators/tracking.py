@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from uqcore.settings import digest, file_digest
-from uqcore.simulators.dependencies import Code
+from uqcore.simulators.python.dependencies import Code
 
 _SEARCHED_BYTES = 50_000_000
 

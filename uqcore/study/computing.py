@@ -7,13 +7,13 @@ import xarray as xr
 
 from uqcore.errors import InputError, UqflowError
 from uqcore.settings import digest
+from uqcore.spec.schema import stage_kinds
 from uqcore.stages.base import Job, Mapper, Stage
 from uqcore.stages.summary import Summary
 from uqcore.store import results
 from uqcore.store.overview import attributes
 from uqcore.study.datasets import content_digest
 from uqcore.study.planning import job_for, state_digest
-from uqcore.study.schema import stage_kinds
 from uqcore.study.study import Study
 
 

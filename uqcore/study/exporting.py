@@ -8,9 +8,9 @@ import pandas as pd
 
 from uqcore.errors import InputError
 from uqcore.simulators.base import Run
-from uqcore.simulators.command import CommandSimulator
-from uqcore.simulators.layouts import column_title
+from uqcore.simulators.command.simulator import CommandSimulator
 from uqcore.simulators.outputs import Unreadable
+from uqcore.simulators.tables.layouts import column_title
 from uqcore.store.definitions import alike, mark
 from uqcore.store.records import Point
 from uqcore.study.changes import settle_change

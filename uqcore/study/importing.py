@@ -11,9 +11,9 @@ from scipy.spatial import KDTree
 
 from uqcore.errors import InputError
 from uqcore.simulators.base import NO_RESULT, Inputs, Outcome
-from uqcore.simulators.command import CommandSimulator
+from uqcore.simulators.command.simulator import CommandSimulator
 from uqcore.simulators.outputs import judge
-from uqcore.simulators.table import read_runs
+from uqcore.simulators.tables.simulator import read_runs
 from uqcore.store.definitions import alike, mark
 from uqcore.store.records import Point, Record
 from uqcore.study.datasets import point_key

@@ -9,12 +9,12 @@ from pydantic import ValidationError
 
 from uqcore.errors import InputError
 from uqcore.simulators.base import Executable
+from uqcore.spec.inputs import build_space
+from uqcore.spec.messages import explain
+from uqcore.spec.observations import read_observations
+from uqcore.spec.schema import StudyFile, stage_kinds, study_model
+from uqcore.spec.source import Source, study_file
 from uqcore.stages.base import Problem, Stage
-from uqcore.study.inputs import build_space
-from uqcore.study.messages import explain
-from uqcore.study.observations import read_observations
-from uqcore.study.schema import StudyFile, stage_kinds, study_model
-from uqcore.study.source import Source, study_file
 from uqcore.study.study import Study
 
 MAX_NUMBERS = 500_000_000  # in all runs together, which are held in memory

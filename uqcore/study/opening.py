@@ -8,7 +8,7 @@ from pathlib import Path
 import xarray as xr
 
 from uqcore.emulators.base import Emulator
-from uqcore.emulators.density import DensityEmulator
+from uqcore.emulators.slgp.density import DensityEmulator
 from uqcore.errors import InputError, suggest
 from uqcore.store.folder import StudyFolder
 from uqcore.store.overview import read_plan, result_names
@@ -53,14 +53,14 @@ class Results(Mapping[str, xr.Dataset]):
     @cached_property
     def emulators(self) -> Mapping[str, Emulator]:
         """The fitted emulator of each output. Its columns are the varying inputs, in order."""
-        from uqcore.stages.emulator import load_emulators
+        from uqcore.stages.emulator.stage import load_emulators
 
         return load_emulators(self.tree("emulator"))
 
     @cached_property
     def densities(self) -> Mapping[str, DensityEmulator]:
         """The fitted density of each output of a stochastic simulator."""
-        from uqcore.stages.density import load_densities
+        from uqcore.stages.density.stage import load_densities
 
         return load_densities(self.tree("density"))
 

@@ -10,7 +10,7 @@ import xarray as xr
 
 from uqcore.errors import UqflowError
 from uqcore.settings import digest
-from uqcore.simulators.table import TableSimulator, read_runs
+from uqcore.simulators.tables.simulator import TableSimulator, read_runs
 from uqcore.stages.base import Job, Mapper, Stage, Wave
 from uqcore.store.records import Point, Record
 from uqcore.store.waves import StoredWave, Waves

@@ -7,7 +7,7 @@ import pandas as pd
 import xarray as xr
 
 from uqcore.errors import InputError
-from uqcore.simulators.table import read_points
+from uqcore.simulators.tables.simulator import read_points
 from uqcore.study.computing import full_job, is_current, result_of
 from uqcore.study.datasets import content_digest, points_of
 from uqcore.study.planning import distinct, planned_points

@@ -2,9 +2,9 @@
 
 import shutil
 
-from uqcore.simulators.command import CommandSimulator
-from uqcore.stages.emulator import FEWEST_RUNS
-from uqcore.study.cluster import available_cores
+from uqcore.simulators.command.simulator import CommandSimulator
+from uqcore.spec.cluster import available_cores
+from uqcore.stages.emulator.stage import FEWEST_RUNS
 from uqcore.study.planning import existing_points, proposers
 from uqcore.study.study import Study
 

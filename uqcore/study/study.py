@@ -7,11 +7,11 @@ import xarray as xr
 
 from uqcore.settings import digest
 from uqcore.simulators.base import Executable
+from uqcore.spec.schema import StudyFile
+from uqcore.spec.source import Source
 from uqcore.stages.base import Problem
 from uqcore.store import definitions
 from uqcore.store.ledger import Ledger
-from uqcore.study.schema import StudyFile
-from uqcore.study.source import Source
 
 
 def name_of(path: Path) -> str:

@@ -1,0 +1,1 @@
+"""Choosing the next runs from the results of those so far."""

@@ -1,0 +1,1 @@
+"""Which inputs matter to an output."""

@@ -1,0 +1,70 @@
+"""What it is worth to learn an input before making a decision."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from uqcore.analysis.uncertainty.integration import REPLICATES, Estimate, Integral, Sampler
+from uqcore.arrays import Array
+from uqcore.space import Input, Space
+
+Losses = Callable[[Array], Array]
+"""Versions of the loss of each of m decisions: `(n, d)` points to `(count, n, m)` values."""
+
+_KNOTS = np.array([0.002, 0.02, 0.06, *np.linspace(0.12, 0.88, 9), 0.94, 0.98, 0.998])
+
+
+@dataclass(frozen=True)
+class Information:
+    loss: Estimate  # (m,)
+    """The expected loss of each decision."""
+    perfect: Estimate  # ()
+    """By how much learning every input would lower the best of those."""
+    partial: Estimate  # (d,)
+    """By how much learning one input would."""
+
+
+def value_of_information(
+    best: Losses, draws: Losses, space: Space, sampler: Sampler
+) -> Information:
+    """Return the expected value of perfect information on all inputs, and on each.
+
+        EVPPI_i = min_a E[L_a] - E[min_a E[L_a | X_i]]
+
+    The inner expectation is a regression of the loss on a linear spline of X_i (Strong, Oakley
+    and Brennan, 2014), so one sample serves all the inputs, dependent or not.
+    """
+    samples = [space.from_unit(sampler.points(1)[0]) for _ in range(REPLICATES)]
+    losses, drawn = [best(x) for x in samples], draws(samples[0])
+
+    def versions(statistic: Callable[[Array, Array], Array]) -> Array:
+        replicates = np.concatenate(list(map(statistic, losses, samples)))
+        return Integral(replicates, statistic(drawn, samples[0])).versions(sampler.rng)
+
+    def partial(i: int) -> Array:
+        item = space.inputs[i]
+        fits = versions(lambda loss, x: np.linalg.pinv(_spline(item, x[:, i])) @ loss)
+        given = _spline(item, item.quantile((np.arange(1024) + 0.5) / 1024)) @ fits
+        return _regret(given).min(-1)
+
+    perfect = Estimate.of(versions(lambda loss, x: _regret(loss)).min(-1).clip(0))
+    each = Estimate.of(np.array([partial(i) for i in range(len(space))]))
+    each = each.at_most(perfect)
+    resolved = each.low > 1e-3 * perfect.value
+    return Information(
+        Estimate.of(versions(lambda loss, x: loss.mean(1)).T),
+        perfect,
+        each._replace(low=np.where(resolved, each.low, 0)),
+    )
+
+
+def _regret(loss: Array) -> Array:
+    """Return what each decision loses on average against the best one at each point."""
+    return (loss - loss.min(-1, keepdims=True)).mean(1)
+
+
+def _spline(item: Input, x: Array) -> Array:
+    """Return the hat functions on the input's quantiles, or one indicator per category."""
+    knots = np.arange(len(item.levels)) if item.levels else np.unique(item.quantile(_KNOTS))
+    return np.column_stack([np.interp(x, knots, height) for height in np.eye(len(knots))])

@@ -1,0 +1,1 @@
+"""What the inputs' uncertainty does to an output."""

@@ -1,0 +1,64 @@
+"""Plain Monte Carlo: an output's distribution from runs at independent random inputs."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import stats
+
+from uqcore.analysis.uncertainty.integration import Estimate
+from uqcore.analysis.uncertainty.propagation import RANGE
+from uqcore.arrays import Array
+
+
+def sample_statistics(
+    y: Array, levels: Sequence[float], thresholds: Sequence[float]
+) -> dict[str, Estimate | Array]:
+    """Return what `moments` and `tails` do, with 95% intervals, for `(n, k)` runs with gaps.
+
+    The mean's interval is Student's, the sd's allows for kurtosis (Bonett, 2006), a quantile's
+    lies between order statistics, and a probability's is Clopper and Pearson's.
+    """
+    ordered, n = np.sort(y, axis=0), np.count_nonzero(~np.isnan(y), axis=0).clip(1)
+    low, high = _quantile(ordered, n, np.array(RANGE)[:, None]).value
+    above = np.array([(y > limit).sum(0) for limit in thresholds]).reshape(-1, y.shape[1])
+    return {
+        **_moments(y, ordered[0], n),
+        "quantile": _quantile(ordered, n, np.array(levels)[:, None]),
+        "exceedance": Estimate(
+            above / n,
+            np.nan_to_num(stats.beta.ppf(0.025, above, n - above + 1), nan=0),
+            np.nan_to_num(stats.beta.ppf(0.975, above + 1, n - above), nan=1),
+        ),
+        "range_low": low,
+        "range_high": high,
+    }
+
+
+def _moments(y: Array, origin: Array, n: Array) -> dict[str, Estimate]:
+    mean = origin + np.nansum(y - origin, axis=0) / n
+    dof = np.maximum(n - 1, 1)
+    sd = np.sqrt(np.nansum((y - mean) ** 2, axis=0) / dof)
+    kurtosis = np.nansum(((y - mean) / np.where(sd > 0, sd, 1)) ** 4, axis=0) * n / dof**2
+    half = stats.t.ppf(0.975, dof) * sd / np.sqrt(n)
+    c = n / np.maximum(n - 1.96, 1)
+    factor = np.exp(0.98 * c * np.sqrt((kurtosis - (n - 3) / n).clip(0) / dof))
+    middle = np.sqrt(c) * sd
+    return {
+        "mean": Estimate(mean, mean - half, mean + half),
+        "sd": Estimate(sd, np.minimum(middle / factor, sd), middle * factor),
+    }
+
+
+def _quantile(ordered: Array, n: Array, p: Array) -> Estimate:
+    """Where the runs are too few to bound a quantile on one side, that end is infinite."""
+
+    def at(rank: Array) -> Array:
+        return np.take_along_axis(ordered, np.clip(rank, 0, n - 1).astype(int), axis=0)
+
+    rank = p * (n - 1)
+    value = at(np.floor(rank)) + rank % 1 * (at(np.ceil(rank)) - at(np.floor(rank)))
+    sizes, size = np.unique(n, return_inverse=True)
+    low, high = (stats.binom.ppf(end, sizes, p)[:, size] for end in RANGE)
+    return Estimate(
+        value, np.where(low < 1, -np.inf, at(low - 1)), np.where(high >= n, np.inf, at(high))
+    )

@@ -1,0 +1,156 @@
+"""The distribution of an emulated output under uncertain inputs (Oakley and O'Hagan, 2002)."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.special import ndtri
+
+from uqcore.analysis.uncertainty.integration import Estimate, Integral, quantiles
+from uqcore.analysis.uncertainty.surrogate import Surrogate
+from uqcore.arrays import Array, blocks
+
+RANGE = (0.025, 0.975)
+_SORTED = 2**28  # about how many numbers may be sorted for the quantiles of all cells
+
+
+@dataclass(frozen=True)
+class Evaluations:
+    """Scores of the emulator's mean on several samples, and of its draws on the first."""
+
+    best: Array  # (samples, n, r)
+    drawn: Array  # (count, n, r)
+
+    @classmethod
+    def of(cls, surrogate: Surrogate, samples: Sequence[Array]) -> "Evaluations":
+        best = np.concatenate([surrogate.best(x) for x in samples])
+        return cls(best, surrogate.draws(samples[0]))
+
+
+def with_scatter(
+    surrogate: Surrogate, scores: Evaluations, rng: np.random.Generator
+) -> tuple[Array, Array]:
+    """Return the first cell of new runs at the points: by the emulator's mean, and by its draws."""
+    sd = np.sqrt(surrogate.noise[0] + surrogate.residual[0])
+    shift = surrogate.centre[0] + sd * rng.normal(size=scores.best.shape[:2])
+    return scores.best @ surrogate.basis[0] + shift, scores.drawn @ surrogate.basis[0] + shift[0]
+
+
+def moments(
+    surrogate: Surrogate, scores: Evaluations, runs: int, *, rng: np.random.Generator
+) -> dict[str, Estimate | Array]:
+    """Return each cell's `mean` and `sd`, with the sources of their uncertainty.
+
+    The variance of a new run is Var m(X) + E v(X) + noise, for the emulator's mean m and variance
+    v: `emulator_share` and `noise_share` are the shares of the last two. The patterns that the
+    emulator leaves out count in v, and their average is known only from the `runs`.
+    """
+    centre = scores.best.mean((0, 1))
+    best, drawn = scores.best - centre, scores.drawn - centre
+    first = Integral(scores.best.mean(1), scores.drawn.mean(1))
+    second = Integral(surrogate.product(best, best), _variance(surrogate, drawn, best[:1]))
+    unseen, scatter = np.sqrt(surrogate.residual / runs), surrogate.residual + surrogate.noise
+    means = np.column_stack([first.versions(rng), np.append(0, rng.normal(size=len(drawn)))])
+    basis = np.column_stack([surrogate.basis, unseen])
+    mean = [Estimate.of(basis[b] @ means.T) for b in blocks(len(basis), len(means))]
+    factors = np.append(1, _scatter_factors(runs, len(drawn), rng))
+    sd = [
+        Estimate.of(np.sqrt(variance.clip(0) + scatter[b, None] * factors))
+        for b, variance in surrogate.unpack(second.versions(rng, expected=True))
+    ]
+    gaps = drawn - best[0]
+    sources = np.stack([second.replicates.mean(0), surrogate.product(gaps, gaps).mean(0)])
+    inputs, emulator = np.concatenate([part for _, part in surrogate.unpack(sources)]).clip(0).T
+    whole = (inputs + emulator + scatter).clip(np.finfo(float).tiny)
+    return {
+        "mean": Estimate.joined(mean).map(lambda shift: surrogate.centre + shift),
+        "sd": Estimate.joined(sd),
+        "mean_emulator_sd": np.sqrt(surrogate.variance(first.shifts) + unseen**2),
+        "mean_sampling_sd": np.sqrt(surrogate.variance(first.replicates) / len(best)),
+        "emulator_share": (emulator + surrogate.residual) / whole,
+        "noise_share": surrogate.noise / whole,
+    }
+
+
+def _scatter_factors(runs: int, count: int, rng: np.random.Generator) -> Array:
+    """Draw the scatter's true variance over its estimate, as if half the runs went to the fit."""
+    dof = max(3, runs // 2)
+    return dof / rng.chisquare(dof, count)
+
+
+def _variance(surrogate: Surrogate, drawn: Array, best: Array) -> Array:
+    """Return each draw's mean square, about a centre moved as far as the draw's mean has."""
+    drawn = drawn - (drawn - best).mean(1, keepdims=True)
+    return surrogate.product(drawn, drawn)
+
+
+def tails(
+    surrogate: Surrogate,
+    scores: Evaluations,
+    runs: int,
+    levels: Sequence[float],
+    thresholds: Sequence[float],
+    *,
+    rng: np.random.Generator,
+) -> dict[str, Estimate | Array]:
+    """Return each cell's `quantile` at `levels`, its `exceedance` of `thresholds`, and 95% ranges.
+
+    `inputs_range` is that of the emulator's mean, and so comes from the inputs alone. `range`
+    holds a new run, with the emulator's uncertainty and the noise too. These are not linear in
+    the scores, so each cell is sorted, and a large field gets fewer points and draws.
+    """
+    limits = np.array(thresholds)[None] - surrogate.centre[:, None]
+    seed, probabilities = rng.integers(2**63), [*levels, *RANGE]
+    found, exceeded, ranges, inner = [], [], [], []
+
+    def versions(best: Array, drawn: Array) -> Estimate:
+        integral = Integral(best.swapaxes(0, 1), drawn.swapaxes(0, 1))
+        same = np.random.default_rng(seed)  # so that neighbouring cells' intervals are alike
+        return Estimate.of(np.moveaxis(integral.versions(same, expected=True), 0, -1))
+
+    for block, (smooth, best, drawn, mixed) in _cells(surrogate, scores, runs, rng):
+        at_best, at_drawn = (quantiles(y, probabilities, offset=0.5) for y in (best, drawn))
+        found.append(versions(at_best[..., :-2], at_drawn[..., :-2]))
+        above = ((y[:, :, None] > limits[block, None, :, None]).mean(-1) for y in (best, drawn))
+        exceeded.append(versions(*above))
+        widening = quantiles(mixed, RANGE, offset=0.5) - at_best[:, 0, -2:]
+        ranges.append(at_best[..., -2:].mean(1) + widening)
+        inner.append(quantiles(smooth, RANGE, offset=0.5).mean(1))
+    exceedance = Estimate.joined(exceeded).map(lambda p: p.T.clip(0, 1))
+    unseen = np.where(surrogate.basis.any(1), 3.7 / best[0].size, 0)  # if no point got there
+    (low, high), (inputs_low, inputs_high) = (np.concatenate(e).T for e in (ranges, inner))
+    return {
+        "quantile": Estimate.joined(found).map(lambda q: surrogate.centre + q.T),
+        "exceedance": exceedance._replace(
+            low=np.minimum(exceedance.low, 1 - unseen), high=np.maximum(exceedance.high, unseen)
+        ),
+        "range_low": surrogate.centre + low,
+        "range_high": surrogate.centre + high,
+        "inputs_range_low": surrogate.centre + inputs_low,
+        "inputs_range_high": surrogate.centre + inputs_high,
+    }
+
+
+def _cells(
+    surrogate: Surrogate, scores: Evaluations, runs: int, rng: np.random.Generator
+) -> Iterator[tuple[slice, tuple[Array, ...]]]:
+    """Yield blocks of cells, less their centre, with four kinds of values at the points.
+
+    They are the emulator's mean; and with scatter added, the mean, each draw, and their mixture.
+    """
+    k, (samples, n, r), count = len(surrogate.basis), scores.best.shape, len(scores.drawn)
+    n = min(n, 2 ** max(7, int(np.log2(_SORTED / (2 * samples * k)))))
+    count = min(count, max(39, _SORTED // (n * k)))
+    noise = rng.permuted(np.tile(ndtri((np.arange(n) + 0.5) / n), (samples, 1)), axis=1)[..., None]
+    best = np.concatenate([scores.best[:, :n], noise], axis=-1)
+    sizes = np.sqrt(_scatter_factors(runs, count, rng))[:, None, None]
+    drawn = np.concatenate([scores.drawn[:count, :n], sizes / sizes.mean() * noise[0]], axis=-1)
+    picks = (np.arange(n) + np.arange(max(8, count // k))[:, None]) % count
+    mixed = drawn[picks, np.arange(n)].reshape(-1, drawn.shape[-1])
+    basis = np.column_stack([surrogate.basis, np.sqrt(surrogate.residual + surrogate.noise)])
+    precision: Any = np.float32 if k > 1000 and 1e-20 < np.abs(basis).max() < 1e20 else np.float64
+    parts = [part.astype(precision) for part in (best * [*[1] * r, 0], best, drawn, mixed)]
+    for block in blocks(k, n * count, elements=2**21):
+        rows = basis[block].astype(precision)
+        yield block, tuple(np.tensordot(rows, part, (1, -1)) for part in parts)

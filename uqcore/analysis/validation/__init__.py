@@ -1,0 +1,1 @@
+"""Judging an emulator, a density or a design by runs."""

@@ -1,0 +1,1 @@
+"""The emulator of one number: a pool of Student-t processes."""

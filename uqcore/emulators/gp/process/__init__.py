@@ -1,0 +1,1 @@
+"""One Student-t process: its structure, likelihood, posterior and draws."""

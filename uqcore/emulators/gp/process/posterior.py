@@ -1,0 +1,184 @@
+"""The posterior of a process's parameters: its mode, its evidence, and draws from it."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg, special
+
+from uqcore.arrays import Array
+from uqcore.emulators.gp.process.likelihood import Likelihood
+from uqcore.emulators.gp.process.model import Model, Structure
+from uqcore.emulators.gp.training import Training
+from uqcore.sampling.hamiltonian import CHAINS, hamiltonian
+
+_GUESS_WEIGHT = 3.0  # the guess at a group's spread counts as this many inputs
+
+
+class Effort(NamedTuple):
+    """A search ends at a step that gains less log density than `tolerance`, or after `trials`."""
+
+    tolerance: float = 0.02
+    trials: int = 60
+
+
+class Posterior:
+    """The posterior for one structure, standing at its mode.
+
+    The search starts from the parameters `start`, by group, and takes damped Newton steps with
+    the average information, corrected by the last three secants. Between steps, the spread of
+    each group's prior moves to its own estimate (MacKay, 1992): inputs that act alike share
+    what is known of their length scales, and inert ones are free to fall away.
+    """
+
+    def __init__(
+        self, structure: Structure, runs: Training, start: Mapping[str, Array], effort: Effort
+    ) -> None:
+        self.structure, self.runs, self.basis = structure, runs, runs.basis(structure.mean)
+        self.model = model = Model(structure, runs.scaling.owners, runs.fixed_transform)
+        theta = np.concatenate([start.get(k, model.centre[s]) for k, s in model.slots.items()])
+        self.spreads = dict(model.spreads)
+        self.precision = model.precision(self.spreads)
+        while (at := self._likelihood(theta)) is None:
+            theta[model.rates] += 1
+        self.at = at
+        self._climb(effort)
+
+    def _likelihood(self, theta: Array) -> Likelihood | None:
+        theta = np.minimum(np.maximum(theta, self.model.low), self.model.high)
+        try:
+            return Likelihood(self.model, theta, self.runs.unit, self.basis, self.runs.scaled)
+        except np.linalg.LinAlgError:
+            return None
+
+    def _cost(self, at: Likelihood | None) -> float:
+        if at is None:
+            return np.inf
+        offset = at.theta - self.model.centre
+        return at.cost + offset @ self.precision @ offset / 2
+
+    def _gradient(self, at: Likelihood) -> Array:
+        return at.derivatives[0] + self.precision @ (at.theta - self.model.centre)
+
+    def _climb(self, effort: Effort) -> None:
+        secants: list[tuple[Array, Array]] = []
+        damping, identity = 1.0, np.eye(len(self.at.theta))
+        for _ in range(effort.trials):
+            at, slope = self.at, self._gradient(self.at)
+            slope[np.where(slope > 0, at.theta <= self.model.low, at.theta >= self.model.high)] = 0
+            hessian = at.information + self.precision
+            for move, change in secants[-3:]:
+                hessian = _secant_update(hessian, move, change + self.precision @ move)
+            step = -np.linalg.solve(hessian + damping * identity, slope)
+            step /= max(1, np.abs(step).max() / 2)
+            expected = float(-slope @ step - step @ hessian @ step / 2)
+            if expected < effort.tolerance / 4:
+                return
+            new = self._likelihood(at.theta + step)
+            gain = self._cost(at) - self._cost(new)
+            if new is None or gain <= 0:
+                damping = 4 * damping + expected / float(step @ step)
+                continue
+            damping *= 0.3 if gain > expected / 2 else 1.5
+            secants.append((new.theta - at.theta, new.derivatives[0] - at.derivatives[0]))
+            self.at = new
+            self._revise_spreads()
+            if max(gain, expected) < effort.tolerance:
+                return
+
+    def _revise_spreads(self) -> None:
+        covariance = np.linalg.inv(self.at.information + self.precision)
+        for name, slot in self.model.slots.items():
+            theta, block = self.at.theta[slot], covariance[slot, slot]
+            if (d := len(theta)) > 1:
+                known = max(d - 1 - (block.trace() - block.sum() / d) / self.spreads[name] ** 2, 0)
+                about = theta - theta.sum() / d
+                squares = about @ about + _GUESS_WEIGHT * self.model.spreads[name] ** 2
+                self.spreads[name] = np.sqrt(squares / (known + _GUESS_WEIGHT))
+        self.precision = self.model.precision(self.spreads)
+
+    @property
+    def groups(self) -> dict[str, Array]:
+        """The mode, by group of parameters."""
+        return {name: self.at.theta[slot] for name, slot in self.model.slots.items()}
+
+    @cached_property
+    def root(self) -> Array:
+        """A triangular square root of the covariance in Laplace's approximation."""
+        factor = linalg.cholesky(self.at.information + self.precision)
+        return linalg.solve_triangular(factor, np.eye(len(factor)))
+
+    @property
+    def determined(self) -> float:
+        """The effective number of parameters: those that the runs, not the prior, have set."""
+        return float((self.root * (self.at.information @ self.root)).sum())
+
+    @cached_property
+    def evidence(self) -> float:
+        """The log probability of the runs under this structure, by Laplace's approximation.
+
+        So that means can be compared, the coefficients beside the constant are charged for as if
+        they had the normal prior that suits them best.
+        """
+        solved = self.at.solved
+        value = special.gammaln(solved.dof / 2) - solved.dof / 2 * np.log(np.pi)
+        if slopes := len(solved.beta) - 1:
+            variances = solved.squares / solved.dof * (solved.r_inverse[1:] ** 2).sum(axis=1)
+            value -= (
+                slopes / 2 * (np.log(2 * np.pi * np.mean(solved.beta[1:] ** 2 + variances)) + 1)
+            )
+        for name, spread in self.spreads.items():
+            ratio = self.model.spreads[name] / spread if spread else 1.0
+            value -= _GUESS_WEIGHT * ((ratio**2 - 1) / 2 - np.log(ratio))
+        value += np.log(self.root.diagonal()).sum() + np.linalg.slogdet(self.precision)[1] / 2
+        return float(value - self._cost(self.at))
+
+    def laplace(self, count: int, rng: np.random.Generator) -> list[Array]:
+        """Draw opposite pairs from the normal approximation."""
+        offsets = rng.normal(size=(-(-count // 2), len(self.root))) @ self.root.T
+        draws = self.at.theta + np.vstack([offsets, -offsets])[:count]
+        return list(np.clip(draws, self.model.low, self.model.high))
+
+    def langevin(self, count: int, rng: np.random.Generator) -> list[Array]:
+        """Draw cheaply, from one short Metropolis-adjusted Langevin chain (Horowitz, 1991)."""
+        at, step, speed, draws = self.at, 0.5, rng.normal(size=len(self.root)), []
+        for i in range(-8, 10 * count):
+            speed = 0.85 * speed + np.sqrt(1 - 0.85**2) * rng.normal(size=len(speed))
+            moving = speed - step / 2 * self._gradient(at) @ self.root
+            new, chance = self._likelihood(at.theta + step * self.root @ moving), 0.0
+            if new is not None:
+                moving -= step / 2 * self._gradient(new) @ self.root
+                gain = self._cost(at) - self._cost(new) + (speed @ speed - moving @ moving) / 2
+                chance = np.exp(min(gain, 0))
+            if rng.random() < chance and new is not None:
+                at, speed, step = new, moving, step * 1.05
+            else:
+                speed, step = -speed, step * 0.75
+            if i >= 0 and i % 10 == 9:
+                draws.append(at.theta)
+        return draws
+
+    def mcmc(self, count: int, rng: np.random.Generator) -> list[Array]:
+        """Draw from several chains of Hamiltonian Monte Carlo."""
+
+        def log_density(points: Array) -> tuple[Array, Array]:
+            values, slopes = np.full(len(points), -1e30), np.zeros_like(points)
+            for chain, theta in enumerate(points):
+                if (at := self._likelihood(theta)) and (at.theta == theta).all():
+                    values[chain], slopes[chain] = -self._cost(at), -self._gradient(at)
+            return values, slopes
+
+        draws = hamiltonian(log_density, self.at.theta, self.root, -(-count // CHAINS), rng=rng)
+        return list(np.clip(np.concatenate(draws)[:count], self.model.low, self.model.high))
+
+
+def _secant_update(hessian: Array, step: Array, change: Array) -> Array:
+    """Return the BFGS update of a Hessian, with Powell's damping to keep it positive definite."""
+    expected = hessian @ step
+    curvature = step @ expected
+    if (seen := step @ change) < 0.2 * curvature:
+        change = expected + (change - expected) * (0.8 * curvature / (curvature - seen))
+        seen = 0.2 * curvature
+    pair = np.array([change, expected])
+    return hessian + pair.T @ (pair / [[seen], [-curvature]])

@@ -1,0 +1,92 @@
+"""From inputs in physical units to coordinates without units."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from uqcore.arrays import Array, Mask
+from uqcore.emulators.gp.options import MOST_COORDINATES
+from uqcore.errors import InputError
+
+
+def finite(values: ArrayLike, name: str) -> Array:
+    """Return an array of floats, or raise an InputError that says where it is not one."""
+    try:
+        array = np.asarray(values).astype(float, casting="unsafe" if np.isrealobj(values) else "no")
+    except (TypeError, ValueError):
+        raise InputError(f"Expected {name} to be a rectangular array of real numbers.") from None
+    if not np.isfinite(array).all():
+        where = np.argwhere(~np.isfinite(array))[0].tolist()
+        raise InputError(f"Expected {name} to be finite, but {name}{where} is not.")
+    return array
+
+
+class Scaling:
+    """Maps the design's range onto [-1/2, 1/2], with a coordinate for each categorical level."""
+
+    def __init__(self, x: Array, logarithmic: Sequence[int], categorical: Sequence[int]) -> None:
+        self.x, d = x, x.shape[1]
+        for column in (*logarithmic, *categorical):
+            if not isinstance(column, int | np.integer) or not 0 <= column < d:
+                raise InputError(f"Expected a column's position from 0 to {d - 1}, not {column!r}.")
+        self.categorical = sorted({int(j) for j in categorical})
+        self.logarithmic = sorted({int(j) for j in logarithmic} - set(self.categorical))
+        levels = [np.unique(x[:, j]) if j in self.categorical else [np.nan] for j in range(d)]
+        self.owners = np.repeat(np.arange(d), [len(codes) for codes in levels])
+        if len(self.owners) > MOST_COORDINATES:
+            raise InputError(
+                f"The inputs and their levels number {len(self.owners)}, and an emulator takes "
+                f"at most {MOST_COORDINATES}."
+            )
+        self._codes = np.concatenate(levels)
+        self._coded = ~np.isnan(self._codes)
+        numbers = self._numbers(x)
+        self._low, self._span = numbers.min(axis=0), np.ptp(numbers, axis=0)
+        self._fixed = self._span <= 1e-14 * np.abs(self._low)
+
+    def points(self, x: ArrayLike, *, sets: bool = False) -> Array:
+        """Check points to predict at: `(n, d)`, or `(..., n, d)` if they come in `sets`."""
+        points, d = finite(x, "x"), self.x.shape[1]
+        if points.ndim < 2 or points.shape[-1] != d or (points.ndim > 2 and not sets):
+            raise InputError(f"Expected points of shape (n, {d}), not {points.shape}.")
+        return points
+
+    def __call__(self, x: Array) -> Array:
+        unit = (self._numbers(x) - self._low) / np.where(self._fixed, 1, self._span) - 0.5
+        unit[:, self._fixed] = 0
+        if not self.categorical:
+            return unit
+        return np.where(self._coded, 0.7 * (x[:, self.owners] == self._codes), unit[:, self.owners])
+
+    def _numbers(self, x: Array) -> Array:
+        if not self.logarithmic:
+            return x
+        if (x[:, self.logarithmic] <= 0).any():
+            raise InputError("An input on a logarithmic scale must be positive.")
+        numbers = x.copy()
+        numbers[:, self.logarithmic] = np.log(x[:, self.logarithmic])
+        return numbers
+
+    def outside(self, x: Array) -> Mask:
+        """Flag points beyond an input's range, at a new level, or off a correlated design.
+
+        A design of n runs stops about 1/n of the range short of each end, which is allowed for.
+        """
+        margin = np.clip(1.5 / len(self.x), 0.01, 0.1) * self._span + 1e-12 * np.abs(self._low)
+        offset = self._numbers(x) - self._low
+        beyond = (offset < -margin) | (offset > self._span + margin)
+        for j in self.categorical:
+            beyond[:, j] = ~np.isin(x[:, j], self._codes[self.owners == j])
+        centre, axes, limit = self._ellipsoid
+        return beyond.any(axis=1) | ((((self(x) - centre) @ axes) ** 2).sum(axis=1) > limit)
+
+    @cached_property
+    def _ellipsoid(self) -> tuple[Array, Array, float]:
+        unit = self(self.x)
+        centre = unit.mean(axis=0)
+        _, sizes, axes = np.linalg.svd((unit - centre) * ~self._coded, full_matrices=False)
+        axes = (axes * ~self._coded).T / (sizes + 0.01 * len(unit) ** 0.5)
+        farthest = (((unit - centre) @ axes) ** 2).sum(axis=1).max()
+        return centre, axes, 8 * farthest if len(unit) > 3 * len(centre) else np.inf

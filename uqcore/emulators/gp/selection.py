@@ -1,0 +1,192 @@
+"""Which structures to try, and how much weight the runs give each."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import special
+
+from uqcore.arrays import Array
+from uqcore.emulators.gp.process.conditioned import Process
+from uqcore.emulators.gp.process.model import Structure
+from uqcore.emulators.gp.process.posterior import Effort, Posterior
+from uqcore.emulators.gp.training import Training
+from uqcore.errors import InputError
+
+CANDIDATES = {
+    "single": [Structure("matern52", "product")],
+    "quick": [
+        Structure("matern52", "radial"),
+        Structure("cauchy", "radial", warped=True, skewed=True),
+        Structure("matern52", "anova", warped=True, skewed=True),
+    ],
+    "full": [
+        Structure("matern52", "radial"),
+        Structure("gaussian", "product"),
+        Structure("gaussian", "anova", alike=True),
+        Structure("matern32", "product"),
+        Structure("gaussian", "anova"),
+        Structure("matern52", "anova"),
+        Structure("matern52", "radial", "linear"),
+        Structure("gaussian", "product", "linear", warped=True),
+        Structure("matern52", "radial", skewed=True),
+        Structure("cauchy", "radial", warped=True, skewed=True),
+        Structure("matern52", "product", warped=True, skewed=True),
+        Structure("gaussian", "anova", warped=True, skewed=True),
+        Structure("matern52", "anova", warped=True, skewed=True),
+    ],
+}
+SEARCHED = 200
+"""Up to this many runs, every candidate is fitted to all of them."""
+_NOISE_EVIDENCE = 3.0  # the log Bayes factor at which runs are taken to be noisy
+_LOUD = {"nugget": np.array([-2.0])}
+_MANY = 40  # inputs, beyond which few structures are tried, but each for longer
+_COSTLY = 50_000  # runs times inputs, beyond which only radial kernels predict quickly enough
+
+
+@dataclass(frozen=True)
+class Choices:
+    """The options of `fit_emulator` that narrow the structures."""
+
+    pool: str
+    kernel: str
+    form: str
+    noise: str | bool
+
+
+def structures(runs: Training, choices: Choices) -> list[Structure]:
+    """Return the pool's candidates with the user's choices imposed, without those that repeat."""
+    n, d = runs.unit.shape
+    imposed: dict[str, str | bool] = {"noisy": choices.noise is True or runs.conflicting}
+    if choices.kernel != "auto":
+        imposed["kernel"] = choices.kernel
+    if choices.form != "auto":
+        imposed["form"] = choices.form
+    elif n * d > _COSTLY and choices.pool != "single":
+        imposed["form"] = "radial"
+    if runs.mean != "auto":
+        name = imposed["mean"] = runs.mean if isinstance(runs.mean, str) else "own"
+        if (q := runs.trend(name).size) >= n and q > 1:
+            raise InputError(f"That mean has too many terms for {n} distinct runs.")
+    elif n < 2 * d + 6:
+        imposed["mean"] = "constant"
+    # Runs tied at a floor or a ceiling would make the likelihood of the skew unbounded.
+    tied = max((runs.scaled < 1e-9).sum(), (runs.scaled > 1 - 1e-9).sum())
+    if runs.transform != "auto" or n < 8 or tied > max(2, n / 20):
+        imposed["skewed"] = False
+    pool = "quick" if choices.pool == "full" and d > _MANY else choices.pool
+    tried = (replace(s, **imposed) for s in CANDIDATES[pool])  # type: ignore[arg-type]
+    return list(dict.fromkeys(tried))
+
+
+def search(runs: Training, choices: Choices, rng: np.random.Generator) -> list[Posterior]:
+    """Return the candidates at their modes. With many runs, only the best reach the end.
+
+    All are tried on a sample, and the best few on a larger one. The winner's parameters are then
+    set by most of the runs, up to 2,000. There are more trials with few inputs, which make
+    them cheap, and with many, which make the search long.
+    """
+    candidates, (n, d) = structures(runs, choices), runs.unit.shape
+    nothing: Mapping[str, Array] = {}
+    everyone = [(structure, nothing) for structure in candidates]
+    doubt = choices.noise == "auto" and not runs.conflicting
+    terms = max(runs.trend(structure.mean).size for structure in candidates)
+    first = max(100, min(10 * d, SEARCHED), 4 * d, 2 * terms)
+    if n <= max(SEARCHED, first):
+        return _round(everyone, runs, Effort(0.02 * max(1, n / 100)), doubt=doubt)
+    trials = int(np.clip(70 / d, 7, 20)) if d <= 20 else 30
+    found = _round(everyone, runs.subset(first, rng), Effort(0.3, trials + 5), doubt=doubt)
+    entries = [(posterior.structure, posterior.groups) for posterior in _finalists(found)]
+    if n <= max(500, 2 * first):
+        return _round(entries, runs, Effort(n / 500, 20), doubt=doubt)
+
+    sample = runs.subset(max(280, 3 * first // 2), rng)
+    found = _round(entries, sample, Effort(1.0, trials), doubt=False)
+    winner = found[weigh(found).argmax()]
+    if doubt:
+        winner = max(winner, _rival(winner, Effort(1.0, 5)), key=_merit)
+    share = 1 if choices.pool == "single" else np.clip(np.sqrt(3 / d), 0.6, 1)
+    sample = runs.subset(max(500, 2 * first, min(int(n * share), 2000)), rng)
+    return [_finish(winner, candidates[:2], sample, thorough=choices.pool == "single")]
+
+
+def _finish(
+    winner: Posterior, simple: Sequence[Structure], runs: Training, *, thorough: bool
+) -> Posterior:
+    """Carry the winner on to more runs, which may show that its noise was a quick variation."""
+    (n, d), structure = runs.unit.shape, winner.structure
+    effort = Effort(n / 1000, 30) if thorough else Effort(n / 40, 7 if d <= 20 else 20)
+    found = Posterior(structure, runs, winner.groups, effort)
+    noise = found.model.nugget(found.at.theta) * found.at.solved.squares / n
+    if noise > 0.01 * runs.scaled.var():
+        rates = np.full(runs.x.shape[1], np.log(n) / d - 0.7)
+        start = {"rate": rates, "anova_rate": rates}
+        short = [Posterior(replace(s, noisy=True), runs, start, effort) for s in simple]
+        return max(found, *short, key=_merit)
+    return found
+
+
+def _finalists(found: Sequence[Posterior]) -> list[Posterior]:
+    """Return the best two, and the best of each kernel: more runs may favour another."""
+    ranked = [found[i] for i in np.argsort(-weigh(found), kind="stable")]
+    kernels = [posterior.structure.kernel for posterior in ranked]
+    leaders = {kernels.index(kernel) for kernel in kernels if kernel != "matern32"}
+    return [posterior for i, posterior in enumerate(ranked) if i < 2 or i in leaders]
+
+
+def _round(
+    entries: Sequence[tuple[Structure, Mapping[str, Array]]],
+    runs: Training,
+    effort: Effort,
+    *,
+    doubt: bool,
+) -> list[Posterior]:
+    """Fit each structure from its start. In `doubt`, all get a nugget or none does."""
+    found = [Posterior(structure, runs, start, effort) for structure, start in entries]
+    if not doubt:
+        return found
+    # The rival goes on from the best, which must go on too if the contest is to be fair.
+    first = max(range(len(found)), key=lambda i: _merit(found[i]))
+    best = found[first] = Posterior(found[first].structure, runs, found[first].groups, effort)
+    noisy = not best.structure.noisy
+    afresh = Posterior(replace(entries[0][0], noisy=noisy), runs, _LOUD, effort)
+    rivals = sorted([_rival(best, effort), afresh], key=_merit)
+    if _merit(rivals[-1]) <= _merit(best):
+        return found
+    done = {posterior.structure: posterior for posterior in rivals}
+    wanted = [(replace(structure, noisy=noisy), start) for structure, start in entries]
+    return [done.get(s) or Posterior(s, runs, start, effort) for s, start in wanted]
+
+
+def _merit(posterior: Posterior) -> float:
+    return posterior.evidence - _NOISE_EVIDENCE * posterior.structure.noisy
+
+
+def _rival(posterior: Posterior, effort: Effort) -> Posterior:
+    """Refit without the nugget, or with one that starts at a run's variance given the others."""
+    structure = replace(posterior.structure, noisy=not posterior.structure.noisy)
+    start = {"nugget": -np.log([np.median(posterior.at.solved.precisions())])}
+    return Posterior(structure, posterior.runs, posterior.groups | start, effort)
+
+
+def weigh(posteriors: Sequence[Posterior]) -> Array:
+    """Return weights from the tempered evidence.
+
+    The more parameters the best structure has fitted, the more of its lead may be luck, so the
+    log evidences are divided by 1 + g / 2 for its g well-determined ones. A skewed structure can
+    gain evidence by fitting the small outputs at the expense of the large, so it is dropped if
+    its leave-one-out error, in the output's units, is much the worse.
+    """
+    scores = np.array([posterior.evidence for posterior in posteriors])
+    scores /= 1 + posteriors[int(scores.argmax())].determined / 2
+    skewed = np.array([posterior.structure.skewed for posterior in posteriors])
+    if skewed.any() and not skewed.all():
+        errors = np.array([_left_out_error(posterior) for posterior in posteriors])
+        scores[skewed & (errors > 1.5 * errors[~skewed][scores[~skewed].argmax()])] = -np.inf
+    return special.softmax(scores)
+
+
+def _left_out_error(posterior: Posterior) -> float:
+    process = Process(posterior.runs, posterior.structure, posterior.at.theta)
+    mean = process.moments(*process.leave_one_out(), dof=10.0)[0]
+    return float(np.linalg.norm(mean - posterior.runs.scaled))

@@ -1,0 +1,108 @@
+"""The runs that a scalar emulator learns from: checked, freed of units and of repeats."""
+
+from collections.abc import Sequence
+from copy import copy
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from uqcore.arrays import Array, Indices
+from uqcore.emulators.gp.options import MOST_INPUTS, MOST_RUNS
+from uqcore.emulators.gp.process.transforms import Transform
+from uqcore.emulators.gp.scaling import Scaling, finite
+from uqcore.emulators.gp.trend import Mean, Trend
+from uqcore.errors import InputError
+
+_RESOLUTION = 2.0**-24  # runs that agree to this share of each range are the same run
+_GRAIN = 2.0**-32
+
+
+class Training:
+    """`x` and `y` are as given. `unit` and `scaled`, in [0, 1], hold the distinct runs, `rows`."""
+
+    def __init__(
+        self,
+        x: ArrayLike,
+        y: ArrayLike,
+        *,
+        logarithmic: Sequence[int],
+        categorical: Sequence[int],
+        names: Sequence[str] | None,
+        mean: Mean,
+        transform: str,
+    ) -> None:
+        self.x, self.y = _checked(finite(x, "x"), finite(y, "y"))
+        d = self.x.shape[1]
+        self.names = [f"x{j + 1}" for j in range(d)] if names is None else list(names)
+        if len(self.names) != d:
+            raise InputError(f"Expected {d} names, one for each column, not {len(self.names)}.")
+        self.mean, self.transform = mean, transform
+        self.scaling = Scaling(self.x, logarithmic, categorical)
+        self.low, self.span = float(self.y.min()), float(np.ptp(self.y))
+        if self.span <= 1e-15 * abs(self.low):
+            self.span = 0.0
+        unit, scaled = self.scaling(self.x), (self.y - self.low) / (self.span or np.inf)
+        cells = np.round(np.column_stack([unit, scaled]) / _RESOLUTION).astype(np.int64)
+        cells *= self.span > 0  # one run says all that there is to say of a constant
+        _, self.rows, self.position = np.unique(
+            cells, return_index=True, return_inverse=True, axis=0
+        )
+        self.conflicting = len(np.unique(cells[:, :-1], axis=0)) < len(self.rows)
+        # Rounded, so that the last digits, which change with the units, cannot steer a search.
+        self.unit, self.scaled = (np.round(a[self.rows] / _GRAIN) * _GRAIN for a in (unit, scaled))
+        if transform in ("log", "sqrt"):
+            self.scaled = scaled[self.rows]  # whose smallest values matter
+        self._trends: dict[str, Trend] = {}
+
+    def subset(self, size: int, rng: np.random.Generator) -> Self:
+        """Return at most `size` of the distinct runs, at random, on the same scales."""
+        if size >= len(self.rows):
+            return self
+        chosen: Indices = rng.permutation(len(self.rows))[:size]
+        part = copy(self)
+        part.rows, part.unit, part.scaled = (
+            self.rows[chosen],
+            self.unit[chosen],
+            self.scaled[chosen],
+        )
+        part._trends = {}
+        return part
+
+    def trend(self, name: str) -> Trend:
+        """Return the trend of that name, where "own" is the user's."""
+        if name not in self._trends:
+            mean = self.mean if name == "own" else name
+            self._trends[name] = Trend(mean, self.names, self.x[self.rows], self.unit)
+        return self._trends[name]
+
+    def basis(self, name: str) -> Array:
+        return self.trend(name)(self.x[self.rows], self.unit)
+
+    @cached_property
+    def fixed_transform(self) -> Transform:
+        """The transform that the user asked for, if any."""
+        if self.transform not in ("log", "sqrt") or not self.span:
+            return Transform()
+        if self.low < 0 or (self.low == 0 and self.transform == "log"):
+            raise InputError(
+                f"The transform '{self.transform}' needs a positive output, but a run gave "
+                f"{self.low:g}."
+            )
+        skew = np.log1p(self.span / max(self.low, 1e-12 * self.span * (self.transform == "sqrt")))
+        return Transform(skew, 0.5 if self.transform == "sqrt" else 0.0, bounded=True)
+
+
+def _checked(x: Array, y: Array) -> tuple[Array, Array]:
+    if x.ndim != 2 or not x.shape[1]:
+        raise InputError(f"Expected x of shape (runs, inputs), not {x.shape}.")
+    if y.shape != (len(x),):
+        raise InputError(f"Expected y of shape ({len(x)},), as x has {len(x)} rows, not {y.shape}.")
+    if not 2 <= len(x) <= MOST_RUNS:
+        raise InputError(f"An emulator takes from 2 to {MOST_RUNS:,} runs, not {len(x):,}.")
+    if x.shape[1] > MOST_INPUTS:
+        raise InputError(f"An emulator takes at most {MOST_INPUTS} inputs, not {x.shape[1]:,}.")
+    if max(np.abs(x).max(), np.abs(y).max()) > 1e150:
+        raise InputError("Expected numbers below 1e150, whose squares are finite: change units.")
+    return x, y

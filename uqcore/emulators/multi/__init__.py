@@ -1,0 +1,1 @@
+"""Emulators of series, fields and several numbers at once."""

@@ -1,0 +1,1 @@
+"""The spatial logistic Gaussian process, which emulates a whole distribution."""

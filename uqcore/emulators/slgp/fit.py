@@ -1,0 +1,220 @@
+"""Fit a spatial logistic Gaussian process to the runs of a stochastic simulator."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from uqcore.arrays import Array, Seed
+from uqcore.emulators.slgp.density import Curve, DensityEmulator, Response
+from uqcore.emulators.slgp.fourier import Box, Fourier, Kernel
+from uqcore.emulators.slgp.laws import BINS, Bins, atoms
+from uqcore.emulators.slgp.location_scale import Sites, Trend, fit_trend, unclip
+from uqcore.emulators.slgp.logistic import Counts, Field, cosines
+from uqcore.emulators.slgp.logistic_prior import ORDERS, SEARCHED_SITES, Prior, Search
+from uqcore.errors import InputError
+from uqcore.sampling.hamiltonian import CHAINS, hamiltonian
+
+Inference = Literal["mcmc", "laplace", "map"]
+FEWEST_RUNS = 10
+MOST_RUNS = 200_000
+_MOST_WIDENING = 2.5  # a normal law has twice the sd of its top quarter
+
+
+@dataclass(frozen=True)
+class _Form:
+    """The runs, standardised one way and binned."""
+
+    response: Response
+    trend: Trend | None
+    bins: Bins
+    counts: Counts
+    offset: Array
+    """For each site, the part of its runs' log density that does not depend on the field."""
+
+
+def fit_density(
+    x: Array,
+    y: Array,
+    *,
+    rng: Seed,
+    logarithmic: Sequence[int] = (),
+    categorical: Sequence[int] = (),
+    kernel: Kernel = "matern52",
+    inference: Inference = "mcmc",
+    draws: int = 200,
+    like: DensityEmulator | None = None,
+) -> DensityEmulator:
+    """Emulate the distribution of `(n,)` outputs y over `(n, d)` inputs x, in any units.
+
+    Repeated rows of x are replicates; none are needed. `logarithmic` and `categorical` list
+    columns of x. `mcmc` samples the posterior, `laplace` samples its normal approximation, and
+    `map` keeps its mode as the only draw. With `like`, an earlier fit to similar runs, its
+    transforms and hyperparameters are kept, which is several times faster.
+    """
+    x, y, rng = np.asarray(x, float), np.asarray(y, float), np.random.default_rng(rng)
+    if x.ndim != 2 or y.shape != (len(x),) or not (np.isfinite(x).all() and np.isfinite(y).all()):
+        raise InputError("Expected finite x of shape (n, d) and y of shape (n,).")
+    if not FEWEST_RUNS <= len(y) <= MOST_RUNS:
+        raise InputError(f"A density needs {FEWEST_RUNS} to {MOST_RUNS:,} runs, not {len(y):,}.")
+    box = like.box if like else Box.around(x, logarithmic, categorical)
+    distinct, of_run = np.unique(x, axis=0, return_inverse=True)
+    sites = Sites(box(distinct), of_run.ravel())
+    if like:
+        form, prior = _form_like(sites, y, like, rng), like.prior
+    else:
+        fourier = Fourier.draw(sites.u.shape[1], kernel, rng=rng)
+        form, prior = _choose(sites, _forms(sites, y, fourier, rng), Prior.usual(kernel, fourier))
+    field, directions = prior.field(sites.u, form.counts)
+    weights = field.matrix(_weights(field, inference, draws, rng))
+    curves = tuple(
+        Curve(
+            *fit.tuning,
+            fit.weights[None] if inference == "map" else fit.sample(len(weights), rng),
+        )
+        for fit in ((form.trend.mean, form.trend.log_variance) if form.trend else ())
+    )
+    weights = weights[..., : field.columns.max() + 1].astype(np.float32)
+    return DensityEmulator(box, form.response, curves, form.bins, prior, directions, weights)
+
+
+def _weights(field: Field, inference: Inference, draws: int, rng: np.random.Generator) -> Array:
+    mode = field.mode()
+    if inference == "map":
+        return mode.weights[None]
+    if inference == "laplace":
+        return mode.weights + rng.normal(size=(draws, len(mode.weights))) @ mode.root.T
+    chains = hamiltonian(field.log_density, mode.weights, mode.root, -(-draws // CHAINS), rng=rng)
+    return chains.reshape(-1, len(mode.weights))
+
+
+def _form(
+    sites: Sites, y: Array, response: Response, trend: Trend | None, full: Array | None = None
+) -> _Form:
+    """Bin the runs. `full` stands for `response(y)` if clipped runs have been imputed."""
+    z = response(y) if full is None else full
+    z, log_scale = trend.standardise(z) if trend else (z, np.zeros(len(y)))
+    bins = Bins.counting(z.round()) if response == _lattice(y) else Bins.around(z)
+    k, within, _ = bins.locate(z)
+    waves = cosines(len(bins.base), np.arange(1, ORDERS + 1))
+    sums = np.column_stack([sites.total(wave[k]) for wave in waves.T])
+    counts = Counts(bins.base, sites.total(np.ones(len(y))), sums)
+    slope = np.where(bins.masses[k] | (response.clipped(y) != 0), 0, response.log_slope(y))
+    offset = sites.total(bins.base[k] + within - log_scale + slope)
+    return _Form(response, trend, bins, counts, offset)
+
+
+def _clipped_form(
+    sites: Sites,
+    y: Array,
+    response: Response,
+    start: Trend,
+    rng: np.random.Generator,
+    *,
+    tune: bool,
+) -> _Form:
+    """Treat the runs at the floor or ceiling as a tail cut off, given the trend of the others.
+
+    Less the log density of the imputed runs, their evidence estimates a lower bound on that of the
+    runs as seen, and so can be compared with another form's.
+    """
+    trend, full, drawn = unclip(sites, response(y), response.clipped(y), start, tune=tune, rng=rng)
+    form = _form(sites, y, response, trend, full)
+    return replace(form, offset=form.offset - sites.total(drawn))
+
+
+def _lattice(y: Array) -> Response | None:
+    """Return the scale on which y counts 0, 1, 2, ..., if it takes few, evenly spaced values."""
+    values = np.unique(y)
+    step = np.diff(values).min() if len(values) > 1 else 1e-12 * abs(values[0]) + 1e-100
+    z = (values - values[0]) / step
+    if z[-1] > BINS - 3 or np.abs(z - z.round()).max() > 1e-6:
+        return None
+    return Response(False, float(values[0]), float(step))
+
+
+def _forms(sites: Sites, y: Array, fourier: Fourier, rng: np.random.Generator) -> list[_Form]:
+    """Return the ways to standardise the runs that are worth comparing.
+
+    Without a trend, the field alone must follow the response, which fails where the noise is
+    small. With one, it must undo the trend wherever modes stay put and only their weights change.
+    Ties at an end are such a mode, unless they are a tail that has been clipped.
+    """
+    if lattice := _lattice(y):
+        return [_form(sites, y, lattice, None)]
+    plain = Response(False, float(np.median(y)), float(y.std()))
+    if (tied := atoms(y) > 0).any():
+        floor, ceiling = np.where(tied, [y.min(), y.max()], [-np.inf, np.inf]).tolist()
+        cut = replace(plain, floor=floor, ceiling=ceiling)
+        return [_form(sites, y, plain, None), *_clipped_forms(sites, y, cut, fourier, rng)]
+    scale, trend = _scale_and_trend(sites, y, plain, fourier)
+    narrow = np.median(trend.log_variance.left_out) < np.log(0.02)
+    return [_form(sites, y, scale, option) for option in ([trend] if narrow else [trend, None])]
+
+
+def _clipped_forms(
+    sites: Sites, y: Array, cut: Response, fourier: Fourier, rng: np.random.Generator
+) -> list[_Form]:
+    """Return the clipped form, unless the ties lie too far from the other runs to be their tail.
+
+    Such ties widen the fitted spread. The error of the trend then blurs the narrow mode of the
+    other runs, a loss that the evidence does not see.
+    """
+    seen = cut.clipped(y) == 0
+    if len(np.unique(y[seen])) < FEWEST_RUNS:
+        return []
+    scale, start = _scale_and_trend(sites, y, cut, fourier)
+    form = _clipped_form(sites, y, scale, start, rng, tune=True)
+    assert form.trend
+    change = np.median(form.trend.log_variance.left_out[seen] - start.log_variance.left_out)
+    return [form] if np.exp(change / 2) < _MOST_WIDENING else []
+
+
+def _scale_and_trend(
+    sites: Sites, y: Array, plain: Response, fourier: Fourier
+) -> tuple[Response, Trend]:
+    """Choose y or its logarithm, by how well a normal law predicts the runs that are unclipped."""
+    scales, seen = [plain], plain.clipped(y) == 0
+    if 0 < 3 * y.min() < y.max():
+        shift, unit = float(np.log(y).mean()), float(np.log(y).std())
+        scales.append(replace(plain, logarithm=True, shift=shift, unit=unit))
+    sites, y = sites.of(seen), y[seen]
+    trends = [fit_trend(sites, scale(y), (fourier, 0.0), (fourier, -2.0)) for scale in scales]
+    scores = [
+        trend.log_score(scale(y)) + scale.log_slope(y).sum() - 2 * scale.logarithm
+        for scale, trend in zip(scales, trends, strict=True)
+    ]
+    return scales[np.argmax(scores)], trends[np.argmax(scores)]
+
+
+def _form_like(sites: Sites, y: Array, like: DensityEmulator, rng: np.random.Generator) -> _Form:
+    if like.bins.lattice and (lattice := _lattice(y)):
+        return _form(sites, y, lattice, None)
+    response, seen = like.response, like.response.clipped(y) == 0
+    beyond = not response.floor <= y.min() <= y.max() <= response.ceiling
+    flat = len(np.unique(y[seen])) < 2
+    if like.bins.lattice or flat or beyond or (response.logarithm and y.min() <= 0):
+        return _forms(sites, y, like.prior.fourier, rng)[0]
+    if not like.trend:
+        return _form(sites, y, response, None)
+    held = [(curve.fourier, curve.log_signal) for curve in like.trend]
+    trend = fit_trend(sites.of(seen), response(y[seen]), held[0], held[1], tune=False)
+    if seen.all():
+        return _form(sites, y, response, trend)
+    return _clipped_form(sites, y, response, trend, rng, tune=False)
+
+
+def _choose(sites: Sites, forms: list[_Form], start: Prior) -> tuple[_Form, Prior]:
+    """Search the hyperparameters a little for each form, then further for the best of them."""
+    kept = slice(None, None, -(-len(sites.u) // SEARCHED_SITES))
+    searches = [
+        Search(
+            sites.u[kept],
+            replace(f.counts, runs=f.counts.runs[kept], sums=f.counts.sums[kept]),
+            start,
+        ).climb(5, 0.7)
+        for f in forms
+    ]
+    best = np.argmax([s.score + f.offset[kept].sum() for s, f in zip(searches, forms, strict=True)])
+    return forms[best], searches[best].climb(10, 0.4).best

@@ -1,0 +1,239 @@
+"""Distributions of one number, held as the probabilities of narrow bins and two tails."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, Self
+
+import numpy as np
+from scipy.special import log_ndtr
+
+from uqcore.arrays import Array, Indices, Mask
+
+BINS = 128
+_SIDES = np.array([-1.0, 1.0])
+StatisticName = Literal["mean", "median", "quantile", "variance", "sd", "above", "below"]
+
+
+@dataclass(frozen=True)
+class Statistic:
+    """A functional: one number that describes a distribution."""
+
+    name: StatisticName
+    at: float = 0.0
+    """The level of a `quantile`, or the threshold of the probability `above` or `below`."""
+
+
+def atoms(y: Array) -> Array:
+    """Return the shares of the runs at their least and greatest value, or 0 where they are few."""
+    counts = np.array([np.sum(y == y.min()), np.sum(y == y.max())])
+    return np.where((counts >= max(5, len(y) / 50)) & (counts.sum() < len(y)), counts / len(y), 0)
+
+
+def _log(value: Array | float) -> Array:
+    return np.log(np.maximum(value, 1e-300))
+
+
+@dataclass(frozen=True)
+class Bins:
+    """The quadrature of a standardised response z.
+
+    The density is constant within a bin, and exponential in the first and last, which have no
+    outer end. Its integrals are therefore exact sums, and it is positive everywhere.
+    """
+
+    edges: Array  # (K - 1,)
+    base: Array  # (K,), the log probabilities where the latent field is zero
+    tails: Array  # (2,), the mean excess beyond the first and last edge
+    masses: Mask  # (K,), the thin bins that stand for the single value at their middle
+    lattice: bool = False
+    """Whether z takes whole values only, one in each bin."""
+
+    @classmethod
+    def around(cls, z: Array) -> Self:
+        """Span the runs with a margin: evenly near their median, geometrically far from it.
+
+        If many runs sit exactly at an end, that value gets a thin bin, and the range stops there.
+        """
+        shares, ends, thin = atoms(z), np.array([z.min(), z.max()]), 1e-6 * np.ptp(z)
+        rest = z[~np.isin(z, ends[shares > 0])]
+        low, middle, high = np.quantile(rest, [0.1, 0.5, 0.9])
+        unit = 1.2 * (high - low) if high > low else z.std()
+        t, reach = np.arcsinh((rest - middle) / unit), np.arcsinh((ends - middle) / unit)
+        margin = np.ptp(reach) * (0.1 + 1 / np.sqrt(len(z))) * (shares == 0)
+        knots = np.linspace(reach[0] - margin[0], reach[1] + margin[1], BINS - 1)
+        edges, sd = middle + unit * np.sinh(knots), max(t.std(), knots[1] - knots[0])
+        score, step = (knots - t.mean()) / sd, (knots[1] - knots[0]) / sd
+        inner = np.log(step / np.sqrt(2 * np.pi)) - (score[:-1] + step / 2) ** 2 / 2
+        base = np.concatenate([log_ndtr(score[:1]), inner, log_ndtr(-score[-1:])])
+        base += np.log1p(-shares.sum())
+        if shares[0]:
+            edges = np.concatenate([ends[0] + thin * _SIDES, edges[1:]])
+            base = np.concatenate([[-np.inf, np.log(shares[0])], base[1:]])
+        if shares[1]:
+            edges = np.concatenate([edges[:-1], ends[1] + thin * _SIDES])
+            base = np.concatenate([base[:-1], [np.log(shares[1]), -np.inf]])
+        floor = np.log(0.2 / (len(z) * BINS))
+        masses = np.zeros(len(base), bool)
+        masses[[1, -2]] = shares > 0
+        return cls(edges, np.logaddexp(base, floor), 8 * np.diff(edges)[[0, -1]], masses)
+
+    @classmethod
+    def counting(cls, z: Array) -> Self:
+        """Give a bin to each whole number from 0 to the largest run."""
+        values = np.arange(z.max() + 1)
+        inner = -np.log1p(((values - z.mean()) / (z.std() + 0.5)) ** 2 / 8) * 4
+        tail = np.log(0.02 / len(z) * np.exp(inner).sum()) if z.max() else -600.0
+        base = np.concatenate([[tail], inner, [tail]])
+        edges, masses = np.append(values, len(values)) - 0.5, np.zeros(len(base), bool)
+        return cls(edges, base, np.full(2, 0.5), masses, lattice=True)
+
+    @cached_property
+    def starts(self) -> Array:
+        """The edge from which each bin is measured."""
+        return np.append(self.edges[0], self.edges)
+
+    @cached_property
+    def widths(self) -> Array:
+        return np.concatenate([self.tails[:1], np.diff(self.edges), self.tails[1:]])
+
+    @cached_property
+    def means(self) -> Array:
+        share = np.concatenate([[-1], np.full(len(self.edges) - 1, 0.5), [1]])
+        return self.starts + share * self.widths
+
+    @cached_property
+    def variances(self) -> Array:
+        share = np.concatenate([[1], np.full(len(self.edges) - 1, 1 / 12), [1]])
+        return share * self.widths**2 * (not self.lattice)
+
+    def locate(self, z: Array) -> tuple[Indices, Array, Array]:
+        """Return the bin of each z, the log density within it, and the share of it below z.
+
+        A single value has all of its bin's probability, so that log density is 0.
+        """
+        k = np.searchsorted(self.edges, z)
+        reach = (z - self.starts[k]) / self.widths[k]
+        first, last = k == 0, k == len(self.edges)
+        decay = np.where(first | last, -np.abs(reach), 0)
+        share = np.where(first, np.exp(decay), np.where(last, -np.expm1(decay), reach))
+        within = np.where(self.masses[k], 0, decay - np.log(self.widths[k]))
+        return k, within, np.where(self.masses[k], reach > 0.499, share)
+
+    def place(self, k: Indices, share: Array) -> Array:
+        """Invert `locate`."""
+        share = np.where(self.masses[k], 0.5, np.clip(share, 1e-12, 1 - 1e-12))
+        tail = np.where(k == 0, np.log(share), -np.log1p(-share))
+        z = self.starts[k] + self.widths[k] * np.where(k % len(self.edges) == 0, tail, share)
+        return np.round(z) if self.lattice else z
+
+
+@dataclass(frozen=True)
+class Laws:
+    """`(draws, n)` distributions of y, where y or its logarithm is `location + scale * z`.
+
+    An argument y or p is `(n,)`, `(draws, n)` or a number, and may have further leading axes.
+    """
+
+    bins: Bins
+    mass: Array  # (draws, n, K)
+    location: Array  # (draws, n)
+    scale: Array  # (draws, n)
+    logarithm: bool
+    floor: float = -np.inf
+    ceiling: float = np.inf
+    """y is clipped to these, so that all the probability beyond one lies exactly on it."""
+
+    @cached_property
+    def _cumulative(self) -> Array:
+        return np.cumsum(self.mass, axis=-1)
+
+    def _pick(self, table: Array, k: Indices) -> Array:
+        draws, n = self.location.shape
+        return table[np.arange(draws)[:, None], np.arange(n), k].astype(float)
+
+    def _standard(self, y: Array | float) -> Array:
+        value = _log(y) if self.logarithm else y
+        return (value - self.location) / self.scale
+
+    def _locate_step(self, y: Array | float) -> tuple[Indices, Array, Array]:
+        z = self._standard(y)
+        return self.bins.locate(np.floor(z + 1e-9) + 0.5 if self.bins.lattice else z)
+
+    def logpdf(self, y: Array | float) -> Array:
+        """Return the log density, or the log probability of a value that has one of its own."""
+        k, within, _ = self.bins.locate(self._standard(y))
+        stretch = np.log(self.scale) + (_log(np.abs(y)) if self.logarithm else 0)
+        density = (
+            _log(self._pick(self.mass, k)) + within - np.where(self.bins.masses[k], 0, stretch)
+        )
+        if np.any(y <= self.floor):
+            density = np.where(y <= self.floor, _log(self.cdf(y)), density)
+        if np.any(y >= self.ceiling):
+            density = np.where(
+                y >= self.ceiling, _log(self._beyond(y) * (y == self.ceiling)), density
+            )
+        return density
+
+    def cdf(self, y: Array | float) -> Array:
+        """Return the probability of at most y."""
+        k, _, share = self._locate_step(y)
+        before = np.where(k > 0, self._pick(self._cumulative, k - 1), 0)
+        return np.clip(
+            before + share * self._pick(self.mass, k), y >= self.ceiling, y >= self.floor
+        )
+
+    def sf(self, y: Array | float) -> Array:
+        """Return the probability of more than y, summed from above so that a small one is exact."""
+        return np.clip(self._beyond(y), y < self.floor, y < self.ceiling)
+
+    def _beyond(self, y: Array | float) -> Array:
+        k, _, share = self._locate_step(y)
+        after = np.cumsum(self.mass[..., ::-1], axis=-1)[..., ::-1]
+        return np.clip(self._pick(after, k) - share * self._pick(self.mass, k), 0, 1)
+
+    def quantile(self, p: Array | float) -> Array:
+        level = np.asarray(p, self.mass.dtype)[..., None]
+        k = np.minimum((self._cumulative < level).sum(-1), len(self.bins.edges))
+        share = 1 - (self._pick(self._cumulative, k) - p) / (self._pick(self.mass, k) + 1e-300)
+        value = self.location + self.scale * self.bins.place(k, share)
+        return np.clip(np.exp(value) if self.logarithm else value, self.floor, self.ceiling)
+
+    def moments(self) -> tuple[Array, Array]:
+        """Return the mean and the variance."""
+        means = self.bins.means
+        if np.isfinite([self.floor, self.ceiling]).any():
+            return self._clipped_moments()
+        if self.logarithm:
+            ratio = np.exp(np.minimum(self.scale[..., None] * means, 150))
+            first, unit = (self.mass * ratio).sum(-1), np.exp(self.location)
+            return unit * first, unit**2 * (self.mass * (ratio - first[..., None]) ** 2).sum(-1)
+        powers = np.column_stack([means, means**2 + self.bins.variances]).astype(self.mass.dtype)
+        first, second = np.moveaxis(self.mass @ powers, -1, 0).astype(float)
+        return self.location + self.scale * first, self.scale**2 * np.maximum(second - first**2, 0)
+
+    def _clipped_moments(self) -> tuple[Array, Array]:
+        """Sum over the bins, with each taken at its mean."""
+        values = self.location[..., None] + self.scale[..., None] * self.bins.means
+        values = np.exp(np.minimum(values, 300)) if self.logarithm else values
+        values = np.clip(values, self.floor, self.ceiling)
+        centre = values[..., len(self.bins.base) // 2].copy()  # as the masses are single precision
+        values -= centre[..., None]
+        first = (self.mass * values).sum(-1)
+        return centre + first, (self.mass * (values - first[..., None]) ** 2).sum(-1)
+
+    def statistic(self, which: Statistic) -> Array:
+        match which.name:
+            case "mean":
+                return self.moments()[0]
+            case "variance":
+                return self.moments()[1]
+            case "sd":
+                return np.sqrt(self.moments()[1])
+            case "median":
+                return self.quantile(0.5)
+            case "quantile":
+                return self.quantile(which.at)
+            case "above":
+                return self.sf(which.at)
+            case "below":
+                return self.cdf(which.at)

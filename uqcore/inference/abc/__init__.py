@@ -1,0 +1,1 @@
+"""Approximate Bayesian computation, for simulators that have no likelihood."""

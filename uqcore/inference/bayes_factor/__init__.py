@@ -1,0 +1,1 @@
+"""The Bayes factor of a discrepancy against an exact code."""

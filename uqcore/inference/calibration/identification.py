@@ -1,0 +1,152 @@
+"""What a posterior owes to the data, the priors, the discrepancy and the emulator."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import linalg, ndimage, signal
+from scipy.special import softmax
+
+from uqcore.arrays import Array, blocks
+from uqcore.inference.calibration.discrepancy import is_uncertain
+from uqcore.inference.calibration.posterior import Posterior
+from uqcore.space import Input
+
+
+@dataclass(frozen=True)
+class Widening:
+    """By what factor each source of error widens the posterior, in a linearised model."""
+
+    discrepancy: Array  # (d,), of each parameter's sd
+    emulator: float
+    """In the direction most affected."""
+    reducible: float
+    """The same, for the part of the emulator's error that more runs would remove."""
+
+
+def widening(posterior: Posterior, z: Array) -> Widening:
+    """Compare the precisions I + J' K⁻¹ J at some draws, with and without parts of K.
+
+    J is the slope of the emulator's mean in the scores of θ, taken at each draw so that it holds
+    on a curved ridge and in each of several modes.
+    """
+    n, d = len(z), len(posterior.prior)
+    steps = np.array([0.7 if item.discrete else 0.02 for item in posterior.prior.inputs])
+    shifts = np.vstack([np.zeros(d), np.diag(steps)]) * -np.sign(z[:, None, :d])
+    theta = posterior.theta(z[:, None, :d] + shifts)
+    precisions = np.tile(np.eye(d), (4, n, 1, 1))
+    for output, errors in zip(posterior.outputs, posterior.errors(z), strict=True):
+        for rows in blocks(n, len(output.sites) * (len(output.sites) + d)):
+            means = output.response.mean(theta[rows].reshape(-1, d)).reshape(
+                -1, d + 1, len(output.sites)
+            )
+            slopes = (means[:, 1:] - means[:, :1]) / steps[:, None]
+            full = output.moments(theta[rows, 0], errors[rows])
+            exact = replace(full, emulator=0 * full.emulator)
+            cases = (
+                full,
+                replace(full, discrepancy=exact.emulator),
+                replace(exact, fixed=0 * full.fixed),
+                exact,
+            )
+            for precision, case in zip(precisions, cases, strict=True):
+                factors = np.linalg.cholesky(case.covariance())
+                white = linalg.solve_triangular(factors, slopes.swapaxes(1, 2), lower=True)
+                precision[rows] += white.mT @ white
+    precisions *= 1 + 1e-12 * np.eye(d)
+    gradients = (theta[:, 1:] - theta[:, :1]) / steps[:, None]
+    variances = (gradients * np.linalg.solve(precisions[:2], gradients)).sum(2) + 1e-300
+    ratios = np.linalg.eigvals(np.linalg.solve(precisions[0], precisions[2:])).real.max(2)
+    emulator, reducible = np.sqrt(np.maximum(np.median(ratios, axis=1), 1))
+    return Widening(np.sqrt(np.median(variances[0] / variances[1], axis=0)), emulator, reducible)
+
+
+def learnt(item: Input, draws: Array) -> float:
+    """Return the largest gap between the prior's and the posterior's distribution functions."""
+    values, counts = np.unique(draws, return_counts=True)
+    after = counts.cumsum() / len(draws)
+    below = item.law.cdf(values - 1 if item.discrete else values) - (after - counts / len(draws))
+    return float(max(np.abs(after - item.law.cdf(values)).max(), below.max()))
+
+
+def pressed(item: Input, draws: Array) -> int:
+    """Return -1 or 1 if the posterior piles up against the prior's lower or upper end, else 0.
+
+    For a bounded input, its density is then near its highest at the bound. For an unbounded
+    one, its median lies in the prior's outer 0.5%.
+    """
+    if item.levels:
+        return 0
+    for side, edge in ((-1, 0.0), (1, 1.0)):
+        near, middle = np.quantile(np.abs(item.probability(draws) - edge), [0.05, 0.5])
+        far, nearer, centre = item.law.ppf(np.abs(edge - np.array([1e-12, 1e-6, 0.5])))
+        bounded = abs(far - nearer) <= 1e-3 * abs(far - centre)
+        if item.integer:
+            piled = np.mean(draws == far) > max(0.5, 4 * abs(item.probability(far) - edge))
+        else:
+            piled = middle < 0.2 and near < 0.2 * middle if bounded else middle < 0.005
+        if piled:
+            return side
+    return 0
+
+
+def count_modes(item: Input, draws: Array) -> int:
+    """Count the peaks of a marginal posterior that stand at least twice as high as a valley."""
+    if item.discrete:
+        return 1
+    counts = np.histogram(np.log(draws) if item.logarithmic else draws, 60)[0]
+    smooth = np.pad(ndimage.gaussian_filter1d(counts.astype(float), 1.5), 1)
+    peaks, found = signal.find_peaks(smooth, prominence=0.004 * len(draws))
+    return max(int(np.sum(found["prominences"] > smooth[peaks] / 2)), 1)
+
+
+PRIOR_CHANGES = (
+    "its own prior 30% narrower",
+    "discrepancy prior 3 times smaller",
+    "discrepancy prior 3 times larger",
+    "correlation lengths' prior halved",
+    "correlation lengths' prior doubled",
+    "error prior 3 times smaller",
+    "error prior 3 times larger",
+)
+
+
+def prior_sensitivity(posterior: Posterior, z: Array) -> tuple[Array, Array]:
+    """Return each parameter's shift, in posterior sd, and the factor on its sd, per prior change.
+
+    Both are `(len(PRIOR_CHANGES), d)`, by importance weights, and NaN where a change does not
+    apply. The outputs' priors are changed one at a time, and the largest shift is kept.
+    """
+    theta = posterior.theta(z)
+    scaled = (theta - theta.mean(0)) / np.where(np.ptp(theta, axis=0) > 0, theta.std(0), 1)
+    shift, factor = np.full((2, len(PRIOR_CHANGES), theta.shape[1]), np.nan)
+    for k, log_weights in _reweightings(posterior, z):
+        weights = np.minimum(softmax(log_weights, axis=0), len(z) ** -0.5)
+        weights /= weights.sum(0)
+        mean = (weights * scaled).sum(0)
+        sd = np.sqrt((weights * (scaled - mean) ** 2).sum(0))
+        larger = ~(np.abs(shift[k]) >= np.abs(mean))
+        shift[k, larger], factor[k, larger] = mean[larger], np.where(sd > 0, sd, 1)[larger]
+    return shift, factor
+
+
+def _reweightings(posterior: Posterior, z: Array) -> Iterator[tuple[int, Array]]:
+    d, correlation = len(posterior.prior), posterior.prior.correlation
+    scores = z[:, :d] if correlation is None else z[:, :d] @ linalg.cholesky(correlation)
+    yield 0, -(scores**2) * (1 / 0.7**2 - 1) / 2
+    for output, errors in zip(posterior.outputs, posterior.errors(z), strict=True):
+        priors = output.priors
+        lengths = [
+            p for p in zip(priors.lengths, errors.lengths.T, strict=False) if is_uncertain(p[0])
+        ]
+        lengths = lengths[: priors.free_lengths]
+        groups = [
+            (1, 3, [(priors.sd, errors.sd)]),
+            (3, 2, lengths),
+            (5, 3, [(priors.noise, errors.noise)]),
+        ]
+        for first, ratio, pairs in groups:
+            if pairs := [(law, x) for law, x in pairs if is_uncertain(law)]:
+                for k, scale in enumerate((1 / ratio, ratio), first):
+                    change = sum(law.logpdf(x / scale) - law.logpdf(x) for law, x in pairs)
+                    yield k, np.asarray(change)[:, None]

@@ -1,0 +1,198 @@
+"""The likelihood of one output's observations (Kennedy and O'Hagan, 2001).
+
+y ~ N(emulator's mean(θ), emulator's covariance(θ) + discrepancy's covariance + noise)
+"""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+from scipy import linalg
+from scipy.special import chdtri, ndtr
+
+from uqcore.arrays import Array, blocks
+from uqcore.inference.calibration.discrepancy import ErrorPriors, Errors
+from uqcore.inference.calibration.response import Response
+from uqcore.inference.calibration.sites import Sites
+
+MOST_DENSE = 250
+"""The most sites for which each draw can afford a Cholesky factor of its own."""
+_JITTER = 1e-11
+_FIXED_RANK = 12
+
+
+@dataclass(frozen=True)
+class Moments:
+    """The observations' distribution under n draws, with the parts of its covariance."""
+
+    mean: Array  # (n, m)
+    emulator: Array  # (n, m, m), which more runs would shrink
+    discrepancy: Array  # (n, m, m)
+    noise: Array  # (n, m)
+    fixed: Array  # (m, m), from dropped components and noise in the runs
+
+    def covariance(self) -> Array:
+        total = self.emulator + self.discrepancy
+        total += self.fixed
+        diagonal = np.einsum("nii->ni", total)
+        diagonal += self.noise + _JITTER * diagonal
+        return total
+
+
+@dataclass(frozen=True)
+class _Rotated:
+    """The problem in a basis where the noise and the discrepancy are both diagonal."""
+
+    values: Array  # (m,)
+    columns: Array  # (m, p + t): the design, then the leading part of the fixed square root
+    rest: Array  # (m,), the variance in the remainder of that root
+    eigenvalues: Array  # (m,)
+
+
+@dataclass(frozen=True)
+class Likelihood:
+    sites: Sites
+    response: Response
+    priors: ErrorPriors
+    spread: float
+    """The sd of the simulator's output over the prior and the sites."""
+    _rotations: dict[bytes, _Rotated] = field(default_factory=dict, init=False, repr=False)
+
+    @cached_property
+    def dof(self) -> Array:
+        return np.clip([score.dof for score in self.response.code.components.scores], 3.0, 1e6)
+
+    def errors(self, z: Array, scores: Array) -> Errors:
+        """Map normal scores to the unknowns. The factors (ν - 2) / χ²(ν) give Student-t errors."""
+        inflation = (self.dof - 2) / chdtri(self.dof, ndtr(np.clip(scores, -8, 8)))
+        return self.priors.errors(z, inflation)
+
+    def noise(self, errors: Errors) -> Array:
+        return self.sites.variance(errors.noise) + (1e-7 * self.spread) ** 2
+
+    def moments(self, theta: Array, errors: Errors) -> Moments:
+        scores, roots = self._scores(theta, errors)
+        spread, places = self.response.spread(roots), self.sites.places
+        return Moments(
+            self.response.combine(scores),
+            spread @ spread.mT,
+            self.priors.covariance(places, places, errors),
+            self.noise(errors),
+            self._fixed,
+        )
+
+    def __call__(self, theta: Array, errors: Errors) -> Array:
+        """Return the log likelihood of n draws, less a constant that depends on the data alone."""
+        m, p = self.response.design.shape
+        low_rank = self.priors.nodes or (self.priors.kernel is None and m > p + _FIXED_RANK)
+        values = np.empty(len(theta))
+        for rows in blocks(len(theta), p * len(self.response.anchors) + m, elements=2**20):
+            part = errors[rows]
+            scores, roots = self._scores(theta[rows], part)
+            values[rows] = (self._low_rank if low_rank else self._dense)(scores, roots, part)
+        scatter, spare = self.sites.replicates()
+        if spare:
+            variance = errors.noise**2 + (1e-7 * self.spread) ** 2
+            values -= (spare * np.log(variance) + scatter / variance) / 2
+        return values
+
+    def _scores(self, theta: Array, errors: Errors) -> tuple[Array, Array]:
+        scores, roots = self.response.scores(theta)
+        return scores, roots * np.sqrt(errors.inflation)[:, :, None, None]
+
+    @cached_property
+    def _fixed(self) -> Array:
+        return self.response.fixed @ self.response.fixed.T
+
+    def _dense(self, scores: Array, roots: Array, errors: Errors) -> Array:
+        values, places = np.empty(len(scores)), self.sites.places
+        residual, noise = self.sites.values - self.response.combine(scores), self.noise(errors)
+        for rows in blocks(len(scores), len(places) ** 2, elements=2**16):
+            spread = self.response.spread(roots[rows])
+            total = self.priors.covariance(places, places, errors[rows])
+            total += spread @ spread.mT + self._fixed
+            np.einsum("nii->ni", total)[:] += noise[rows]
+            form, log_determinant = _solve(total, residual[rows])
+            values[rows] = -(form + log_determinant) / 2
+        return values
+
+    def _low_rank(self, scores: Array, roots: Array, errors: Errors) -> Array:
+        """Use Woodbury's identity about a diagonal matrix, at a cost linear in the sites."""
+        values, noise = np.empty(len(scores)), self.noise(errors)
+        weights = self._weights
+        nodes, node = np.unique(errors.lengths, axis=0, return_inverse=True)
+        for k, lengths in enumerate(nodes):
+            rotated, members = self._rotated(lengths), np.flatnonzero(node == k)
+            for part in blocks(len(members), rotated.columns.size):
+                rows = members[part]
+                diagonal = noise[rows] / weights + rotated.rest
+                diagonal += errors.sd[rows, None] ** 2 * rotated.eigenvalues
+                values[rows] = _woodbury(rotated, diagonal, scores[rows], roots[rows])
+        return values - np.log(weights).sum() / 2
+
+    @cached_property
+    def _weights(self) -> Array:
+        """The noise variances up to a common factor, by which a rotation divides them."""
+        if self.priors.kernel is None:
+            return np.ones(len(self.sites))
+        if self.sites.estimated:
+            return self.sites.share
+        return self.sites.known + (1e-7 * self.spread) ** 2
+
+    def _rotated(self, lengths: Array) -> _Rotated:
+        if (key := lengths.tobytes()) not in self._rotations:
+            scale, (leading, rest) = np.sqrt(self._weights), self._split_fixed
+            target = self.sites.values - self.response.offset
+            stack = np.column_stack([target, self.response.design, leading]) / scale[:, None]
+            eigenvalues, rest = np.zeros(len(scale)), rest / self._weights
+            if kernel := self.priors.kernel:
+                places = self.sites.places
+                matrix = self.priors.axes.correlation(kernel, places, places, lengths[None])
+                eigenvalues, vectors = linalg.eigh(matrix[0] / np.outer(scale, scale), driver="evd")
+                stack, rest = vectors.T @ stack, rest @ vectors**2
+            self._rotations[key] = _Rotated(stack[:, 0], stack[:, 1:], rest, eigenvalues.clip(0))
+        return self._rotations[key]
+
+    @cached_property
+    def _split_fixed(self) -> tuple[Array, Array]:
+        """Return the fixed root's leading columns, and the variance of the rest at each site."""
+        fixed = leading = self.response.fixed
+        if fixed.shape[1] > _FIXED_RANK:
+            directions = fixed[np.linspace(0, len(fixed) - 1, _FIXED_RANK).astype(int)].T
+            for _ in range(5):  # subspace iteration
+                directions = np.linalg.qr(fixed.T @ (fixed @ directions))[0]
+            leading = fixed @ directions
+        return leading, np.maximum((fixed**2).sum(1) - (leading**2).sum(1), 0)
+
+
+def affordable(priors: ErrorPriors, sites: Sites) -> ErrorPriors:
+    """Put the lengths on one grid where the sites are many, so that factorisations are reused."""
+    m = len(sites)
+    if priors.kernel is None or sites.mixed or m <= (MOST_DENSE if priors.free_lengths > 1 else 60):
+        return priors
+    return replace(priors, tied=True, nodes=96 if m <= MOST_DENSE else 40 if m <= 1000 else 20)
+
+
+def _woodbury(rotated: _Rotated, diagonal: Array, scores: Array, roots: Array) -> Array:
+    (n, r, a), columns = scores.shape, rotated.columns
+    residual = (rotated.values - scores.reshape(n, -1) @ columns[:, : r * a].T) / np.sqrt(diagonal)
+    white = columns / np.sqrt(diagonal)[:, :, None]
+    root = np.tile(np.eye(columns.shape[1]), (n, 1, 1))
+    for k in range(r):
+        root[:, k * a : (k + 1) * a, k * a : (k + 1) * a] = roots[:, k]
+    inner = root.mT @ (white.mT @ white) @ root + np.eye(root.shape[1])
+    explained, log_determinant = _solve(inner, (residual[:, None] @ white @ root)[:, 0])
+    form = np.maximum((residual**2).sum(1) - explained, 0)
+    return -(form + log_determinant + np.log(diagonal).sum(1)) / 2
+
+
+def _solve(matrices: Array, vectors: Array) -> tuple[Array, Array]:
+    """Return v' A⁻¹ v and log det A, from the Cholesky factors of A bordered by v."""
+    n, m = vectors.shape
+    bordered = np.empty((n, m + 1, m + 1))
+    bordered[:, :m, :m], bordered[:, m, :m], bordered[:, :m, m] = matrices, vectors, vectors
+    bordered[:, m, m] = 1e300
+    np.einsum("nii->ni", bordered)[:] *= 1 + _JITTER
+    factors = np.linalg.cholesky(bordered)
+    diagonal = np.einsum("nii->ni", factors)[:, :m]
+    return (factors[:, m, :m] ** 2).sum(1), 2 * np.log(diagonal).sum(1)

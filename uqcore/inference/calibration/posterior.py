@@ -1,0 +1,91 @@
+"""The joint posterior of the parameters and of every output's errors."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import ndtr
+
+from uqcore.arrays import Array, Seed
+from uqcore.inference.calibration.discrepancy import ErrorPriors, Errors, between, is_uncertain
+from uqcore.inference.calibration.likelihood import MOST_DENSE, Likelihood, affordable
+from uqcore.inference.calibration.response import MOST_ANCHORS, respond
+from uqcore.sampling.tempering import Target, temper
+from uqcore.space import Space
+
+SNAPSHOTS = 64
+"""How many values of θ the anchors are fitted to."""
+
+
+@dataclass(frozen=True)
+class Posterior:
+    """Scores z hold θ, then each output's errors, then each output's emulator variances."""
+
+    prior: Space
+    outputs: Sequence[Likelihood]
+
+    @property
+    def target(self) -> Target:
+        passive = sum(len(output.dof) for output in self.outputs)
+        active = len(self.prior) + sum(output.priors.size for output in self.outputs)
+        return Target(self.log_likelihood, active + passive, passive)
+
+    def theta(self, z: Array) -> Array:
+        return self.prior.from_unit(ndtr(z[..., : len(self.prior)]))
+
+    def errors(self, z: Array) -> list[Errors]:
+        sizes = [o.priors.size for o in self.outputs] + [len(o.dof) for o in self.outputs]
+        parts, count = np.split(z[:, len(self.prior) :], np.cumsum(sizes), 1), len(self.outputs)
+        return [o.errors(parts[k], parts[count + k]) for k, o in enumerate(self.outputs)]
+
+    def log_likelihood(self, z: Array) -> Array:
+        theta = self.theta(z)
+        return np.sum([o(theta, e) for o, e in zip(self.outputs, self.errors(z), strict=True)], 0)
+
+    def watched(self, z: Array) -> Array:
+        """Return what must converge: θ in its own units, and the scores of the errors."""
+        return np.concatenate([self.theta(z), z[..., len(self.prior) : self.target.active]], -1)
+
+
+def prepare(prior: Space, outputs: Sequence[Likelihood], *, rng: Seed) -> Posterior:
+    """Return the posterior, with the approximations that large sets of observations need.
+
+    Where anchors stand in for many settings, or several lengths must move together, a pilot
+    posterior from a subset of the sites shows where the first must be accurate and what the
+    ratios of the second are.
+    """
+    rng = np.random.default_rng(rng)
+    anchored = [len(o.response.cells.settings) > MOST_ANCHORS for o in outputs]
+    tied = [len(o.sites) > MOST_DENSE and o.priors.free_lengths > 1 for o in outputs]
+    outputs = list(outputs)
+    if any(anchored) or any(tied):
+        pilot = Posterior(prior, [_thinned(output, rng) for output in outputs])
+        z = rng.permutation(temper(pilot.target, 300, rng=rng).z)
+        for k, (output, errors) in enumerate(zip(outputs, pilot.errors(z), strict=True)):
+            if anchored[k]:
+                code, cells = output.response.code, output.response.cells
+                output = replace(
+                    output, response=respond(code, cells, pilot.theta(z[:SNAPSHOTS]), rng)
+                )
+            outputs[k] = (
+                replace(output, priors=_shaped(output.priors, errors)) if tied[k] else output
+            )
+    return Posterior(prior, [replace(o, priors=affordable(o.priors, o.sites)) for o in outputs])
+
+
+def _thinned(output: Likelihood, rng: np.random.Generator) -> Likelihood:
+    code, cells = output.response.code, output.response.cells
+    settings = rng.permutation(len(cells.settings))[:MOST_ANCHORS]
+    sites = output.sites.take(
+        rng.permutation(np.flatnonzero(np.isin(cells.setting, settings)))[:120]
+    )
+    response = respond(code, code.cells(sites.controls, sites.coords), np.empty((0, 0)), rng)
+    return replace(output, sites=sites, response=response)
+
+
+def _shaped(priors: ErrorPriors, pilot: Errors) -> ErrorPriors:
+    """Centre the lengths' priors where a pilot found them, which sets their ratios."""
+    middles = zip(priors.lengths, np.median(pilot.lengths, axis=0), strict=True)
+    return replace(
+        priors, lengths=[between(x / 5, 5 * x) if is_uncertain(law) else law for law, x in middles]
+    )

@@ -1,0 +1,227 @@
+"""Predictions of the real system: the calibrated simulator, corrected by the discrepancy.
+
+Given θ and the errors everything is jointly Gaussian, so each prediction is a mixture of
+Gaussians over posterior draws.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import linalg
+from scipy.special import ndtr, ndtri, softmax
+
+from uqcore.arrays import Array, Indices, blocks
+from uqcore.inference.calibration.discrepancy import Errors
+from uqcore.inference.calibration.likelihood import Likelihood
+from uqcore.inference.calibration.response import Cells, Code, square_root
+
+STATISTICS = ("mean", "sd", "low", "high")
+_SETTINGS_AT_ONCE = 32
+
+
+@dataclass(frozen=True)
+class Gaussians:
+    """At each of k places, an equal mixture of n Gaussians."""
+
+    means: Array  # (n, k)
+    variances: Array  # (n, k)
+
+    @property
+    def sd(self) -> Array:
+        return np.sqrt(self.means.var(0) + self.variances.mean(0))
+
+    def quantile(self, p: float) -> Array:
+        sd = np.sqrt(np.maximum(self.variances, 1e-300))
+        each = self.means + ndtri(p) * sd
+        centre, reach = self.means.mean(0), self.sd / np.sqrt(min(p, 1 - p))  # Chebyshev's bound
+        low, high = np.maximum(each.min(0), centre - reach), np.minimum(each.max(0), centre + reach)
+        for _ in range(11):
+            middle = (low + high) / 2
+            below = ndtr((middle - self.means) / sd).mean(0) < p
+            low, high = np.where(below, middle, low), np.where(below, high, middle)
+        return (low + high) / 2
+
+    def statistics(self) -> Array:
+        """Return the mean, the sd and the ends of the 95% interval, as `(4, k)`."""
+        return np.stack([self.means.mean(0), self.sd, self.quantile(0.025), self.quantile(0.975)])
+
+
+@dataclass(frozen=True)
+class Forecast:
+    simulator: Gaussians
+    discrepancy: Gaussians
+    real: Gaussians
+
+
+def spaced(available: int, most: int, sites: int = 0) -> Indices:
+    """Choose up to `most` evenly spaced draws: fewer if each needs a factorisation over `sites`."""
+    affordable = max(int(most * (250 / max(sites, 1)) ** 3), most // 50, 3)
+    return np.linspace(0, available - 1, min(available, most, affordable)).astype(int)
+
+
+def simulated(code: Code, theta: Array, cells: Cells) -> Gaussians:
+    """Predict the simulator alone, under each value of θ."""
+    means, variances = np.empty((2, len(theta), len(cells.centre)))
+    for rows in blocks(len(theta), cells.basis.size):
+        x = code.inputs(theta[rows], cells.settings)
+        means[rows], variances[rows] = cells.centre, (cells.residual**2).sum(1)
+        for score, column in zip(code.components.scores, cells.basis.T, strict=True):
+            mean, covariance = score.joint(x[:, :, None])
+            means[rows] += mean[:, cells.setting, 0] * column
+            variances[rows] += covariance[:, cells.setting, 0, 0].clip(0) * column**2
+    return Gaussians(means, variances)
+
+
+def forecast(
+    output: Likelihood, theta: Array, errors: Errors, controls: Array, coords: Array
+) -> Forecast:
+    """Predict at new controls and coordinates, from posterior draws."""
+    code, places = output.response.code, np.hstack([controls, coords])
+    setting = np.unique(controls, axis=0, return_inverse=True)[1] // _SETTINGS_AT_ONCE
+    groups = [np.flatnonzero(setting == k) for k in range(setting.max() + 1)]
+    cells = [code.cells(controls[group], coords[group]) for group in groups]
+    parts = []
+    for given in _conditioned(output, theta, errors, len(places)):
+        out = np.zeros((3, 2, *given.theta.shape[:2], len(places)))
+        prior = given.errors.sd[:, None, None] ** 2
+        for group, targets in zip(groups, cells, strict=True):
+            mean, among, cross = _emulator(output, given, targets)
+            each = np.diagonal(among, axis1=2, axis2=3)[:, :, targets.setting]
+            variance = (each * targets.basis.T**2).sum(1, keepdims=True) + (
+                targets.residual**2
+            ).sum(1)
+            gain = given.inverse @ cross
+            if output.priors.kernel:
+                own = given.inverse @ output.priors.covariance(
+                    output.sites.places, places[group], given.errors
+                )
+                out[1, 0][..., group], out[1, 1][..., group] = (
+                    given.white @ own,
+                    prior - _squares(own),
+                )
+                gain += own
+            out[0, 0][..., group], out[0, 1][..., group] = mean, variance
+            out[2, 0][..., group] = mean + given.white @ gain
+            out[2, 1][..., group] = variance + prior - _squares(gain)
+        parts.append(out.reshape(3, 2, -1, len(places)))
+    return Forecast(*(Gaussians(m, v.clip(0)) for m, v in np.concatenate(parts, axis=2)))
+
+
+def _squares(matrices: Array) -> Array:
+    return np.einsum("nmk,nmk->nk", matrices, matrices)[:, None]
+
+
+def replicas(
+    output: Likelihood,
+    theta: Array,
+    errors: Errors,
+    places: Array,
+    sd: Array,
+    *,
+    each: int,
+    rng: np.random.Generator,
+) -> Array:
+    """Draw `each` sets of new observations per posterior draw, jointly at k places, as `(n, k)`.
+
+    `sd` is their errors, and NaN where those are as estimated.
+    """
+    cells = output.response.code.cells(*np.hsplit(places, [output.sites.controls.shape[1]]))
+    residual = cells.residual @ cells.residual.T * (cells.setting[:, None] == cells.setting)
+    draws = []
+    for given in _conditioned(output, theta, errors, len(places)):
+        mean, among, cross = _emulator(output, given, cells)
+        gain = given.inverse @ (
+            cross + output.priors.covariance(output.sites.places, places, given.errors)
+        )
+        covariance = output.priors.covariance(places, places, given.errors) + residual
+        for k, column in enumerate(cells.basis.T):
+            covariance += among[:, k][:, cells.setting][:, :, cells.setting] * np.outer(
+                column, column
+            )
+        np.einsum("nii->ni", covariance)[:] += (
+            np.where(np.isnan(sd), given.errors.noise[:, None], sd) ** 2
+        )
+        centres = np.repeat(mean + given.white @ gain, each, axis=1)
+        root = square_root(covariance - gain.mT @ gain)
+        draws.append((centres + rng.standard_normal(centres.shape) @ root.mT).reshape(-1, len(sd)))
+    return np.vstack(draws)
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    """Each site's mean observation, predicted from the other sites. Arrays are `(m,)`."""
+
+    corrected: Array
+    simulator: Array
+    score: Array
+    """The observation as a standard normal score of its predictive distribution."""
+
+
+def leave_one_out(output: Likelihood, theta: Array, errors: Errors) -> LeftOut:
+    """Leave out each site with its replicates, by reweighting the draws.
+
+    The weights are one over the site's density given the rest, truncated at √n times their
+    mean (Gelfand, Dey and Chang, 1992; Ionides, 2008).
+    """
+    y, parts = output.sites.values, []
+    for given in _conditioned(output, theta, errors, 0):
+        precision = _squares(given.inverse)
+        found = given.white @ given.inverse / precision, precision**-0.5, given.mean
+        parts.append(np.reshape(np.broadcast_arrays(*found), (3, -1, len(y))))
+    miss, sd, mean = np.concatenate(parts, axis=1)
+    weights = np.minimum(softmax((miss / sd) ** 2 / 2 + np.log(sd), axis=0), len(miss) ** -0.5)
+    weights /= weights.sum(0)
+    probability = np.clip((weights * ndtr(miss / sd)).sum(0), 1e-15, 1 - 1e-15)
+    return LeftOut(y - (weights * miss).sum(0), (weights * mean).sum(0), ndtri(probability))
+
+
+@dataclass(frozen=True)
+class _Given:
+    """n teams of draws. Each team shares the covariance K = L L' of its leader."""
+
+    theta: Array  # (n, team, d)
+    leaders: Array  # (n, d)
+    errors: Errors
+    inverse: Array  # (n, m, m), L⁻¹
+    mean: Array  # (n, team, m), of the emulator at the sites
+    white: Array  # (n, team, m), the residuals times L⁻¹
+
+
+def _conditioned(
+    output: Likelihood, theta: Array, errors: Errors, targets: int
+) -> Iterator[_Given]:
+    """Factorise the covariance at each draw or, where sites are many, once for several alike."""
+    m, d = len(output.sites), theta.shape[1]
+    size = len(theta) // len(spaced(len(theta), 500, m))
+    order = np.lexsort([errors.noise, errors.sd])
+    teams = order[
+        np.linspace(0, len(order) - 1, len(order) // size * size).round().astype(int)
+    ].reshape(-1, size)
+    width = (m + targets) * max(m, size, min(targets, 500)) + output.response.loadings.size
+    for rows in blocks(len(teams), width, elements=2**21):
+        team, leaders = teams[rows], teams[rows, size // 2]
+        factors = np.linalg.cholesky(output.moments(theta[leaders], errors[leaders]).covariance())
+        inverse = np.stack([linalg.lapack.dtrtri(factor.T)[0].T for factor in factors])
+        mean = output.response.mean(theta[team].reshape(team.size, d)).reshape(*team.shape, m)
+        white = (output.sites.values - mean) @ inverse.mT
+        yield _Given(theta[team], theta[leaders], errors[leaders], inverse, mean, white)
+
+
+def _emulator(output: Likelihood, given: _Given, targets: Cells) -> tuple[Array, Array, Array]:
+    """Return the emulator's means at the targets, its scores' covariances among their settings,
+    and its covariance `(n, m, k)` between the sites and the targets."""
+    response, sites, (n, size, d) = output.response, output.response.cells, given.theta.shape
+    everywhere = np.vstack([response.anchors, targets.settings])
+    settings, where = np.unique(everywhere, axis=0, return_inverse=True)
+    anchors, own = np.split(where, [len(response.anchors)])
+    means, covariances = response.code.joint(given.leaders, settings)
+    covariances *= given.errors.inflation[:, :, None, None]
+    means = response.code.means(given.theta.reshape(n * size, d), settings) if size > 1 else means
+    at = own[targets.setting]
+    mean = targets.centre + np.einsum("nkt,tk->nt", means[:, :, at], targets.basis)
+    links = covariances[:, :, anchors][..., at] * targets.basis.T[:, None]
+    cross = response.design @ links.reshape(n, -1, len(at))
+    same = (sites.settings[:, None] == targets.settings).all(2)[sites.setting][:, targets.setting]
+    cross += sites.residual @ targets.residual.T * same
+    return mean.reshape(n, size, -1), covariances[:, :, own][..., own], cross

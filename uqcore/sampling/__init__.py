@@ -1,0 +1,1 @@
+"""Drawing from posteriors: sequential Monte Carlo, Markov chains and when to stop them."""

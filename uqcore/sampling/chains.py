@@ -1,0 +1,130 @@
+"""Markov chains that start from tempered particles and run until their diagnostics are good."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from uqcore.arrays import Array, Seed
+from uqcore.sampling.moves import Proposal, fit_proposal
+from uqcore.sampling.tempering import Particles, Target, adapted, step_lengths
+
+RHAT_LIMIT = 1.01
+_POOL = 8000  # the most points that a proposal is fitted to
+_FIRST_ROUND = 240  # steps of each chain
+
+
+@dataclass(frozen=True)
+class Chains:
+    z: Array  # (chains, draws, size)
+    rhat: Array
+    """Rank-normalised split R-hat of each watched quantity."""
+    ess: Array
+    """The smaller of its bulk effective sample size and twice that of its tails."""
+    converged: bool
+    evaluations: int
+
+
+def run_chains(
+    target: Target,
+    particles: Particles,
+    *,
+    chains: int,
+    ess: int,
+    most_evaluations: int,
+    watched: Callable[[Array], Array] = np.asarray,
+    rng: Seed,
+) -> Chains:
+    """Sample until each `watched` quantity has R-hat below 1.01 and `ess` effective draws.
+
+    Rounds grow by half, and the proposal is refitted only between them. The draws are those of
+    the last two rounds, which leaves out at least the first. Proposals that do not depend on a
+    chain's state are evaluated in large batches, and let every chain jump between modes.
+    """
+    rng = np.random.default_rng(rng)
+    first = rng.choice(len(particles.z), chains, replace=False)
+    state = _State(particles.z[first], particles.log_likelihood[first], particles.step)
+    pool, effective = particles.z[:, : target.active], len(particles.z) / 2
+    steps, spent, kept = _FIRST_ROUND, particles.evaluations, max(500, 4 * ess // chains)
+    rounds: list[Array] = []
+    while True:
+        proposal = fit_proposal(pool, effective=effective, most=48, rng=rng)
+        stride = -(-steps // (2 * kept))
+        visited, fresh = _round(target, proposal, state, steps, stride, rng)
+        spent, rounds = spent + chains * steps, [*rounds[-1:], visited]
+        if steps > _FIRST_ROUND:
+            z = np.concatenate(rounds, axis=1)
+            z = z[:, np.linspace(0, z.shape[1] - 1, min(z.shape[1], 2 * kept)).astype(int)]
+            rhat, size = diagnose(watched(z))
+            # A margin below the limit, since stopping at the first pass would favour lucky ones.
+            good = bool((rhat < RHAT_LIMIT - 0.002).all() and (size >= ess).all())
+            if good or spent + chains * steps // 2 > most_evaluations:
+                return Chains(
+                    z, rhat, size, bool((rhat < RHAT_LIMIT).all() and (size >= ess).all()), spent
+                )
+        latest = visited.reshape(-1, target.size)[:, : target.active]
+        # Old and new points are pooled in proportion to how many of them are independent.
+        each = min(len(pool) / effective, len(latest) / (fresh + 1), _POOL / (effective + fresh))
+        kept_old, kept_new = int(each * effective), int(each * fresh)
+        pool = np.vstack([rng.permutation(pool)[:kept_old], rng.permutation(latest)[:kept_new]])
+        effective = min(effective + fresh, len(pool))
+        steps = max(min(steps * 3 // 2, (most_evaluations - spent) // chains), _FIRST_ROUND + 1)
+
+
+def diagnose(draws: Array) -> tuple[Array, Array]:
+    """Return R-hat and the effective size of `(chains, draws, k)` values (Vehtari et al., 2021).
+
+    A quantity that never changes, such as a whole number that the data settle, counts as mixed.
+    """
+    from arviz_stats.base import array_stats  # type: ignore[attr-defined]
+
+    values = np.moveaxis(draws, -1, 0)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        rhat = array_stats.rhat(values)
+        bulk = array_stats.ess(values, method="bulk")
+        tail = array_stats.ess(values, method="tail", prob=(0.05, 0.95))
+    return np.nan_to_num(rhat, nan=1.0), np.nan_to_num(np.fmin(bulk, 2 * tail), nan=values[0].size)
+
+
+@dataclass
+class _State:
+    z: Array
+    log_likelihood: Array
+    step: float
+    jumps: int = 23
+    """Independent proposals after each local one."""
+
+
+def _round(
+    target: Target,
+    proposal: Proposal,
+    state: _State,
+    steps: int,
+    stride: int,
+    rng: np.random.Generator,
+) -> tuple[Array, float]:
+    """Advance the chains. Return every `stride`-th state, and about how many were independent."""
+    chains, width = len(state.z), 1 + state.jumps
+    each, sweeps = np.arange(chains), -(-steps // width)
+    weights = state.log_likelihood + proposal.log_prior_ratio(state.z)
+    visited, accepted = [], np.zeros(width)
+    for sweep in range(sweeps):
+        local = proposal.step(state.z, step_lengths(state.step, chains, rng), rng)
+        trials = np.vstack([local, proposal.sample(chains * state.jumps, target.size, rng)])
+        values = target.log_likelihood(trials)
+        offered = (values + proposal.log_prior_ratio(trials)).reshape(width, chains)
+        bids = offered + rng.exponential(size=offered.shape)
+        states, at = np.vstack([state.z, trials]), each
+        for k in range(width):
+            moved = bids[k] > weights
+            at = np.where(moved, (k + 1) * chains + each, at)
+            weights = np.where(moved, offered[k], weights)
+            accepted[k] += np.count_nonzero(moved)
+            if (sweep * width + k) % stride == 0:
+                visited.append(states[at])
+        state.z, state.log_likelihood = states[at], np.append(state.log_likelihood, values)[at]
+    rates = accepted / (sweeps * chains)
+    fresh = accepted[1:].sum() / 2 + accepted[0] * min(state.step, 1) ** 2 / 4
+    state.step, jumping = adapted(state.step, rates[0]), rates[1:].mean()
+    state.jumps = 23 if jumping > 0.25 else 7 if jumping > 0.05 else 1
+    return np.stack(visited, axis=1), fresh

@@ -1,0 +1,147 @@
+"""Sequential Monte Carlo from the prior to a posterior, which finds its separate modes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import logsumexp, softmax
+
+from uqcore.arrays import Array, Seed
+from uqcore.sampling.moves import fit_proposal
+from uqcore.sampling.populations import effective_size, systematic
+
+_MOST_LEVELS = 200
+
+
+@dataclass(frozen=True)
+class Target:
+    """A likelihood over `(n, size)` scores whose prior is standard normal."""
+
+    log_likelihood: Callable[[Array], Array]
+    size: int
+    passive: int = 0
+    """How many trailing columns the data barely inform. Their prior is their proposal."""
+
+    @property
+    def active(self) -> int:
+        return self.size - self.passive
+
+
+@dataclass(frozen=True)
+class Particles:
+    """Equally weighted draws from a posterior."""
+
+    z: Array
+    log_likelihood: Array
+    step: float
+    """A length of local step that is often accepted."""
+    evaluations: int
+
+
+def temper(target: Target, count: int, *, rng: Seed) -> Particles:
+    """Raise the likelihood's power from 0 to 1 (Del Moral, Doucet and Jasra, 2006).
+
+    Each rise keeps half of the effective sample. The particles are then resampled and moved.
+    """
+    rng = np.random.default_rng(rng)
+    z = rng.standard_normal((count, target.size))
+    particles, power = Particles(z, target.log_likelihood(z), 0.6, count), 0.0
+    for level in range(_MOST_LEVELS):
+        rise = (
+            1 - power if level == _MOST_LEVELS - 1 else _rise(particles.log_likelihood, 1 - power)
+        )
+        weights = softmax(rise * particles.log_likelihood)
+        kept = systematic(weights, count, rng)
+        last, power = rise == 1 - power, power + rise
+        resampled = Particles(
+            particles.z[kept], particles.log_likelihood[kept], particles.step, particles.evaluations
+        )
+        particles = move(target, resampled, power, rng)
+        if last:
+            break
+    return particles
+
+
+def _rise(log_likelihood: Array, most: float) -> float:
+    def enough(rise: float) -> bool:
+        weights = np.exp(rise * (log_likelihood - log_likelihood.max()))
+        return effective_size(weights) >= len(weights) / 2
+
+    if enough(most):
+        return most
+    low, high = -80.0, np.log(most)
+    for _ in range(14):
+        middle = (low + high) / 2
+        low, high = (middle, high) if enough(np.exp(middle)) else (low, middle)
+    return float(np.exp(low))
+
+
+def move(target: Target, start: Particles, power: float, rng: np.random.Generator) -> Particles:
+    """Mix independent and local moves until the particles have travelled about one sd.
+
+    Nearly all must have moved: those that have not are in narrow modes, and would die out.
+    """
+    z, values, step, n = start.z.copy(), start.log_likelihood.copy(), start.step, len(start.z)
+    travelled, rounds, share, still = 0.0, 0, 0.6, np.ones(n, bool)
+    while (travelled < 0.8 or still.mean() > 0.1) and rounds < 9 + target.active // 3:
+        if rounds % 3 == 0:
+            proposal = fit_proposal(z[:, : target.active], effective=n / 2, most=12, rng=rng)
+            ratios = proposal.log_prior_ratio(z)
+        local = rng.random(n) > share
+        lengths = np.where(local, step_lengths(step, n, rng), 1.0)
+        trial = proposal.sample(n, target.size, rng)
+        trial[local] = proposal.step(z[local], lengths[local], rng)
+        trial_values, trial_ratios = target.log_likelihood(trial), proposal.log_prior_ratio(trial)
+        moved = power * (trial_values - values) + trial_ratios - ratios > -rng.exponential(size=n)
+        z[moved], values[moved] = trial[moved], trial_values[moved]
+        ratios[moved] = trial_ratios[moved]
+        step = adapted(step, float(moved[local].mean()))
+        share, still = 0.6 if moved[~local].mean() > 0.1 else 0.2, still & ~moved
+        travelled, rounds = travelled + float(np.mean(moved * lengths**2)), rounds + 1
+    return Particles(z, values, step, start.evaluations + rounds * n)
+
+
+def step_lengths(step: float, count: int, rng: np.random.Generator) -> Array:
+    """Scatter step lengths about `step`, since no one length suits a whole posterior."""
+    return np.minimum(step * np.exp(-rng.gumbel(-0.3, 0.8, count)), 1.0)
+
+
+def adapted(step: float, acceptance: float) -> float:
+    """Return a step length whose acceptance rate is nearer 30%."""
+    return float(np.clip(step * np.exp(2.5 * (acceptance - 0.3)), 1e-6, 0.8))
+
+
+@dataclass(frozen=True)
+class Weighted:
+    """An importance sample of a posterior."""
+
+    z: Array
+    log_weights: Array
+
+    @property
+    def log_evidence(self) -> float:
+        return float(logsumexp(self.log_weights) - np.log(len(self.z)))
+
+    @property
+    def error(self) -> float:
+        """The standard error of `log_evidence`."""
+        weights = softmax(self.log_weights)
+        return float(np.sqrt(max(weights @ weights - 1 / len(weights), 0)))
+
+    def resample(self, count: int, rng: np.random.Generator) -> Array:
+        return self.z[rng.choice(len(self.z), count, p=softmax(self.log_weights))]
+
+
+def weigh(target: Target, particles: Particles, count: int, *, rng: Seed) -> Weighted:
+    """Draw an importance sample from a mixture fitted to particles, then to a first such sample."""
+    rng = np.random.default_rng(rng)
+
+    def draw(around: Array, effective: float, size: int) -> Weighted:
+        proposal = fit_proposal(around[:, : target.active], effective=effective, most=16, rng=rng)
+        z = proposal.sample(size, target.size, rng)
+        return Weighted(z, target.log_likelihood(z) + proposal.log_prior_ratio(z))
+
+    n = len(particles.z)
+    first = draw(particles.z, n / 2, count // 3)
+    more = int(1 / (first.error**2 + 1 / len(first.z)))
+    return draw(np.vstack([particles.z, first.resample(more, rng)]), (n + more) / 2, count)

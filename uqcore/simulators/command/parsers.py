@@ -1,0 +1,249 @@
+"""Reading an output from the files that a solver left in its run's folder."""
+
+import json
+import re
+from collections import deque
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from uqcore.arrays import Array
+from uqcore.errors import InputError, suggest
+from uqcore.simulators.numerals import number, numbers
+from uqcore.simulators.outputs import MAX_CELLS, Key, Output, Unreadable
+from uqcore.simulators.tables.netcdf import NETCDF, open_netcdf
+from uqcore.simulators.tables.reader import open_text, read_table
+
+MAX_TEXT_BYTES = 200_000_000
+_REDUCTIONS: dict[str, Callable[[Array], Any]] = {
+    "first": lambda values: values[0],
+    "last": lambda values: values[-1],
+    "min": np.min,
+    "max": np.max,
+    "mean": np.mean,
+    "sum": np.sum,
+}
+
+Found = tuple[Array, dict[str, Array]]
+"""An output's values, and those of its coordinates that the file holds."""
+
+
+def read_output(folder: Path, name: str, output: Output) -> dict[str, Array]:
+    """Return an output under its name, and its own grids as `NAME.COORD`, or raise `Unreadable`."""
+    source = output.from_ or "stdout"
+    try:
+        values, grids = _read(locate_file(folder, source), name, output)
+        if not values.size:
+            raise Unreadable("it holds no number")
+        if output.reduce:
+            with np.errstate(all="ignore"):
+                values = np.asarray(_REDUCTIONS[output.reduce](values.ravel()))
+        if values.size > 1 and not output.coords:
+            raise Unreadable(f"found {values.size} numbers. Give the output `coords` or `reduce`.")
+    except (Unreadable, InputError) as reason:
+        raise Unreadable(f"cannot read '{name}' from {source}: {reason}") from None
+    return {name: values} | {f"{name}.{dim}": grid for dim, grid in grids.items()}
+
+
+def locate_file(folder: Path, name: str) -> Path:
+    """Return the file of that name, or the only one that it matches as a glob."""
+    if (folder / name).is_file():
+        return folder / name
+    found = sorted(p for p in folder.glob(re.sub(r"\*+", "*", name)) if p.is_file())
+    if len(found) > 1:
+        raise Unreadable(f"it matches {len(found)} files: {found[0].name}, {found[1].name}")
+    if not found:
+        files = sorted(path.name for path in folder.iterdir())
+        raise Unreadable(f"the solver wrote no such file. The folder has: {', '.join(files[:20])}")
+    return found[0]
+
+
+def read_text(path: Path) -> str:
+    if path.stat().st_size > MAX_TEXT_BYTES:
+        raise Unreadable(f"it is larger than {MAX_TEXT_BYTES // 10**6} MB: use a `parser`")
+    with open_text(path) as file:
+        return file.read()
+
+
+def _read(path: Path, name: str, output: Output) -> Found:
+    if output.pattern is not None:
+        return _matches(read_text(path), output)
+    key = name if output.key is None else output.key
+    with path.open("rb") as file:
+        start = file.read(4)
+    if start in NETCDF:
+        return _netcdf(path, str(key), output)
+    if start == b"\x93NUM" or path.suffix in (".npy", ".npz"):
+        return _numpy(path, key, output)
+    if start == b"PK\x03\x04":
+        return _columns(path, str(key), output)
+    text = read_text(path)
+    if path.suffix == ".json" or text.lstrip().startswith("{"):
+        return _json(text, key, output)
+    if isinstance(key, int):
+        return _positions(_rows(text), key, output)
+    if output.key is None:
+        try:
+            return _plain(text), {}
+        except Unreadable:
+            if len(text.split()) == 1:
+                raise
+    return _columns(path, key, output)
+
+
+def _matches(text: str, output: Output) -> Found:
+    pattern, groups = re.compile(output.pattern or "", re.MULTILINE), output.value_groups
+    dims = [dim for dim in output.dims if dim in pattern.groupindex]
+    if not (last := deque(pattern.finditer(text), maxlen=1)):
+        raise Unreadable(f"nothing matches the pattern '{pattern.pattern}'")
+    if output.reduce in (None, "last") and not dims:
+        final = numbers(" ".join(last[0][group] or "" for group in groups))
+        if final.size >= output.size or not output.coords:  # earlier ones are earlier iterations
+            return final, {}
+
+    def gather(*wanted: Key) -> Array:
+        return numbers(" ".join(m[group] or "" for m in pattern.finditer(text) for group in wanted))
+
+    return gather(*groups), {dim: gather(dim) for dim in dims}
+
+
+def _plain(text: str) -> Array:
+    """Read a file of nothing but numbers and comments, keeping its shape if it has one."""
+    lines = [line for line in re.sub(r"#.*", "", text).splitlines() if line.strip()]
+    values = numbers("\n".join(lines))
+    across = numbers(lines[0]).size if lines else 0
+    matrix = across and values.size == across * len(lines)
+    return values.reshape(-1, across) if matrix else values
+
+
+def _rows(text: str) -> Array:
+    """Return the lines that start with a number, as a matrix."""
+    starts = ((line, re.split(r"[\s,;]", line.strip(), maxsplit=1)[0]) for line in text.split("\n"))
+    lines = [line for line, word in starts if re.match(r"[+-]?\.?\d|\*{3,}", word) or number(word)]
+    numbers("\n".join(lines))  # applies the limit on size
+    rows = [numbers(line) for line in lines]
+    if len({len(row) for row in rows}) != 1:
+        raise Unreadable("expected rows of numbers, all of one length")
+    return np.array(rows)
+
+
+def _positions(matrix: Array, key: int, output: Output) -> Found:
+    def column(position: Key) -> Array:
+        if matrix.ndim != 2 or isinstance(position, str) or position > matrix.shape[1]:
+            raise Unreadable(f"there is no column {position!r} in numbers of shape {matrix.shape}")
+        return matrix[:, position - 1]
+
+    return column(key), {dim: column(position) for dim, position in output.coord_keys.items()}
+
+
+def _with_grids(
+    get: Callable[[str], Array], has: Callable[[str], bool], key: Key, output: Output
+) -> Found:
+    keys = {dim: dim for dim in output.dims if has(dim)} | output.coord_keys
+    return get(str(key)), {dim: get(str(other)) for dim, other in keys.items()}
+
+
+def _columns(path: Path, key: str, output: Output) -> Found:
+    table = read_table(path, {key, *output.dims, *map(str, output.coord_keys.values())})
+
+    def get(name: str) -> Array:
+        remedy = "Name it with `key`." if name == key and output.key is None else ""
+        return table.numbers(table.require(name, remedy), gaps=True)
+
+    return _with_grids(get, lambda name: table.find(name) is not None, key, output)
+
+
+def _json(text: str, key: Key, output: Output) -> Found:
+    try:
+        document = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise Unreadable(f"it is not valid JSON: {error}") from None
+    first = document[0] if isinstance(document, list) and document else document
+    if output.key is None and not isinstance(first, dict):
+        return _floats(document), {}
+    if isinstance(key, int):
+        return _positions(_floats(document), key, output)
+    beside = key.rpartition(".")[0]
+
+    def find(name: str) -> Any:
+        try:
+            return _follow(document, name)
+        except Unreadable:
+            if name == key or not beside:
+                raise
+            return _follow(document, f"{beside}.{name}")
+
+    def has(name: str) -> bool:
+        try:
+            return find(name) is not None
+        except Unreadable:
+            return False
+
+    return _with_grids(lambda name: _floats(find(name)), has, key, output)
+
+
+def _follow(node: Any, path: str) -> Any:
+    """Go down a path such as `steps.-1.force`. A name applied to a list applies to each item."""
+    while path:
+        step, _, rest = path.partition(".")
+        if isinstance(node, dict) and path in node:
+            return node[path]
+        if isinstance(node, dict) and step in node:
+            node, path = node[step], rest
+        elif isinstance(node, list) and re.fullmatch(r"-?\d{1,9}", step):
+            if not -len(node) <= int(step) < len(node):
+                raise Unreadable(f"a list of {len(node)} has no item {step}")
+            node, path = node[int(step)], rest
+        elif isinstance(node, list) and all(isinstance(item, dict) for item in node):
+            return [_follow(item, path) for item in node]
+        else:
+            known = node if isinstance(node, dict) else ()
+            raise Unreadable(f"there is no key '{step}'. {suggest(step, known)}")
+    return node
+
+
+def _floats(value: Any) -> Array:
+    try:
+        array = numbers(value) if isinstance(value, str) else np.asarray(value)
+        if array.size <= MAX_CELLS and array.dtype.kind in "biufOU":
+            return array.astype(float)
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise Unreadable(f"expected up to {MAX_CELLS:,} real numbers in an array, not {value!r:.60}")
+
+
+def _numpy(path: Path, key: Key, output: Output) -> Found:
+    try:
+        data = np.load(path, mmap_mode="r", allow_pickle=False)
+        if isinstance(data, np.ndarray) and not data.dtype.names:
+            matrix = _floats(data)
+            return _positions(matrix, key, output) if isinstance(key, int) else (matrix, {})
+        names = data.dtype.names if isinstance(data, np.ndarray) else data.files
+        return _with_grids(lambda n: _floats(_entry(data, names, n)), names.count, key, output)
+    except Unreadable:
+        raise
+    except Exception as error:  # a damaged file fails in any of zipfile, zlib, ast and numpy
+        raise Unreadable(f"it is not a valid NumPy file: {error}") from None
+
+
+def _entry(data: Mapping[str, Any], names: Any, name: str) -> Any:
+    if name not in names:
+        raise Unreadable(f"there is no variable '{name}'. {suggest(name, names)}")
+    if getattr(data[name], "size", 0) > MAX_CELLS:
+        raise Unreadable(f"'{name}' has more than {MAX_CELLS:,} values")
+    return data[name]
+
+
+def _netcdf(path: Path, key: str, output: Output) -> Found:
+    with open_netcdf(path) as data:
+        order = [output.coord_keys.get(dim, dim) for dim in output.dims]
+
+        def get(name: str) -> Array:
+            variable = _entry(data, data.variables, name)
+            if name == key and set(order) <= set(variable.dims):
+                variable = variable.transpose(*order, ...)
+            return _floats(variable.values)
+
+        return _with_grids(get, lambda name: name in data.variables, key, output)

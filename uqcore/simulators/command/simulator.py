@@ -1,0 +1,226 @@
+"""A simulator that is a program, run in a fresh folder of its own."""
+
+import json
+import shutil
+import subprocess
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+from pydantic import Field
+
+from uqcore.arrays import Array
+from uqcore.errors import InputError
+from uqcore.settings import digest
+from uqcore.simulators.base import NO_RESULT, Executable, Inputs, Interrupted, Outcome, Run, Status
+from uqcore.simulators.command.deck import EXIT_STATUS, INPUTS, SCRIPT, Deck
+from uqcore.simulators.command.parsers import read_output
+from uqcore.simulators.command.success import Success, last_lines
+from uqcore.simulators.outputs import Output, Unreadable
+from uqcore.simulators.python.functions import UserFunction
+from uqcore.simulators.python.simulator import explain, numbers_of
+
+if TYPE_CHECKING:
+    from uqcore.space import Space
+
+_LABEL = "uqflow-run.json"
+Alike = Sequence[Mapping[str, str]]
+"""Earlier definitions of the simulator that the user has declared to be the same."""
+
+
+class CommandSimulator(Deck, Executable):
+    """A program that reads its inputs from files or arguments, and prints or saves its outputs."""
+
+    parser: UserFunction | None = None
+    """A function, as `parse.py:read`, that takes the run's folder and returns `{output: value}`."""
+    success: Success = Field(default_factory=Success)
+    """When a run counts as a success."""
+    keep: Literal["all", "failed", "none"] = "all"
+    """Which run folders are kept. Only a kept one can be read again for a new or mended output."""
+
+    def check(self, names: Collection[str], outputs: Mapping[str, Output]) -> None:
+        self.check_deck(self._arguments(names))
+        for name in _unsourced(outputs):
+            if not (self.parser or self.dakota):
+                raise InputError(
+                    f"outputs.{name}: say where its value is, with `from` and a `pattern` or "
+                    "`key`, or give the simulator a `parser`"
+                )
+            if outputs[name].reduce:
+                raise InputError(f"outputs.{name}.reduce: applies only with `from` or `pattern`")
+
+    def cautions(self, names: Collection[str]) -> list[str]:
+        unused = self.unused(self._arguments(names))
+        parsing = (text for _, _, text in self.parser.sources) if self.parser else ()
+        if not unused or any(INPUTS.encode() in text for text in parsing):
+            return []
+        quoted = ", ".join(f"'{name}'" for name in unused)
+        return [
+            f"No template, command or environment variable uses {quoted}. Unless the solver reads "
+            f"{INPUTS}, it never sees {'them' if unused[1:] else 'it'}."
+        ]
+
+    def rehearse(self, space: "Space") -> None:
+        levels = np.linspace(0.05, 0.95, 9)
+        given = space.columns(space.quantiles(np.tile(levels[:, None], len(space))))
+        seen = []
+        for row in range(len(levels)):
+            inputs = {name: column[row] for name, column in given.items()}
+            try:
+                texts, written = self.render(self._given(Run(inputs, 1, 1, Path())), 1)
+            except Unreadable as reason:
+                raise InputError(f"simulator: {reason}") from None
+            seen.append(inputs | written)
+        parsed = subprocess.run(
+            ["/bin/sh", "-n"], input=texts[SCRIPT], text=True, capture_output=True
+        )
+        if parsed.returncode:
+            fault = parsed.stderr.strip().split(": ", 2)[-1]
+            raise InputError(f"simulator.command: /bin/sh cannot read it. {fault}")
+        for name, column in given.items():
+            if len(values := {inputs[name] for inputs in seen}) < min(3, len(set(column))):
+                raise InputError(
+                    f"inputs.{name}: it is written with too few digits, so the solver would see "
+                    f"only {' or '.join(map(str, sorted(values)))}. Give it a wider field."
+                )
+
+    def execute(self, run: Run, outputs: Mapping[str, Output]) -> Outcome:
+        try:
+            written = self.prepare(run, outputs)
+            code = subprocess.run(["/bin/sh", run.folder.absolute() / SCRIPT]).returncode
+            self.success.check_machine(run.folder, code)
+        except Unreadable as reason:
+            return Outcome("failed", str(reason))
+        except OSError as error:
+            raise Interrupted(f"cannot prepare or start the run: {error}") from error
+        return self._read(run.folder, outputs, written, code)
+
+    def prepare(self, run: Run, outputs: Mapping[str, Output]) -> Inputs:
+        """Make the run's folder afresh, ready for its script. Return the inputs it rounded."""
+        _remove(run.folder)
+        run.folder.mkdir(parents=True)
+        written = self.write_deck(run, self._given(run), _unsourced(outputs))
+        seed = run.seed if self.stochastic else None
+        label = [digest(self.definition()), run.inputs, seed, written]
+        (run.folder / _LABEL).write_text(json.dumps(label))
+        return written
+
+    def is_prepared(self, folder: Path, alike: Alike) -> bool:
+        """Say whether a folder is ready or has been run. One of another simulator is refused."""
+        return (folder / _LABEL).exists() and bool(self._label(folder, alike))
+
+    def _label(self, folder: Path, alike: Alike) -> tuple[Inputs, int | None, Inputs]:
+        """Return the inputs, the seed and the rounded inputs of a prepared folder."""
+        try:
+            definition, inputs, seed, written = json.loads((folder / _LABEL).read_bytes())
+        except (OSError, ValueError, TypeError) as error:
+            raise InputError(f"{folder / _LABEL} is damaged: {error}") from None
+        if definition not in map(digest, alike) and definition != digest(self.definition()):
+            raise InputError(
+                f"{folder} was prepared for another version of the simulator. Export to a new "
+                "folder, or import with `--changed reuse` if the change cannot alter results."
+            )
+        return inputs, seed, written
+
+    def collect(
+        self, parent: Path, outputs: Mapping[str, Output], alike: Alike = ()
+    ) -> dict[Path, tuple[Inputs, int | None, Outcome]]:
+        """Read the prepared folders under `parent`, run elsewhere, as `read_runs` does a table."""
+        runs = {}
+        for path in sorted([*parent.glob(_LABEL), *parent.glob(f"*/{_LABEL}")]):
+            inputs, seed, written = self._label(path.parent, alike)
+            runs[path.parent] = inputs, seed, self._found(path.parent, outputs, written)
+        if not runs:
+            raise InputError(f"{parent} holds no run folder that `uqflow export` wrote")
+        return runs
+
+    def _found(self, folder: Path, outputs: Mapping[str, Output], written: Inputs) -> Outcome:
+        try:
+            code = int((folder / EXIT_STATUS).read_text())
+            self.success.check_machine(folder, code)
+        except (OSError, ValueError, Interrupted):  # it has yet to run, or to run to its end
+            return Outcome("failed", NO_RESULT)
+        return self._read(folder, outputs, written, code)
+
+    def warm_up(self) -> None:
+        if self.parser:
+            self.parser.load()
+
+    def reading(self, outputs: Mapping[str, Output]) -> str:
+        others = _unsourced(outputs)
+        sourced = [
+            digest(name, output.source, output.dims, output.pattern and output.size)[:10]
+            for name, output in outputs.items()
+            if name not in others
+        ]
+        order = [(n, o.size) for n, o in others.items()] if self.dakota else None
+        shared = digest(order, self.model_dump(mode="json", include={"parser", "success"}))
+        return " ".join([shared, *sorted(sourced)])
+
+    def reread(self, run: Run, outputs: Mapping[str, Output], before: Outcome) -> Outcome | None:
+        if before.exit_code is None:  # the solver never started, or never finished
+            return before
+        if not run.folder.is_dir():
+            return None
+        return self._read(run.folder, outputs, before.written, before.exit_code)
+
+    def tidy(self, run: Run, status: Status) -> None:
+        if not self._keeps(status):
+            _remove(run.folder)
+
+    def adopt(self, source: Path, folder: Path, status: Status) -> None:
+        """Keep a copy of a folder that was run elsewhere, as if it had been run here."""
+        if self._keeps(status):
+            _remove(folder)
+            shutil.copytree(source, folder, symlinks=True)
+
+    def _keeps(self, status: Status) -> bool:
+        return self.keep == "all" or (self.keep == "failed" and status != "ok")
+
+    def _read(
+        self, folder: Path, outputs: Mapping[str, Output], written: Inputs, code: int
+    ) -> Outcome:
+        try:
+            self.success.check(folder, code)
+            return Outcome("ok", "", self._values(folder.absolute(), outputs), written, code)
+        except Unreadable as reason:
+            lines = [str(reason), last_lines(folder), self.left_behind(folder)]
+            return Outcome("failed", "\n".join(filter(None, lines)), {}, written, code)
+
+    def _values(self, folder: Path, outputs: Mapping[str, Output]) -> dict[str, Array]:
+        values, others = {}, _unsourced(outputs)
+        if self.parser:
+            values = _parsed(self.parser, folder, outputs)
+        elif self.dakota and others:
+            values = self.dakota.results(folder, others)
+        for name, output in outputs.items():
+            if name not in others:
+                self.check_written(folder, output.from_ or "stdout")
+                values |= read_output(folder, name, output)
+        return values
+
+
+def _parsed(parser: UserFunction, folder: Path, outputs: Mapping[str, Output]) -> dict[str, Array]:
+    try:
+        result = parser(folder)
+    except (Exception, SystemExit) as error:
+        raise Unreadable(f"{parser} raised {explain(error)}") from None
+    return numbers_of(result, outputs)
+
+
+def _unsourced(outputs: Mapping[str, Output]) -> dict[str, Output]:
+    """Return the outputs that are left to the parser or the Dakota driver."""
+    return {
+        name: output
+        for name, output in outputs.items()
+        if (output.from_, output.pattern, output.key) == (None, None, None)
+    }
+
+
+def _remove(folder: Path) -> None:
+    """Move a folder aside before deleting it, so that a half-deleted one is never read."""
+    aside = folder.with_name(f".{folder.name}.removed")
+    shutil.rmtree(aside, ignore_errors=True)
+    if folder.exists():
+        shutil.rmtree(folder.rename(aside), ignore_errors=True)

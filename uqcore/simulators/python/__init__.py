@@ -1,0 +1,1 @@
+"""A simulator that is a Python function, and the code that it depends on."""

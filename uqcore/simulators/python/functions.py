@@ -1,0 +1,175 @@
+"""The study file's way to name a Python function of the user's: `model.py:simulate`."""
+
+import ast
+import sys
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from functools import cached_property, reduce
+from importlib.machinery import EXTENSION_SUFFIXES, PathFinder
+from pathlib import Path
+from typing import Any
+
+from pydantic import GetCoreSchemaHandler, GetJsonSchemaHandler, ValidationInfo
+from pydantic_core import core_schema
+
+from uqcore.errors import suggest
+from uqcore.settings import digest, file_digest, locate
+from uqcore.simulators.python.dependencies import (
+    LIBRARIES,
+    Code,
+    Module,
+    find_installed,
+    find_module,
+)
+from uqcore.simulators.python.imports import Snapshot, Sources, snapshot
+
+
+@dataclass(frozen=True)
+class UserFunction:
+    """A function, with the code it had when the study was loaded. It is imported on first use.
+
+    As a pydantic field it is read from "file.py:name" or "package.module:name", and dumped to
+    JSON as `digest`.
+    """
+
+    text: str
+    digest: str
+    """Covers the local code that the function can reach, wherever its folder is."""
+    module: str = field(repr=False)
+    name: str = field(repr=False)
+    roots: tuple[Path, ...] = field(repr=False)
+    sources: Sources = field(repr=False)
+    parameters: tuple[tuple[str, bool], ...] | None = field(repr=False)
+    """Each keyword that it takes (`**` for any) and whether it must be given; None if unknown."""
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.load()(*args, **kwargs)
+
+    def __str__(self) -> str:
+        return self.text
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key != "_loaded"}
+
+    def load(self) -> Callable[..., Any]:
+        """Return the function itself, which runs the user's module the first time."""
+        modules, function = self._loaded
+        modules.activate()
+        return function
+
+    @cached_property
+    def _loaded(self) -> tuple[Snapshot, Any]:
+        modules = snapshot(self.roots, self.sources)
+        return modules, reduce(getattr, self.name.split("."), modules.load(self.module))
+
+    def mismatch(self, keywords: Collection[str]) -> str | None:
+        """Say why a call with these keywords cannot work, if its source shows that."""
+        if self.parameters is None:
+            return None
+        takes = dict(self.parameters)
+        for name in keywords:
+            if name not in takes and "**" not in takes:
+                spare = [other for other in takes if other not in keywords]
+                hint = suggest(name, spare) if spare else "Add it to the function."
+                return f"{self} has no parameter '{name}'. {hint}"
+        for name, required in takes.items():
+            if required and name not in keywords:
+                hint = "Set `stochastic: true`." if name == "seed" else "Add it to `inputs`."
+                return f"{self} needs '{name}', which is not given. {hint}"
+        return None
+
+    @classmethod
+    def __get_pydantic_core_schema__(
+        cls, source: Any, handler: GetCoreSchemaHandler
+    ) -> core_schema.CoreSchema:
+        dump = core_schema.plain_serializer_function_ser_schema(
+            lambda function, info: function.digest if info.mode_is_json() else function.text,
+            info_arg=True,
+        )
+        return core_schema.with_info_plain_validator_function(_read, serialization=dump)
+
+    @classmethod
+    def __get_pydantic_json_schema__(
+        cls, schema: core_schema.CoreSchema, handler: GetJsonSchemaHandler
+    ) -> dict[str, Any]:
+        return {"type": "string", "pattern": "^.+:.+$"}
+
+
+def _read(text: Any, info: ValidationInfo) -> UserFunction:
+    if isinstance(text, UserFunction):
+        return text
+    place, _, name = text.rpartition(":") if isinstance(text, str) else ("", "", "")
+    if not place or not all(part.isidentifier() for part in name.split(".")):
+        raise ValueError(f"expected a file and a function, such as model.py:simulate, not '{text}'")
+    folder = locate(Path(), info)
+    if place.endswith(".py") or not all(part.isidentifier() for part in place.split(".")):
+        path = locate(Path(place), info)
+        if not path.is_file():
+            raise ValueError(f"'{place}' is a folder, not a Python file")
+        module, root = _module_name(path, folder)
+        roots = list(dict.fromkeys([root, path.parent, folder]))
+    elif found := find_module(place, [folder]):
+        module, path, roots = place, found, [folder]
+    elif found := find_installed(place):
+        module, path, roots = place, found, []
+    else:
+        beside = [path.name for path in folder.glob("*.py")]
+        raise ValueError(f"there is no module '{place}'. {suggest(place + '.py', beside)}")
+    if path.name.endswith(tuple(EXTENSION_SUFFIXES)):
+        content = digest(name, file_digest(path))
+        return UserFunction(text, content, module, name, tuple(roots), (), None)
+    code = Code(module, path, roots, name.partition(".")[0])
+    _check_defined(code.main, name.partition(".")[0], place)
+    sources = tuple((m.name, m.path, m.source) for m in code.modules.values() if m.local)
+    parameters = _parameters(code.main, name)
+    return UserFunction(
+        text, digest(name, code.digest()), module, name, tuple(roots), sources, parameters
+    )
+
+
+def _module_name(path: Path, folder: Path) -> tuple[str, Path]:
+    """Return the name to import a file by, which hides no library, and the folder it starts at."""
+    parts, root = [path.stem.replace(".", "_")], path.parent
+    while root != folder and (root / "__init__.py").is_file() and root.name.isidentifier():
+        parts, root = [root.name, *parts], root.parent
+    others = [entry for entry in sys.path if Path(entry).name in LIBRARIES]
+    if parts[0] in sys.stdlib_module_names or PathFinder.find_spec(parts[0], others):
+        return f"_study_{parts[-1]}", path.parent
+    return ".".join(parts), root
+
+
+def _bindings(module: Module) -> list[tuple[str, ast.AST]]:
+    """List the names that a module's top level may bind, with the node that does it."""
+    found: list[tuple[str, ast.AST]] = []
+    stack: list[ast.AST] = list(module.body)
+    while stack:
+        node = stack.pop()
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+            found.append((node.name, node))
+        elif isinstance(node, ast.alias):
+            found.append((node.asname or node.name.partition(".")[0], node))
+        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            found.append((node.id, node))
+        else:
+            stack += ast.iter_child_nodes(node)
+    return found
+
+
+def _check_defined(module: Module, name: str, place: str) -> None:
+    bindings = _bindings(module)
+    if {name, "*", "__getattr__"}.isdisjoint(dict(bindings)) and b"globals()" not in module.source:
+        functions = sorted(bound for bound, node in bindings if isinstance(node, ast.FunctionDef))
+        raise ValueError(f"{place} has no function '{name}'. {suggest(name, functions)}")
+
+
+def _parameters(module: Module, name: str) -> tuple[tuple[str, bool], ...] | None:
+    nodes = [node for bound, node in _bindings(module) if bound == name]
+    if len(nodes) != 1 or not isinstance(nodes[0], ast.FunctionDef) or nodes[0].decorator_list:
+        return None
+    args = nodes[0].args
+    required = len(args.args) - len(args.defaults)
+    return (
+        *((arg.arg, i < required) for i, arg in enumerate(args.args)),
+        *((arg.arg, d is None) for arg, d in zip(args.kwonlyargs, args.kw_defaults, strict=True)),
+        *([("**", False)] if args.kwarg else []),
+    )

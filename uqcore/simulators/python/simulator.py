@@ -1,0 +1,116 @@
+"""A simulator that is a Python function."""
+
+import traceback
+from collections.abc import Collection, Mapping
+from dataclasses import is_dataclass
+from pathlib import Path
+from subprocess import CalledProcessError
+from typing import Any, Self
+
+import numpy as np
+from pydantic import PrivateAttr, ValidationInfo, model_validator
+
+from uqcore.arrays import Array
+from uqcore.errors import InputError
+from uqcore.settings import File, locate
+from uqcore.simulators.base import FULL_DISK, KILLS, Executable, Interrupted, Killed, Outcome, Run
+from uqcore.simulators.outputs import UNNAMED, Output, Unreadable
+from uqcore.simulators.python.functions import UserFunction
+from uqcore.simulators.tracking import Tracked, track
+
+
+class PythonSimulator(Executable):
+    """A Python function that takes the inputs by name and returns `{output: number or array}`."""
+
+    python: UserFunction
+    """The function, as `model.py:simulate` or `package.module:simulate`."""
+    files: list[File] = []
+    """Data files or folders that it reads. Editing one counts as a change of the simulator."""
+
+    _tracked: dict[str, Tracked] = PrivateAttr()
+
+    @model_validator(mode="after")
+    def _take_stock(self, info: ValidationInfo) -> Self:
+        if not hasattr(self, "_tracked"):
+            self._tracked = track([(f"file {p.name}", p) for p in self.files], locate(Path(), info))
+        return self
+
+    def check(self, names: Collection[str], outputs: Mapping[str, Output]) -> None:
+        self._check_keys(outputs, "python", allowed={"columns"})
+        if reason := self.python.mismatch(self._arguments(names)):
+            raise InputError(f"simulator.python: {reason}")
+
+    def definition(self) -> dict[str, str]:
+        files = {label: file.digest() for label, file in self._tracked.items()}
+        return {"the function": self.python.digest} | files
+
+    def warm_up(self) -> None:
+        self.python.load()
+
+    def execute(self, run: Run, outputs: Mapping[str, Output]) -> Outcome:
+        try:
+            return Outcome("ok", values=numbers_of(self.python(**self._given(run)), outputs))
+        except Unreadable as reason:
+            return Outcome("failed", str(reason))
+        except (Exception, SystemExit) as error:
+            return Outcome("failed", explain(error))
+
+
+def explain(error: BaseException) -> str:
+    """Return one line and the user's part of the traceback, or raise if the machine is at fault."""
+    reason = " ".join(f"{type(error).__name__}: {error}".split()).rstrip(":")[:300]
+    if isinstance(error, OSError) and error.errno in FULL_DISK:
+        raise Interrupted(reason) from error
+    if isinstance(error, CalledProcessError) and -error.returncode in KILLS:
+        raise Killed(reason) from error
+    frames = error.__traceback__
+    while frames and _is_ours(frames.tb_frame.f_code.co_filename):
+        frames = frames.tb_next
+    return f"{reason}\n{''.join(traceback.format_exception(type(error), error, frames))[-8000:]}"
+
+
+def _is_ours(filename: str) -> bool:
+    return "importlib" in filename or Path(filename).is_relative_to(Path(__file__).parents[1])
+
+
+def numbers_of(result: Any, outputs: Mapping[str, Output]) -> dict[str, Array]:
+    """Return a copy of every number and array in what a function returned, by name."""
+    if result is None:
+        raise Unreadable("the function returned nothing: expected {output: number or array}")
+    values = {}
+    for name, value in _named(result, outputs).items():
+        if type(value) is float:
+            values[str(name)] = np.array(value)
+            continue
+        if hasattr(value, "dims") and hasattr(value, "coords"):  # an xarray DataArray
+            if name in outputs and set(value.dims) == set(outputs[name].dims):
+                value = value.transpose(*outputs[name].dims)
+            axes = {dim: _array(value[dim]) for dim in value.dims if dim in value.coords}
+            values |= {f"{name}.{dim}": axis for dim, axis in axes.items() if axis is not None}
+        if (array := _array(value)) is not None:
+            values[str(name)] = array
+        elif name in outputs or name == UNNAMED:
+            raise Unreadable(f"'{name}' is not a real number or an array of them: {value!r:.80}")
+    return values
+
+
+def _named(result: Any, outputs: Mapping[str, Output]) -> Mapping[Any, Any]:
+    if isinstance(result, Mapping):
+        return result
+    if hasattr(result, "_asdict"):
+        return result._asdict()
+    if is_dataclass(result):
+        return vars(result)
+    if hasattr(result, "keys") and any(name in result for name in outputs):  # from pandas
+        return dict(result.items())
+    return {UNNAMED: result}
+
+
+def _array(value: Any) -> Array | None:
+    try:
+        array = np.asanyarray(value)
+        if value is None or array.dtype.kind not in "biufO":
+            return None
+        return np.asarray(np.ma.filled(array.astype(float), np.nan))
+    except (TypeError, ValueError, OverflowError):
+        return None

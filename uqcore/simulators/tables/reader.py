@@ -1,0 +1,240 @@
+"""The one reader of tables as people save them: CSV, TSV, white space, xlsx and netCDF.
+
+The header is the row, and the separator the character, that bring out most of the names that the
+caller expects. So titles and notes above a table need no setting.
+"""
+
+import csv
+import json
+import re
+import warnings
+from collections.abc import Collection, Iterable, Iterator
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any, TextIO
+
+import numpy as np
+from numpy.typing import NDArray
+
+from uqcore.errors import InputError, suggest
+from uqcore.simulators.numerals import readings
+from uqcore.simulators.tables.columns import GAPS, Table, spellings
+from uqcore.simulators.tables.netcdf import NETCDF, netcdf_table
+
+MAX_BYTES = 500_000_000
+MAX_CELLS = 20_000_000
+_HEAD_ROWS, _HEAD_BYTES = 1000, 2_000_000
+_TEXT = np.dtypes.StringDType()
+_WORD = re.compile(r""""([^"]*)"(?!\S)|'([^']*)'(?!\S)|(\S+)""")
+_UNIT = re.compile(r"\(.*\)|\[.*\]")
+_RULE = re.compile(r"[-=:+_|` ]*")
+_NOT_A_COMMENT = re.compile(r"#(\d+|[A-Z/0]+[!?A]|#{2,})")
+_TOTAL = re.compile(r"(grand |sub)?(totals?|sum|mean|average)\W*", re.IGNORECASE)
+
+Row = tuple[int, list[str]]
+Fit = tuple[int, bool, int]
+
+
+def read_table(
+    path: Path, expected: Collection[str], *, sheet: str | None = None, keys: Collection[str] = ()
+) -> Table:
+    """Read a table in which some of the `expected` names head columns.
+
+    In netCDF, the rows run over the dimensions of the variables `keys`, or else of all expected.
+    """
+    try:
+        with path.open("rb") as file:
+            start = file.read(4)
+        if start in NETCDF:
+            return netcdf_table(path, expected, keys or expected)
+        if path.stat().st_size > MAX_BYTES:
+            raise InputError(f"{path.name} is larger than {MAX_BYTES // 10**6} MB: use netCDF")
+        if start == b"PK\x03\x04":
+            return _workbook(path, expected, sheet)
+        if start in (b"\xd0\xcf\x11\xe0", b"PAR1", b"\x93NUM") or start[:2] == b"\x1f\x8b":
+            raise InputError(f"{path.name} is in a format that is not read: save it as CSV or xlsx")
+        with open_text(path) as text:
+            return _delimited(path.name, text, expected)
+    except (OSError, csv.Error) as error:
+        raise InputError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
+
+
+def open_text(path: Path) -> TextIO:
+    """Open a file in UTF-8, UTF-16 or UTF-32. Other bytes can only be in words, not numbers."""
+    with path.open("rb") as file:
+        return path.open(encoding=json.detect_encoding(file.read(4)), errors="replace")
+
+
+def _delimited(name: str, file: TextIO, expected: Collection[str]) -> Table:
+    head = file.readlines(_HEAD_BYTES)
+    fits = {
+        separator: _header(
+            [(n, next(_split([line], separator))[1]) for n, line in enumerate(head[:_HEAD_ROWS])],
+            expected,
+        )
+        for separator in "\t;,| "
+    }
+    separator = max(fits, key=lambda key: fits[key][0])
+    start = fits[separator][1]
+    rows = ((start + n, cells) for n, cells in _split(chain(head[start:], file), separator))
+    return _table(name, rows, expected, separator)
+
+
+def _split(lines: Iterable[str], separator: str) -> Iterator[Row]:
+    if separator == " ":
+        for n, line in enumerate(lines, 1):
+            quoted = '"' in line or "'" in line
+            yield n, ["".join(word) for word in _WORD.findall(line)] if quoted else line.split()
+        return
+    csv.field_size_limit(MAX_BYTES)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    for cells in reader:
+        yield reader.line_num, cells
+
+
+def _titles(cells: list[str], separator: str = "") -> list[str]:
+    """Clean a header row, which numpy, gnuplot and Dakota begin with a comment sign."""
+    titles = [cell.strip().strip("'\"\ufeff") for cell in cells]
+    titles[:1] = [title.lstrip("#%! ") for title in titles[:1]]
+    if separator != " ":
+        return titles
+    joined: list[str] = []
+    for title in titles[cells[0] in ("#", "%", "!") :]:
+        if joined and _UNIT.fullmatch(title):
+            joined[-1] += f" {title}"
+        else:
+            joined.append(title)
+    return joined
+
+
+def _header(rows: Iterable[Row], expected: Collection[str]) -> tuple[Fit, int]:
+    """Return how well the likeliest header fits, and its number."""
+    wanted = {spellings(name)[1] for name in expected}
+    filled = [(n, cells) for n, cells in rows if any(cells)]
+    best: tuple[Fit, int] = ((-1, False, 0), 0)
+    for (n, cells), (_, below) in zip(filled, [*filled[1:], (0, [])], strict=False):
+        words = [title for title in _titles(cells) if title and title[0] not in "0123456789+-."]
+        matches = len(wanted & {loose for word in words for loose in spellings(word)[1:]})
+        aligned = len(cells) - (cells[0] in ("#", "%", "!")) == len(below)
+        leads = aligned and any(readings(cell) for cell in below[:50])
+        if (fit := (matches, leads, 0 if matches else len(words))) > best[0]:
+            best = fit, n
+    return best
+
+
+def _table(name: str, rows: Iterator[Row], expected: Collection[str], separator: str) -> Table:
+    rows = (row for row in rows if any(map(str.strip, row[1])))
+    if (first := next(rows, None)) is None:
+        raise InputError(f"{name} is empty")
+    header = _titles(first[1], separator)
+    lines: list[int] = []
+    chunks: list[NDArray[Any]] = [np.empty((0, len(header)), _TEXT)]
+    body = _body(name, rows, first[1], header, separator)
+    while chunk := list(islice(body, 1 + 100_000 // max(1, len(header)))):
+        lines += [line for line, _ in chunk]
+        chunks.append(np.array([cells for _, cells in chunk], _TEXT))
+        if len(lines) * len(header) > MAX_CELLS:
+            raise InputError(f"{name} has more than {MAX_CELLS:,} cells")
+    cells = np.concatenate(chunks)
+    data = _data_rows(cells)
+    mark = _decimal_mark(cells[data], separator)
+    return Table(name, header, list(cells[data].T), lines[data], expected, mark)
+
+
+def _body(
+    name: str, rows: Iterator[Row], first: list[str], header: list[str], separator: str
+) -> Iterator[Row]:
+    """Yield rows as wide as the header, without comments, rules and repeats of the header."""
+    width, note, numbered = len(header), None, None
+    for line, cells in rows:
+        if cells == first or _is_remark(cells, width):
+            continue
+        prose = not any(map(readings, cells[:2])) if 1 < width != len(cells) else False
+        if prose and (separator == " " or not any(cells[1:])):
+            note = note or line  # allowed only below the last row
+            continue
+        if numbered is None:  # R and pandas give their row numbers no title
+            numbered = separator == " " and len(cells) == width + 1 and cells[0] in ("0", "1")
+        cells = cells[numbered:]
+        if note or any(map(str.strip, cells[width:])) or (separator == " " and len(cells) < width):
+            raise InputError(
+                f"{name}, row {note or line}: expected {width} cells, as in the header. Look for "
+                "a missing or extra separator, or a decimal comma."
+            )
+        yield line, cells if len(cells) == width else (cells + [""] * width)[:width]
+
+
+def _is_remark(cells: list[str], width: int) -> bool:
+    """Say whether a row is a comment or a rule, and not data that starts with a sign like #N/A."""
+    lead = cells[0].strip()
+    if lead[:1] in ("#", "%"):
+        return not (_NOT_A_COMMENT.fullmatch(lead) and len(cells) == width)
+    text = "" if lead[:1].isalnum() else "".join(cells)
+    return bool(_RULE.fullmatch(text) and re.search("---|===|```", lead))
+
+
+def _data_rows(cells: NDArray[Any]) -> slice:
+    """Leave out a row of units below the header, and totals and notes below the table."""
+    start, stop = 0, len(cells)
+    if stop > 1 and not any(map(readings, cells[0])):
+        pairs = zip(cells[0], cells[1], strict=True)
+        units = [top.strip() for top, below in pairs if top.strip() and readings(below)]
+        words = [unit for unit in units if unit.lower() not in GAPS and "***" not in unit]
+        dashes = len(units) > 1 and {cell.strip() for cell in cells[0]} <= {"-", ""}
+        start = int(dashes or any(len(units) > 1 or _UNIT.fullmatch(word) for word in words))
+    while stop > start + 1:
+        filled = [(i, cell.strip()) for i, cell in enumerate(cells[stop - 1]) if cell.strip()]
+        column, label = filled[0]
+        total = _TOTAL.fullmatch(label) and not _TOTAL.fullmatch(cells[start, column].strip())
+        note = len(filled) == 1 < cells.shape[1] and " " in label and not readings(label)
+        if not (total or note):
+            break
+        stop -= 1
+    return slice(start, stop)
+
+
+def _decimal_mark(cells: NDArray[Any], separator: str) -> str:
+    commas = cells[np.strings.find(cells, ",") >= 0]
+    with_comma = [found for found in map(readings, commas[:10_000]) if found]
+    if not with_comma:
+        return "."
+    points = map(readings, cells[np.strings.find(cells, ".") >= 0][:10_000])
+    marks = {mark for found in chain(with_comma, points) if len(found) == 1 for mark in found}
+    if not marks and separator == ";":
+        return ","
+    if marks == {"."} and separator != "," and all(len(found) == 2 for found in with_comma):
+        return ""
+    # A workbook's own numbers have points, whatever was typed into its text cells.
+    return marks.pop() if len(marks) == 1 and separator else ""
+
+
+def _workbook(path: Path, expected: Collection[str], sheet: str | None) -> Table:
+    import openpyxl
+
+    try:
+        with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
+            book = openpyxl.load_workbook(file, read_only=True, data_only=True)
+            pages = {page.title: page for page in book.worksheets}
+            if sheet is not None and sheet not in pages:
+                raise InputError(f"{path.name} has no sheet '{sheet}'. {suggest(sheet, pages)}")
+            shown = [sheet] if sheet else [t for t in pages if pages[t].sheet_state == "visible"]
+            fits = {t: _header(islice(_sheet(pages[t]), _HEAD_ROWS), expected) for t in shown}
+            best = max(fits, key=lambda title: fits[title][0])
+            equals = [title for title in fits if 0 < fits[title][0][0] == fits[best][0][0]]
+            if len(equals) > 1:
+                raise InputError(
+                    f"{path.name}: the sheets {' and '.join(map(repr, equals))} have the same "
+                    "columns. Name one with `sheet`, or save it by itself."
+                )
+            rows = (row for row in _sheet(pages[best]) if row[0] >= fits[best][1])
+            return _table(path.name, rows, expected, separator="")
+    except InputError:
+        raise
+    except Exception as error:  # a damaged workbook fails in any of zipfile, zlib, XML, openpyxl
+        raise InputError(f"{path.name} cannot be read as an xlsx workbook: {error}") from None
+
+
+def _sheet(page: Any) -> Iterator[Row]:
+    page.reset_dimensions()
+    for n, values in enumerate(page.iter_rows(values_only=True), 1):
+        yield n, ["" if value is None else str(value) for value in values]

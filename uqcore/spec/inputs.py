@@ -1,0 +1,177 @@
+"""The `inputs` section, and the Space that it describes."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from math import exp, inf, log, log1p, sqrt
+from typing import Annotated, Any, Self
+
+import numpy as np
+from pydantic import Field, PositiveFloat, StrictBool, StrictInt, StrictStr, model_validator
+from scipy import stats
+
+from uqcore.arrays import Array
+from uqcore.errors import InputError
+from uqcore.settings import File, Range, Settings
+from uqcore.simulators.tables.reader import read_table
+from uqcore.space import Input, Space, Value
+from uqcore.spec.correlations import Correlation, correlation_matrix
+from uqcore.spec.laws import Tabulated, scipy_law
+
+Whole = Annotated[int, Field(ge=-(2**52), le=2**52)]
+Levels = list[StrictStr] | list[StrictBool] | list[StrictInt] | list[float]
+
+
+class Normal(Settings):
+    mean: float
+    """The mean, before any truncation."""
+    sd: PositiveFloat
+    """The standard deviation, before any truncation."""
+    low: float | None = None
+    """Truncates it below."""
+    high: float | None = None
+    """Truncates it above."""
+
+    def law(self) -> Any:
+        if self.low is None and self.high is None:
+            return stats.norm(self.mean, self.sd)
+        low, high = -inf if self.low is None else self.low, inf if self.high is None else self.high
+        if low >= high:
+            raise ValueError(f"expected low below high, not {low:g} and {high:g}")
+        ends = ((end - self.mean) / self.sd for end in (low, high))
+        return stats.truncnorm(*ends, loc=self.mean, scale=self.sd)
+
+
+class Lognormal(Settings):
+    mean: PositiveFloat | None = None
+    """The mean of the value."""
+    sd: PositiveFloat | None = None
+    """The standard deviation of the value."""
+    mu: float | None = Field(None, gt=-300, lt=300)
+    """In place of `mean`: the mean of its natural logarithm."""
+    sigma: float | None = Field(None, gt=0, lt=30)
+    """In place of `sd`: the standard deviation of its natural logarithm."""
+
+    def law(self) -> Any:
+        if self.mean and self.sd and self.mu is None and self.sigma is None:
+            variance = log1p(min(self.sd / self.mean, 1e100) ** 2)
+            return stats.lognorm(sqrt(variance), scale=exp(log(self.mean) - variance / 2))
+        if self.mu is not None and self.sigma and self.mean is None and self.sd is None:
+            return stats.lognorm(self.sigma, scale=exp(self.mu))
+        raise ValueError("a lognormal takes either mean and sd, or mu and sigma")
+
+
+class Column(Settings):
+    """A sample in a table. Columns of one table keep their correlations, if they have any."""
+
+    file: File
+    """A CSV, xlsx or netCDF file."""
+    column: str
+    """The title of the column. Gaps in it are skipped."""
+    sheet: str | None = None
+    """The sheet of a workbook, if several have that column."""
+
+    @cached_property
+    def values(self) -> Array:
+        table = read_table(self.file, [self.column], sheet=self.sheet)
+        return table.numbers(table.require(self.column), gaps=True)
+
+
+class InputSettings(Settings):
+    """One input of the simulator, with exactly one distribution."""
+
+    uniform: Range | None = None
+    """`[low, high]`."""
+    loguniform: Range | None = None
+    """`[low, high]`, uniform in its logarithm."""
+    normal: Normal | None = None
+    """`{mean, sd}`, with optional `low` and `high`."""
+    lognormal: Lognormal | None = None
+    """`{mean, sd}` of the value, or `{mu, sigma}` of its logarithm."""
+    integer: tuple[Whole, Whole] | None = None
+    """`[low, high]`, both included."""
+    categorical: Levels | dict[str, PositiveFloat] | None = None
+    """Levels with no order: a list of equally likely ones, or `{level: weight}`."""
+    scipy: dict[str, dict[str, float]] | None = Field(None, min_length=1, max_length=1)
+    """Any distribution of `scipy.stats`, with its parameters: `{gamma: {a: 2, scale: 0.5}}`."""
+    empirical: list[float] | Column | None = None
+    """The distribution of a sample: a list of numbers, or `{file, column}`."""
+    fixed: StrictBool | Annotated[Whole, Field(strict=True)] | StrictStr | float | None = None
+    """A constant."""
+    control: bool = False
+    """Whether it is set in each experiment, and so is never calibrated."""
+    unit: str = ""
+    """Shown in the report."""
+
+    @model_validator(mode="after")
+    def _has_one_law(self) -> Self:
+        kinds = [name for name in type(self).model_fields if name not in ("control", "unit")]
+        given = [name for name in kinds if getattr(self, name) is not None]
+        if len(given) != 1:
+            raise ValueError(f"expected exactly one of {', '.join(kinds)}")
+        if self.fixed is None:
+            with np.errstate(all="ignore"):
+                ends = self.varying("").law.ppf([1e-9, 1 - 1e-9])
+            if not (np.abs(ends).max() < 1e150 and ends[0] < ends[1]):
+                raise ValueError("its values must differ, and stay below 1e150 in size")
+        return self
+
+    def varying(self, name: str) -> Input:
+        """Return the input, which must not be fixed."""
+        law, traits = self._law
+        return Input(name, law, control=self.control, unit=self.unit, **traits)
+
+    @cached_property
+    def _law(self) -> tuple[Any, dict[str, Any]]:
+        """The distribution, and the traits of an `Input` that has it."""
+        if self.uniform:
+            return stats.uniform(self.uniform[0], self.uniform[1] - self.uniform[0]), {}
+        if self.loguniform:
+            if self.loguniform[0] <= 0:
+                raise ValueError(f"a loguniform range must be above 0, not {list(self.loguniform)}")
+            return stats.loguniform(*self.loguniform), {"logarithmic": True}
+        if self.normal:
+            return self.normal.law(), {}
+        if self.lognormal:
+            return self.lognormal.law(), {"logarithmic": True}
+        if self.integer:
+            if self.integer[0] >= self.integer[1]:
+                raise ValueError(f"expected low below high, not {list(self.integer)}")
+            return stats.randint(self.integer[0], self.integer[1] + 1), {"integer": True}
+        if self.scipy:
+            return scipy_law(*next(iter(self.scipy.items())))
+        if self.empirical is not None:
+            return _empirical(self.empirical), {}
+        return _categorical(self.categorical or [])
+
+
+def _empirical(sample: Sequence[float] | Column) -> Tabulated:
+    values = sample.values if isinstance(sample, Column) else np.array(sample)
+    values = values[~np.isnan(values)]
+    if len(values) < 2:
+        raise ValueError(f"expected a sample of at least 2 numbers, not {len(values)}")
+    return Tabulated.of_sample(values)
+
+
+def _categorical(given: Sequence[Value] | Mapping[str, float]) -> tuple[Any, dict[str, Any]]:
+    if not 2 <= len(given) == len(set(given)) <= 100:
+        raise ValueError("expected 2 to 100 different levels")
+    if not isinstance(given, Mapping):
+        return stats.randint(0, len(given)), {"levels": tuple(given)}
+    levels = tuple(sorted(given))  # the order of a mapping means nothing
+    weights = np.array([given[level] for level in levels])
+    law = stats.rv_discrete(values=(np.arange(len(levels)), weights / weights.sum()))
+    return law(), {"levels": levels}
+
+
+def build_space(inputs: Mapping[str, InputSettings], correlations: Sequence[Correlation]) -> Space:
+    varying = tuple(spec.varying(name) for name, spec in inputs.items() if spec.fixed is None)
+    if not varying:
+        raise InputError("inputs: at least one input must vary")
+    fixed = {name: spec.fixed for name, spec in inputs.items() if spec.fixed is not None}
+    tables = defaultdict[object, dict[str, Array]](dict)
+    for name, spec in inputs.items():
+        if isinstance(sample := spec.empirical, Column):
+            tables[sample.file.resolve(), sample.sheet][name] = sample.values
+    matrix = correlation_matrix(varying, correlations, list(tables.values()))
+    return Space(varying, fixed, matrix)

@@ -1,0 +1,220 @@
+"""The `observations` section: measurements of the real system, read from tables."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import fields
+
+import numpy as np
+from pydantic import PositiveFloat, field_validator
+
+from uqcore.arrays import Array, Indices
+from uqcore.errors import InputError, suggest
+from uqcore.settings import File, Settings
+from uqcore.simulators.outputs import Output, tolerance
+from uqcore.simulators.tables.columns import Table
+from uqcore.simulators.tables.layouts import check_fixed, input_column, is_template, spread_columns
+from uqcore.simulators.tables.reader import read_table
+from uqcore.simulators.tables.units import check_unit
+from uqcore.space import Input, Space
+from uqcore.stages.base import Observed
+
+_LABEL = re.compile(r"|unnamed.*|(.*[ _])?(id|index|row|no\.?|number|run|rep|replicate)", re.I)
+
+
+class ObservationFile(Settings):
+    """A table of measurements: a column for each control input, coordinate and measured output.
+
+    Repeated rows are replicates, and an empty cell is a measurement that was not made.
+    """
+
+    file: File
+    """A CSV, TSV, white-space, xlsx or netCDF file."""
+    sheet: str | None = None
+    """The sheet of a workbook. By default, the one that has those columns."""
+    columns: dict[str, str] = {}
+    """The file's name for an output, control or coordinate, where it differs. An array may lie
+    over several columns, such as `T_{year}`."""
+    sd: dict[str, PositiveFloat | str] = {}
+    """Each output's measurement error, as a number or a column. It is estimated where left out."""
+    bias: dict[str, float | str] = {}
+    """How much an output's instrument is known to read too high, as a number or a column."""
+    at: dict[str, bool | float | str] = {}
+    """Controls and coordinates that are the same in every row, and so have no column."""
+    ignore: list[str] = []
+    """Columns that are not to be used."""
+
+    @field_validator("sd", "bias", mode="before")
+    @classmethod
+    def _is_by_output(cls, value: object) -> object:
+        if isinstance(value, int | float | str):
+            raise ValueError(f"name the output that it belongs to, as in {{OUTPUT: {value}}}")
+        return value
+
+
+def read_observations(
+    files: Sequence[ObservationFile], space: Space, outputs: Mapping[str, Output]
+) -> dict[str, Observed]:
+    """Return the measurements of each output that has any, in the order of files and rows."""
+    parts = defaultdict(list)
+    readers = [_Reader(file, space, outputs) for file in files]
+    for reader in readers:
+        for name, observed in reader.read().items():
+            parts[name].append(observed)
+    for reader in readers:
+        reader.check_spare_columns([name for name in outputs if name not in parts])
+    return {
+        name: Observed(
+            *(np.concatenate([getattr(p, f.name) for p in parts[name]]) for f in fields(Observed))
+        )
+        for name in outputs
+        if name in parts
+    }
+
+
+def _snapped(values: Array, grid: Array) -> Array:
+    """Put rounded coordinates on their nodes, so that they draw on no missing neighbour."""
+    nodes = np.sort(grid)
+    nearest = nodes[np.searchsorted(nodes[:-1] + np.diff(nodes) / 2, values)]
+    return np.where(np.abs(values - nearest) <= tolerance(grid), nearest, values)
+
+
+class _Reader:
+    """Reads one file, and remembers which of its columns were used."""
+
+    def __init__(self, file: ObservationFile, space: Space, outputs: Mapping[str, Output]) -> None:
+        self.file, self.space, self.outputs = file, space, outputs
+        self.controls = [space.inputs[i] for i in space.controls]
+        settings = [item.name for item in self.controls]
+        settings += [dim for output in outputs.values() for dim in output.dims]
+        for key, choices, kind in (
+            ("columns", [*outputs, *settings], "an output, a control input or a coordinate"),
+            ("sd", list(outputs), "an output"),
+            ("bias", list(outputs), "an output"),
+            ("at", settings, "a control input or a coordinate"),
+        ):
+            for name in getattr(file, key):
+                if name not in choices:
+                    hint = suggest(name, choices)
+                    raise InputError(f"observations.{key}: '{name}' is not {kind}. {hint}")
+        errors = [c for c in (*file.sd.values(), *file.bias.values()) if isinstance(c, str)]
+        titles = {*map(self._title, [*outputs, *settings]), *errors, *space.fixed}
+        self.table = read_table(file.file, titles, sheet=file.sheet)
+        self.ignored = {self.table.find(title) for title in file.ignore}
+        self.used = {self.table.find(title) for title in titles} | self.ignored
+
+    def _title(self, name: str) -> str:
+        return self.file.columns.get(name, name)
+
+    def _renaming(self, name: str) -> str:
+        if name in self.file.columns:
+            return ""
+        return f"If it has another title, add `columns: {{{name}: TITLE}}` to `observations`."
+
+    def read(self) -> dict[str, Observed]:
+        for name, value in self.space.fixed.items():
+            if self.table.find(name) not in self.ignored:
+                check_fixed(self.table, name, value)
+        found = {name: self._output(name, output) for name, output in self.outputs.items()}
+        if all(observed is None for observed in found.values()):
+            self.check_spare_columns(list(self.outputs))
+            self.table.require(self._title(next(iter(self.outputs))))
+        measured = {name: o for name, o in found.items() if o is not None and o.values.size}
+        if not measured:
+            raise InputError(f"{self.table.name} holds no measurement")
+        return measured
+
+    def _output(self, name: str, output: Output) -> Observed | None:
+        table, title = self.table, self._title(name)
+        column = None if is_template(title) else table.find(title)
+        columns, places = [] if column is None else [column], None
+        if column is None and output.dims:
+            columns, places = spread_columns(table, title, output)
+        if not columns and name in {*self.file.columns, *self.file.sd, *self.file.bias}:
+            table.require(title, self._renaming(name))
+        if self.ignored.issuperset(columns):
+            return None
+        for each in columns:
+            check_unit(table, each, output.unit)
+        self.used.update(columns)
+        values = np.column_stack([table.numbers(c, gaps=True) for c in columns])
+        copies = np.column_stack([table.copies.get(c, np.zeros(len(table), bool)) for c in columns])
+        rows, cells = np.nonzero(~np.isnan(values) & ~copies)
+        coords = np.empty((len(rows), len(output.dims)))
+        for axis, (dim, grid) in enumerate(output.grids.items()):
+            given = self._setting(dim, rows) if places is None else places[cells, axis]
+            span = grid.min(), grid.max()
+            inside = self._within(dim, given, rows, span, tolerance(grid), "its `coords`")
+            coords[:, axis] = _snapped(inside, grid)
+        controls = [self._control(item, rows) for item in self.controls]
+        return Observed(
+            values[rows, cells] - self._error(self.file.bias.get(name, 0.0), rows, sd=False),
+            self._error(self.file.sd.get(name, np.nan), rows, sd=True),
+            np.reshape(controls, (len(controls), len(rows))).T,
+            coords,
+        )
+
+    def _cells(self, name: str, rows: Indices) -> tuple[Table, int]:
+        """Return a table of only these rows, and its column for a control or a coordinate."""
+        if name in self.file.at:
+            cells = np.full(len(rows), str(self.file.at[name]), np.dtypes.StringDType())
+            return Table("observations.at", [name], [cells], [1] * len(rows)), 0
+        column = self.table.require(self._title(name), self._renaming(name))
+        return self.table.part(column, rows), 0
+
+    def _setting(self, name: str, rows: Indices) -> Array:
+        table, column = self._cells(name, rows)
+        return table.numbers(column)
+
+    def _control(self, item: Input, rows: Indices) -> Array:
+        values = input_column(*self._cells(item.name, rows), item)
+        low, high = item.law.ppf(0.0) + item.discrete, item.law.ppf(1.0)
+        slack = 1e-6 * (high - low) if np.isfinite(high - low) else 0.0
+        return self._within(item.name, values, rows, (low, high), slack, "its range in `inputs`")
+
+    def _within(
+        self,
+        name: str,
+        values: Array,
+        rows: Indices,
+        span: tuple[float, float],
+        slack: float,
+        key: str,
+    ) -> Array:
+        outside = np.flatnonzero((values < span[0] - slack) | (values > span[1] + slack))
+        if outside.size:
+            raise InputError(
+                f"{self.table.name}, row {self.table.rows[rows[outside[0]]]}: {name} is "
+                f"{values[outside[0]]:g}, but the simulator covers {span[0]:g} to {span[1]:g}. "
+                f"Check the units, widen {key}, or remove the measurements outside "
+                f"({outside.size} in all)."
+            )
+        return np.clip(values, *span)
+
+    def _error(self, given: float | str, rows: Indices, *, sd: bool) -> Array:
+        if not isinstance(given, str):
+            return np.full(len(rows), given)
+        table = self.table.part(self.table.require(given), rows)
+        values = table.numbers(0, gaps=sd)
+        if sd and (values <= 0).any():
+            raise InputError(f"{table.place(int((values <= 0).argmax()), 0)}: sd must be above 0")
+        return values
+
+    def check_spare_columns(self, unmeasured: list[str]) -> None:
+        """Refuse to pass over a column of numbers that was probably meant to be used."""
+        table = self.table
+        for column, title in enumerate(table.header):
+            if column in self.used or _LABEL.fullmatch(title):
+                continue
+            remedy = "To leave it out, list it under `ignore`."
+            if title in self.space.names:
+                raise InputError(
+                    f"{table.name}: column '{title}' is an input that would be calibrated. If it "
+                    f"was set in the experiments, give it `control: true`. {remedy}"
+                )
+            if unmeasured and np.isfinite(table.loose_numbers(column)).any():
+                raise InputError(
+                    f"{table.name}: column '{title}' matches no output. "
+                    f"{suggest(title, unmeasured)} Say which it holds with `columns: "
+                    f"{{OUTPUT: {title}}}`. {remedy}"
+                )

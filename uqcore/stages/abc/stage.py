@@ -1,0 +1,227 @@
+"""The `abc` section: calibrate a simulator that has no likelihood."""
+
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import get_args
+
+import numpy as np
+import xarray as xr
+from pydantic import Field, ValidationInfo, field_validator
+
+from uqcore.errors import InputError, UqflowError, suggest
+from uqcore.inference.abc.weights import FEWEST_ACCEPTED, Norm
+from uqcore.settings import File
+from uqcore.simulators.python.functions import UserFunction
+from uqcore.stages.abc.experiments import Experiment, Summaries
+from uqcore.stages.abc.result import Analysis, compare, emulated, weighted
+from uqcore.stages.abc.summary import summarise_abc
+from uqcore.stages.abc.trials import Metric, Trials, read_trials, wave_notes
+from uqcore.stages.abc.waves import FEWEST_TRIALS, Method, Sampler, from_prior, wave_size
+from uqcore.stages.base import Job, Problem, Stage, Wave
+from uqcore.stages.shared.checks import check_room
+from uqcore.stages.summary import Summary
+
+_MOST_TRIALS = {"mcmc": 50_000, "slgp": 20_000}
+_MOST_CHAIN_INPUTS = 15
+
+
+class Abc(Stage):
+    """Approximate Bayesian computation: the inputs whose runs come close to the observations.
+
+    Only `budget` and `method` decide how many runs are made. The other settings can be changed
+    afterwards with no new run.
+    """
+
+    name = "abc"
+    title = "Approximate Bayesian computation"
+    position = 62
+    uses_observations = True
+
+    budget: int | None = Field(None, ge=1, le=1_000_000)
+    """The number of runs to make. It is required unless the simulator is a table."""
+    method: Method = "sequential"
+    """`sequential` aims each wave at the posterior so far. `rejection` draws from the prior.
+    `mcmc` runs many chains side by side. `slgp` emulates the distance, for a few hundred runs of a
+    few inputs, or for runs that were not drawn from the prior."""
+    tolerance: float | None = Field(None, ge=0)
+    """The largest distance that is accepted; 0 asks for exact matches. By default, as small as the
+    runs allow."""
+    summaries: Summaries = "auto"
+    """What is compared. `auto` takes each measurement, and the mean, sd and quantiles of
+    replicates; `mean` takes only their mean. A function, such as `model.py:summaries`, receives
+    the observed outputs as keywords and returns numbers, as a list, an array or a dict."""
+    distance: Norm | UserFunction = "euclidean"
+    """A norm of the differences in the summaries, or a function of the simulated and the observed
+    summaries, both unscaled."""
+    scale: bool = True
+    """Whether a norm divides each summary by its robust spread between runs."""
+    adjust: bool | None = None
+    """Whether to correct the accepted inputs by regression on their summaries, which removes much
+    of the tolerance's blur. By default it is done unless `tolerance` is given."""
+    draws: int = Field(4000, ge=2000, le=100_000, multiple_of=4)
+    """The number of equally weighted posterior draws."""
+    rivals: list[File] = Field([], max_length=20)
+    """Study files of other simulators, with `abc` and the same observations. Each is run, and
+    compared with this one by a Bayes factor."""
+
+    @field_validator("summaries", "distance", mode="before")
+    @classmethod
+    def _is_a_word_or_a_function(cls, value: object, info: ValidationInfo) -> object:
+        words = get_args(Norm) if info.field_name == "distance" else ("auto", "mean")
+        if isinstance(value, str) and ":" not in value and value not in words:
+            raise ValueError(f"expected a name, or file.py:function. {suggest(value, words)}")
+        return value
+
+    def other_studies(self) -> Sequence[Path]:
+        return self.rivals
+
+    def most_runs(self, problem: Problem) -> int:
+        return (self.budget or 0) if problem.executable else 0
+
+    def scheme(self) -> object:
+        return self.method
+
+    def check(self, problem: Problem) -> None:
+        space = problem.space
+        if not problem.observations:
+            raise InputError("abc: this needs `observations`")
+        if not space.parameters:
+            raise InputError("abc: every input is fixed or a control")
+        if not problem.stochastic and all(space.inputs[i].discrete for i in space.parameters):
+            raise InputError("abc: with only discrete inputs, this needs `stochastic: true`")
+        if self.method == "mcmc" and len(space.parameters) > _MOST_CHAIN_INPUTS:
+            raise InputError(
+                f"abc.method: mcmc calibrates at most {_MOST_CHAIN_INPUTS} inputs. Use sequential."
+            )
+        if self.method == "slgp" and self.adjust:
+            raise InputError("abc.adjust: the method slgp has no accepted runs to adjust")
+        if len({path.name for path in self.rivals}) < len(self.rivals):
+            raise InputError("abc.rivals: the files must have different names")
+        experiment = Experiment(problem)
+        self._check_budget(problem, experiment.cost)
+        observed = experiment.summarise(experiment.observed, self.summaries)
+        if not observed.size or not np.isfinite(observed).all():
+            raise InputError("abc.summaries: those of the observations must be finite numbers")
+        Metric(observed[0], np.ones(observed.size), self.distance)(observed)
+
+    def _check_budget(self, problem: Problem, cost: int) -> None:
+        if not problem.executable:
+            if cost > 1 or problem.space.controls:
+                raise InputError(
+                    "abc: a table cannot repeat an experiment that has controls or replicates. "
+                    "Make each row one whole experiment, with its measurements as an array."
+                )
+            if self.method == "mcmc":
+                raise InputError("abc.method: mcmc needs new runs, which a table cannot make")
+            return
+        if self.budget is None:
+            raise InputError("abc: say how many runs to make, as in `abc: {budget: 1000}`")
+        if min(self.budget, problem.budget or self.budget) < FEWEST_TRIALS * cost:
+            why = (
+                f", as repeating the observations takes {cost} runs: one per replicate at each "
+                "setting. A simulator that returns them all as an array needs only one"
+            )
+            raise InputError(
+                f"abc.budget: at least {FEWEST_TRIALS * cost:,} runs are needed{why * (cost > 1)}"
+            )
+        if cost > 1 or problem.space.controls:  # then no other stage's run can serve as a trial
+            check_room(problem, self, FEWEST_TRIALS * cost)
+        if self.budget > (most := _MOST_TRIALS.get(self.method, self.budget) * cost):
+            raise InputError(
+                f"abc.budget: the method {self.method} takes at most {most:,} runs. Use sequential."
+            )
+
+    def _trials(self, job: Job, experiment: Experiment) -> tuple[Trials, Trials]:
+        """Return all the trials, and those that this method can use."""
+        every = read_trials(
+            job, experiment, partial(experiment.summarise, summaries=self.summaries)
+        )
+        table = not job.problem.executable and not len(every.weighable)
+        return every, every if self.method == "slgp" or table else every.weighable
+
+    def _metric(self, trials: Trials, experiment: Experiment) -> Metric:
+        observed = experiment.summarise(experiment.observed, self.summaries)[0]
+        scaled = self.scale and trials.ok.any()
+        return Metric(
+            observed, trials.scales(observed) if scaled else np.ones(len(observed)), self.distance
+        )
+
+    def propose(self, job: Job) -> Wave | None:
+        experiment, rng = Experiment.of(job), job.rng(self.method, len(job.notes))
+        waves = job.own.runs["run_wave"].values
+        current = [np.array_equal(notes["settings"], experiment.settings) for notes in job.notes]
+        made = -(-int(np.sum(np.array(current, bool)[waves])) // experiment.cost)
+        budget = self.most_runs(job.problem) // experiment.cost
+        if job.runs_left is not None:
+            budget = min(budget, made + job.runs_left // experiment.cost)
+        if made >= budget:
+            return None
+        count, first = wave_size(self.method, budget, made)
+        trials = self._trials(job, experiment)[1]
+        if first or not len(trials):
+            v, kernels, notes = from_prior(trials, count, rng)
+        else:
+            distance = self._metric(trials, experiment)(trials.summaries)
+            sampler = Sampler(trials, distance, self.tolerance, made / budget, rng)
+            v, kernels, notes = sampler.propose(self.method, count)
+            if kernels or notes:
+                notes["aim"] = np.array(experiment.aim)
+        x = experiment.points(trials.coordinates.physical(v))
+        return Wave(x, wave_notes(experiment, v, kernels) | notes)
+
+    def compute(self, job: Job) -> xr.DataTree:
+        experiment = Experiment.of(job)
+        every, trials = self._trials(job, experiment)
+        metric = self._metric(trials, experiment)
+        distance = metric(trials.summaries) if len(trials) else np.zeros(0)
+        if (usable := np.isfinite(distance).sum()) < FEWEST_ACCEPTED:
+            why = f" A trial takes {experiment.cost} runs, and one failed run voids it."
+            failed = job.size - job.ok.size
+            raise UqflowError(
+                f"ABC needs at least {FEWEST_ACCEPTED:g} trials with a finite distance from the "
+                f"observations, and {usable} of {len(trials)} have one."
+                + f" {failed:,} of {job.size:,} runs failed." * bool(failed)
+                + why * bool(failed and experiment.cost > 1)
+            )
+        names = experiment.names(self.summaries)
+        analysis = Analysis(
+            trials, metric, distance, names, self.tolerance, self.draws, job.rng("posterior")
+        )
+        adjust = self.tolerance is None if self.adjust is None else self.adjust
+        adjust &= bool(trials.coordinates.continuous.any())
+        result = emulated(analysis) if self.method == "slgp" else weighted(analysis, adjust)
+        result.attrs |= {
+            "method": self.method,
+            "runs_per_trial": experiment.cost,
+            "unused": job.size - len(trials) * experiment.cost,
+            "from_prior": self.method == "slgp" or len(every.weighable) > 0,
+            "masked": {name: int(m.sum()) for name, m in experiment.masked.items() if m.any()},
+        }
+        result["aimed_elsewhere"] = xr.Variable("trial", trials.aimed_elsewhere(experiment.aim))
+        if job.others:
+            rivals = {
+                name: self._rival(name, other, experiment) for name, other in job.others.items()
+            }
+            result["rivals"] = compare(analysis, rivals)
+        return result
+
+    def _rival(self, name: str, other: Job, experiment: Experiment) -> Trials:
+        ours, theirs = experiment.problem.observations, other.problem.observations
+        same = ours.keys() == theirs.keys() and all(
+            np.array_equal(part, vars(theirs[output])[key], equal_nan=True)
+            for output, observed in ours.items()
+            for key, part in vars(observed).items()
+        )
+        if not same:
+            raise InputError(f"abc.rivals: {name} must have the same observations as this study")
+        summarise = partial(experiment.summarise, summaries=self.summaries)
+        trials = read_trials(
+            other, Experiment(other.problem, experiment.masked), summarise
+        ).weighable
+        if not len(trials):
+            raise InputError(f"abc.rivals: the runs of {name} were not drawn from its priors")
+        return trials
+
+    def summarise(self, result: xr.DataTree, problem: Problem) -> Summary:
+        return summarise_abc(result, problem)

@@ -1,0 +1,255 @@
+"""What the report says of the `abc` stage."""
+
+import numpy as np
+import xarray as xr
+
+from uqcore.space import Space
+from uqcore.stages.base import Problem
+from uqcore.stages.shared.input_figures import scatter_matrix
+from uqcore.stages.shared.observed import left_out
+from uqcore.stages.shared.posteriors import (
+    by_narrowing,
+    marginal_panels,
+    marginal_table,
+    marginal_text,
+    stored_draws,
+)
+from uqcore.stages.summary import (
+    Band,
+    Figure,
+    Histogram,
+    Line,
+    Mark,
+    Panel,
+    Points,
+    Rule,
+    Summary,
+    Table,
+    listing,
+    number,
+)
+
+_METHODS = {
+    "sequential": "Sequential ABC",
+    "rejection": "Rejection ABC",
+    "mcmc": "MCMC-ABC",
+    "slgp": "SLGP-ABC",
+}
+_SHOWN = 6
+
+
+def summarise_abc(result: xr.DataTree, problem: Problem) -> Summary:
+    space, marginals = (
+        problem.space.subset(problem.space.parameters),
+        result["marginals"].to_dataset(),
+    )
+    order = by_narrowing(marginals)
+    learnt = [i for i in order if marginals["width_over_prior"][i] < 0.9 or space.inputs[i].levels]
+    findings = [
+        f"{space.names[i]} is {marginal_text(marginals, i, space.inputs[i])}."
+        for i in learnt[:_SHOWN]
+    ]
+    if rest := [space.names[i] for i in order if i not in learnt]:
+        findings.append(f"The observations hardly narrow the 95% interval of {listing(rest)}.")
+    error = (
+        "the emulator's uncertainty" if result.attrs["method"] == "slgp" else "Monte Carlo error"
+    )
+    figure = Figure("The posterior", marginal_panels(marginals, space), f"The band is {error}.")
+    table = marginal_table("The posterior", marginals, space)
+    summary = Summary(findings, tables=[table], figures=[figure, *_pairs(result, space, order)])
+    summary += _sample(result, problem) + _aim(result) + _tolerances(result, space, order)
+    summary += _predictive(result["predictive"].to_dataset())
+    return summary + _rivals(result["rivals"].to_dataset()) if "rivals" in result else summary
+
+
+def _sample(result: xr.DataTree, problem: Problem) -> Summary:
+    a = result.attrs
+    size, asked, cost = a["effective_size"], a["tolerance_asked"], a["runs_per_trial"]
+    trials = f"{a['trials']:,} runs" if cost == 1 else f"{a['trials']:,} trials of {cost} runs"
+    within = f"within a distance of {number(a['tolerance'])} of" if a["tolerance"] else "exactly on"
+    finding = (
+        f"{_METHODS[a['method']]}: {a['accepted']:,} of {trials} came {within} the observations. "
+        f"The posterior{', adjusted by regression,' * a['adjusted']} is worth {size:,.0f} "
+        "independent draws."
+    )
+    if "chain_acceptance" in a:
+        finding += f" The chains took {a['chain_acceptance']:.0%} of their steps."
+    warnings: list[str] = []
+    doubts: list[str] = []
+    remedy = "Raise `abc.budget`" if problem.executable else "Add runs"
+    if asked is not None and asked < a["tolerance"]:
+        doubts.append(
+            f"ABC spent its budget without reaching the tolerance of {asked:g}: too few runs came "
+            f"that close, and the nearest is at {number(a['nearest'])}. This posterior is for a "
+            f"tolerance of {number(a['tolerance'])}. {remedy}, or raise `abc.tolerance`."
+        )
+    if size < 100 and (a["method"] != "slgp" or size < 30):
+        said = (
+            f"The ABC posterior is worth only {size:.0f} independent draws, so its tails are rough."
+        )
+        (doubts if size < 20 else warnings).append(f"{said} {remedy}.")
+    if not a["from_prior"]:
+        doubts.append(
+            "The table's inputs are not spread as the priors say, so this posterior is for the "
+            "table's own spread. Mend `inputs`, or use `method: slgp`, which takes any design."
+        )
+    if a["failed"]:
+        warnings.append(
+            f"{a['failed']:,} of {trials} failed or had no finite distance. They count as "
+            "rejected, so inputs that fail more often are less likely."
+            + " One failed run voids its whole trial."
+            * (cost > 1)
+        )
+    warnings += [left_out(count, name) for name, count in a["masked"].items()]
+    if a["unused"]:
+        warnings.append(
+            f"{a['unused']:,} of the study's runs were not used: they do not repeat the whole "
+            "experiment, or were not drawn from the priors."
+        )
+    return Summary([finding], warnings, doubts)
+
+
+def _aim(result: xr.DataTree) -> Summary:
+    """Say if most trials were chosen for observations that have since changed.
+
+    They still serve if the later ones, which were aimed most narrowly, are accepted most often.
+    """
+    a, stale = result.attrs, np.flatnonzero(result["aimed_elsewhere"].to_numpy())
+    if 2 * len(stale) <= a["trials"]:
+        return Summary()
+    accepted, cost = result["distance"].to_numpy() <= a["tolerance"], a["runs_per_trial"]
+    serving = accepted[stale[len(stale) // 2 :]].mean() > accepted.mean()
+    said = (
+        f"The observations have changed since {len(stale) * cost:,} of ABC's "
+        f"{a['trials'] * cost:,} runs were aimed at them, so the posterior may be "
+        f"{'a little' if serving else 'far'} wider than they warrant. Raise `abc.budget` by "
+        f"{len(stale) * cost:,} to make up for those runs."
+    )
+    return Summary(warnings=[said]) if serving else Summary(doubts=[said])
+
+
+def _pairs(result: xr.DataTree, space: Space, order: list[int]) -> list[Figure]:
+    shown = space.subset(sorted(order[:4]))
+    draws, caption = stored_draws(result, shown), "Each dot is a posterior draw."
+    figure = scatter_matrix("Pairs of inputs", list(shown.inputs), draws, caption)
+    return [figure] if figure else []
+
+
+def _tolerances(result: xr.DataTree, space: Space, order: list[int]) -> Summary:
+    path, used = result["tolerances"].to_dataset(), result.attrs["tolerance"]
+    at, panels = path["tolerance"].values, []
+    numeric = [i for i in order if not space.inputs[i].levels]
+    for i in sorted(numeric[:_SHOWN]):
+        one = path.isel(input=i)
+        marks: list[Mark] = [
+            Band(at, one["low"].values, one["high"].values, "95% interval"),
+            Line(at, one["median"].values, "median"),
+            Rule("x", used, "tolerance used", "black"),
+        ]
+        if "plain_low" in one:
+            marks += [
+                Line(at, one[k].values, "before adjustment", "grey", True)
+                for k in ("plain_low", "plain_high")
+            ]
+        panels.append(
+            Panel(marks, "tolerance", space.names[i], log_x=bool(at[-1] > 10 * at[0] > 0))
+        )
+    caption = (
+        "Where the band has stopped narrowing to the left, the tolerance adds little. The far left "
+        "rests on few runs, and is noisy."
+    )
+    figures = [Figure("How the posterior moves with the tolerance", panels, caption)]
+    smaller = at < used
+    if "effective_size" in path:
+        smaller &= path["effective_size"].values >= 60
+    sd, warnings = path["sd"].values, []
+    if smaller.any():
+        ratio = np.median(sd[smaller], axis=0) / np.maximum(sd[np.searchsorted(at, used)], 1e-300)
+        if loose := [space.names[i] for i in numeric if 0 < ratio[i] < 0.7]:
+            warnings.append(
+                f"The posterior of {listing(loose)} is still narrowing as the tolerance falls, "
+                "so it is wider than the observations warrant. More runs allow a smaller one."
+            )
+    return Summary(warnings=warnings, figures=figures if panels and len(at) > 1 else [])
+
+
+def _predictive(data: xr.Dataset) -> Summary:
+    names, observed, low, high = (data[key].values for key in ("name", "observed", "low", "high"))
+    inside = int(((low <= observed) & (observed <= high)).sum())
+    findings = [
+        f"Summaries within the 95% range of runs near the posterior: {inside} of {len(names)}."
+    ]
+    doubts = []
+    if far := names[data["unreachable"].values.astype(bool)].tolist():
+        doubts.append(
+            f"The simulator does not reproduce the observed {listing(far, 4)}, even at its best "
+            "inputs. Check the units, the priors, the measurement error (`observations.sd`) and "
+            "the model."
+        )
+    panels = []
+    middle, unit = data["median"].values, np.where(high > low, high - low, 1)
+    if len(names) > _SHOWN:
+        at = np.arange(1, len(names) + 1)
+        band = Band(at, (low - middle) / unit, (high - middle) / unit, "95% of runs")
+        dots = Points(at, (observed - middle) / unit, "observed", "black")
+        panels.append(Panel([band, dots], "summary", "from the median, in ranges"))
+    oddest = np.argsort(-np.abs(observed - middle) / unit, kind="stable")
+    for k in sorted(oddest[: 2 if panels else _SHOWN]):
+        runs = Histogram(data["predicted"].values[:, k], "runs")
+        panels.append(
+            Panel([runs, Rule("x", observed[k], "observation", "black")], names[k], "density")
+        )
+    caption = (
+        "Summaries of the runs whose inputs are nearest to posterior draws. An observation far "
+        "outside them is one that the simulator cannot explain."
+    )
+    return Summary(findings, doubts=doubts, figures=[Figure("Predictive checks", panels, caption)])
+
+
+def _rivals(data: xr.Dataset) -> Summary:
+    findings, warnings, rows = [], [], []
+    marks: list[Mark] = [
+        Rule("y", 0),
+        Rule("x", data.attrs["tolerance"], "tolerance used", "black"),
+    ]
+    for colour, name in enumerate(data["rival"].values):
+        one = data.isel(rival=colour)
+        factor, error = float(one["log10_factor"]), float(one["log10_factor_error"])
+        bound = int(one["bound"])
+        value = {0: "{:.2f} ± {:.2f}", 1: "above {:.2f}", -1: "below {:.2f}"}[bound].format(
+            factor, error
+        )
+        sides = ("this simulator", name) if factor > 0 else (name, "this simulator")
+        if abs(factor) < max(0.5, 2 * error) or bound * factor < 0:
+            verdict = f"The observations do not clearly tell this simulator from {name}"
+        else:
+            times = f"{'at least ' * abs(bound)}{number(10 ** min(abs(factor), 300))}"
+            verdict = f"The observations favour {sides[0]} over {sides[1]} by a factor of {times}"
+        findings.append(f"{verdict} (log10 Bayes factor {value}).")
+        if failed := int(one["failed"]):
+            warnings.append(f"{failed:,} trials of {name} failed, and count against it.")
+        rows.append([name, value, int(one["accepted"])])
+        at, line, margin = (
+            data["path_tolerance"].values,
+            one["path_factor"].values,
+            2 * one["path_error"].values,
+        )
+        marks += [
+            Band(at, line - margin, line + margin, colour=colour),
+            Line(at, line, name, colour),
+        ]
+    warnings.append(
+        "A Bayes factor from summaries is that of the summaries: they must show what sets the "
+        "simulators apart, and not only fit each."
+    )
+    caption = "Above zero favours this simulator. Bands are twice the Monte Carlo error."
+    return Summary(
+        findings,
+        warnings,
+        tables=[
+            Table("Rival simulators", ["rival", "log10 Bayes factor", "its accepted trials"], rows)
+        ],
+        figures=[
+            Figure("Bayes factors", [Panel(marks, "tolerance", "log10 Bayes factor")], caption)
+        ],
+    )

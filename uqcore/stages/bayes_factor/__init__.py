@@ -1,0 +1,1 @@
+"""The `bayes_factor` stage."""

@@ -1,0 +1,122 @@
+"""The `bayes_factor` section: is the code exact, or is there a discrepancy?"""
+
+from dataclasses import asdict
+from typing import Literal, get_args
+
+import numpy as np
+import xarray as xr
+from pydantic import Field
+
+from uqcore.errors import InputError
+from uqcore.inference.bayes_factor.factor import VARIANTS, Method, Outcome, Test, bayes_factor
+from uqcore.inference.bayes_factor.local_factors import length_of
+from uqcore.inference.calibration.discrepancy import Kernel
+from uqcore.stages.base import Job, Problem, Stage, labels
+from uqcore.stages.bayes_factor.summary import summarise, verdict
+from uqcore.stages.calibration.priors import PositiveRange
+from uqcore.stages.calibration.result import describe_fit
+from uqcore.stages.emulator.stage import emulators
+from uqcore.stages.shared import observed
+from uqcore.stages.summary import Summary
+
+_MOST_SITES = 1000
+_LN10 = np.log(10)
+
+
+class BayesFactor(Stage):
+    """Test, for each observed output, "the code is exact" against "there is a discrepancy"."""
+
+    name = "bayes_factor"
+    title = "Is the code exact?"
+    position = 70
+    uses_observations = True
+
+    priors: Literal["auto", "tuned", "intrinsic"] = "auto"
+    """The discrepancy's priors. `tuned` ones hold the type I error at `level` with the most power.
+    `intrinsic` needs no tuning, and treats the size of the observation error as unknown. `auto` is
+    `tuned` where the observations have an `sd`, and `intrinsic` elsewhere."""
+    kernel: Kernel = "gaussian"
+    """The discrepancy's correlation. The report gives the factor under the others too."""
+    level: float = Field(0.05, ge=0.005, le=0.25)
+    """The probability of rejecting a code that is exact."""
+    detect: PositiveRange = (1.0, 3.0)
+    """Power is measured against a discrepancy with an sd in this range, in units of the
+    observations' sd."""
+    method: Method = "auto"
+    """`quadrature` integrates a closed form, which is exact for a code linear in its parameters
+    and a Laplace approximation otherwise. `importance` samples. `auto` uses the first where it is
+    exact."""
+    samples: int = Field(6000, ge=500, le=1_000_000)
+    """The size of the importance sample under each hypothesis."""
+
+    def needs(self, problem: Problem) -> tuple[str, ...]:
+        return ("emulator",)
+
+    def check(self, problem: Problem) -> None:
+        observed.check_observations(problem, self.name, _MOST_SITES)
+        for name, rows in problem.observations.items():
+            sites = observed.sites_of(rows)
+            if sites.mixed:
+                raise InputError(
+                    f"{self.name}: give an sd for all observations of {name}, or for none."
+                )
+            if (sites.estimated or self.priors == "intrinsic") and len(sites) < 3:
+                raise InputError(
+                    f"{self.name}: with the error's size unknown, {name} must be observed at 3 "
+                    "places or more. Give its `sd` in `observations`, and use tuned priors."
+                )
+
+    def compute(self, job: Job) -> xr.DataTree:
+        problem, fitted, groups = job.problem, emulators(job), {}
+        prior = observed.prior_of(problem)
+        for name in problem.observations:
+            rng = job.rng(name)
+            output = observed.exact_likelihood(problem, name, fitted[name], rng)
+            intrinsic = (
+                output.sites.estimated if self.priors == "auto" else self.priors == "intrinsic"
+            )
+            test = Test(self.kernel, intrinsic, self.method, self.level, self.detect, self.samples)
+            found = bayes_factor(prior, output, test, rng=rng)
+            fit = describe_fit(
+                problem,
+                name,
+                found.output,
+                found.theta,
+                found.errors,
+                prior.sample(300, rng=rng),
+            )
+            groups[name] = fit.merge(self._dataset(found), combine_attrs="no_conflicts")
+        return xr.DataTree.from_dict(groups)
+
+    def _dataset(self, found: Outcome) -> xr.Dataset:
+        local, rates = found.local, found.rates
+        value, error, threshold = (
+            x / _LN10 for x in (found.log_factor, found.error, rates.threshold)
+        )
+        return xr.Dataset(
+            {
+                "log10_factor": value,
+                "log10_factor_error": error,
+                "log10_linearised": found.linearised / _LN10,
+                "log10_threshold": threshold,
+                "type_one_error": rates.type_one,
+                "power": rates.power,
+                "log10_local": (("length", "sd"), local.observed / _LN10),
+                "log10_variants": (("kernel", "variant"), found.variants / _LN10),
+            },
+            {
+                "length": length_of(local.ranges[0], self.kernel),
+                "sd": np.sqrt(local.variances[0]),
+                "kernel": labels(get_args(Kernel)),
+                "variant": labels(VARIANTS),
+            },
+            {
+                "verdict": verdict(value, error, threshold, rates.power),
+                "method": found.method,
+                "priors": asdict(found.alternative),
+                "detect": list(self.detect),
+            },
+        )
+
+    def summarise(self, result: xr.DataTree, problem: Problem) -> Summary:
+        return summarise(result, problem)

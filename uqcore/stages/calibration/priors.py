@@ -1,0 +1,79 @@
+"""The user's priors on an output's discrepancy and observation error."""
+
+from typing import Annotated
+
+import numpy as np
+from pydantic import AfterValidator, PositiveFloat
+
+from uqcore.errors import InputError
+from uqcore.inference.calibration.discrepancy import (
+    Kernel,
+    Law,
+    between,
+    default_length,
+    default_size,
+)
+from uqcore.inference.calibration.likelihood import Likelihood
+from uqcore.settings import Range, Settings
+from uqcore.stages.base import Problem
+from uqcore.stages.shared.checks import check_names
+from uqcore.stages.shared.observed import axis_names, extent, with_priors
+
+
+def _positive(pair: tuple[float, float]) -> tuple[float, float]:
+    if pair[0] <= 0:
+        raise ValueError(f"expected [low, high] with low above 0, not {list(pair)}")
+    return pair
+
+
+PositiveRange = Annotated[Range, AfterValidator(_positive)]
+Belief = PositiveFloat | PositiveRange
+
+
+class OutputPriors(Settings):
+    """What is known of an output's errors. A number is taken as known, and `[low, high]` is the
+    95% interval of a lognormal prior."""
+
+    sd: Belief | None = None
+    """The size of the discrepancy, in the output's units. By default it is half-Cauchy, with
+    median a tenth of the simulator's spread."""
+    length: dict[str, Belief] = {}
+    """The discrepancy's correlation length along each control and coordinate, in its own units
+    (of the logarithm, for a log-scaled control). By default, from a twentieth of the observed
+    span to twice that span; for `ar1`, from half the spacing of the observations."""
+    noise: Belief | None = None
+    """The observation error, where `observations` gives no `sd`. The default is that of `sd`."""
+
+    def check(self, problem: Problem, name: str, kernel: Kernel | None) -> None:
+        key, axes = f"calibration.priors.{name}", axis_names(problem, name)
+        if kernel is None and (self.sd or self.length):
+            raise InputError(
+                f"{key}: `sd` and `length` describe a discrepancy, and {name} has none."
+            )
+        if self.noise and not np.isnan(problem.observations[name].sd).any():
+            raise InputError(f"{key}.noise: every observation of {name} already has its sd.")
+        check_names(f"{key}.length", self.length, axes, "'{}' is no control or coordinate")
+
+    def apply(
+        self, output: Likelihood, problem: Problem, name: str, kernel: Kernel | None
+    ) -> Likelihood:
+        """Give a likelihood with no discrepancy its kernel and these priors."""
+        if self.noise:
+            output = with_priors(output, noise=_law(self.noise))
+        if kernel is None:
+            return output
+        axes, places, lengths = output.priors.axes, output.sites.places, []
+        spans, whole = axes.spans(places), axes.spans(extent(problem, name))
+        for k, axis in enumerate(axis_names(problem, name)):
+            if axis in self.length:
+                lengths.append(_law(self.length[axis]))
+            elif spans[k] > 0:
+                lengths.append(default_length(kernel, axes.warp(places)[:, k], spans[k]))
+            else:  # observations at one value say nothing of this length
+                lengths.append(float(whole[k]) / 3 or 1.0)
+        sd = _law(self.sd) if self.sd else default_size(output.spread)
+        return with_priors(output, kernel=kernel, sd=sd, lengths=lengths)
+
+
+def _law(belief: float | tuple[float, float]) -> Law:
+    return between(*belief) if isinstance(belief, tuple) else belief

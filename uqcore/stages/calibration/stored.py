@@ -1,0 +1,149 @@
+"""What is done with a stored calibration: predicting from it, and comparing an update with it."""
+
+from collections import Counter
+from collections.abc import Mapping
+from datetime import UTC, datetime
+
+import numpy as np
+import xarray as xr
+
+from uqcore.arrays import Array, Indices, Mask, blocks
+from uqcore.emulators.base import Emulator
+from uqcore.inference.calibration.discrepancy import Errors
+from uqcore.inference.calibration.fit_checks import surprise
+from uqcore.inference.calibration.likelihood import Likelihood
+from uqcore.inference.calibration.real_system import (
+    STATISTICS,
+    forecast,
+    replicas,
+    simulated,
+    spaced,
+)
+from uqcore.stages.base import Job, Observed, labels
+from uqcore.stages.shared.observed import (
+    axis_names,
+    code_of,
+    exact_likelihood,
+    prior_of,
+    with_priors,
+)
+from uqcore.stages.shared.posteriors import stored_draws
+
+_MOST_UPDATES, _MOST_NEW = 500, 300
+
+
+def _restore(
+    job: Job, result: xr.DataTree, name: str, emulator: Emulator
+) -> tuple[Likelihood, Array, Errors]:
+    """Return an output's likelihood for the observations that were used, and some of its draws."""
+    node, theta = (
+        result.children["outputs"].children[name],
+        stored_draws(result, prior_of(job.problem)),
+    )
+    controls, coords = np.hsplit(node["observed_at"].to_numpy(), [len(job.problem.space.controls)])
+    rows = Observed(node["observed"].to_numpy(), node["observed_sd"].to_numpy(), controls, coords)
+    output = exact_likelihood(
+        job.problem, name, emulator, job.rng("stored", name), observed=rows, around=theta
+    )
+    n, scores = len(theta), len(output.dof)
+    same = node.sizes["component"] == scores  # a refitted emulator may have other components
+    errors = Errors(
+        node["noise_sd"].to_numpy().ravel(),
+        node["discrepancy_sd"].to_numpy().ravel(),
+        node["length"].to_numpy().reshape(n, node.sizes["axis"]),
+        node["inflation"].to_numpy().reshape(n, scores) if same else np.ones((n, scores)),
+    )
+    kept = spaced(n, 999)
+    return with_priors(output, kernel=node.attrs["kernel"]), theta[kept], errors[kept]
+
+
+def predict_real(
+    job: Job, result: xr.DataTree, fitted: Mapping[str, Emulator], controls: Array
+) -> dict[str, dict[str, Array]]:
+    """Return each output's statistics at these control settings, over its whole grid."""
+    values, everything = {}, stored_draws(result, prior_of(job.problem))
+    for name, spec in job.problem.outputs.items():
+        known = name in result["outputs"].children
+        stored = _restore(job, result, name, fitted[name]) if known else None
+        code, theta = (
+            code_of(job.problem, name, fitted[name]),
+            everything[spaced(len(everything), 999)],
+        )
+        grid = np.reshape(np.meshgrid(*code.grids, indexing="ij"), (len(spec.dims), spec.size)).T
+        table = np.empty((len(STATISTICS), len(controls) * spec.size))
+        for part in blocks(table.shape[1], 1, elements=2000):
+            point, cell = np.divmod(np.arange(part.start, part.stop), spec.size)
+            at = controls[point], grid[cell]
+            found = (
+                forecast(*stored, *at).real if stored else simulated(code, theta, code.cells(*at))
+            )
+            table[:, part] = found.statistics()
+        values[name] = dict(zip(STATISTICS, table, strict=True))
+    return values
+
+
+def beyond_design(job: Job, result: xr.DataTree, emulator: Emulator, controls: Array) -> Mask:
+    """Flag the control settings at which most of the posterior lies outside the design."""
+    space, theta = job.problem.space, stored_draws(result, prior_of(job.problem))
+    x, votes = np.empty((len(controls), len(space))), []
+    for draw in theta[spaced(len(theta), 15)]:
+        x[:, space.controls], x[:, space.parameters] = controls, draw
+        votes.append(emulator.outside(x))
+    return np.asarray(np.mean(votes, axis=0) > 0.5)
+
+
+def track_updates(job: Job, result: xr.DataTree, fitted: Mapping[str, Emulator]) -> None:
+    """Add this update to the history, and judge new observations by the previous posterior."""
+    inputs, previous = result["inputs"], job.previous
+    history = xr.Dataset(
+        {
+            key: (("update", "input"), inputs[key].to_numpy()[None])
+            for key in ("median", "low", "high")
+        }
+        | {
+            "observations": (
+                "update",
+                [sum(len(o.values) for o in job.problem.observations.values())],
+            ),
+            "runs": ("update", [job.ok.size]),
+            "time": ("update", labels([datetime.now(UTC).isoformat(timespec="seconds")])),
+        },
+        {"input": inputs["input"].values},
+    )
+    news = {}
+    if previous is not None:
+        earlier = previous["history"].to_dataset().load().sel(input=inputs["input"].values)
+        history = xr.concat([earlier.drop_attrs(), history], "update").tail(update=_MOST_UPDATES)
+        for name in job.problem.observations:
+            node = previous["outputs"].children.get(name)
+            if node is not None and node.attrs["axes"] == axis_names(job.problem, name):
+                news[name] = _judge_news(job, previous, name, fitted[name])
+    result["history"] = xr.DataTree(history)
+    result.attrs["news"] = {name: found for name, found in news.items() if found}
+
+
+def _judge_news(job: Job, previous: xr.DataTree, name: str, emulator: Emulator) -> dict[str, float]:
+    rows, rng = job.problem.observations[name], job.rng("news", name)
+    new = _new_rows(rows, previous.children["outputs"].children[name])
+    if not len(new):
+        return {}
+    output, theta, errors = _restore(job, previous, name, emulator)
+    centre = output.response.code.cells(rows.controls[new], rows.coords[new]).centre
+    usable = ~np.isnan(centre) & (output.sites.estimated | ~np.isnan(rows.sd[new]))
+    if not len(new := rng.permutation(new[usable])[:_MOST_NEW]):
+        return {}
+    places, kept = np.hstack([rows.controls, rows.coords])[new], spaced(len(theta), 200)
+    drawn = replicas(output, theta[kept], errors[kept], places, rows.sd[new], each=20, rng=rng)
+    outside, p = surprise(drawn, rows.values[new])
+    return {"count": len(new), "outside": outside, "p": p}
+
+
+def _new_rows(rows: Observed, before: xr.DataTree) -> Indices:
+    """Find the observations that the previous update did not have, in whatever order."""
+    old = np.column_stack([before["observed"].to_numpy(), before["observed_at"].to_numpy()])
+    left, new = Counter(map(tuple, old.tolist())), []
+    for k, row in enumerate(np.column_stack([rows.values, rows.controls, rows.coords]).tolist()):
+        left[tuple(row)] -= 1
+        if left[tuple(row)] < 0:
+            new.append(k)
+    return np.array(new, int)

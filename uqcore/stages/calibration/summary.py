@@ -1,0 +1,178 @@
+"""A calibration in words and tables."""
+
+import numpy as np
+import xarray as xr
+
+from uqcore.sampling.chains import RHAT_LIMIT
+from uqcore.space import Input
+from uqcore.stages.base import Problem
+from uqcore.stages.calibration import figures
+from uqcore.stages.calibration.fit_summary import MOST_OUTPUTS, summarise_fits
+from uqcore.stages.shared.observed import prior_of, summarise_failures
+from uqcore.stages.summary import Summary, Table, estimate, listing, number
+
+_UNIDENTIFIED = 0.12  # the largest gap between prior and posterior distribution functions
+_SURPRISING = 0.02
+
+
+def summarise(result: xr.DataTree, problem: Problem) -> Summary:
+    observed = result["outputs"].children
+    outputs = {name: observed[name] for name in problem.outputs if name in observed}
+    fits = summarise_fits({name: node.to_dataset() for name, node in outputs.items()}, problem)
+    shown = list(outputs.items())[:MOST_OUTPUTS]
+    pictures = [
+        *(figures.prediction(name, node, problem) for name, node in shown),
+        figures.marginals(result, problem),
+        figures.pairs(result, problem),
+        *(figures.discrepancy(name, node, problem) for name, node in shown),
+        *(figures.left_out(name, node) for name, node in shown),
+        figures.history(result, problem),
+    ]
+    return (
+        _parameters(result, problem)
+        + fits
+        + _identification(result, problem)
+        + _priors(result.children["inputs"])
+        + _sampling(result, problem)
+        + summarise_failures(result.attrs["failure_probability"], "the posterior")
+        + _news(result)
+        + Summary(figures=list(filter(None, pictures)))
+    )
+
+
+def _parameters(result: xr.DataTree, problem: Problem) -> Summary:
+    inputs, said = result["inputs"].to_dataset(), {}
+    rows: list[list[str | int]] = []
+    for item in prior_of(problem).inputs:
+        row = inputs.sel(input=item.name)
+        low, middle, high = item.law.ppf([0.025, 0.5, 0.975])
+        before = "" if item.levels else _interval(item, middle, low, high)
+        if item.levels:
+            shares = np.bincount(result["posterior"][item.name].to_numpy().ravel())
+            after = (
+                f"{item.levels[shares.argmax()]} (probability {shares.max() / shares.sum():.2f})"
+            )
+        else:
+            after = _interval(item, *(float(row[key]) for key in ("median", "low", "high")))
+        rows.append(
+            [item.name, before, after, f"{float(row['rhat']):.3f}", round(float(row["ess"]))]
+        )
+        said[f"{item.name} = {after} {item.unit}".rstrip()] = float(row["learnt"])
+    order = sorted(said, key=lambda text: -said[text]) if len(said) > 6 else list(said)
+    header = ["input", "prior (95%)", "posterior (95%)", "R-hat", "effective draws"]
+    finding = f"The observations give {listing(order, 6)}, with 95% intervals."
+    return Summary([finding], tables=[Table("Calibrated inputs", header, rows)])
+
+
+def _interval(item: Input, middle: float, low: float, high: float) -> str:
+    return (
+        f"{middle:.0f} ({low:.0f} to {high:.0f})" if item.integer else estimate(middle, low, high)
+    )
+
+
+def _identification(result: xr.DataTree, problem: Problem) -> Summary:
+    inputs, prior = result["inputs"].to_dataset(), prior_of(problem)
+    names, findings, warnings = inputs["input"].values, [], []
+    blind = inputs["learnt"].values < _UNIDENTIFIED
+    if ties := [pair for pair in figures.correlations(result, problem) if abs(pair[2]) > 0.8]:
+        words = [f"{a} with {b} (correlation {r:.2f})" for a, b, r in ties]
+        findings.append(
+            f"The observations fix combinations better than single inputs: {listing(words, 3)}."
+        )
+    if blind.any():
+        tied = {name for a, b, _ in ties for name in (a, b)}
+        words = [name + " (except in combination)" * (name in tied) for name in names[blind]]
+        findings.append(f"Unidentified, with a posterior much like the prior: {listing(words)}.")
+    factors = inputs["discrepancy_widening"].values
+    if words := [
+        f"{n} ({f:.2g} times)" if f < 10 else f"{n} ({f:,.0f} times)"
+        for n, f in zip(names, factors, strict=True)
+        if f > 2
+    ]:
+        findings.append(
+            f"Confounded with the discrepancy, which widens their intervals: {listing(words, 4)}."
+        )
+    if several := list(names[inputs["modes"].values > 1]):
+        warnings.append(
+            f"The posterior of {listing(several)} has separate peaks, which one interval hides."
+        )
+    for item, side in zip(prior.inputs, inputs["pressed"].values, strict=True):
+        if side:
+            warnings.append(
+                f"{item.name} is pressed against the {'upper' if side > 0 else 'lower'} end of "
+                "its prior. Its range may be too narrow, or it may be making up for a fault in "
+                "the simulator."
+            )
+    return Summary(findings, warnings)
+
+
+def _priors(inputs: xr.DataTree) -> Summary:
+    shift, factor = (inputs[key].dropna("change") for key in ("prior_shift", "prior_sd_factor"))
+    learnt = inputs["learnt"].to_numpy() >= _UNIDENTIFIED
+    score = np.maximum(abs(shift.values) / 0.3, abs(np.log(factor.values)) / 0.3) * learnt
+    names, changes = shift["input"].values, shift["change"].values
+    shown = np.sort(np.argsort(-score.max(0))[:6])
+    rows = [
+        [change, *(f"{shift.values[k, j]:+z.2f}; ×{factor.values[k, j]:.2f}" for j in shown)]
+        for k, change in enumerate(changes)
+    ]
+    title = "Sensitivity to the priors: shift of the mean, in posterior sd; factor on the sd"
+    table = Table(title, ["change", *names[shown]], rows)
+    words = [
+        f"{names[j]} (with {changes[score[:, j].argmax()]})" for j in shown if score[:, j].max() > 1
+    ]
+    if words:
+        return Summary(
+            warnings=[f"The priors still matter to {listing(words, 4)}."], tables=[table]
+        )
+    return Summary(
+        ["Moderate changes to the priors leave what was learnt much the same."]
+        * bool(learnt.any()),
+        tables=[table],
+    )
+
+
+def _sampling(result: xr.DataTree, problem: Problem) -> Summary:
+    a, findings, warnings, doubts = result.attrs, [], [], []
+    state = f"R-hat is at most {a['rhat']:.3f}, with at least {a['ess']:,.0f} effective draws"
+    if a["converged"]:
+        findings.append(f"The chains converged: {state}.")
+    else:
+        doubts.append(
+            f"The calibration's chains had not converged at the cap of {a['evaluations']:,} "
+            f"evaluations: {state}, where below {RHAT_LIMIT} and {a['wanted_ess']:,} are wanted. "
+            "Raise `calibration.max_evaluations`."
+        )
+    if a["refinement_runs"]:
+        findings.append(f"{a['refinement_runs']} runs were added where the posterior is.")
+    if (factor := a["emulator_widening"]) > 1.15:
+        remedy = "Add `refine: {}`." if problem.executable else "Add runs near it."
+        if "refine" in problem.stages:
+            remedy = "Raise `refine.budget`, or loosen `refine.target` to leave more of it."
+        if a["reducible_widening"] < 1.1:
+            remedy = "It comes from noise in the runs, or from detail that they do not resolve."
+        warnings.append(
+            f"The emulator's error widens the posterior by up to a factor of {number(factor)}. "
+            f"{remedy}"
+        )
+    if a["outside_design"] > 0.2:
+        warnings.append(
+            f"{a['outside_design']:.0%} of the posterior lies beyond the runs, where the emulator "
+            "extrapolates."
+        )
+    return Summary(findings, warnings, doubts)
+
+
+def _news(result: xr.DataTree) -> Summary:
+    total = Summary()
+    for name, news in result.attrs["news"].items():
+        text = (
+            f"{news['outside']} of {news['count']} checked new observations of {name} fell "
+            "outside the previous 95% band"
+        )
+        if news["outside"] and news["p"] < _SURPRISING:
+            text += ", by more than chance explains."
+            total += Summary(warnings=[text], alerts=[("observations.outside-band", text)])
+        else:
+            total += Summary([f"{text}, as chance allows."])
+    return total

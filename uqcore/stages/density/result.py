@@ -1,0 +1,164 @@
+"""What the `density` stage stores of one output."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from uqcore.analysis.validation.density_checks import cross_validate
+from uqcore.arrays import Array
+from uqcore.emulators.base import Draws
+from uqcore.emulators.packing import pack
+from uqcore.emulators.slgp.density import DensityEmulator
+from uqcore.emulators.slgp.laws import atoms
+from uqcore.inference.abc.inverse import invert
+from uqcore.sampling.hamiltonian import CHAINS
+from uqcore.sampling.populations import Coordinates, effective_size
+from uqcore.space import Space
+from uqcore.stages.base import labels
+from uqcore.stages.shared.functional import Above, Below, Functional, describe, label, statistic
+from uqcore.stages.shared.posteriors import marginal_variables
+
+Event = float | Above | Below
+_STEPS, _RESPONSES, _FEW_DRAWS = 25, 80, 100
+_BAND = [0.025, 0.975]
+
+
+@dataclass(frozen=True)
+class Request:
+    """One output's runs, and what is asked of them."""
+
+    space: Space
+    x: Array
+    y: Array
+    fit: "partial[DensityEmulator]"
+    functionals: Sequence[Functional]
+    events: Sequence[Event]
+    rng: np.random.Generator
+
+
+def describe_density(request: Request) -> xr.DataTree:
+    """Fit, validate and tabulate one output."""
+    x, y, rng = request.x, request.y, request.rng
+    emulator = request.fit(x, y, rng=rng)
+    layout, numbers = pack(emulator.state())
+    attrs: dict[str, Any] = {"state": layout, "constant": bool(np.ptp(y) == 0)}
+    stored = xr.Dataset({"numbers": ("number", numbers)}, attrs=attrs)
+    if attrs["constant"]:
+        return xr.DataTree(stored.assign_attrs(value=float(y[0]), verdict="valid"))
+    held = cross_validate(x, y, partial(request.fit, rng=rng, like=emulator, draws=40), rng)
+    stored.attrs |= {
+        "verdict": held.verdict(),
+        "log_score": held.average(held.log_score),
+        "gain_over_normal": held.average(held.log_score - held.normal_score),
+        "gain_from_inputs": held.average(held.log_score - held.blind_score),
+        "coverage": float(np.mean(np.abs(held.pit - 0.5) < 0.475)),
+        "points": len(np.unique(x, axis=0)),
+        "discrete": emulator.bins.lattice or bool(atoms(y).any()),
+    }
+    if request.fit.keywords["inference"] == "mcmc":
+        stored.attrs["rhat"] = _rhat(emulator, x[rng.integers(len(x), size=10)])
+    few = emulator.subset(np.arange(0, emulator.count, -(-emulator.count // _FEW_DRAWS)))
+    stored = stored.assign(pit=("held_out", held.pit), **_profiles(request, few))
+    answers = {
+        f"given_{i}": _answer(request, few, event) for i, event in enumerate(request.events, 1)
+    }
+    return xr.DataTree(stored.assign_coords(input=labels(request.space.names)), answers)
+
+
+def _rhat(emulator: DensityEmulator, x: Array) -> float:
+    """Return the R-hat of the latent field at some points: the worst tenth's."""
+    from arviz_stats.base import array_stats  # type: ignore[attr-defined]
+
+    field = emulator.prior.features(emulator.box(x), emulator.directions) @ emulator.weights
+    chains = field[..., :4].reshape(CHAINS, emulator.count // CHAINS, -1)
+    rhat = array_stats.rhat(chains, chain_axis=0, draw_axis=1, method="split")
+    return float(np.quantile(np.nan_to_num(rhat, nan=99, posinf=99), 0.9))
+
+
+def _banded(name: str, dims: tuple[str, ...], draws: Array) -> dict[str, Any]:
+    low, high = np.quantile(draws, _BAND, axis=0)
+    return {name: (dims, draws.mean(0)), f"{name}_low": (dims, low), f"{name}_high": (dims, high)}
+
+
+def _profiles(request: Request, emulator: DensityEmulator) -> dict[str, Any]:
+    """Tabulate along each input with the others at their medians, and at three typical runs."""
+    x, y, d = request.x, request.y, len(request.space)
+    lines = np.tile(np.quantile(x, 0.5, axis=0, method="nearest"), (d, _STEPS, 1))
+    for i, item in enumerate(request.space.inputs):
+        line = (np.geomspace if item.logarithmic else np.linspace)(
+            x[:, i].min(), x[:, i].max(), _STEPS
+        )
+        lines[i, :, i] = line.round() if item.discrete else line
+    points, edges = lines.reshape(-1, d), _response_edges(emulator, y)
+    values = [emulator.draws(statistic(each))(points) for each in request.functionals]
+    below = emulator.over(points, lambda laws, _: laws.cdf(edges[:, None, None]).mean(1))
+    maps = (np.diff(below, axis=0).T / np.diff(edges)).reshape(d, _STEPS, -1)
+    change = (np.ptp(below.reshape(-1, d, _STEPS), axis=2)).max(0)
+    leading = int(change.argmax())
+    probes = x[np.argsort(x[:, leading])[(np.array([0.05, 0.5, 0.95]) * len(x)).astype(int)]]
+    cdf = emulator.laws(probes).cdf(edges[:, None, None]).transpose(1, 2, 0)
+    return {
+        "at": (("input", "step"), np.einsum("isi->is", lines)),
+        "change": ("input", change),
+        "response": ("response", (edges[1:] + edges[:-1]) / 2),
+        "response_edge": ("response", edges[1:]),
+        "profile_density": (("input", "step", "response"), maps),
+        "functional": ("functional", np.array([label(f) for f in request.functionals], object)),
+        "wording": (
+            "functional",
+            np.array([describe(f, "{}") for f in request.functionals], object),
+        ),
+        **_banded(
+            "profile",
+            ("functional", "input", "step"),
+            np.stack(values, 1).reshape(emulator.count, -1, d, _STEPS),
+        ),
+        "probe_inputs": (("probe", "input"), probes),
+        **_banded("probe_density", ("probe", "response"), np.diff(cdf) / np.diff(edges)),
+        **_banded("probe_cdf", ("probe", "response"), cdf[..., 1:]),
+    }
+
+
+def _response_edges(emulator: DensityEmulator, y: Array) -> Array:
+    if emulator.bins.lattice:
+        return emulator.response.shift + emulator.response.unit * emulator.bins.edges
+    low, high = np.quantile(y, [0.005, 0.995]) if len(y) > 200 else (y.min(), y.max())
+    margin = 0.1 * ((high - low) or np.ptp(y))
+    start = max(low - margin, 0) if emulator.response.logarithm else low - margin
+    return np.linspace(start, high + margin, _RESPONSES + 1)
+
+
+def _answer(request: Request, emulator: DensityEmulator, event: Event) -> xr.DataTree:
+    """Return the inputs' posterior, given one run's response."""
+    likelihood: Draws
+    if isinstance(event, Above | Below):
+        likelihood = emulator.draws(statistic(event))
+        wording = describe(event, "{}").removeprefix("probability that ")
+        support = np.sum(
+            request.y > event.above if isinstance(event, Above) else request.y <= event.below
+        )
+    else:
+
+        def likelihood(x: Array) -> Array:
+            return np.exp(emulator.log_likelihood(x, np.full(len(x), event)))
+
+        wording = f"{{}} is {event:g}"
+        support = min(np.sum(request.y <= event), np.sum(request.y >= event))
+    posterior = invert(Coordinates(request.space), likelihood, request.rng)
+    totals = posterior.weights.sum(1)
+    attrs = {
+        "wording": wording,
+        "probability" if isinstance(event, Above | Below) else "density": [
+            float(totals.mean()),
+            *np.quantile(totals, _BAND).tolist(),
+        ],
+        "runs_as_extreme": int(support),
+        "effective_size": effective_size(posterior.weights.mean(0) / posterior.weights.max()),
+    }
+    draws = posterior.draws(2000, request.rng)
+    variables = marginal_variables(posterior, draws) | {"draws": (("draw", "input"), draws)}
+    return xr.DataTree(xr.Dataset(variables, attrs=attrs))

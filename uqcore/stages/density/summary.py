@@ -1,0 +1,201 @@
+"""What the report says of the `density` stage."""
+
+import numpy as np
+import xarray as xr
+
+from uqcore.space import Space
+from uqcore.stages.base import Problem
+from uqcore.stages.shared.input_figures import input_label
+from uqcore.stages.shared.posteriors import (
+    by_narrowing,
+    marginal_panels,
+    marginal_table,
+    marginal_text,
+)
+from uqcore.stages.summary import (
+    Band,
+    Figure,
+    Heatmap,
+    Line,
+    Mark,
+    Panel,
+    Points,
+    Rule,
+    Summary,
+    Table,
+    estimate,
+    listing,
+    number,
+)
+
+_DRAWN_OUTPUTS, _DRAWN_INPUTS = 6, 3
+_LARGEST_RHAT = 1.1
+
+
+def summarise_density(result: xr.DataTree, problem: Problem) -> Summary:
+    summary, rows = Summary(warnings=_limits(result, problem)), []
+    for place, (name, node) in enumerate(result.children.items()):
+        data = node.to_dataset()
+        if data.attrs["constant"]:
+            summary += Summary(
+                [f"{name} is constant: every run gave {number(data.attrs['value'])}."]
+            )
+            continue
+        for answer in node.children.values():
+            summary += _answer(name, answer.to_dataset(), problem.space)
+        summary += _judgement(name, data, result.attrs["runs"])
+        if place < _DRAWN_OUTPUTS:
+            summary += Summary(figures=_figures(name, data, problem.space))
+        scores = [data.attrs[key] for key in ("log_score", "gain_from_inputs", "gain_over_normal")]
+        texts = [f"{mean:.3f} ± {error:.3f}" for mean, error in scores]
+        rows.append([name, data.attrs["verdict"], f"{data.attrs['coverage']:.1%}", *texts])
+    header = ["output", "verdict", "within 95%", "log score", "gain from the inputs"]
+    table = Table("Held-out runs", [*header, "gain over a normal law"], rows)
+    return summary + Summary(tables=[table] if rows else [])
+
+
+def _limits(result: xr.DataTree, problem: Problem) -> list[str]:
+    said = []
+    if arrays := [name for name, spec in problem.outputs.items() if spec.dims]:
+        said.append(f"Arrays have no density, so {listing(arrays)} has none.")
+    if failed := result.attrs["failed"]:
+        said.append(f"{failed:,} runs failed. These are the distributions of runs that succeed.")
+    if result.attrs["inference"] == "map":
+        said.append("With `inference: map` there is one fit and no band: its error is not shown.")
+    return said
+
+
+def _judgement(name: str, data: xr.Dataset, runs: int) -> Summary:
+    attrs = data.attrs
+    held = f"{attrs['coverage']:.0%} of {data.sizes['held_out']:,} held-out runs"
+    findings = [
+        f"The emulated distribution of {name} is {attrs['verdict']}: fitted to {runs:,} runs at "
+        f"{attrs['points']:,} points, it puts {held} within its 95% intervals."
+    ]
+    (gain, error), change = attrs["gain_from_inputs"], data["change"].values
+    if gain > 2 * error:
+        leading = [
+            data["input"].values[i] for i in np.argsort(-change) if change[i] > change.max() / 3
+        ]
+        findings.append(f"It changes most with {listing(leading, 4)}.")
+    else:
+        findings.append(f"These runs show no clear effect of the inputs on {name}.")
+    gain, error = attrs["gain_over_normal"]
+    if gain > max(2 * error, 0.02) and not attrs["discrete"]:
+        findings[-1] += (
+            f" Its shape matters: a held-out run is typically {number(np.exp(min(gain, 99)))} "
+            "times as likely as under a normal law with the same mean and sd."
+        )
+    miss = (
+        f"Held-out runs of {name} do not follow its predicted distribution. More runs at more "
+        "points may help, or a rougher `kernel` such as matern32."
+    )
+    doubts = [miss] if attrs["verdict"] == "invalid" else []
+    if attrs.get("rhat", 1) > _LARGEST_RHAT:
+        doubts.append(
+            f"The chains for the density of {name} have not converged (R-hat {attrs['rhat']:.2f}). "
+            "Raise `density.draws`."
+        )
+    return Summary(findings, [miss] if attrs["verdict"] == "suspect" else [], doubts)
+
+
+def _answer(name: str, data: xr.Dataset, space: Space) -> Summary:
+    event, attrs = data.attrs["wording"].format(name), data.attrs
+    told = [i for i in by_narrowing(data)[:3] if data["width_over_prior"][i] < 0.9]
+    parts = [f"{space.names[i]} is {marginal_text(data, i, space.inputs[i])}" for i in told]
+    finding = f"Given that {event}, {listing(parts) or 'no single input is much narrowed'}."
+    if "probability" in attrs:
+        chance = estimate(*attrs["probability"])
+        finding = (
+            f"Over the inputs' distributions, the probability that {event} is {chance}. {finding}"
+        )
+    warnings = []
+    if attrs["runs_as_extreme"] < 5:
+        warnings.append(
+            f"Only {attrs['runs_as_extreme']} runs are as extreme as '{event}', so that answer "
+            "rests on the assumed shape of the tail."
+        )
+    if attrs["effective_size"] < 100:
+        warnings.append(
+            f"Few inputs explain '{event}', and their posterior is only roughly mapped."
+        )
+    title = f"The inputs, given that {event}"
+    caption = "The band is the emulator's uncertainty about the posterior."
+    figure = Figure(title, marginal_panels(data, space), caption)
+    return Summary(
+        [finding], warnings, tables=[marginal_table(title, data, space)], figures=[figure]
+    )
+
+
+def _figures(name: str, data: xr.Dataset, space: Space) -> list[Figure]:
+    shown = np.argsort(-data["change"].values, kind="stable")[:_DRAWN_INPUTS].tolist()
+    maps, profiles = [], []
+    for i in shown:
+        item, line = space.inputs[i], data.isel(input=i)
+        at, steps = np.unique(line["at"].values, return_index=True)
+        axis = [str(item.typed(level)) for level in at] if item.levels else at
+        slices = line["profile_density"].values[steps]
+        slices = slices / np.maximum(slices.max(axis=1, keepdims=True), np.finfo(float).tiny)
+        density = Heatmap(axis, data["response"].values, slices, "relative density")
+        maps.append(Panel([density], item.name, name, log_x=item.logarithmic))
+    for f, wording in enumerate(data["wording"].values):
+        for i in shown:
+            item, line = space.inputs[i], data.isel(input=i, functional=f)
+            at, middle, low, high = (
+                line[k].values for k in ("at", "profile", "profile_low", "profile_high")
+            )
+            marks: list[Mark] = [Band(at, low, high, "95% band"), Line(at, middle)]
+            if item.levels:
+                marks = [Points(at, middle, low=low, high=high)]
+            across = input_label(item)
+            profiles.append(Panel(marks, across, wording.format(name), log_x=item.logarithmic))
+    held = "The other inputs are held at their medians."
+    return [
+        Figure(
+            f"The distribution of {name}",
+            maps,
+            f"Each vertical slice is a density, scaled to its own peak. {held}",
+        ),
+        Figure(f"Functionals of {name}", profiles, held, columns=len(shown)),
+        Figure(
+            f"{name} at three runs, and its check",
+            [*_probes(name, data, space, shown), _pit(data)],
+            "Bands are the emulator's 95% uncertainty. On the right, a right emulator stays near "
+            "zero: the band holds 95% of such curves for independent runs.",
+        ),
+    ]
+
+
+def _probes(name: str, data: xr.Dataset, space: Space, shown: list[int]) -> list[Panel]:
+    def setting(i: int, value: float) -> str:
+        item = space.inputs[i]
+        return f"{item.name} = {item.typed(value) if item.discrete else number(value)}"
+
+    panels = []
+    for key, across, title in (
+        ("density", "response", "density"),
+        ("cdf", "response_edge", "probability below"),
+    ):
+        marks: list[Mark] = []
+        for probe, point in enumerate(data["probe_inputs"].values):
+            middle, low, high = (
+                data[f"probe_{key}{end}"].values[probe] for end in ("", "_low", "_high")
+            )
+            text = ", ".join(setting(i, point[i]) for i in shown)
+            text += ", ..." * (len(shown) < len(space))
+            at = data[across].values
+            marks += [Band(at, low, high, colour=probe), Line(at, middle, text, probe)]
+        panels.append(Panel(marks, name, title))
+    return panels
+
+
+def _pit(data: xr.Dataset) -> Panel:
+    pit, level = np.sort(data["pit"].values), np.linspace(0, 1, 101)
+    limit = np.full(2, 1.36 / np.sqrt(len(pit)))
+    excess = np.searchsorted(pit, level, "right") / len(pit) - level
+    marks: list[Mark] = [
+        Band([0, 1], -limit, limit, colour="grey"),
+        Rule("y", 0),
+        Line(level, excess, colour="black"),
+    ]
+    return Panel(marks, "predicted probability below (PIT)", "held-out share, less predicted")

@@ -1,0 +1,242 @@
+"""The `emulator` section: fit an emulator of each output, store it, and predict with it."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import lru_cache, partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from uqcore.analysis.adaptive.candidates import is_exhausted
+from uqcore.arrays import Array, Mask
+from uqcore.emulators.base import Emulator, State
+from uqcore.emulators.fit import fit_emulator
+from uqcore.emulators.gp.options import MOST_INPUTS, MOST_RUNS
+from uqcore.emulators.gp.terms import check_terms
+from uqcore.emulators.multi.column import Column
+from uqcore.emulators.multi.fit import check_kind
+from uqcore.emulators.multi.linear import LinearEmulator
+from uqcore.emulators.packing import pack, unpack
+from uqcore.emulators.restore import restore
+from uqcore.errors import InputError, UqflowError
+from uqcore.stages.base import Job, Problem, Stage
+from uqcore.stages.emulator.settings import EmulatorOptions
+from uqcore.stages.emulator.summary import describe, summarise_emulators, unexplored
+from uqcore.stages.shared.checks import check_capacity, check_names
+from uqcore.stages.shared.predictions import prediction_table, warn_outside
+from uqcore.stages.summary import Summary
+
+FEWEST_RUNS = 3
+_KEPT = 8
+
+
+class Emulation(EmulatorOptions, Stage):
+    """The statistical stand-in for the simulator, fitted to every run that succeeded."""
+
+    name = "emulator"
+    title = "Emulator"
+    position = 50
+
+    outputs: dict[str, EmulatorOptions] = {}
+    """Settings that differ for an output, by its name."""
+    joint: list[str] = []
+    """Scalar outputs to emulate together, so that the correlation of their errors is modelled."""
+
+    @classmethod
+    def by_default(cls, problem: Problem) -> bool:
+        return not problem.stochastic
+
+    def needs(self, problem: Problem) -> tuple[str, ...]:
+        first = ("design",) if problem.stochastic and problem.executable else ()
+        return ("validation",) if "validation" in problem.stages else first
+
+    def of(self, name: str) -> EmulatorOptions:
+        """Return the settings that apply to one output."""
+        shared = {key: getattr(self, key) for key in EmulatorOptions.model_fields}
+        own = self.outputs.get(name, EmulatorOptions()).model_dump(exclude_unset=True)
+        return EmulatorOptions(**shared | own)
+
+    def is_plain(self, name: str, problem: Problem) -> bool:
+        """Say whether an output's emulator is one Student-t process."""
+        own, alone = self.of(name), not (problem.outputs[name].dims or name in self.joint)
+        untouched = own.length_scales in ("auto", "mode") and own.transform in ("auto", "none")
+        return alone and untouched and own.pool == "single"
+
+    def check(self, problem: Problem) -> None:
+        if len(problem.space) > MOST_INPUTS:
+            raise InputError(f"inputs: an emulator can have at most {MOST_INPUTS} that vary.")
+        check_capacity(problem, MOST_RUNS, "an emulator", ", or `emulator: false`")
+        check_names("emulator.outputs", self.outputs, problem.outputs)
+        check_names("emulator.joint", self.joint, problem.outputs)
+        if self.joint and not 2 <= len(set(self.joint)) == len(self.joint):
+            raise InputError("emulator.joint: expected two or more different outputs.")
+        for name in self.joint:
+            if problem.outputs[name].dims or name in self.outputs:
+                raise InputError(
+                    f"emulator.joint: '{name}' is an array, or has settings of its own."
+                )
+        for name, spec in problem.outputs.items():
+            own, key = self.of(name), f"outputs.{name}." if name in self.outputs else ""
+            if isinstance(own.mean, list):
+                try:
+                    check_terms(own.mean, problem.space.names)
+                except InputError as error:
+                    raise InputError(f"emulator.{key}mean: {error}") from None
+            if spec.dims or name in self.joint:
+                size = spec.size if spec.dims else len(self.joint)
+                try:
+                    check_kind(own.kind, size, own.components, own.transform)
+                except InputError as error:
+                    raise InputError(f"emulator.{key}kind: for '{name}', {error}") from None
+
+    def compute(self, job: Job) -> xr.DataTree:
+        ok, fitted = job.ok, fit_emulators(job)
+        layouts: dict[str, object] = {}
+        parts: list[Array] = []
+        x, names, facts = ok.x, job.problem.space.names, {}
+        for name in job.problem.outputs:
+            emulator = fitted.pop(name)  # so that its factorisations are freed after use
+            facts[name] = describe(emulator, x, ok.y(name), names, rng=job.rng("describe"))
+            if isinstance(emulator, Column) and emulator.index:
+                layouts[name] = {"with": self.joint[0], "column": emulator.index}
+                continue
+            layout, numbers = pack(emulator.state())
+            start = sum(map(len, parts))
+            layouts[name] = {"start": start, "stop": start + len(numbers), "state": layout}
+            parts.append(numbers)
+        attrs = {"runs": ok.size, "outputs": facts, "emulators": layouts}
+        attrs["unexplored"] = unexplored(job.problem.space, x)
+        return xr.DataTree(xr.Dataset({"numbers": ("number", np.concatenate(parts))}, attrs=attrs))
+
+    def summarise(self, result: xr.DataTree, problem: Problem) -> Summary:
+        return summarise_emulators(result, problem)
+
+    def predict(self, job: Job, result: xr.DataTree, points: pd.DataFrame) -> pd.DataFrame:
+        x, fitted = job.problem.space.matrix(points), load_emulators(result)
+        values, outside = {}, np.zeros(len(x), bool)
+        for name in filter(fitted.__contains__, job.problem.outputs):
+            p = fitted[name].predict(x)
+            low, high = p.interval(0.95)
+            values[name] = {"mean": p.mean, "sd": np.sqrt(p.variance), "low": low, "high": high}
+            outside |= fitted[name].outside(x)
+        warn_outside(outside)
+        return prediction_table(job.problem, points, values)
+
+
+class _Stored(Mapping[str, Emulator]):
+    """Emulators that are read and rebuilt when used. Only the most recent are kept in memory."""
+
+    def __init__(self, result: xr.DataTree) -> None:
+        self._result, self._layouts = result, result.attrs["emulators"]
+        self._recent = lru_cache(_KEPT)(self._load)
+
+    def __getitem__(self, name: str) -> Emulator:
+        return self._recent(name)
+
+    def _load(self, name: str) -> Emulator:
+        entry = self._layouts[name]
+        if "with" in entry:
+            first = self[entry["with"]]
+            assert isinstance(first, Column)
+            return Column(first.whole, entry["column"])
+        numbers = self._result.dataset["numbers"][entry["start"] : entry["stop"]].values
+        return restore(unpack(entry["state"], numbers))
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._layouts
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._layouts)
+
+    def __len__(self) -> int:
+        return len(self._layouts)
+
+
+def load_emulators(result: xr.DataTree) -> Mapping[str, Emulator]:
+    """Return the emulator of each output from this stage's result."""
+    return _Stored(result)
+
+
+def emulators(job: Job) -> Mapping[str, Emulator]:
+    """Return the stored emulators, for a stage that needs `emulator`."""
+    return load_emulators(job.results["emulator"])
+
+
+def knows_all(ok: Job) -> bool:
+    """Say whether every point has one result, so that an emulator only looks results up."""
+    x = ok.x
+    once = not ok.problem.stochastic and len(np.unique(x, axis=0)) == len(x)
+    return once and is_exhausted(ok.problem.space, x)
+
+
+def require_runs(job: Job) -> Job:
+    """Return the job's successful runs, or say why no emulator can be fitted to them."""
+    ok = job.ok
+    if ok.size < FEWEST_RUNS and not (ok.size == 2 and knows_all(ok)):
+        raise UqflowError(
+            f"An emulator needs at least {FEWEST_RUNS} successful runs, and there "
+            f"{'is' if ok.size == 1 else 'are'} {ok.size} of {job.size}. Add runs, or mend those "
+            "that failed."
+        )
+    if ok.size > MOST_RUNS:
+        raise UqflowError(f"An emulator takes at most {MOST_RUNS:,} runs, not {ok.size:,}.")
+    return ok
+
+
+def fit_emulators(job: Job, names: Sequence[str] | None = None) -> dict[str, Emulator]:
+    """Fit the outputs `names`, or all, to the job's successful runs, with the study's settings."""
+    ok, joint = require_runs(job), job.problem.stage(Emulation).joint
+    names = list(job.problem.outputs if names is None else names)
+    alone = [name for name in names if name not in joint]
+    fits = [_fit(ok, name, ok.y(name)) for name in alone]
+    if len(alone) < len(names):
+        fits.append(_fit(ok, joint[0], np.column_stack([ok.y(name) for name in joint])))
+    results = [restore(state) for state in job.map(_fitted, fits)]
+    fitted = dict(zip(alone, results, strict=False))
+    if len(alone) < len(names):
+        assert isinstance(results[-1], LinearEmulator)
+        fitted |= {name: Column(results[-1], index) for index, name in enumerate(joint)}
+    return {name: fitted[name] for name in names}
+
+
+def fit_membership(ok: Job, name: str, member: Mask) -> Emulator:
+    """Fit an emulator of 1 for the runs in which an output has some property, and 0 for others."""
+    return fit_emulator(
+        ok.x, member.astype(float), rng=ok.rng("member", name), pool="quick", **_columns(ok.problem)
+    )
+
+
+def _columns(problem: Problem) -> dict[str, Any]:
+    inputs = problem.space.inputs
+    return {
+        "logarithmic": [i for i, item in enumerate(inputs) if item.logarithmic],
+        "categorical": [i for i, item in enumerate(inputs) if item.levels],
+        "names": problem.space.names,
+    }
+
+
+def _fit(ok: Job, name: str, y: Array) -> tuple[str, Callable[[], Emulator]]:
+    """Return an output's name, and its fit as a call that can be sent to a worker."""
+    problem = ok.problem
+    options = problem.stage(Emulation).of(name).model_dump()
+    if problem.stochastic and options["noise"] == "auto":
+        options["noise"] = True
+    if options["noise"] == "auto" and knows_all(ok):
+        options["noise"] = False
+    if y.ndim == 1:
+        del options["kind"], options["components"]
+    else:
+        options["coords"] = list(problem.outputs[name].grids.values())
+    return name, partial(
+        fit_emulator, ok.x, y, rng=ok.rng("fit", name), **options | _columns(problem)
+    )
+
+
+def _fitted(item: tuple[str, Callable[[], Emulator]]) -> State:
+    """Fit, and return the state, which travels from a worker as plain arrays."""
+    name, fit = item
+    try:
+        return fit().state()
+    except InputError as error:
+        raise InputError(f"The emulator of '{name}' cannot be fitted. {error}") from None

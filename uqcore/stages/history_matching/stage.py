@@ -1,0 +1,150 @@
+"""The `history_matching` section: rule out inputs, in waves of runs among those that are left."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from pydantic import Field, NonNegativeFloat
+
+from uqcore.arrays import Array
+from uqcore.emulators.base import Emulator
+from uqcore.errors import InputError
+from uqcore.inference.calibration.next_runs import choose_runs
+from uqcore.inference.history_matching import Comparison, Match, Region, find_region, three_sigma
+from uqcore.settings import Settings
+from uqcore.stages.base import Job, Problem, Stage, Wave, labels
+from uqcore.stages.design.stage import failure_model
+from uqcore.stages.emulator.stage import Emulation, emulators, fit_emulators
+from uqcore.stages.history_matching.summary import RESOLVED, summarise
+from uqcore.stages.shared import observed
+from uqcore.stages.shared.checks import check_names
+from uqcore.stages.summary import Summary
+
+_FEWEST_SPARE = 4  # degrees of freedom from which replicates give an sd
+
+
+class HistoryMatching(Stage):
+    """Rule out the inputs that cannot match the observations, with waves of runs among the rest."""
+
+    name = "history_matching"
+    title = "History matching"
+    position = 55
+    uses_observations = True
+
+    discrepancy_sd: dict[str, NonNegativeFloat] = {}
+    """By output, the sd by which the simulator may be wrong even at its best inputs. Default 0."""
+    cutoff: float | None = Field(None, gt=0, le=1000)
+    """Inputs whose largest standardised miss is above this are ruled out. By default it is 3 for
+    one observation, and rises with their number so that the true inputs are as safe."""
+    misses: int = Field(0, ge=0, le=100)
+    """How many of each output's worst misses to ignore, as possible outliers."""
+    waves: int = Field(4, ge=0, le=100)
+    """The most waves of runs. They end sooner once the emulator no longer limits the region."""
+    batch: int | None = Field(None, ge=1, le=1000)
+    """The runs in a wave. By default 5 per input, and between 10 and 100."""
+    samples: int = Field(2000, ge=200, le=100_000)
+    """How many points sample the region and measure its volume."""
+
+    def needs(self, problem: Problem) -> tuple[str, ...]:
+        return ("emulator",)
+
+    def check(self, problem: Problem) -> None:
+        observed.check_observations(problem, self.name)
+        observed.check_parameters(problem, self.name)
+        key = f"{self.name}.discrepancy_sd"
+        check_names(key, self.discrepancy_sd, problem.observations, observed.UNOBSERVED)
+        for name, rows in problem.observations.items():
+            sites = observed.sites_of(rows)
+            if sites.estimated and sites.replicates()[1] < _FEWEST_SPARE:
+                raise InputError(
+                    f"{self.name}: the error of the observations of {name} must be known, and too "
+                    f"few replicates show it. Give it as `sd: {{{name}: ...}}` in `observations`."
+                )
+
+    def context(self, problem: Problem) -> Sequence[Settings]:
+        return [problem.stage(Emulation)]
+
+    def most_runs(self, problem: Problem) -> int:
+        return self.waves * self._batch(problem) if problem.executable else 0
+
+    def _batch(self, problem: Problem) -> int:
+        return self.batch or int(np.clip(5 * len(problem.space), 10, 100))
+
+    def _search(self, job: Job, fitted: Mapping[str, Emulator]) -> tuple[Match, float, Region]:
+        outputs, rng = [], job.rng("region", job.size)
+        for name in job.problem.observations:
+            output = observed.exact_likelihood(job.problem, name, fitted[name], rng)
+            scatter, spare = output.sites.replicates()
+            # An sd from few replicates is uncertain: this is the variance of the Student-t error.
+            variance = output.sites.variance(np.sqrt([scatter / max(spare - 2, 1)]))[0]
+            variance += self.discrepancy_sd.get(name, 0) ** 2 + (1e-7 * output.spread) ** 2
+            outputs.append(Comparison(output.response, output.sites.values, variance))
+        match = Match(observed.prior_of(job.problem), outputs, self.misses)
+        cutoff = self.cutoff or three_sigma(sum(len(output.values) for output in outputs))
+        return match, cutoff, find_region(match, cutoff, self.samples, rng=rng)
+
+    def propose(self, job: Job) -> Wave | None:
+        count = min(self._batch(job.problem), self.most_runs(job.problem) - job.own.size)
+        if len(job.notes) >= self.waves or count <= 0:
+            return None
+        match, _, region = self._search(job, fit_emulators(job, list(job.problem.observations)))
+        # An empty region gets one wave at its nearest misses, in case the emulator is wrong there.
+        confirmed = bool(job.notes) and job.notes[-1]["volume"] == 0
+        if match.emulator_share(region.theta[:200]) < RESOLVED if region.volume else confirmed:
+            return None
+        responses = [output.response for output in match.outputs]
+        tolerances = [output.tolerance for output in match.outputs]
+        safe, rng = failure_model(job).safe, job.rng("wave", len(job.notes))
+        x = choose_runs(responses, tolerances, region.theta, count, safe, rng)
+        notes = {"volume": region.volume, "error": region.error, "runs": job.ok.size}
+        return Wave(x, {key: np.array(value) for key, value in notes.items()})
+
+    def compute(self, job: Job) -> xr.DataTree:
+        names = list(job.problem.observations)
+        match, cutoff, region = self._search(job, emulators(job))
+        best = region.theta[region.implausibility.argmin()]
+        tried = match.prior.sample(1000, rng=job.rng("prior"))
+        each = match.by_output(tried)
+        final = {"volume": region.volume, "error": region.error, "runs": job.ok.size}
+        kept = region.theta if region.volume else region.theta[:0]
+        points = np.vstack([tried, region.theta[:1000]])
+        groups: dict[str, dict[str, Any]] = {
+            "region": {name: ("draw", kept[:, k]) for k, name in enumerate(match.prior.names)},
+            "waves": {key: ("wave", [n[key] for n in (*job.notes, final)]) for key in final},
+            "outputs": {
+                "ruled_out": ("output", (each > cutoff).mean(0)),
+                "least": ("output", match.by_output(best[None])[0]),
+                "slack": ("output", match.slack(best, cutoff)),
+                "output": ("output", labels(names)),
+            },
+            "points": {
+                "theta": (("point", "input"), points),
+                "implausibility": ("point", np.append(each.max(1), region.implausibility[:1000])),
+                "best": ("input", best),
+                "input": ("input", labels(match.prior.names)),
+            },
+        }
+        attrs = {
+            "empty": not region.volume,
+            "volume": region.volume,
+            "volume_low": region.volume * float(np.exp(-1.96 * region.error)),
+            "volume_high": min(region.volume * float(np.exp(1.96 * region.error)), 1.0),
+            "cutoff": cutoff,
+            "emulator_share": match.emulator_share(region.theta[:200]),
+            "failure_probability": observed.failure_probability(job, kept),
+            "runs_added": job.own.size,
+            "best_beyond_runs": _beyond_runs(job, match.prior.names, best),
+        }
+        children = {name: xr.Dataset(variables) for name, variables in groups.items()}
+        return xr.DataTree.from_dict({"/": xr.Dataset(attrs=attrs), **children})
+
+    def summarise(self, result: xr.DataTree, problem: Problem) -> Summary:
+        return summarise(result, problem, self.discrepancy_sd)
+
+
+def _beyond_runs(job: Job, names: Sequence[str], point: Array) -> list[str]:
+    """Return the inputs in which a point lies well outside the range of the runs."""
+    x = job.ok.x[:, [job.problem.space.names.index(name) for name in names]]
+    gaps = np.maximum(x.min(0) - point, point - x.max(0))
+    return [name for name, far in zip(names, gaps > 0.25 * np.ptp(x, axis=0), strict=True) if far]

@@ -1,0 +1,172 @@
+"""A history match in words, tables and figures."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import xarray as xr
+
+from uqcore.space import Input
+from uqcore.stages.base import Problem
+from uqcore.stages.shared.input_figures import input_label, marginal, scatter_matrix
+from uqcore.stages.shared.observed import prior_of, summarise_failures
+from uqcore.stages.summary import (
+    Figure,
+    Line,
+    Mark,
+    Panel,
+    Points,
+    Rule,
+    Summary,
+    Table,
+    counted,
+    listing,
+    number,
+)
+
+RESOLVED = 0.1
+"""The emulator no longer limits the region when its variance is this share of the tolerance."""
+_MOST_INPUTS, _MOST_PAIRS = 6, 5
+
+
+def summarise(result: xr.DataTree, problem: Problem, allowed: Mapping[str, float]) -> Summary:
+    inputs, outputs = prior_of(problem).inputs, result["outputs"].to_dataset()
+    rows = [
+        [name, f"{float(share):.0%}", number(float(least))]
+        for name, share, least in zip(
+            *(outputs[key].values for key in ("output", "ruled_out", "least")), strict=True
+        )
+    ]
+    header = ["output", "prior ruled out by it alone", "implausibility at the best inputs"]
+    table = Summary(tables=[Table("What each output rules out", header, rows)])
+    if result.attrs["empty"]:
+        return _empty(result, list(inputs), allowed) + table
+    failures = summarise_failures(result.attrs["failure_probability"], "the region not ruled out")
+    return _region(result, problem) + failures + table
+
+
+def _share(volume: float) -> str:
+    return f"{100 * volume:.3g}%" if volume > 1e-5 else f"{volume:.2g}"
+
+
+def _empty(result: xr.DataTree, inputs: list[Input], allowed: Mapping[str, float]) -> Summary:
+    outputs, cutoff = result["outputs"].to_dataset(), result.attrs["cutoff"]
+    failing = outputs.isel(output=outputs["least"].values > cutoff)
+    names = list(failing["output"].values)
+    needed = [
+        f"{number(float(np.hypot(s, allowed.get(n, 0))))} for {n}"
+        for n, s in zip(names, failing["slack"].to_numpy(), strict=True)
+    ]
+    values = [
+        item.typed(x) for item, x in zip(inputs, result["points"]["best"].to_numpy(), strict=True)
+    ]
+    where = [
+        f"{item.name} = {x if item.discrete else number(float(x))}"
+        for item, x in zip(inputs, values, strict=True)
+    ]
+    doubt = (
+        f"The region is empty: the simulator cannot reach the observations of {listing(names)} "
+        "with any inputs that the priors allow. The least implausibility is "
+        f"{number(float(outputs['least'].max()))}, against a cutoff of {number(cutoff)}."
+    )
+    finding = (
+        f"The nearest miss is at {listing(where)}. Check the units and the inputs' ranges. If the "
+        f"simulator may be wrong by that much, a `discrepancy_sd` of {listing(needed)} would keep "
+        "it. If a few observations may be outliers, set `misses`."
+    )
+    warnings = []
+    if beyond := result.attrs.get("best_beyond_runs"):
+        warnings.append(
+            f"That point lies far beyond the runs in {listing(beyond)}, and may come near only "
+            "because the emulator is unsure there. The discrepancy needed may be much larger."
+        )
+    figure = _implausibility(result, inputs[:_MOST_INPUTS])
+    return Summary([finding], warnings, [doubt], figures=[figure])
+
+
+def _region(result: xr.DataTree, problem: Problem) -> Summary:
+    a, region, inputs = result.attrs, result["region"], prior_of(problem).inputs
+    widths = [np.ptp(item.probability(region[item.name].to_numpy())) for item in inputs]
+    ranked = [inputs[k] for k in np.argsort(widths, kind="stable")]
+    left = {item.name: _range(item, region[item.name].to_numpy()) for item in inputs}
+    waves = result["waves"].sizes["wave"] - 1
+    findings = [
+        f"The inputs not ruled out hold {_share(a['volume'])} ({_share(a['volume_low'])} to "
+        f"{_share(a['volume_high'])}) of the prior's probability"
+        + (f", after {a['runs_added']} more runs in {counted(waves, 'wave')}." if waves else "."),
+        "What is left lies within "
+        f"{listing([f'{item.name} {left[item.name]}' for item in ranked], 5)}.",
+    ]
+    warnings = []
+    if a["emulator_share"] < RESOLVED:
+        findings.append(
+            "The emulator no longer limits the region, so more runs would change little."
+        )
+    else:
+        remedy = "Raise `history_matching.waves`" if problem.executable else "Add runs within it"
+        warnings.append(f"The emulator's error still widens the region. {remedy} to rule out more.")
+    shown = [item for item in inputs if item in ranked[:_MOST_INPUTS]]
+    paired = [item for item in inputs if item in ranked[:_MOST_PAIRS]]
+    draws = np.column_stack([region[item.name].to_numpy() for item in paired])
+    panels = [marginal(item, region[item.name].to_numpy(), "not ruled out") for item in shown]
+    figures = [
+        scatter_matrix(
+            "The region not ruled out, in pairs",
+            paired,
+            draws,
+            "Points are drawn from the prior within the region.",
+        ),
+        Figure("The region not ruled out, by input", panels),
+        _implausibility(result, shown),
+        _waves(result["waves"].to_dataset()) if waves else None,
+    ]
+    table = Table("Ranges not ruled out", ["input", "range"], [list(row) for row in left.items()])
+    return Summary(findings, warnings, tables=[table], figures=list(filter(None, figures)))
+
+
+def _range(item: Input, values: np.ndarray) -> str:
+    if item.levels:
+        return " or ".join(str(item.typed(value)) for value in np.unique(values))
+    low, high = values.min(), values.max()
+    return (
+        f"{low:.0f} to {high:.0f}"
+        if item.integer
+        else f"{number(low, high - low)} to {number(high, high - low)}"
+    )
+
+
+def _implausibility(result: xr.DataTree, inputs: list[Input]) -> Figure:
+    points, cutoff = result["points"].to_dataset(), result.attrs["cutoff"]
+    y = np.maximum(points["implausibility"].values, cutoff / 10)
+    panels = []
+    for item in inputs:
+        x, out = points["theta"].sel(input=item.name).values, y > cutoff
+        marks: list[Mark] = [
+            Points(x[out], y[out], "ruled out", "grey"),
+            Points(x[~out], y[~out], "not ruled out"),
+            Rule("y", cutoff, "cutoff", "alarm"),
+        ]
+        panels.append(
+            Panel(marks, input_label(item), "implausibility", log_x=item.logarithmic, log_y=True)
+        )
+    return Figure(
+        "Implausibility",
+        panels,
+        "The largest miss, in sd, at points drawn from the prior and from the best region.",
+    )
+
+
+def _waves(waves: xr.Dataset) -> Figure:
+    waves = waves.isel(wave=waves["volume"].values > 0)
+    runs, volume, factor = (
+        waves["runs"].values,
+        waves["volume"].values,
+        np.exp(1.96 * waves["error"].values),
+    )
+    marks: list[Mark] = [
+        Line(runs, volume),
+        Points(runs, volume, low=volume / factor, high=np.minimum(volume * factor, 1)),
+    ]
+    panel = Panel(marks, "runs", "prior probability left", log_y=True)
+    return Figure(
+        "The region's volume, wave by wave", [panel], "Bars are 95% sampling intervals.", columns=1
+    )

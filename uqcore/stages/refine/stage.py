@@ -1,0 +1,130 @@
+"""The `refine` section: add runs where they most reduce the emulator's error."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Annotated
+
+import numpy as np
+import xarray as xr
+from pydantic import Field
+
+from uqcore.analysis.adaptive.candidates import candidates
+from uqcore.analysis.adaptive.refinement import ErrorMap, best_batch
+from uqcore.analysis.validation.verdict import spread
+from uqcore.arrays import Array
+from uqcore.emulators.gp.options import MOST_RUNS
+from uqcore.errors import InputError
+from uqcore.settings import Settings
+from uqcore.stages.base import Job, Problem, Stage, Wave
+from uqcore.stages.design.stage import failure_model
+from uqcore.stages.emulator.stage import FEWEST_RUNS, Emulation, fit_emulators
+from uqcore.stages.refine.summary import summarise_refinement
+from uqcore.stages.shared.checks import check_names
+from uqcore.stages.summary import Summary
+from uqcore.stages.validation.stage import Validation
+
+Share = Annotated[float, Field(gt=0, lt=1)]
+_POOL = 2048
+
+
+class Refine(Stage):
+    """Further batches of runs, until the emulator is valid and accurate or the budget is spent."""
+
+    name = "refine"
+    title = "Refinement"
+    position = 30
+
+    target: Share | Annotated[dict[str, Share], Field(min_length=1)] = 0.02
+    """The root mean square error to reach, as a share of the output's standard deviation. Given by
+    output, as in `{peak: 0.01}`, only those outputs are refined."""
+    batch: int | None = Field(None, ge=1, le=500)
+    """How many runs to make at a time: by default 2 per input, from 4 to 50."""
+    budget: int | None = Field(None, ge=1, le=MOST_RUNS)
+    """The most runs to add. By default what the study's `budget` leaves, or else 20 per input."""
+
+    def needs(self, problem: Problem) -> tuple[str, ...]:
+        return ("validation",)
+
+    def context(self, problem: Problem) -> Sequence[Settings]:
+        return (problem.stage(Emulation),)
+
+    def check(self, problem: Problem) -> None:
+        if not problem.executable:
+            raise InputError(
+                "refine: a table makes no new runs, so its emulator cannot be refined."
+            )
+        check_names("refine.target", self.targets(problem), problem.outputs)
+
+    def targets(self, problem: Problem) -> dict[str, float]:
+        """Return the relative error that each refined output is to reach."""
+        target = self.target
+        return target if isinstance(target, dict) else dict.fromkeys(problem.outputs, target)
+
+    def batch_size(self, problem: Problem) -> int:
+        return self.batch or int(np.clip(2 * len(problem.space), 4, 50))
+
+    def most_runs(self, problem: Problem) -> int:
+        return self.budget or min(problem.budget or 20 * len(problem.space), MOST_RUNS)
+
+    def _room(self, job: Job) -> int:
+        """Return how many more runs it may add. It leaves half of a budget to later stages."""
+        made, most = job.own.size, self.most_runs(job.problem)
+        if job.runs_left is not None and most >= (left := made + job.runs_left):
+            later = (s for s in job.problem.stages.values() if s.position > self.position)
+            most = left - left // 2 if any(s.most_runs(job.problem) for s in later) else left
+        return min(most - made, MOST_RUNS - job.ok.size)
+
+    def propose(self, job: Job) -> Wave | None:
+        size = min(self.batch_size(job.problem), self._room(job))
+        if size <= 0 or job.ok.size < FEWEST_RUNS:
+            return None
+        targets, maps = self.targets(job.problem), self._maps(job)
+        if not maps:
+            return None
+        errors = {name: _relative_error(found, job) for name, found in maps.items()}
+        excess = np.array([errors[name] / target for name, target in targets.items()])
+        if excess.max() <= 1:
+            tested = job.problem.stage(Validation).compute(replace(job, name=Validation.name))
+            excess = np.array([tested[name].attrs["verdict"] != "valid" for name in targets], float)
+            if not excess.any():
+                return None
+        each = list(maps.values())
+        chosen = best_batch(each, excess, size, rng=job.rng("batch", job.size))
+        notes = {f"error_{name}": np.array([error]) for name, error in errors.items()}
+        return Wave(each[0].pool[chosen], notes | {"runs": np.array([job.size], float)})
+
+    def _maps(self, job: Job) -> dict[str, ErrorMap]:
+        """Map each output's error over the points that are new and likely to succeed, if any."""
+        space, ok = job.problem.space, job.ok
+        done = job.x[:0] if job.problem.stochastic else job.x
+        pool = candidates(space, _POOL, done, rng=job.rng("pool", job.size))
+        pool = pool[failure_model(job).safe(pool)]
+        if not len(pool):
+            return {}
+        fitted = fit_emulators(job, list(self.targets(job.problem)))
+        return {name: ErrorMap(e, space, ok.x, ok.y(name), pool) for name, e in fitted.items()}
+
+    def compute(self, job: Job) -> xr.DataTree:
+        maps, groups = self._maps(job), {}
+        runs = [int(notes["runs"][0]) for notes in job.notes] + [job.size]
+        for name, target in self.targets(job.problem).items():
+            before = [notes.get(f"error_{name}", [np.nan])[0] for notes in job.notes]
+            error = _relative_error(maps[name], job) if maps else 0.0
+            verdict = job.results["validation"][name].attrs["verdict"]
+            attrs = {"target": target, "verdict": verdict, "met": error <= target}
+            groups[name] = xr.Dataset({"error": ("run_count", [*before, error])}, attrs=attrs)
+        own = job.own
+        attrs = {"added": own.size, "failed": own.size - own.ok.size, "batches": len(job.notes)}
+        root = xr.Dataset(coords={"run_count": runs}, attrs=attrs | {"exhausted": not maps})
+        return xr.DataTree.from_dict({"/": root} | groups)
+
+    def summarise(self, result: xr.DataTree, problem: Problem) -> Summary:
+        return summarise_refinement(result, problem)
+
+
+def _relative_error(found: ErrorMap, job: Job) -> float:
+    """Return the error over the output's spread. Of a random output, it is that of the mean."""
+    even: Array = found.y[job.ok.runs["run_stage"].values != Refine.name]
+    scale = (spread(even) if len(even) else 0.0) or spread(found.y)
+    error = float(np.sqrt(found.variance.mean())) if job.problem.stochastic else found.rms_error()
+    return error / scale if scale else 0.0

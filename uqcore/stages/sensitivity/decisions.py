@@ -1,0 +1,138 @@
+"""The user's loss for each decision, and what learning each input is worth under it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from math import isfinite
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from uqcore.analysis.sensitivity.information import value_of_information
+from uqcore.analysis.uncertainty.integration import Sampler
+from uqcore.arrays import Array
+from uqcore.errors import InputError, suggest
+from uqcore.simulators.python.functions import UserFunction
+from uqcore.space import Space
+from uqcore.stages.base import Problem, labels
+from uqcore.stages.shared.grids import worded
+from uqcore.stages.shared.subjects import Subject, stored, variables
+from uqcore.stages.summary import Bars, Figure, Panel, Summary, Table, listing
+
+DECISION = "decision"
+"""The child of the result that holds these values."""
+
+
+def wanted(loss: UserFunction, names: Sequence[str]) -> list[str]:
+    """Return those of `names` that the function takes."""
+    takes = dict(loss.parameters or [("**", False)])
+    return [name for name in names if name in takes or "**" in takes]
+
+
+def check_loss(loss: UserFunction, outputs: Sequence[str], problem: Problem) -> None:
+    known = [*outputs, *problem.space.names, *problem.space.fixed]
+    for name, required in loss.parameters or ():
+        if required and name not in known:
+            hint = suggest(name, known)
+            raise InputError(f"sensitivity.loss: '{name}' of {loss} is no input or output. {hint}")
+    if DECISION in problem.outputs:
+        raise InputError(f"outputs: '{DECISION}' is where the results of sensitivity.loss go")
+
+
+class _Loss:
+    """Calls the user's function at one point at a time, so that it can be plain Python."""
+
+    def __init__(self, loss: UserFunction, subjects: Sequence[Subject], space: Space) -> None:
+        self.loss, self.subjects, self.space = loss, subjects, space
+        self.decisions: list[Any] = []
+
+    @cached_property
+    def function(self) -> Callable[..., Any]:
+        return self.loss.load()
+
+    def __call__(self, x: Array, outputs: Callable[[int], Sequence[Any]], count: int) -> Array:
+        """Return `(count, n, m)` losses, where `outputs(i)` has version i of each output."""
+        columns = self.space.columns(x)
+        inputs = {name: columns[name] for name in wanted(self.loss, list(columns))}
+        names, losses = [*inputs, *(subject.name for subject in self.subjects)], []
+        for version in range(count):
+            rows = zip(range(len(x)), *inputs.values(), *outputs(version), strict=True)
+            losses.append([self._at(dict(zip(names, row[1:], strict=True))) for row in rows])
+        return np.array(losses)
+
+    def _at(self, arguments: dict[str, Any]) -> list[float]:
+        try:
+            given = self.function(**arguments)
+            if not isinstance(given, Mapping) or len(given) < 2:
+                raise ValueError("expected {decision: loss} for two or more decisions")
+            self.decisions = self.decisions or list(given)
+            losses = [float(given[decision]) for decision in self.decisions]
+            if len(given) != len(losses) or not all(map(isfinite, losses)):
+                raise ValueError(f"expected a finite loss for each of {self.decisions}")
+        except Exception as error:
+            at = ", ".join(f"{k}={v:.6g}" for k, v in arguments.items() if isinstance(v, float))
+            raise InputError(
+                f"sensitivity.loss: {self.loss} failed at ({at}): {type(error).__name__}: {error}"
+            ) from error
+        return losses
+
+
+def decide(
+    loss: UserFunction, subjects: Sequence[Subject], space: Space, rng: np.random.Generator
+) -> xr.Dataset:
+    """Return the expected loss of each decision, and the value of learning each input."""
+    size, count = (256, 39) if sum(s.spec.size for s in subjects) > 5000 else (1024, 79)
+    surrogates, evaluate = [s.surrogate(count, rng) for s in subjects], _Loss(loss, subjects, space)
+
+    def losses(x: Array, scores: Sequence[Array], versions: int) -> Array:
+        def outputs(version: int) -> list[Any]:
+            return [
+                _shaped(subject, surrogate.centre + values[version] @ surrogate.basis.T)
+                for subject, surrogate, values in zip(subjects, surrogates, scores, strict=True)
+            ]
+
+        return evaluate(x, outputs, versions)
+
+    found = value_of_information(
+        lambda x: losses(x, [s.best(x) for s in surrogates], 1),
+        lambda x: losses(x, [s.draws(x) for s in surrogates], count),
+        space,
+        Sampler(size, np.arange(len(space)), rng),
+    )
+    return xr.Dataset(
+        variables("loss", found.loss, DECISION)
+        | variables("evpi", found.perfect)
+        | variables("evppi", found.partial, "input"),
+        {DECISION: labels(list(map(str, evaluate.decisions))), "input": labels(space.names)},
+    )
+
+
+def _shaped(subject: Subject, cells: Array) -> Any:
+    return cells.reshape(-1, *subject.spec.shape) if subject.spec.dims else cells[:, 0].tolist()
+
+
+def summarise_decision(node: xr.Dataset) -> Summary:
+    loss, perfect, partial = (stored(node, key) for key in ("loss", "evpi", "evppi"))
+    decisions, best = node[DECISION].values, loss.value.argmin()
+    order = np.argsort(-partial.value, kind="stable")[:20]
+    names, partial = list(node["input"].values[order]), partial.at(order)
+    worth = [
+        f"{name} {worded(partial.at(i))}"
+        for i, name in enumerate(names[:3])
+        if partial.value[i] > 0.01 * perfect.value
+    ]
+    findings = [
+        f"The best decision now is '{decisions[best]}', with an expected loss of "
+        f"{worded(loss.at(best))}. Learning every input first would save {worded(perfect)}.",
+        f"Learning one input would save: {listing(worth)}. Pay no more than that to measure it."
+        if worth
+        else "Learning any one input alone would hardly ever change that decision.",
+    ]
+    rows = [[name, worded(loss.at(i))] for i, name in enumerate(decisions)]
+    bars = Bars(names, partial.value, low=partial.low, high=partial.high)
+    caption = "The fall in expected loss if the input were known exactly, with 95% intervals."
+    return Summary(
+        findings,
+        tables=[Table("Expected loss of each decision", ["decision", "expected loss"], rows)],
+        figures=[Figure("Value of learning each input", [Panel([bars], "loss saved")], caption, 1)],
+    )

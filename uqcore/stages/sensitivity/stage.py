@@ -1,0 +1,93 @@
+"""The `sensitivity` section: which inputs matter, where and when."""
+
+from typing import Annotated
+
+import numpy as np
+import xarray as xr
+from pydantic import Field
+
+from uqcore.analysis.uncertainty.integration import replicate_size
+from uqcore.arrays import Array
+from uqcore.errors import InputError
+from uqcore.simulators.python.functions import UserFunction
+from uqcore.space import Space
+from uqcore.stages.base import Job, Problem
+from uqcore.stages.sensitivity.decisions import DECISION, check_loss, decide, wanted
+from uqcore.stages.sensitivity.result import RESULTS, Request
+from uqcore.stages.sensitivity.summary import summarise_sensitivity
+from uqcore.stages.shared.checks import check_names
+from uqcore.stages.shared.grids import SHOWN
+from uqcore.stages.shared.subjects import Analysis, load
+from uqcore.stages.summary import Summary
+
+
+class Sensitivity(Analysis):
+    """Each input's share of the variance of each output, and how the output changes with it."""
+
+    name = "sensitivity"
+    title = "Sensitivity"
+    position = 90
+
+    groups: dict[str, Annotated[list[str], Field(min_length=1)]] = Field({}, max_length=100)
+    """Named sets of inputs, each of which gets indices as a whole."""
+    interactions: int = Field(10, ge=0, le=200)
+    """How many pairs of inputs get an interaction index, the likeliest to interact first."""
+    curves: int = Field(12, ge=0, le=200)
+    """How many inputs get a main-effect curve, the most important first."""
+    at: dict[str, float] = {}
+    """The point of the local derivatives. An input that is left out is at its median."""
+    negligible: float = Field(0.01, gt=0, lt=1)
+    """Inputs can be fixed if together they account for less than this share of the variance."""
+    loss: UserFunction | None = None
+    """`file.py:name` of a function that takes outputs and inputs by name, and returns
+    `{decision: loss}`. It gives the expected value of learning each input before deciding."""
+    samples: int | None = Field(None, ge=128, le=2**17)
+    """How many points of the emulator each index is averaged over. By default, up to 8,192.
+    An array of r components gets at most 262,144 / r, to bound the memory."""
+
+    def check(self, problem: Problem) -> None:
+        self.check_outputs(problem, RESULTS)
+        inputs = {item.name: item for item in problem.space.inputs}
+        mentioned = {f"groups.{name}": group for name, group in self.groups.items()}
+        for key, names in (mentioned | {"at": list(self.at)}).items():
+            check_names(f"sensitivity.{key}", names, inputs, "'{}' is no varying input")
+        for name, value in self.at.items():
+            low, high = inputs[name].quantile(np.array([0.0, 1.0]))
+            if inputs[name].levels:
+                raise InputError(f"sensitivity.at.{name}: a categorical input has no derivative")
+            if not low - 1e-9 * (high - low) <= value <= high + 1e-9 * (high - low):
+                raise InputError(f"sensitivity.at.{name}: expected {low:g} to {high:g}")
+        if self.loss:
+            check_loss(self.loss, self.available(problem), problem)
+
+    def compute(self, job: Job) -> xr.DataTree:
+        space, subjects = job.problem.space, self.subjects(job, self.chosen(job.problem))
+        effort = (load(subjects, job.problem) * max(1, len(space) / 20)) ** -0.6
+        samples = self.samples or max(1024, 8192 * effort)
+        requests = [
+            Request(
+                subject,
+                space,
+                size=replicate_size(min(samples, max(1024, 2**18 / max(1, subject.cost)))),
+                groups={k: sorted(map(space.names.index, {*v})) for k, v in self.groups.items()},
+                pairs=self.interactions,
+                curves=self.curves,
+                surfaces=index < SHOWN and not subject.spec.dims,
+                point=self._point(space),
+                negligible=self.negligible,
+                rng=job.rng("output", subject.name),
+            )
+            for index, subject in enumerate(subjects)
+        ]
+        nodes = dict(zip(self.chosen(job.problem), job.map(Request.run, requests), strict=True))
+        if self.loss:
+            needed = self.subjects(job, wanted(self.loss, self.available(job.problem)))
+            nodes[DECISION] = decide(self.loss, needed, space, job.rng("loss"))
+        return xr.DataTree.from_dict(nodes)
+
+    def _point(self, space: Space) -> Array:
+        medians = space.quantiles(np.full(len(space), 0.5))
+        return np.array([self.at.get(*pair) for pair in zip(space.names, medians, strict=True)])
+
+    def summarise(self, result: xr.DataTree, problem: Problem) -> Summary:
+        return summarise_sensitivity(result, problem, self.negligible)

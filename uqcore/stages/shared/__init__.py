@@ -1,0 +1,1 @@
+"""What several stages use: refusals, figures and ways to store results."""

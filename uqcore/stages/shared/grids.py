@@ -1,0 +1,68 @@
+"""Words and maps for the results that the uncertainty and sensitivity stages have per cell."""
+
+from collections.abc import Hashable, Mapping, Sequence
+
+import xarray as xr
+
+from uqcore.analysis.uncertainty.integration import Estimate
+from uqcore.stages.summary import Heatmap, Panel, estimate, listing
+
+SHOWN = 6
+"""How many outputs get sentences and figures of their own."""
+
+
+def quantity(name: str, node: xr.Dataset) -> str:
+    """Name what was analysed: an output, or a feature of a random output's distribution."""
+    return f"the {node.attrs['quantity']}" if "quantity" in node.attrs else name
+
+
+def axis_label(name: str, node: xr.Dataset) -> str:
+    unit = node.attrs["unit"]
+    return node.attrs.get("quantity", name) + (f" ({unit})" if unit else "")
+
+
+def worded(found: Estimate) -> str:
+    """Format one value with its interval."""
+    return estimate(*map(float, found))
+
+
+def place(cell: xr.Dataset | xr.DataArray, dims: Sequence[Hashable]) -> str:
+    return ", ".join(f"{dim} = {float(cell[dim]):g}" for dim in dims)
+
+
+def oriented(across: Hashable, up: Hashable) -> tuple[Hashable, Hashable]:
+    """Return a map's horizontal and vertical coordinates, swapped if their names call for it."""
+    return (up, across) if str(up).lower() in ("x", "lon", "longitude") else (across, up)
+
+
+def maps(
+    layers: Mapping[str, xr.DataArray],
+    weight: xr.DataArray,
+    limits: tuple[float, float] | None = None,
+) -> tuple[list[Panel], str]:
+    """Return a map of each layer, and a caption. Further axes are cut where `weight` peaks."""
+    *cut, down, across = weight.dims
+    across, down = oriented(across, down)
+    peak = {dim: at for dim, at in weight.argmax(...).items() if dim in cut}  # type: ignore[union-attr]
+    panels = []
+    for title, layer in layers.items():
+        plane = layer.isel(peak).sortby([across, down]).transpose(across, down)
+        image = Heatmap(plane[across].values, plane[down].values, plane.values, limits=limits)
+        panels.append(Panel([image], str(across), str(down), title))
+    where = f" The maps are cut at {place(weight.isel(peak), cut)}." if cut else ""
+    blank = any(layer.isnull().any() for layer in layers.values())
+    return panels, f"{'Cells with no value are blank.' * blank}{where}".strip()
+
+
+def constant_finding(nodes: Mapping[str, xr.Dataset]) -> list[str]:
+    """Say which outputs, or parts of them, were the same in every run."""
+    whole, parts = [], []
+    for name, node in nodes.items():
+        if count := int(node["constant"].sum()):
+            if count == node.attrs["cells"]:
+                whole.append(name)
+            else:
+                parts.append(f"{name} in {count:,} of its {node.attrs['cells']:,} cells")
+    if not (names := [*whole, *parts]):
+        return []
+    return [f"Constant over all the runs, and so sensitive to no input: {listing(names)}."]

@@ -1,0 +1,143 @@
+"""A study's observations beside its emulators, as the stages that compare the two need them."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from uqcore.arrays import Array
+from uqcore.emulators.base import Emulator
+from uqcore.errors import InputError, UqflowError
+from uqcore.inference.calibration.discrepancy import Axes, ErrorPriors, default_size
+from uqcore.inference.calibration.likelihood import Likelihood
+from uqcore.inference.calibration.posterior import SNAPSHOTS
+from uqcore.inference.calibration.response import Code, respond
+from uqcore.inference.calibration.sites import Sites, pool_replicates
+from uqcore.space import Space
+from uqcore.stages.base import Job, Observed, Problem
+from uqcore.stages.design.stage import failure_model
+from uqcore.stages.summary import Summary
+
+MOST_SITES = 4000
+_PROBES = 2000
+UNOBSERVED = "'{}' is not an observed output"
+
+
+def prior_of(problem: Problem) -> Space:
+    return problem.space.subset(problem.space.parameters)
+
+
+def sites_of(observed: Observed) -> Sites:
+    return pool_replicates(observed.values, observed.sd, observed.controls, observed.coords)
+
+
+def axis_names(problem: Problem, name: str) -> list[str]:
+    """Name what an output's discrepancy can depend on: the controls, then its coordinates."""
+    return [*problem.space.subset(problem.space.controls).names, *problem.outputs[name].dims]
+
+
+def axes_of(problem: Problem, name: str) -> Axes:
+    controls = problem.space.subset(problem.space.controls).inputs
+    plain = [False] * len(problem.outputs[name].dims)
+    return Axes(
+        np.array([bool(item.levels) for item in controls] + plain, bool),
+        np.array([item.logarithmic for item in controls] + plain, bool),
+    )
+
+
+def extent(problem: Problem, name: str) -> Array:
+    """Return the ends of each axis in the simulator, as two places."""
+    controls = problem.space.subset(problem.space.controls)
+    bounded = [
+        [0.0, 1.0] if np.isfinite(c.law.ppf([1e-300, 1.0])).all() else [0.01, 0.99]
+        for c in controls.inputs
+    ]
+    grids = [[grid.min(), grid.max()] for grid in problem.outputs[name].grids.values()]
+    ends = controls.quantiles(np.reshape(bounded, (-1, 2)).T)
+    return np.hstack([ends, np.reshape(grids, (-1, 2)).T])
+
+
+def code_of(problem: Problem, name: str, emulator: Emulator) -> Code:
+    grids = list(problem.outputs[name].grids.values())
+    return Code(emulator.components(), grids, problem.space.controls, problem.space.parameters)
+
+
+def exact_likelihood(
+    problem: Problem,
+    name: str,
+    emulator: Emulator,
+    rng: np.random.Generator,
+    *,
+    observed: Observed | None = None,
+    around: Array | None = None,
+) -> Likelihood:
+    """Return an output's likelihood with no discrepancy, and the default prior of its noise.
+
+    Sites where the simulator never gives a value are left out. `around` holds the parameters
+    near which the likelihood must be accurate: by default, draws from their prior.
+    """
+    code, sites = code_of(problem, name, emulator), sites_of(observed or problem.observations[name])
+    sites = sites.take(np.flatnonzero(~np.isnan(code.cells(sites.controls, sites.coords).centre)))
+    if not len(sites):
+        raise UqflowError(f"The simulator gives no value of {name} where it was observed.")
+    theta = prior_of(problem).sample(SNAPSHOTS, rng=rng)
+    near = theta if around is None else rng.permutation(around)[:SNAPSHOTS]
+    response = respond(code, code.cells(sites.controls, sites.coords), near, rng)
+    means = response.mean(theta)
+    varies = np.ptp(means) > 1e-14 * np.abs(means).max()
+    spread = float(means.std() if varies else np.abs(sites.values - means).max()) or 1.0
+    noise = default_size(spread) if sites.estimated else 0.0
+    return Likelihood(sites, response, ErrorPriors(noise, axes_of(problem, name)), spread)
+
+
+def with_priors(output: Likelihood, **changes: object) -> Likelihood:
+    return replace(output, priors=replace(output.priors, **changes))  # type: ignore[arg-type]
+
+
+def left_out(count: int, name: str) -> str:
+    which = "observation of {} lies" if count == 1 else "observations of {} lie"
+    return (
+        f"{count} {which.format(name)} where the simulator gives no value, and "
+        f"{'was' if count == 1 else 'were'} left out."
+    )
+
+
+def failure_probability(job: Job, theta: Array) -> float:
+    """Return the mean chance that a run fails, over these parameters and the observed settings."""
+    if not len(theta):
+        return 0.0
+    space, rng = job.problem.space, job.rng("failures")
+    settings = np.vstack([rows.controls for rows in job.problem.observations.values()])
+    x = np.empty((_PROBES, len(space)))
+    x[:, space.parameters], x[:, space.controls] = (
+        part[rng.integers(len(part), size=_PROBES)] for part in (theta, settings)
+    )
+    return float(failure_model(job).probability(x).mean())
+
+
+def summarise_failures(probability: float, where: str) -> Summary:
+    said = (
+        f"About {probability:.0%} of runs within {where} would fail, and where they do the "
+        "emulator only guesses. Mend the simulator there, or narrow the inputs' ranges."
+    )
+    if probability > 0.5:
+        return Summary(doubts=[said])
+    return Summary(warnings=[said] if probability > 0.2 else [])
+
+
+def check_observations(problem: Problem, key: str, most: int = MOST_SITES) -> None:
+    """Refuse a study whose observations the stage `key` cannot compare with the simulator."""
+    if problem.stochastic:
+        raise InputError(f"{key}: the simulator is stochastic, so it has no likelihood. Use `abc`.")
+    if not problem.observations:
+        raise InputError(f"{key}: there is nothing to compare with. Add an `observations` section.")
+    for name, observed in problem.observations.items():
+        if (count := len(sites_of(observed))) > most:
+            raise InputError(
+                f"{key}: {name} is observed at {count:,} distinct places, and the limit is "
+                f"{most:,}. Average or thin them; replicates at one place count once."
+            )
+
+
+def check_parameters(problem: Problem, key: str) -> None:
+    if not problem.space.parameters:
+        raise InputError(f"{key}: every input is a control or fixed, so there is none to learn.")

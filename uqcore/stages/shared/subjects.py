@@ -1,0 +1,169 @@
+"""What the uncertainty and sensitivity stages share: the outputs that they are about."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from pydantic import Field
+
+from uqcore.analysis.uncertainty.integration import Estimate
+from uqcore.analysis.uncertainty.surrogate import Surrogate
+from uqcore.arrays import Array, Mask
+from uqcore.emulators.base import Emulator
+from uqcore.emulators.multi.column import Column
+from uqcore.emulators.slgp.density import DensityEmulator
+from uqcore.errors import InputError
+from uqcore.simulators.outputs import Output
+from uqcore.space import Space
+from uqcore.stages.base import Job, Problem, Stage
+from uqcore.stages.density.stage import Density, load_densities
+from uqcore.stages.emulator.stage import emulators
+from uqcore.stages.shared.checks import check_names
+from uqcore.stages.shared.functional import Functional, describe, statistic
+
+Variables = dict[str, tuple[tuple[str, ...], Any]]
+_DENSITY_COST, _DENSITY_DRAWS = 64, 100
+
+
+@dataclass(frozen=True)
+class Subject:
+    """One output, in a form that can be sent to a worker."""
+
+    name: str
+    spec: Output
+    level: Array  # (k,)
+    """The value of each cell in one run, or NaN if the cell is always missing."""
+    constant: Mask  # (k,)
+    runs: int
+    space: Space
+    emulator: Emulator | DensityEmulator | None = None
+    """None if no cell varies."""
+    functional: Functional | None = None
+    """The feature of a random output's distribution that stands for it."""
+
+    @classmethod
+    def of_runs(cls, job: Job, name: str) -> "Subject":
+        y = job.y(name).reshape(job.size, -1)
+        low, high = np.fmin.reduce(y), np.fmax.reduce(y)
+        constant = high - low <= 4 * np.finfo(float).eps * np.maximum(abs(low), abs(high))
+        return cls(name, job.problem.outputs[name], low, constant, job.size, job.problem.space)
+
+    def with_emulator(self, emulator: Emulator) -> "Subject":
+        varies = ~(self.constant | np.isnan(self.level))
+        emulator = emulator.alone if isinstance(emulator, Column) else emulator
+        return replace(self, emulator=emulator) if varies.any() else self
+
+    def with_density(self, emulator: DensityEmulator, functional: Functional) -> "Subject":
+        if self.constant.all():
+            level = emulator.draws(statistic(functional), 1, rng=0)(self.space.sample(1, rng=0))[0]
+            return replace(self, level=level, functional=functional)
+        return replace(self, emulator=emulator, functional=functional)
+
+    @property
+    def cost(self) -> int:
+        """The cost of evaluating it, in scalar emulators."""
+        if isinstance(self.emulator, Emulator):
+            return len(self.emulator.components().scores)
+        return _DENSITY_COST if self.emulator else 0
+
+    def surrogate(self, count: int, rng: np.random.Generator) -> Surrogate:
+        """Return it with `count` draws. Those of a density are costly, so some are repeated."""
+        if isinstance(self.emulator, Emulator):
+            return Surrogate.of(self.emulator, self.space, count, rng=rng)
+        if not (self.emulator and self.functional):
+            return Surrogate.constant(self.level, count)
+        distinct = min(count, _DENSITY_DRAWS)
+        draws = self.emulator.draws(statistic(self.functional), distinct, rng=rng)
+        found = Surrogate.of_draws(draws, self.space, rng=rng)
+        return replace(found, draws=lambda x: found.draws(x)[np.arange(count) % distinct])
+
+    def variables(self, name: str, values: Estimate | Array, *dims: str) -> Variables:
+        """Lay `(*dims, k)` values on the output's grid, with NaN in the missing cells."""
+
+        def gridded(flat: Array) -> Array:
+            flat = np.where(np.isnan(self.level), np.nan, flat)
+            return flat.reshape((*flat.shape[:-1], *self.spec.shape))
+
+        if isinstance(values, Estimate):
+            return variables(name, values.map(gridded), *dims, *self.spec.dims)
+        return {name: ((*dims, *self.spec.dims), gridded(values))}
+
+    def dataset(self, found: Variables, coords: Mapping[str, Any]) -> xr.Dataset:
+        flags = {"constant": (self.spec.dims, self.constant.reshape(self.spec.shape))}
+        used = {dim for dims, _ in found.values() for dim in dims}
+        grids = {name: grid for name, grid in {**coords, **self.spec.grids}.items() if name in used}
+        attrs = {"unit": self.spec.unit, "cells": int(np.isfinite(self.level).sum())}
+        if self.functional:
+            attrs["quantity"] = describe(self.functional, self.name)
+            if statistic(self.functional).name in ("variance", "above", "below"):
+                attrs["unit"] = ""
+        return xr.Dataset(found | flags, grids, attrs)
+
+
+def variables(name: str, estimate: Estimate, *dims: str) -> Variables:
+    """Return the variables `name`, `name_low` and `name_high`."""
+    return {name + end: (dims, v) for end, v in zip(("", "_low", "_high"), estimate, strict=True)}
+
+
+def stored(node: xr.Dataset, name: str) -> Estimate:
+    """Invert `variables`."""
+    return Estimate(*(node[name + end].values for end in ("", "_low", "_high")))
+
+
+class Analysis(Stage):
+    """A stage that averages emulated outputs over the inputs."""
+
+    outputs: list[str] | None = Field(None, min_length=1)
+    """The outputs to analyse. By default, all."""
+    functional: Functional = "mean"
+    """In a stochastic study, what to analyse of each output's distribution at given inputs: `mean`,
+    `median`, `variance`, `sd`, `{quantile: p}`, or a probability `{above: y}` or `{below: y}`."""
+
+    @classmethod
+    def by_default(cls, problem: Problem) -> bool:
+        return not problem.stochastic
+
+    def needs(self, problem: Problem) -> tuple[str, ...]:
+        return ("density",) if problem.stochastic else ("emulator",)
+
+    def available(self, problem: Problem) -> list[str]:
+        """Return the outputs that can be analysed."""
+        if "density" in self.needs(problem):
+            return problem.stage(Density).names(problem)
+        return list(problem.outputs)
+
+    def chosen(self, problem: Problem) -> list[str]:
+        return [name for name in self.available(problem) if name in (self.outputs or [name])]
+
+    def check_outputs(self, problem: Problem, taken: Collection[str]) -> None:
+        """Refuse outputs that cannot be analysed, and coordinates that are named like a result."""
+        if self.functional != "mean" and "density" not in self.needs(problem):
+            raise InputError(f"{self.name}.functional: this needs an emulated stochastic simulator")
+        key, named = f"{self.name}.outputs", self.outputs or ()
+        check_names(key, named, problem.outputs)
+        check_names(key, named, self.available(problem), "'{}' has no density")
+        for name in self.chosen(problem):
+            for dim in problem.outputs[name].dims:
+                if dim.removesuffix("_low").removesuffix("_high") in {*taken, "constant"}:
+                    raise InputError(
+                        f"outputs.{name}.coords: '{dim}' is the name of a result of {self.name}. "
+                        "Rename the coordinate."
+                    )
+
+    def subjects(self, job: Job, names: Sequence[str]) -> list[Subject]:
+        """Return the outputs with their emulators."""
+        ok = job.ok
+        found = [Subject.of_runs(ok, name) for name in names]
+        if job.problem.stochastic:
+            densities = load_densities(job.results["density"])
+            return [s.with_density(densities[s.name], self.functional) for s in found]
+        fitted = emulators(job)
+        return [s.with_emulator(fitted[s.name]) for s in found]
+
+
+def load(subjects: Sequence[Subject], problem: Problem) -> float:
+    """Return the cost of one point for all these outputs, where a small scalar study has 1."""
+    size = max(1, subjects[0].runs * len(problem.space) / 2000)
+    return size * max(1, sum(subject.cost for subject in subjects))

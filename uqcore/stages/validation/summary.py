@@ -1,0 +1,250 @@
+"""What validation found, in words and in the plots of Bastos and O'Hagan (2009)."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from uqcore.analysis.validation.diagnostics import error_law, mahalanobis_law
+from uqcore.arrays import Array
+from uqcore.simulators.outputs import Output
+from uqcore.stages.base import Problem
+from uqcore.stages.shared.grids import oriented
+from uqcore.stages.shared.input_figures import input_label
+from uqcore.stages.summary import (
+    Figure,
+    Heatmap,
+    Histogram,
+    Line,
+    Mark,
+    Panel,
+    Points,
+    Rule,
+    Summary,
+    Table,
+    listing,
+    number,
+    percent,
+)
+
+_GRAVITY = {"invalid": 0, "suspect": 1, "valid": 2}
+_MOST_DESCRIBED = 6
+_MOST_DRAWN = 4
+_MOST_INPUTS = 9
+_HEADER = (
+    "Output",
+    "Verdict",
+    "Error / spread",
+    "Coverage",
+    "Expected coverage",
+    "Chi-squared (expected)",
+    "Mahalanobis (expected)",
+    "Its quantile",
+)
+
+
+def summarise_validation(result: xr.DataTree, problem: Problem) -> Summary:
+    if result.attrs["method"] == "none":
+        return Summary(warnings=["There are too few runs to test the emulator."])
+    if result.attrs["method"] == "exhaustive":
+        return Summary(["The emulator is valid: every point of the inputs has been run."])
+    found = {name: result[name].attrs for name in problem.outputs}
+    worst = sorted(
+        found, key=lambda n: (_GRAVITY[found[n]["verdict"]], -found[n]["relative_error"])
+    )
+    varying = [name for name in worst if found[name]["relative_error"]]
+    findings = [_finding(name, found[name]) for name in worst[:_MOST_DESCRIBED]]
+    if len(worst) > _MOST_DESCRIBED:
+        verdicts = [attrs["verdict"] for attrs in found.values()]
+        counts = [f"{verdicts.count(v)} {v}" for v in reversed(_GRAVITY) if v in verdicts]
+        findings.insert(0, f"Of {len(worst)} emulators, {listing(counts)}. The weakest follow.")
+    doubts = _concerns(found, "invalid", problem)
+    runs = result.sizes["run"]
+    return Summary(
+        findings=[*findings, _method(result)],
+        warnings=_concerns(found, "suspect", problem),
+        doubts=doubts,
+        alerts=[("validation.failed", doubt) for doubt in doubts],
+        tables=[Table("Diagnostics", _HEADER, [_row(n, found[n], runs) for n in varying])][
+            : len(varying)
+        ],
+        figures=[f for name in varying[:_MOST_DRAWN] for f in _figures(name, result, problem)],
+    )
+
+
+def _finding(name: str, found: Any) -> str:
+    if not found["relative_error"]:
+        return f"The emulator of {name} is {found['verdict']}. {found['cause']}"
+    return (
+        f"The emulator of {name} is {found['verdict']}: its typical error is "
+        f"{percent(found['relative_error'])} of the output's spread, and its 95% intervals held "
+        f"{found['coverage']:.0%} of the values tested. {found['cause']}"
+    )
+
+
+def _method(result: xr.DataTree) -> str:
+    runs, fitted = result.sizes["run"], result.attrs["fitted_runs"]
+    if result.attrs["method"] == "fresh runs":
+        test = f"The test used {runs} fresh runs, against a fit to the other {fitted}"
+    else:
+        test = f"The test was a cross-validation of {runs} runs, by fits to about {fitted} others"
+    return f"{test}. The final emulator uses every run."
+
+
+def _concerns(found: dict[str, Any], verdict: str, problem: Problem) -> list[str]:
+    names = [name for name, attrs in found.items() if attrs["verdict"] == verdict]
+    remedy = "More runs are the usual remedy"
+    if problem.executable and "refine" not in problem.stages:
+        remedy += ": raise the design's size, or add `refine`"
+    if len(names) > 1:
+        return [f"The emulators of {listing(names)} are {verdict}. {remedy}."]
+    if verdict == "suspect":  # shown beside the finding that gives the cause, unlike a doubt
+        return [f"The emulator of {n} is suspect. {remedy}." for n in names]
+    return [f"The emulator of {n} is {verdict}. {found[n]['cause']} {remedy}." for n in names]
+
+
+def _row(name: str, found: Any, runs: int) -> list[str]:
+    reference = found["coverage_reference"]
+    return [
+        name,
+        found["verdict"],
+        percent(found["relative_error"]),
+        f"{found['coverage']:.0%}",
+        f"{reference[0]:.0%} to {reference[-1]:.0%}",
+        f"{number(found['chi_squared'])} ({runs})",
+        f"{number(found['mahalanobis'])} ({found['mahalanobis_size']})",
+        f"{found['mahalanobis_quantile']:.3f}",
+    ]
+
+
+def _figures(name: str, result: xr.DataTree, problem: Problem) -> list[Figure]:
+    node, spec = result.children[name], problem.outputs[name]
+    figures = _array_figures(name, node, spec) if spec.dims else []
+    return [*figures, _diagnostics(name, node.to_dataset(), spec), _by_input(name, result, problem)]
+
+
+def _limits(node: xr.Dataset) -> list[Mark]:
+    edge = float(error_law(node.attrs["dof"]).ppf(0.975))
+    return [Rule("y", -edge), Rule("y", edge)]
+
+
+def _thinned(values: Any) -> Array:
+    """Keep a few of an array's watched cells, as `(runs, cells)`."""
+    values = np.asarray(values).reshape(len(values), -1)
+    return values[:, :: -(-values.shape[1] // max(1, 400 // len(values)))]
+
+
+def _agreement(observed: Array, mean: Array, low: Array, high: Array, title: str) -> Panel:
+    held = (low <= observed) & (observed <= high)
+    missed = ~held & np.isfinite(observed)
+    ends = [np.nanmin(mean), np.nanmax(mean)]
+    marks: list[Mark] = [
+        Line(ends, ends, colour="grey", dashed=True),
+        Points(observed[held], mean[held], low=low[held], high=high[held]),
+        Points(observed[missed], mean[missed], colour="alarm", low=low[missed], high=high[missed]),
+    ]
+    return Panel(marks, "simulator", "emulator", title)
+
+
+def _diagnostics(name: str, node: xr.Dataset, spec: Output) -> Figure:
+    keys = ("observed", "mean", "low", "high", "standardised")
+    observed, mean, low, high, errors = (_thinned(node[key]) for key in keys)
+    found, limits, order = node.attrs, _limits(node), np.arange(1, len(errors) + 1)
+
+    def scatter(x: Any, y: Any, across: str, title: str) -> Panel:
+        x = np.broadcast_to(x, np.shape(y))
+        return Panel([*limits, Points(x.ravel(), np.ravel(y))], across, "error / sd", title)
+
+    expected = error_law(found["dof"]).ppf((order - 0.5) / len(order))
+    quantiles: list[Mark] = [
+        Line(expected, expected, colour="grey", dashed=True),
+        Points(expected, np.sort(node["pivoted"].values)),
+    ]
+    coverage: list[Mark] = [
+        Histogram(found["coverage_reference"], "if right", "grey"),
+        Rule("x", found["coverage"], "found", 0),
+    ]
+    panels = [
+        _agreement(observed, mean, low, high, "Predictions, with 95% intervals"),
+        scatter(mean, errors, "prediction", "Standardised errors"),
+        scatter(order[:, None], errors, "run tested", "Standardised errors"),
+        scatter(order, node["eigen"].values, "falling eigenvalue", "Eigen errors"),
+        scatter(order, node["cholesky"].values, "run tested", "Cholesky errors"),
+        scatter(order, node["pivoted"].values, "pivoting order", "Pivoted Cholesky errors"),
+        Panel(quantiles, "Student-t quantile", "error / sd", "Quantiles of the pivoted errors"),
+        _distance(found),
+        Panel(coverage, "share inside the 95% intervals", "density", "Coverage"),
+    ]
+    caption = (
+        "About 19 errors in 20 should lie between the grey lines, with no pattern. Large eigen or "
+        "pivoted errors on the left point to too small a variance, and on the right to length "
+        "scales that are too long."
+    )
+    if spec.dims:
+        caption += " The top row shows a sample of cells, and the next four the first component."
+    return Figure(f"Diagnostics of {name}", panels, caption)
+
+
+def _distance(found: Any) -> Panel:
+    law = mahalanobis_law(found["mahalanobis_size"], found["mahalanobis_dof"])
+    grid = np.geomspace(law.ppf(1e-4), law.isf(1e-4), 200)
+    marks: list[Mark] = [
+        Line(grid, law.pdf(grid), "if right", "grey"),
+        Rule("x", found["mahalanobis"], "found", 0),
+    ]
+    far = bool(found["mahalanobis"] > 3 * grid[-1])
+    return Panel(marks, "distance", "density", "Mahalanobis distance", log_x=far)
+
+
+def _by_input(name: str, result: xr.DataTree, problem: Problem) -> Figure:
+    node = result.children[name].to_dataset()
+    x, errors = result.dataset["run_inputs"].values, _thinned(node["standardised"])
+    ranks = x.argsort(0).argsort(0) - (len(x) - 1) / 2
+    trend = abs(np.nan_to_num(abs(errors)).sum(1) @ ranks)
+    panels = []
+    for i in np.sort(np.argsort(-trend)[:_MOST_INPUTS]):
+        item = problem.space.inputs[i]
+        marks: list[Mark] = [
+            *_limits(node),
+            Points(np.repeat(x[:, i], errors.shape[1]), errors.ravel()),
+        ]
+        panels.append(Panel(marks, input_label(item), "error / sd", log_x=item.logarithmic))
+    caption = "A trend or a widening fan shows where the emulator does not follow the simulator."
+    if x.shape[1] > _MOST_INPUTS:
+        caption += f" These are the {_MOST_INPUTS} inputs with the strongest pattern."
+    return Figure(f"Errors of {name} against the inputs", panels, caption)
+
+
+def _array_figures(name: str, node: xr.DataTree, spec: Output) -> list[Figure]:
+    maps, left_out = node.children["cells"].dataset, node.children["left_out"].dataset
+    rmse = _over_cells(maps["cell_rmse"], spec.unit or name, "Root mean square error")
+    coverage = _over_cells(maps["cell_coverage"], "share", "Coverage of the 95% intervals", 0.95)
+    panels = []
+    for i, cell in enumerate(left_out["run_shown"].values):
+        place = zip(spec.grids.items(), np.unravel_index(cell, spec.shape), strict=True)
+        title = ", ".join(f"{dim} = {grid[at]:g}" for (dim, grid), at in place)
+        arrays = [left_out[key].values[:, i] for key in ("observed", "mean", "low", "high")]
+        panels.append(_agreement(arrays[0], arrays[1], arrays[2], arrays[3], title))
+    where = "Blank cells are constant or missing. Coverage should scatter around 0.95."
+    each = "Each training run is predicted from the others. Red intervals miss the simulator."
+    return [
+        Figure(f"Accuracy of {name} over {listing(spec.dims)}", [rmse, coverage], where, 2),
+        Figure(f"Leave-one-out predictions of {name}", panels, each, 2),
+    ]
+
+
+def _over_cells(values: Any, label: str, title: str, target: float | None = None) -> Panel:
+    """Draw a series or a map, averaged over any axes beyond the two longest."""
+    dims = sorted(values.dims, key=lambda dim: -values.sizes[dim])
+    shown = [dim for dim in dims[:2] if values.sizes[dim] > 1] or dims[:1]
+    rest = [dim for dim in dims if dim not in shown]
+    values = (values.sum(rest) / values.count(rest).where(lambda n: n > 0)).sortby(shown)
+    if len(shown) == 2:
+        values = values.transpose(*oriented(*values.dims[::-1]))
+    axes = [values[dim].values for dim in values.dims]
+    if len(shown) == 2:
+        limits = None if target is None else (0.5, 1.0)
+        heatmap = Heatmap(axes[0], axes[1], values.values, label, limits=limits)
+        return Panel([heatmap], values.dims[0], values.dims[1], title)
+    rules = [] if target is None else [Rule("y", target)]
+    return Panel([*rules, Line(axes[0], values.values)], shown[0], label, title)

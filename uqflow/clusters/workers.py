@@ -1,0 +1,241 @@
+"""The workers of a study: started when first needed, as many as there is work for."""
+
+import math
+import pickle
+import secrets
+import shutil
+import socket
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from threadpoolctl import threadpool_limits
+
+from uqcore.errors import UqflowError
+from uqcore.report.runs import duration
+from uqcore.runner.batch import Batch
+from uqcore.runner.dispatch import Progress
+from uqcore.runner.launch import run_batch
+from uqcore.runner.remote import calculate, perform
+from uqcore.spec.cluster import QUEUES, available_cores
+from uqcore.store.files import scratch_name
+from uqcore.store.journals import JournalReader
+from uqcore.study.study import Study
+from uqflow.clusters.fleets import Fleet, Jobs, connect
+from uqflow.clusters.kubernetes import Pods
+from uqflow.clusters.launchers import Processes, Queue
+from uqflow.clusters.roster import Member, Roster
+from uqflow.clusters.sharing import share
+
+_MARGIN = 1.25  # a run is expected to take at most this times the longest so far
+_AFTERWARDS = 5.0  # how long workers wait for fits once the runs are made
+
+
+class Workers:
+    """A pool for the dispatcher, and a `map` for the stages. A thread keeps its size right."""
+
+    def __init__(self, study: Study) -> None:
+        self._study, self._cluster = study, study.settings.cluster
+        self._timeout: float | None = getattr(study.simulator, "timeout", None)
+        self._walltime = self._cluster.walltime or max(3600, 2 * (self._timeout or 0))
+        self._linger = self._cluster.linger
+        self._roster: Roster | None = None
+        self._error: UqflowError | None = None
+        self._runs, self._run_seconds = 0, 0.0
+        self._fits: dict[object, int] = {}
+        self._seats: list[Member] = []
+        self._opening, self._closed = threading.Lock(), threading.Event()
+        self._cleanup = ExitStack()
+
+    def open(self) -> Roster:
+        """Start or join the cluster, unless that was done."""
+        with self._opening:
+            if self._closed.is_set() or self._error:
+                raise self._error or UqflowError("The study's workers have been released.")
+            if self._roster is None:
+                folder = self._study.folder
+                private = scratch_name(folder.report)
+                private.mkdir(mode=0o700)
+                self._cleanup.callback(shutil.rmtree, private, ignore_errors=True)
+                fleet = self._fleet(private)
+                self._cleanup.callback(fleet.close)
+                self._roster = Roster(
+                    fleet.client, self._study.path, private, renewed=self._cluster.kind != "local"
+                )
+                keeper = threading.Thread(
+                    target=self._keep, args=(fleet, self._roster), daemon=True
+                )
+                keeper.start()
+                self._cleanup.callback(keeper.join, 30)
+            return self._roster
+
+    def _fleet(self, private: Path) -> Fleet:
+        cluster, logs = self._cluster, self._study.folder.log("runner").parent
+        match cluster.kind:
+            case "local":
+                return Jobs(Processes(cluster), cluster, "127.0.0.1", private, logs)
+            case "scheduler":
+                return connect(cluster)
+            case "kubernetes":
+                return Pods(cluster)
+        queue = Queue(cluster, self._study.name, self._walltime)
+        queue.check()
+        host = None if cluster.interface else cluster.host or socket.gethostname()
+        return Jobs(queue, cluster, host, private, logs)
+
+    def _keep(self, fleet: Fleet, roster: Roster) -> None:
+        try:
+            while not self._closed.is_set():
+                try:
+                    roster.refresh()
+                    wanted = self._wanted()
+                    fleet.adjust(wanted, self._dismiss(roster, wanted))
+                except UqflowError as error:  # the runs under way may still finish
+                    self._error = self._error or error
+                self._closed.wait(0.1 if self._cluster.kind == "local" else 0.5)
+        except Exception as error:
+            self._error = UqflowError(
+                f"The Dask cluster was lost: {error}. Finished runs are kept."
+            )
+            for member in list(roster.members.values()):
+                roster.drop(member, self._error)
+
+    def _wanted(self) -> int:
+        if self._error:
+            return 0
+        cluster = self._cluster
+        most = cluster.slots or 1
+        each = most if cluster.kind == "local" else cluster.runs_per_job
+        for_runs = math.ceil(min(self._runs, most) / each)
+        # A fit takes a whole worker, and on this machine the driver takes a core.
+        most = min(most, available_cores()) - 1 if cluster.kind == "local" else -(-most // each)
+        return max(for_runs, min(most, sum(self._fits.copy().values())))
+
+    def _dismiss(self, roster: Roster, wanted: int) -> list[Member]:
+        """Mark the idle workers that are too near their end, or have not been needed for long."""
+        with roster.lock:
+            members = list(roster.members.values())
+            if self._cluster.kind in ("local", "scheduler"):
+                return members
+            surplus = sum(not member.dismissed for member in members) - wanted
+            for member in members:
+                if not (member.tasks or member.dismissed):
+                    unneeded = surplus > 0 and time.monotonic() - member.idle_since > self._linger
+                    member.dismissed = unneeded or not member.can_finish(self._run_seconds)
+                    surplus -= member.dismissed
+            return members
+
+    @property
+    def dashboard(self) -> str | None:
+        """The address of Dask's dashboard, once the cluster is there."""
+        return self._roster.client.dashboard_link if self._roster else None
+
+    def follow(self, progress: Progress) -> None:
+        """Take note of how many runs are left, and of how long one may take."""
+        self._runs = progress.tally.running + progress.tally.pending
+        # The timeout is a fair guess only where a worker that is passed over gets replaced.
+        timeout = self._timeout if self._cluster.kind in QUEUES else None
+        limits = filter(None, [timeout, _MARGIN * progress.longest])
+        self._run_seconds = min(limits, default=0.0) if self._runs else 0.0
+
+    def slots(self) -> int:
+        roster = self._roster or self.open()
+        with roster.lock:
+            members = roster.members.values()
+            busy = sum(len(member.tasks) for member in members)
+            if self._error and not busy:
+                raise self._error
+            fit = [m for m in members if m.can_finish(self._run_seconds) and not self._error]
+            if self._cluster.kind == "local" and members and not (fit or busy):
+                raise UqflowError(
+                    "The batch job that holds this study ends too soon for another run. Finished "
+                    "runs are kept: submit it again."
+                )
+            share = self._cluster.cores if self._cluster.kind == "scheduler" else 1
+            self._seats = [m for m in fit for _ in range(len(m.tasks), max(1, m.threads // share))]
+            return min(busy + len(self._seats), self._cluster.slots or 10**9)
+
+    def start(self, batch: Batch) -> Future[Any]:
+        assert self._roster
+        member, call = self._seats.pop(0), pickle.dumps(partial(run_batch, batch))
+        whole_job = self._cluster.kind in QUEUES and time.monotonic() < member.new_until
+        future = self._roster.submit(member, perform, call, f"run-{batch.journal.stem}")
+        if whole_job:
+            future.add_done_callback(lambda _: self._notice_overrun(member, batch))
+        return future
+
+    def _notice_overrun(self, member: Member, batch: Batch) -> None:
+        """Start no more runs once one has outlasted a whole job, as it would do so again."""
+        if time.monotonic() > member.deadline and not any(JournalReader(batch.journal).read()):
+            self._error = self._error or UqflowError(
+                f"Run {batch.orders[0].number} had a job's whole {duration(self._walltime)} and "
+                "was not done. Raise `cluster.walltime`, or set a `simulator.timeout` below it. "
+                "Finished runs are kept."
+            )
+
+    def map(self, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+        """Apply a function to each item, sharing the work with the workers if it is long."""
+        cluster, token = self._cluster, object()
+        if cluster.uses_ranks or (cluster.kind == "local" and cluster.slots == 1):
+            return [function(item) for item in items]
+
+        def ask(count: int) -> None:
+            self._fits[token] = count
+            if count:
+                self.open()
+            else:
+                del self._fits[token]
+
+        return share(function, items, ask, self._offer)
+
+    def _offer(self, call: Callable[[], bytes]) -> Future[Any] | None:
+        roster = self.open()
+        with roster.lock:
+            for member in roster.members.values():
+                if not member.tasks and member.can_finish(0):
+                    return roster.submit(member, calculate, call(), f"fit-{secrets.token_hex(8)}")
+        return None
+
+    def release(self) -> None:
+        """Let idle workers go soon, as no more runs will be asked for."""
+        self._runs, self._run_seconds = 0, 0.0
+        self._linger = min(self._linger, _AFTERWARDS)
+
+    def close(self) -> None:
+        self._closed.set()
+        with self._opening:
+            self._cleanup.close()
+
+
+_shared: dict[Study, tuple[Workers, ExitStack]] = {}
+_users: list[Study] = []
+_mutex = threading.Lock()
+
+
+@contextmanager
+def workers_for(study: Study) -> Iterator[Workers]:
+    """Hold a study's lock and keep its workers, for all the tasks inside. Uses may overlap.
+
+    BLAS has one thread meanwhile: stages share the cores, and rounding must not depend on their
+    number.
+    """
+    with _mutex:
+        if study not in _shared:
+            stack, workers = ExitStack(), Workers(study)
+            stack.enter_context(study.folder.writing())
+            stack.enter_context(threadpool_limits(1))
+            stack.callback(workers.close)
+            _shared[study] = workers, stack
+        _users.append(study)
+    try:
+        yield _shared[study][0]
+    finally:
+        with _mutex:
+            _users.remove(study)
+            if study not in _users:
+                _shared.pop(study)[1].close()
