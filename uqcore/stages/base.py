@@ -15,6 +15,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from uqcore.arrays import Array
+from uqcore.progress import OnProgress, counting, silent
 from uqcore.settings import Settings, digest
 from uqcore.simulators.outputs import Output
 from uqcore.space import Space
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 S = TypeVar("S", bound="Stage")
+T = TypeVar("T")
 Mapper = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
 
 
@@ -90,6 +92,12 @@ class Job:
     """This stage's job in each of `Stage.other_studies`, by file name, with all its runs made."""
     map: Mapper = map
     """Applies a picklable function to independent items, on the cluster where that pays."""
+    progress: OnProgress = silent
+    """Told `(what, done, total)` as a long computation goes on. It is never sent to a worker."""
+
+    def each(self, what: str, function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+        """Return `function` of each item through `map`, and report how many are done."""
+        return list(counting(self.map(function, items), len(items), what, self.progress))
 
     def rng(self, *key: str | int) -> np.random.Generator:
         """Return the random stream of the study's seed, this stage and `key`."""
