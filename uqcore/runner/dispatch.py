@@ -14,6 +14,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 from uqcore.errors import UqflowError
+from uqcore.runner.attempts import attempt_folder, discard
 from uqcore.runner.batch import Batch, Order, Setup
 from uqcore.simulators.base import Outcome
 from uqcore.simulators.outputs import judge
@@ -116,6 +117,8 @@ class Dispatcher:
             self.ledger.follow(journal)
             if not active:
                 self.landed.append(journal)
+                for key in unclaimed.keys() & journal.claims:
+                    discard(attempt_folder(self.setup, unclaimed[key], journal.path))
             elif claimed := [unclaimed.pop(key) for key in journal.claims if key in unclaimed]:
                 self.flights.append(_Flight(journal, claimed))
         self.queue.extend(self._settle(list(unclaimed.values())))
@@ -152,7 +155,7 @@ class Dispatcher:
             return False
         self.landed.append(journal)
         if left := self._settle(flight.orders):
-            self._requeue(left, journal.ending, journal.reason or reason)
+            self._requeue(left, journal, journal.reason or reason)
         return True
 
     def _is_over(self, journal: JournalReader) -> bool:
@@ -179,10 +182,12 @@ class Dispatcher:
                 self.failures.append(record)
         return left
 
-    def _requeue(self, left: list[Order], ending: str | None, reason: str) -> None:
-        first, key = left[0], left[0].point.key
+    def _requeue(self, left: list[Order], journal: JournalReader, reason: str) -> None:
+        first, key, ending = left[0], left[0].point.key, journal.ending
         self.tries[key] += ending in ("interrupted", "killed")
         exhausted = self.tries[key] > self.setup.simulator.retries
+        if not exhausted:  # the last attempt's files may show what went wrong
+            discard(attempt_folder(self.setup, first, journal.path))
         if ending == "killed" and exhausted:
             outcome = Outcome(
                 "failed", f"{reason} (try {self.tries[key]}); it may need more memory"

@@ -77,6 +77,9 @@ class Sandbox:
 
     def close(self) -> None:
         """End the child and everything that it started."""
+        if self._pipe.closed:
+            return
+        self.usable = False
         # It is usually the only one, which spares a search. On Linux, its orphans come to us.
         if self._idle and sys.platform == "linux":
             os.kill(self._pid, signal.SIGKILL)

@@ -8,7 +8,9 @@ import signal
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 
+from uqcore.runner.attempts import attempt_folder, promote
 from uqcore.runner.batch import Batch, Order
 from uqcore.runner.isolation import Sandbox
 from uqcore.runner.processes import adopt_orphans
@@ -64,12 +66,14 @@ class _Supervisor:
         if setup.simulator.definition() != setup.definition:
             raise RuntimeError("the simulator's files changed while the study was running")
         runs = [
-            Run(point.inputs, point.seed, n, folder.run_folder(n, point.key, setup.version))
-            for point, n, _ in self.batch.orders
+            Run(
+                o.point.inputs, o.point.seed, o.number, attempt_folder(setup, o, self.batch.journal)
+            )
+            for o in self.batch.orders
         ]
         began, made = time.monotonic(), 0
         while made < len(runs):
-            sandbox = Sandbox(setup, runs, made, folder.log(runs[made].folder.name))
+            sandbox = Sandbox(setup, runs, made, folder.log(runs[made].folder.stem))
             try:
                 while sandbox.usable and made < len(runs):
                     self.make(sandbox, self.batch.orders[made], runs[made])
@@ -97,6 +101,12 @@ class _Supervisor:
         if status == "timeout" and timeout:
             seconds = timeout
         reading = None if status == "timeout" else setup.reading
+        if status == "timeout":
+            sandbox.close()  # or the solver would go on writing to a folder that is moving
+        promote(run.folder)
+        outcome = replace(
+            outcome, message=outcome.message.replace(run.folder.name, run.folder.stem)
+        )
         self.save(
             Record(
                 order.point, setup.version, order.revision, outcome, status, seconds,
@@ -104,7 +114,7 @@ class _Supervisor:
             )
         )  # fmt: skip
         with suppress(OSError):
-            setup.simulator.tidy(run, status)
+            setup.simulator.tidy(replace(run, folder=run.folder.with_suffix("")), status)
 
     def save(self, record: Record) -> None:
         """Write a record. If the disk is full, wait for room as long as a new run would take."""
