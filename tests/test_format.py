@@ -1,20 +1,89 @@
-"""A study folder of each released format opens whole, and costs no run to bring up to date."""
+"""A study folder of each released format opens whole, and costs no run to bring up to date.
 
+`data/format-1.tar.xz` holds studies that version 0.1.0 ran, and must never be written again.
+Beside each are the variables of its results (`groups.json`) and what it then predicted.
+"""
+
+import json
 import shutil
+import tarfile
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 from studies import report, update
 
-from uqcore import open_study
+from uqcore import load_study, open_study
 from uqcore.store.overview import Tally, read_tally
+from uqcore.study.predicting import predict_table
+
+DATA = Path(__file__).with_name("data")
+UNCHANGED = ["function", "random", "command", "dakota", "table"]
 
 
 @pytest.fixture
 def copy(tmp_path):
-    return Path(shutil.copytree(Path(__file__).with_name("data"), tmp_path / "data"))
+    return Path(shutil.copytree(DATA, tmp_path / "data"))
+
+
+def released(name, tmp_path):
+    """Unpack one study. Its run folders link to where it was run, as after a move."""
+    with tarfile.open(DATA / "format-1.tar.xz") as archive:
+        members = [member for member in archive if member.name.split("/")[0] == name]
+        archive.extractall(tmp_path, members, filter="tar")
+    return tmp_path / name
+
+
+def recorded(folder):
+    return {path.name: path.read_bytes() for path in folder.glob("study.uq/records/*.jsonl")}
+
+
+@pytest.mark.parametrize("name", [*UNCHANGED, "aprepro", "padded"])
+def test_every_released_result_opens_whole(name, tmp_path):
+    folder = released(name, tmp_path)
+
+    results = open_study(folder / "study.uq")
+
+    for group, shapes in json.loads((folder / "groups.json").read_text()).items():
+        dataset = results[group].load()
+        assert {variable: list(dataset[variable].shape) for variable in shapes} == shapes
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(
+    ("name", "real"),
+    [
+        ("function", False),
+        ("function", True),
+        ("random", False),
+        ("command", False),
+        ("table", False),
+    ],
+)
+def test_a_released_study_predicts_what_it_did(name, real, tmp_path):
+    folder = released(name, tmp_path)
+    points, then = ("settings", "predicted-real") if real else ("points", "predicted")
+    expected = pd.read_csv(folder / f"{then}.csv").select_dtypes("number")
+
+    table = predict_table(load_study(folder / "study.yaml"), folder / f"{points}.csv", real=real)
+
+    np.testing.assert_allclose(
+        table[expected.columns].astype(float), expected, rtol=1e-5, atol=1e-8
+    )
+
+
+@pytest.mark.parametrize("name", UNCHANGED)
+def test_a_released_study_resumes_with_no_new_run(name, tmp_path):
+    folder = released(name, tmp_path)
+    records, runs = recorded(folder), open_study(folder / "study.uq").runs.load()
+
+    results = update(folder / "study.yaml")
+
+    assert recorded(folder) == records
+    assert results.runs["run_key"].values.tolist() == runs["run_key"].values.tolist()
+    assert "runs succeeded" in report(results)
 
 
 def test_a_folder_of_format_1_opens_whole(copy):
