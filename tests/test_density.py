@@ -9,7 +9,7 @@ from scipy import stats
 from studies import finish, report, summary, write_study
 
 from uqcore import load_study
-from uqcore.analysis.validation.density_checks import HeldOut, cross_validate
+from uqcore.analysis.validation.density_checks import DensityScores, cross_validate
 from uqcore.emulators.slgp.density import restore_density
 from uqcore.emulators.slgp.fit import fit_density
 from uqcore.emulators.slgp.fourier import Fourier
@@ -365,6 +365,8 @@ def test_a_clipped_law_is_that_of_clipped_draws(logarithm):
 def test_validation_catches_an_inflated_sd_behind_right_quantiles(sd, verdict):
     errors, unused = np.random.default_rng(0).normal(size=500), np.zeros((3, 500))
 
-    held = HeldOut(np.arange(500), *unused, stats.norm.cdf(errors), errors**2, np.full(500, sd**2))
+    held = DensityScores(
+        np.arange(500), *unused, stats.norm.cdf(errors), errors**2, np.full(500, sd**2)
+    )
 
     assert held.verdict() == verdict

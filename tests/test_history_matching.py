@@ -6,7 +6,7 @@ from scipy import stats
 from studies import finish, report, summary
 
 from uqcore import fit_emulator
-from uqcore.inference.calibration.response import Code, respond
+from uqcore.inference.calibration.response import EmulatedCode, respond
 from uqcore.inference.history_matching import Comparison, Match, find_region, three_sigma
 from uqcore.space import Input, Space
 
@@ -69,7 +69,7 @@ def test_a_tiny_region_is_found_with_its_volume():
     prior = Space(tuple(Input(name, stats.uniform()) for name in "abc"))
     x, outputs = prior.sample(12, rng=rng), []
     for k in range(3):
-        code = Code(
+        code = EmulatedCode(
             fit_emulator(x, x[:, k], pool="single", mean="linear").components(), [], [], [0, 1, 2]
         )
         response = respond(code, code.cells(np.empty((1, 0)), np.empty((1, 0))), x, rng)

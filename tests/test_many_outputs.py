@@ -7,7 +7,7 @@ from scipy import linalg, stats
 
 from uqcore import fit_emulator
 from uqcore.emulators.multi.cells import standardise
-from uqcore.emulators.multi.column import Column
+from uqcore.emulators.multi.column import JointOutput
 from uqcore.emulators.multi.gaps import fill_gaps
 from uqcore.emulators.multi.principal import fit_principal
 from uqcore.emulators.packing import pack, unpack
@@ -206,7 +206,7 @@ def test_a_large_field_keeps_each_cells_residual_variance_in_few_columns():
 
 def test_a_column_of_a_joint_emulator_acts_as_a_scalar_one():
     whole = fitted("separable")
-    column = restore(Column(whole, 5).state())
+    column = restore(JointOutput(whole, 5).state())
     mean, covariance = column.joint(NEW[:6].reshape(2, 3, 3))
 
     assert mean.ravel() == pytest.approx(whole.mean(NEW[:6])[:, 5])

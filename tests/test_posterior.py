@@ -12,7 +12,7 @@ from uqcore.inference.calibration.discrepancy import Axes, ErrorPriors, between
 from uqcore.inference.calibration.interpolation import interpolation
 from uqcore.inference.calibration.likelihood import Likelihood, affordable
 from uqcore.inference.calibration.real_system import leave_one_out
-from uqcore.inference.calibration.response import Code, respond
+from uqcore.inference.calibration.response import EmulatedCode, respond
 from uqcore.inference.calibration.sites import pool_replicates
 from uqcore.sampling.chains import diagnose, run_chains
 from uqcore.sampling.tempering import Target, temper, weigh
@@ -55,7 +55,7 @@ def series(sd, kernel, size=90):
     """Return the likelihood of a series with replicates, and the rows behind it."""
     rng, grid = np.random.default_rng(0), np.linspace(0, 1, 15)
     x = rng.uniform(1, 3, (9, 1))
-    code = Code(
+    code = EmulatedCode(
         fit_emulator(
             x, np.sin(3 * x * grid), pool="single", kind="principal", components=3, rng=0
         ).components(),
@@ -122,7 +122,7 @@ def test_anchors_reproduce_the_emulator_at_many_settings():
     emulator = fit_emulator(
         x, np.sin(3 * x[:, 0] * x[:, 2]) + x[:, 1] ** 2 * x[:, 2], pool="single", rng=0
     )
-    code = Code(emulator.components(), [], [0, 1], [2])
+    code = EmulatedCode(emulator.components(), [], [0, 1], [2])
     cells = code.cells(settings, np.empty((300, 0)))
 
     response = respond(code, cells, rng.uniform(0.4, 0.6, (64, 1)), rng)

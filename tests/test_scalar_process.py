@@ -7,9 +7,9 @@ from scipy.stats import qmc
 
 from uqcore.emulators.fit import fit_emulator
 from uqcore.emulators.gp.process.kernels import FAMILIES, Kernel
-from uqcore.emulators.gp.process.likelihood import Likelihood
+from uqcore.emulators.gp.process.likelihood import MarginalLikelihood
 from uqcore.emulators.gp.process.model import Model, Structure
-from uqcore.emulators.gp.process.posterior import Effort, Posterior
+from uqcore.emulators.gp.process.posterior import Effort, ParameterPosterior
 from uqcore.emulators.gp.process.transforms import Transform
 
 FORMULAS = {
@@ -66,7 +66,7 @@ def test_the_gradient_matches_finite_differences(family, form):
     theta = model.centre + np.random.default_rng(2).uniform(0.2, 1.5, len(model.centre))
 
     def at(theta):
-        return Likelihood(model, theta, x, np.column_stack([np.ones(130), x[:, 0]]), y)
+        return MarginalLikelihood(model, theta, x, np.column_stack([np.ones(130), x[:, 0]]), y)
 
     steps = 1e-5 * np.eye(len(theta))
     numeric = [(at(theta + step).cost - at(theta - step).cost) / 2e-5 for step in steps]
@@ -128,9 +128,14 @@ def one_length_scale():
     """A posterior of one parameter, and its mass, mean and sd by quadrature."""
     x = design(14, 1)
     runs = fit_emulator(x, np.sin(14 * x[:, 0]), pool="single").runs
-    posterior, grid = Posterior(Structure("matern32"), runs, {}, Effort()), np.linspace(-5, 5, 401)
+    posterior, grid = (
+        ParameterPosterior(Structure("matern32"), runs, {}, Effort()),
+        np.linspace(-5, 5, 401),
+    )
     costs = [
-        Likelihood(posterior.model, np.array([t]), runs.unit, posterior.basis, runs.scaled).cost
+        MarginalLikelihood(
+            posterior.model, np.array([t]), runs.unit, posterior.basis, runs.scaled
+        ).cost
         for t in grid
     ]
     prior = stats.norm(posterior.model.centre[0], posterior.precision[0, 0] ** -0.5)

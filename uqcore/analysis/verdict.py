@@ -1,5 +1,5 @@
 """Judge an emulator by runs that it has not seen."""
 
-from uqcore.analysis.validation.verdict import Assessment, assess, judge, spread
+from uqcore.analysis.validation.verdict import Assessment, Verdict, assess, judge, spread
 
-__all__ = ["Assessment", "assess", "judge", "spread"]
+__all__ = ["Assessment", "Verdict", "assess", "judge", "spread"]

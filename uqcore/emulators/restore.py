@@ -2,7 +2,7 @@
 
 from uqcore.emulators.base import Emulator, State
 from uqcore.emulators.gp.scalar import restore_scalar
-from uqcore.emulators.multi.column import Column
+from uqcore.emulators.multi.column import JointOutput
 from uqcore.emulators.multi.linear import restore_linear
 
 
@@ -11,5 +11,5 @@ def restore(state: State) -> Emulator:
     if state["kind"] == "linear":
         return restore_linear(state, restore_scalar)
     if state["kind"] == "column":
-        return Column(restore_linear(state["whole"], restore_scalar), state["index"])
+        return JointOutput(restore_linear(state["whole"], restore_scalar), state["index"])
     return restore_scalar(state)

@@ -110,11 +110,11 @@ def _round(
     visited, accepted = [], np.zeros(width)
     for sweep in range(sweeps):
         local = proposal.step(state.z, step_lengths(state.step, chains, rng), rng)
-        trials = np.vstack([local, proposal.sample(chains * state.jumps, target.size, rng)])
-        values = target.log_likelihood(trials)
-        offered = (values + proposal.log_prior_ratio(trials)).reshape(width, chains)
+        proposed = np.vstack([local, proposal.sample(chains * state.jumps, target.size, rng)])
+        values = target.log_likelihood(proposed)
+        offered = (values + proposal.log_prior_ratio(proposed)).reshape(width, chains)
         bids = offered + rng.exponential(size=offered.shape)
-        states, at = np.vstack([state.z, trials]), each
+        states, at = np.vstack([state.z, proposed]), each
         for k in range(width):
             moved = bids[k] > weights
             at = np.where(moved, (k + 1) * chains + each, at)

@@ -89,12 +89,12 @@ def move(target: Target, start: Particles, power: float, rng: np.random.Generato
             ratios = proposal.log_prior_ratio(z)
         local = rng.random(n) > share
         lengths = np.where(local, step_lengths(step, n, rng), 1.0)
-        trial = proposal.sample(n, target.size, rng)
-        trial[local] = proposal.step(z[local], lengths[local], rng)
-        trial_values, trial_ratios = target.log_likelihood(trial), proposal.log_prior_ratio(trial)
-        moved = power * (trial_values - values) + trial_ratios - ratios > -rng.exponential(size=n)
-        z[moved], values[moved] = trial[moved], trial_values[moved]
-        ratios[moved] = trial_ratios[moved]
+        proposed = proposal.sample(n, target.size, rng)
+        proposed[local] = proposal.step(z[local], lengths[local], rng)
+        new_values, new_ratios = target.log_likelihood(proposed), proposal.log_prior_ratio(proposed)
+        moved = power * (new_values - values) + new_ratios - ratios > -rng.exponential(size=n)
+        z[moved], values[moved] = proposed[moved], new_values[moved]
+        ratios[moved] = new_ratios[moved]
         step = adapted(step, float(moved[local].mean()))
         share, still = 0.6 if moved[~local].mean() > 0.1 else 0.2, still & ~moved
         travelled, rounds = travelled + float(np.mean(moved * lengths**2)), rounds + 1

@@ -7,6 +7,7 @@ Then each stage computes its result from all the runs and from the results that 
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from enum import Enum, auto
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
@@ -19,6 +20,7 @@ from uqcore.progress import OnProgress, counting, silent
 from uqcore.settings import Settings, digest
 from uqcore.simulators.outputs import Output
 from uqcore.space import Space
+from uqcore.stages.budget import Demand, allowance
 from uqcore.stages.summary import Summary
 
 if TYPE_CHECKING:
@@ -27,6 +29,17 @@ if TYPE_CHECKING:
 S = TypeVar("S", bound="Stage")
 T = TypeVar("T")
 Mapper = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
+
+
+class Trait(Enum):
+    """What a stage may need to know of the others, without knowing which they are."""
+
+    EMULATES = auto()
+    """It fits a stand-in for the simulator, which answers where no run succeeded."""
+    GIVES_POSTERIOR = auto()
+    """Its result has the group `posterior`, with draws of the inputs that are not controls."""
+    NEEDS_PRIOR_DRAWS = auto()
+    """It counts the runs of non-adaptive stages as draws from the inputs' distribution."""
 
 
 @dataclass(frozen=True)
@@ -53,13 +66,12 @@ class Problem:
     budget: int | None = None
     stages: Mapping[str, "Stage"] = field(default_factory=dict)
 
-    @property
-    def adaptive(self) -> bool:
-        """Whether a stage chooses runs from the results of others, and so needs budget left."""
-        return any(stage.adaptive and stage.most_runs(self) for stage in self.stages.values())
+    def having(self, trait: Trait) -> list[str]:
+        """Name the study's stages that have a trait, in order."""
+        return [name for name, stage in self.stages.items() if trait in stage.traits]
 
     def stage(self, kind: type[S]) -> S:
-        """Return another stage's settings, or its defaults if the study does not run it."""
+        """Return a stage's settings, or its defaults if the study does not run it."""
         found = self.stages.get(kind.name)
         return found if isinstance(found, kind) else kind()
 
@@ -94,6 +106,8 @@ class Job:
     """Applies a picklable function to independent items, on the cluster where that pays."""
     progress: OnProgress = silent
     """Told `(what, done, total)` as a long computation goes on. It is never sent to a worker."""
+    stream: str | None = None
+    """The name that seeds `rng` in place of the stage's, for work that several stages share."""
 
     def each(self, what: str, function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
         """Return `function` of each item through `map`, and report how many are done."""
@@ -101,7 +115,8 @@ class Job:
 
     def rng(self, *key: str | int) -> np.random.Generator:
         """Return the random stream of the study's seed, this stage and `key`."""
-        return np.random.default_rng(int(digest(self.problem.seed, self.name, key), 16))
+        seed = digest(self.problem.seed, self.stream or self.name, key)
+        return np.random.default_rng(int(seed, 16))
 
     def where(self, chosen: Any) -> "Job":
         """Return this job with only some of its runs, chosen by a mask or by position."""
@@ -153,11 +168,14 @@ class Stage(Settings):
     uses_observations: ClassVar[bool] = False
     adaptive: ClassVar[bool] = True
     """False if `propose` reads no output, so that it need not wait for earlier runs to end."""
+    usual: ClassVar[bool] = False
+    """Whether a deterministic study runs it unasked. A stochastic one runs only what it names."""
+    traits: ClassVar[tuple[Trait, ...]] = ()
 
     @classmethod
     def by_default(cls, problem: Problem) -> bool:
         """Say whether a study that does not mention this stage runs it."""
-        return False
+        return cls.usual and not problem.stochastic
 
     def needs(self, problem: Problem) -> tuple[str, ...]:
         """Name the earlier stages that must run first. Their results are in `Job.results`."""
@@ -166,17 +184,25 @@ class Stage(Settings):
     def check(self, problem: Problem) -> None:
         """Raise `InputError("key: reason")` if the stage cannot work, before any run is spent."""
 
-    def context(self, problem: Problem) -> Sequence[Settings]:
-        """Return the settings of other stages that this one reads, so that it follows them."""
+    def follows(self, problem: Problem) -> tuple[str, ...]:
+        """Name the stages, not among `needs`, whose settings change what this one does."""
         return ()
+
+    def context(self, problem: Problem) -> Sequence[Settings]:
+        """Return the settings of the stages that it `follows`, which are part of its digest."""
+        return [problem.stages.get(name, Settings()) for name in self.follows(problem)]
 
     def other_studies(self) -> Sequence[Path]:
         """Return the study files whose runs this stage reads through `Job.others`."""
         return ()
 
+    def demand(self, problem: Problem) -> Demand:
+        """Return the runs that the stage would like. `budget.room` says how many it may add."""
+        return Demand()
+
     def most_runs(self, problem: Problem) -> int:
-        """Return how many runs the stage may propose. With 0, `propose` is never called."""
-        return 0
+        """Return how many runs its `demand` is allowed. With 0, `propose` is never called."""
+        return allowance(problem, self.demand(problem))
 
     def scheme(self) -> object:
         """Return the settings, as JSON-like data, whose change discards the earlier waves."""

@@ -2,23 +2,25 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 from scipy import stats
 
+from uqcore.analysis.validation.verdict import Verdict
 from uqcore.arrays import Array, Indices
 from uqcore.emulators.slgp.density import DensityEmulator
 from uqcore.emulators.slgp.fit import FEWEST_RUNS, fit_density
 from uqcore.emulators.slgp.laws import atoms
 
+# How far a share of runs may be from its probability before it matters to a result.
+_SUSPECT_MISS, _INVALID_MISS = 0.04, 0.1
 _FOLDS = 5
 _ENOUGH_SITES = 600
 _MOST_PER_FOLD = 2500
 
 
 @dataclass(frozen=True)
-class HeldOut:
+class DensityScores:
     """What was predicted for each held-out run."""
 
     site: Indices
@@ -38,7 +40,7 @@ class HeldOut:
         sites = len(np.unique(self.site))
         return float(values.mean()), float(np.sqrt(sums @ sums * sites / (sites - 1)) / len(values))
 
-    def verdict(self) -> Literal["valid", "suspect", "invalid"]:
+    def verdict(self) -> Verdict:
         """Compare the shares of runs below several quantiles, and outside the 95% interval.
 
         A miss counts if it is both large and unlikely to be chance, so that a very large study is
@@ -56,12 +58,14 @@ class HeldOut:
                 worst = max(worst, abs(share - chance))
         excess, error = self.average(self.variance - 4 * self.squared_error)
         wide = excess > 3 * error
-        return "invalid" if worst > 0.1 else "suspect" if worst > 0.04 or wide else "valid"
+        if worst > _INVALID_MISS:
+            return Verdict.INVALID
+        return Verdict.SUSPECT if worst > _SUSPECT_MISS or wide else Verdict.VALID
 
 
 def cross_validate(
     x: Array, y: Array, refit: Callable[[Array, Array], DensityEmulator], rng: np.random.Generator
-) -> HeldOut:
+) -> DensityScores:
     """Hold out a fifth of the distinct inputs at a time, with all their replicates.
 
     With fewer than five of them, or most runs at one, single runs are held out instead. A large
@@ -92,4 +96,4 @@ def cross_validate(
         parts.append((site[held], *scores, pit, (seen - p.mean) ** 2, p.variance))
         if sum(len(np.unique(part[0])) for part in parts) >= _ENOUGH_SITES:
             break
-    return HeldOut(*map(np.concatenate, zip(*parts, strict=True)))
+    return DensityScores(*map(np.concatenate, zip(*parts, strict=True)))

@@ -31,7 +31,7 @@ class Condition:
 
 
 @dataclass(frozen=True)
-class Region:
+class FailingRegion:
     """A box in the inputs, with the runs in it that no earlier region holds."""
 
     conditions: Sequence[Condition]
@@ -65,7 +65,7 @@ class FailureModel:
     """The rate of failure in each region and elsewhere, corrected by the runs close to a point."""
 
     space: Space
-    regions: Sequence[Region]
+    regions: Sequence[FailingRegion]
     x: Array
     failed: Mask
     repeatable: bool
@@ -126,13 +126,13 @@ def fit_failures(space: Space, x: Array, failed: Mask, *, repeatable: bool = Tru
     if len(x) > _MOST_RUNS:
         kept = np.random.default_rng(0).choice(len(x), _MOST_RUNS, replace=False)
         x, failed = x[kept], failed[kept]
-    regions: list[Region] = []
+    regions: list[FailingRegion] = []
     left = np.ones(len(x), bool)
     while len(regions) < _MOST_REGIONS and 0 < failed[left].sum() < left.sum():
         if not (conditions := _best_box(space, x[left], failed[left])):
             break
         inside = left & _inside(conditions, x)
-        regions.append(Region(conditions, int(failed[inside].sum()), int(inside.sum())))
+        regions.append(FailingRegion(conditions, int(failed[inside].sum()), int(inside.sum())))
         left &= ~inside
     return FailureModel(space, regions, x, failed, repeatable)
 

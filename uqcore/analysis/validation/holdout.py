@@ -26,7 +26,7 @@ _ENOUGH = 150
 
 
 @dataclass(frozen=True)
-class Trial:
+class Holdout:
     """Predictions of m runs. Of an array's k cells, c are watched closely; a scalar is one cell.
 
     Cells that are missing, or that were rightly predicted to be constant, are not tested.
@@ -75,9 +75,9 @@ def folds(x: Array, *, rng: Seed) -> list[Mask]:
     return [fold == i for i in range(min(count, -(-_ENOUGH * count // n)))]
 
 
-def run_trial(
+def hold_out(
     emulator: Emulator, x: Array, y: Array, cells: Indices, *, rng: Seed, exact: bool = False
-) -> Trial:
+) -> Holdout:
     """Compare an emulator with the `(m,)` or `(m, k)` outputs of runs that it has not seen.
 
     Unless it is one `exact` Student-t process, its tails are heavy for reasons that differ from
@@ -102,7 +102,7 @@ def run_trial(
         for score, floor in zip(form.scores, blur + 1e-20 * (score_errors**2).mean(0), strict=True)
     ]
     parts = [uncorrelate(e, root) for e, root in zip(score_errors.T, roots, strict=True)]
-    return Trial(
+    return Holdout(
         x,
         y[:, cells],
         mean[:, cells],
@@ -124,14 +124,14 @@ def run_trial(
     )
 
 
-def combine(trials: Sequence[Trial]) -> Trial:
+def combine(rounds: Sequence[Holdout]) -> Holdout:
     """Join the rounds of a cross-validation, as if they were independent."""
     summed = ("tested", "covered", "squared", "simulated", "distance", "size")
     joins: dict[str, Any] = dict.fromkeys(("scores", "dof", "fitted"), min) | dict.fromkeys(
         summed, sum
     )
-    names = [item.name for item in fields(Trial)]
-    return Trial(*(joins.get(n, np.concatenate)([getattr(t, n) for t in trials]) for n in names))
+    names = [item.name for item in fields(Holdout)]
+    return Holdout(*(joins.get(n, np.concatenate)([getattr(t, n) for t in rounds]) for n in names))
 
 
 def _project(form: Components, error: Array, sd: Array) -> tuple[Array, Array]:

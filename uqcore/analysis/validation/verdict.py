@@ -2,22 +2,28 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from enum import StrEnum
 
 import numpy as np
 from scipy import stats
 
 from uqcore.analysis.validation.diagnostics import error_law, mahalanobis_law, varying_cells
-from uqcore.analysis.validation.holdout import CAP, Trial, run_trial, watched_cells
+from uqcore.analysis.validation.holdout import CAP, Holdout, hold_out, watched_cells
 from uqcore.arrays import Array, Seed
 from uqcore.emulators.base import Emulator
-
-Verdict = Literal["valid", "suspect", "invalid"]
 
 INVALID_RATE = 0.01
 """How often an emulator is called invalid for overconfidence, when its assumptions hold."""
 SUSPECT_RATE = 0.05
 _NEGLIGIBLE = 1e-4
+
+
+class Verdict(StrEnum):
+    """Whether an emulator's error bars can be believed, from best to worst."""
+
+    VALID = "valid"
+    SUSPECT = "suspect"
+    INVALID = "invalid"
 
 
 @dataclass(frozen=True)
@@ -59,8 +65,8 @@ def assess(
     `seen` is its training outputs, which steady the spread that `relative_error` is relative to.
     """
     every = y if seen is None else np.concatenate([seen, y])
-    trial = run_trial(emulator, x, y, watched_cells(every), rng=rng, exact=exact)
-    return judge(trial, spread(every), exact=exact)
+    held = hold_out(emulator, x, y, watched_cells(every), rng=rng, exact=exact)
+    return judge(held, spread(every), exact=exact)
 
 
 def spread(y: Array) -> float:
@@ -71,100 +77,100 @@ def spread(y: Array) -> float:
 
 
 def judge(
-    trial: Trial,
+    held: Holdout,
     scale: float,
     *,
     exact: bool = False,
     noisy: bool = False,
     names: Sequence[str] | None = None,
 ) -> Assessment:
-    """Return the verdict on a trial of an output whose `spread` is `scale`.
+    """Return the verdict on held-out runs of an output whose `spread` is `scale`.
 
     `exact` is for a plain Student-t process tested on fresh runs, whose Mahalanobis distance has
     a known law. For `noisy` runs a large error is no fault. `names` are those of the inputs.
     """
-    watched = np.isfinite(trial.surprise)
-    count, tested = max(1, watched.sum()), max(1.0, trial.tested.sum())
-    z = (trial.observed - trial.mean)[watched] / np.maximum(trial.sd[watched], 1e-100 * scale)
-    chi, capped = float(z @ z), float(np.minimum(trial.surprise[watched] ** 2, CAP**2).sum())
-    rmse = float(np.sqrt(trial.squared.sum() / tested))
+    watched = np.isfinite(held.surprise)
+    count, tested = max(1, watched.sum()), max(1.0, held.tested.sum())
+    z = (held.observed - held.mean)[watched] / np.maximum(held.sd[watched], 1e-100 * scale)
+    chi, capped = float(z @ z), float(np.minimum(held.surprise[watched] ** 2, CAP**2).sum())
+    rmse = float(np.sqrt(held.squared.sum() / tested))
     # A sum of independent F variables is matched in variance by one with more degrees of freedom.
-    dof = trial.dof + (trial.scores - 1) * max(trial.dof - 4, 0)
-    reference = np.quantile(trial.simulated[2] / count, np.arange(1, 40) / 40)
+    dof = held.dof + (held.scores - 1) * max(held.dof - 4, 0)
+    reference = np.quantile(held.simulated[2] / count, np.arange(1, 40) / 40)
     found = Assessment(
-        "valid",
+        Verdict.VALID,
         "",
         relative_error=rmse / scale if scale else 0.0,
         rmse=rmse,
-        coverage=float(trial.covered.sum() / tested) if trial.tested.any() else 1.0,
+        coverage=float(held.covered.sum() / tested) if held.tested.any() else 1.0,
         coverage_reference=tuple(reference.tolist()),
-        chi_squared=float(chi * len(trial.x) / count),
-        chi_squared_quantile=float(np.mean(trial.simulated[0] < chi)),
+        chi_squared=float(chi * len(held.x) / count),
+        chi_squared_quantile=float(np.mean(held.simulated[0] < chi)),
         capped_chi_squared=float(capped / count),
-        capped_chi_squared_quantile=float(np.mean(trial.simulated[1] < capped)),
-        mahalanobis=trial.distance,
-        mahalanobis_quantile=float(mahalanobis_law(trial.size, dof).cdf(trial.distance)),
-        mahalanobis_size=trial.size,
+        capped_chi_squared_quantile=float(np.mean(held.simulated[1] < capped)),
+        mahalanobis=held.distance,
+        mahalanobis_quantile=float(mahalanobis_law(held.size, dof).cdf(held.distance)),
+        mahalanobis_size=held.size,
         mahalanobis_dof=float(dof),
     )
-    names = names or [f"x{i + 1}" for i in range(trial.x.shape[1])]
-    verdict, cause = _decide(found, trial, scale, exact, noisy, names)
+    names = names or [f"x{i + 1}" for i in range(held.x.shape[1])]
+    verdict, cause = _decide(found, held, scale, exact, noisy, names)
     return replace(found, verdict=verdict, cause=cause)
 
 
 def _decide(
-    a: Assessment, trial: Trial, scale: float, exact: bool, noisy: bool, names: Sequence[str]
+    a: Assessment, held: Holdout, scale: float, exact: bool, noisy: bool, names: Sequence[str]
 ) -> tuple[Verdict, str]:
     if a.relative_error < _NEGLIGIBLE:
-        return "valid", "Its errors are negligible." if scale else "The output is constant."
+        return Verdict.VALID, "Its errors are negligible." if scale else "The output is constant."
     quantile = a.mahalanobis_quantile if exact else a.capped_chi_squared_quantile
-    tail = _joint_tail(trial) if exact else 1 - quantile
+    tail = _joint_tail(held) if exact else 1 - quantile
     # With many errors a slight misfit is significant, so it must also be large enough to matter.
     size = np.inf if exact else a.capped_chi_squared
-    if (tail <= INVALID_RATE and size > 1.4**2) or _blunders(trial, scale):
-        return "invalid", _overconfidence(trial, names)
+    if (tail <= INVALID_RATE and size > 1.4**2) or _blunders(held, scale):
+        return Verdict.INVALID, _overconfidence(held, names)
     if a.relative_error > 0.7 and not noisy:
-        return "invalid" if a.relative_error > 0.9 else "suspect", (
+        return Verdict.INVALID if a.relative_error > 0.9 else Verdict.SUSPECT, (
             "It explains little of the output's variation: the output is noisy, or changes "
             "too quickly for this many runs."
         )
     if tail <= SUSPECT_RATE and size > 1.2**2:
-        return "suspect", _overconfidence(trial, names)
+        return Verdict.SUSPECT, _overconfidence(held, names)
     if a.mahalanobis_quantile > 0.999 and a.mahalanobis > 3 * a.mahalanobis_size:
-        return "suspect", _overconfidence(trial, names)
+        return Verdict.SUSPECT, _overconfidence(held, names)
     if quantile <= INVALID_RATE and (exact or size < 1.4**-2):
-        matters = (exact or a.capped_chi_squared < 0.25**2) and np.nanmean(trial.sd) > 0.05 * scale
-        return "suspect" if matters else "valid", (
+        matters = (exact or a.capped_chi_squared < 0.25**2) and np.nanmean(held.sd) > 0.05 * scale
+        return Verdict.SUSPECT if matters else Verdict.VALID, (
             "Its intervals are wider than they need be, so results built on it err on the safe "
             "side. Its length scales are probably too short."
         )
-    return "valid", "Its errors are of the size that it predicts."
+    return Verdict.VALID, "Its errors are of the size that it predicts."
 
 
-def _joint_tail(trial: Trial) -> float:
+def _joint_tail(held: Holdout) -> float:
     """Return the chance of so large a Mahalanobis distance, allowing for estimated length scales.
 
     The F law holds for known length scales. Estimating d of them from n runs makes the distance
     larger, by a factor that simulation puts at up to (1 + 2 d / n)².
     """
-    allowance = (1 + 2 * trial.x.shape[1] / trial.fitted) ** 2
-    return float(mahalanobis_law(trial.size, trial.dof).sf(trial.distance / allowance))
+    allowance = (1 + 2 * held.x.shape[1] / held.fitted) ** 2
+    return float(mahalanobis_law(held.size, held.dof).sf(held.distance / allowance))
 
 
-def _blunders(trial: Trial, scale: float) -> bool:
+def _blunders(held: Holdout, scale: float) -> bool:
     """Say whether a run is both far beyond its interval and wrong by much of the spread."""
-    z = abs(np.nan_to_num(trial.surprise))
-    far = z > error_law(trial.dof).isf(1e-4 / z.size)
-    error = np.where(far, trial.observed - trial.mean, 0)
+    z = abs(np.nan_to_num(held.surprise))
+    far = z > error_law(held.dof).isf(1e-4 / z.size)
+    error = np.where(far, held.observed - held.mean, 0)
     return bool((np.sqrt((error**2).mean(1)) > 0.5 * scale).any())
 
 
-def _overconfidence(trial: Trial, names: Sequence[str]) -> str:
+def _overconfidence(held: Holdout, names: Sequence[str]) -> str:
     """Name the pattern in errors that are too large."""
-    z = np.nan_to_num(trial.surprise)
+    z = np.nan_to_num(held.surprise)
     sizes, m = (z**2).mean(1), len(z)
     ranks = stats.zscore(stats.rankdata(sizes)) if np.ptp(sizes) else np.zeros(m)
-    columns = stats.rankdata(trial.x, axis=0) - (m + 1) / 2
+    columns = stats.rankdata(held.x, axis=0) - (m + 1) / 2
     trend = ranks @ columns / np.maximum(np.linalg.norm(columns, axis=0), 1e-12)
     worst = int(abs(trend).argmax())
     if abs(trend[worst]) > stats.norm.isf(0.025 / len(trend)):
@@ -180,7 +186,7 @@ def _overconfidence(trial: Trial, names: Sequence[str]) -> str:
     if abs(np.sign(z.mean(1)).sum()) > 2.6 * np.sqrt(m):
         side = "low" if z.sum() > 0 else "high"
         return f"Its predictions are mostly too {side}, so the form of its mean is probably wrong."
-    early, late = (np.sum(half**2) for half in np.array_split(trial.uncorrelated[:, 2], 2))
+    early, late = (np.sum(half**2) for half in np.array_split(held.uncorrelated[:, 2], 2))
     if late > 3 * early:
         return (
             "Its errors are too large close to other runs: the output is probably rougher or "

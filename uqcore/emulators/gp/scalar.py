@@ -13,7 +13,7 @@ from uqcore.emulators.gp import options
 from uqcore.emulators.gp.pool import Pool
 from uqcore.emulators.gp.process.conditioned import Process
 from uqcore.emulators.gp.process.model import Model, Structure
-from uqcore.emulators.gp.process.posterior import Posterior
+from uqcore.emulators.gp.process.posterior import ParameterPosterior
 from uqcore.emulators.gp.selection import SEARCHED, Choices, search, weigh
 from uqcore.emulators.gp.training import Training
 from uqcore.emulators.gp.trend import Mean
@@ -89,7 +89,11 @@ def _places(pool: str, n: int) -> int:
 
 
 def _assemble(
-    found: list[Posterior], runs: Training, pool: str, method: str, rng: np.random.Generator
+    found: list[ParameterPosterior],
+    runs: Training,
+    pool: str,
+    method: str,
+    rng: np.random.Generator,
 ) -> Pool:
     """Share the pool's places among the structures, and fill them with parameters."""
     n, weights = len(runs.rows), weigh(found)

@@ -9,7 +9,7 @@ from scipy import special
 from uqcore.arrays import Array
 from uqcore.emulators.gp.process.conditioned import Process
 from uqcore.emulators.gp.process.model import Structure
-from uqcore.emulators.gp.process.posterior import Effort, Posterior
+from uqcore.emulators.gp.process.posterior import Effort, ParameterPosterior
 from uqcore.emulators.gp.training import Training
 from uqcore.errors import InputError
 
@@ -79,11 +79,11 @@ def structures(runs: Training, choices: Choices) -> list[Structure]:
     return list(dict.fromkeys(tried))
 
 
-def search(runs: Training, choices: Choices, rng: np.random.Generator) -> list[Posterior]:
+def search(runs: Training, choices: Choices, rng: np.random.Generator) -> list[ParameterPosterior]:
     """Return the candidates at their modes. With many runs, only the best reach the end.
 
     All are tried on a sample, and the best few on a larger one. The winner's parameters are then
-    set by most of the runs, up to 2,000. There are more trials with few inputs, which make
+    set by most of the runs, up to 2,000. There are more steps with few inputs, which make
     them cheap, and with many, which make the search long.
     """
     candidates, (n, d) = structures(runs, choices), runs.unit.shape
@@ -94,14 +94,14 @@ def search(runs: Training, choices: Choices, rng: np.random.Generator) -> list[P
     first = max(100, min(10 * d, SEARCHED), 4 * d, 2 * terms)
     if n <= max(SEARCHED, first):
         return _round(everyone, runs, Effort(0.02 * max(1, n / 100)), doubt=doubt)
-    trials = int(np.clip(70 / d, 7, 20)) if d <= 20 else 30
-    found = _round(everyone, runs.subset(first, rng), Effort(0.3, trials + 5), doubt=doubt)
+    steps = int(np.clip(70 / d, 7, 20)) if d <= 20 else 30
+    found = _round(everyone, runs.subset(first, rng), Effort(0.3, steps + 5), doubt=doubt)
     entries = [(posterior.structure, posterior.groups) for posterior in _finalists(found)]
     if n <= max(500, 2 * first):
         return _round(entries, runs, Effort(n / 500, 20), doubt=doubt)
 
     sample = runs.subset(max(280, 3 * first // 2), rng)
-    found = _round(entries, sample, Effort(1.0, trials), doubt=False)
+    found = _round(entries, sample, Effort(1.0, steps), doubt=False)
     winner = found[weigh(found).argmax()]
     if doubt:
         winner = max(winner, _rival(winner, Effort(1.0, 5)), key=_merit)
@@ -111,22 +111,22 @@ def search(runs: Training, choices: Choices, rng: np.random.Generator) -> list[P
 
 
 def _finish(
-    winner: Posterior, simple: Sequence[Structure], runs: Training, *, thorough: bool
-) -> Posterior:
+    winner: ParameterPosterior, simple: Sequence[Structure], runs: Training, *, thorough: bool
+) -> ParameterPosterior:
     """Carry the winner on to more runs, which may show that its noise was a quick variation."""
     (n, d), structure = runs.unit.shape, winner.structure
     effort = Effort(n / 1000, 30) if thorough else Effort(n / 40, 7 if d <= 20 else 20)
-    found = Posterior(structure, runs, winner.groups, effort)
+    found = ParameterPosterior(structure, runs, winner.groups, effort)
     noise = found.model.nugget(found.at.theta) * found.at.solved.squares / n
     if noise > 0.01 * runs.scaled.var():
         rates = np.full(runs.x.shape[1], np.log(n) / d - 0.7)
         start = {"rate": rates, "anova_rate": rates}
-        short = [Posterior(replace(s, noisy=True), runs, start, effort) for s in simple]
+        short = [ParameterPosterior(replace(s, noisy=True), runs, start, effort) for s in simple]
         return max(found, *short, key=_merit)
     return found
 
 
-def _finalists(found: Sequence[Posterior]) -> list[Posterior]:
+def _finalists(found: Sequence[ParameterPosterior]) -> list[ParameterPosterior]:
     """Return the best two, and the best of each kernel: more runs may favour another."""
     ranked = [found[i] for i in np.argsort(-weigh(found), kind="stable")]
     kernels = [posterior.structure.kernel for posterior in ranked]
@@ -140,36 +140,38 @@ def _round(
     effort: Effort,
     *,
     doubt: bool,
-) -> list[Posterior]:
+) -> list[ParameterPosterior]:
     """Fit each structure from its start. In `doubt`, all get a nugget or none does."""
-    found = [Posterior(structure, runs, start, effort) for structure, start in entries]
+    found = [ParameterPosterior(structure, runs, start, effort) for structure, start in entries]
     if not doubt:
         return found
     # The rival goes on from the best, which must go on too if the contest is to be fair.
     first = max(range(len(found)), key=lambda i: _merit(found[i]))
-    best = found[first] = Posterior(found[first].structure, runs, found[first].groups, effort)
+    best = found[first] = ParameterPosterior(
+        found[first].structure, runs, found[first].groups, effort
+    )
     noisy = not best.structure.noisy
-    afresh = Posterior(replace(entries[0][0], noisy=noisy), runs, _LOUD, effort)
+    afresh = ParameterPosterior(replace(entries[0][0], noisy=noisy), runs, _LOUD, effort)
     rivals = sorted([_rival(best, effort), afresh], key=_merit)
     if _merit(rivals[-1]) <= _merit(best):
         return found
     done = {posterior.structure: posterior for posterior in rivals}
     wanted = [(replace(structure, noisy=noisy), start) for structure, start in entries]
-    return [done.get(s) or Posterior(s, runs, start, effort) for s, start in wanted]
+    return [done.get(s) or ParameterPosterior(s, runs, start, effort) for s, start in wanted]
 
 
-def _merit(posterior: Posterior) -> float:
+def _merit(posterior: ParameterPosterior) -> float:
     return posterior.evidence - _NOISE_EVIDENCE * posterior.structure.noisy
 
 
-def _rival(posterior: Posterior, effort: Effort) -> Posterior:
+def _rival(posterior: ParameterPosterior, effort: Effort) -> ParameterPosterior:
     """Refit without the nugget, or with one that starts at a run's variance given the others."""
     structure = replace(posterior.structure, noisy=not posterior.structure.noisy)
     start = {"nugget": -np.log([np.median(posterior.at.solved.precisions())])}
-    return Posterior(structure, posterior.runs, posterior.groups | start, effort)
+    return ParameterPosterior(structure, posterior.runs, posterior.groups | start, effort)
 
 
-def weigh(posteriors: Sequence[Posterior]) -> Array:
+def weigh(posteriors: Sequence[ParameterPosterior]) -> Array:
     """Return weights from the tempered evidence.
 
     The more parameters the best structure has fitted, the more of its lead may be luck, so the
@@ -186,7 +188,7 @@ def weigh(posteriors: Sequence[Posterior]) -> Array:
     return special.softmax(scores)
 
 
-def _left_out_error(posterior: Posterior) -> float:
+def _left_out_error(posterior: ParameterPosterior) -> float:
     process = Process(posterior.runs, posterior.structure, posterior.at.theta)
     mean = process.moments(*process.leave_one_out(), dof=10.0)[0]
     return float(np.linalg.norm(mean - posterior.runs.scaled))

@@ -21,7 +21,7 @@ class _Flat(Prediction):
         return self._wide.cdf(np.asarray(y)[..., None])[:, 0]
 
 
-class Column(ScalarEmulator):
+class JointOutput(ScalarEmulator):
     """Output `index` of `whole`. Draws of its columns from equal seeds are joint draws."""
 
     def __init__(self, whole: LinearEmulator, index: int) -> None:

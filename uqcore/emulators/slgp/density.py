@@ -29,7 +29,7 @@ class Curve:
 
 
 @dataclass(frozen=True)
-class Response:
+class ResponseScale:
     """The output on the scale of the fit: (y or log y, less `shift`) over `unit`."""
 
     logarithm: bool
@@ -59,7 +59,7 @@ class DensityEmulator:
     """
 
     box: Box
-    response: Response
+    response: ResponseScale
     trend: tuple[Curve, ...]
     """The mean and the log variance that standardise the response, if any do."""
     bins: Bins
@@ -140,7 +140,7 @@ def restore_density(state: State) -> DensityEmulator:
     prior = state["prior"]
     return DensityEmulator(
         Box(**state["box"]),
-        Response(**state["response"]),
+        ResponseScale(**state["response"]),
         tuple(Curve(**c | {"fourier": Fourier(**c["fourier"])}) for c in state["trend"]),
         Bins(**state["bins"]),
         Prior(**prior | {"fourier": Fourier(**prior["fourier"])}),

@@ -7,10 +7,10 @@ from typing import Literal
 import numpy as np
 
 from uqcore.arrays import Array, Seed
-from uqcore.emulators.slgp.density import Curve, DensityEmulator, Response
+from uqcore.emulators.slgp.density import Curve, DensityEmulator, ResponseScale
 from uqcore.emulators.slgp.fourier import Box, Fourier, Kernel
 from uqcore.emulators.slgp.laws import BINS, Bins, atoms
-from uqcore.emulators.slgp.location_scale import Sites, Trend, fit_trend, unclip
+from uqcore.emulators.slgp.location_scale import LocationScale, RunSites, fit_trend, unclip
 from uqcore.emulators.slgp.logistic import Counts, Field, cosines
 from uqcore.emulators.slgp.logistic_prior import ORDERS, SEARCHED_SITES, Prior, Search
 from uqcore.errors import InputError
@@ -26,8 +26,8 @@ _MOST_WIDENING = 2.5  # a normal law has twice the sd of its top quarter
 class _Form:
     """The runs, standardised one way and binned."""
 
-    response: Response
-    trend: Trend | None
+    response: ResponseScale
+    trend: LocationScale | None
     bins: Bins
     counts: Counts
     offset: Array
@@ -60,7 +60,7 @@ def fit_density(
         raise InputError(f"A density needs {FEWEST_RUNS} to {MOST_RUNS:,} runs, not {len(y):,}.")
     box = like.box if like else Box.around(x, logarithmic, categorical)
     distinct, of_run = np.unique(x, axis=0, return_inverse=True)
-    sites = Sites(box(distinct), of_run.ravel())
+    sites = RunSites(box(distinct), of_run.ravel())
     if like:
         form, prior = _form_like(sites, y, like, rng), like.prior
     else:
@@ -90,7 +90,11 @@ def _weights(field: Field, inference: Inference, draws: int, rng: np.random.Gene
 
 
 def _form(
-    sites: Sites, y: Array, response: Response, trend: Trend | None, full: Array | None = None
+    sites: RunSites,
+    y: Array,
+    response: ResponseScale,
+    trend: LocationScale | None,
+    full: Array | None = None,
 ) -> _Form:
     """Bin the runs. `full` stands for `response(y)` if clipped runs have been imputed."""
     z = response(y) if full is None else full
@@ -106,10 +110,10 @@ def _form(
 
 
 def _clipped_form(
-    sites: Sites,
+    sites: RunSites,
     y: Array,
-    response: Response,
-    start: Trend,
+    response: ResponseScale,
+    start: LocationScale,
     rng: np.random.Generator,
     *,
     tune: bool,
@@ -124,17 +128,17 @@ def _clipped_form(
     return replace(form, offset=form.offset - sites.total(drawn))
 
 
-def _lattice(y: Array) -> Response | None:
+def _lattice(y: Array) -> ResponseScale | None:
     """Return the scale on which y counts 0, 1, 2, ..., if it takes few, evenly spaced values."""
     values = np.unique(y)
     step = np.diff(values).min() if len(values) > 1 else 1e-12 * abs(values[0]) + 1e-100
     z = (values - values[0]) / step
     if z[-1] > BINS - 3 or np.abs(z - z.round()).max() > 1e-6:
         return None
-    return Response(False, float(values[0]), float(step))
+    return ResponseScale(False, float(values[0]), float(step))
 
 
-def _forms(sites: Sites, y: Array, fourier: Fourier, rng: np.random.Generator) -> list[_Form]:
+def _forms(sites: RunSites, y: Array, fourier: Fourier, rng: np.random.Generator) -> list[_Form]:
     """Return the ways to standardise the runs that are worth comparing.
 
     Without a trend, the field alone must follow the response, which fails where the noise is
@@ -143,7 +147,7 @@ def _forms(sites: Sites, y: Array, fourier: Fourier, rng: np.random.Generator) -
     """
     if lattice := _lattice(y):
         return [_form(sites, y, lattice, None)]
-    plain = Response(False, float(np.median(y)), float(y.std()))
+    plain = ResponseScale(False, float(np.median(y)), float(y.std()))
     if (tied := atoms(y) > 0).any():
         floor, ceiling = np.where(tied, [y.min(), y.max()], [-np.inf, np.inf]).tolist()
         cut = replace(plain, floor=floor, ceiling=ceiling)
@@ -154,7 +158,7 @@ def _forms(sites: Sites, y: Array, fourier: Fourier, rng: np.random.Generator) -
 
 
 def _clipped_forms(
-    sites: Sites, y: Array, cut: Response, fourier: Fourier, rng: np.random.Generator
+    sites: RunSites, y: Array, cut: ResponseScale, fourier: Fourier, rng: np.random.Generator
 ) -> list[_Form]:
     """Return the clipped form, unless the ties lie too far from the other runs to be their tail.
 
@@ -172,8 +176,8 @@ def _clipped_forms(
 
 
 def _scale_and_trend(
-    sites: Sites, y: Array, plain: Response, fourier: Fourier
-) -> tuple[Response, Trend]:
+    sites: RunSites, y: Array, plain: ResponseScale, fourier: Fourier
+) -> tuple[ResponseScale, LocationScale]:
     """Choose y or its logarithm, by how well a normal law predicts the runs that are unclipped."""
     scales, seen = [plain], plain.clipped(y) == 0
     if 0 < 3 * y.min() < y.max():
@@ -188,7 +192,7 @@ def _scale_and_trend(
     return scales[np.argmax(scores)], trends[np.argmax(scores)]
 
 
-def _form_like(sites: Sites, y: Array, like: DensityEmulator, rng: np.random.Generator) -> _Form:
+def _form_like(sites: RunSites, y: Array, like: DensityEmulator, rng: np.random.Generator) -> _Form:
     if like.bins.lattice and (lattice := _lattice(y)):
         return _form(sites, y, lattice, None)
     response, seen = like.response, like.response.clipped(y) == 0
@@ -205,7 +209,7 @@ def _form_like(sites: Sites, y: Array, like: DensityEmulator, rng: np.random.Gen
     return _clipped_form(sites, y, response, trend, rng, tune=False)
 
 
-def _choose(sites: Sites, forms: list[_Form], start: Prior) -> tuple[_Form, Prior]:
+def _choose(sites: RunSites, forms: list[_Form], start: Prior) -> tuple[_Form, Prior]:
     """Search the hyperparameters a little for each form, then further for the best of them."""
     kept = slice(None, None, -(-len(sites.u) // SEARCHED_SITES))
     searches = [

@@ -23,7 +23,7 @@ _OFFSET, _BIAS, _SLOPE = 0.1, -0.567, 0.6866
 
 
 @dataclass(frozen=True)
-class Sites:
+class RunSites:
     """The distinct inputs of the runs, in the box, and the one at which each run was made."""
 
     u: Array
@@ -32,10 +32,10 @@ class Sites:
     def total(self, values: Array) -> Array:
         return np.bincount(self.of_run, values, len(self.u)).astype(float)
 
-    def of(self, runs: Mask) -> "Sites":
+    def of(self, runs: Mask) -> "RunSites":
         """Return the sites of some of the runs."""
         used, of_run = np.unique(self.of_run[runs], return_inverse=True)
-        return Sites(self.u[used], of_run)
+        return RunSites(self.u[used], of_run)
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,9 @@ def _inverse_root(gram: Array, log_signal: float) -> Array:
     return linalg.lapack.dtrtri(linalg.cholesky(gram + np.diag(prior)))[0]
 
 
-def _tune(sites: Sites, y: Array, precision: Array, fourier: Fourier, log_signal: float) -> Tuning:
+def _tune(
+    sites: RunSites, y: Array, precision: Array, fourier: Fourier, log_signal: float
+) -> Tuning:
     """Maximise the marginal posterior of the hyperparameters, with the noise integrated out."""
     weight = sites.total(precision)
     mean = sites.total(precision * y) / weight
@@ -81,19 +83,19 @@ def _tune(sites: Sites, y: Array, precision: Array, fourier: Fourier, log_signal
     runs = sites.total(np.ones(len(y)))[kept].sum() - 1
 
     def objective(theta: Array) -> tuple[float, Array]:
-        trial, signal = fourier.at(theta[1:]), np.exp(theta[0])
-        basis = with_intercept(trial, u)
+        tried, signal = fourier.at(theta[1:]), np.exp(theta[0])
+        basis = with_intercept(tried, u)
         weighted = basis * weight[:, None]
         root = _inverse_root(basis.T @ weighted, theta[0])
         covariance = root @ root.T
         beta = covariance @ (mean @ weighted)
         error, size = mean - basis @ beta, beta[1:] @ beta[1:] / signal
         form = spread + weight @ error**2 + size
-        value = runs * np.log(form) - 2 * np.log(np.diag(root)).sum() + trial.size * theta[0]
-        value += (theta[0] / _SIGNAL_SD) ** 2 + trial.surprise @ trial.surprise
+        value = runs * np.log(form) - 2 * np.log(np.diag(root)).sum() + tried.size * theta[0]
+        value += (theta[0] / _SIGNAL_SD) ** 2 + tried.surprise @ tried.surprise
         by_basis = weighted @ covariance - runs / form * np.outer(weight * error, beta)
-        by_length = trial.slope(u, basis[:, 1:], by_basis[:, 1:]) + trial.surprise / LENGTH_SD
-        by_signal = trial.size - runs / form * size - np.trace(covariance[1:, 1:]) / signal
+        by_length = tried.slope(u, basis[:, 1:], by_basis[:, 1:]) + tried.surprise / LENGTH_SD
+        by_signal = tried.size - runs / form * size - np.trace(covariance[1:, 1:]) / signal
         return value / 2, np.append(by_signal / 2 + theta[0] / _SIGNAL_SD**2, by_length)
 
     start = np.append(log_signal, fourier.log_lengths)
@@ -109,7 +111,9 @@ def _tune(sites: Sites, y: Array, precision: Array, fourier: Fourier, log_signal
     return fourier.at(best[1:]), float(best[0])
 
 
-def regress(sites: Sites, y: Array, precision: Array, start: Tuning, *, tune: bool) -> Regression:
+def regress(
+    sites: RunSites, y: Array, precision: Array, start: Tuning, *, tune: bool
+) -> Regression:
     """Regress runs whose noise variances are proportional to 1 / `precision`."""
     fourier, signal = _tune(sites, y, precision, *start) if tune else start
     weight, total = sites.total(precision), sites.total(precision * y)
@@ -132,7 +136,7 @@ def regress(sites: Sites, y: Array, precision: Array, start: Tuning, *, tune: bo
 
 
 @dataclass(frozen=True)
-class Trend:
+class LocationScale:
     """The mean and the log variance of the runs, as functions of the inputs."""
 
     mean: Regression
@@ -150,8 +154,8 @@ class Trend:
 
 
 def fit_trend(
-    sites: Sites, y: Array, of_mean: Tuning, of_spread: Tuning, *, tune: bool = True
-) -> Trend:
+    sites: RunSites, y: Array, of_mean: Tuning, of_spread: Tuning, *, tune: bool = True
+) -> LocationScale:
     """Alternate a weighted regression of y with one of its log squared residuals.
 
     The second is an M-estimate: log(e^2 + 0.1) is nearly as efficient as e^2 for normal
@@ -168,12 +172,18 @@ def fit_trend(
             spread = regress(sites, target, ones, of_spread, tune=tune and step == 0)
             level, of_spread = spread.left_out, spread.tuning
         precision, of_mean = np.exp(np.clip(np.median(level) - level, -12, 12)), mean.tuning
-    return Trend(mean, spread)
+    return LocationScale(mean, spread)
 
 
 def unclip(
-    sites: Sites, y: Array, side: Array, trend: Trend, *, tune: bool, rng: np.random.Generator
-) -> tuple[Trend, Array, Array]:
+    sites: RunSites,
+    y: Array,
+    side: Array,
+    trend: LocationScale,
+    *,
+    tune: bool,
+    rng: np.random.Generator,
+) -> tuple[LocationScale, Array, Array]:
     """Extend the trend of the other runs to those clipped from below (`side` -1) or above (1).
 
     This is stochastic expectation-maximisation: draw what each clipped run might have been, from

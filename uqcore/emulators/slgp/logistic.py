@@ -131,15 +131,15 @@ class Field:
         value, gradient = self.log_density(weights)
         if near is not None:
             guess = self._matching(near)
-            if (trial := self.log_density(guess))[0] > value:
-                weights, (value, gradient) = guess, trial
+            if (tried := self.log_density(guess))[0] > value:
+                weights, (value, gradient) = guess, tried
         for _ in range(steps):
             factor = self._factor(self.features @ self.matrix(weights))
             step = linalg.cho_solve((factor, False), gradient)
             gain = step @ gradient / 2
             for length in 0.5 ** np.arange(12):
-                if (trial := self.log_density(weights + length * step))[0] > value:
-                    weights, (value, gradient) = weights + length * step, trial
+                if (tried := self.log_density(weights + length * step))[0] > value:
+                    weights, (value, gradient) = weights + length * step, tried
                     break
             else:
                 break

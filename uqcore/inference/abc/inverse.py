@@ -14,7 +14,7 @@ STEPS = 30
 
 
 @dataclass(frozen=True)
-class Posterior:
+class WeightedPosterior:
     """Points in `coordinates`, and equally plausible weightings of them.
 
     A row of `weights` is one version of the posterior, times the probability of what was seen.
@@ -73,7 +73,7 @@ class Posterior:
 
 def invert(
     coordinates: Coordinates, likelihood: Draws, rng: np.random.Generator, *, size: int = 2048
-) -> Posterior:
+) -> WeightedPosterior:
     """Weigh the prior by each draw of a likelihood, by adaptive importance sampling.
 
     Rounds of `size` points are added until their effective number is a third of that.
@@ -86,7 +86,7 @@ def invert(
         pooled = weights.mean(0) / weights.max()
         if effective_size(pooled) > size / 3 or len(waves) == 6:
             kept = pooled > 1e-6 * pooled.mean()
-            return Posterior(coordinates, v[kept], weights[:, kept])
+            return WeightedPosterior(coordinates, v[kept], weights[:, kept])
         best = np.argsort(-pooled)[: max(50, int(3 * effective_size(pooled)))]
         flattened = np.minimum(pooled[best], pooled[best[20]])  # so that no few points rule
         new, kernels = propose_near(coordinates, v[best], flattened, size, rng, tails=False)

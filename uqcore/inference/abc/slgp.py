@@ -14,7 +14,7 @@ from uqcore.arrays import Array
 from uqcore.emulators.slgp.density import DensityEmulator
 from uqcore.emulators.slgp.fit import fit_density
 from uqcore.emulators.slgp.laws import Statistic
-from uqcore.inference.abc.inverse import Posterior, invert
+from uqcore.inference.abc.inverse import WeightedPosterior, invert
 from uqcore.inference.abc.lookahead import choose_points, squared_error
 from uqcore.sampling.populations import Coordinates, resample
 
@@ -22,7 +22,7 @@ _POINTS, _CANDIDATES, _REFERENCES = 16, 48, 400
 
 
 def usual_tolerance(distance: Array) -> float:
-    """Return the distance of the 2 sqrt(n)-th nearest trial: 45 of 500."""
+    """Return the distance of the 2 sqrt(n)-th nearest shot: 45 of 500."""
     finite = np.sort(distance[np.isfinite(distance)])
     return float(finite[: int(2 * np.sqrt(len(distance)))][-1])
 
@@ -31,7 +31,7 @@ def _scale(distance: Array) -> Callable[[Array], Array]:
     """Return the increasing function of the distance that is emulated.
 
     Distances with few values are counted. Others go through a logarithm, which spends the
-    resolution on the small ones. A failed trial is somewhat further away than any other.
+    resolution on the small ones. A failed shot is somewhat further away than any other.
     """
     finite = distance[np.isfinite(distance)]
     values = np.unique(finite)
@@ -66,12 +66,14 @@ class DistanceField:
         )
         return cls(coordinates, emulator, scale)
 
-    def posterior(self, tolerance: float, rng: np.random.Generator, size: int = 2048) -> Posterior:
+    def posterior(
+        self, tolerance: float, rng: np.random.Generator, size: int = 2048
+    ) -> WeightedPosterior:
         """Return the ABC posterior under each draw of the emulator."""
         within = Statistic("below", float(self.scale(np.array(tolerance))))
         return invert(self.coordinates, self.emulator.draws(within), rng, size=size)
 
-    def next_trials(self, tolerance: float, count: int, rng: np.random.Generator) -> Array:
+    def next_shots(self, tolerance: float, count: int, rng: np.random.Generator) -> Array:
         """Return the parameters whose runs should most reduce the error in the posterior.
 
         The error is the squared Hellinger distance between its versions. Candidates come from

@@ -49,25 +49,25 @@ def distances(differences: Array, norm: Norm) -> Array:
     return np.linalg.norm(differences, {"euclidean": 2, "manhattan": 1, "maximum": np.inf}[norm], 1)
 
 
-def aimed_size(trials: int) -> float:
-    """Return the effective size to aim at: 74 of 500 trials, and 700 of 10,000.
+def aimed_size(shots: int) -> float:
+    """Return the effective size to aim at: 74 of 500 shots, and 700 of 10,000.
 
-    It grows more slowly than the trials, so both the Monte Carlo error and the tolerance fall.
+    It grows more slowly than the shots, so both the Monte Carlo error and the tolerance fall.
     """
-    return max(FEWEST_ACCEPTED, 0.7 * trials**0.75)
+    return max(FEWEST_ACCEPTED, 0.7 * shots**0.75)
 
 
 @dataclass(frozen=True)
 class Ranking:
-    """The trials nearest to the observations, nearest first, with their importance weights."""
+    """The shots nearest to the observations, nearest first, with their importance weights."""
 
     rows: Indices
     distance: Array
     weights: Array
-    trials: int
+    shots: int
 
     def count(self, tolerance: float) -> int:
-        """Return how many trials are within the tolerance."""
+        """Return how many shots are within the tolerance."""
         return int(np.searchsorted(self.distance, tolerance * (1 + 1e-12), "right"))
 
     def size(self, tolerance: float) -> float:
@@ -77,7 +77,7 @@ class Ranking:
     def tolerance(self, size: float) -> float:
         """Return the least tolerance with this effective size, or nearly the best there is."""
         sizes = np.cumsum(self.weights) ** 2 / np.maximum(np.cumsum(self.weights**2), 1e-300)
-        sizes = sizes[: max(self.trials // 2, 2 * int(FEWEST_ACCEPTED))]
+        sizes = sizes[: max(self.shots // 2, 2 * int(FEWEST_ACCEPTED))]
         reachable = size if sizes.max() >= size else 0.9 * sizes.max()
         return float(self.distance[np.argmax(sizes >= reachable)])
 
@@ -88,7 +88,7 @@ class Ranking:
         """
         weights = self.weights[: self.count(tolerance)]
         total = weights.sum()
-        return float(total), float(np.sqrt(max(weights @ weights - total**2 / self.trials, 0)))
+        return float(total), float(np.sqrt(max(weights @ weights - total**2 / self.shots, 0)))
 
 
 def rank(
@@ -98,9 +98,9 @@ def rank(
     waves: Sequence[tuple[int, Kernels | None]],
     reach: float = 0.0,
 ) -> Ranking:
-    """Weigh the nearer half of the trials, and any others within `reach`.
+    """Weigh the nearer half of the shots, and any others within `reach`.
 
-    A failed trial has an infinite distance: it counts as made, and is never accepted.
+    A failed shot has an infinite distance: it counts as made, and is never accepted.
     """
     order = np.argsort(distance, kind="stable")[: np.isfinite(distance).sum()]
     half = distance[order[: max(len(v) // 2, 2 * int(FEWEST_ACCEPTED))]].max(initial=0)
@@ -113,14 +113,14 @@ def log10_bayes_factor(
 ) -> tuple[float, float, int]:
     """Return the log ratio of two simulators' evidences, its standard error, and a bound's side.
 
-    A simulator with no accepted trial is given the weight of three of its nearest, a 95% upper
+    A simulator with no accepted shot is given the weight of three of its nearest, a 95% upper
     limit. The result is then a lower bound (1) or an upper one (-1), and otherwise neither (0).
     """
     logs, variance, side = [], 0.0, 0
     for sign, ranking in ((-1, ours), (1, theirs)):
         total, error = ranking.evidence(tolerance)
         if total == 0:
-            total = 3 * ranking.weights[:10].mean() if len(ranking.rows) else 3 / ranking.trials
+            total = 3 * ranking.weights[:10].mean() if len(ranking.rows) else 3 / ranking.shots
             side += sign
         logs.append(np.log10(total))
         variance += (error / total) ** 2

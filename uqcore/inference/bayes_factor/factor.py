@@ -44,7 +44,7 @@ class Test:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class FactorEstimate:
     """Factors are natural logarithms, positive in favour of a discrepancy."""
 
     log_factor: float
@@ -62,7 +62,7 @@ class Outcome:
     errors: Errors
 
 
-def bayes_factor(prior: Space, output: Likelihood, test: Test, *, rng: Seed) -> Outcome:
+def bayes_factor(prior: Space, output: Likelihood, test: Test, *, rng: Seed) -> FactorEstimate:
     """Test one output, whose likelihood has no discrepancy yet."""
     rng, stated = np.random.default_rng(rng), output.sites
     if test.intrinsic or stated.estimated:
@@ -104,7 +104,7 @@ def bayes_factor(prior: Space, output: Likelihood, test: Test, *, rng: Seed) -> 
     )
     theta = np.vstack([exact.theta(z[0]), wrong.theta(z[1])])
     rates = error_rates(local, alternative, test.level, test.sizes, rng)
-    return Outcome(
+    return FactorEstimate(
         value,
         error,
         method,

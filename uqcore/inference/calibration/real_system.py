@@ -14,7 +14,7 @@ from scipy.special import ndtr, ndtri, softmax
 from uqcore.arrays import Array, Indices, blocks
 from uqcore.inference.calibration.discrepancy import Errors
 from uqcore.inference.calibration.likelihood import Likelihood
-from uqcore.inference.calibration.response import Cells, Code, square_root
+from uqcore.inference.calibration.response import EmulatedCode, Readout, square_root
 
 STATISTICS = ("mean", "sd", "low", "high")
 _SETTINGS_AT_ONCE = 32
@@ -60,7 +60,7 @@ def spaced(available: int, most: int, sites: int = 0) -> Indices:
     return np.linspace(0, available - 1, min(available, most, affordable)).astype(int)
 
 
-def simulated(code: Code, theta: Array, cells: Cells) -> Gaussians:
+def simulated(code: EmulatedCode, theta: Array, cells: Readout) -> Gaussians:
     """Predict the simulator alone, under each value of θ."""
     means, variances = np.empty((2, len(theta), len(cells.centre)))
     for rows in blocks(len(theta), cells.basis.size):
@@ -208,7 +208,7 @@ def _conditioned(
         yield _Given(theta[team], theta[leaders], errors[leaders], inverse, mean, white)
 
 
-def _emulator(output: Likelihood, given: _Given, targets: Cells) -> tuple[Array, Array, Array]:
+def _emulator(output: Likelihood, given: _Given, targets: Readout) -> tuple[Array, Array, Array]:
     """Return the emulator's means at the targets, its scores' covariances among their settings,
     and its covariance `(n, m, k)` between the sites and the targets."""
     response, sites, (n, size, d) = output.response, output.response.cells, given.theta.shape

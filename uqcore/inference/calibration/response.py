@@ -14,7 +14,7 @@ MOST_ANCHORS = 32
 
 
 @dataclass(frozen=True)
-class Cells:
+class Readout:
     """m values of an output: `centre + basis @ scores(setting, θ) + residual @ z(setting)`."""
 
     settings: Array  # (u, c), the distinct values of the controls
@@ -25,7 +25,7 @@ class Cells:
 
 
 @dataclass(frozen=True)
-class Code:
+class EmulatedCode:
     """One output's emulator, with its grids and the columns of the controls and of θ."""
 
     components: Components
@@ -33,14 +33,14 @@ class Code:
     controls: Sequence[int]
     parameters: Sequence[int]
 
-    def cells(self, controls: Array, coords: Array) -> Cells:
+    def cells(self, controls: Array, coords: Array) -> Readout:
         parts = self.components
         weights = interpolation(self.grids, coords, np.isnan(parts.centre))
         settings, setting = np.unique(controls, axis=0, return_inverse=True)
         basis = weights @ parts.basis
         noise = np.sqrt([score.noise_variance for score in parts.scores])
         residual = np.hstack([weights @ parts.residual, (basis * noise)[:, noise > 0]])
-        return Cells(settings, setting, weights @ parts.centre, basis, residual)
+        return Readout(settings, setting, weights @ parts.centre, basis, residual)
 
     def inputs(self, theta: Array, settings: Array) -> Array:
         """Return the simulator's inputs for each θ at each setting, as `(n, u, d)`."""
@@ -70,8 +70,8 @@ class Code:
 class Response:
     """The m values as `offset + loadings · scores(anchors, θ) + fixed @ z`."""
 
-    code: Code
-    cells: Cells
+    code: EmulatedCode
+    cells: Readout
     anchors: Array  # (a, c), the settings at which the emulator is evaluated
     offset: Array  # (m,)
     loadings: Array  # (r, m, a)
@@ -117,7 +117,9 @@ def square_root(covariances: Array) -> Array:
         return vectors * np.sqrt(np.maximum(values, 0))[..., None, :]
 
 
-def respond(code: Code, cells: Cells, around: Array, rng: np.random.Generator) -> Response:
+def respond(
+    code: EmulatedCode, cells: Readout, around: Array, rng: np.random.Generator
+) -> Response:
     """Evaluate the emulator at every setting or, where they are many, at some that give the rest.
 
     Anchors are chosen and weighted on snapshots at the parameters `around`, by empirical
@@ -148,7 +150,7 @@ def respond(code: Code, cells: Cells, around: Array, rng: np.random.Generator) -
 
 
 def _snapshots(
-    code: Code, settings: Array, around: Array, rng: np.random.Generator
+    code: EmulatedCode, settings: Array, around: Array, rng: np.random.Generator
 ) -> tuple[Array, Array]:
     """Return the scores' levels `(r, u)`, and their changes with θ and errors, `(r, n, u)`."""
     means = code.means(around, settings).swapaxes(0, 1)
@@ -161,7 +163,7 @@ def _snapshots(
     return levels, np.concatenate([means - levels[:, None], np.stack(errors)], axis=1)
 
 
-def _by_setting(cells: Cells) -> Array:
+def _by_setting(cells: Readout) -> Array:
     """Return a square root of the residual's covariance, which is zero between settings."""
     groups = [np.flatnonzero(cells.setting == k) for k in range(len(cells.settings))]
     if not cells.residual.size:

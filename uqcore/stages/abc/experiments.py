@@ -1,6 +1,6 @@
 """How runs are matched with the observations, and turned into summaries.
 
-A *trial* repeats the whole experiment at one value of the parameters. It takes one run for each
+A *shot* repeats the whole experiment at one value of the parameters. It takes one run for each
 setting of the controls and, for a stochastic simulator, for each replicate.
 """
 
@@ -20,7 +20,7 @@ from uqcore.stages.base import Job, Observed, Problem
 
 Summaries = Literal["auto", "mean"] | UserFunction
 Measurements = Mapping[str, Array]
-"""For each observed output, `(trials, m)` values in the order of the observations."""
+"""For each observed output, `(shots, m)` values in the order of the observations."""
 
 _DECILES_FROM = 30
 
@@ -44,7 +44,7 @@ class Experiment:
 
     problem: Problem
     masked: Mapping[str, Mask] = field(default_factory=dict)
-    """By output, the measurements to leave out. They do not change the runs of a trial."""
+    """By output, the measurements to leave out. They do not change the runs of a shot."""
 
     @classmethod
     def of(cls, job: Job) -> "Experiment":
@@ -100,12 +100,12 @@ class Experiment:
 
     @property
     def settings(self) -> Array:
-        """The controls of each run of a trial."""
+        """The controls of each run of a shot."""
         return self._plan[0]
 
     @property
     def cost(self) -> int:
-        """The number of runs in a trial."""
+        """The number of runs in a shot."""
         return len(self.settings)
 
     @property
@@ -113,14 +113,14 @@ class Experiment:
         return {name: o.values[None] for name, o in self.observations.items()}
 
     def points(self, parameters: Array) -> Array:
-        """Return the runs of these trials, trial after trial."""
+        """Return the runs of these shots, shot after shot."""
         space = self.problem.space
         x = np.empty((len(parameters), self.cost, len(space)))
         x[..., space.parameters], x[..., space.controls] = parameters[:, None], self.settings
         return x.reshape(-1, len(space))
 
     def measure(self, job: Job, runs: Indices, rng: np.random.Generator) -> Measurements:
-        """Return what the instruments would read in `(trials, cost)` runs, with their stated sd."""
+        """Return what the instruments would read in `(shots, cost)` runs, with their stated sd."""
         measured = {}
         for name, observed in self.observations.items():
             spec, slots = self.problem.outputs[name], self._plan[1][name][self._kept(name)]
@@ -147,7 +147,7 @@ class Experiment:
         ]
 
     def summarise(self, measured: Measurements, summaries: Summaries) -> Array:
-        """Return `(trials, k)` summaries, which are NaN for a trial with a failed run."""
+        """Return `(shots, k)` summaries, which are NaN for a shot with a failed run."""
         if not isinstance(summaries, UserFunction):
             return np.column_stack([values for _, values in self._usual(measured, summaries)])
         whole = np.all([np.isfinite(values).all(1) for values in measured.values()], axis=0)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,25 +10,27 @@ import xarray as xr
 
 from uqcore.arrays import Array
 from uqcore.errors import InputError
-from uqcore.inference.abc.adjustment import adjust, predictive_rows, unreachable
-from uqcore.inference.abc.inverse import Posterior
+from uqcore.inference.abc.acceptance import STEPS, Acceptance, common_tolerances
+from uqcore.inference.abc.adjustment import predictive_rows, unreachable
+from uqcore.inference.abc.inverse import WeightedPosterior
+from uqcore.inference.abc.shots import Shots
 from uqcore.inference.abc.slgp import DistanceField
-from uqcore.inference.abc.weights import FEWEST_ACCEPTED, aimed_size, log10_bayes_factor
+from uqcore.inference.abc.waves import slgp_tolerance
+from uqcore.inference.abc.weights import log10_bayes_factor
 from uqcore.sampling.populations import resample
-from uqcore.stages.abc.trials import Metric, Trials
-from uqcore.stages.abc.waves import slgp_tolerance
+from uqcore.stages.abc.reading import Metric
 from uqcore.stages.base import labels
 from uqcore.stages.shared.posteriors import draws_dataset, marginal_variables
 
-_CHAINS, _VERSIONS, _STEPS, _PREDICTIONS = 4, 200, 10, 500
+_CHAINS, _VERSIONS, _PREDICTIONS = 4, 200, 500
 _LEVELS = [0.025, 0.5, 0.975]
 
 
 @dataclass(frozen=True)
-class Analysis:
-    """The trials with their distances, and what is asked of them."""
+class ScoredShots:
+    """The shots with their distances, and what is asked of them."""
 
-    trials: Trials
+    shots: Shots
     metric: Metric
     distance: Array
     names: list[str]
@@ -36,63 +39,41 @@ class Analysis:
     rng: np.random.Generator
 
 
-def weighted(analysis: Analysis, adjusted: bool) -> xr.DataTree:
-    """Return the posterior of the accepted trials, with a Bayesian bootstrap for its error."""
-    trials, asked, coordinates = analysis.trials, analysis.tolerance, analysis.trials.coordinates
-    ranking, v = trials.rank(analysis.distance, asked), trials.v
-    differences = trials.summaries - analysis.metric.observed
-
-    def posterior(tolerance: float, versions: int = 1, *, moved: bool = adjusted) -> Posterior:
-        count = ranking.count(tolerance)
-        rows, weights = ranking.rows[:count], ranking.weights[:count] / ranking.weights.max()
-        points, shift = v[rows], np.zeros(v.shape[1])
-        if moved:
-            points, shift = adjust(coordinates, points, differences[rows], weights)
-        noise = analysis.rng.exponential(size=(versions, count))
-        return Posterior(coordinates, points, weights * noise / noise.mean(0), shift)
-
-    # A regression needs trials for each summary. Without one the tolerance is all blur, and a
-    # smaller sample is the better bargain.
-    size = aimed_size(len(trials))
-    size = (
-        size + min(3 * len(analysis.names), size)
-        if adjusted
-        else max(2 * FEWEST_ACCEPTED, size / 3)
-    )
-    reached = asked is not None and ranking.size(asked) >= FEWEST_ACCEPTED
-    tolerance = asked if asked is not None and reached else max(asked or 0, ranking.tolerance(size))
-    accepted = ranking.count(tolerance)
-    result = _result(
-        analysis, posterior(tolerance, min(_VERSIONS, 20 + 10**7 // accepted)), tolerance
-    )
-    sizes = np.geomspace(FEWEST_ACCEPTED * 2, 4 * max(size, FEWEST_ACCEPTED), _STEPS)
-    path = np.unique([tolerance, *map(ranking.tolerance, sizes)])
+def weighted(analysis: ScoredShots, adjusted: bool) -> xr.DataTree:
+    """Return the posterior of the accepted shots, with a Bayesian bootstrap for its error."""
+    shots, rng = analysis.shots, analysis.rng
+    ranking = shots.rank(analysis.distance, analysis.tolerance)
+    acceptance = Acceptance(shots, ranking, shots.summaries - analysis.metric.observed)
+    posterior = partial(acceptance.posterior, rng=rng, adjusted=adjusted)
+    tolerance, path = acceptance.tolerances(analysis.tolerance, adjusted=adjusted)
+    versions = min(_VERSIONS, 20 + 10**7 // ranking.count(tolerance))  # to bound the memory
+    result = _result(analysis, posterior(tolerance, versions=versions), tolerance)
     steps = _path(path, posterior).assign(effective_size=("step", [ranking.size(t) for t in path]))
     if adjusted:
-        plain = _path(path, lambda tolerance: posterior(tolerance, moved=False))
+        plain = _path(path, partial(posterior, adjusted=False))
         steps = steps.assign(plain_low=plain["low"], plain_high=plain["high"])
     result["tolerances"] = steps
-    moves = [b.notes["moves"] for b in trials.batches if b.notes and "moves" in b.notes]
+    moves = [b.notes["moves"] for b in shots.batches if b.notes and "moves" in b.notes]
     if sum(map(len, moves)):
         result.attrs["chain_acceptance"] = float(np.concatenate(moves).mean())
     return _stated(result, ranking.size(tolerance), ranking.evidence(tolerance), adjusted)
 
 
-def emulated(analysis: Analysis) -> xr.DataTree:
+def emulated(analysis: ScoredShots) -> xr.DataTree:
     """Return the posterior of SLGP-ABC, with the emulator's draws for its error."""
-    trials, distance, rng = analysis.trials, analysis.distance, analysis.rng
-    field = DistanceField.fit(trials.coordinates, trials.v, distance, rng)
+    shots, distance, rng = analysis.shots, analysis.distance, analysis.rng
+    field = DistanceField.fit(shots.coordinates, shots.v, distance, rng)
     tolerance = slgp_tolerance(distance, analysis.tolerance)
     posterior = field.posterior(tolerance, rng)
     result = _result(analysis, posterior, tolerance)
     finite = np.sort(distance[np.isfinite(distance)])
-    ranks = np.geomspace(5, len(finite) // 2, _STEPS // 2).astype(int)
+    ranks = np.geomspace(5, len(finite) // 2, STEPS // 2).astype(int)
     path = np.unique([tolerance, *finite[ranks]])
     result["tolerances"] = _path(path, lambda tolerance: field.posterior(tolerance, rng, 512))
     _, sd, error = posterior.moments()
     totals = posterior.weights.sum(1)
     # As many independent draws would place the least certain mean equally well.
-    size = min(float(np.min((sd / (error + 1e-300)).clip(1, 1e4)) ** 2), len(trials))
+    size = min(float(np.min((sd / (error + 1e-300)).clip(1, 1e4)) ** 2), len(shots))
     return _stated(result, size, (float(totals.mean()), float(totals.std())), False)
 
 
@@ -104,14 +85,14 @@ def _stated(
     return result
 
 
-def _result(analysis: Analysis, posterior: Posterior, tolerance: float) -> xr.DataTree:
-    trials, space, rng = analysis.trials, posterior.coordinates.space, analysis.rng
+def _result(analysis: ScoredShots, posterior: WeightedPosterior, tolerance: float) -> xr.DataTree:
+    shots, space, rng = analysis.shots, posterior.coordinates.space, analysis.rng
     draws = posterior.draws(analysis.draws, rng)
     names = {"input": labels(space.names)}
     attrs = {
         "tolerance": float(tolerance),
         "tolerance_asked": analysis.tolerance,
-        "trials": len(trials),
+        "trials": len(shots),
         "failed": int(np.isinf(analysis.distance).sum()),
         "accepted": int((analysis.distance <= tolerance * (1 + 1e-12)).sum()),
         "nearest": float(analysis.distance.min()),
@@ -125,10 +106,10 @@ def _result(analysis: Analysis, posterior: Posterior, tolerance: float) -> xr.Da
     return xr.DataTree(root, {name: xr.DataTree(child) for name, child in children.items()})
 
 
-def _predictive(analysis: Analysis, posterior: Posterior) -> xr.Dataset:
-    trials, observed = analysis.trials, analysis.metric.observed
+def _predictive(analysis: ScoredShots, posterior: WeightedPosterior) -> xr.Dataset:
+    shots, observed = analysis.shots, analysis.metric.observed
     chosen = posterior.v[resample(posterior.weights.mean(0), _PREDICTIONS, analysis.rng)]
-    predicted = trials.summaries[trials.ok][predictive_rows(trials.v[trials.ok], chosen)]
+    predicted = shots.summaries[shots.ok][predictive_rows(shots.v[shots.ok], chosen)]
     low, median, high = np.quantile(predicted, _LEVELS, axis=0)
     columns = {"observed": observed, "low": low, "median": median, "high": high}
     columns["below"] = ((predicted < observed).mean(0) + (predicted <= observed).mean(0)) / 2
@@ -139,7 +120,7 @@ def _predictive(analysis: Analysis, posterior: Posterior) -> xr.Dataset:
     return xr.Dataset(variables | {"name": ("summary", labels(analysis.names))})
 
 
-def _path(tolerances: Array, posterior: Callable[[float], Posterior]) -> xr.Dataset:
+def _path(tolerances: Array, posterior: Callable[[float], WeightedPosterior]) -> xr.Dataset:
     """Return each input's median, 95% interval and sd at several tolerances."""
     rows = []
     for each in map(posterior, tolerances):
@@ -151,27 +132,14 @@ def _path(tolerances: Array, posterior: Callable[[float], Posterior]) -> xr.Data
     return xr.Dataset(variables | {"tolerance": ("step", tolerances)})
 
 
-def compare(analysis: Analysis, rivals: Mapping[str, Trials]) -> xr.Dataset:
-    """Return the Bayes factor over each rival, with one distance and one tolerance for all.
-
-    Unless one is given, that is the least tolerance at which some simulator has a fair sample.
-    """
-    asked, ours = analysis.tolerance, analysis.trials.weighable
+def compare(analysis: ScoredShots, rivals: Mapping[str, Shots]) -> xr.Dataset:
+    """Return the Bayes factor over each rival, with one distance and one tolerance for all."""
+    asked, ours = analysis.tolerance, analysis.shots.weighable
     if not len(ours):
         raise InputError("abc.rivals: a Bayes factor needs runs that were drawn from the priors")
     every = [ours, *rivals.values()]
-    distances = [analysis.metric(trials.summaries) for trials in every]
-    middle = min(np.median(distance) for distance in distances)
-    reach = max(asked or 0, middle if np.isfinite(middle) else 1e300)
-    rankings = [trials.rank(d, reach) for trials, d in zip(every, distances, strict=True)]
-
-    def least(share: float) -> float:
-        usable = [ranking for ranking in rankings if len(ranking.rows)]
-        return min(reach, *(r.tolerance(share * aimed_size(r.trials)) for r in usable))
-
-    reached = asked is not None and any(r.size(asked) >= FEWEST_ACCEPTED for r in rankings)
-    tolerance = asked if asked is not None and reached else max(asked or 0, least(0.5))
-    path = np.unique([tolerance, *map(least, np.geomspace(0.1, 3, _STEPS))])
+    distances = [analysis.metric(shots.summaries) for shots in every]
+    rankings, tolerance, path = common_tolerances(every, distances, asked)
     factors = np.array(
         [[log10_bayes_factor(rankings[0], r, t) for t in path] for r in rankings[1:]]
     )

@@ -10,19 +10,21 @@ import xarray as xr
 from pydantic import Field, ValidationInfo, field_validator
 
 from uqcore.errors import InputError, UqflowError, suggest
+from uqcore.inference.abc.shots import Shots
+from uqcore.inference.abc.waves import FEWEST_SHOTS, Method, WaveChooser, from_prior, wave_size
 from uqcore.inference.abc.weights import FEWEST_ACCEPTED, Norm
 from uqcore.settings import File
 from uqcore.simulators.python.functions import UserFunction
 from uqcore.stages.abc.experiments import Experiment, Summaries
-from uqcore.stages.abc.result import Analysis, compare, emulated, weighted
+from uqcore.stages.abc.reading import Metric, read_shots, wave_notes
+from uqcore.stages.abc.result import ScoredShots, compare, emulated, weighted
 from uqcore.stages.abc.summary import summarise_abc
-from uqcore.stages.abc.trials import Metric, Trials, read_trials, wave_notes
-from uqcore.stages.abc.waves import FEWEST_TRIALS, Method, Sampler, from_prior, wave_size
-from uqcore.stages.base import Job, Problem, Stage, Wave
+from uqcore.stages.base import Job, Problem, Stage, Trait, Wave
+from uqcore.stages.budget import Demand
 from uqcore.stages.shared.checks import check_room
 from uqcore.stages.summary import Summary
 
-_MOST_TRIALS = {"mcmc": 50_000, "slgp": 20_000}
+_MOST_SHOTS = {"mcmc": 50_000, "slgp": 20_000}
 _MOST_CHAIN_INPUTS = 15
 
 
@@ -37,6 +39,7 @@ class Abc(Stage):
     title = "Approximate Bayesian computation"
     position = 62
     uses_observations = True
+    traits = (Trait.GIVES_POSTERIOR, Trait.NEEDS_PRIOR_DRAWS)
 
     budget: int | None = Field(None, ge=1, le=1_000_000)
     """The number of runs to make. It is required unless the simulator is a table."""
@@ -76,8 +79,8 @@ class Abc(Stage):
     def other_studies(self) -> Sequence[Path]:
         return self.rivals
 
-    def most_runs(self, problem: Problem) -> int:
-        return (self.budget or 0) if problem.executable else 0
+    def demand(self, problem: Problem) -> Demand:
+        return Demand(self.budget or 0)
 
     def scheme(self) -> object:
         return self.method
@@ -117,34 +120,32 @@ class Abc(Stage):
             return
         if self.budget is None:
             raise InputError("abc: say how many runs to make, as in `abc: {budget: 1000}`")
-        if min(self.budget, problem.budget or self.budget) < FEWEST_TRIALS * cost:
+        if min(self.budget, problem.budget or self.budget) < FEWEST_SHOTS * cost:
             why = (
                 f", as repeating the observations takes {cost} runs: one per replicate at each "
                 "setting. A simulator that returns them all as an array needs only one"
             )
             raise InputError(
-                f"abc.budget: at least {FEWEST_TRIALS * cost:,} runs are needed{why * (cost > 1)}"
+                f"abc.budget: at least {FEWEST_SHOTS * cost:,} runs are needed{why * (cost > 1)}"
             )
-        if cost > 1 or problem.space.controls:  # then no other stage's run can serve as a trial
-            check_room(problem, self, FEWEST_TRIALS * cost)
-        if self.budget > (most := _MOST_TRIALS.get(self.method, self.budget) * cost):
+        if cost > 1 or problem.space.controls:  # then no other stage's run can serve as a shot
+            check_room(problem, self, FEWEST_SHOTS * cost)
+        if self.budget > (most := _MOST_SHOTS.get(self.method, self.budget) * cost):
             raise InputError(
                 f"abc.budget: the method {self.method} takes at most {most:,} runs. Use sequential."
             )
 
-    def _trials(self, job: Job, experiment: Experiment) -> tuple[Trials, Trials]:
-        """Return all the trials, and those that this method can use."""
-        every = read_trials(
-            job, experiment, partial(experiment.summarise, summaries=self.summaries)
-        )
+    def _shots(self, job: Job, experiment: Experiment) -> tuple[Shots, Shots]:
+        """Return all the shots, and those that this method can use."""
+        every = read_shots(job, experiment, partial(experiment.summarise, summaries=self.summaries))
         table = not job.problem.executable and not len(every.weighable)
         return every, every if self.method == "slgp" or table else every.weighable
 
-    def _metric(self, trials: Trials, experiment: Experiment) -> Metric:
+    def _metric(self, shots: Shots, experiment: Experiment) -> Metric:
         observed = experiment.summarise(experiment.observed, self.summaries)[0]
-        scaled = self.scale and trials.ok.any()
+        scaled = self.scale and shots.ok.any()
         return Metric(
-            observed, trials.scales(observed) if scaled else np.ones(len(observed)), self.distance
+            observed, shots.scales(observed) if scaled else np.ones(len(observed)), self.distance
         )
 
     def propose(self, job: Job) -> Wave | None:
@@ -158,47 +159,47 @@ class Abc(Stage):
         if made >= budget:
             return None
         count, first = wave_size(self.method, budget, made)
-        trials = self._trials(job, experiment)[1]
-        if first or not len(trials):
-            v, kernels, notes = from_prior(trials, count, rng)
+        shots = self._shots(job, experiment)[1]
+        if first or not len(shots):
+            v, kernels, notes = from_prior(shots, count, rng)
         else:
-            distance = self._metric(trials, experiment)(trials.summaries)
-            sampler = Sampler(trials, distance, self.tolerance, made / budget, rng)
+            distance = self._metric(shots, experiment)(shots.summaries)
+            sampler = WaveChooser(shots, distance, self.tolerance, made / budget, rng)
             v, kernels, notes = sampler.propose(self.method, count)
             if kernels or notes:
                 notes["aim"] = np.array(experiment.aim)
-        x = experiment.points(trials.coordinates.physical(v))
+        x = experiment.points(shots.coordinates.physical(v))
         return Wave(x, wave_notes(experiment, v, kernels) | notes)
 
     def compute(self, job: Job) -> xr.DataTree:
         experiment = Experiment.of(job)
-        every, trials = self._trials(job, experiment)
-        metric = self._metric(trials, experiment)
-        distance = metric(trials.summaries) if len(trials) else np.zeros(0)
+        every, shots = self._shots(job, experiment)
+        metric = self._metric(shots, experiment)
+        distance = metric(shots.summaries) if len(shots) else np.zeros(0)
         if (usable := np.isfinite(distance).sum()) < FEWEST_ACCEPTED:
-            why = f" A trial takes {experiment.cost} runs, and one failed run voids it."
+            why = f" A shot takes {experiment.cost} runs, and one failed run voids it."
             failed = job.size - job.ok.size
             raise UqflowError(
-                f"ABC needs at least {FEWEST_ACCEPTED:g} trials with a finite distance from the "
-                f"observations, and {usable} of {len(trials)} have one."
+                f"ABC needs at least {FEWEST_ACCEPTED:g} shots with a finite distance from the "
+                f"observations, and {usable} of {len(shots)} have one."
                 + f" {failed:,} of {job.size:,} runs failed." * bool(failed)
                 + why * bool(failed and experiment.cost > 1)
             )
         names = experiment.names(self.summaries)
-        analysis = Analysis(
-            trials, metric, distance, names, self.tolerance, self.draws, job.rng("posterior")
+        analysis = ScoredShots(
+            shots, metric, distance, names, self.tolerance, self.draws, job.rng("posterior")
         )
         adjust = self.tolerance is None if self.adjust is None else self.adjust
-        adjust &= bool(trials.coordinates.continuous.any())
+        adjust &= bool(shots.coordinates.continuous.any())
         result = emulated(analysis) if self.method == "slgp" else weighted(analysis, adjust)
         result.attrs |= {
             "method": self.method,
             "runs_per_trial": experiment.cost,
-            "unused": job.size - len(trials) * experiment.cost,
+            "unused": job.size - len(shots) * experiment.cost,
             "from_prior": self.method == "slgp" or len(every.weighable) > 0,
             "masked": {name: int(m.sum()) for name, m in experiment.masked.items() if m.any()},
         }
-        result["aimed_elsewhere"] = xr.Variable("trial", trials.aimed_elsewhere(experiment.aim))
+        result["aimed_elsewhere"] = xr.Variable("trial", shots.aimed_elsewhere(experiment.aim))
         if job.others:
             rivals = {
                 name: self._rival(name, other, experiment) for name, other in job.others.items()
@@ -206,7 +207,7 @@ class Abc(Stage):
             result["rivals"] = compare(analysis, rivals)
         return result
 
-    def _rival(self, name: str, other: Job, experiment: Experiment) -> Trials:
+    def _rival(self, name: str, other: Job, experiment: Experiment) -> Shots:
         ours, theirs = experiment.problem.observations, other.problem.observations
         same = ours.keys() == theirs.keys() and all(
             np.array_equal(part, vars(theirs[output])[key], equal_nan=True)
@@ -216,12 +217,10 @@ class Abc(Stage):
         if not same:
             raise InputError(f"abc.rivals: {name} must have the same observations as this study")
         summarise = partial(experiment.summarise, summaries=self.summaries)
-        trials = read_trials(
-            other, Experiment(other.problem, experiment.masked), summarise
-        ).weighable
-        if not len(trials):
+        shots = read_shots(other, Experiment(other.problem, experiment.masked), summarise).weighable
+        if not len(shots):
             raise InputError(f"abc.rivals: the runs of {name} were not drawn from its priors")
-        return trials
+        return shots
 
     def summarise(self, result: xr.DataTree, problem: Problem) -> Summary:
         return summarise_abc(result, problem)

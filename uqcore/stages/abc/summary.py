@@ -65,10 +65,10 @@ def summarise_abc(result: xr.DataTree, problem: Problem) -> Summary:
 def _sample(result: xr.DataTree, problem: Problem) -> Summary:
     a = result.attrs
     size, asked, cost = a["effective_size"], a["tolerance_asked"], a["runs_per_trial"]
-    trials = f"{a['trials']:,} runs" if cost == 1 else f"{a['trials']:,} trials of {cost} runs"
+    shots = f"{a['trials']:,} runs" if cost == 1 else f"{a['trials']:,} shots of {cost} runs"
     within = f"within a distance of {number(a['tolerance'])} of" if a["tolerance"] else "exactly on"
     finding = (
-        f"{_METHODS[a['method']]}: {a['accepted']:,} of {trials} came {within} the observations. "
+        f"{_METHODS[a['method']]}: {a['accepted']:,} of {shots} came {within} the observations. "
         f"The posterior{', adjusted by regression,' * a['adjusted']} is worth {size:,.0f} "
         "independent draws."
     )
@@ -95,9 +95,9 @@ def _sample(result: xr.DataTree, problem: Problem) -> Summary:
         )
     if a["failed"]:
         warnings.append(
-            f"{a['failed']:,} of {trials} failed or had no finite distance. They count as "
+            f"{a['failed']:,} of {shots} failed or had no finite distance. They count as "
             "rejected, so inputs that fail more often are less likely."
-            + " One failed run voids its whole trial."
+            + " One failed run voids its whole shot."
             * (cost > 1)
         )
     warnings += [left_out(count, name) for name, count in a["masked"].items()]
@@ -110,7 +110,7 @@ def _sample(result: xr.DataTree, problem: Problem) -> Summary:
 
 
 def _aim(result: xr.DataTree) -> Summary:
-    """Say if most trials were chosen for observations that have since changed.
+    """Say if most shots were chosen for observations that have since changed.
 
     They still serve if the later ones, which were aimed most narrowly, are accepted most often.
     """
@@ -227,7 +227,7 @@ def _rivals(data: xr.Dataset) -> Summary:
             verdict = f"The observations favour {sides[0]} over {sides[1]} by a factor of {times}"
         findings.append(f"{verdict} (log10 Bayes factor {value}).")
         if failed := int(one["failed"]):
-            warnings.append(f"{failed:,} trials of {name} failed, and count against it.")
+            warnings.append(f"{failed:,} shots of {name} failed, and count against it.")
         rows.append([name, value, int(one["accepted"])])
         at, line, margin = (
             data["path_tolerance"].values,
@@ -247,7 +247,7 @@ def _rivals(data: xr.Dataset) -> Summary:
         findings,
         warnings,
         tables=[
-            Table("Rival simulators", ["rival", "log10 Bayes factor", "its accepted trials"], rows)
+            Table("Rival simulators", ["rival", "log10 Bayes factor", "its accepted shots"], rows)
         ],
         figures=[
             Figure("Bayes factors", [Panel(marks, "tolerance", "log10 Bayes factor")], caption)

@@ -8,7 +8,13 @@ import xarray as xr
 from pydantic import Field
 
 from uqcore.errors import InputError
-from uqcore.inference.bayes_factor.factor import VARIANTS, Method, Outcome, Test, bayes_factor
+from uqcore.inference.bayes_factor.factor import (
+    VARIANTS,
+    FactorEstimate,
+    Method,
+    Test,
+    bayes_factor,
+)
 from uqcore.inference.bayes_factor.local_factors import length_of
 from uqcore.inference.calibration.discrepancy import Kernel
 from uqcore.stages.base import Job, Problem, Stage, labels
@@ -88,7 +94,7 @@ class BayesFactor(Stage):
             groups[name] = fit.merge(self._dataset(found), combine_attrs="no_conflicts")
         return xr.DataTree.from_dict(groups)
 
-    def _dataset(self, found: Outcome) -> xr.Dataset:
+    def _dataset(self, found: FactorEstimate) -> xr.Dataset:
         local, rates = found.local, found.rates
         value, error, threshold = (
             x / _LN10 for x in (found.log_factor, found.error, rates.threshold)

@@ -1,7 +1,7 @@
 """The `calibration` section: learn the inputs from observations, and predict the real system."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Literal
 
 import numpy as np
@@ -19,18 +19,17 @@ from uqcore.inference.calibration.posterior import Posterior, prepare
 from uqcore.inference.calibration.real_system import spaced
 from uqcore.sampling.chains import run_chains
 from uqcore.sampling.tempering import temper
-from uqcore.settings import Settings
-from uqcore.stages.base import Job, Problem, Stage, Wave
+from uqcore.stages.base import Job, Problem, Stage, Trait, Wave
+from uqcore.stages.budget import Demand, Purpose, room
 from uqcore.stages.calibration.priors import OutputPriors
 from uqcore.stages.calibration.result import describe
 from uqcore.stages.calibration.stored import beyond_design, predict_real, track_updates
 from uqcore.stages.calibration.summary import summarise
-from uqcore.stages.design.stage import failure_model
-from uqcore.stages.emulator.stage import Emulation, emulators, fit_emulators
-from uqcore.stages.refine.stage import Refine
+from uqcore.stages.emulator.stage import emulators, fit_emulators
 from uqcore.stages.shared import observed
 from uqcore.stages.shared.checks import check_names
 from uqcore.stages.shared.predictions import prediction_table, warn_outside
+from uqcore.stages.shared.randomness import failure_model
 from uqcore.stages.summary import Summary
 
 Kind = Literal["gp", "ar1", "none"]
@@ -48,6 +47,8 @@ class Calibration(Stage):
     title = "Calibration"
     position = 60
     uses_observations = True
+    usual = True
+    traits = (Trait.GIVES_POSTERIOR,)
 
     discrepancy: Kind | dict[str, Kind] = "gp"
     """How reality may differ from the simulator, for all outputs or by output: smoothly (`gp`),
@@ -65,13 +66,15 @@ class Calibration(Stage):
 
     @classmethod
     def by_default(cls, problem: Problem) -> bool:
-        return bool(problem.observations and problem.space.parameters) and not problem.stochastic
+        return bool(problem.observations and problem.space.parameters) and super().by_default(
+            problem
+        )
 
     def needs(self, problem: Problem) -> tuple[str, ...]:
         return ("emulator",)
 
-    def context(self, problem: Problem) -> Sequence[Settings]:
-        return [problem.stage(Emulation), problem.stage(Refine)]
+    def follows(self, problem: Problem) -> tuple[str, ...]:
+        return ("emulator", "refine")
 
     def kind(self, name: str) -> Kind:
         given = self.discrepancy
@@ -100,13 +103,11 @@ class Calibration(Stage):
             outputs.append(priors.apply(exact, problem, name, KERNELS[self.kind(name)]))
         return prepare(observed.prior_of(problem), outputs, rng=job.rng("pilot"))
 
-    def most_runs(self, problem: Problem) -> int:
-        return problem.stage(Refine).most_runs(problem) if Refine.name in problem.stages else 0
+    def demand(self, problem: Problem) -> Demand:
+        return Demand(purpose=Purpose.FOCUS)
 
     def propose(self, job: Job) -> Wave | None:
-        spent = np.isin(job.runs["run_stage"].values, [Refine.name, self.name]).sum()
-        room = self.most_runs(job.problem) - int(spent)
-        if (count := min(job.problem.stage(Refine).batch_size(job.problem), room)) <= 0:
+        if (count := room(self, job)) <= 0:
             return None
         rng = job.rng("wave", len(job.notes))
         posterior = self.posterior(job, fit_emulators(job, list(job.problem.observations)))

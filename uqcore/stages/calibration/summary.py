@@ -6,6 +6,7 @@ import xarray as xr
 from uqcore.sampling.chains import RHAT_LIMIT
 from uqcore.space import Input
 from uqcore.stages.base import Problem
+from uqcore.stages.budget import Purpose, demands
 from uqcore.stages.calibration import figures
 from uqcore.stages.calibration.fit_summary import MOST_OUTPUTS, summarise_fits
 from uqcore.stages.shared.observed import prior_of, summarise_failures
@@ -147,7 +148,7 @@ def _sampling(result: xr.DataTree, problem: Problem) -> Summary:
         findings.append(f"{a['refinement_runs']} runs were added where the posterior is.")
     if (factor := a["emulator_widening"]) > 1.15:
         remedy = "Add `refine: {}`." if problem.executable else "Add runs near it."
-        if "refine" in problem.stages:
+        if demands(problem, Purpose.REFINE):
             remedy = "Raise `refine.budget`, or loosen `refine.target` to leave more of it."
         if a["reducible_widening"] < 1.1:
             remedy = "It comes from noise in the runs, or from detail that they do not resolve."

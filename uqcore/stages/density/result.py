@@ -28,7 +28,7 @@ _BAND = [0.025, 0.975]
 
 
 @dataclass(frozen=True)
-class Request:
+class DensityRequest:
     """One output's runs, and what is asked of them."""
 
     space: Space
@@ -40,7 +40,7 @@ class Request:
     rng: np.random.Generator
 
 
-def describe_density(request: Request) -> xr.DataTree:
+def describe_density(request: DensityRequest) -> xr.DataTree:
     """Fit, validate and tabulate one output."""
     x, y, rng = request.x, request.y, request.rng
     emulator = request.fit(x, y, rng=rng)
@@ -51,7 +51,7 @@ def describe_density(request: Request) -> xr.DataTree:
         return xr.DataTree(stored.assign_attrs(value=float(y[0]), verdict="valid"))
     held = cross_validate(x, y, partial(request.fit, rng=rng, like=emulator, draws=40), rng)
     stored.attrs |= {
-        "verdict": held.verdict(),
+        "verdict": held.verdict().value,
         "log_score": held.average(held.log_score),
         "gain_over_normal": held.average(held.log_score - held.normal_score),
         "gain_from_inputs": held.average(held.log_score - held.blind_score),
@@ -84,7 +84,7 @@ def _banded(name: str, dims: tuple[str, ...], draws: Array) -> dict[str, Any]:
     return {name: (dims, draws.mean(0)), f"{name}_low": (dims, low), f"{name}_high": (dims, high)}
 
 
-def _profiles(request: Request, emulator: DensityEmulator) -> dict[str, Any]:
+def _profiles(request: DensityRequest, emulator: DensityEmulator) -> dict[str, Any]:
     """Tabulate along each input with the others at their medians, and at three typical runs."""
     x, y, d = request.x, request.y, len(request.space)
     lines = np.tile(np.quantile(x, 0.5, axis=0, method="nearest"), (d, _STEPS, 1))
@@ -132,7 +132,7 @@ def _response_edges(emulator: DensityEmulator, y: Array) -> Array:
     return np.linspace(start, high + margin, _RESPONSES + 1)
 
 
-def _answer(request: Request, emulator: DensityEmulator, event: Event) -> xr.DataTree:
+def _answer(request: DensityRequest, emulator: DensityEmulator, event: Event) -> xr.DataTree:
     """Return the inputs' posterior, given one run's response."""
     likelihood: Draws
     if isinstance(event, Above | Below):

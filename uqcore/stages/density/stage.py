@@ -1,6 +1,5 @@
 """The `density` section: emulate the whole distribution of a random output."""
 
-from collections.abc import Sequence
 from functools import partial
 from typing import Annotated
 
@@ -16,14 +15,14 @@ from uqcore.emulators.slgp.density import DensityEmulator, restore_density
 from uqcore.emulators.slgp.fit import FEWEST_RUNS, MOST_RUNS, Inference, fit_density
 from uqcore.emulators.slgp.fourier import Kernel
 from uqcore.errors import InputError, UqflowError
-from uqcore.settings import Settings
-from uqcore.stages.base import Job, Problem, Stage, Wave
-from uqcore.stages.density.result import Event, Request, describe_density
+from uqcore.stages.base import Job, Problem, Stage, Trait, Wave
+from uqcore.stages.budget import Demand, Purpose, allowed, room
+from uqcore.stages.density.result import DensityRequest, Event, describe_density
 from uqcore.stages.density.summary import summarise_density
-from uqcore.stages.design.stage import Design
 from uqcore.stages.shared.checks import check_capacity, check_names
 from uqcore.stages.shared.functional import Functional, label, statistic
 from uqcore.stages.shared.predictions import prediction_table, warn_outside
+from uqcore.stages.shared.randomness import first_runs, require_stochastic
 from uqcore.stages.summary import Summary
 
 FEWEST = 2 * FEWEST_RUNS  # so that some can be held out
@@ -46,6 +45,7 @@ class Density(Stage):
     title = "Output distribution"
     position = 52
     adaptive = False
+    traits = (Trait.EMULATES,)
 
     outputs: list[str] | None = Field(None, min_length=1)
     """The outputs to emulate. By default, all that are single numbers."""
@@ -68,14 +68,13 @@ class Density(Stage):
         return self.outputs or [name for name, spec in problem.outputs.items() if not spec.dims]
 
     def needs(self, problem: Problem) -> tuple[str, ...]:
-        return ("design",) if problem.executable else ()
+        return first_runs(problem)
 
-    def context(self, problem: Problem) -> Sequence[Settings]:
-        return (problem.stage(Design),)
+    def follows(self, problem: Problem) -> tuple[str, ...]:
+        return ("design",)
 
     def check(self, problem: Problem) -> None:
-        if not problem.stochastic:
-            raise InputError("density: this needs a random simulator. Set `stochastic: true`.")
+        require_stochastic(problem, self.name)
         scalars = [name for name, spec in problem.outputs.items() if not spec.dims]
         if not scalars:
             raise InputError("density: every output is an array. Add one that is a single number.")
@@ -86,7 +85,7 @@ class Density(Stage):
         ):
             fault = "'{}' is not an output with a density, which must be a single number"
             check_names(f"density.{key}", names, choices, fault)
-        runs = problem.stage(Design).most_runs(problem) + self.most_runs(problem)
+        runs = allowed(problem, Purpose.SPREAD) + self.most_runs(problem)
         runs = min(runs, problem.budget or runs)
         if problem.executable and not FEWEST <= runs <= MOST_RUNS:
             raise InputError(
@@ -95,17 +94,12 @@ class Density(Stage):
             )
         check_capacity(problem, MOST_RUNS, "a density")
 
-    def most_runs(self, problem: Problem) -> int:
-        design = problem.stage(Design)
-        if design.size or not problem.executable:
-            return 0
-        return max(0, min(300 + 200 * len(problem.space), 3000) - design.most_runs(problem))
+    def demand(self, problem: Problem) -> Demand:
+        return Demand(min(300 + 200 * len(problem.space), 3000), Purpose.TOP_UP)
 
     def propose(self, job: Job) -> Wave | None:
-        problem, space = job.problem, job.problem.space
-        wanted = self.most_runs(problem) + problem.stage(Design).most_runs(problem) - job.size
-        count = min(wanted, wanted if job.runs_left is None else job.runs_left)
-        if count <= 0 or not self.most_runs(problem):
+        space, count = job.problem.space, room(self, job)
+        if count <= 0 or not self.most_runs(job.problem):
             return None
         u = maximin_latin_hypercube(count, len(space), rng=job.rng(job.size))
         return Wave(space.from_unit(u))
@@ -134,9 +128,11 @@ class Density(Stage):
             events = given if isinstance(given, list) else [given]
             shown = list(dict.fromkeys(["mean", "sd", *self.functionals.get(name, [])]))
             requests.append(
-                Request(job.problem.space, x, ok.y(name), fit, shown, events, job.rng(name))
+                DensityRequest(job.problem.space, x, ok.y(name), fit, shown, events, job.rng(name))
             )
-        children = dict(zip(names, job.map(describe_density, requests), strict=True))
+        children = dict(
+            zip(names, job.each("fitting densities", describe_density, requests), strict=True)
+        )
         attrs = {"runs": ok.size, "failed": job.size - ok.size, "inference": self.inference}
         return xr.DataTree(xr.Dataset(attrs=attrs), children)
 
@@ -166,6 +162,16 @@ class Density(Stage):
             y = points[name].to_numpy(float)
             columns["logpdf"] = emulator.log_score(x, y)
         return columns
+
+
+def density_fitter(job: Job) -> "partial[DensityEmulator]":
+    """Return `fit_density` with the study's settings, for a stage that follows `density`."""
+    return job.problem.stage(Density).fitter(job)
+
+
+def density_outputs(problem: Problem) -> list[str]:
+    """Return the outputs that get a density in this study."""
+    return problem.stage(Density).names(problem)
 
 
 def load_densities(result: xr.DataTree) -> dict[str, DensityEmulator]:

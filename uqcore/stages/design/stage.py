@@ -9,12 +9,13 @@ from pydantic import Field
 
 from uqcore.analysis.adaptive.candidates import with_every_level, without_repeats
 from uqcore.analysis.validation.design_quality import quality
-from uqcore.analysis.validation.failures import FailureModel, fit_failures
 from uqcore.arrays import Array
 from uqcore.designs import METHODS, Method, random, sobol
 from uqcore.errors import InputError
-from uqcore.stages.base import Job, Problem, Stage, Wave, labels
+from uqcore.stages.base import Job, Problem, Stage, Trait, Wave, labels
+from uqcore.stages.budget import Demand, Purpose
 from uqcore.stages.design.summary import summarise_design
+from uqcore.stages.shared.randomness import failure_model, repeats_are_wasted
 from uqcore.stages.summary import Summary
 
 MOST_RUNS = 1_000_000
@@ -28,6 +29,7 @@ class Design(Stage):
     title = "Design"
     position = 10
     adaptive = False
+    usual = True
 
     size: int | None = Field(None, ge=1, le=MOST_RUNS)
     """The number of points, counting any that were imported. By default 10 per input, or fewer
@@ -37,14 +39,10 @@ class Design(Stage):
     replicates: int = Field(1, ge=1, le=MOST_RUNS)
     """For a stochastic simulator, the number of runs at each point."""
 
-    @classmethod
-    def by_default(cls, problem: Problem) -> bool:
-        return not problem.stochastic
-
     def check(self, problem: Problem) -> None:
         if not problem.executable and (given := sorted(self.model_fields_set)):
             raise InputError(f"design.{given[0]}: a table makes no new runs. Remove it.")
-        if self.replicates > 1 and not problem.stochastic:
+        if self.replicates > 1 and repeats_are_wasted(problem):
             raise InputError(
                 "design.replicates: a deterministic simulator would repeat itself. Remove this, "
                 "or set `simulator.stochastic: true`."
@@ -54,22 +52,9 @@ class Design(Stage):
                 f"design.replicates: that makes {runs:,} runs. The limit is {MOST_RUNS:,}."
             )
 
-    def points(self, problem: Problem) -> int:
-        """Return the number of points that the design is to have."""
-        if self.size is not None:
-            return self.size
-        usual = 10 * len(problem.space)
-        if problem.budget is None:
-            return usual
-        room = problem.budget
-        if validation := problem.stages.get("validation"):
-            room -= min(validation.most_runs(problem), problem.budget // 3)
-        if problem.adaptive:
-            room -= room // 3
-        return max(1, min(usual, room // self.replicates))
-
-    def most_runs(self, problem: Problem) -> int:
-        return self.points(problem) * self.replicates if problem.executable else 0
+    def demand(self, problem: Problem) -> Demand:
+        runs = (self.size or 10 * len(problem.space)) * self.replicates
+        return Demand(runs, Purpose.SPREAD, chosen=self.size is not None, batch=self.replicates)
 
     def scheme(self) -> object:
         return self.method
@@ -77,20 +62,20 @@ class Design(Stage):
     def propose(self, job: Job) -> Wave | None:
         problem, space = job.problem, job.problem.space
         discrete = all(item.discrete for item in space.inputs)
-        if discrete and problem.stochastic:  # a repeated point is a replicate, and no waste
+        if discrete and not repeats_are_wasted(problem):
             old, short = job.x[:: self.replicates], job.x[:0]
         else:
             old, short = np.unique(job.x, axis=0), self._missing_replicates(job)
-        n = self.points(problem) - len(old)
+        n = self.most_runs(problem) // self.replicates - len(old)
         if job.runs_left is not None:
             n = min(n, -((len(short) - job.runs_left) // self.replicates))
         if n <= 0:
             return Wave(short) if len(short) else None
         u = METHODS[self.method](n, len(space), rng=job.rng(), existing=space.to_unit(old))
         x = space.from_unit(u)
-        if "abc" not in problem.stages:  # which counts the design's runs as draws from the prior
+        if not problem.having(Trait.NEEDS_PRIOR_DRAWS):
             x = with_every_level(space, x, old, rng=job.rng("levels", len(old)))
-        if discrete and not problem.stochastic:
+        if discrete and repeats_are_wasted(problem):
             x = without_repeats(space, x, old, rng=job.rng("spare", len(old)))
         x = np.vstack([short, np.repeat(x, self.replicates, axis=0)])
         return Wave(x) if len(x) else None
@@ -127,12 +112,6 @@ class Design(Stage):
 
     def summarise(self, result: xr.DataTree, problem: Problem) -> Summary:
         return summarise_design(result, problem)
-
-
-def failure_model(job: Job) -> FailureModel:
-    """Return the probability of failure that a job's runs imply, for a stage that proposes."""
-    failed = job.runs["run_status"].values != "ok"
-    return fit_failures(job.problem.space, job.x, failed, repeatable=not job.problem.stochastic)
 
 
 def _quality(job: Job) -> xr.Dataset:

@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from uqcore.arrays import Mask
-from uqcore.stages.base import Problem
+from uqcore.stages.base import Problem, Trait
 from uqcore.stages.shared.input_figures import input_label
 from uqcore.stages.summary import (
     Colour,
@@ -114,7 +114,7 @@ def _failures(result: xr.DataTree, problem: Problem) -> Summary:
     warning = f"Runs fail with {places}."
     if others := lost - sum(region["failed"] for region in regions):
         warning += f" Elsewhere {others:,} failed."
-    if "emulator" in problem.stages or "density" in problem.stages:
+    if problem.having(Trait.EMULATES):
         consequence = "and results there are extrapolated from the runs that succeeded"
     else:
         consequence = "and the results leave out the runs that failed"

@@ -8,23 +8,23 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from uqcore.analysis.adaptive.candidates import is_exhausted
 from uqcore.arrays import Array, Mask
 from uqcore.emulators.base import Emulator, State
 from uqcore.emulators.fit import fit_emulator
 from uqcore.emulators.gp.options import MOST_INPUTS, MOST_RUNS
 from uqcore.emulators.gp.terms import check_terms
-from uqcore.emulators.multi.column import Column
+from uqcore.emulators.multi.column import JointOutput
 from uqcore.emulators.multi.fit import check_kind
 from uqcore.emulators.multi.linear import LinearEmulator
 from uqcore.emulators.packing import pack, unpack
 from uqcore.emulators.restore import restore
 from uqcore.errors import InputError, UqflowError
-from uqcore.stages.base import Job, Problem, Stage
+from uqcore.stages.base import Job, Problem, Stage, Trait
 from uqcore.stages.emulator.settings import EmulatorOptions
 from uqcore.stages.emulator.summary import describe, summarise_emulators, unexplored
 from uqcore.stages.shared.checks import check_capacity, check_names
 from uqcore.stages.shared.predictions import prediction_table, warn_outside
+from uqcore.stages.shared.randomness import first_runs, knows_all, noise_setting
 from uqcore.stages.summary import Summary
 
 FEWEST_RUNS = 3
@@ -37,31 +37,22 @@ class Emulation(EmulatorOptions, Stage):
     name = "emulator"
     title = "Emulator"
     position = 50
+    usual = True
+    traits = (Trait.EMULATES,)
 
     outputs: dict[str, EmulatorOptions] = {}
     """Settings that differ for an output, by its name."""
     joint: list[str] = []
     """Scalar outputs to emulate together, so that the correlation of their errors is modelled."""
 
-    @classmethod
-    def by_default(cls, problem: Problem) -> bool:
-        return not problem.stochastic
-
     def needs(self, problem: Problem) -> tuple[str, ...]:
-        first = ("design",) if problem.stochastic and problem.executable else ()
-        return ("validation",) if "validation" in problem.stages else first
+        return ("validation",) if "validation" in problem.stages else first_runs(problem)
 
     def of(self, name: str) -> EmulatorOptions:
         """Return the settings that apply to one output."""
         shared = {key: getattr(self, key) for key in EmulatorOptions.model_fields}
         own = self.outputs.get(name, EmulatorOptions()).model_dump(exclude_unset=True)
         return EmulatorOptions(**shared | own)
-
-    def is_plain(self, name: str, problem: Problem) -> bool:
-        """Say whether an output's emulator is one Student-t process."""
-        own, alone = self.of(name), not (problem.outputs[name].dims or name in self.joint)
-        untouched = own.length_scales in ("auto", "mode") and own.transform in ("auto", "none")
-        return alone and untouched and own.pool == "single"
 
     def check(self, problem: Problem) -> None:
         if len(problem.space) > MOST_INPUTS:
@@ -98,7 +89,7 @@ class Emulation(EmulatorOptions, Stage):
         for name in job.problem.outputs:
             emulator = fitted.pop(name)  # so that its factorisations are freed after use
             facts[name] = describe(emulator, x, ok.y(name), names, rng=job.rng("describe"))
-            if isinstance(emulator, Column) and emulator.index:
+            if isinstance(emulator, JointOutput) and emulator.index:
                 layouts[name] = {"with": self.joint[0], "column": emulator.index}
                 continue
             layout, numbers = pack(emulator.state())
@@ -138,8 +129,8 @@ class _Stored(Mapping[str, Emulator]):
         entry = self._layouts[name]
         if "with" in entry:
             first = self[entry["with"]]
-            assert isinstance(first, Column)
-            return Column(first.whole, entry["column"])
+            assert isinstance(first, JointOutput)
+            return JointOutput(first.whole, entry["column"])
         numbers = self._result.dataset["numbers"][entry["start"] : entry["stop"]].values
         return restore(unpack(entry["state"], numbers))
 
@@ -161,13 +152,6 @@ def load_emulators(result: xr.DataTree) -> Mapping[str, Emulator]:
 def emulators(job: Job) -> Mapping[str, Emulator]:
     """Return the stored emulators, for a stage that needs `emulator`."""
     return load_emulators(job.results["emulator"])
-
-
-def knows_all(ok: Job) -> bool:
-    """Say whether every point has one result, so that an emulator only looks results up."""
-    x = ok.x
-    once = not ok.problem.stochastic and len(np.unique(x, axis=0)) == len(x)
-    return once and is_exhausted(ok.problem.space, x)
 
 
 def require_runs(job: Job) -> Job:
@@ -192,12 +176,25 @@ def fit_emulators(job: Job, names: Sequence[str] | None = None) -> dict[str, Emu
     fits = [_fit(ok, name, ok.y(name)) for name in alone]
     if len(alone) < len(names):
         fits.append(_fit(ok, joint[0], np.column_stack([ok.y(name) for name in joint])))
-    results = [restore(state) for state in job.map(_fitted, fits)]
+    results = [restore(state) for state in job.each("fitting emulators", _fitted, fits)]
     fitted = dict(zip(alone, results, strict=False))
     if len(alone) < len(names):
         assert isinstance(results[-1], LinearEmulator)
-        fitted |= {name: Column(results[-1], index) for index, name in enumerate(joint)}
+        fitted |= {name: JointOutput(results[-1], index) for index, name in enumerate(joint)}
     return {name: fitted[name] for name in names}
+
+
+def is_plain(problem: Problem, name: str) -> bool:
+    """Say whether an output's emulator is one Student-t process."""
+    settings = problem.stage(Emulation)
+    own, alone = settings.of(name), not (problem.outputs[name].dims or name in settings.joint)
+    untouched = own.length_scales in ("auto", "mode") and own.transform in ("auto", "none")
+    return alone and untouched and own.pool == "single"
+
+
+def is_noisy(problem: Problem, name: str) -> bool:
+    """Say whether an output's runs are known to scatter, so that a large error is no fault."""
+    return problem.stochastic or problem.stage(Emulation).of(name).noise is True
 
 
 def fit_membership(ok: Job, name: str, member: Mask) -> Emulator:
@@ -220,10 +217,7 @@ def _fit(ok: Job, name: str, y: Array) -> tuple[str, Callable[[], Emulator]]:
     """Return an output's name, and its fit as a call that can be sent to a worker."""
     problem = ok.problem
     options = problem.stage(Emulation).of(name).model_dump()
-    if problem.stochastic and options["noise"] == "auto":
-        options["noise"] = True
-    if options["noise"] == "auto" and knows_all(ok):
-        options["noise"] = False
+    options["noise"] = noise_setting(ok, options["noise"])
     if y.ndim == 1:
         del options["kind"], options["components"]
     else:

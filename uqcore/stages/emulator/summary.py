@@ -12,7 +12,7 @@ from uqcore.analysis.validation.diagnostics import varying_cells
 from uqcore.analysis.validation.verdict import spread
 from uqcore.arrays import Array, Seed
 from uqcore.emulators.base import Emulator
-from uqcore.emulators.multi.column import Column
+from uqcore.emulators.multi.column import JointOutput
 from uqcore.emulators.multi.linear import LinearEmulator
 from uqcore.space import Space
 from uqcore.stages.base import Problem
@@ -47,7 +47,7 @@ def describe(
         "constant_cells": int((~varying & ~missing).sum()),
         "missing_cells": int(missing.sum()),
     }
-    whole = emulator.whole if isinstance(emulator, Column) else emulator
+    whole = emulator.whole if isinstance(emulator, JointOutput) else emulator
     if isinstance(whole, LinearEmulator):
         facts |= {"kind": whole.method, "components": len(whole.form.scores)}
         facts["candidates"] = dict(whole.candidates)

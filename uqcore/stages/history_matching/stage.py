@@ -12,13 +12,13 @@ from uqcore.emulators.base import Emulator
 from uqcore.errors import InputError
 from uqcore.inference.calibration.next_runs import choose_runs
 from uqcore.inference.history_matching import Comparison, Match, Region, find_region, three_sigma
-from uqcore.settings import Settings
 from uqcore.stages.base import Job, Problem, Stage, Wave, labels
-from uqcore.stages.design.stage import failure_model
-from uqcore.stages.emulator.stage import Emulation, emulators, fit_emulators
+from uqcore.stages.budget import Demand
+from uqcore.stages.emulator.stage import emulators, fit_emulators
 from uqcore.stages.history_matching.summary import RESOLVED, summarise
 from uqcore.stages.shared import observed
 from uqcore.stages.shared.checks import check_names
+from uqcore.stages.shared.randomness import failure_model
 from uqcore.stages.summary import Summary
 
 _FEWEST_SPARE = 4  # degrees of freedom from which replicates give an sd
@@ -62,11 +62,11 @@ class HistoryMatching(Stage):
                     f"few replicates show it. Give it as `sd: {{{name}: ...}}` in `observations`."
                 )
 
-    def context(self, problem: Problem) -> Sequence[Settings]:
-        return [problem.stage(Emulation)]
+    def follows(self, problem: Problem) -> tuple[str, ...]:
+        return ("emulator",)
 
-    def most_runs(self, problem: Problem) -> int:
-        return self.waves * self._batch(problem) if problem.executable else 0
+    def demand(self, problem: Problem) -> Demand:
+        return Demand(self.waves * self._batch(problem))
 
     def _batch(self, problem: Problem) -> int:
         return self.batch or int(np.clip(5 * len(problem.space), 10, 100))

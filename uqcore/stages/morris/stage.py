@@ -10,6 +10,7 @@ from pydantic import Field
 from uqcore.analysis.sensitivity.morris import effects, stars
 from uqcore.errors import InputError
 from uqcore.stages.base import Job, Problem, Stage, Wave
+from uqcore.stages.budget import Demand
 from uqcore.stages.shared.checks import check_room
 from uqcore.stages.summary import Bars, Figure, Panel, Summary, Table, listing
 
@@ -34,8 +35,8 @@ class Morris(Stage):
             raise InputError("morris: it moves one input at a time, so none may be correlated")
         check_room(problem, self, 2 * (len(problem.space) + 1))
 
-    def most_runs(self, problem: Problem) -> int:
-        return self.repeats * (len(problem.space) + 1)
+    def demand(self, problem: Problem) -> Demand:
+        return Demand(self.repeats * (len(problem.space) + 1))
 
     def propose(self, job: Job) -> Wave | None:
         space = job.problem.space

@@ -1,6 +1,5 @@
 """The `optimise` section: find the inputs that minimise or maximise an output."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -20,15 +19,16 @@ from uqcore.emulators.base import ScalarEmulator
 from uqcore.emulators.gp.options import MOST_RUNS
 from uqcore.emulators.slgp import fit as density_fit
 from uqcore.errors import InputError
-from uqcore.settings import Settings
+from uqcore.stages import budget
 from uqcore.stages.base import Job, Problem, Stage, Wave
-from uqcore.stages.density.stage import FEWEST, Density
-from uqcore.stages.design.stage import Design, failure_model
-from uqcore.stages.emulator.stage import FEWEST_RUNS, Emulation, emulators, fit_emulators
+from uqcore.stages.budget import Demand, Purpose, allowed
+from uqcore.stages.density.stage import FEWEST, density_fitter
+from uqcore.stages.emulator.stage import FEWEST_RUNS, emulators, fit_emulators
 from uqcore.stages.optimise.result import describe_optimum
 from uqcore.stages.optimise.summary import summarise_optimum
 from uqcore.stages.shared.checks import check_capacity, check_names
 from uqcore.stages.shared.functional import Functional, describe, label, statistic
+from uqcore.stages.shared.randomness import failure_model, first_runs, require_stochastic, stand_in
 from uqcore.stages.summary import Summary
 
 
@@ -63,12 +63,10 @@ class Optimise(Stage):
         return -1.0 if self.maximise else 1.0
 
     def needs(self, problem: Problem) -> tuple[str, ...]:
-        if not problem.stochastic:
-            return ("emulator",)
-        return ("design",) if problem.executable else ()
+        return first_runs(problem) if problem.stochastic else ("emulator",)
 
-    def context(self, problem: Problem) -> Sequence[Settings]:
-        return (problem.stage(Density if problem.stochastic else Emulation),)
+    def follows(self, problem: Problem) -> tuple[str, ...]:
+        return (stand_in(problem),)
 
     def check(self, problem: Problem) -> None:
         key = "optimise.maximise" if self.maximise else "optimise.minimise"
@@ -80,10 +78,8 @@ class Optimise(Stage):
         check_names(key, [name], problem.outputs)
         if problem.outputs[name].dims:
             raise InputError(f"{key}: '{name}' is an array. Add an output that is one number.")
-        if self.statistic and not problem.stochastic:
-            raise InputError(
-                "optimise.statistic: this needs a random simulator. Set `stochastic: true`."
-            )
+        if self.statistic:
+            require_stochastic(problem, "optimise.statistic")
         if problem.stochastic and "tolerance" in self.model_fields_set:
             raise InputError(
                 "optimise.tolerance: a stochastic search spends its whole budget. Remove it."
@@ -92,23 +88,21 @@ class Optimise(Stage):
             raise InputError("optimise: a table makes no new runs. Remove `budget` and `batch`.")
         if problem.stochastic:
             check_capacity(problem, density_fit.MOST_RUNS, "a density")
-        runs = problem.stage(Design).most_runs(problem) + self.most_runs(problem)
+        runs = allowed(problem, Purpose.SPREAD) + self.most_runs(problem)
         if problem.stochastic and 0 < min(runs, problem.budget or runs) < FEWEST:
             raise InputError(f"optimise.budget: a random output needs at least {FEWEST} runs.")
 
-    def most_runs(self, problem: Problem) -> int:
-        if not problem.executable or self.budget is not None:
-            return self.budget or 0
+    def demand(self, problem: Problem) -> Demand:
+        if self.budget is not None:
+            return Demand(self.budget)
         usual = (20 + 10 * len(problem.space)) * (10 if problem.stochastic else 1)
-        return min(problem.budget or usual, 100_000 if problem.stochastic else MOST_RUNS)
+        return Demand(min(problem.budget or usual, 100_000 if problem.stochastic else MOST_RUNS))
 
     def scheme(self) -> object:
         return [self.maximise, self.minimise, label(self.statistic or "mean")]
 
     def propose(self, job: Job) -> Wave | None:
-        made = job.own.size
-        room = self.most_runs(job.problem) - made
-        room = room if job.runs_left is None else min(room, job.runs_left)
+        made, room = job.own.size, budget.room(self, job)
         if room <= 0:
             return None
         if job.problem.stochastic:
@@ -150,7 +144,7 @@ class Optimise(Stage):
             emulator = emulators(job)[name]
             assert isinstance(emulator, ScalarEmulator)
             return Emulated(emulator, self.sign, rng)
-        fit = job.problem.stage(Density).fitter(job)
+        fit = density_fitter(job)
         density, which = fit(job.ok.x, job.ok.y(name), rng=rng), statistic(self.statistic or "mean")
         return Sampled(density, density.draws(which), density.draws(which, 48, rng=rng), self.sign)
 

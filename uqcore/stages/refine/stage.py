@@ -1,7 +1,5 @@
 """The `refine` section: add runs where they most reduce the emulator's error."""
 
-from collections.abc import Sequence
-from dataclasses import replace
 from typing import Annotated
 
 import numpy as np
@@ -10,18 +8,18 @@ from pydantic import Field
 
 from uqcore.analysis.adaptive.candidates import candidates
 from uqcore.analysis.adaptive.refinement import ErrorMap, best_batch
-from uqcore.analysis.validation.verdict import spread
+from uqcore.analysis.validation.verdict import Verdict, spread
 from uqcore.arrays import Array
 from uqcore.emulators.gp.options import MOST_RUNS
 from uqcore.errors import InputError
-from uqcore.settings import Settings
 from uqcore.stages.base import Job, Problem, Stage, Wave
-from uqcore.stages.design.stage import failure_model
-from uqcore.stages.emulator.stage import FEWEST_RUNS, Emulation, fit_emulators
+from uqcore.stages.budget import Demand, Purpose, room
+from uqcore.stages.emulator.stage import FEWEST_RUNS, fit_emulators
 from uqcore.stages.refine.summary import summarise_refinement
 from uqcore.stages.shared.checks import check_names
+from uqcore.stages.shared.examination import examine
+from uqcore.stages.shared.randomness import failure_model, settled_points
 from uqcore.stages.summary import Summary
-from uqcore.stages.validation.stage import Validation
 
 Share = Annotated[float, Field(gt=0, lt=1)]
 _POOL = 2048
@@ -45,8 +43,8 @@ class Refine(Stage):
     def needs(self, problem: Problem) -> tuple[str, ...]:
         return ("validation",)
 
-    def context(self, problem: Problem) -> Sequence[Settings]:
-        return (problem.stage(Emulation),)
+    def follows(self, problem: Problem) -> tuple[str, ...]:
+        return ("emulator",)
 
     def check(self, problem: Problem) -> None:
         if not problem.executable:
@@ -60,22 +58,13 @@ class Refine(Stage):
         target = self.target
         return target if isinstance(target, dict) else dict.fromkeys(problem.outputs, target)
 
-    def batch_size(self, problem: Problem) -> int:
-        return self.batch or int(np.clip(2 * len(problem.space), 4, 50))
-
-    def most_runs(self, problem: Problem) -> int:
-        return self.budget or min(problem.budget or 20 * len(problem.space), MOST_RUNS)
-
-    def _room(self, job: Job) -> int:
-        """Return how many more runs it may add. It leaves half of a budget to later stages."""
-        made, most = job.own.size, self.most_runs(job.problem)
-        if job.runs_left is not None and most >= (left := made + job.runs_left):
-            later = (s for s in job.problem.stages.values() if s.position > self.position)
-            most = left - left // 2 if any(s.most_runs(job.problem) for s in later) else left
-        return min(most - made, MOST_RUNS - job.ok.size)
+    def demand(self, problem: Problem) -> Demand:
+        runs = self.budget or min(problem.budget or 20 * len(problem.space), MOST_RUNS)
+        batch = self.batch or int(np.clip(2 * len(problem.space), 4, 50))
+        return Demand(runs, Purpose.REFINE, batch=batch)
 
     def propose(self, job: Job) -> Wave | None:
-        size = min(self.batch_size(job.problem), self._room(job))
+        size = min(self.demand(job.problem).batch, room(self, job), MOST_RUNS - job.ok.size)
         if size <= 0 or job.ok.size < FEWEST_RUNS:
             return None
         targets, maps = self.targets(job.problem), self._maps(job)
@@ -84,8 +73,8 @@ class Refine(Stage):
         errors = {name: _relative_error(found, job) for name, found in maps.items()}
         excess = np.array([errors[name] / target for name, target in targets.items()])
         if excess.max() <= 1:
-            tested = job.problem.stage(Validation).compute(replace(job, name=Validation.name))
-            excess = np.array([tested[name].attrs["verdict"] != "valid" for name in targets], float)
+            found = examine(job)
+            excess = np.array([found.verdict(name) is not Verdict.VALID for name in targets], float)
             if not excess.any():
                 return None
         each = list(maps.values())
@@ -96,8 +85,7 @@ class Refine(Stage):
     def _maps(self, job: Job) -> dict[str, ErrorMap]:
         """Map each output's error over the points that are new and likely to succeed, if any."""
         space, ok = job.problem.space, job.ok
-        done = job.x[:0] if job.problem.stochastic else job.x
-        pool = candidates(space, _POOL, done, rng=job.rng("pool", job.size))
+        pool = candidates(space, _POOL, settled_points(job), rng=job.rng("pool", job.size))
         pool = pool[failure_model(job).safe(pool)]
         if not len(pool):
             return {}

@@ -37,7 +37,7 @@ _COSTLY = 10  # scalar emulators, from which curves and pairs are worked out mor
 
 
 @dataclass(frozen=True)
-class Request:
+class SensitivityRequest:
     """The work on one output, in a form that can be sent to a worker."""
 
     subject: Subject

@@ -13,7 +13,7 @@ from uqcore.simulators.python.functions import UserFunction
 from uqcore.space import Space
 from uqcore.stages.base import Job, Problem
 from uqcore.stages.sensitivity.decisions import DECISION, check_loss, decide, wanted
-from uqcore.stages.sensitivity.result import RESULTS, Request
+from uqcore.stages.sensitivity.result import RESULTS, SensitivityRequest
 from uqcore.stages.sensitivity.summary import summarise_sensitivity
 from uqcore.stages.shared.checks import check_names
 from uqcore.stages.shared.grids import SHOWN
@@ -65,7 +65,7 @@ class Sensitivity(Analysis):
         effort = (load(subjects, job.problem) * max(1, len(space) / 20)) ** -0.6
         samples = self.samples or max(1024, 8192 * effort)
         requests = [
-            Request(
+            SensitivityRequest(
                 subject,
                 space,
                 size=replicate_size(min(samples, max(1024, 2**18 / max(1, subject.cost)))),
@@ -79,7 +79,13 @@ class Sensitivity(Analysis):
             )
             for index, subject in enumerate(subjects)
         ]
-        nodes = dict(zip(self.chosen(job.problem), job.map(Request.run, requests), strict=True))
+        nodes = dict(
+            zip(
+                self.chosen(job.problem),
+                job.each("sensitivity of outputs", SensitivityRequest.run, requests),
+                strict=True,
+            )
+        )
         if self.loss:
             needed = self.subjects(job, wanted(self.loss, self.available(job.problem)))
             nodes[DECISION] = decide(self.loss, needed, space, job.rng("loss"))

@@ -10,11 +10,11 @@ from uqcore.errors import InputError, UqflowError
 from uqcore.inference.calibration.discrepancy import Axes, ErrorPriors, default_size
 from uqcore.inference.calibration.likelihood import Likelihood
 from uqcore.inference.calibration.posterior import SNAPSHOTS
-from uqcore.inference.calibration.response import Code, respond
+from uqcore.inference.calibration.response import EmulatedCode, respond
 from uqcore.inference.calibration.sites import Sites, pool_replicates
 from uqcore.space import Space
 from uqcore.stages.base import Job, Observed, Problem
-from uqcore.stages.design.stage import failure_model
+from uqcore.stages.shared.randomness import failure_model
 from uqcore.stages.summary import Summary
 
 MOST_SITES = 4000
@@ -56,9 +56,11 @@ def extent(problem: Problem, name: str) -> Array:
     return np.hstack([ends, np.reshape(grids, (-1, 2)).T])
 
 
-def code_of(problem: Problem, name: str, emulator: Emulator) -> Code:
+def code_of(problem: Problem, name: str, emulator: Emulator) -> EmulatedCode:
     grids = list(problem.outputs[name].grids.values())
-    return Code(emulator.components(), grids, problem.space.controls, problem.space.parameters)
+    return EmulatedCode(
+        emulator.components(), grids, problem.space.controls, problem.space.parameters
+    )
 
 
 def exact_likelihood(

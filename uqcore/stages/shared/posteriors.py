@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 
 from uqcore.arrays import Array
-from uqcore.inference.abc.inverse import Posterior
+from uqcore.inference.abc.inverse import WeightedPosterior
 from uqcore.space import Input, Space
 from uqcore.stages.shared.input_figures import input_label
 from uqcore.stages.summary import Band, Bars, Line, Mark, Panel, Table, estimate, number
@@ -14,7 +14,7 @@ from uqcore.stages.summary import Band, Bars, Line, Mark, Panel, Table, estimate
 MOST_PANELS = 12
 
 
-def marginal_variables(posterior: Posterior, draws: Array) -> dict[str, Any]:
+def marginal_variables(posterior: WeightedPosterior, draws: Array) -> dict[str, Any]:
     """Return variables over `input`, and over `bin` for the histograms."""
     mean, sd, error = posterior.moments()
     low, median, high = np.quantile(draws, [0.025, 0.5, 0.975], axis=0, method="nearest")

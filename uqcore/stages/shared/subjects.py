@@ -12,16 +12,17 @@ from uqcore.analysis.uncertainty.integration import Estimate
 from uqcore.analysis.uncertainty.surrogate import Surrogate
 from uqcore.arrays import Array, Mask
 from uqcore.emulators.base import Emulator
-from uqcore.emulators.multi.column import Column
+from uqcore.emulators.multi.column import JointOutput
 from uqcore.emulators.slgp.density import DensityEmulator
 from uqcore.errors import InputError
 from uqcore.simulators.outputs import Output
 from uqcore.space import Space
 from uqcore.stages.base import Job, Problem, Stage
-from uqcore.stages.density.stage import Density, load_densities
+from uqcore.stages.density.stage import density_outputs, load_densities
 from uqcore.stages.emulator.stage import emulators
 from uqcore.stages.shared.checks import check_names
 from uqcore.stages.shared.functional import Functional, describe, statistic
+from uqcore.stages.shared.randomness import stand_in
 
 Variables = dict[str, tuple[tuple[str, ...], Any]]
 _DENSITY_COST, _DENSITY_DRAWS = 64, 100
@@ -52,7 +53,7 @@ class Subject:
 
     def with_emulator(self, emulator: Emulator) -> "Subject":
         varies = ~(self.constant | np.isnan(self.level))
-        emulator = emulator.alone if isinstance(emulator, Column) else emulator
+        emulator = emulator.alone if isinstance(emulator, JointOutput) else emulator
         return replace(self, emulator=emulator) if varies.any() else self
 
     def with_density(self, emulator: DensityEmulator, functional: Functional) -> "Subject":
@@ -115,23 +116,21 @@ def stored(node: xr.Dataset, name: str) -> Estimate:
 class Analysis(Stage):
     """A stage that averages emulated outputs over the inputs."""
 
+    usual = True
+
     outputs: list[str] | None = Field(None, min_length=1)
     """The outputs to analyse. By default, all."""
     functional: Functional = "mean"
     """In a stochastic study, what to analyse of each output's distribution at given inputs: `mean`,
     `median`, `variance`, `sd`, `{quantile: p}`, or a probability `{above: y}` or `{below: y}`."""
 
-    @classmethod
-    def by_default(cls, problem: Problem) -> bool:
-        return not problem.stochastic
-
     def needs(self, problem: Problem) -> tuple[str, ...]:
-        return ("density",) if problem.stochastic else ("emulator",)
+        return (stand_in(problem),)
 
     def available(self, problem: Problem) -> list[str]:
         """Return the outputs that can be analysed."""
         if "density" in self.needs(problem):
-            return problem.stage(Density).names(problem)
+            return density_outputs(problem)
         return list(problem.outputs)
 
     def chosen(self, problem: Problem) -> list[str]:
@@ -156,7 +155,7 @@ class Analysis(Stage):
         """Return the outputs with their emulators."""
         ok = job.ok
         found = [Subject.of_runs(ok, name) for name in names]
-        if job.problem.stochastic:
+        if "density" in job.results:
             densities = load_densities(job.results["density"])
             return [s.with_density(densities[s.name], self.functional) for s in found]
         fitted = emulators(job)

@@ -18,10 +18,12 @@ from uqcore.arrays import Array
 from uqcore.emulators.base import Emulator
 from uqcore.errors import InputError, UqflowError
 from uqcore.space import Space
-from uqcore.stages.base import Job, Problem, Wave, labels
-from uqcore.stages.emulator.stage import fit_membership, knows_all
+from uqcore.stages.base import Job, Problem, Trait, Wave, labels
+from uqcore.stages.budget import Demand
+from uqcore.stages.emulator.stage import fit_membership
 from uqcore.stages.shared.checks import check_names, check_room
 from uqcore.stages.shared.posteriors import stored_draws
+from uqcore.stages.shared.randomness import knows_all, repeats_are_wasted
 from uqcore.stages.shared.subjects import Analysis, Subject, Variables, load, variables
 from uqcore.stages.summary import Summary
 from uqcore.stages.uncertainty.summary import summarise_uncertainty
@@ -92,8 +94,8 @@ class Uncertainty(Analysis):
             raise InputError("uncertainty.inputs: the posterior needs `method: emulator`")
         check_room(problem, self, _FEWEST_RUNS)
 
-    def most_runs(self, problem: Problem) -> int:
-        return (self.samples or _RUNS) if self.method == "monte_carlo" else 0
+    def demand(self, problem: Problem) -> Demand:
+        return Demand((self.samples or _RUNS) if self.method == "monte_carlo" else 0)
 
     def propose(self, job: Job) -> Wave | None:
         x, repeats = self._random_inputs(job)
@@ -105,7 +107,7 @@ class Uncertainty(Analysis):
         space = job.problem.space
         x = space.sample(self.most_runs(job.problem), rng=job.rng("runs"))
         atoms = all(item.discrete for item in space.inputs) or len(np.unique(x, axis=0)) < len(x)
-        return x, atoms and not job.problem.stochastic
+        return x, atoms and repeats_are_wasted(job.problem)
 
     def compute(self, job: Job) -> xr.DataTree:
         if self.method == "monte_carlo":
@@ -152,7 +154,7 @@ class Uncertainty(Analysis):
             )
             for s in subjects
         ]
-        results, bases, scores = zip(*job.map(_Task.run, tasks), strict=True)
+        results, bases, scores = zip(*job.each("propagating", _Task.run, tasks), strict=True)
         for result, matrix in zip(results, loadings(bases, scores), strict=True):
             result.found.update(result.subject.variables("loadings", matrix.T, "loading_factor"))
         attrs = {"samples": sum(map(len, samples)), "failed": job.size - job.ok.size}
@@ -221,7 +223,7 @@ def _at_plateau(ok: Job, subject: Subject, limits: Sequence[float]) -> bool:
 
 
 def _calibrator(problem: Problem) -> str:
-    return next((name for name in ("calibration", "abc") if name in problem.stages), "")
+    return next(iter(problem.having(Trait.GIVES_POSTERIOR)), "")
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 import xarray as xr
 
-from uqcore.stages.base import Problem
+from uqcore.stages.base import Problem, Trait
 from uqcore.stages.shared.grids import SHOWN, axis_label, constant_finding, maps, place, worded
 from uqcore.stages.shared.subjects import stored
 from uqcore.stages.summary import (
@@ -48,7 +48,7 @@ def _basis(result: xr.DataTree, problem: Problem, posterior: bool) -> Summary:
             "The inputs follow their calibrated posterior. The figures are the simulator's, with "
             "no model discrepancy or observation error added."
         )
-    elif problem.stages.keys() & {"calibration", "abc"}:
+    elif problem.having(Trait.GIVES_POSTERIOR):
         findings.append(
             "These figures are from before calibration. For the calibrated inputs, set "
             "`uncertainty: {inputs: posterior}`."

@@ -6,9 +6,12 @@ import numpy as np
 import xarray as xr
 
 from uqcore.analysis.validation.diagnostics import error_law, mahalanobis_law
+from uqcore.analysis.validation.verdict import Assessment, Verdict
 from uqcore.arrays import Array
 from uqcore.simulators.outputs import Output
 from uqcore.stages.base import Problem
+from uqcore.stages.budget import Purpose, demands
+from uqcore.stages.shared.examination import Scheme
 from uqcore.stages.shared.grids import oriented
 from uqcore.stages.shared.input_figures import input_label
 from uqcore.stages.summary import (
@@ -26,8 +29,9 @@ from uqcore.stages.summary import (
     number,
     percent,
 )
+from uqcore.stages.validation.result import Tested, assessment
 
-_GRAVITY = {"invalid": 0, "suspect": 1, "valid": 2}
+_GRAVITY = {Verdict.INVALID: 0, Verdict.SUSPECT: 1, Verdict.VALID: 2}
 _MOST_DESCRIBED = 6
 _MOST_DRAWN = 4
 _MOST_INPUTS = 9
@@ -44,25 +48,23 @@ _HEADER = (
 
 
 def summarise_validation(result: xr.DataTree, problem: Problem) -> Summary:
-    if result.attrs["method"] == "none":
+    if Tested.read(result).method is Scheme.NONE:
         return Summary(warnings=["There are too few runs to test the emulator."])
-    if result.attrs["method"] == "exhaustive":
+    if Tested.read(result).method is Scheme.EXHAUSTIVE:
         return Summary(["The emulator is valid: every point of the inputs has been run."])
-    found = {name: result[name].attrs for name in problem.outputs}
-    worst = sorted(
-        found, key=lambda n: (_GRAVITY[found[n]["verdict"]], -found[n]["relative_error"])
-    )
-    varying = [name for name in worst if found[name]["relative_error"]]
+    found = {name: assessment(result.children[name]) for name in problem.outputs}
+    worst = sorted(found, key=lambda n: (_GRAVITY[found[n].verdict], -found[n].relative_error))
+    varying = [name for name in worst if found[name].relative_error]
     findings = [_finding(name, found[name]) for name in worst[:_MOST_DESCRIBED]]
     if len(worst) > _MOST_DESCRIBED:
-        verdicts = [attrs["verdict"] for attrs in found.values()]
+        verdicts = [each.verdict for each in found.values()]
         counts = [f"{verdicts.count(v)} {v}" for v in reversed(_GRAVITY) if v in verdicts]
         findings.insert(0, f"Of {len(worst)} emulators, {listing(counts)}. The weakest follow.")
-    doubts = _concerns(found, "invalid", problem)
+    doubts = _concerns(found, Verdict.INVALID, problem)
     runs = result.sizes["run"]
     return Summary(
         findings=[*findings, _method(result)],
-        warnings=_concerns(found, "suspect", problem),
+        warnings=_concerns(found, Verdict.SUSPECT, problem),
         doubts=doubts,
         alerts=[("validation.failed", doubt) for doubt in doubts],
         tables=[Table("Diagnostics", _HEADER, [_row(n, found[n], runs) for n in varying])][
@@ -72,48 +74,48 @@ def summarise_validation(result: xr.DataTree, problem: Problem) -> Summary:
     )
 
 
-def _finding(name: str, found: Any) -> str:
-    if not found["relative_error"]:
-        return f"The emulator of {name} is {found['verdict']}. {found['cause']}"
+def _finding(name: str, found: Assessment) -> str:
+    if not found.relative_error:
+        return f"The emulator of {name} is {found.verdict}. {found.cause}"
     return (
-        f"The emulator of {name} is {found['verdict']}: its typical error is "
-        f"{percent(found['relative_error'])} of the output's spread, and its 95% intervals held "
-        f"{found['coverage']:.0%} of the values tested. {found['cause']}"
+        f"The emulator of {name} is {found.verdict}: its typical error is "
+        f"{percent(found.relative_error)} of the output's spread, and its 95% intervals held "
+        f"{found.coverage:.0%} of the values tested. {found.cause}"
     )
 
 
 def _method(result: xr.DataTree) -> str:
-    runs, fitted = result.sizes["run"], result.attrs["fitted_runs"]
-    if result.attrs["method"] == "fresh runs":
+    runs, fitted = result.sizes["run"], Tested.read(result).fitted_runs
+    if Tested.read(result).method is Scheme.FRESH:
         test = f"The test used {runs} fresh runs, against a fit to the other {fitted}"
     else:
         test = f"The test was a cross-validation of {runs} runs, by fits to about {fitted} others"
     return f"{test}. The final emulator uses every run."
 
 
-def _concerns(found: dict[str, Any], verdict: str, problem: Problem) -> list[str]:
-    names = [name for name, attrs in found.items() if attrs["verdict"] == verdict]
+def _concerns(found: dict[str, Assessment], verdict: Verdict, problem: Problem) -> list[str]:
+    names = [name for name, each in found.items() if each.verdict is verdict]
     remedy = "More runs are the usual remedy"
-    if problem.executable and "refine" not in problem.stages:
+    if problem.executable and not demands(problem, Purpose.REFINE):
         remedy += ": raise the design's size, or add `refine`"
     if len(names) > 1:
         return [f"The emulators of {listing(names)} are {verdict}. {remedy}."]
-    if verdict == "suspect":  # shown beside the finding that gives the cause, unlike a doubt
+    if verdict is Verdict.SUSPECT:  # shown beside the finding that gives the cause, unlike a doubt
         return [f"The emulator of {n} is suspect. {remedy}." for n in names]
-    return [f"The emulator of {n} is {verdict}. {found[n]['cause']} {remedy}." for n in names]
+    return [f"The emulator of {n} is {verdict}. {found[n].cause} {remedy}." for n in names]
 
 
-def _row(name: str, found: Any, runs: int) -> list[str]:
-    reference = found["coverage_reference"]
+def _row(name: str, found: Assessment, runs: int) -> list[str]:
+    reference = found.coverage_reference
     return [
         name,
-        found["verdict"],
-        percent(found["relative_error"]),
-        f"{found['coverage']:.0%}",
+        found.verdict,
+        percent(found.relative_error),
+        f"{found.coverage:.0%}",
         f"{reference[0]:.0%} to {reference[-1]:.0%}",
-        f"{number(found['chi_squared'])} ({runs})",
-        f"{number(found['mahalanobis'])} ({found['mahalanobis_size']})",
-        f"{found['mahalanobis_quantile']:.3f}",
+        f"{number(found.chi_squared)} ({runs})",
+        f"{number(found.mahalanobis)} ({found.mahalanobis_size})",
+        f"{found.mahalanobis_quantile:.3f}",
     ]
 
 
@@ -149,20 +151,20 @@ def _agreement(observed: Array, mean: Array, low: Array, high: Array, title: str
 def _diagnostics(name: str, node: xr.Dataset, spec: Output) -> Figure:
     keys = ("observed", "mean", "low", "high", "standardised")
     observed, mean, low, high, errors = (_thinned(node[key]) for key in keys)
-    found, limits, order = node.attrs, _limits(node), np.arange(1, len(errors) + 1)
+    found, limits, order = assessment(node), _limits(node), np.arange(1, len(errors) + 1)
 
     def scatter(x: Any, y: Any, across: str, title: str) -> Panel:
         x = np.broadcast_to(x, np.shape(y))
         return Panel([*limits, Points(x.ravel(), np.ravel(y))], across, "error / sd", title)
 
-    expected = error_law(found["dof"]).ppf((order - 0.5) / len(order))
+    expected = error_law(node.attrs["dof"]).ppf((order - 0.5) / len(order))
     quantiles: list[Mark] = [
         Line(expected, expected, colour="grey", dashed=True),
         Points(expected, np.sort(node["pivoted"].values)),
     ]
     coverage: list[Mark] = [
-        Histogram(found["coverage_reference"], "if right", "grey"),
-        Rule("x", found["coverage"], "found", 0),
+        Histogram(found.coverage_reference, "if right", "grey"),
+        Rule("x", found.coverage, "found", 0),
     ]
     panels = [
         _agreement(observed, mean, low, high, "Predictions, with 95% intervals"),
@@ -185,20 +187,20 @@ def _diagnostics(name: str, node: xr.Dataset, spec: Output) -> Figure:
     return Figure(f"Diagnostics of {name}", panels, caption)
 
 
-def _distance(found: Any) -> Panel:
-    law = mahalanobis_law(found["mahalanobis_size"], found["mahalanobis_dof"])
+def _distance(found: Assessment) -> Panel:
+    law = mahalanobis_law(found.mahalanobis_size, found.mahalanobis_dof)
     grid = np.geomspace(law.ppf(1e-4), law.isf(1e-4), 200)
     marks: list[Mark] = [
         Line(grid, law.pdf(grid), "if right", "grey"),
-        Rule("x", found["mahalanobis"], "found", 0),
+        Rule("x", found.mahalanobis, "found", 0),
     ]
-    far = bool(found["mahalanobis"] > 3 * grid[-1])
+    far = bool(found.mahalanobis > 3 * grid[-1])
     return Panel(marks, "distance", "density", "Mahalanobis distance", log_x=far)
 
 
 def _by_input(name: str, result: xr.DataTree, problem: Problem) -> Figure:
     node = result.children[name].to_dataset()
-    x, errors = result.dataset["run_inputs"].values, _thinned(node["standardised"])
+    x, errors = Tested.read(result).run_inputs, _thinned(node["standardised"])
     ranks = x.argsort(0).argsort(0) - (len(x) - 1) / 2
     trend = abs(np.nan_to_num(abs(errors)).sum(1) @ ranks)
     panels = []

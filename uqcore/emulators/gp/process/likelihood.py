@@ -60,7 +60,7 @@ class Factorisation:
         return np.maximum(whole - ((self.whitener.T @ self.q) ** 2).sum(axis=1), 1e-12 * whole)
 
 
-class Likelihood:
+class MarginalLikelihood:
     """The likelihood at `theta`, with the mean's coefficients and the variance integrated out.
 
     `cost` = log|A| / 2 + log|H'A⁻¹H| / 2 + (n - q) log(z'Pz) / 2 is minus its logarithm, where z

@@ -15,7 +15,7 @@ JITTER = 1e-12
 
 
 @dataclass(frozen=True)
-class Group:
+class GroupPrior:
     """The prior of like parameters, one per input: normal about a common, uncertain level."""
 
     centre: float
@@ -27,14 +27,14 @@ class Group:
 
 
 GROUPS = {
-    "rate": Group(-0.3, 1.5, 1.0, -12, 6),
-    "anova_rate": Group(0.7, 1.0, 0.6, -8, 6),
-    "share": Group(-1.0, 2.0, 1.2, -16, 8),
-    "bend": Group(0.0, 0.2, 0.6, -6, 6),
-    "low": Group(-4.0, 1.5, 1.2, -12, 2),
-    "high": Group(-4.0, 1.5, 1.2, -12, 2),
-    "skew": Group(0.0, 1.5, 0.0, -12, 20),
-    "nugget": Group(-6.0, 5.0, 0.0, -28, 8),
+    "rate": GroupPrior(-0.3, 1.5, 1.0, -12, 6),
+    "anova_rate": GroupPrior(0.7, 1.0, 0.6, -8, 6),
+    "share": GroupPrior(-1.0, 2.0, 1.2, -16, 8),
+    "bend": GroupPrior(0.0, 0.2, 0.6, -6, 6),
+    "low": GroupPrior(-4.0, 1.5, 1.2, -12, 2),
+    "high": GroupPrior(-4.0, 1.5, 1.2, -12, 2),
+    "skew": GroupPrior(0.0, 1.5, 0.0, -12, 20),
+    "nugget": GroupPrior(-6.0, 5.0, 0.0, -28, 8),
 }
 _WARPS = ("bend", "low", "high")
 

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import linalg, special
 
 from uqcore.arrays import Array
-from uqcore.emulators.gp.process.likelihood import Likelihood
+from uqcore.emulators.gp.process.likelihood import MarginalLikelihood
 from uqcore.emulators.gp.process.model import Model, Structure
 from uqcore.emulators.gp.training import Training
 from uqcore.sampling.hamiltonian import CHAINS, hamiltonian
@@ -17,13 +17,13 @@ _GUESS_WEIGHT = 3.0  # the guess at a group's spread counts as this many inputs
 
 
 class Effort(NamedTuple):
-    """A search ends at a step that gains less log density than `tolerance`, or after `trials`."""
+    """A search ends at a step that gains less log density than `tolerance`, or after `steps`."""
 
     tolerance: float = 0.02
-    trials: int = 60
+    steps: int = 60
 
 
-class Posterior:
+class ParameterPosterior:
     """The posterior for one structure, standing at its mode.
 
     The search starts from the parameters `start`, by group, and takes damped Newton steps with
@@ -45,26 +45,28 @@ class Posterior:
         self.at = at
         self._climb(effort)
 
-    def _likelihood(self, theta: Array) -> Likelihood | None:
+    def _likelihood(self, theta: Array) -> MarginalLikelihood | None:
         theta = np.minimum(np.maximum(theta, self.model.low), self.model.high)
         try:
-            return Likelihood(self.model, theta, self.runs.unit, self.basis, self.runs.scaled)
+            return MarginalLikelihood(
+                self.model, theta, self.runs.unit, self.basis, self.runs.scaled
+            )
         except np.linalg.LinAlgError:
             return None
 
-    def _cost(self, at: Likelihood | None) -> float:
+    def _cost(self, at: MarginalLikelihood | None) -> float:
         if at is None:
             return np.inf
         offset = at.theta - self.model.centre
         return at.cost + offset @ self.precision @ offset / 2
 
-    def _gradient(self, at: Likelihood) -> Array:
+    def _gradient(self, at: MarginalLikelihood) -> Array:
         return at.derivatives[0] + self.precision @ (at.theta - self.model.centre)
 
     def _climb(self, effort: Effort) -> None:
         secants: list[tuple[Array, Array]] = []
         damping, identity = 1.0, np.eye(len(self.at.theta))
-        for _ in range(effort.trials):
+        for _ in range(effort.steps):
             at, slope = self.at, self._gradient(self.at)
             slope[np.where(slope > 0, at.theta <= self.model.low, at.theta >= self.model.high)] = 0
             hessian = at.information + self.precision

@@ -1,4 +1,4 @@
-"""The waves of trials that each ABC method proposes."""
+"""The waves of shots that each ABC method proposes."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -16,12 +16,12 @@ from uqcore.inference.abc.samplers import (
     propose_step,
     start_chains,
 )
+from uqcore.inference.abc.shots import Shots
 from uqcore.inference.abc.slgp import DistanceField, usual_tolerance
 from uqcore.inference.abc.weights import FEWEST_ACCEPTED
-from uqcore.stages.abc.trials import Trials
 
 Method = Literal["sequential", "rejection", "mcmc", "slgp"]
-FEWEST_TRIALS = 40
+FEWEST_SHOTS = 40
 # The share of the budget that is drawn from the prior, and the number of waves after that.
 _SCHEDULES = {"sequential": (0.12, 9), "rejection": (1.0, 1), "mcmc": (0.2, 24), "slgp": (0.4, 4)}
 _SMALLEST_WAVE = 20
@@ -30,9 +30,9 @@ Proposal = tuple[Array, Kernels | None, dict[str, Array]]
 
 
 def wave_size(method: Method, budget: int, made: int) -> tuple[int, bool]:
-    """Return the size of the next wave in trials, and whether it should come from the prior."""
+    """Return the size of the next wave in shots, and whether it should come from the prior."""
     share, waves = _SCHEDULES[method]
-    first, left = min(budget, max(FEWEST_TRIALS, round(share * budget))), budget - made
+    first, left = min(budget, max(FEWEST_SHOTS, round(share * budget))), budget - made
     if not made or method == "rejection":
         return first - made, True
     size = max(_SMALLEST_WAVE, -(-(budget - first) // waves))
@@ -40,44 +40,45 @@ def wave_size(method: Method, budget: int, made: int) -> tuple[int, bool]:
 
 
 @dataclass(frozen=True)
-class Sampler:
-    """The trials so far, from which the next are chosen."""
+class WaveChooser:
+    """The shots so far, from which the next are chosen."""
 
-    trials: Trials
+    shots: Shots
     distance: Array
     tolerance: float | None
-    progress: float
+    spent: float
+    """The share of the budget that has been used."""
     rng: np.random.Generator
 
     def propose(self, method: Method, count: int) -> Proposal:
         if np.isfinite(self.distance).sum() < 2 * FEWEST_ACCEPTED:
-            return from_prior(self.trials, count, self.rng)
+            return from_prior(self.shots, count, self.rng)
         return {"sequential": self._sequential, "mcmc": self._mcmc, "slgp": self._slgp}[method](
             count
         )
 
     def _sequential(self, count: int) -> Proposal:
-        trials, floor = self.trials, self.tolerance or 0.0
-        ranking = trials.rank(self.distance, floor)
+        shots, floor = self.shots, self.tolerance or 0.0
+        ranking = shots.rank(self.distance, floor)
         v, kernels = next_generation(
-            trials.coordinates,
-            trials.v,
+            shots.coordinates,
+            shots.v,
             ranking,
             count,
             self.rng,
             tolerance=floor,
-            progress=self.progress,
+            progress=self.spent,
         )
         return v, kernels, {}
 
     def _slgp(self, count: int) -> Proposal:
-        field = DistanceField.fit(self.trials.coordinates, self.trials.v, self.distance, self.rng)
+        field = DistanceField.fit(self.shots.coordinates, self.shots.v, self.distance, self.rng)
         tolerance = slgp_tolerance(self.distance, self.tolerance)
-        return field.next_trials(tolerance, count, self.rng), None, {"chosen": np.ones(1)}
+        return field.next_shots(tolerance, count, self.rng), None, {"chosen": np.ones(1)}
 
     def _mcmc(self, count: int) -> Proposal:
         """Settle the chains' last step, whose runs are now known, and propose the next."""
-        v, coordinates, last = self.trials.v, self.trials.coordinates, self.trials.batches[-1]
+        v, coordinates, last = self.shots.v, self.shots.coordinates, self.shots.batches[-1]
         tolerance = chain_tolerance(self.distance, self.tolerance or 0.0)
         moves = np.zeros(0, bool)
         if last.notes and "states" in last.notes and len(last.v) == len(last.notes["chains"]):
@@ -99,14 +100,14 @@ class Sampler:
         return step.v, step.kernels, notes
 
 
-def from_prior(trials: Trials, count: int, rng: np.random.Generator) -> Proposal:
+def from_prior(shots: Shots, count: int, rng: np.random.Generator) -> Proposal:
     """Draw from the prior, evenly. Any leading part of the wave is a sample of it too."""
-    u = qmc.Halton(len(trials.coordinates.space), rng=rng).random(count)
-    return trials.coordinates.from_unit(u), None, {}
+    u = qmc.Halton(len(shots.coordinates.space), rng=rng).random(count)
+    return shots.coordinates.from_unit(u), None, {}
 
 
 def slgp_tolerance(distance: Array, asked: float | None) -> float:
-    """Return the tolerance asked for, unless too few trials are within it to place the tail."""
+    """Return the tolerance asked for, unless too few shots are within it to place the tail."""
     if asked is None:
         return usual_tolerance(distance)
     return max(asked, float(np.sort(distance[np.isfinite(distance)])[:3][-1]))

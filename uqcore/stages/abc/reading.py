@@ -1,75 +1,22 @@
-"""The trials of an ABC study, read back from its runs and the notes of its waves."""
+"""The shots of an ABC study, read back from its runs and the notes of its waves."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields
 
 import numpy as np
 from scipy import stats
 
-from uqcore.arrays import Array, Indices, Mask
+from uqcore.arrays import Array, Indices
 from uqcore.errors import InputError
 from uqcore.inference.abc.proposals import Kernels
-from uqcore.inference.abc.weights import Norm, Ranking, distances, rank, robust_scales
+from uqcore.inference.abc.shots import Generation, Shots, all_finite
+from uqcore.inference.abc.weights import Norm, distances
 from uqcore.sampling.populations import Coordinates
 from uqcore.simulators.python.functions import UserFunction
 from uqcore.stages.abc.experiments import Experiment, Measurements
 from uqcore.stages.base import Job, Problem
 
-Notes = Mapping[str, Array]
 _KERNEL_FIELDS = [field.name for field in fields(Kernels)]
-
-
-@dataclass(frozen=True)
-class Batch:
-    """The complete trials of one wave, or those that another stage made."""
-
-    v: Array
-    summaries: Array
-    kernels: Kernels | None = None
-    weighable: bool = True
-    """Whether they came from `kernels` or, without any, from the prior."""
-    notes: Notes | None = None
-
-
-@dataclass(frozen=True)
-class Trials:
-    coordinates: Coordinates
-    batches: list[Batch]
-
-    def __len__(self) -> int:
-        return sum(len(batch.v) for batch in self.batches)
-
-    @property
-    def v(self) -> Array:
-        return np.vstack([batch.v for batch in self.batches])
-
-    @property
-    def summaries(self) -> Array:
-        return np.vstack([batch.summaries for batch in self.batches])
-
-    @property
-    def ok(self) -> Mask:
-        return np.concatenate([np.zeros(0, bool), *(_finite(b.summaries) for b in self.batches)])
-
-    @property
-    def weighable(self) -> "Trials":
-        return Trials(self.coordinates, [batch for batch in self.batches if batch.weighable])
-
-    def aimed_elsewhere(self, aim: float) -> Mask:
-        """Flag the trials of the waves that were chosen for other observations."""
-        other = [(batch.notes or {}).get("aim", aim) != aim for batch in self.batches]
-        return np.repeat(other, [len(batch.v) for batch in self.batches])
-
-    def scales(self, observed: Array) -> Array:
-        prior = [b.summaries for b in self.batches if b.weighable and b.kernels is None]
-        first = np.vstack(prior) if any(_finite(part).any() for part in prior) else self.summaries
-        aimed = np.vstack([first[:0], *[b.summaries for b in self.batches if b.kernels][-3:]])
-        latest = aimed if _finite(aimed).sum() >= 20 else first
-        return robust_scales(first[_finite(first)], latest[_finite(latest)], observed)
-
-    def rank(self, distance: Array, reach: float | None) -> Ranking:
-        waves = [(len(batch.v), batch.kernels) for batch in self.batches]
-        return rank(self.coordinates, self.v, distance, waves, reach or 0.0)
 
 
 @dataclass(frozen=True)
@@ -81,8 +28,8 @@ class Metric:
     kind: Norm | UserFunction
 
     def __call__(self, summaries: Array) -> Array:
-        """Return `(trials,)` distances, infinite for a failed trial."""
-        distance, ok = np.full(len(summaries), np.inf), _finite(summaries)
+        """Return `(shots,)` distances, infinite for a failed shot."""
+        distance, ok = np.full(len(summaries), np.inf), all_finite(summaries)
         if not isinstance(self.kind, UserFunction):
             distance[ok] = distances((summaries[ok] - self.observed) / self.scales, self.kind)
             return distance
@@ -99,23 +46,19 @@ class Metric:
         return np.where(np.isnan(distance), np.inf, distance)
 
 
-def _finite(summaries: Array) -> Mask:
-    return np.asarray(np.isfinite(summaries).all(1))
-
-
 def coordinates_of(problem: Problem) -> Coordinates:
     return Coordinates(problem.space.subset(problem.space.parameters))
 
 
 def wave_notes(experiment: Experiment, v: Array, kernels: Kernels | None) -> dict[str, Array]:
-    """Return what `read_trials` needs to know of a wave."""
+    """Return what `read_shots` needs to know of a wave."""
     return {"v": v, "settings": experiment.settings} | (vars(kernels) if kernels else {})
 
 
-def read_trials(
+def read_shots(
     job: Job, experiment: Experiment, summarise: Callable[[Measurements], Array]
-) -> Trials:
-    """Return the runs of other stages that can serve as trials, then this stage's own.
+) -> Shots:
+    """Return the runs of other stages that can serve as shots, then this stage's own.
 
     A wave made for other control settings or another number of replicates is passed over.
     """
@@ -125,7 +68,7 @@ def read_trials(
         return summarise(experiment.measure(job, runs, job.rng("measurement", *key)))
 
     for stage, rows, v, from_prior in _foreign(job, experiment, coordinates):
-        batches.append(Batch(v, summarised(rows[:, None], stage), weighable=from_prior))
+        batches.append(Generation(v, summarised(rows[:, None], stage), weighable=from_prior))
     own, wave_of = job.runs["run_stage"].values == job.name, job.runs["run_wave"].values
     for wave, notes in enumerate(job.notes):
         if not np.array_equal(notes["settings"], experiment.settings):
@@ -138,8 +81,10 @@ def read_trials(
         kernels = Kernels(*(notes[key] for key in _KERNEL_FIELDS)) if "roots" in notes else None
         if whole.any():
             values = summarised(runs[whole], wave)
-            batches.append(Batch(notes["v"][whole], values, kernels, "chosen" not in notes, notes))
-    return Trials(coordinates, batches)
+            batches.append(
+                Generation(notes["v"][whole], values, kernels, "chosen" not in notes, notes)
+            )
+    return Shots(coordinates, batches)
 
 
 def _aligned(job: Job, rows: Indices, planned: Array) -> Indices:

@@ -1,0 +1,77 @@
+"""From shots and their distances to a posterior: the tolerance, and what lies within it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from uqcore.arrays import Array
+from uqcore.inference.abc.adjustment import adjust
+from uqcore.inference.abc.inverse import WeightedPosterior
+from uqcore.inference.abc.shots import Shots
+from uqcore.inference.abc.weights import FEWEST_ACCEPTED, Ranking, aimed_size
+
+STEPS = 10
+"""How many tolerances are tried beside the one that is used, to show what it costs."""
+
+
+@dataclass(frozen=True)
+class Acceptance:
+    """Shots in order of distance, with the `(n, k)` differences of their summaries."""
+
+    shots: Shots
+    ranking: Ranking
+    differences: Array
+
+    def posterior(
+        self, tolerance: float, rng: np.random.Generator, *, adjusted: bool, versions: int = 1
+    ) -> WeightedPosterior:
+        """Return the shots within a tolerance, with `versions` of a Bayesian bootstrap."""
+        ranking, coordinates = self.ranking, self.shots.coordinates
+        count = ranking.count(tolerance)
+        rows, weights = ranking.rows[:count], ranking.weights[:count] / ranking.weights.max()
+        points = self.shots.v[rows]
+        shift = np.zeros(points.shape[1])
+        if adjusted:
+            points, shift = adjust(coordinates, points, self.differences[rows], weights)
+        noise = rng.exponential(size=(versions, count))
+        return WeightedPosterior(coordinates, points, weights * noise / noise.mean(0), shift)
+
+    def tolerances(self, asked: float | None, *, adjusted: bool) -> tuple[float, Array]:
+        """Return the tolerance to use, and a rising path of others that includes it."""
+        # A regression needs shots for each summary. Without one the tolerance is all blur, and a
+        # smaller sample is the better bargain.
+        ranking, size = self.ranking, aimed_size(len(self.shots))
+        if adjusted:
+            size += min(3 * self.differences.shape[1], size)
+        else:
+            size = max(2 * FEWEST_ACCEPTED, size / 3)
+        tolerance = _reachable(asked, [ranking], ranking.tolerance(size))
+        sizes = np.geomspace(FEWEST_ACCEPTED * 2, 4 * max(size, FEWEST_ACCEPTED), STEPS)
+        return tolerance, np.unique([tolerance, *map(ranking.tolerance, sizes)])
+
+
+def common_tolerances(
+    every: Sequence[Shots], distances: Sequence[Array], asked: float | None
+) -> tuple[list[Ranking], float, Array]:
+    """Rank the shots of several simulators. Return one tolerance for all, and a path around it.
+
+    Unless one is asked for, it is the least at which some simulator has a fair sample.
+    """
+    middle = min(np.median(distance) for distance in distances)
+    reach = max(asked or 0, middle if np.isfinite(middle) else 1e300)
+    rankings = [shots.rank(d, reach) for shots, d in zip(every, distances, strict=True)]
+
+    def least(share: float) -> float:
+        usable = [ranking for ranking in rankings if len(ranking.rows)]
+        return min(reach, *(r.tolerance(share * aimed_size(r.shots)) for r in usable))
+
+    tolerance = _reachable(asked, rankings, least(0.5))
+    return rankings, tolerance, np.unique([tolerance, *map(least, np.geomspace(0.1, 3, STEPS))])
+
+
+def _reachable(asked: float | None, rankings: Sequence[Ranking], usual: float) -> float:
+    """Return the tolerance that was asked for, if enough shots are within it."""
+    if asked is not None and any(r.size(asked) >= FEWEST_ACCEPTED for r in rankings):
+        return asked
+    return max(asked or 0, usual)

@@ -1,0 +1,109 @@
+"""What the `validation` stage stores."""
+
+from dataclasses import asdict, fields
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from uqcore.analysis.validation.holdout import Holdout, watched_cells
+from uqcore.analysis.validation.verdict import Assessment, Verdict
+from uqcore.arrays import Array, Indices
+from uqcore.emulators.base import Emulator
+from uqcore.emulators.multi.linear import LinearEmulator
+from uqcore.simulators.outputs import Output
+from uqcore.stages.base import Job, labels
+from uqcore.stages.result import Group, over
+from uqcore.stages.shared.examination import Examined, Scheme, examine
+
+MAPS = ("cell_coverage", "cell_rmse")
+_SHOWN_CELLS = 4
+
+
+class Tested(Group):
+    """The root: which runs were held out. Without a test, it has only the method."""
+
+    method: Scheme
+    rounds: int | None = None
+    fitted_runs: int | None = None
+    run: Any = over("run", optional=True)
+    input: Any = over("input", optional=True)
+    run_inputs: Array = over("run", "input", optional=True)
+
+
+class Judgement(Group):
+    """An output's group. After a test it also holds the rest of its `Assessment`."""
+
+    verdict: Verdict
+    cause: str
+
+
+def assessment(node: xr.Dataset | xr.DataTree) -> Assessment:
+    """Return the verdict and diagnostics of an output that was tested."""
+    stored = {item.name: node.attrs[item.name] for item in fields(Assessment)}
+    return Assessment(**stored | {"verdict": Judgement.read(node).verdict})
+
+
+def describe_validation(job: Job) -> xr.DataTree:
+    ok, groups = job.ok, {}
+
+    def look(name: str, emulator: Emulator, seen: Job) -> None:
+        if isinstance(emulator, LinearEmulator):
+            groups[f"{name}/left_out"] = _left_out(emulator, seen, name, watched_cells(ok.y(name)))
+
+    found = examine(job, look)
+    if not found.outputs:
+        cause = f"{ok.size} runs are too few to test it."
+        if found.scheme is Scheme.EXHAUSTIVE:
+            cause = "Every point of the inputs has been run."
+        for name in job.problem.outputs:
+            groups[name] = Judgement(verdict=found.verdict(name), cause=cause).dataset()
+        return xr.DataTree.from_dict({"/": Tested(method=found.scheme).dataset()} | groups)
+    for name, output in found.outputs.items():
+        groups |= _judged(name, output, job.problem.outputs[name])
+    held = ok.where(np.concatenate([np.flatnonzero(rows) for rows in found.rounds]))
+    root = Tested(
+        method=found.scheme,
+        rounds=len(found.rounds),
+        fitted_runs=int((~found.rounds[0]).sum()),
+        run=held.runs["run"].values,
+        input=labels(job.problem.space.names),
+        run_inputs=held.x,
+    )
+    return xr.DataTree.from_dict({"/": root.dataset()} | groups)
+
+
+def _judged(name: str, output: Examined, spec: Output) -> dict[str, xr.Dataset]:
+    """Return the groups of one output's verdict and diagnostics."""
+    held, found = output.held, output.assessment
+    per_cell = {key: getattr(held, key) for key in ("observed", "mean", "sd", "low", "high")}
+    variables: dict[str, Any] = {
+        key: (("run", "run_cell"), values) if spec.dims else ("run", values[:, 0])
+        for key, values in (per_cell | {"standardised": held.surprise}).items()
+    }
+    pivots = np.arange(len(held.x)) + held.pivots.astype(int)
+    kinds = zip(("eigen", "cholesky", "pivoted"), held.uncorrelated.T, strict=True)
+    variables |= {kind: ("run_order", values) for kind, values in (*kinds, ("pivot", pivots))}
+    attrs = asdict(found) | {"coverage_reference": list(found.coverage_reference)}
+    attrs |= {"verdict": found.verdict.value, "exact": output.exact, "dof": float(held.dof)}
+    if not spec.dims:
+        return {name: xr.Dataset(variables, attrs=attrs)}
+    group = xr.Dataset(variables, {"run_cell": output.cells}, attrs)
+    return {name: group, f"{name}/cells": _maps(held, spec)}
+
+
+def _maps(held: Holdout, spec: Output) -> xr.Dataset:
+    tested = np.where(held.tested > 0, held.tested, np.nan)
+    maps = (held.covered / tested, np.sqrt(held.squared / tested))
+    named = zip(MAPS, maps, strict=True)
+    return xr.Dataset({key: (spec.dims, v.reshape(spec.shape)) for key, v in named}, spec.grids)
+
+
+def _left_out(emulator: LinearEmulator, seen: Job, name: str, cells: Indices) -> xr.Dataset:
+    """Return leave-one-out predictions of the training runs, at a few cells of an array."""
+    shown = np.unique(cells[np.linspace(0, len(cells) - 1, 2 * _SHOWN_CELLS + 1, dtype=int)[1::2]])
+    p = emulator.select(shown).leave_one_out()
+    low, high = p.interval(0.95)
+    arrays = {"observed": seen.y(name)[:, shown], "mean": p.mean, "low": low, "high": high}
+    variables = {key: (("run_fitted", "run_shown"), values) for key, values in arrays.items()}
+    return xr.Dataset(variables, {"run_shown": shown})
