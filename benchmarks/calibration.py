@@ -23,7 +23,8 @@ from scipy.special import ndtr
 from uqcore.emulators.fit import fit_emulator
 from uqcore.inference.bayes_factor.factor import Test, bayes_factor
 from uqcore.inference.calibration.real_system import forecast, spaced
-from uqcore.sampling.chains import diagnose, run_chains
+from uqcore.sampling.chains import run_chains
+from uqcore.sampling.convergence import diagnose
 from uqcore.sampling.tempering import temper
 from uqcore.simulators.outputs import Output
 from uqcore.space import Input, Space

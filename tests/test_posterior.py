@@ -14,7 +14,8 @@ from uqcore.inference.calibration.likelihood import Likelihood, affordable
 from uqcore.inference.calibration.real_system import leave_one_out
 from uqcore.inference.calibration.response import EmulatedCode, respond
 from uqcore.inference.calibration.sites import pool_replicates
-from uqcore.sampling.chains import diagnose, run_chains
+from uqcore.sampling.chains import run_chains
+from uqcore.sampling.convergence import diagnose
 from uqcore.sampling.tempering import Target, temper, weigh
 
 PLAIN = Axes(np.array([False]), np.array([False]))

@@ -44,7 +44,10 @@ class Components:
 
 
 class Emulator(ABC):
-    """A distribution over the simulator's output, given its runs. Inputs are in physical units."""
+    """A distribution over the simulator's output, given its runs.
+
+    Points are `(n, d)` in physical units, or a table whose columns are matched by name.
+    """
 
     @abstractmethod
     def mean(self, x: Array) -> Array:

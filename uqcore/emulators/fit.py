@@ -12,6 +12,7 @@ from uqcore.emulators.base import Emulator
 from uqcore.emulators.gp.scalar import fit_scalar
 from uqcore.emulators.multi.cells import Fit
 from uqcore.emulators.multi.fit import KindName, check_kind, fit_outputs
+from uqcore.emulators.naming import Naming
 
 
 def fit_emulator(
@@ -27,6 +28,9 @@ def fit_emulator(
     **options: Any,
 ) -> Emulator:
     """Fit an emulator to runs `x`, `(n, d)` in any units, and their outputs `y`.
+
+    If `x` is a DataFrame, its columns of text are categorical, and the emulator matches the
+    columns of any table of points by name.
 
     The columns at the positions `logarithmic` are modelled on a log scale, and those at
     `categorical` hold the codes of levels with no order. The options, of which each "auto" is
@@ -48,7 +52,10 @@ def fit_emulator(
 
     For `y` of shape `(n, k)`, `kind`, `components` and `coords` are those of `fit_outputs`.
     """
-    x, y, rng = np.asarray(x), np.asarray(y), np.random.default_rng(rng)
+    naming = Naming.of(x) if options.get("names") is None else Naming()
+    options = {"names": naming.names, "levels": naming.levels} | options
+    categorical = [*categorical, *naming.categorical]
+    x, y, rng = np.asarray(naming.matrix(x)), np.asarray(y), np.random.default_rng(rng)
     options |= {"rng": rng, "logarithmic": logarithmic, "categorical": categorical}
     fit: Fit = partial(fit_scalar, **options)
     if y.ndim != 2:

@@ -14,6 +14,7 @@ from scipy.special import ndtr, ndtri
 
 from uqcore.arrays import Array, Seed, blocks
 from uqcore.inference.calibration.response import Response
+from uqcore.progress import OnProgress, silent
 from uqcore.sampling.tempering import Particles, Target, move
 from uqcore.space import Space
 
@@ -80,7 +81,9 @@ class Region:
     """The standard error of the volume's logarithm."""
 
 
-def find_region(match: Match, cutoff: float, count: int, *, rng: Seed) -> Region:
+def find_region(
+    match: Match, cutoff: float, count: int, *, rng: Seed, progress: OnProgress = silent
+) -> Region:
     """Sample the prior within the region by subset simulation (Au and Beck, 2001).
 
     The cutoff is lowered in steps that each keep a fifth of the points, so the cost grows with
@@ -95,6 +98,7 @@ def find_region(match: Match, cutoff: float, count: int, *, rng: Seed) -> Region
     z = rng.standard_normal((count, d))
     points, volume, variance = Particles(z, score(z, np.inf), 0.6, 0), 1.0, 0.0
     for step in range(_MOST_LEVELS + 1):
+        progress("levels of implausibility", step, None)
         found = -points.log_likelihood
         level = max(cutoff, float(np.quantile(found, _KEPT_SHARE)))
         if np.mean(found <= level) > 0.9 and cutoff < level and found.min() < level:

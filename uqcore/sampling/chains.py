@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from uqcore.arrays import Array, Seed
+from uqcore.progress import OnProgress, silent
+from uqcore.sampling.convergence import converged, diagnose
 from uqcore.sampling.moves import Proposal, fit_proposal
 from uqcore.sampling.tempering import Particles, Target, adapted, step_lengths
 
-RHAT_LIMIT = 1.01
 _POOL = 8000  # the most points that a proposal is fitted to
 _FIRST_ROUND = 240  # steps of each chain
 
@@ -34,6 +35,7 @@ def run_chains(
     most_evaluations: int,
     watched: Callable[[Array], Array] = np.asarray,
     rng: Seed,
+    progress: OnProgress = silent,
 ) -> Chains:
     """Sample until each `watched` quantity has R-hat below 1.01 and `ess` effective draws.
 
@@ -47,21 +49,23 @@ def run_chains(
     pool, effective = particles.z[:, : target.active], len(particles.z) / 2
     steps, spent, kept = _FIRST_ROUND, particles.evaluations, max(500, 4 * ess // chains)
     rounds: list[Array] = []
+
+    def report(taken: int) -> None:
+        progress("evaluations by the chains", spent + chains * taken, most_evaluations)
+
     while True:
         proposal = fit_proposal(pool, effective=effective, most=48, rng=rng)
         stride = -(-steps // (2 * kept))
-        visited, fresh = _round(target, proposal, state, steps, stride, rng)
+        visited, fresh = _round(target, proposal, state, steps, stride, rng, report)
         spent, rounds = spent + chains * steps, [*rounds[-1:], visited]
         if steps > _FIRST_ROUND:
             z = np.concatenate(rounds, axis=1)
             z = z[:, np.linspace(0, z.shape[1] - 1, min(z.shape[1], 2 * kept)).astype(int)]
             rhat, size = diagnose(watched(z))
             # A margin below the limit, since stopping at the first pass would favour lucky ones.
-            good = bool((rhat < RHAT_LIMIT - 0.002).all() and (size >= ess).all())
+            good = converged(rhat, size, ess, margin=0.002)
             if good or spent + chains * steps // 2 > most_evaluations:
-                return Chains(
-                    z, rhat, size, bool((rhat < RHAT_LIMIT).all() and (size >= ess).all()), spent
-                )
+                return Chains(z, rhat, size, converged(rhat, size, ess), spent)
         latest = visited.reshape(-1, target.size)[:, : target.active]
         # Old and new points are pooled in proportion to how many of them are independent.
         each = min(len(pool) / effective, len(latest) / (fresh + 1), _POOL / (effective + fresh))
@@ -69,21 +73,6 @@ def run_chains(
         pool = np.vstack([rng.permutation(pool)[:kept_old], rng.permutation(latest)[:kept_new]])
         effective = min(effective + fresh, len(pool))
         steps = max(min(steps * 3 // 2, (most_evaluations - spent) // chains), _FIRST_ROUND + 1)
-
-
-def diagnose(draws: Array) -> tuple[Array, Array]:
-    """Return R-hat and the effective size of `(chains, draws, k)` values (Vehtari et al., 2021).
-
-    A quantity that never changes, such as a whole number that the data settle, counts as mixed.
-    """
-    from arviz_stats.base import array_stats  # type: ignore[attr-defined]
-
-    values = np.moveaxis(draws, -1, 0)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        rhat = array_stats.rhat(values)
-        bulk = array_stats.ess(values, method="bulk")
-        tail = array_stats.ess(values, method="tail", prob=(0.05, 0.95))
-    return np.nan_to_num(rhat, nan=1.0), np.nan_to_num(np.fmin(bulk, 2 * tail), nan=values[0].size)
 
 
 @dataclass
@@ -102,6 +91,7 @@ def _round(
     steps: int,
     stride: int,
     rng: np.random.Generator,
+    report: Callable[[int], None],
 ) -> tuple[Array, float]:
     """Advance the chains. Return every `stride`-th state, and about how many were independent."""
     chains, width = len(state.z), 1 + state.jumps
@@ -109,6 +99,7 @@ def _round(
     weights = state.log_likelihood + proposal.log_prior_ratio(state.z)
     visited, accepted = [], np.zeros(width)
     for sweep in range(sweeps):
+        report(sweep * width)
         local = proposal.step(state.z, step_lengths(state.step, chains, rng), rng)
         proposed = np.vstack([local, proposal.sample(chains * state.jumps, target.size, rng)])
         values = target.log_likelihood(proposed)

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import logsumexp, softmax
 
 from uqcore.arrays import Array, Seed
+from uqcore.progress import OnProgress, silent
 from uqcore.sampling.moves import fit_proposal
 from uqcore.sampling.populations import effective_size, systematic
 
@@ -38,7 +39,7 @@ class Particles:
     evaluations: int
 
 
-def temper(target: Target, count: int, *, rng: Seed) -> Particles:
+def temper(target: Target, count: int, *, rng: Seed, progress: OnProgress = silent) -> Particles:
     """Raise the likelihood's power from 0 to 1 (Del Moral, Doucet and Jasra, 2006).
 
     Each rise keeps half of the effective sample. The particles are then resampled and moved.
@@ -47,6 +48,7 @@ def temper(target: Target, count: int, *, rng: Seed) -> Particles:
     z = rng.standard_normal((count, target.size))
     particles, power = Particles(z, target.log_likelihood(z), 0.6, count), 0.0
     for level in range(_MOST_LEVELS):
+        progress("levels of tempering", level, None)
         rise = (
             1 - power if level == _MOST_LEVELS - 1 else _rise(particles.log_likelihood, 1 - power)
         )

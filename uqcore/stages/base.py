@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 S = TypeVar("S", bound="Stage")
 T = TypeVar("T")
+Labels = NDArray[np.object_]
 Mapper = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
 
 
@@ -146,7 +147,7 @@ class Job:
         return values.reshape(self.size, spec.size) if spec.dims else values
 
 
-def labels(names: Iterable[str]) -> NDArray[np.object_]:
+def labels(names: Iterable[str]) -> Labels:
     """Return names as a result holds them."""
     return np.array(list(names), object)
 

@@ -50,3 +50,9 @@ class Group:
                 array = node.variables[item.name].values
                 values[item.name] = array if array.ndim else array.item()
         return cls(**values)
+
+
+def tree(root: Group, **children: Group) -> xr.DataTree:
+    """Return a result that has one level of groups below its root."""
+    groups = {"/": root} | children
+    return xr.DataTree.from_dict({name: group.dataset() for name, group in groups.items()})

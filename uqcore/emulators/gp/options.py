@@ -2,8 +2,10 @@
 
 from typing import Literal
 
+from uqcore.emulators.kernel_names import ProcessKernel
+
 PoolName = Literal["full", "quick", "single"]
-KernelName = Literal["auto", "gaussian", "power_exponential", "matern32", "matern52"]
+KernelName = Literal["auto", ProcessKernel]
 FormName = Literal["auto", "product", "radial", "anova"]
 MeanName = Literal["auto", "constant", "linear", "quadratic"]
 LengthScalesName = Literal["auto", "mode", "laplace", "mcmc"]

@@ -37,7 +37,7 @@ class Pool(ScalarEmulator):
         return float(self.runs.span**2 * (self.weights @ noise))
 
     def mean(self, x: Array) -> Array:
-        x = self.runs.scaling.points(x)
+        x = self.runs.points(x)
         mean = np.zeros(len(x))
         for rows in blocks(len(x), 16 + len(self.runs.scaling.owners)):
             at = x[rows], self.runs.scaling(x[rows])
@@ -51,7 +51,7 @@ class Pool(ScalarEmulator):
         return self.runs.low + self.runs.span * mean
 
     def predict(self, x: Array) -> Prediction:
-        x = self.runs.scaling.points(x)
+        x = self.runs.points(x)
         parts = np.empty((len(self.members), 2, len(x)))
         for rows in blocks(len(x), 16 + len(self.runs.scaling.owners)):
             unit = self.runs.scaling(x[rows])
@@ -62,7 +62,7 @@ class Pool(ScalarEmulator):
 
     def joint(self, x: Array) -> tuple[Array, Array]:
         """Return the mixture's moments. A transform is taken to leave correlations as they are."""
-        x = self.runs.scaling.points(x, sets=True)
+        x = self.runs.points(x, sets=True)
         *shape, n, d = x.shape
         mean, covariance = np.zeros((int(np.prod(shape)), n)), np.zeros((int(np.prod(shape)), n, n))
         sets = x.reshape(len(mean), n, d)
@@ -97,7 +97,7 @@ class Pool(ScalarEmulator):
             groups.append((member, own, Paths(member, scales[own], frequencies, rng)))
 
         def evaluate(x: Array) -> Array:
-            x = self.runs.scaling.points(x)
+            x = self.runs.points(x)
             values = np.empty((count, len(x)))
             for rows in blocks(len(x), count + len(self.runs.scaling.owners)):
                 unit = self.runs.scaling(x[rows])
@@ -124,7 +124,7 @@ class Pool(ScalarEmulator):
         return Mixture(self.members, self.weights, parts, self.dof)
 
     def outside(self, x: Array) -> Mask:
-        return self.runs.scaling.outside(self.runs.scaling.points(x))
+        return self.runs.scaling.outside(self.runs.points(x))
 
     def components(self) -> Components:
         return Components(np.zeros(1), np.ones((1, 1)), [self], np.zeros((1, 0)))
@@ -145,10 +145,12 @@ class Pool(ScalarEmulator):
             "y": runs.y,
             "logarithmic": runs.scaling.logarithmic,
             "categorical": runs.scaling.categorical,
-            "names": runs.names,
+            "names": None if runs.naming.names is None else runs.names,
             "mean": runs.mean if isinstance(runs.mean, str) else list(runs.mean),
             "transform": runs.transform,
         }
+        if runs.scaling.categorical:
+            training["levels"] = dict(runs.naming.levels)
         rest = {"members": members, "weights": self.weights, "dof": self.dof}
         rest["noisy"] = self.members[0].noisy
         return {"kind": "scalar", "training": training} | rest

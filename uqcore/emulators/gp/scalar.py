@@ -17,6 +17,7 @@ from uqcore.emulators.gp.process.posterior import ParameterPosterior
 from uqcore.emulators.gp.selection import SEARCHED, Choices, search, weigh
 from uqcore.emulators.gp.training import Training
 from uqcore.emulators.gp.trend import Mean
+from uqcore.emulators.naming import Levels, Naming
 from uqcore.errors import InputError, suggest
 
 _FAINT = 0.005**2  # a smaller share of the variance is fine detail, unless noise is known of
@@ -31,6 +32,7 @@ def fit_scalar(
     logarithmic: Sequence[int] = (),
     categorical: Sequence[int] = (),
     names: Sequence[str] | None = None,
+    levels: Levels | None = None,
     pool: str = "full",
     kernel: str = "auto",
     form: str = "auto",
@@ -49,7 +51,9 @@ def fit_scalar(
     if noise != "auto" and not isinstance(noise, bool):
         raise InputError(f"Expected noise to be True, False or 'auto', not {noise!r}.")
     columns = {"logarithmic": logarithmic, "categorical": categorical}
-    runs = Training(x, y, names=names, mean=mean, transform=transform, **columns)
+    runs = Training(
+        x, y, naming=Naming(names, levels or {}), mean=mean, transform=transform, **columns
+    )
     if not runs.span:
         return _constant(runs)
     if runs.conflicting and noise is False:
@@ -65,7 +69,10 @@ def fit_scalar(
 
 def restore_scalar(state: State) -> ScalarEmulator:
     """Return the scalar emulator whose `state()` this is. It is factorised when first used."""
-    runs = Training(**state["training"])
+    training = dict(state["training"])
+    names = training.pop("names")
+    unknown = {names[j]: None for j in training["categorical"]} if names else {}
+    runs = Training(naming=Naming(names, training.pop("levels", unknown)), **training)
     members = [Process(runs, Structure(**m["structure"]), m["theta"]) for m in state["members"]]
     for member, stored in zip(members, state["members"], strict=True):
         member.inflation, member.noisy = stored["inflation"], state["noisy"]

@@ -46,13 +46,6 @@ class Scaling:
         self._low, self._span = numbers.min(axis=0), np.ptp(numbers, axis=0)
         self._fixed = self._span <= 1e-14 * np.abs(self._low)
 
-    def points(self, x: ArrayLike, *, sets: bool = False) -> Array:
-        """Check points to predict at: `(n, d)`, or `(..., n, d)` if they come in `sets`."""
-        points, d = finite(x, "x"), self.x.shape[1]
-        if points.ndim < 2 or points.shape[-1] != d or (points.ndim > 2 and not sets):
-            raise InputError(f"Expected points of shape (n, {d}), not {points.shape}.")
-        return points
-
     def __call__(self, x: Array) -> Array:
         unit = (self._numbers(x) - self._low) / np.where(self._fixed, 1, self._span) - 0.5
         unit[:, self._fixed] = 0

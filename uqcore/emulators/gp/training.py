@@ -13,6 +13,7 @@ from uqcore.emulators.gp.options import MOST_INPUTS, MOST_RUNS
 from uqcore.emulators.gp.process.transforms import Transform
 from uqcore.emulators.gp.scaling import Scaling, finite
 from uqcore.emulators.gp.trend import Mean, Trend
+from uqcore.emulators.naming import Naming
 from uqcore.errors import InputError
 
 _RESOLUTION = 2.0**-24  # runs that agree to this share of each range are the same run
@@ -29,12 +30,13 @@ class Training:
         *,
         logarithmic: Sequence[int],
         categorical: Sequence[int],
-        names: Sequence[str] | None,
+        naming: Naming,
         mean: Mean,
         transform: str,
     ) -> None:
         self.x, self.y = _checked(finite(x, "x"), finite(y, "y"))
         d = self.x.shape[1]
+        self.naming, names = naming, naming.names
         self.names = [f"x{j + 1}" for j in range(d)] if names is None else list(names)
         if len(self.names) != d:
             raise InputError(f"Expected {d} names, one for each column, not {len(self.names)}.")
@@ -55,6 +57,13 @@ class Training:
         if transform in ("log", "sqrt"):
             self.scaled = scaled[self.rows]  # whose smallest values matter
         self._trends: dict[str, Trend] = {}
+
+    def points(self, x: ArrayLike, *, sets: bool = False) -> Array:
+        """Check points to predict at: a table, `(n, d)`, or `(..., n, d)` if in `sets`."""
+        points, d = finite(self.naming.matrix(x), "x"), self.x.shape[1]
+        if points.ndim < 2 or points.shape[-1] != d or (points.ndim > 2 and not sets):
+            raise InputError(f"Expected points of shape (n, {d}), not {points.shape}.")
+        return points
 
     def subset(self, size: int, rng: np.random.Generator) -> Self:
         """Return at most `size` of the distinct runs, at random, on the same scales."""

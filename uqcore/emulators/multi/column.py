@@ -46,11 +46,12 @@ class JointOutput(ScalarEmulator):
         return _Flat(self.alone.predict(x))
 
     def joint(self, x: Array) -> tuple[Array, Array]:
-        mean = np.full(x.shape[:-1], self.alone.form.centre[0])
-        covariance = np.zeros_like(mean)[..., None] + np.eye(x.shape[-2])
+        parts = [(weight, *score.joint(x)) for weight, score in self._terms]
+        shape = (parts[0][1] if parts else self.whole.form.scores[0].joint(x)[0]).shape
+        mean = np.full(shape, self.alone.form.centre[0])
+        covariance = np.zeros_like(mean)[..., None] + np.eye(shape[-1])
         covariance *= self.alone.residual_variance[0]
-        for weight, score in self._terms:
-            part, spread = score.joint(x)
+        for weight, part, spread in parts:
             mean += weight * part
             covariance += weight**2 * spread
         return mean, covariance

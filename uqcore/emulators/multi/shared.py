@@ -54,7 +54,7 @@ class Shared:
         """Return the process of one column, with its own variance or with the one given."""
         old = self.pilot.runs
         columns = {"logarithmic": old.scaling.logarithmic, "categorical": old.scaling.categorical}
-        runs = Training(old.x, y, names=old.names, mean=old.mean, transform="none", **columns)
+        runs = Training(old.x, y, naming=old.naming, mean=old.mean, transform="none", **columns)
         process = Process(runs, self.pilot.structure, self.pilot.theta)
         if variance is not None and runs.span:
             process.inflation = variance / (process.variance * runs.span**2)

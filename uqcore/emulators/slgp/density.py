@@ -1,19 +1,24 @@
 """The spatial logistic Gaussian process: an emulator of a whole output distribution."""
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.special import logsumexp
 
 from uqcore.arrays import Array, Indices, Mask, Seed, blocks
 from uqcore.emulators.base import Draws, Prediction, State
+from uqcore.emulators.naming import Naming
+from uqcore.emulators.quantiles import bracket_quantile
 from uqcore.emulators.slgp.fourier import Box, Fourier
 from uqcore.emulators.slgp.laws import Bins, Laws, Statistic
 from uqcore.emulators.slgp.location_scale import with_intercept
 from uqcore.emulators.slgp.logistic import normalise
 from uqcore.emulators.slgp.logistic_prior import Prior
+from uqcore.errors import InputError
+from uqcore.sampling.hamiltonian import CHAINS
 
 
 @dataclass(frozen=True)
@@ -66,15 +71,23 @@ class DensityEmulator:
     prior: Prior
     directions: Array
     weights: Array  # (draws, p, q), chain after chain
+    naming: Naming = field(default_factory=Naming)
 
     @property
     def count(self) -> int:
         """The number of posterior draws."""
         return len(self.weights)
 
+    def points(self, x: ArrayLike) -> Array:
+        """Return `(n, d)` points, from an array or from a table with named columns."""
+        points, d = np.asarray(self.naming.matrix(x), float), len(self.box.levels)
+        if points.ndim != 2 or points.shape[1] != d:
+            raise InputError(f"Expected points of shape (n, {d}), not {points.shape}.")
+        return points
+
     def laws(self, x: Array) -> Laws:
         """Return every draw's distribution at a few points. `over` takes any number."""
-        u, response = self.box(np.asarray(x, float)), self.response
+        u, response = self.box(self.points(x)), self.response
         coefficients = self.prior.features(u, self.directions) @ self.weights
         mean, log_variance = [c(u) for c in self.trend] or np.zeros((2, self.count, len(u)))
         return Laws(
@@ -89,6 +102,7 @@ class DensityEmulator:
 
     def over(self, x: Array, measure: Callable[[Laws, slice], Array]) -> Array:
         """Join `measure(laws, rows)` along its last axis, over blocks of the points."""
+        x = self.points(x)
         parts = blocks(len(x), self.count * len(self.bins.base), elements=2**20)
         return np.concatenate([measure(self.laws(x[b]), b) for b in [*parts] or [slice(0)]], -1)
 
@@ -110,10 +124,11 @@ class DensityEmulator:
 
     def log_likelihood(self, x: Array, y: Array) -> Array:
         """Return the log density of each run under each draw, as `(draws, n)`."""
-        return self.over(x, lambda laws, rows: laws.logpdf(y[rows]))
+        return self.over(x, lambda laws, rows: laws.logpdf(np.asarray(y)[rows]))
 
     def log_score(self, x: Array, y: Array) -> Array:
         """Return the predictive log density of each run, as `(n,)`."""
+        y = np.asarray(y, float)
         total = self.over(x, lambda laws, rows: logsumexp(laws.logpdf(y[rows]), axis=0))
         return np.where(np.isnan(y), np.nan, total - np.log(self.count))
 
@@ -124,15 +139,21 @@ class DensityEmulator:
 
     def predict(self, x: Array) -> "DensityPrediction":
         """Predict a new run at each point, with the uncertainty of the fit in it."""
-        return DensityPrediction(self, np.asarray(x, float))
+        return DensityPrediction(self, self.points(x))
 
     def outside(self, x: Array) -> Mask:
         """Flag the points that lie beyond the design."""
-        return self.box.outside(x)
+        return self.box.outside(self.points(x))
+
+    def chains(self, x: Array) -> Array:
+        """Return the field's leading coefficients at some points, as `(chains, draws, k)`."""
+        latent = self.prior.features(self.box(x), self.directions) @ self.weights
+        return latent[..., :4].reshape(CHAINS, self.count // CHAINS, -1)
 
     def state(self) -> State:
-        """Return what `restore_density` needs to rebuild this emulator."""
-        return {"kind": "density"} | asdict(self)
+        """Return what `restore_density` needs to rebuild this emulator, less its `naming`."""
+        fitted = {name: part for name, part in asdict(self).items() if name != "naming"}
+        return {"kind": "density"} | fitted
 
 
 def restore_density(state: State) -> DensityEmulator:
@@ -175,10 +196,9 @@ class DensityPrediction(Prediction):
         def solve(laws: Laws, rows: slice) -> Array:
             each = laws.quantile(p)
             low, high = each.min(1, keepdims=True), each.max(1, keepdims=True)
-            for _ in range(14):
-                middle = (low + high) / 2
-                under = laws.cdf(middle).mean(1, keepdims=True) < p
-                low, high = np.where(under, middle, low), np.where(under, high, middle)
+            _, high = bracket_quantile(
+                lambda y: laws.cdf(y).mean(1, keepdims=True), p, low, high, halvings=14
+            )
             if laws.bins.lattice:
                 high = np.where(each <= high, each, -np.inf).max(1, keepdims=True)
             elif np.isfinite(laws.floor):

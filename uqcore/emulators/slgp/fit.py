@@ -7,8 +7,10 @@ from typing import Literal
 import numpy as np
 
 from uqcore.arrays import Array, Seed
+from uqcore.emulators.kernel_names import DensityKernel
+from uqcore.emulators.naming import Naming
 from uqcore.emulators.slgp.density import Curve, DensityEmulator, ResponseScale
-from uqcore.emulators.slgp.fourier import Box, Fourier, Kernel
+from uqcore.emulators.slgp.fourier import Box, Fourier
 from uqcore.emulators.slgp.laws import BINS, Bins, atoms
 from uqcore.emulators.slgp.location_scale import LocationScale, RunSites, fit_trend, unclip
 from uqcore.emulators.slgp.logistic import Counts, Field, cosines
@@ -41,7 +43,7 @@ def fit_density(
     rng: Seed,
     logarithmic: Sequence[int] = (),
     categorical: Sequence[int] = (),
-    kernel: Kernel = "matern52",
+    kernel: DensityKernel = "matern52",
     inference: Inference = "mcmc",
     draws: int = 200,
     like: DensityEmulator | None = None,
@@ -53,7 +55,13 @@ def fit_density(
     `map` keeps its mode as the only draw. With `like`, an earlier fit to similar runs, its
     transforms and hyperparameters are kept, which is several times faster.
     """
-    x, y, rng = np.asarray(x, float), np.asarray(y, float), np.random.default_rng(rng)
+    naming = like.naming if like else Naming.of(x)
+    categorical = [*categorical, *naming.categorical]
+    x, y, rng = (
+        np.asarray(naming.matrix(x), float),
+        np.asarray(y, float),
+        np.random.default_rng(rng),
+    )
     if x.ndim != 2 or y.shape != (len(x),) or not (np.isfinite(x).all() and np.isfinite(y).all()):
         raise InputError("Expected finite x of shape (n, d) and y of shape (n,).")
     if not FEWEST_RUNS <= len(y) <= MOST_RUNS:
@@ -76,7 +84,9 @@ def fit_density(
         for fit in ((form.trend.mean, form.trend.log_variance) if form.trend else ())
     )
     weights = weights[..., : field.columns.max() + 1].astype(np.float32)
-    return DensityEmulator(box, form.response, curves, form.bins, prior, directions, weights)
+    return DensityEmulator(
+        box, form.response, curves, form.bins, prior, directions, weights, naming
+    )
 
 
 def _weights(field: Field, inference: Inference, draws: int, rng: np.random.Generator) -> Array:

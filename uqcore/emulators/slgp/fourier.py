@@ -2,20 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, Self
+from typing import Self
 
 import numpy as np
 from scipy import special
 from scipy.stats import qmc
 
 from uqcore.arrays import Array, Mask, Seed
+from uqcore.emulators.kernel_names import SMOOTHNESS, DensityKernel
 
-Kernel = Literal["gaussian", "matern52", "matern32", "matern12"]
-_DOF = {"matern12": 1, "matern32": 3, "matern52": 5}
+_DOF = {name: 2 * order for name, order in SMOOTHNESS.items()}
 LENGTH_SD = 1.5  # of the normal prior of each log length scale
 
 
-def spectrum(kernel: Kernel, frequency: Array) -> Array:
+def spectrum(kernel: DensityKernel, frequency: Array) -> Array:
     """Return the log spectral density of a kernel of one input and unit length, less a constant."""
     if kernel == "gaussian":
         return -(frequency**2) / 2
@@ -67,7 +67,7 @@ class Fourier:
     log_lengths: Array  # (d,)
 
     @classmethod
-    def draw(cls, d: int, kernel: Kernel, *, rng: Seed, count: int = 128) -> Self:
+    def draw(cls, d: int, kernel: DensityKernel, *, rng: Seed, count: int = 128) -> Self:
         """Draw normal frequencies for the Gaussian kernel, and Student ones for a Matern."""
         p = qmc.Sobol(d + 1, rng=np.random.default_rng(rng)).random(count).T.clip(1e-9, 1 - 1e-9)
         p[1] = (1 + p[1]) / 2  # w and -w give the same features

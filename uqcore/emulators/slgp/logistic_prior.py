@@ -11,7 +11,8 @@ from scipy import linalg
 from scipy.special import log_softmax
 
 from uqcore.arrays import Array, blocks
-from uqcore.emulators.slgp.fourier import LENGTH_SD, Fourier, Kernel, spectrum
+from uqcore.emulators.kernel_names import DensityKernel
+from uqcore.emulators.slgp.fourier import LENGTH_SD, Fourier, spectrum
 from uqcore.emulators.slgp.logistic import Counts, Field, Mode
 
 ORDERS = 32
@@ -25,13 +26,13 @@ _SPREAD = np.array([1.2, 0.8, 1.2, 0.8])
 
 @dataclass(frozen=True)
 class Prior:
-    kernel: Kernel
+    kernel: DensityKernel
     fourier: Fourier
     shape: Array
     """The log sd and the log response length of the common part, then of the varying part."""
 
     @classmethod
-    def usual(cls, kernel: Kernel, fourier: Fourier) -> "Prior":
+    def usual(cls, kernel: DensityKernel, fourier: Fourier) -> "Prior":
         return cls(kernel, fourier, _CENTRE)
 
     def log_sd(self, shape: Array) -> Array:

@@ -13,11 +13,13 @@ from scipy import stats
 from scipy.special import expit
 
 from uqcore.arrays import Array, Seed
+from uqcore.emulators.kernel_names import DiscrepancyKernel
 from uqcore.inference.bayes_factor.local_factors import Alternative, Length, LocalFactors, contrasts
 from uqcore.inference.bayes_factor.tuning import Rates, error_rates, tune
-from uqcore.inference.calibration.discrepancy import Errors, Kernel
+from uqcore.inference.calibration.discrepancy import Errors
 from uqcore.inference.calibration.likelihood import Likelihood, affordable
 from uqcore.inference.calibration.posterior import Posterior, prepare
+from uqcore.progress import OnProgress, silent
 from uqcore.sampling.tempering import Weighted, temper, weigh
 from uqcore.space import Space
 
@@ -35,7 +37,7 @@ _PARTICLES, _DRAWS = 600, 400
 
 @dataclass(frozen=True)
 class Test:
-    kernel: Kernel = "gaussian"
+    kernel: DiscrepancyKernel = "gaussian"
     intrinsic: bool = False
     method: Method = "auto"
     level: float = 0.05
@@ -62,7 +64,9 @@ class FactorEstimate:
     errors: Errors
 
 
-def bayes_factor(prior: Space, output: Likelihood, test: Test, *, rng: Seed) -> FactorEstimate:
+def bayes_factor(
+    prior: Space, output: Likelihood, test: Test, *, rng: Seed, progress: OnProgress = silent
+) -> FactorEstimate:
     """Test one output, whose likelihood has no discrepancy yet."""
     rng, stated = np.random.default_rng(rng), output.sites
     if test.intrinsic or stated.estimated:
@@ -73,11 +77,12 @@ def bayes_factor(prior: Space, output: Likelihood, test: Test, *, rng: Seed) -> 
         )
     broad = prepare(prior, [_discrepant(output, Alternative(), test.kernel)], rng=rng)
     exact = Posterior(prior, [replace(output, response=broad.outputs[0].response)])
-    without = _evidence(exact, test.samples, rng)
+    without = _evidence(exact, test.samples, rng, progress)
+    progress("tuning the priors", 0, None)
     local, unscaled, linear = _linearise(exact, without, test.kernel, rng)
     alternative = Alternative() if test.intrinsic else tune(local, test.level, test.sizes, rng)
     wrong = Posterior(prior, [_discrepant(exact.outputs[0], alternative, test.kernel)])
-    within = _evidence(wrong, test.samples, rng)
+    within = _evidence(wrong, test.samples, rng, progress)
     sampled = (
         within.log_evidence - without.log_evidence,
         float(np.hypot(within.error, without.error)),
@@ -95,6 +100,7 @@ def bayes_factor(prior: Space, output: Likelihood, test: Test, *, rng: Seed) -> 
             closed,
             abs(closed - sampled[0]) + sampled[1],
         )
+    progress("other kernels and priors", 0, None)
     variants = _variants(local, unscaled, alternative) + value - local.log_factor(alternative)
     count = round(_DRAWS * expit(value))
     z = without.resample(_DRAWS - count, rng), within.resample(count, rng)
@@ -119,7 +125,9 @@ def bayes_factor(prior: Space, output: Likelihood, test: Test, *, rng: Seed) -> 
     )
 
 
-def _discrepant(output: Likelihood, alternative: Alternative, kernel: Kernel) -> Likelihood:
+def _discrepant(
+    output: Likelihood, alternative: Alternative, kernel: DiscrepancyKernel
+) -> Likelihood:
     sites = output.sites
     spans = output.priors.axes.spans(sites.places)
     priors = replace(
@@ -133,12 +141,16 @@ def _discrepant(output: Likelihood, alternative: Alternative, kernel: Kernel) ->
     return replace(output, priors=affordable(priors, sites))
 
 
-def _evidence(posterior: Posterior, samples: int, rng: np.random.Generator) -> Weighted:
-    return weigh(posterior.target, temper(posterior.target, _PARTICLES, rng=rng), samples, rng=rng)
+def _evidence(
+    posterior: Posterior, samples: int, rng: np.random.Generator, progress: OnProgress
+) -> Weighted:
+    particles = temper(posterior.target, _PARTICLES, rng=rng, progress=progress)
+    progress("importance sampling", 0, None)
+    return weigh(posterior.target, particles, samples, rng=rng)
 
 
 def _linearise(
-    exact: Posterior, sample: Weighted, kernel: Kernel, rng: np.random.Generator
+    exact: Posterior, sample: Weighted, kernel: DiscrepancyKernel, rng: np.random.Generator
 ) -> tuple[LocalFactors, LocalFactors, bool]:
     """Return the local factors of the code's tangent at its best fit, those with the noise's
     scale unknown, and whether the code is linear in θ or in its normal scores."""
@@ -186,7 +198,7 @@ def _variants(local: LocalFactors, unscaled: LocalFactors, used: Alternative) ->
         replace(used, c=3, d=1),
     )
     table = []
-    for kernel in get_args(Kernel):
+    for kernel in get_args(DiscrepancyKernel):
         known = local if kernel == local.kernel else replace(local, kernel=kernel)
         unknown = known if unscaled is local else replace(unscaled, kernel=kernel)
         table.append([*map(known.log_factor, changes), unknown.log_factor(Alternative())])

@@ -13,7 +13,8 @@ from scipy import linalg, stats
 from scipy.special import logsumexp
 
 from uqcore.arrays import Array
-from uqcore.inference.calibration.discrepancy import Axes, Kernel, Law
+from uqcore.emulators.kernel_names import DiscrepancyKernel
+from uqcore.inference.calibration.discrepancy import Axes, Law
 from uqcore.inference.calibration.sites import Sites
 
 _INFORMED = 3.0  # a direction of θ that the data know this much better than the prior is flat
@@ -47,7 +48,7 @@ class Length:
     """The law of a correlation length along an axis, from that of Ψ."""
 
     alternative: Alternative
-    kernel: Kernel
+    kernel: DiscrepancyKernel
     span: float
 
     def ppf(self, p: Array) -> Array:
@@ -55,7 +56,7 @@ class Length:
         return self.span * length_of(np.maximum(ranges, 1e-12), self.kernel)
 
 
-def length_of(ranges: Array, kernel: Kernel) -> Array:
+def length_of(ranges: Array, kernel: DiscrepancyKernel) -> Array:
     """Return lengths over spans: R is exp(-|d| / Ψ), or a function of d² / Ψ."""
     return ranges if kernel == "exponential" else np.sqrt(ranges)
 
@@ -102,7 +103,7 @@ class LocalFactors:
     data: Contrasts
     places: Array
     axes: Axes
-    kernel: Kernel
+    kernel: DiscrepancyKernel
     order: int = 4
 
     @cached_property

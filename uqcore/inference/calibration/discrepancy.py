@@ -2,15 +2,15 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from scipy import stats
 from scipy.special import ndtr
 
 from uqcore.arrays import Array, Indices, Mask
+from uqcore.emulators.kernel_names import DiscrepancyKernel
 
-Kernel = Literal["matern52", "gaussian", "exponential"]
 Law = Any
 """A number that is known, or a prior with the `ppf` of a frozen `scipy.stats` distribution."""
 
@@ -49,7 +49,7 @@ class Axes:
         spans = np.ptp(self.warp(places), axis=0)
         return np.where(self.unordered, np.sign(spans), spans)
 
-    def correlation(self, kernel: Kernel, a: Array, b: Array, lengths: Array) -> Array:
+    def correlation(self, kernel: DiscrepancyKernel, a: Array, b: Array, lengths: Array) -> Array:
         """Return the correlations `(n, len(a), len(b))` between places, for `(n, axes)` lengths.
 
         With d the gaps over their lengths, "gaussian" is exp(-Σ d²), "exponential" is
@@ -78,7 +78,7 @@ def default_size(spread: float) -> Law:
     return stats.halfcauchy(scale=spread / 10)
 
 
-def default_length(kernel: Kernel, values: Array, span: float) -> Law:
+def default_length(kernel: DiscrepancyKernel, values: Array, span: float) -> Law:
     """Return the prior of a correlation length, along an axis that is observed at `values`."""
     steps = np.diff(np.unique(values))
     if kernel == "exponential" and len(steps):
@@ -105,7 +105,7 @@ class ErrorPriors:
 
     noise: Law
     axes: Axes
-    kernel: Kernel | None = None
+    kernel: DiscrepancyKernel | None = None
     sd: Law = 0.0
     lengths: Sequence[Law] = ()
     """One for each axis."""

@@ -12,6 +12,7 @@ from scipy import linalg
 from scipy.special import ndtr, ndtri, softmax
 
 from uqcore.arrays import Array, Indices, blocks
+from uqcore.emulators.quantiles import bracket_quantile
 from uqcore.inference.calibration.discrepancy import Errors
 from uqcore.inference.calibration.likelihood import Likelihood
 from uqcore.inference.calibration.response import EmulatedCode, Readout, square_root
@@ -36,10 +37,9 @@ class Gaussians:
         each = self.means + ndtri(p) * sd
         centre, reach = self.means.mean(0), self.sd / np.sqrt(min(p, 1 - p))  # Chebyshev's bound
         low, high = np.maximum(each.min(0), centre - reach), np.minimum(each.max(0), centre + reach)
-        for _ in range(11):
-            middle = (low + high) / 2
-            below = ndtr((middle - self.means) / sd).mean(0) < p
-            low, high = np.where(below, middle, low), np.where(below, high, middle)
+        low, high = bracket_quantile(
+            lambda y: ndtr((y - self.means) / sd).mean(0), p, low, high, halvings=11
+        )
         return (low + high) / 2
 
     def statistics(self) -> Array:

@@ -1,29 +1,105 @@
 """What the `abc` stage stores."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from uqcore.arrays import Array
+from uqcore.arrays import Array, Indices, Mask
 from uqcore.errors import InputError
 from uqcore.inference.abc.acceptance import STEPS, Acceptance, common_tolerances
 from uqcore.inference.abc.adjustment import predictive_rows, unreachable
 from uqcore.inference.abc.inverse import WeightedPosterior
 from uqcore.inference.abc.shots import Shots
 from uqcore.inference.abc.slgp import DistanceField
-from uqcore.inference.abc.waves import slgp_tolerance
+from uqcore.inference.abc.waves import Method, slgp_tolerance
 from uqcore.inference.abc.weights import log10_bayes_factor
 from uqcore.sampling.populations import resample
 from uqcore.stages.abc.reading import Metric
-from uqcore.stages.base import labels
+from uqcore.stages.base import Labels, labels
+from uqcore.stages.result import Group, over
 from uqcore.stages.shared.posteriors import draws_dataset, marginal_variables
 
 _CHAINS, _VERSIONS, _PREDICTIONS = 4, 200, 500
 _LEVELS = [0.025, 0.5, 0.975]
+
+
+class Accepted(Group):
+    """The root. In stored names, a shot is a `trial`."""
+
+    distance: Array = over("trial")
+    aimed_elsewhere: Mask = over("trial")
+    method: Method
+    tolerance: float
+    tolerance_asked: float | None
+    trials: int
+    runs_per_trial: int
+    failed: int
+    accepted: int
+    nearest: float
+    effective_size: float
+    evidence: list[float]
+    adjusted: bool
+    unused: int
+    from_prior: bool
+    masked: dict[str, int]
+    chain_acceptance: float | None = None
+
+
+class TolerancePath(Group):
+    """`tolerances`: the posterior at others, and the `plain` interval from before adjustment."""
+
+    tolerance: Array = over("step")
+    low: Array = over("step", "input")
+    median: Array = over("step", "input")
+    high: Array = over("step", "input")
+    sd: Array = over("step", "input")
+    effective_size: Array | None = over("step", optional=True)
+    plain_low: Array | None = over("step", "input", optional=True)
+    plain_high: Array | None = over("step", "input", optional=True)
+
+
+class Predictive(Group):
+    """`predictive`: the observed summaries, among those of shots near the posterior."""
+
+    name: Labels = over("summary")
+    observed: Array = over("summary")
+    low: Array = over("summary")
+    median: Array = over("summary")
+    high: Array = over("summary")
+    below: Array = over("summary")
+    scale: Array = over("summary")
+    unreachable: Mask = over("summary")
+    predicted: Array = over("prediction", "summary")
+
+
+class Rivals(Group):
+    """`rivals`: the factor over each. `bound` is 1 or -1 if it is only a lower or upper bound."""
+
+    rival: Labels = over("rival")
+    log10_factor: Array = over("rival")
+    log10_factor_error: Array = over("rival")
+    bound: Indices = over("rival")
+    accepted: Indices = over("rival")
+    failed: Indices = over("rival")
+    path_tolerance: Array = over("step")
+    path_factor: Array = over("rival", "step")
+    path_error: Array = over("rival", "step")
+    tolerance: float
+
+
+@dataclass(frozen=True)
+class Inferred:
+    """What a method has made of the shots."""
+
+    groups: dict[str, xr.Dataset]
+    tolerance: float
+    effective_size: float
+    evidence: tuple[float, float]
+    adjusted: bool = False
+    chain_acceptance: float | None = None
 
 
 @dataclass(frozen=True)
@@ -39,7 +115,7 @@ class ScoredShots:
     rng: np.random.Generator
 
 
-def weighted(analysis: ScoredShots, adjusted: bool) -> xr.DataTree:
+def weighted(analysis: ScoredShots, adjusted: bool) -> Inferred:
     """Return the posterior of the accepted shots, with a Bayesian bootstrap for its error."""
     shots, rng = analysis.shots, analysis.rng
     ranking = shots.rank(analysis.distance, analysis.tolerance)
@@ -47,92 +123,78 @@ def weighted(analysis: ScoredShots, adjusted: bool) -> xr.DataTree:
     posterior = partial(acceptance.posterior, rng=rng, adjusted=adjusted)
     tolerance, path = acceptance.tolerances(analysis.tolerance, adjusted=adjusted)
     versions = min(_VERSIONS, 20 + 10**7 // ranking.count(tolerance))  # to bound the memory
-    result = _result(analysis, posterior(tolerance, versions=versions), tolerance)
-    steps = _path(path, posterior).assign(effective_size=("step", [ranking.size(t) for t in path]))
+    groups = _groups(analysis, posterior(tolerance, versions=versions))
+    steps = replace(_path(path, posterior), effective_size=np.array([*map(ranking.size, path)]))
     if adjusted:
         plain = _path(path, partial(posterior, adjusted=False))
-        steps = steps.assign(plain_low=plain["low"], plain_high=plain["high"])
-    result["tolerances"] = steps
+        steps = replace(steps, plain_low=plain.low, plain_high=plain.high)
+    groups["tolerances"] = steps.dataset()
     moves = [b.notes["moves"] for b in shots.batches if b.notes and "moves" in b.notes]
-    if sum(map(len, moves)):
-        result.attrs["chain_acceptance"] = float(np.concatenate(moves).mean())
-    return _stated(result, ranking.size(tolerance), ranking.evidence(tolerance), adjusted)
+    taken = float(np.concatenate(moves).mean()) if sum(map(len, moves)) else None
+    size, evidence = ranking.size(tolerance), ranking.evidence(tolerance)
+    return Inferred(groups, tolerance, size, evidence, adjusted, taken)
 
 
-def emulated(analysis: ScoredShots) -> xr.DataTree:
+def emulated(analysis: ScoredShots) -> Inferred:
     """Return the posterior of SLGP-ABC, with the emulator's draws for its error."""
     shots, distance, rng = analysis.shots, analysis.distance, analysis.rng
     field = DistanceField.fit(shots.coordinates, shots.v, distance, rng)
     tolerance = slgp_tolerance(distance, analysis.tolerance)
     posterior = field.posterior(tolerance, rng)
-    result = _result(analysis, posterior, tolerance)
+    groups = _groups(analysis, posterior)
     finite = np.sort(distance[np.isfinite(distance)])
     ranks = np.geomspace(5, len(finite) // 2, STEPS // 2).astype(int)
     path = np.unique([tolerance, *finite[ranks]])
-    result["tolerances"] = _path(path, lambda tolerance: field.posterior(tolerance, rng, 512))
+    groups["tolerances"] = _path(
+        path, lambda tolerance: field.posterior(tolerance, rng, 512)
+    ).dataset()
     _, sd, error = posterior.moments()
     totals = posterior.weights.sum(1)
     # As many independent draws would place the least certain mean equally well.
     size = min(float(np.min((sd / (error + 1e-300)).clip(1, 1e4)) ** 2), len(shots))
-    return _stated(result, size, (float(totals.mean()), float(totals.std())), False)
+    return Inferred(groups, tolerance, size, (float(totals.mean()), float(totals.std())))
 
 
-def _stated(
-    result: xr.DataTree, size: float, evidence: tuple[float, float], adjusted: bool
-) -> xr.DataTree:
-    result["posterior"].attrs |= {"effective_size": size, "tolerance": result.attrs["tolerance"]}
-    result.attrs |= {"effective_size": size, "evidence": list(evidence), "adjusted": adjusted}
-    return result
-
-
-def _result(analysis: ScoredShots, posterior: WeightedPosterior, tolerance: float) -> xr.DataTree:
-    shots, space, rng = analysis.shots, posterior.coordinates.space, analysis.rng
-    draws = posterior.draws(analysis.draws, rng)
+def _groups(analysis: ScoredShots, posterior: WeightedPosterior) -> dict[str, xr.Dataset]:
+    space, draws = posterior.coordinates.space, posterior.draws(analysis.draws, analysis.rng)
     names = {"input": labels(space.names)}
-    attrs = {
-        "tolerance": float(tolerance),
-        "tolerance_asked": analysis.tolerance,
-        "trials": len(shots),
-        "failed": int(np.isinf(analysis.distance).sum()),
-        "accepted": int((analysis.distance <= tolerance * (1 + 1e-12)).sum()),
-        "nearest": float(analysis.distance.min()),
-    }
-    children = {
+    return {
         "posterior": draws_dataset(space, draws.reshape(_CHAINS, -1, len(space))),
         "marginals": xr.Dataset(marginal_variables(posterior, draws), names),
-        "predictive": _predictive(analysis, posterior),
+        "predictive": _predictive(analysis, posterior).dataset(),
     }
-    root = xr.Dataset({"distance": ("trial", analysis.distance)}, attrs=attrs)
-    return xr.DataTree(root, {name: xr.DataTree(child) for name, child in children.items()})
 
 
-def _predictive(analysis: ScoredShots, posterior: WeightedPosterior) -> xr.Dataset:
+def _predictive(analysis: ScoredShots, posterior: WeightedPosterior) -> Predictive:
     shots, observed = analysis.shots, analysis.metric.observed
     chosen = posterior.v[resample(posterior.weights.mean(0), _PREDICTIONS, analysis.rng)]
     predicted = shots.summaries[shots.ok][predictive_rows(shots.v[shots.ok], chosen)]
     low, median, high = np.quantile(predicted, _LEVELS, axis=0)
-    columns = {"observed": observed, "low": low, "median": median, "high": high}
-    columns["below"] = ((predicted < observed).mean(0) + (predicted <= observed).mean(0)) / 2
-    columns["scale"] = analysis.metric.scales
-    columns["unreachable"] = unreachable(predicted, observed)
-    variables: dict[str, Any] = {name: ("summary", values) for name, values in columns.items()}
-    variables["predicted"] = (("prediction", "summary"), predicted)
-    return xr.Dataset(variables | {"name": ("summary", labels(analysis.names))})
+    return Predictive(
+        name=labels(analysis.names),
+        observed=observed,
+        low=low,
+        median=median,
+        high=high,
+        below=((predicted < observed).mean(0) + (predicted <= observed).mean(0)) / 2,
+        scale=analysis.metric.scales,
+        unreachable=unreachable(predicted, observed),
+        predicted=predicted,
+    )
 
 
-def _path(tolerances: Array, posterior: Callable[[float], WeightedPosterior]) -> xr.Dataset:
+def _path(tolerances: Array, posterior: Callable[[float], WeightedPosterior]) -> TolerancePath:
     """Return each input's median, 95% interval and sd at several tolerances."""
     rows = []
     for each in map(posterior, tolerances):
         x, weights = each.coordinates.physical(each.v), each.weights.mean(0)
         ends = np.quantile(x, _LEVELS, axis=0, weights=weights, method="inverted_cdf")
         rows.append([*ends, each.moments()[1]])
-    table = dict(zip(("low", "median", "high", "sd"), np.swapaxes(rows, 0, 1), strict=True))
-    variables: dict[str, Any] = {name: (("step", "input"), part) for name, part in table.items()}
-    return xr.Dataset(variables | {"tolerance": ("step", tolerances)})
+    low, median, high, sd = np.swapaxes(rows, 0, 1)
+    return TolerancePath(tolerance=tolerances, low=low, median=median, high=high, sd=sd)
 
 
-def compare(analysis: ScoredShots, rivals: Mapping[str, Shots]) -> xr.Dataset:
+def compare(analysis: ScoredShots, rivals: Mapping[str, Shots]) -> Rivals:
     """Return the Bayes factor over each rival, with one distance and one tolerance for all."""
     asked, ours = analysis.tolerance, analysis.shots.weighable
     if not len(ours):
@@ -144,14 +206,15 @@ def compare(analysis: ScoredShots, rivals: Mapping[str, Shots]) -> xr.Dataset:
         [[log10_bayes_factor(rankings[0], r, t) for t in path] for r in rankings[1:]]
     )
     factor, error, bound = factors[:, np.searchsorted(path, tolerance)].T
-    variables = {
-        "log10_factor": ("rival", factor),
-        "log10_factor_error": ("rival", error),
-        "bound": ("rival", bound.astype(int)),
-        "accepted": ("rival", [ranking.count(tolerance) for ranking in rankings[1:]]),
-        "failed": ("rival", [int(np.isinf(distance).sum()) for distance in distances[1:]]),
-        "path_tolerance": ("step", path),
-        "path_factor": (("rival", "step"), np.where(factors[..., 1] > 0, factors[..., 0], np.nan)),
-        "path_error": (("rival", "step"), factors[..., 1]),
-    }
-    return xr.Dataset(variables, {"rival": labels(rivals)}, {"tolerance": tolerance})
+    return Rivals(
+        rival=labels(rivals),
+        log10_factor=factor,
+        log10_factor_error=error,
+        bound=bound.astype(int),
+        accepted=np.array([ranking.count(tolerance) for ranking in rankings[1:]]),
+        failed=np.array([np.isinf(distance).sum() for distance in distances[1:]]),
+        path_tolerance=path,
+        path_factor=np.where(factors[..., 1] > 0, factors[..., 0], np.nan),
+        path_error=factors[..., 1],
+        tolerance=tolerance,
+    )

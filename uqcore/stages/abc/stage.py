@@ -17,7 +17,7 @@ from uqcore.settings import File
 from uqcore.simulators.python.functions import UserFunction
 from uqcore.stages.abc.experiments import Experiment, Summaries
 from uqcore.stages.abc.reading import Metric, read_shots, wave_notes
-from uqcore.stages.abc.result import ScoredShots, compare, emulated, weighted
+from uqcore.stages.abc.result import Accepted, ScoredShots, compare, emulated, weighted
 from uqcore.stages.abc.summary import summarise_abc
 from uqcore.stages.base import Job, Problem, Stage, Trait, Wave
 from uqcore.stages.budget import Demand
@@ -163,6 +163,7 @@ class Abc(Stage):
         if first or not len(shots):
             v, kernels, notes = from_prior(shots, count, rng)
         else:
+            job.progress("runs chosen", made * experiment.cost, budget * experiment.cost)
             distance = self._metric(shots, experiment)(shots.summaries)
             sampler = WaveChooser(shots, distance, self.tolerance, made / budget, rng)
             v, kernels, notes = sampler.propose(self.method, count)
@@ -173,6 +174,7 @@ class Abc(Stage):
 
     def compute(self, job: Job) -> xr.DataTree:
         experiment = Experiment.of(job)
+        job.progress("summarising the runs", 0, None)
         every, shots = self._shots(job, experiment)
         metric = self._metric(shots, experiment)
         distance = metric(shots.summaries) if len(shots) else np.zeros(0)
@@ -191,20 +193,37 @@ class Abc(Stage):
         )
         adjust = self.tolerance is None if self.adjust is None else self.adjust
         adjust &= bool(shots.coordinates.continuous.any())
-        result = emulated(analysis) if self.method == "slgp" else weighted(analysis, adjust)
-        result.attrs |= {
-            "method": self.method,
-            "runs_per_trial": experiment.cost,
-            "unused": job.size - len(shots) * experiment.cost,
-            "from_prior": self.method == "slgp" or len(every.weighable) > 0,
-            "masked": {name: int(m.sum()) for name, m in experiment.masked.items() if m.any()},
+        job.progress("weighing the shots", 0, None)
+        found = emulated(analysis) if self.method == "slgp" else weighted(analysis, adjust)
+        root = Accepted(
+            distance=distance,
+            aimed_elsewhere=shots.aimed_elsewhere(experiment.aim),
+            method=self.method,
+            tolerance=float(found.tolerance),
+            tolerance_asked=self.tolerance,
+            trials=len(shots),
+            runs_per_trial=experiment.cost,
+            failed=int(np.isinf(distance).sum()),
+            accepted=int((distance <= found.tolerance * (1 + 1e-12)).sum()),
+            nearest=float(distance.min()),
+            effective_size=found.effective_size,
+            evidence=list(found.evidence),
+            adjusted=found.adjusted,
+            unused=job.size - len(shots) * experiment.cost,
+            from_prior=self.method == "slgp" or len(every.weighable) > 0,
+            masked={name: int(m.sum()) for name, m in experiment.masked.items() if m.any()},
+            chain_acceptance=found.chain_acceptance,
+        )
+        result = xr.DataTree.from_dict({"/": root.dataset()} | found.groups)
+        result["posterior"].attrs |= {
+            "effective_size": root.effective_size,
+            "tolerance": root.tolerance,
         }
-        result["aimed_elsewhere"] = xr.Variable("trial", shots.aimed_elsewhere(experiment.aim))
         if job.others:
             rivals = {
                 name: self._rival(name, other, experiment) for name, other in job.others.items()
             }
-            result["rivals"] = compare(analysis, rivals)
+            result["rivals"] = compare(analysis, rivals).dataset()
         return result
 
     def _rival(self, name: str, other: Job, experiment: Experiment) -> Shots:

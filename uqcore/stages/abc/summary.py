@@ -4,6 +4,7 @@ import numpy as np
 import xarray as xr
 
 from uqcore.space import Space
+from uqcore.stages.abc.result import Accepted, Predictive, Rivals, TolerancePath
 from uqcore.stages.base import Problem
 from uqcore.stages.shared.input_figures import scatter_matrix
 from uqcore.stages.shared.observed import left_out
@@ -52,58 +53,62 @@ def summarise_abc(result: xr.DataTree, problem: Problem) -> Summary:
     if rest := [space.names[i] for i in order if i not in learnt]:
         findings.append(f"The observations hardly narrow the 95% interval of {listing(rest)}.")
     error = (
-        "the emulator's uncertainty" if result.attrs["method"] == "slgp" else "Monte Carlo error"
+        "the emulator's uncertainty"
+        if Accepted.read(result).method == "slgp"
+        else "Monte Carlo error"
     )
     figure = Figure("The posterior", marginal_panels(marginals, space), f"The band is {error}.")
     table = marginal_table("The posterior", marginals, space)
     summary = Summary(findings, tables=[table], figures=[figure, *_pairs(result, space, order)])
     summary += _sample(result, problem) + _aim(result) + _tolerances(result, space, order)
-    summary += _predictive(result["predictive"].to_dataset())
-    return summary + _rivals(result["rivals"].to_dataset()) if "rivals" in result else summary
+    summary += _predictive(Predictive.read(result["predictive"]))
+    return summary + _rivals(Rivals.read(result["rivals"])) if "rivals" in result else summary
 
 
 def _sample(result: xr.DataTree, problem: Problem) -> Summary:
-    a = result.attrs
-    size, asked, cost = a["effective_size"], a["tolerance_asked"], a["runs_per_trial"]
-    shots = f"{a['trials']:,} runs" if cost == 1 else f"{a['trials']:,} shots of {cost} runs"
-    within = f"within a distance of {number(a['tolerance'])} of" if a["tolerance"] else "exactly on"
+    found = Accepted.read(result)
+    size, asked, cost = found.effective_size, found.tolerance_asked, found.runs_per_trial
+    shots = f"{found.trials:,} runs" if cost == 1 else f"{found.trials:,} shots of {cost} runs"
+    within = (
+        f"within a distance of {number(found.tolerance)} of" if found.tolerance else "exactly on"
+    )
     finding = (
-        f"{_METHODS[a['method']]}: {a['accepted']:,} of {shots} came {within} the observations. "
-        f"The posterior{', adjusted by regression,' * a['adjusted']} is worth {size:,.0f} "
+        f"{_METHODS[found.method]}: {found.accepted:,} of {shots} came {within} the observations. "
+        f"The posterior{', adjusted by regression,' * found.adjusted} is worth {size:,.0f} "
         "independent draws."
     )
-    if "chain_acceptance" in a:
-        finding += f" The chains took {a['chain_acceptance']:.0%} of their steps."
+    if found.chain_acceptance is not None:
+        finding += f" The chains took {found.chain_acceptance:.0%} of their steps."
     warnings: list[str] = []
     doubts: list[str] = []
     remedy = "Raise `abc.budget`" if problem.executable else "Add runs"
-    if asked is not None and asked < a["tolerance"]:
+    if asked is not None and asked < found.tolerance:
         doubts.append(
             f"ABC spent its budget without reaching the tolerance of {asked:g}: too few runs came "
-            f"that close, and the nearest is at {number(a['nearest'])}. This posterior is for a "
-            f"tolerance of {number(a['tolerance'])}. {remedy}, or raise `abc.tolerance`."
+            f"that close, and the nearest is at {number(found.nearest)}. This posterior is for a "
+            f"tolerance of {number(found.tolerance)}. {remedy}, or raise `abc.tolerance`."
         )
-    if size < 100 and (a["method"] != "slgp" or size < 30):
+    if size < 100 and (found.method != "slgp" or size < 30):
         said = (
             f"The ABC posterior is worth only {size:.0f} independent draws, so its tails are rough."
         )
         (doubts if size < 20 else warnings).append(f"{said} {remedy}.")
-    if not a["from_prior"]:
+    if not found.from_prior:
         doubts.append(
             "The table's inputs are not spread as the priors say, so this posterior is for the "
             "table's own spread. Mend `inputs`, or use `method: slgp`, which takes any design."
         )
-    if a["failed"]:
+    if found.failed:
         warnings.append(
-            f"{a['failed']:,} of {shots} failed or had no finite distance. They count as "
+            f"{found.failed:,} of {shots} failed or had no finite distance. They count as "
             "rejected, so inputs that fail more often are less likely."
             + " One failed run voids its whole shot."
             * (cost > 1)
         )
-    warnings += [left_out(count, name) for name, count in a["masked"].items()]
-    if a["unused"]:
+    warnings += [left_out(count, name) for name, count in found.masked.items()]
+    if found.unused:
         warnings.append(
-            f"{a['unused']:,} of the study's runs were not used: they do not repeat the whole "
+            f"{found.unused:,} of the study's runs were not used: they do not repeat the whole "
             "experiment, or were not drawn from the priors."
         )
     return Summary([finding], warnings, doubts)
@@ -114,14 +119,15 @@ def _aim(result: xr.DataTree) -> Summary:
 
     They still serve if the later ones, which were aimed most narrowly, are accepted most often.
     """
-    a, stale = result.attrs, np.flatnonzero(result["aimed_elsewhere"].to_numpy())
-    if 2 * len(stale) <= a["trials"]:
+    found = Accepted.read(result)
+    stale = np.flatnonzero(found.aimed_elsewhere)
+    if 2 * len(stale) <= found.trials:
         return Summary()
-    accepted, cost = result["distance"].to_numpy() <= a["tolerance"], a["runs_per_trial"]
+    accepted, cost = found.distance <= found.tolerance, found.runs_per_trial
     serving = accepted[stale[len(stale) // 2 :]].mean() > accepted.mean()
     said = (
         f"The observations have changed since {len(stale) * cost:,} of ABC's "
-        f"{a['trials'] * cost:,} runs were aimed at them, so the posterior may be "
+        f"{found.trials * cost:,} runs were aimed at them, so the posterior may be "
         f"{'a little' if serving else 'far'} wider than they warrant. Raise `abc.budget` by "
         f"{len(stale) * cost:,} to make up for those runs."
     )
@@ -136,20 +142,19 @@ def _pairs(result: xr.DataTree, space: Space, order: list[int]) -> list[Figure]:
 
 
 def _tolerances(result: xr.DataTree, space: Space, order: list[int]) -> Summary:
-    path, used = result["tolerances"].to_dataset(), result.attrs["tolerance"]
-    at, panels = path["tolerance"].values, []
+    path, used = TolerancePath.read(result["tolerances"]), Accepted.read(result).tolerance
+    at, panels = path.tolerance, []
     numeric = [i for i in order if not space.inputs[i].levels]
     for i in sorted(numeric[:_SHOWN]):
-        one = path.isel(input=i)
         marks: list[Mark] = [
-            Band(at, one["low"].values, one["high"].values, "95% interval"),
-            Line(at, one["median"].values, "median"),
+            Band(at, path.low[:, i], path.high[:, i], "95% interval"),
+            Line(at, path.median[:, i], "median"),
             Rule("x", used, "tolerance used", "black"),
         ]
-        if "plain_low" in one:
+        if path.plain_low is not None and path.plain_high is not None:
             marks += [
-                Line(at, one[k].values, "before adjustment", "grey", True)
-                for k in ("plain_low", "plain_high")
+                Line(at, end[:, i], "before adjustment", "grey", True)
+                for end in (path.plain_low, path.plain_high)
             ]
         panels.append(
             Panel(marks, "tolerance", space.names[i], log_x=bool(at[-1] > 10 * at[0] > 0))
@@ -160,9 +165,9 @@ def _tolerances(result: xr.DataTree, space: Space, order: list[int]) -> Summary:
     )
     figures = [Figure("How the posterior moves with the tolerance", panels, caption)]
     smaller = at < used
-    if "effective_size" in path:
-        smaller &= path["effective_size"].values >= 60
-    sd, warnings = path["sd"].values, []
+    if path.effective_size is not None:
+        smaller &= path.effective_size >= 60
+    sd, warnings = path.sd, []
     if smaller.any():
         ratio = np.median(sd[smaller], axis=0) / np.maximum(sd[np.searchsorted(at, used)], 1e-300)
         if loose := [space.names[i] for i in numeric if 0 < ratio[i] < 0.7]:
@@ -173,21 +178,21 @@ def _tolerances(result: xr.DataTree, space: Space, order: list[int]) -> Summary:
     return Summary(warnings=warnings, figures=figures if panels and len(at) > 1 else [])
 
 
-def _predictive(data: xr.Dataset) -> Summary:
-    names, observed, low, high = (data[key].values for key in ("name", "observed", "low", "high"))
+def _predictive(data: Predictive) -> Summary:
+    names, observed, low, high = data.name, data.observed, data.low, data.high
     inside = int(((low <= observed) & (observed <= high)).sum())
     findings = [
         f"Summaries within the 95% range of runs near the posterior: {inside} of {len(names)}."
     ]
     doubts = []
-    if far := names[data["unreachable"].values.astype(bool)].tolist():
+    if far := names[data.unreachable.astype(bool)].tolist():
         doubts.append(
             f"The simulator does not reproduce the observed {listing(far, 4)}, even at its best "
             "inputs. Check the units, the priors, the measurement error (`observations.sd`) and "
             "the model."
         )
     panels = []
-    middle, unit = data["median"].values, np.where(high > low, high - low, 1)
+    middle, unit = data.median, np.where(high > low, high - low, 1)
     if len(names) > _SHOWN:
         at = np.arange(1, len(names) + 1)
         band = Band(at, (low - middle) / unit, (high - middle) / unit, "95% of runs")
@@ -195,7 +200,7 @@ def _predictive(data: xr.Dataset) -> Summary:
         panels.append(Panel([band, dots], "summary", "from the median, in ranges"))
     oddest = np.argsort(-np.abs(observed - middle) / unit, kind="stable")
     for k in sorted(oddest[: 2 if panels else _SHOWN]):
-        runs = Histogram(data["predicted"].values[:, k], "runs")
+        runs = Histogram(data.predicted[:, k], "runs")
         panels.append(
             Panel([runs, Rule("x", observed[k], "observation", "black")], names[k], "density")
         )
@@ -206,16 +211,15 @@ def _predictive(data: xr.Dataset) -> Summary:
     return Summary(findings, doubts=doubts, figures=[Figure("Predictive checks", panels, caption)])
 
 
-def _rivals(data: xr.Dataset) -> Summary:
+def _rivals(data: Rivals) -> Summary:
     findings, warnings, rows = [], [], []
     marks: list[Mark] = [
         Rule("y", 0),
-        Rule("x", data.attrs["tolerance"], "tolerance used", "black"),
+        Rule("x", data.tolerance, "tolerance used", "black"),
     ]
-    for colour, name in enumerate(data["rival"].values):
-        one = data.isel(rival=colour)
-        factor, error = float(one["log10_factor"]), float(one["log10_factor_error"])
-        bound = int(one["bound"])
+    for colour, name in enumerate(data.rival):
+        factor, error = float(data.log10_factor[colour]), float(data.log10_factor_error[colour])
+        bound = int(data.bound[colour])
         value = {0: "{:.2f} ± {:.2f}", 1: "above {:.2f}", -1: "below {:.2f}"}[bound].format(
             factor, error
         )
@@ -226,13 +230,13 @@ def _rivals(data: xr.Dataset) -> Summary:
             times = f"{'at least ' * abs(bound)}{number(10 ** min(abs(factor), 300))}"
             verdict = f"The observations favour {sides[0]} over {sides[1]} by a factor of {times}"
         findings.append(f"{verdict} (log10 Bayes factor {value}).")
-        if failed := int(one["failed"]):
+        if failed := int(data.failed[colour]):
             warnings.append(f"{failed:,} shots of {name} failed, and count against it.")
-        rows.append([name, value, int(one["accepted"])])
+        rows.append([name, value, int(data.accepted[colour])])
         at, line, margin = (
-            data["path_tolerance"].values,
-            one["path_factor"].values,
-            2 * one["path_error"].values,
+            data.path_tolerance,
+            data.path_factor[colour],
+            2 * data.path_error[colour],
         )
         marks += [
             Band(at, line - margin, line + margin, colour=colour),

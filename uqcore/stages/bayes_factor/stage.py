@@ -1,32 +1,28 @@
 """The `bayes_factor` section: is the code exact, or is there a discrepancy?"""
 
-from dataclasses import asdict
-from typing import Literal, get_args
+from functools import partial
+from typing import Annotated, Literal
 
-import numpy as np
 import xarray as xr
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
+from uqcore.emulators.kernel_names import DiscrepancyKernel, spelt
 from uqcore.errors import InputError
 from uqcore.inference.bayes_factor.factor import (
-    VARIANTS,
-    FactorEstimate,
     Method,
     Test,
     bayes_factor,
 )
-from uqcore.inference.bayes_factor.local_factors import length_of
-from uqcore.inference.calibration.discrepancy import Kernel
-from uqcore.stages.base import Job, Problem, Stage, labels
-from uqcore.stages.bayes_factor.summary import summarise, verdict
-from uqcore.stages.calibration.priors import PositiveRange
-from uqcore.stages.calibration.result import describe_fit
+from uqcore.stages.base import Job, Problem, Stage
+from uqcore.stages.bayes_factor.result import describe_factor
+from uqcore.stages.bayes_factor.summary import summarise
 from uqcore.stages.emulator.stage import emulators
 from uqcore.stages.shared import observed
+from uqcore.stages.shared.checks import PositiveRange
+from uqcore.stages.shared.fits import describe_fit
 from uqcore.stages.summary import Summary
 
 _MOST_SITES = 1000
-_LN10 = np.log(10)
 
 
 class BayesFactor(Stage):
@@ -41,7 +37,9 @@ class BayesFactor(Stage):
     """The discrepancy's priors. `tuned` ones hold the type I error at `level` with the most power.
     `intrinsic` needs no tuning, and treats the size of the observation error as unknown. `auto` is
     `tuned` where the observations have an `sd`, and `intrinsic` elsewhere."""
-    kernel: Kernel = "gaussian"
+    kernel: Annotated[
+        DiscrepancyKernel, BeforeValidator(partial(spelt, offered=DiscrepancyKernel))
+    ] = "gaussian"
     """The discrepancy's correlation. The report gives the factor under the others too."""
     level: float = Field(0.05, ge=0.005, le=0.25)
     """The probability of rejecting a code that is exact."""
@@ -82,7 +80,7 @@ class BayesFactor(Stage):
                 output.sites.estimated if self.priors == "auto" else self.priors == "intrinsic"
             )
             test = Test(self.kernel, intrinsic, self.method, self.level, self.detect, self.samples)
-            found = bayes_factor(prior, output, test, rng=rng)
+            found = bayes_factor(prior, output, test, rng=rng, progress=job.progress)
             fit = describe_fit(
                 problem,
                 name,
@@ -91,38 +89,10 @@ class BayesFactor(Stage):
                 found.errors,
                 prior.sample(300, rng=rng),
             )
-            groups[name] = fit.merge(self._dataset(found), combine_attrs="no_conflicts")
+            groups[name] = fit.dataset().merge(
+                describe_factor(found, test).dataset(), combine_attrs="no_conflicts"
+            )
         return xr.DataTree.from_dict(groups)
-
-    def _dataset(self, found: FactorEstimate) -> xr.Dataset:
-        local, rates = found.local, found.rates
-        value, error, threshold = (
-            x / _LN10 for x in (found.log_factor, found.error, rates.threshold)
-        )
-        return xr.Dataset(
-            {
-                "log10_factor": value,
-                "log10_factor_error": error,
-                "log10_linearised": found.linearised / _LN10,
-                "log10_threshold": threshold,
-                "type_one_error": rates.type_one,
-                "power": rates.power,
-                "log10_local": (("length", "sd"), local.observed / _LN10),
-                "log10_variants": (("kernel", "variant"), found.variants / _LN10),
-            },
-            {
-                "length": length_of(local.ranges[0], self.kernel),
-                "sd": np.sqrt(local.variances[0]),
-                "kernel": labels(get_args(Kernel)),
-                "variant": labels(VARIANTS),
-            },
-            {
-                "verdict": verdict(value, error, threshold, rates.power),
-                "method": found.method,
-                "priors": asdict(found.alternative),
-                "detect": list(self.detect),
-            },
-        )
 
     def summarise(self, result: xr.DataTree, problem: Problem) -> Summary:
         return summarise(result, problem)

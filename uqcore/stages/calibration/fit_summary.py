@@ -3,9 +3,11 @@
 from collections.abc import Iterator, Mapping
 
 import numpy as np
-import xarray as xr
 
+from uqcore.arrays import Array
 from uqcore.stages.base import Problem
+from uqcore.stages.calibration.result import ErrorDraws
+from uqcore.stages.shared.fits import OutputFit
 from uqcore.stages.shared.observed import left_out
 from uqcore.stages.summary import Summary, Table, estimate, listing, number
 
@@ -15,9 +17,13 @@ _REJECTED, _FEW = 1e-3, 4
 _REACHES_ZERO = 0.1  # a density that is flat near zero has its 2.5% point at 0.05 of its median
 
 
-def summarise_fits(outputs: Mapping[str, xr.Dataset], problem: Problem) -> Summary:
+class ObservedOutput(OutputFit, ErrorDraws):
+    """All of the group `outputs/OUT`."""
+
+
+def summarise_fits(outputs: Mapping[str, ObservedOutput], problem: Problem) -> Summary:
     total = Summary(warnings=list(_cautions(outputs)), tables=[_errors_table(outputs)])
-    many = [name for name, node in outputs.items() if node.sizes["site"] >= _FEW]
+    many = [name for name, node in outputs.items() if len(node.site_value) >= _FEW]
     for name in many[:MOST_OUTPUTS]:
         total += Summary(list(_findings(name, outputs[name], problem.outputs[name].unit)))
     for name, node in outputs.items():
@@ -25,32 +31,32 @@ def summarise_fits(outputs: Mapping[str, xr.Dataset], problem: Problem) -> Summa
     return total
 
 
-def _spread(draws: xr.DataArray) -> str:
-    low, middle, high = np.quantile(draws.values, [0.025, 0.5, 0.975])
+def _spread(draws: Array) -> str:
+    low, middle, high = np.quantile(draws, [0.025, 0.5, 0.975])
     return number(middle) if low == high else estimate(middle, low, high)
 
 
-def _rms(values: xr.DataArray) -> float:
+def _rms(values: Array) -> float:
     return float(np.sqrt((values**2).mean()))
 
 
-def _findings(name: str, node: xr.Dataset, unit: str) -> Iterator[str]:
-    unit, inside = f" {unit}".rstrip(), int((abs(node["left_out_score"]) < 1.96).sum())
+def _findings(name: str, node: ObservedOutput, unit: str) -> Iterator[str]:
+    unit, inside = f" {unit}".rstrip(), int((abs(node.left_out_score) < 1.96).sum())
     alone, corrected = (
-        number(_rms(node["site_value"] - node[key])) for key in ("left_out_simulator", "left_out")
+        number(_rms(node.site_value - each)) for each in (node.left_out_simulator, node.left_out)
     )
     opening = (
-        f"Left out in turn, {inside} of {node.sizes['site']} observed values of {name} fall "
+        f"Left out in turn, {inside} of {len(node.site_value)} observed values of {name} fall "
         "within their 95% band"
     )
-    if not node.attrs["kernel"]:
+    if not node.kernel:
         yield f"{opening}, and the calibrated simulator misses them by {alone}{unit} (RMS)."
         return
     yield (
         f"{opening}; the corrected prediction misses them by {corrected}{unit} (RMS), and the "
         f"calibrated simulator alone by {alone}{unit}."
     )
-    low, middle, high = np.quantile(node["discrepancy_sd"].values, [0.025, 0.5, 0.975])
+    low, middle, high = np.quantile(node.discrepancy_sd, [0.025, 0.5, 0.975])
     if low < _REACHES_ZERO * middle:
         yield (
             f"The observations show no clear discrepancy in {name}: if reality differs from the "
@@ -59,30 +65,29 @@ def _findings(name: str, node: xr.Dataset, unit: str) -> Iterator[str]:
         return
     yield (
         f"Reality differs from the simulator's {name} by an sd of "
-        f"{_spread(node['discrepancy_sd'])}{unit}."
+        f"{_spread(node.discrepancy_sd)}{unit}."
     )
 
 
-def _cautions(outputs: Mapping[str, xr.Dataset]) -> Iterator[str]:
-    def unlearnt(draws: str, count: str) -> list[str]:
-        few = (name for name, node in outputs.items() if node.sizes[count] < _FEW)
-        return [name for name in few if np.ptp(outputs[name][draws].values) > 0]
+def _cautions(outputs: Mapping[str, ObservedOutput]) -> Iterator[str]:
+    def unlearnt(draws: Array, data: Array) -> bool:
+        return len(data) < _FEW and bool(np.ptp(draws))
 
-    if names := unlearnt("discrepancy_sd", "site"):
+    if names := [n for n, o in outputs.items() if unlearnt(o.discrepancy_sd, o.site_value)]:
         yield (
             f"With {listing(names)} observed at so few places, a wrong simulator cannot be told "
             "from wrong inputs, and the intervals rest on the discrepancy's prior. Set its `sd` "
             "under `calibration.priors`, or `discrepancy: none` if the simulator is exact."
         )
-    if names := unlearnt("noise_sd", "row"):
+    if names := [n for n, o in outputs.items() if unlearnt(o.noise_sd, o.observed)]:
         yield f"So few observations cannot show the error of {listing(names)}. Give an `sd`."
     for name, node in outputs.items():
-        if unused := node.attrs["unused"]:
+        if unused := node.unused:
             yield left_out(unused, name)
 
 
-def _reach(name: str, node: xr.Dataset) -> Summary:
-    reach, m = node.attrs["reach"], node.sizes["site"]
+def _reach(name: str, node: ObservedOutput) -> Summary:
+    reach, m = node.reach, len(node.site_value)
     if not reach["beyond"]:
         return Summary()
     gap = abs(reach["value"] - np.clip(reach["value"], reach["low"], reach["high"]))
@@ -94,15 +99,15 @@ def _reach(name: str, node: xr.Dataset) -> Summary:
         f"{number(reach['low'], gap)} to {number(reach['high'], gap)} where "
         f"{number(reach['value'], gap)} was observed."
     )
-    if reach["far"] or not node.attrs["kernel"] or reach["beyond"] > m / 2:
+    if reach["far"] or not node.kernel or reach["beyond"] > m / 2:
         return Summary(doubts=[f"{text} Check the units, the inputs' ranges and the model."])
     return Summary(warnings=[f"{text} The discrepancy makes up the difference."])
 
 
-def _misfits(name: str, node: xr.Dataset) -> Iterator[str]:
-    p, exact = node.attrs["misfit"], not node.attrs["kernel"]
+def _misfits(name: str, node: ObservedOutput) -> Iterator[str]:
+    p, exact = node.misfit, not node.kernel
     remedy = "Allow a `discrepancy`" if exact else "Look for outliers, or try another `discrepancy`"
-    if p["size"] < _REJECTED and not (exact and node.attrs["reach"]["beyond"]):
+    if p["size"] < _REJECTED and not (exact and node.reach["beyond"]):
         yield (
             f"The misses of {name} are larger than its errors can explain, so the posterior is "
             f"too narrow. {remedy}."
@@ -119,19 +124,14 @@ def _misfits(name: str, node: xr.Dataset) -> Iterator[str]:
         )
 
 
-def _errors_table(outputs: Mapping[str, xr.Dataset]) -> Table:
+def _errors_table(outputs: Mapping[str, ObservedOutput]) -> Table:
     rows: list[list[str | int]] = []
     for name, node in outputs.items():
-        kind = {None: "none", "exponential": "ar1", "matern52": "gp"}[node.attrs["kernel"]]
-        lengths = [
-            f"{axis}: {_spread(node['length'][..., k])}"
-            for k, axis in enumerate(node.attrs["axes"])
-        ]
-        sizes = (
-            [_spread(node["discrepancy_sd"]), "; ".join(lengths)] if kind != "none" else ["", ""]
-        )
-        noise = _spread(node["noise_sd"]) if np.isnan(node["observed_sd"]).any() else "as stated"
-        rows.append([name, node.sizes["row"], noise, kind, *sizes])
+        kind = {None: "none", "exponential": "ar1", "matern52": "gp"}[node.kernel]
+        lengths = [f"{axis}: {_spread(node.length[..., k])}" for k, axis in enumerate(node.axes)]
+        sizes = [_spread(node.discrepancy_sd), "; ".join(lengths)] if kind != "none" else ["", ""]
+        noise = _spread(node.noise_sd) if np.isnan(node.observed_sd).any() else "as stated"
+        rows.append([name, len(node.observed), noise, kind, *sizes])
     header = [
         "output",
         "observations",

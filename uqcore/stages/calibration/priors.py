@@ -1,32 +1,22 @@
 """The user's priors on an output's discrepancy and observation error."""
 
-from typing import Annotated
-
 import numpy as np
-from pydantic import AfterValidator, PositiveFloat
+from pydantic import PositiveFloat
 
+from uqcore.emulators.kernel_names import DiscrepancyKernel
 from uqcore.errors import InputError
 from uqcore.inference.calibration.discrepancy import (
-    Kernel,
     Law,
     between,
     default_length,
     default_size,
 )
 from uqcore.inference.calibration.likelihood import Likelihood
-from uqcore.settings import Range, Settings
+from uqcore.settings import Settings
 from uqcore.stages.base import Problem
-from uqcore.stages.shared.checks import check_names
+from uqcore.stages.shared.checks import PositiveRange, check_names
 from uqcore.stages.shared.observed import axis_names, extent, with_priors
 
-
-def _positive(pair: tuple[float, float]) -> tuple[float, float]:
-    if pair[0] <= 0:
-        raise ValueError(f"expected [low, high] with low above 0, not {list(pair)}")
-    return pair
-
-
-PositiveRange = Annotated[Range, AfterValidator(_positive)]
 Belief = PositiveFloat | PositiveRange
 
 
@@ -44,7 +34,7 @@ class OutputPriors(Settings):
     noise: Belief | None = None
     """The observation error, where `observations` gives no `sd`. The default is that of `sd`."""
 
-    def check(self, problem: Problem, name: str, kernel: Kernel | None) -> None:
+    def check(self, problem: Problem, name: str, kernel: DiscrepancyKernel | None) -> None:
         key, axes = f"calibration.priors.{name}", axis_names(problem, name)
         if kernel is None and (self.sd or self.length):
             raise InputError(
@@ -55,7 +45,7 @@ class OutputPriors(Settings):
         check_names(f"{key}.length", self.length, axes, "'{}' is no control or coordinate")
 
     def apply(
-        self, output: Likelihood, problem: Problem, name: str, kernel: Kernel | None
+        self, output: Likelihood, problem: Problem, name: str, kernel: DiscrepancyKernel | None
     ) -> Likelihood:
         """Give a likelihood with no discrepancy its kernel and these priors."""
         if self.noise:

@@ -10,8 +10,8 @@ import xarray as xr
 from pydantic import Field
 
 from uqcore.emulators.base import Emulator
+from uqcore.emulators.kernel_names import DiscrepancyKernel
 from uqcore.errors import InputError
-from uqcore.inference.calibration.discrepancy import Kernel
 from uqcore.inference.calibration.identification import widening
 from uqcore.inference.calibration.likelihood import MOST_DENSE
 from uqcore.inference.calibration.next_runs import choose_runs
@@ -23,7 +23,7 @@ from uqcore.stages.base import Job, Problem, Stage, Trait, Wave
 from uqcore.stages.budget import Demand, Purpose, room
 from uqcore.stages.calibration.priors import OutputPriors
 from uqcore.stages.calibration.result import describe
-from uqcore.stages.calibration.stored import beyond_design, predict_real, track_updates
+from uqcore.stages.calibration.stored import beyond_design, history_of, news_of, predict_real
 from uqcore.stages.calibration.summary import summarise
 from uqcore.stages.emulator.stage import emulators, fit_emulators
 from uqcore.stages.shared import observed
@@ -33,7 +33,11 @@ from uqcore.stages.shared.randomness import failure_model
 from uqcore.stages.summary import Summary
 
 Kind = Literal["gp", "ar1", "none"]
-KERNELS: dict[str, Kernel | None] = {"gp": "matern52", "ar1": "exponential", "none": None}
+KERNELS: dict[str, DiscrepancyKernel | None] = {
+    "gp": "matern52",
+    "ar1": "exponential",
+    "none": None,
+}
 _NEGLIGIBLE = 1.03  # refinement ends when the emulator widens the posterior by less than this
 
 
@@ -111,7 +115,9 @@ class Calibration(Stage):
             return None
         rng = job.rng("wave", len(job.notes))
         posterior = self.posterior(job, fit_emulators(job, list(job.problem.observations)))
-        z = rng.permutation(temper(posterior.target, self.particles // 2, rng=rng).z)
+        z = rng.permutation(
+            temper(posterior.target, self.particles // 2, rng=rng, progress=job.progress).z
+        )
         most = max(len(output.sites) for output in posterior.outputs)
         found = widening(posterior, z[spaced(len(z), 64, most)])
         # What looks like noise in the runs may be detail that they miss, so it too gets a wave.
@@ -134,16 +140,18 @@ class Calibration(Stage):
         posterior = self.posterior(job, fitted)
         chains = run_chains(
             posterior.target,
-            temper(posterior.target, self.particles, rng=job.rng("particles")),
+            temper(
+                posterior.target, self.particles, rng=job.rng("particles"), progress=job.progress
+            ),
             chains=self.chains,
             ess=self.ess,
             most_evaluations=self.max_evaluations,
             watched=posterior.watched,
             rng=job.rng("chains"),
+            progress=job.progress,
         )
-        result = describe(job, posterior, chains, fitted)
-        result.attrs["wanted_ess"] = self.ess
-        track_updates(job, result, fitted)
+        result = describe(job, posterior, chains, fitted, self.ess, news_of(job, fitted))
+        result["history"] = history_of(job, result)
         return result
 
     def summarise(self, result: xr.DataTree, problem: Problem) -> Summary:

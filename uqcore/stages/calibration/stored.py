@@ -20,6 +20,8 @@ from uqcore.inference.calibration.real_system import (
     spaced,
 )
 from uqcore.stages.base import Job, Observed, labels
+from uqcore.stages.calibration.result import ErrorDraws, News
+from uqcore.stages.shared.fits import OutputFit
 from uqcore.stages.shared.observed import (
     axis_names,
     code_of,
@@ -37,24 +39,28 @@ def _restore(
 ) -> tuple[Likelihood, Array, Errors]:
     """Return an output's likelihood for the observations that were used, and some of its draws."""
     node, theta = (
-        result.children["outputs"].children[name],
+        ErrorDraws.read(result["outputs"][name]),
         stored_draws(result, prior_of(job.problem)),
     )
-    controls, coords = np.hsplit(node["observed_at"].to_numpy(), [len(job.problem.space.controls)])
-    rows = Observed(node["observed"].to_numpy(), node["observed_sd"].to_numpy(), controls, coords)
+    controls, coords = np.hsplit(node.observed_at, [len(job.problem.space.controls)])
+    rows = Observed(node.observed, node.observed_sd, controls, coords)
     output = exact_likelihood(
         job.problem, name, emulator, job.rng("stored", name), observed=rows, around=theta
     )
     n, scores = len(theta), len(output.dof)
-    same = node.sizes["component"] == scores  # a refitted emulator may have other components
+    same = node.inflation.shape[-1] == scores  # a refitted emulator may have other components
     errors = Errors(
-        node["noise_sd"].to_numpy().ravel(),
-        node["discrepancy_sd"].to_numpy().ravel(),
-        node["length"].to_numpy().reshape(n, node.sizes["axis"]),
-        node["inflation"].to_numpy().reshape(n, scores) if same else np.ones((n, scores)),
+        node.noise_sd.ravel(),
+        node.discrepancy_sd.ravel(),
+        node.length.reshape(n, node.length.shape[-1]),
+        node.inflation.reshape(n, scores) if same else np.ones((n, scores)),
     )
     kept = spaced(n, 999)
-    return with_priors(output, kernel=node.attrs["kernel"]), theta[kept], errors[kept]
+    return (
+        with_priors(output, kernel=OutputFit.read(result["outputs"][name]).kernel),
+        theta[kept],
+        errors[kept],
+    )
 
 
 def predict_real(
@@ -92,8 +98,8 @@ def beyond_design(job: Job, result: xr.DataTree, emulator: Emulator, controls: A
     return np.asarray(np.mean(votes, axis=0) > 0.5)
 
 
-def track_updates(job: Job, result: xr.DataTree, fitted: Mapping[str, Emulator]) -> None:
-    """Add this update to the history, and judge new observations by the previous posterior."""
+def history_of(job: Job, result: xr.DataTree) -> xr.Dataset:
+    """Return the medians and intervals of the earlier updates, and then of this one."""
     inputs, previous = result["inputs"], job.previous
     history = xr.Dataset(
         {
@@ -110,37 +116,43 @@ def track_updates(job: Job, result: xr.DataTree, fitted: Mapping[str, Emulator])
         },
         {"input": inputs["input"].values},
     )
-    news = {}
     if previous is not None:
         earlier = previous["history"].to_dataset().load().sel(input=inputs["input"].values)
         history = xr.concat([earlier.drop_attrs(), history], "update").tail(update=_MOST_UPDATES)
-        for name in job.problem.observations:
-            node = previous["outputs"].children.get(name)
-            if node is not None and node.attrs["axes"] == axis_names(job.problem, name):
-                news[name] = _judge_news(job, previous, name, fitted[name])
-    result["history"] = xr.DataTree(history)
-    result.attrs["news"] = {name: found for name, found in news.items() if found}
+    return history
 
 
-def _judge_news(job: Job, previous: xr.DataTree, name: str, emulator: Emulator) -> dict[str, float]:
-    rows, rng = job.problem.observations[name], job.rng("news", name)
-    new = _new_rows(rows, previous.children["outputs"].children[name])
-    if not len(new):
+def news_of(job: Job, fitted: Mapping[str, Emulator]) -> dict[str, News]:
+    """Judge the observations that are new by the previous posterior."""
+    if (previous := job.previous) is None:
         return {}
+    news = {}
+    for name in job.problem.observations:
+        node = previous["outputs"].children.get(name)
+        if node is not None and OutputFit.read(node).axes == axis_names(job.problem, name):
+            news[name] = _judge_news(job, previous, name, fitted[name])
+    return {name: found for name, found in news.items() if found}
+
+
+def _judge_news(job: Job, previous: xr.DataTree, name: str, emulator: Emulator) -> News | None:
+    rows, rng = job.problem.observations[name], job.rng("news", name)
+    new = _new_rows(rows, ErrorDraws.read(previous["outputs"][name]))
+    if not len(new):
+        return None
     output, theta, errors = _restore(job, previous, name, emulator)
     centre = output.response.code.cells(rows.controls[new], rows.coords[new]).centre
     usable = ~np.isnan(centre) & (output.sites.estimated | ~np.isnan(rows.sd[new]))
     if not len(new := rng.permutation(new[usable])[:_MOST_NEW]):
-        return {}
+        return None
     places, kept = np.hstack([rows.controls, rows.coords])[new], spaced(len(theta), 200)
     drawn = replicas(output, theta[kept], errors[kept], places, rows.sd[new], each=20, rng=rng)
     outside, p = surprise(drawn, rows.values[new])
     return {"count": len(new), "outside": outside, "p": p}
 
 
-def _new_rows(rows: Observed, before: xr.DataTree) -> Indices:
+def _new_rows(rows: Observed, before: ErrorDraws) -> Indices:
     """Find the observations that the previous update did not have, in whatever order."""
-    old = np.column_stack([before["observed"].to_numpy(), before["observed_at"].to_numpy()])
+    old = np.column_stack([before.observed, before.observed_at])
     left, new = Counter(map(tuple, old.tolist())), []
     for k, row in enumerate(np.column_stack([rows.values, rows.controls, rows.coords]).tolist()):
         left[tuple(row)] -= 1

@@ -3,12 +3,14 @@
 import numpy as np
 import xarray as xr
 
-from uqcore.sampling.chains import RHAT_LIMIT
+from uqcore.sampling.convergence import RHAT_LIMIT
 from uqcore.space import Input
 from uqcore.stages.base import Problem
 from uqcore.stages.budget import Purpose, demands
 from uqcore.stages.calibration import figures
-from uqcore.stages.calibration.fit_summary import MOST_OUTPUTS, summarise_fits
+from uqcore.stages.calibration.fit_summary import MOST_OUTPUTS, ObservedOutput, summarise_fits
+from uqcore.stages.calibration.result import Calibrated, LearntInputs
+from uqcore.stages.shared import fit_figures
 from uqcore.stages.shared.observed import prior_of, summarise_failures
 from uqcore.stages.summary import Summary, Table, estimate, listing, number
 
@@ -18,34 +20,35 @@ _SURPRISING = 0.02
 
 def summarise(result: xr.DataTree, problem: Problem) -> Summary:
     observed = result["outputs"].children
-    outputs = {name: observed[name] for name in problem.outputs if name in observed}
-    fits = summarise_fits({name: node.to_dataset() for name, node in outputs.items()}, problem)
+    outputs = {
+        name: ObservedOutput.read(observed[name]) for name in problem.outputs if name in observed
+    }
+    fits = summarise_fits(outputs, problem)
     shown = list(outputs.items())[:MOST_OUTPUTS]
     pictures = [
-        *(figures.prediction(name, node, problem) for name, node in shown),
+        *(fit_figures.prediction(name, node, problem) for name, node in shown),
         figures.marginals(result, problem),
         figures.pairs(result, problem),
-        *(figures.discrepancy(name, node, problem) for name, node in shown),
-        *(figures.left_out(name, node) for name, node in shown),
+        *(fit_figures.discrepancy(name, node, problem) for name, node in shown),
+        *(fit_figures.left_out(name, node) for name, node in shown),
         figures.history(result, problem),
     ]
     return (
         _parameters(result, problem)
         + fits
         + _identification(result, problem)
-        + _priors(result.children["inputs"])
+        + _priors(LearntInputs.read(result["inputs"]))
         + _sampling(result, problem)
-        + summarise_failures(result.attrs["failure_probability"], "the posterior")
+        + summarise_failures(Calibrated.read(result).failure_probability, "the posterior")
         + _news(result)
         + Summary(figures=list(filter(None, pictures)))
     )
 
 
 def _parameters(result: xr.DataTree, problem: Problem) -> Summary:
-    inputs, said = result["inputs"].to_dataset(), {}
+    inputs, said = LearntInputs.read(result["inputs"]), {}
     rows: list[list[str | int]] = []
-    for item in prior_of(problem).inputs:
-        row = inputs.sel(input=item.name)
+    for k, item in enumerate(prior_of(problem).inputs):
         low, middle, high = item.law.ppf([0.025, 0.5, 0.975])
         before = "" if item.levels else _interval(item, middle, low, high)
         if item.levels:
@@ -54,11 +57,9 @@ def _parameters(result: xr.DataTree, problem: Problem) -> Summary:
                 f"{item.levels[shares.argmax()]} (probability {shares.max() / shares.sum():.2f})"
             )
         else:
-            after = _interval(item, *(float(row[key]) for key in ("median", "low", "high")))
-        rows.append(
-            [item.name, before, after, f"{float(row['rhat']):.3f}", round(float(row["ess"]))]
-        )
-        said[f"{item.name} = {after} {item.unit}".rstrip()] = float(row["learnt"])
+            after = _interval(item, inputs.median[k], inputs.low[k], inputs.high[k])
+        rows.append([item.name, before, after, f"{inputs.rhat[k]:.3f}", round(inputs.ess[k])])
+        said[f"{item.name} = {after} {item.unit}".rstrip()] = inputs.learnt[k]
     order = sorted(said, key=lambda text: -said[text]) if len(said) > 6 else list(said)
     header = ["input", "prior (95%)", "posterior (95%)", "R-hat", "effective draws"]
     finding = f"The observations give {listing(order, 6)}, with 95% intervals."
@@ -72,9 +73,9 @@ def _interval(item: Input, middle: float, low: float, high: float) -> str:
 
 
 def _identification(result: xr.DataTree, problem: Problem) -> Summary:
-    inputs, prior = result["inputs"].to_dataset(), prior_of(problem)
-    names, findings, warnings = inputs["input"].values, [], []
-    blind = inputs["learnt"].values < _UNIDENTIFIED
+    inputs, prior = LearntInputs.read(result["inputs"]), prior_of(problem)
+    names, findings, warnings = inputs.input, [], []
+    blind = inputs.learnt < _UNIDENTIFIED
     if ties := [pair for pair in figures.correlations(result, problem) if abs(pair[2]) > 0.8]:
         words = [f"{a} with {b} (correlation {r:.2f})" for a, b, r in ties]
         findings.append(
@@ -84,7 +85,7 @@ def _identification(result: xr.DataTree, problem: Problem) -> Summary:
         tied = {name for a, b, _ in ties for name in (a, b)}
         words = [name + " (except in combination)" * (name in tied) for name in names[blind]]
         findings.append(f"Unidentified, with a posterior much like the prior: {listing(words)}.")
-    factors = inputs["discrepancy_widening"].values
+    factors = inputs.discrepancy_widening
     if words := [
         f"{n} ({f:.2g} times)" if f < 10 else f"{n} ({f:,.0f} times)"
         for n, f in zip(names, factors, strict=True)
@@ -93,11 +94,11 @@ def _identification(result: xr.DataTree, problem: Problem) -> Summary:
         findings.append(
             f"Confounded with the discrepancy, which widens their intervals: {listing(words, 4)}."
         )
-    if several := list(names[inputs["modes"].values > 1]):
+    if several := list(names[inputs.modes > 1]):
         warnings.append(
             f"The posterior of {listing(several)} has separate peaks, which one interval hides."
         )
-    for item, side in zip(prior.inputs, inputs["pressed"].values, strict=True):
+    for item, side in zip(prior.inputs, inputs.pressed, strict=True):
         if side:
             warnings.append(
                 f"{item.name} is pressed against the {'upper' if side > 0 else 'lower'} end of "
@@ -107,14 +108,15 @@ def _identification(result: xr.DataTree, problem: Problem) -> Summary:
     return Summary(findings, warnings)
 
 
-def _priors(inputs: xr.DataTree) -> Summary:
-    shift, factor = (inputs[key].dropna("change") for key in ("prior_shift", "prior_sd_factor"))
-    learnt = inputs["learnt"].to_numpy() >= _UNIDENTIFIED
-    score = np.maximum(abs(shift.values) / 0.3, abs(np.log(factor.values)) / 0.3) * learnt
-    names, changes = shift["input"].values, shift["change"].values
+def _priors(inputs: LearntInputs) -> Summary:
+    known = ~np.isnan(inputs.prior_shift).any(1)
+    shift, factor = inputs.prior_shift[known], inputs.prior_sd_factor[known]
+    learnt = inputs.learnt >= _UNIDENTIFIED
+    score = np.maximum(abs(shift) / 0.3, abs(np.log(factor)) / 0.3) * learnt
+    names, changes = inputs.input, inputs.change[known]
     shown = np.sort(np.argsort(-score.max(0))[:6])
     rows = [
-        [change, *(f"{shift.values[k, j]:+z.2f}; ×{factor.values[k, j]:.2f}" for j in shown)]
+        [change, *(f"{shift[k, j]:+z.2f}; ×{factor[k, j]:.2f}" for j in shown)]
         for k, change in enumerate(changes)
     ]
     title = "Sensitivity to the priors: shift of the mean, in posterior sd; factor on the sd"
@@ -134,31 +136,31 @@ def _priors(inputs: xr.DataTree) -> Summary:
 
 
 def _sampling(result: xr.DataTree, problem: Problem) -> Summary:
-    a, findings, warnings, doubts = result.attrs, [], [], []
-    state = f"R-hat is at most {a['rhat']:.3f}, with at least {a['ess']:,.0f} effective draws"
-    if a["converged"]:
+    found, findings, warnings, doubts = Calibrated.read(result), [], [], []
+    state = f"R-hat is at most {found.rhat:.3f}, with at least {found.ess:,.0f} effective draws"
+    if found.converged:
         findings.append(f"The chains converged: {state}.")
     else:
         doubts.append(
-            f"The calibration's chains had not converged at the cap of {a['evaluations']:,} "
-            f"evaluations: {state}, where below {RHAT_LIMIT} and {a['wanted_ess']:,} are wanted. "
+            f"The calibration's chains had not converged at the cap of {found.evaluations:,} "
+            f"evaluations: {state}, where below {RHAT_LIMIT} and {found.wanted_ess:,} are wanted. "
             "Raise `calibration.max_evaluations`."
         )
-    if a["refinement_runs"]:
-        findings.append(f"{a['refinement_runs']} runs were added where the posterior is.")
-    if (factor := a["emulator_widening"]) > 1.15:
+    if found.refinement_runs:
+        findings.append(f"{found.refinement_runs} runs were added where the posterior is.")
+    if (factor := found.emulator_widening) > 1.15:
         remedy = "Add `refine: {}`." if problem.executable else "Add runs near it."
         if demands(problem, Purpose.REFINE):
             remedy = "Raise `refine.budget`, or loosen `refine.target` to leave more of it."
-        if a["reducible_widening"] < 1.1:
+        if found.reducible_widening < 1.1:
             remedy = "It comes from noise in the runs, or from detail that they do not resolve."
         warnings.append(
             f"The emulator's error widens the posterior by up to a factor of {number(factor)}. "
             f"{remedy}"
         )
-    if a["outside_design"] > 0.2:
+    if found.outside_design > 0.2:
         warnings.append(
-            f"{a['outside_design']:.0%} of the posterior lies beyond the runs, where the emulator "
+            f"{found.outside_design:.0%} of the posterior lies beyond the runs, where the emulator "
             "extrapolates."
         )
     return Summary(findings, warnings, doubts)
@@ -166,7 +168,7 @@ def _sampling(result: xr.DataTree, problem: Problem) -> Summary:
 
 def _news(result: xr.DataTree) -> Summary:
     total = Summary()
-    for name, news in result.attrs["news"].items():
+    for name, news in Calibrated.read(result).news.items():
         text = (
             f"{news['outside']} of {news['count']} checked new observations of {name} fell "
             "outside the previous 95% band"

@@ -9,22 +9,69 @@ import numpy as np
 import xarray as xr
 
 from uqcore.analysis.validation.density_checks import cross_validate
+from uqcore.analysis.validation.verdict import Verdict
 from uqcore.arrays import Array
 from uqcore.emulators.base import Draws
 from uqcore.emulators.packing import pack
 from uqcore.emulators.slgp.density import DensityEmulator
+from uqcore.emulators.slgp.fit import Inference
 from uqcore.emulators.slgp.laws import atoms
 from uqcore.inference.abc.inverse import invert
-from uqcore.sampling.hamiltonian import CHAINS
+from uqcore.sampling.convergence import field_rhat
 from uqcore.sampling.populations import Coordinates, effective_size
 from uqcore.space import Space
-from uqcore.stages.base import labels
+from uqcore.stages.base import Labels, labels
+from uqcore.stages.result import Group, over
 from uqcore.stages.shared.functional import Above, Below, Functional, describe, label, statistic
 from uqcore.stages.shared.posteriors import marginal_variables
 
 Event = float | Above | Below
 _STEPS, _RESPONSES, _FEW_DRAWS = 25, 80, 100
 _BAND = [0.025, 0.975]
+
+
+class Densities(Group):
+    """The root. `levels` are those of the categorical inputs, if there are any."""
+
+    runs: int
+    failed: int
+    inference: Inference
+    levels: dict[str, list[Any]] | None = None
+
+
+class StoredDensity(Group):
+    """An output's group. If it is `constant` it has a `value`, and otherwise a `DensityTest`."""
+
+    numbers: Array = over("number")
+    input: Labels | None = over("input", optional=True)
+    state: Any
+    constant: bool
+    verdict: Verdict
+    value: float | None = None
+
+
+class DensityTest(Group):
+    """What held-out runs showed. A score or a gain is a mean and its standard error."""
+
+    pit: Array = over("held_out")
+    log_score: tuple[float, float]
+    gain_over_normal: tuple[float, float]
+    gain_from_inputs: tuple[float, float]
+    coverage: float
+    points: int
+    discrete: bool
+    rhat: float | None = None
+
+
+class Answer(Group):
+    """`OUT/given_N`, beside the inputs' marginals. A chance is a mean and its 95% interval."""
+
+    draws: Array = over("draw", "input")
+    wording: str
+    probability: list[float] | None = None
+    density: list[float] | None = None
+    runs_as_extreme: int
+    effective_size: float
 
 
 @dataclass(frozen=True)
@@ -45,38 +92,39 @@ def describe_density(request: DensityRequest) -> xr.DataTree:
     x, y, rng = request.x, request.y, request.rng
     emulator = request.fit(x, y, rng=rng)
     layout, numbers = pack(emulator.state())
-    attrs: dict[str, Any] = {"state": layout, "constant": bool(np.ptp(y) == 0)}
-    stored = xr.Dataset({"numbers": ("number", numbers)}, attrs=attrs)
-    if attrs["constant"]:
-        return xr.DataTree(stored.assign_attrs(value=float(y[0]), verdict="valid"))
+    names = labels(request.space.names)
+    if not np.ptp(y):
+        flat = StoredDensity(
+            numbers=numbers,
+            input=names,
+            state=layout,
+            constant=True,
+            verdict=Verdict.VALID,
+            value=float(y[0]),
+        )
+        return xr.DataTree(flat.dataset())
     held = cross_validate(x, y, partial(request.fit, rng=rng, like=emulator, draws=40), rng)
-    stored.attrs |= {
-        "verdict": held.verdict().value,
-        "log_score": held.average(held.log_score),
-        "gain_over_normal": held.average(held.log_score - held.normal_score),
-        "gain_from_inputs": held.average(held.log_score - held.blind_score),
-        "coverage": float(np.mean(np.abs(held.pit - 0.5) < 0.475)),
-        "points": len(np.unique(x, axis=0)),
-        "discrete": emulator.bins.lattice or bool(atoms(y).any()),
-    }
-    if request.fit.keywords["inference"] == "mcmc":
-        stored.attrs["rhat"] = _rhat(emulator, x[rng.integers(len(x), size=10)])
+    fit = StoredDensity(
+        numbers=numbers, input=names, state=layout, constant=False, verdict=held.verdict()
+    )
+    sampled = request.fit.keywords["inference"] == "mcmc"
+    test = DensityTest(
+        pit=held.pit,
+        log_score=held.average(held.log_score),
+        gain_over_normal=held.average(held.log_score - held.normal_score),
+        gain_from_inputs=held.average(held.log_score - held.blind_score),
+        coverage=float(np.mean(np.abs(held.pit - 0.5) < 0.475)),
+        points=len(np.unique(x, axis=0)),
+        discrete=emulator.bins.lattice or bool(atoms(y).any()),
+        rhat=field_rhat(emulator.chains(x[rng.integers(len(x), size=10)])) if sampled else None,
+    )
     few = emulator.subset(np.arange(0, emulator.count, -(-emulator.count // _FEW_DRAWS)))
-    stored = stored.assign(pit=("held_out", held.pit), **_profiles(request, few))
+    stored = fit.dataset().merge(test.dataset(), combine_attrs="no_conflicts")
+    stored = stored.assign(_profiles(request, few))
     answers = {
         f"given_{i}": _answer(request, few, event) for i, event in enumerate(request.events, 1)
     }
-    return xr.DataTree(stored.assign_coords(input=labels(request.space.names)), answers)
-
-
-def _rhat(emulator: DensityEmulator, x: Array) -> float:
-    """Return the R-hat of the latent field at some points: the worst tenth's."""
-    from arviz_stats.base import array_stats  # type: ignore[attr-defined]
-
-    field = emulator.prior.features(emulator.box(x), emulator.directions) @ emulator.weights
-    chains = field[..., :4].reshape(CHAINS, emulator.count // CHAINS, -1)
-    rhat = array_stats.rhat(chains, chain_axis=0, draw_axis=1, method="split")
-    return float(np.quantile(np.nan_to_num(rhat, nan=99, posinf=99), 0.9))
+    return xr.DataTree(stored, answers)
 
 
 def _banded(name: str, dims: tuple[str, ...], draws: Array) -> dict[str, Any]:
@@ -150,15 +198,13 @@ def _answer(request: DensityRequest, emulator: DensityEmulator, event: Event) ->
         support = min(np.sum(request.y <= event), np.sum(request.y >= event))
     posterior = invert(Coordinates(request.space), likelihood, request.rng)
     totals = posterior.weights.sum(1)
-    attrs = {
-        "wording": wording,
-        "probability" if isinstance(event, Above | Below) else "density": [
-            float(totals.mean()),
-            *np.quantile(totals, _BAND).tolist(),
-        ],
-        "runs_as_extreme": int(support),
-        "effective_size": effective_size(posterior.weights.mean(0) / posterior.weights.max()),
-    }
-    draws = posterior.draws(2000, request.rng)
-    variables = marginal_variables(posterior, draws) | {"draws": (("draw", "input"), draws)}
-    return xr.DataTree(xr.Dataset(variables, attrs=attrs))
+    chance = [float(totals.mean()), *np.quantile(totals, _BAND).tolist()]
+    answer = Answer(
+        draws=posterior.draws(2000, request.rng),
+        wording=wording,
+        probability=chance if isinstance(event, Above | Below) else None,
+        density=None if isinstance(event, Above | Below) else chance,
+        runs_as_extreme=int(support),
+        effective_size=effective_size(posterior.weights.mean(0) / posterior.weights.max()),
+    )
+    return xr.DataTree(answer.dataset().assign(marginal_variables(posterior, answer.draws)))

@@ -1,6 +1,8 @@
 """The `density` section: emulate the whole distribution of a random output."""
 
+from dataclasses import replace
 from functools import partial
+from itertools import compress
 from typing import Annotated
 
 import numpy as np
@@ -10,14 +12,21 @@ from pydantic import BeforeValidator, Field
 
 from uqcore.arrays import Array
 from uqcore.designs import maximin_latin_hypercube
+from uqcore.emulators.kernel_names import DensityKernel, spelt
+from uqcore.emulators.naming import Naming
 from uqcore.emulators.packing import unpack
 from uqcore.emulators.slgp.density import DensityEmulator, restore_density
 from uqcore.emulators.slgp.fit import FEWEST_RUNS, MOST_RUNS, Inference, fit_density
-from uqcore.emulators.slgp.fourier import Kernel
 from uqcore.errors import InputError, UqflowError
 from uqcore.stages.base import Job, Problem, Stage, Trait, Wave
 from uqcore.stages.budget import Demand, Purpose, allowed, room
-from uqcore.stages.density.result import DensityRequest, Event, describe_density
+from uqcore.stages.density.result import (
+    Densities,
+    DensityRequest,
+    Event,
+    StoredDensity,
+    describe_density,
+)
 from uqcore.stages.density.summary import summarise_density
 from uqcore.stages.shared.checks import check_capacity, check_names
 from uqcore.stages.shared.functional import Functional, label, statistic
@@ -56,7 +65,9 @@ class Density(Stage):
     given: dict[str, Event | list[Event]] = {}
     """The inverse question: which inputs lie behind an output's value, or behind one `{above: y}`
     or `{below: y}`? Each entry is a question of its own."""
-    kernel: Kernel = "matern52"
+    kernel: Annotated[DensityKernel, BeforeValidator(partial(spelt, offered=DensityKernel))] = (
+        "matern52"
+    )
     """How smoothly the log density changes with the inputs and the output."""
     inference: Inference = "mcmc"
     """`laplace` is quicker and overstates thin tails. `map` is quickest and gives no bands."""
@@ -133,8 +144,11 @@ class Density(Stage):
         children = dict(
             zip(names, job.each("fitting densities", describe_density, requests), strict=True)
         )
-        attrs = {"runs": ok.size, "failed": job.size - ok.size, "inference": self.inference}
-        return xr.DataTree(xr.Dataset(attrs=attrs), children)
+        levels = {item.name: list(item.levels) for item in job.problem.space.inputs if item.levels}
+        root = Densities(
+            runs=ok.size, failed=job.size - ok.size, inference=self.inference, levels=levels or None
+        )
+        return xr.DataTree(root.dataset(), children)
 
     def summarise(self, result: xr.DataTree, problem: Problem) -> Summary:
         return summarise_density(result, problem)
@@ -176,7 +190,12 @@ def density_outputs(problem: Problem) -> list[str]:
 
 def load_densities(result: xr.DataTree) -> dict[str, DensityEmulator]:
     """Return the density emulator of each output from this stage's result."""
-    return {
-        name: restore_density(unpack(node.attrs["state"], np.asarray(node["numbers"])))
-        for name, node in result.children.items()
-    }
+    levels, found = Densities.read(result).levels or {}, {}
+    for name, node in result.children.items():
+        stored = StoredDensity.read(node)
+        found[name] = emulator = restore_density(unpack(stored.state, stored.numbers))
+        if stored.input is not None:
+            coded = compress(stored.input, emulator.box.levels)
+            naming = Naming(stored.input.tolist(), {each: levels.get(each) for each in coded})
+            found[name] = replace(emulator, naming=naming)
+    return found

@@ -3,8 +3,11 @@
 import numpy as np
 import xarray as xr
 
+from uqcore.analysis.validation.verdict import Verdict
+from uqcore.sampling.convergence import FIELD_RHAT_LIMIT
 from uqcore.space import Space
 from uqcore.stages.base import Problem
+from uqcore.stages.density.result import Answer, Densities, DensityTest, StoredDensity
 from uqcore.stages.shared.input_figures import input_label
 from uqcore.stages.shared.posteriors import (
     by_narrowing,
@@ -29,26 +32,24 @@ from uqcore.stages.summary import (
 )
 
 _DRAWN_OUTPUTS, _DRAWN_INPUTS = 6, 3
-_LARGEST_RHAT = 1.1
 
 
 def summarise_density(result: xr.DataTree, problem: Problem) -> Summary:
     summary, rows = Summary(warnings=_limits(result, problem)), []
     for place, (name, node) in enumerate(result.children.items()):
-        data = node.to_dataset()
-        if data.attrs["constant"]:
-            summary += Summary(
-                [f"{name} is constant: every run gave {number(data.attrs['value'])}."]
-            )
+        data, fit = node.to_dataset(), StoredDensity.read(node)
+        if fit.value is not None:
+            summary += Summary([f"{name} is constant: every run gave {number(fit.value)}."])
             continue
         for answer in node.children.values():
             summary += _answer(name, answer.to_dataset(), problem.space)
-        summary += _judgement(name, data, result.attrs["runs"])
+        summary += _judgement(name, data, Densities.read(result).runs)
         if place < _DRAWN_OUTPUTS:
             summary += Summary(figures=_figures(name, data, problem.space))
-        scores = [data.attrs[key] for key in ("log_score", "gain_from_inputs", "gain_over_normal")]
+        test = DensityTest.read(data)
+        scores = [test.log_score, test.gain_from_inputs, test.gain_over_normal]
         texts = [f"{mean:.3f} ± {error:.3f}" for mean, error in scores]
-        rows.append([name, data.attrs["verdict"], f"{data.attrs['coverage']:.1%}", *texts])
+        rows.append([name, fit.verdict, f"{test.coverage:.1%}", *texts])
     header = ["output", "verdict", "within 95%", "log score", "gain from the inputs"]
     table = Table("Held-out runs", [*header, "gain over a normal law"], rows)
     return summary + Summary(tables=[table] if rows else [])
@@ -58,21 +59,21 @@ def _limits(result: xr.DataTree, problem: Problem) -> list[str]:
     said = []
     if arrays := [name for name, spec in problem.outputs.items() if spec.dims]:
         said.append(f"Arrays have no density, so {listing(arrays)} has none.")
-    if failed := result.attrs["failed"]:
+    if failed := Densities.read(result).failed:
         said.append(f"{failed:,} runs failed. These are the distributions of runs that succeed.")
-    if result.attrs["inference"] == "map":
+    if Densities.read(result).inference == "map":
         said.append("With `inference: map` there is one fit and no band: its error is not shown.")
     return said
 
 
 def _judgement(name: str, data: xr.Dataset, runs: int) -> Summary:
-    attrs = data.attrs
-    held = f"{attrs['coverage']:.0%} of {data.sizes['held_out']:,} held-out runs"
+    test, verdict = DensityTest.read(data), StoredDensity.read(data).verdict
+    held = f"{test.coverage:.0%} of {data.sizes['held_out']:,} held-out runs"
     findings = [
-        f"The emulated distribution of {name} is {attrs['verdict']}: fitted to {runs:,} runs at "
-        f"{attrs['points']:,} points, it puts {held} within its 95% intervals."
+        f"The emulated distribution of {name} is {verdict}: fitted to {runs:,} runs at "
+        f"{test.points:,} points, it puts {held} within its 95% intervals."
     ]
-    (gain, error), change = attrs["gain_from_inputs"], data["change"].values
+    (gain, error), change = test.gain_from_inputs, data["change"].values
     if gain > 2 * error:
         leading = [
             data["input"].values[i] for i in np.argsort(-change) if change[i] > change.max() / 3
@@ -80,8 +81,8 @@ def _judgement(name: str, data: xr.Dataset, runs: int) -> Summary:
         findings.append(f"It changes most with {listing(leading, 4)}.")
     else:
         findings.append(f"These runs show no clear effect of the inputs on {name}.")
-    gain, error = attrs["gain_over_normal"]
-    if gain > max(2 * error, 0.02) and not attrs["discrete"]:
+    gain, error = test.gain_over_normal
+    if gain > max(2 * error, 0.02) and not test.discrete:
         findings[-1] += (
             f" Its shape matters: a held-out run is typically {number(np.exp(min(gain, 99)))} "
             "times as likely as under a normal law with the same mean and sd."
@@ -90,32 +91,33 @@ def _judgement(name: str, data: xr.Dataset, runs: int) -> Summary:
         f"Held-out runs of {name} do not follow its predicted distribution. More runs at more "
         "points may help, or a rougher `kernel` such as matern32."
     )
-    doubts = [miss] if attrs["verdict"] == "invalid" else []
-    if attrs.get("rhat", 1) > _LARGEST_RHAT:
+    doubts = [miss] if verdict is Verdict.INVALID else []
+    if test.rhat is not None and test.rhat > FIELD_RHAT_LIMIT:
         doubts.append(
-            f"The chains for the density of {name} have not converged (R-hat {attrs['rhat']:.2f}). "
+            f"The chains for the density of {name} have not converged (R-hat {test.rhat:.2f}). "
             "Raise `density.draws`."
         )
-    return Summary(findings, [miss] if attrs["verdict"] == "suspect" else [], doubts)
+    return Summary(findings, [miss] if verdict is Verdict.SUSPECT else [], doubts)
 
 
 def _answer(name: str, data: xr.Dataset, space: Space) -> Summary:
-    event, attrs = data.attrs["wording"].format(name), data.attrs
+    answer = Answer.read(data)
+    event = answer.wording.format(name)
     told = [i for i in by_narrowing(data)[:3] if data["width_over_prior"][i] < 0.9]
     parts = [f"{space.names[i]} is {marginal_text(data, i, space.inputs[i])}" for i in told]
     finding = f"Given that {event}, {listing(parts) or 'no single input is much narrowed'}."
-    if "probability" in attrs:
-        chance = estimate(*attrs["probability"])
+    if answer.probability:
+        chance = estimate(*answer.probability)
         finding = (
             f"Over the inputs' distributions, the probability that {event} is {chance}. {finding}"
         )
     warnings = []
-    if attrs["runs_as_extreme"] < 5:
+    if answer.runs_as_extreme < 5:
         warnings.append(
-            f"Only {attrs['runs_as_extreme']} runs are as extreme as '{event}', so that answer "
+            f"Only {answer.runs_as_extreme} runs are as extreme as '{event}', so that answer "
             "rests on the assumed shape of the tail."
         )
-    if attrs["effective_size"] < 100:
+    if answer.effective_size < 100:
         warnings.append(
             f"Few inputs explain '{event}', and their posterior is only roughly mapped."
         )

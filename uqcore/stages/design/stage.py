@@ -1,25 +1,21 @@
 """The `design` section: the first runs, spread over the inputs, and a map of all the runs."""
 
-from dataclasses import asdict
-from typing import Any
-
 import numpy as np
 import xarray as xr
 from pydantic import Field
 
 from uqcore.analysis.adaptive.candidates import with_every_level, without_repeats
-from uqcore.analysis.validation.design_quality import quality
 from uqcore.arrays import Array
-from uqcore.designs import METHODS, Method, random, sobol
+from uqcore.designs import METHODS, Method
 from uqcore.errors import InputError
-from uqcore.stages.base import Job, Problem, Stage, Trait, Wave, labels
+from uqcore.stages.base import Job, Problem, Stage, Trait, Wave
 from uqcore.stages.budget import Demand, Purpose
+from uqcore.stages.design.result import describe_design
 from uqcore.stages.design.summary import summarise_design
-from uqcore.stages.shared.randomness import failure_model, repeats_are_wasted
+from uqcore.stages.shared.randomness import repeats_are_wasted
 from uqcore.stages.summary import Summary
 
 MOST_RUNS = 1_000_000
-_SHOWN = 1000
 
 
 class Design(Stage):
@@ -85,67 +81,7 @@ class Design(Stage):
         return np.repeat(points, np.maximum(self.replicates - counts, 0), axis=0)
 
     def compute(self, job: Job) -> xr.DataTree:
-        stage, status = (job.runs[key].values for key in ("run_stage", "run_status"))
-        first = job.where(np.isin(stage, (self.name, "import", "table")))
-        x, names = job.x, labels(job.problem.space.names)
-        order, ok = job.rng("shown").permutation(job.size), status == "ok"
-        shown = np.sort(np.append(order[ok[order]][:_SHOWN], order[~ok[order]][:_SHOWN]))
-        variables = {
-            "points": (("run", "input"), x[shown]),
-            "status": ("run", status[shown].astype(object)),
-            "origin": ("run", stage[shown].astype(object)),
-        }
-        attrs = {
-            "runs": job.size,
-            "design_runs": first.size,
-            "proposed": job.own.size,
-            "failed": int(np.sum(status == "failed")),
-            "timed_out": int(np.sum(status == "timeout")),
-        }
-        coords = {"run": job.runs["run"].values[shown], "input": names}
-        groups = {"/": xr.Dataset(variables, coords, attrs | {"method": self.method})}
-        if first.size:
-            groups["quality"] = _quality(first)
-        if not ok.all():
-            groups["failures"] = _failures(job)
-        return xr.DataTree.from_dict(groups)
+        return describe_design(job, self.method)
 
     def summarise(self, result: xr.DataTree, problem: Problem) -> Summary:
         return summarise_design(result, problem)
-
-
-def _quality(job: Job) -> xr.Dataset:
-    """Measure the design, and as many random points of the same inputs."""
-    space, x = job.problem.space, np.unique(job.x, axis=0)
-    chance = space.from_unit(random(*x.shape, rng=job.rng("chance")))
-    own, other = (asdict(quality(space.to_unit(points))) for points in (x, chance))
-    attrs = {"points": len(x), "sampled": own.pop("sampled")}
-    variables = {key: ("design", [value, other[key]]) for key, value in own.items()}
-    return xr.Dataset(variables, {"design": np.array(["study", "random"], object)}, attrs)
-
-
-def _failures(job: Job) -> xr.Dataset:
-    """Name the failing regions, and weigh them by the inputs' distribution."""
-    space, model, x = job.problem.space, failure_model(job), job.x
-    failed = job.runs["run_status"].values != "ok"
-    probes = space.from_unit(sobol(4096, len(space), rng=job.rng("probes")))
-    left, unclaimed = np.ones(len(x), bool), np.ones(len(probes), bool)
-    regions: list[dict[str, Any]] = []
-    for region in model.regions:
-        inside, claimed = left & region.holds(x), unclaimed & region.holds(probes)
-        regions.append(
-            {
-                "words": region.words(space),
-                "runs": int(inside.sum()),
-                "failed": int(failed[inside].sum()),
-                "share": float(claimed.mean()),
-                "cuts": [[c.column, float(c.value)] for c in region.conditions],
-            }
-        )
-        left, unclaimed = left & ~inside, unclaimed & ~claimed
-    attrs = {
-        "regions": regions,
-        "share": float(1 - unclaimed.mean()),
-        "probability": float(model.probability(probes).mean()),
-    }
-    return xr.Dataset(attrs=attrs)

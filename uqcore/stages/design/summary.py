@@ -1,14 +1,13 @@
 """What the report says of the design, and of where runs fail."""
 
-from collections.abc import Sequence
 from itertools import combinations
-from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from uqcore.arrays import Mask
 from uqcore.stages.base import Problem, Trait
+from uqcore.stages.design.result import Evenness, Failures, RunMap
 from uqcore.stages.shared.input_figures import input_label
 from uqcore.stages.summary import (
     Colour,
@@ -47,64 +46,64 @@ _PLOTTED = 4
 
 
 def summarise_design(result: xr.DataTree, problem: Problem) -> Summary:
-    summary = Summary()
+    summary, found = Summary(), RunMap.read(result)
+    failures = Failures.read(result["failures"]) if "failures" in result else None
     if "quality" in result:
-        measured = result["quality"].to_dataset()
-        summary = Summary([_origin(result, problem)], tables=[_quality(measured)])
-        if (gap := float(measured["widest_gap"][0])) > 0.25 and _has_hole(measured, problem):
+        measured = Evenness.read(result["quality"])
+        summary = Summary([_origin(found, measured.points, problem)], tables=[_quality(measured)])
+        if (gap := float(measured.widest_gap[0])) > 0.25 and _has_hole(measured, problem):
             summary += Summary(
                 warnings=[
                     f"The design leaves {gap:.0%} of one input's distribution without a run. "
                     "Check that the inputs' ranges are those that the runs were made for."
                 ]
             )
-    if "failures" in result:
-        summary += _failures(result, problem)
-    return summary + Summary(figures=[_map(result, problem)])
+    if failures:
+        summary += _failures(found, failures, problem)
+    return summary + Summary(figures=[_map(found, failures, problem)])
 
 
-def _has_hole(measured: xr.Dataset, problem: Problem) -> bool:
+def _has_hole(measured: Evenness, problem: Problem) -> bool:
     """Say whether the widest gap is far wider than chance, or a discrete input, would leave."""
-    own, chance = measured["widest_gap"].values
-    expected = np.log(100 * measured.attrs["points"] * len(problem.space))
-    return bool(own > 1.5 * chance and own * measured.attrs["points"] > expected)
+    own, chance = measured.widest_gap
+    expected = np.log(100 * measured.points * len(problem.space))
+    return bool(own > 1.5 * chance and own * measured.points > expected)
 
 
-def _origin(result: xr.DataTree, problem: Problem) -> str:
-    attrs, points = result.attrs, result["quality"].attrs["points"]
-    runs, proposed, d = attrs["design_runs"], attrs["proposed"], len(problem.space)
+def _origin(found: RunMap, points: int, problem: Problem) -> str:
+    runs, proposed, d = found.design_runs, found.proposed, len(problem.space)
     size = counted(runs, "run") + f" at {counted(points, 'point')}" * (points != runs)
     size += f" over {counted(d, 'input')}"
     if not proposed:
         return f"The design is {size}, {'imported' if problem.executable else 'from the table'}."
     around = f", placed around {runs - proposed:,} that were imported" * (runs > proposed)
-    return f"The design is {_METHODS[attrs['method']]} of {size}{around}."
+    return f"The design is {_METHODS[found.method]} of {size}{around}."
 
 
-def _quality(measured: xr.Dataset) -> Table:
+def _quality(measured: Evenness) -> Table:
     rows = [
         [
-            label + " (in a sample)" * (key == "separation" and measured.attrs["sampled"]),
-            *map(number, measured[key].values.tolist()),
+            label + " (in a sample)" * (key == "separation" and measured.sampled),
+            *map(number, getattr(measured, key).tolist()),
             better,
         ]
         for key, (label, better) in _MEASURES.items()
-        if np.isfinite(measured[key].values).all()
+        if np.isfinite(getattr(measured, key)).all()
     ]
     title = "How evenly the design fills the inputs, each scaled to its probability"
     return Table(title, ["Measure", "This design", "Random points", "Better if"], rows)
 
 
-def _failures(result: xr.DataTree, problem: Problem) -> Summary:
-    found, lost = result["failures"].attrs, result.attrs["failed"] + result.attrs["timed_out"]
-    regions, runs = found["regions"], result.attrs["runs"]
+def _failures(found: RunMap, failures: Failures, problem: Problem) -> Summary:
+    lost = found.failed + found.timed_out
+    regions, runs = failures.regions, found.runs
     if lost == runs:
         return Summary(warnings=["Every run failed, so no part of the inputs is covered."])
     if not regions:
         return Summary(
             warnings=[
                 f"The runs that failed ({lost:,} of {runs:,}) show no clear region of the inputs. "
-                f"About {percent(found['probability'])} of the input probability would fail, and "
+                f"About {percent(failures.probability)} of the input probability would fail, and "
                 "results there are extrapolated from the runs that succeeded."
             ]
         )
@@ -118,23 +117,25 @@ def _failures(result: xr.DataTree, problem: Problem) -> Summary:
         consequence = "and results there are extrapolated from the runs that succeeded"
     else:
         consequence = "and the results leave out the runs that failed"
-    warning += f" That is {percent(found['share'])} of the input probability, {consequence}."
-    rows = [[r["words"], r["runs"], r["failed"], percent(r["share"])] for r in regions]
+    warning += f" That is {percent(failures.share)} of the input probability, {consequence}."
+    rows: list[list[str | int]] = [
+        [r["words"], r["runs"], r["failed"], percent(r["share"])] for r in regions
+    ]
     table = Table("Where runs fail", ["Region", "Runs", "Failed", "Input probability"], rows)
     return Summary(warnings=[warning], tables=[table])
 
 
-def _map(result: xr.DataTree, problem: Problem) -> Figure:
-    inputs, x = problem.space.inputs, result.dataset["points"].values
-    regions: Sequence[Any] = result["failures"].attrs["regions"] if "failures" in result else []
+def _map(found: RunMap, failures: Failures | None, problem: Problem) -> Figure:
+    inputs, x = problem.space.inputs, found.points
+    regions = failures.regions if failures else []
     cuts = [(k, at) for region in regions for k, at in region["cuts"]]
     columns = sorted(list(dict.fromkeys([*(k for k, _ in cuts), *range(len(inputs))]))[:_PLOTTED])
     panels = []
     for i, j in list(combinations(columns, 2)) or [(0, None)]:
-        height = result.dataset["run"].values if j is None else x[:, j]
+        height = found.run if j is None else x[:, j]
         marks: list[Mark] = [
             Points(x[rows, i], height[rows], label, colour)
-            for label, colour, rows in _groups(result)
+            for label, colour, rows in _groups(found)
             if rows.any()
         ]
         marks += [
@@ -146,15 +147,15 @@ def _map(result: xr.DataTree, problem: Problem) -> Figure:
         log_y = j is not None and inputs[j].logarithmic
         panels.append(Panel(marks, input_label(inputs[i]), up, "", inputs[i].logarithmic, log_y))
     caption = "Each dot is a run."
-    if len(x) < result.attrs["runs"]:
-        caption += f" {len(x):,} of the {result.attrs['runs']:,} are shown."
+    if len(x) < found.runs:
+        caption += f" {len(x):,} of the {found.runs:,} are shown."
     if len(columns) < len(inputs):
         caption += f" {len(columns)} of the {len(inputs)} inputs are shown."
-    return Figure("Where runs fail" if "failures" in result else "The runs", panels, caption)
+    return Figure("Where runs fail" if failures else "The runs", panels, caption)
 
 
-def _groups(result: xr.DataTree) -> list[tuple[str, Colour, Mask]]:
-    status, origin = result.dataset["status"].values, result.dataset["origin"].values
+def _groups(found: RunMap) -> list[tuple[str, Colour, Mask]]:
+    status, origin = found.status, found.origin
     groups: list[tuple[str, Colour, Mask]] = [
         (stage.replace("_", " "), colour, (origin == stage) & (status == "ok"))
         for colour, stage in zip((0, 2, 4, 6, 5, 7, 3, 1), dict.fromkeys(origin), strict=False)

@@ -20,8 +20,9 @@ from uqcore.emulators.packing import pack, unpack
 from uqcore.emulators.restore import restore
 from uqcore.errors import InputError, UqflowError
 from uqcore.stages.base import Job, Problem, Stage, Trait
+from uqcore.stages.emulator.result import Fitted, describe, unexplored
 from uqcore.stages.emulator.settings import EmulatorOptions
-from uqcore.stages.emulator.summary import describe, summarise_emulators, unexplored
+from uqcore.stages.emulator.summary import summarise_emulators
 from uqcore.stages.shared.checks import check_capacity, check_names
 from uqcore.stages.shared.predictions import prediction_table, warn_outside
 from uqcore.stages.shared.randomness import first_runs, knows_all, noise_setting
@@ -96,9 +97,9 @@ class Emulation(EmulatorOptions, Stage):
             start = sum(map(len, parts))
             layouts[name] = {"start": start, "stop": start + len(numbers), "state": layout}
             parts.append(numbers)
-        attrs = {"runs": ok.size, "outputs": facts, "emulators": layouts}
-        attrs["unexplored"] = unexplored(job.problem.space, x)
-        return xr.DataTree(xr.Dataset({"numbers": ("number", np.concatenate(parts))}, attrs=attrs))
+        gaps = unexplored(job.problem.space, x)
+        root = Fitted(runs=ok.size, outputs=facts, unexplored=gaps, emulators=layouts)
+        return xr.DataTree(root.dataset().assign(numbers=("number", np.concatenate(parts))))
 
     def summarise(self, result: xr.DataTree, problem: Problem) -> Summary:
         return summarise_emulators(result, problem)
@@ -119,7 +120,7 @@ class _Stored(Mapping[str, Emulator]):
     """Emulators that are read and rebuilt when used. Only the most recent are kept in memory."""
 
     def __init__(self, result: xr.DataTree) -> None:
-        self._result, self._layouts = result, result.attrs["emulators"]
+        self._result, self._layouts = result, Fitted.read(result).emulators
         self._recent = lru_cache(_KEPT)(self._load)
 
     def __getitem__(self, name: str) -> Emulator:
@@ -210,6 +211,7 @@ def _columns(problem: Problem) -> dict[str, Any]:
         "logarithmic": [i for i, item in enumerate(inputs) if item.logarithmic],
         "categorical": [i for i, item in enumerate(inputs) if item.levels],
         "names": problem.space.names,
+        "levels": {item.name: list(item.levels) for item in inputs if item.levels},
     }
 
 

@@ -1,21 +1,9 @@
 """What was fitted, and what the fits noticed about the runs."""
 
-from collections.abc import Sequence
-from typing import Any
-
-import numpy as np
 import xarray as xr
 
-from uqcore.analysis.adaptive.candidates import needed_values
-from uqcore.analysis.sensitivity.inert import inert_inputs
-from uqcore.analysis.validation.diagnostics import varying_cells
-from uqcore.analysis.validation.verdict import spread
-from uqcore.arrays import Array, Seed
-from uqcore.emulators.base import Emulator
-from uqcore.emulators.multi.column import JointOutput
-from uqcore.emulators.multi.linear import LinearEmulator
-from uqcore.space import Space
 from uqcore.stages.base import Problem
+from uqcore.stages.emulator.result import Facts, Fitted
 from uqcore.stages.summary import Summary, Table, counted, listing, number
 
 _KINDS = {
@@ -31,54 +19,16 @@ _NOTICEABLE = 1e-3  # noise below this share of the spread is not worth a senten
 _MOST_DESCRIBED = 5
 
 
-def describe(
-    emulator: Emulator, x: Array, y: Array, names: Sequence[str], *, rng: Seed
-) -> dict[str, Any]:
-    """Return the facts of one fit, as attributes. An array's sds are root mean squares."""
-    cells, form = y.reshape(len(y), -1), emulator.components()
-    varying = varying_cells(y)
-    missing, count = np.isnan(cells).all(0), max(1, varying.sum())
-    noise = (form.basis**2).sum(0) @ [score.noise_variance for score in form.scores]
-    inert = inert_inputs(emulator, x, rng=rng) if varying.any() else np.zeros(len(names), bool)
-    facts: dict[str, Any] = {
-        "sd": spread(y),
-        "noise_sd": float(np.sqrt(noise / count)),
-        "inert": [name for name, flag in zip(names, inert, strict=True) if flag],
-        "constant_cells": int((~varying & ~missing).sum()),
-        "missing_cells": int(missing.sum()),
-    }
-    whole = emulator.whole if isinstance(emulator, JointOutput) else emulator
-    if isinstance(whole, LinearEmulator):
-        facts |= {"kind": whole.method, "components": len(whole.form.scores)}
-        facts["candidates"] = dict(whole.candidates)
-        facts["residual_sd"] = float(np.sqrt(np.vdot(form.residual, form.residual) / count))
-    return facts
-
-
-def unexplored(space: Space, x: Array) -> dict[str, str]:
-    """Say, by input, what the runs `x` cannot show the effect of."""
-    found = {}
-    for item, column in zip(space.inputs, x.T, strict=True):
-        missing = [v for v in needed_values(item) if item.levels and v not in column]
-        if missing:
-            levels = listing([str(item.typed(value)) for value in missing])
-            found[item.name] = f"No successful run has {item.name} at {levels}"
-        elif not np.ptp(column):
-            found[item.name] = f"Every successful run has {item.name} at {item.typed(column[0])}"
-    return found
-
-
 def summarise_emulators(result: xr.DataTree, problem: Problem) -> Summary:
-    gaps = result.attrs["unexplored"]
-    facts = {name: result.attrs["outputs"][name] for name in problem.outputs}
+    fitted = Fitted.read(result)
+    gaps = fitted.unexplored
+    facts = {name: fitted.outputs[name] for name in problem.outputs}
     facts = {n: f | {"inert": [i for i in f["inert"] if i not in gaps]} for n, f in facts.items()}
     varying = {name: found for name, found in facts.items() if found["sd"]}
     findings, warnings = [], []
     if varying:
         subject = "The emulator of {} was" if len(varying) == 1 else "The emulators of {} were"
-        findings.append(
-            f"{subject.format(listing([*varying]))} fitted to {result.attrs['runs']} runs."
-        )
+        findings.append(f"{subject.format(listing([*varying]))} fitted to {fitted.runs} runs.")
     if constant := [name for name in facts if name not in varying]:
         verb = "is" if len(constant) == 1 else "are"
         warnings.append(f"{listing(constant)} {verb} constant: no input had an effect in any run.")
@@ -95,7 +45,7 @@ def summarise_emulators(result: xr.DataTree, problem: Problem) -> Summary:
     return Summary(findings, warnings, doubts, tables=[Table("Emulators", header, rows)])
 
 
-def _array(name: str, found: dict[str, Any]) -> str:
+def _array(name: str, found: Facts) -> str:
     text = f"{name} is emulated by {_KINDS[found['kind']]}"
     if found["kind"] == "principal":
         text = f"{name} is emulated by {counted(found['components'], 'principal component')}"
@@ -113,7 +63,7 @@ def _array(name: str, found: dict[str, Any]) -> str:
     return text
 
 
-def _inert(varying: dict[str, Any], problem: Problem) -> list[str]:
+def _inert(varying: dict[str, Facts], problem: Problem) -> list[str]:
     inert = [i for i in problem.space.names if all(i in f["inert"] for f in varying.values())]
     if not (inert and varying):
         return []
@@ -122,7 +72,7 @@ def _inert(varying: dict[str, Any], problem: Problem) -> list[str]:
     return [f"{listing(inert)} {verb} inert: the runs show no effect on {what}."]
 
 
-def _noise(varying: dict[str, Any]) -> list[str]:
+def _noise(varying: dict[str, Facts]) -> list[str]:
     noisy = {n: f for n, f in varying.items() if f["noise_sd"] > _NOTICEABLE * f["sd"]}
     if len(noisy) > _MOST_DESCRIBED:
         return [f"The runs of {listing([*noisy])} show noise, which the emulators smooth."]
@@ -134,7 +84,7 @@ def _noise(varying: dict[str, Any]) -> list[str]:
     ]
 
 
-def _row(name: str, found: dict[str, Any]) -> list[str]:
+def _row(name: str, found: Facts) -> list[str]:
     kind = _KINDS[found["kind"]] if "kind" in found else "a Gaussian process"
     if found.get("components", 0) > 1:
         kind += f", {found['components']} scores"

@@ -1,7 +1,6 @@
 """The `history_matching` section: rule out inputs, in waves of runs among those that are left."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -15,7 +14,9 @@ from uqcore.inference.history_matching import Comparison, Match, Region, find_re
 from uqcore.stages.base import Job, Problem, Stage, Wave, labels
 from uqcore.stages.budget import Demand
 from uqcore.stages.emulator.stage import emulators, fit_emulators
+from uqcore.stages.history_matching.result import Implausibilities, Matched, RuledOut, Volumes
 from uqcore.stages.history_matching.summary import RESOLVED, summarise
+from uqcore.stages.result import tree
 from uqcore.stages.shared import observed
 from uqcore.stages.shared.checks import check_names
 from uqcore.stages.shared.randomness import failure_model
@@ -82,7 +83,11 @@ class HistoryMatching(Stage):
             outputs.append(Comparison(output.response, output.sites.values, variance))
         match = Match(observed.prior_of(job.problem), outputs, self.misses)
         cutoff = self.cutoff or three_sigma(sum(len(output.values) for output in outputs))
-        return match, cutoff, find_region(match, cutoff, self.samples, rng=rng)
+        return (
+            match,
+            cutoff,
+            find_region(match, cutoff, self.samples, rng=rng, progress=job.progress),
+        )
 
     def propose(self, job: Job) -> Wave | None:
         count = min(self._batch(job.problem), self.most_runs(job.problem) - job.own.size)
@@ -108,36 +113,37 @@ class HistoryMatching(Stage):
         each = match.by_output(tried)
         final = {"volume": region.volume, "error": region.error, "runs": job.ok.size}
         kept = region.theta if region.volume else region.theta[:0]
-        points = np.vstack([tried, region.theta[:1000]])
-        groups: dict[str, dict[str, Any]] = {
-            "region": {name: ("draw", kept[:, k]) for k, name in enumerate(match.prior.names)},
-            "waves": {key: ("wave", [n[key] for n in (*job.notes, final)]) for key in final},
-            "outputs": {
-                "ruled_out": ("output", (each > cutoff).mean(0)),
-                "least": ("output", match.by_output(best[None])[0]),
-                "slack": ("output", match.slack(best, cutoff)),
-                "output": ("output", labels(names)),
-            },
-            "points": {
-                "theta": (("point", "input"), points),
-                "implausibility": ("point", np.append(each.max(1), region.implausibility[:1000])),
-                "best": ("input", best),
-                "input": ("input", labels(match.prior.names)),
-            },
-        }
-        attrs = {
-            "empty": not region.volume,
-            "volume": region.volume,
-            "volume_low": region.volume * float(np.exp(-1.96 * region.error)),
-            "volume_high": min(region.volume * float(np.exp(1.96 * region.error)), 1.0),
-            "cutoff": cutoff,
-            "emulator_share": match.emulator_share(region.theta[:200]),
-            "failure_probability": observed.failure_probability(job, kept),
-            "runs_added": job.own.size,
-            "best_beyond_runs": _beyond_runs(job, match.prior.names, best),
-        }
-        children = {name: xr.Dataset(variables) for name, variables in groups.items()}
-        return xr.DataTree.from_dict({"/": xr.Dataset(attrs=attrs), **children})
+        result = tree(
+            Matched(
+                empty=not region.volume,
+                volume=region.volume,
+                volume_low=region.volume * float(np.exp(-1.96 * region.error)),
+                volume_high=min(region.volume * float(np.exp(1.96 * region.error)), 1.0),
+                cutoff=cutoff,
+                emulator_share=match.emulator_share(region.theta[:200]),
+                failure_probability=observed.failure_probability(job, kept),
+                runs_added=job.own.size,
+                best_beyond_runs=_beyond_runs(job, match.prior.names, best),
+            ),
+            waves=Volumes(
+                **{key: np.array([n[key] for n in (*job.notes, final)]) for key in final}
+            ),
+            outputs=RuledOut(
+                output=labels(names),
+                ruled_out=(each > cutoff).mean(0),
+                least=match.by_output(best[None])[0],
+                slack=match.slack(best, cutoff),
+            ),
+            points=Implausibilities(
+                input=labels(match.prior.names),
+                theta=np.vstack([tried, region.theta[:1000]]),
+                implausibility=np.append(each.max(1), region.implausibility[:1000]),
+                best=best,
+            ),
+        )
+        draws = {name: ("draw", kept[:, k]) for k, name in enumerate(match.prior.names)}
+        result["region"] = xr.Dataset(draws)
+        return result
 
     def summarise(self, result: xr.DataTree, problem: Problem) -> Summary:
         return summarise(result, problem, self.discrepancy_sd)

@@ -7,6 +7,7 @@ import xarray as xr
 
 from uqcore.space import Input
 from uqcore.stages.base import Problem
+from uqcore.stages.history_matching.result import Implausibilities, Matched, RuledOut, Volumes
 from uqcore.stages.shared.input_figures import input_label, marginal, scatter_matrix
 from uqcore.stages.shared.observed import prior_of, summarise_failures
 from uqcore.stages.summary import (
@@ -29,18 +30,18 @@ _MOST_INPUTS, _MOST_PAIRS = 6, 5
 
 
 def summarise(result: xr.DataTree, problem: Problem, allowed: Mapping[str, float]) -> Summary:
-    inputs, outputs = prior_of(problem).inputs, result["outputs"].to_dataset()
+    inputs, outputs = prior_of(problem).inputs, RuledOut.read(result["outputs"])
     rows = [
         [name, f"{float(share):.0%}", number(float(least))]
-        for name, share, least in zip(
-            *(outputs[key].values for key in ("output", "ruled_out", "least")), strict=True
-        )
+        for name, share, least in zip(outputs.output, outputs.ruled_out, outputs.least, strict=True)
     ]
     header = ["output", "prior ruled out by it alone", "implausibility at the best inputs"]
     table = Summary(tables=[Table("What each output rules out", header, rows)])
-    if result.attrs["empty"]:
+    if Matched.read(result).empty:
         return _empty(result, list(inputs), allowed) + table
-    failures = summarise_failures(result.attrs["failure_probability"], "the region not ruled out")
+    failures = summarise_failures(
+        Matched.read(result).failure_probability, "the region not ruled out"
+    )
     return _region(result, problem) + failures + table
 
 
@@ -49,15 +50,16 @@ def _share(volume: float) -> str:
 
 
 def _empty(result: xr.DataTree, inputs: list[Input], allowed: Mapping[str, float]) -> Summary:
-    outputs, cutoff = result["outputs"].to_dataset(), result.attrs["cutoff"]
-    failing = outputs.isel(output=outputs["least"].values > cutoff)
-    names = list(failing["output"].values)
+    outputs, cutoff = RuledOut.read(result["outputs"]), Matched.read(result).cutoff
+    failing = outputs.least > cutoff
+    names = list(outputs.output[failing])
     needed = [
         f"{number(float(np.hypot(s, allowed.get(n, 0))))} for {n}"
-        for n, s in zip(names, failing["slack"].to_numpy(), strict=True)
+        for n, s in zip(names, outputs.slack[failing], strict=True)
     ]
     values = [
-        item.typed(x) for item, x in zip(inputs, result["points"]["best"].to_numpy(), strict=True)
+        item.typed(x)
+        for item, x in zip(inputs, Implausibilities.read(result["points"]).best, strict=True)
     ]
     where = [
         f"{item.name} = {x if item.discrete else number(float(x))}"
@@ -66,7 +68,7 @@ def _empty(result: xr.DataTree, inputs: list[Input], allowed: Mapping[str, float
     doubt = (
         f"The region is empty: the simulator cannot reach the observations of {listing(names)} "
         "with any inputs that the priors allow. The least implausibility is "
-        f"{number(float(outputs['least'].max()))}, against a cutoff of {number(cutoff)}."
+        f"{number(float(outputs.least.max()))}, against a cutoff of {number(cutoff)}."
     )
     finding = (
         f"The nearest miss is at {listing(where)}. Check the units and the inputs' ranges. If the "
@@ -74,7 +76,7 @@ def _empty(result: xr.DataTree, inputs: list[Input], allowed: Mapping[str, float
         "it. If a few observations may be outliers, set `misses`."
     )
     warnings = []
-    if beyond := result.attrs.get("best_beyond_runs"):
+    if beyond := Matched.read(result).best_beyond_runs:
         warnings.append(
             f"That point lies far beyond the runs in {listing(beyond)}, and may come near only "
             "because the emulator is unsure there. The discrepancy needed may be much larger."
@@ -84,20 +86,20 @@ def _empty(result: xr.DataTree, inputs: list[Input], allowed: Mapping[str, float
 
 
 def _region(result: xr.DataTree, problem: Problem) -> Summary:
-    a, region, inputs = result.attrs, result["region"], prior_of(problem).inputs
+    found, region, inputs = Matched.read(result), result["region"], prior_of(problem).inputs
     widths = [np.ptp(item.probability(region[item.name].to_numpy())) for item in inputs]
     ranked = [inputs[k] for k in np.argsort(widths, kind="stable")]
     left = {item.name: _range(item, region[item.name].to_numpy()) for item in inputs}
     waves = result["waves"].sizes["wave"] - 1
     findings = [
-        f"The inputs not ruled out hold {_share(a['volume'])} ({_share(a['volume_low'])} to "
-        f"{_share(a['volume_high'])}) of the prior's probability"
-        + (f", after {a['runs_added']} more runs in {counted(waves, 'wave')}." if waves else "."),
+        f"The inputs not ruled out hold {_share(found.volume)} ({_share(found.volume_low)} to "
+        f"{_share(found.volume_high)}) of the prior's probability"
+        + (f", after {found.runs_added} more runs in {counted(waves, 'wave')}." if waves else "."),
         "What is left lies within "
         f"{listing([f'{item.name} {left[item.name]}' for item in ranked], 5)}.",
     ]
     warnings = []
-    if a["emulator_share"] < RESOLVED:
+    if found.emulator_share < RESOLVED:
         findings.append(
             "The emulator no longer limits the region, so more runs would change little."
         )
@@ -117,7 +119,7 @@ def _region(result: xr.DataTree, problem: Problem) -> Summary:
         ),
         Figure("The region not ruled out, by input", panels),
         _implausibility(result, shown),
-        _waves(result["waves"].to_dataset()) if waves else None,
+        _waves(Volumes.read(result["waves"])) if waves else None,
     ]
     table = Table("Ranges not ruled out", ["input", "range"], [list(row) for row in left.items()])
     return Summary(findings, warnings, tables=[table], figures=list(filter(None, figures)))
@@ -135,11 +137,11 @@ def _range(item: Input, values: np.ndarray) -> str:
 
 
 def _implausibility(result: xr.DataTree, inputs: list[Input]) -> Figure:
-    points, cutoff = result["points"].to_dataset(), result.attrs["cutoff"]
-    y = np.maximum(points["implausibility"].values, cutoff / 10)
+    points, cutoff = Implausibilities.read(result["points"]), Matched.read(result).cutoff
+    y = np.maximum(points.implausibility, cutoff / 10)
     panels = []
     for item in inputs:
-        x, out = points["theta"].sel(input=item.name).values, y > cutoff
+        x, out = points.theta[:, list(points.input).index(item.name)], y > cutoff
         marks: list[Mark] = [
             Points(x[out], y[out], "ruled out", "grey"),
             Points(x[~out], y[~out], "not ruled out"),
@@ -155,13 +157,9 @@ def _implausibility(result: xr.DataTree, inputs: list[Input]) -> Figure:
     )
 
 
-def _waves(waves: xr.Dataset) -> Figure:
-    waves = waves.isel(wave=waves["volume"].values > 0)
-    runs, volume, factor = (
-        waves["runs"].values,
-        waves["volume"].values,
-        np.exp(1.96 * waves["error"].values),
-    )
+def _waves(waves: Volumes) -> Figure:
+    left = waves.volume > 0
+    runs, volume, factor = waves.runs[left], waves.volume[left], np.exp(1.96 * waves.error[left])
     marks: list[Mark] = [
         Line(runs, volume),
         Points(runs, volume, low=volume / factor, high=np.minimum(volume * factor, 1)),

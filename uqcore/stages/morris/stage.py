@@ -1,20 +1,17 @@
 """The `morris` section: a cheap ranking of the inputs, with no emulator."""
 
-from dataclasses import asdict
-
 import numpy as np
-import pandas as pd
 import xarray as xr
 from pydantic import Field
 
 from uqcore.analysis.sensitivity.morris import effects, stars
 from uqcore.errors import InputError
-from uqcore.stages.base import Job, Problem, Stage, Wave
+from uqcore.stages.base import Job, Problem, Stage, Wave, labels
 from uqcore.stages.budget import Demand
+from uqcore.stages.morris.result import Screening
+from uqcore.stages.morris.summary import summarise_screening
 from uqcore.stages.shared.checks import check_room
-from uqcore.stages.summary import Bars, Figure, Panel, Summary, Table, listing
-
-_NEGLIGIBLE = 0.05  # of the largest mean effect
+from uqcore.stages.summary import Summary
 
 
 class Morris(Stage):
@@ -54,35 +51,13 @@ class Morris(Stage):
             rows = [
                 effects(u, y, i, ordered=not item.levels) for i, item in enumerate(space.inputs)
             ]
-            table = pd.DataFrame(map(asdict, rows), pd.Index(space.names, object, name="input"))
-            groups[name] = table.to_xarray()
+            columns = {key: np.array([vars(row)[key] for row in rows]) for key in vars(rows[0])}
+            groups[name] = Screening(input=labels(space.names), **columns).dataset()
         return xr.DataTree.from_dict(groups)
 
     def summarise(self, result: xr.DataTree, problem: Problem) -> Summary:
-        parts = (_summary(name, group.to_dataset()) for name, group in result.children.items())
+        parts = (
+            summarise_screening(name, Screening.read(group))
+            for name, group in result.children.items()
+        )
         return sum(parts, Summary())
-
-
-def _summary(output: str, found: xr.Dataset) -> Summary:
-    table = found.to_dataframe()[["mu_star", "mu_star_low", "mu_star_high", "sigma"]]
-    table = table.sort_values("mu_star", ascending=False)
-    mean, low, high, sigma = table.to_numpy().T
-    names = list(table.index)
-    unknown = list(table.index[np.isnan(mean)])
-    warnings = [f"Too few runs succeeded to screen {listing(unknown)} for {output}."] * bool(
-        unknown
-    )
-    if not mean[0] > 0:
-        return Summary([f"No input was seen to change {output}."], warnings)
-    finding = f"{output} responds most to {listing(list(table.index[mean > mean[0] / 3]))}."
-    if idle := list(table.index[high < _NEGLIGIBLE * mean[0]]):
-        finding += f" It hardly responds to {listing(idle)}, which can be fixed for it."
-    bars = [Bars(names, mean, "mean size", 0, low, high), Bars(names, sigma, "sd", 1)]
-    caption = "An sd near the mean size points to a curved effect, or to interactions."
-    header = ["input", "mean size", "low", "high", "sd"]
-    return Summary(
-        [finding],
-        warnings,
-        tables=[Table(f"Effects on {output}", header, list(table.itertuples()))],
-        figures=[Figure(f"Screening of {output}", [Panel(bars, f"change in {output}")], caption)],
-    )

@@ -1,19 +1,76 @@
 """The stored result of `optimise`."""
 
+from enum import StrEnum
+
 import numpy as np
 import xarray as xr
 
 from uqcore.analysis.adaptive.objectives import Emulated, Objective, Optimum
 from uqcore.analysis.adaptive.optimisation import Domain
-from uqcore.stages.base import Job, labels
+from uqcore.arrays import Array, Indices, Mask
+from uqcore.stages.base import Job, Labels, labels
+from uqcore.stages.result import Group, over, tree
+from uqcore.stages.shared.randomness import repeats_are_wasted
 
 _ENDS = (0.025, 0.975)
 _STEPS = 61
 _SLICES = 9
 
 
+class Goal(StrEnum):
+    MINIMUM = "minimum"
+    MAXIMUM = "maximum"
+
+
+class BestInputs(Group):
+    """The root. Ends are those of 95% intervals; only a deterministic study has a best run."""
+
+    input: Labels = over("input")
+    location: Array = over("input")
+    location_low: Array = over("input")
+    location_high: Array = over("input")
+    location_draws: Array = over("draw", "input")
+    value: float = over()
+    value_low: float = over()
+    value_high: float = over()
+    regret: float = over()
+    best_run_location: Array | None = over("input", optional=True)
+    best_run_value: float | None = over(optional=True)
+    output: str
+    subject: str
+    goal: Goal
+    added: int
+    batches: int
+    spread: float
+    failures: bool
+
+
+class SearchPath(Group):
+    """`progress`: each run's result, and whether the search chose it."""
+
+    run: Indices = over("run")
+    result: Array = over("run")
+    own: Mask = over("run")
+
+
+class Slices(Group):
+    """`slices`: the objective along each of some inputs, through the optimum."""
+
+    column: Indices = over("column")
+    at: Array = over("column", "step")
+    mean: Array = over("column", "step")
+    low: Array = over("column", "step")
+    high: Array = over("column", "step")
+
+
 def describe_optimum(
-    job: Job, name: str, sign: float, objective: Objective, domain: Domain, optimum: Optimum
+    job: Job,
+    name: str,
+    subject: str,
+    sign: float,
+    objective: Objective,
+    domain: Domain,
+    optimum: Optimum,
 ) -> xr.DataTree:
     """Return the optimum in the output's own sign, the runs' progress, and slices through it."""
     space, ok = job.problem.space, job.ok
@@ -22,41 +79,35 @@ def describe_optimum(
     if isinstance(objective, Emulated) and not objective.emulator.noise_variance and same.any():
         value = ok.y(name)[same][:1]
     value_low, value_high = np.quantile(value, _ENDS)
-    variables = {
-        "location": ("input", optimum.x),
-        "location_low": ("input", np.minimum(low, optimum.x)),
-        "location_high": ("input", np.maximum(high, optimum.x)),
-        "location_draws": (("draw", "input"), optimum.places),
-        "value": value.mean(),
-        "value_low": value_low,
-        "value_high": value_high,
-        "regret": np.quantile(optimum.value - optimum.lowest, 0.95),
-    }
-    inside = np.flatnonzero(domain.holds(ok.x))
-    if not job.problem.stochastic and inside.size:
+    inside, best = np.flatnonzero(domain.holds(ok.x)), None
+    if repeats_are_wasted(job.problem) and inside.size:
         best = inside[np.argmin(sign * ok.y(name)[inside])]
-        variables |= {
-            "best_run_location": ("input", ok.x[best]),
-            "best_run_value": ok.y(name)[best],
-        }
-    attrs = {
-        "output": name,
-        "goal": "minimum" if sign > 0 else "maximum",
-        "added": job.own.size,
-        "batches": len(job.notes),
-        "spread": float(objective.moments(ok.x[:500])[0].std()) if np.ptp(ok.y(name)) else 0.0,
-        "failures": bool(domain.failures.regions),
-    }
-    progress = xr.Dataset(
-        {"result": ("run", job.y(name)), "own": ("run", job.runs["run_stage"].values == job.name)},
-        {"run": job.runs["run"].values},
+    root = BestInputs(
+        input=labels(space.names),
+        location=optimum.x,
+        location_low=np.minimum(low, optimum.x),
+        location_high=np.maximum(high, optimum.x),
+        location_draws=optimum.places,
+        value=value.mean(),
+        value_low=value_low,
+        value_high=value_high,
+        regret=float(np.quantile(optimum.value - optimum.lowest, 0.95)),
+        best_run_location=None if best is None else ok.x[best],
+        best_run_value=None if best is None else ok.y(name)[best],
+        output=name,
+        subject=subject,
+        goal=Goal.MINIMUM if sign > 0 else Goal.MAXIMUM,
+        added=job.own.size,
+        batches=len(job.notes),
+        spread=float(objective.moments(ok.x[:500])[0].std()) if np.ptp(ok.y(name)) else 0.0,
+        failures=bool(domain.failures.regions),
     )
-    root = xr.Dataset(variables, {"input": labels(space.names)}, attrs)
-    slices = _slices(sign, objective, domain, optimum)
-    return xr.DataTree.from_dict({"/": root, "progress": progress, "slices": slices})
+    own = job.runs["run_stage"].values == job.name
+    path = SearchPath(run=job.runs["run"].values, result=job.y(name), own=own)
+    return tree(root, progress=path, slices=_slices(sign, objective, domain, optimum))
 
 
-def _slices(sign: float, objective: Objective, domain: Domain, optimum: Optimum) -> xr.Dataset:
+def _slices(sign: float, objective: Objective, domain: Domain, optimum: Optimum) -> Slices:
     """Move one input at a time from the optimum, for those that change the objective most."""
     d = len(optimum.x)
     grid = domain.points(np.tile(np.linspace(0, 1, _STEPS)[:, None], d))
@@ -66,5 +117,4 @@ def _slices(sign: float, objective: Objective, domain: Domain, optimum: Optimum)
     shown = np.sort(np.argsort(-np.ptp(coarse, axis=1))[:_SLICES])
     draws = np.array([sign * objective.draws(x[k]) for k in shown])
     low, high = np.quantile(draws, _ENDS, axis=1)
-    curves = {"at": grid.T[shown], "mean": draws.mean(1), "low": low, "high": high}
-    return xr.Dataset({k: (("column", "step"), v) for k, v in curves.items()}, {"column": shown})
+    return Slices(column=shown, at=grid.T[shown], mean=draws.mean(1), low=low, high=high)

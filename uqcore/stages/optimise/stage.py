@@ -105,6 +105,7 @@ class Optimise(Stage):
         made, room = job.own.size, budget.room(self, job)
         if room <= 0:
             return None
+        job.progress("runs chosen", made, made + room)
         if job.problem.stochastic:
             return self._sample(job, room, self.batch or -(-(made + room) // 10))
         return self._improve(job, min(room, MOST_RUNS - job.ok.size), self.batch or 4)
@@ -149,13 +150,12 @@ class Optimise(Stage):
         return Sampled(density, density.draws(which), density.draws(which, 48, rng=rng), self.sign)
 
     def compute(self, job: Job) -> xr.DataTree:
+        job.progress("locating the optimum", 0, None)
         problem, objective, domain = job.problem, self._objective(job), _domain(job)
         name = self.output(problem)
         optimum = find_optimum(objective, domain, job.ok.x, job.rng("optimum"))
-        result = describe_optimum(job, name, self.sign, objective, domain, optimum)
         subject = describe(self.statistic or "mean", name) if problem.stochastic else name
-        result.attrs |= {"subject": subject}
-        return result
+        return describe_optimum(job, name, subject, self.sign, objective, domain, optimum)
 
     def summarise(self, result: xr.DataTree, problem: Problem) -> Summary:
         return summarise_optimum(result, problem)

@@ -6,6 +6,7 @@ import xarray as xr
 from uqcore.analysis.adaptive.optimisation import TAIL
 from uqcore.space import Input
 from uqcore.stages.base import Problem
+from uqcore.stages.optimise.result import BestInputs, Goal, SearchPath, Slices
 from uqcore.stages.shared.input_figures import input_label
 from uqcore.stages.summary import (
     Band,
@@ -24,47 +25,48 @@ from uqcore.stages.summary import (
 
 
 def summarise_optimum(result: xr.DataTree, problem: Problem) -> Summary:
-    attrs, inputs = result.attrs, problem.space.inputs
-    subject = "the " * problem.stochastic + attrs["subject"]
-    unit = "" if problem.stochastic else f" {problem.outputs[attrs['output']].unit}".rstrip()
-    at, low, high = (float(result[key]) for key in ("value", "value_low", "value_high"))
-    if not (fine := 1e-4 * attrs["spread"]):
+    found, inputs = BestInputs.read(result), problem.space.inputs
+    subject = "the " * problem.stochastic + found.subject
+    unit = "" if problem.stochastic else f" {problem.outputs[found.output].unit}".rstrip()
+    at, low, high = found.value, found.value_low, found.value_high
+    if not (fine := 1e-4 * found.spread):
         return Summary([f"No inputs are best: {subject} is {number(at)}{unit} everywhere."])
     value, low_, high_ = (number(end, max(high - low, fine)) for end in (at, low, high))
     value += f" ({low_} to {high_})" * (low_ != high_)
-    places = [_place(result, k, item) for k, item in enumerate(inputs)]
+    places = [_place(found, k, item) for k, item in enumerate(inputs)]
     where = listing(
         [f"{i.name} = {x} {i.unit}".rstrip() for i, (x, _) in zip(inputs, places, strict=True)]
     )
-    regret = float(result["regret"])
+    regret = found.regret
     findings = [
-        f"The {attrs['goal']} of {subject} is {value}{unit}, at {where}.",
+        f"The {found.goal} of {subject} is {value}{unit}, at {where}.",
         "With 95% probability, no other inputs are better"
         + (f" by more than {regret:.2g}{unit}." if regret else "."),
     ]
     header = ["Input", "Optimum", "Where the true optimum may be (95%)"]
     rows = [[item.name, *place] for item, place in zip(inputs, places, strict=True)]
-    if "best_run_value" in result:
-        gave = number(float(result["best_run_value"]), fine)
+    if found.best_run_value is not None and found.best_run_location is not None:
+        gave = number(found.best_run_value, fine)
         findings.append(f"The best run gave {gave}{unit}.")
         header.append("Best run")
-        for row, item, x in zip(
-            rows, inputs, result.dataset["best_run_location"].values, strict=True
-        ):
+        for row, item, x in zip(rows, inputs, found.best_run_location, strict=True):
             row.append(_written(item, x, 0.0))
-    if added := attrs["added"]:
-        batches = counted(attrs["batches"], "batch", "batches")
+    if added := found.added:
+        batches = counted(found.batches, "batch", "batches")
         findings.append(f"The search added {counted(added, 'run')} in {batches}.")
-    figures = [_slices(result, problem), _progress(result, problem)]
+    figures = [
+        _slices(found, Slices.read(result["slices"]), problem),
+        _progress(found, SearchPath.read(result["progress"]), problem),
+    ]
     table = Table("The optimum", header, rows)
-    return Summary(findings, _warnings(result, problem), tables=[table], figures=figures)
+    return Summary(findings, _warnings(found, problem), tables=[table], figures=figures)
 
 
-def _place(result: xr.DataTree, k: int, item: Input) -> tuple[str, str]:
+def _place(found: BestInputs, k: int, item: Input) -> tuple[str, str]:
     """Return an input's best value, and its uncertainty, in words."""
-    at, low, high = (float(result.dataset[f"location{end}"][k]) for end in ("", "_low", "_high"))
+    at, low, high = found.location[k], found.location_low[k], found.location_high[k]
     if item.levels:
-        codes, counts = np.unique(result.dataset["location_draws"].values[:, k], return_counts=True)
+        codes, counts = np.unique(found.location_draws[:, k], return_counts=True)
         shares = sorted(zip(counts / counts.sum(), codes, strict=True), reverse=True)
         likely = [f"{item.typed(code)} ({share:.0%})" for share, code in shares if share >= 0.025]
         return str(item.typed(at)), ", ".join(likely)
@@ -80,14 +82,14 @@ def _written(item: Input, x: float, error: float) -> str:
     return number(x, max(error, 1e-3 * scale))
 
 
-def _warnings(result: xr.DataTree, problem: Problem) -> list[str]:
+def _warnings(found: BestInputs, problem: Problem) -> list[str]:
     warnings, inputs = [], problem.space.inputs
-    if float(result["regret"]) > 0.25 * result.attrs["spread"] > 0:
+    if found.regret > 0.25 * found.spread > 0:
         remedy = "Raise the budget." if problem.executable else "It needs more runs."
         warnings.append(f"The optimum is not settled: much better inputs may exist. {remedy}")
     at_end = [
         item.name
-        for item, at in zip(inputs, result.dataset["location"].values, strict=True)
+        for item, at in zip(inputs, found.location, strict=True)
         if not item.discrete and abs(item.law.cdf(at) - 0.5) > 0.5 - 1.1 * TAIL
     ]
     if at_end:
@@ -95,36 +97,34 @@ def _warnings(result: xr.DataTree, problem: Problem) -> list[str]:
             f"The optimum is at the end of the range searched for {listing(at_end)}, so a wider "
             "range may hold a better one."
         )
-    if result.attrs["failures"]:
+    if found.failures:
         warnings.append("The search left out the regions where runs fail.")
     return warnings
 
 
-def _slices(result: xr.DataTree, problem: Problem) -> Figure:
-    panels, slices = [], result["slices"].to_dataset()
-    for k in slices["column"].values.tolist():
-        item, curve = problem.space.inputs[k], slices.sel(column=k)
-        at, mean, low, high = (curve[key].values for key in ("at", "mean", "low", "high"))
+def _slices(found: BestInputs, slices: Slices, problem: Problem) -> Figure:
+    panels = []
+    for row, k in enumerate(slices.column):
+        item, at = problem.space.inputs[k], slices.at[row]
+        mean, low, high = slices.mean[row], slices.low[row], slices.high[row]
         marks: list[Mark] = [Band(at, low, high, "95% interval"), Line(at, mean)]
         if item.discrete:
             once = np.unique(at, return_index=True)[1]
             marks = [Points(at[once], mean[once], low=low[once], high=high[once])]
-        marks.append(Rule("x", float(result.dataset["location"][k]), "optimum", 1))
-        panels.append(
-            Panel(marks, input_label(item), result.attrs["subject"], "", item.logarithmic)
-        )
+        marks.append(Rule("x", float(found.location[k]), "optimum", 1))
+        panels.append(Panel(marks, input_label(item), found.subject, "", item.logarithmic))
     caption = "Each panel moves one input, with the others held at the optimum."
     return Figure("Around the optimum", panels, caption)
 
 
-def _progress(result: xr.DataTree, problem: Problem) -> Figure:
-    y, own = (result.children["progress"].dataset[key].values for key in ("result", "own"))
+def _progress(found: BestInputs, path: SearchPath, problem: Problem) -> Figure:
+    y, own = path.result, path.own
     order = np.arange(1, len(y) + 1)
     groups = (("other runs", 0, ~own), ("chosen by the search", 1, own))
     marks: list[Mark] = [
         Points(order[rows], y[rows], label, colour) for label, colour, rows in groups if rows.any()
     ]
     if not problem.stochastic:
-        better = np.fmin if result.attrs["goal"] == "minimum" else np.fmax
+        better = np.fmin if found.goal is Goal.MINIMUM else np.fmax
         marks.append(Line(order, better.accumulate(y), "best so far", "black"))
-    return Figure("Progress of the search", [Panel(marks, "run", result.attrs["output"])])
+    return Figure("Progress of the search", [Panel(marks, "run", found.output)])

@@ -15,11 +15,13 @@ from uqcore.errors import InputError
 from uqcore.stages.base import Job, Problem, Stage, Wave
 from uqcore.stages.budget import Demand, Purpose, room
 from uqcore.stages.emulator.stage import FEWEST_RUNS, fit_emulators
+from uqcore.stages.refine.result import RefinedOutput, Refinement
 from uqcore.stages.refine.summary import summarise_refinement
 from uqcore.stages.shared.checks import check_names
 from uqcore.stages.shared.examination import examine
 from uqcore.stages.shared.randomness import failure_model, settled_points
 from uqcore.stages.summary import Summary
+from uqcore.stages.validation.result import Judgement
 
 Share = Annotated[float, Field(gt=0, lt=1)]
 _POOL = 2048
@@ -98,13 +100,21 @@ class Refine(Stage):
         for name, target in self.targets(job.problem).items():
             before = [notes.get(f"error_{name}", [np.nan])[0] for notes in job.notes]
             error = _relative_error(maps[name], job) if maps else 0.0
-            verdict = job.results["validation"][name].attrs["verdict"]
-            attrs = {"target": target, "verdict": verdict, "met": error <= target}
-            groups[name] = xr.Dataset({"error": ("run_count", [*before, error])}, attrs=attrs)
-        own = job.own
-        attrs = {"added": own.size, "failed": own.size - own.ok.size, "batches": len(job.notes)}
-        root = xr.Dataset(coords={"run_count": runs}, attrs=attrs | {"exhausted": not maps})
-        return xr.DataTree.from_dict({"/": root} | groups)
+            verdict = Judgement.read(job.results["validation"][name]).verdict
+            groups[name] = RefinedOutput(
+                error=np.array([*before, error]),
+                target=target,
+                met=error <= target,
+                verdict=verdict,
+            ).dataset()
+        root = Refinement(
+            run_count=np.array(runs),
+            added=job.own.size,
+            failed=job.own.size - job.own.ok.size,
+            batches=len(job.notes),
+            exhausted=not maps,
+        )
+        return xr.DataTree.from_dict({"/": root.dataset()} | groups)
 
     def summarise(self, result: xr.DataTree, problem: Problem) -> Summary:
         return summarise_refinement(result, problem)

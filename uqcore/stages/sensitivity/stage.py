@@ -87,6 +87,7 @@ class Sensitivity(Analysis):
             )
         )
         if self.loss:
+            job.progress("value of information", 0, None)
             needed = self.subjects(job, wanted(self.loss, self.available(job.problem)))
             nodes[DECISION] = decide(self.loss, needed, space, job.rng("loss"))
         return xr.DataTree.from_dict(nodes)

@@ -1,10 +1,23 @@
 """The refusals that several stages share. Each message starts with its key in the study file."""
 
 from collections.abc import Collection, Iterable
+from typing import Annotated
+
+from pydantic import AfterValidator
 
 from uqcore.errors import InputError, suggest
+from uqcore.settings import Range
 from uqcore.stages.base import Problem, Stage
 from uqcore.stages.summary import listing
+
+
+def _positive(pair: tuple[float, float]) -> tuple[float, float]:
+    if pair[0] <= 0:
+        raise ValueError(f"expected [low, high] with low above 0, not {list(pair)}")
+    return pair
+
+
+PositiveRange = Annotated[Range, AfterValidator(_positive)]
 
 
 def check_names(

@@ -1,31 +1,35 @@
 """The `uncertainty` section: what the inputs' uncertainty does to the outputs."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from collections.abc import Sequence
+from typing import Annotated, Literal
 
 import numpy as np
 import xarray as xr
 from pydantic import BeforeValidator, Field, ValidationInfo, field_validator
 
-from uqcore.analysis.uncertainty.closed_form import exact_mean
-from uqcore.analysis.uncertainty.distributions import correlations, covariances, density, loadings
-from uqcore.analysis.uncertainty.integration import REPLICATES, Estimate, Sampler, replicate_size
+from uqcore.analysis.uncertainty.distributions import loadings
+from uqcore.analysis.uncertainty.integration import REPLICATES, Sampler, replicate_size
 from uqcore.analysis.uncertainty.monte_carlo import sample_statistics
-from uqcore.analysis.uncertainty.plateaus import Plateau, flattened, tied
-from uqcore.analysis.uncertainty.propagation import Evaluations, moments, tails, with_scatter
+from uqcore.analysis.uncertainty.plateaus import Plateau, tied
 from uqcore.arrays import Array
 from uqcore.emulators.base import Emulator
 from uqcore.errors import InputError, UqflowError
-from uqcore.space import Space
 from uqcore.stages.base import Job, Problem, Trait, Wave, labels
 from uqcore.stages.budget import Demand
 from uqcore.stages.emulator.stage import fit_membership
 from uqcore.stages.shared.checks import check_names, check_room
 from uqcore.stages.shared.posteriors import stored_draws
 from uqcore.stages.shared.randomness import knows_all, repeats_are_wasted
-from uqcore.stages.shared.subjects import Analysis, Subject, Variables, load, variables
+from uqcore.stages.shared.subjects import Analysis, Subject, load
 from uqcore.stages.summary import Summary
+from uqcore.stages.uncertainty.result import (
+    DRAWS,
+    RESULTS,
+    OutputLaw,
+    Propagated,
+    Propagation,
+    add_covariances,
+)
 from uqcore.stages.uncertainty.summary import summarise_uncertainty
 
 Thresholds = Annotated[
@@ -36,13 +40,7 @@ Thresholds = Annotated[
         json_schema_input_type=float | list[float],
     ),
 ]
-_DIMS = {"quantile": ("quantile_level",), "exceedance": ("exceedance_threshold",)}
-_RESULTS = (
-    *("mean", "sd", "mean_emulator_sd", "mean_sampling_sd", "emulator_share", "noise_share"),
-    *("quantile", "quantile_level", "exceedance", "exceedance_threshold"),
-    *("range", "inputs_range", "loadings", "loading_factor"),
-)
-_DRAWS, _RUNS, _FEWEST_RUNS, _MOST_RUNS = 199, 1000, 16, 100_000
+_RUNS, _FEWEST_RUNS, _MOST_RUNS = 1000, 16, 100_000
 
 
 class Uncertainty(Analysis):
@@ -81,7 +79,7 @@ class Uncertainty(Analysis):
         return (*super().needs(problem), *filter(None, posterior))
 
     def check(self, problem: Problem) -> None:
-        self.check_outputs(problem, _RESULTS)
+        self.check_outputs(problem, RESULTS)
         chosen = self.chosen(problem)
         check_names("uncertainty.thresholds", self.thresholds, chosen, "no output '{}' is analysed")
         if self.inputs == "posterior" and not _calibrator(problem):
@@ -111,23 +109,21 @@ class Uncertainty(Analysis):
 
     def compute(self, job: Job) -> xr.DataTree:
         if self.method == "monte_carlo":
-            results, attrs = self._simulated(job)
+            results, root = self._simulated(job)
         else:
-            results, attrs = self._emulated(job)
+            results, root = self._emulated(job)
         scalars = [result for result in results if not result.subject.spec.dims]
         coords = {
             "quantile_level": self._levels,
             "other_output": labels([result.subject.name for result in scalars]),
         }
         if len(scalars) > 1:
-            _add_covariances(scalars, job.rng("covariance"))
+            add_covariances(scalars, job.rng("covariance"))
         nodes = {
             result.subject.name: result.subject.dataset(result.found, coords | result.coords)
             for result in results
         }
-        return xr.DataTree.from_dict(
-            {"/": xr.Dataset(attrs=attrs | {"method": self.method}), **nodes}
-        )
+        return xr.DataTree.from_dict({"/": root.dataset(), **nodes})
 
     @property
     def _levels(self) -> list[float]:
@@ -136,14 +132,14 @@ class Uncertainty(Analysis):
     def _limits(self, subject: Subject) -> list[float]:
         return sorted(set(self.thresholds.get(subject.name, ())))
 
-    def _emulated(self, job: Job) -> tuple[Sequence["_Result"], dict[str, Any]]:
+    def _emulated(self, job: Job) -> tuple[Sequence[OutputLaw], Propagated]:
         subjects = self.subjects(job, self.chosen(job.problem))
         wanted = self.samples or max(4096, 16384 / np.sqrt(load(subjects, job.problem)))
         most = max(4096, 2**19 / max(1, sum(subject.cost for subject in subjects)))
         samples = self._samples(job, replicate_size(min(wanted, most)))
         space = job.problem.space if self.inputs == "prior" else None
         tasks = [
-            _Task(
+            Propagation(
                 s,
                 space,
                 samples,
@@ -154,12 +150,16 @@ class Uncertainty(Analysis):
             )
             for s in subjects
         ]
-        results, bases, scores = zip(*job.each("propagating", _Task.run, tasks), strict=True)
+        results, bases, scores = zip(*job.each("propagating", Propagation.run, tasks), strict=True)
         for result, matrix in zip(results, loadings(bases, scores), strict=True):
             result.found.update(result.subject.variables("loadings", matrix.T, "loading_factor"))
-        attrs = {"samples": sum(map(len, samples)), "failed": job.size - job.ok.size}
         blurred = [s.name for s in subjects if _at_plateau(job.ok, s, self._limits(s))]
-        return results, attrs | {"blurred": blurred}
+        return results, Propagated(
+            method=self.method,
+            samples=sum(map(len, samples)),
+            failed=job.size - job.ok.size,
+            blurred=blurred,
+        )
 
     def _samples(self, job: Job, size: int) -> list[Array]:
         """Return independent samples of the inputs. From a posterior, they are parts of chains."""
@@ -173,7 +173,7 @@ class Uncertainty(Analysis):
                 x[:, columns] = np.resize(rng.permutation(part), (size, len(columns)))
         return samples
 
-    def _simulated(self, job: Job) -> tuple[Sequence["_Result"], dict[str, Any]]:
+    def _simulated(self, job: Job) -> tuple[Sequence[OutputLaw], Propagated]:
         sample = self._sampled_runs(job)
         ok, results = sample.ok, []
         if ok.size < _FEWEST_RUNS:
@@ -184,10 +184,12 @@ class Uncertainty(Analysis):
             subject = Subject.of_runs(ok, name)
             y, limits = ok.y(name).reshape(ok.size, -1), self._limits(subject)
             batches = y[: ok.size - ok.size % REPLICATES, 0].reshape(REPLICATES, -1)
-            result = _Result(subject, {}, {}, batches, np.repeat(batches[:1], _DRAWS, axis=0))
+            result = OutputLaw(subject, {}, {}, batches, np.repeat(batches[:1], DRAWS, axis=0))
             result.add(sample_statistics(y, self._levels, limits), limits, job.rng("output", name))
             results.append(result)
-        return results, {"samples": ok.size, "failed": sample.size - ok.size}
+        return results, Propagated(
+            method=self.method, samples=ok.size, failed=sample.size - ok.size
+        )
 
     def _sampled_runs(self, job: Job) -> Job:
         """Return the sample's runs. A point that comes up again is run once, and counts again."""
@@ -224,64 +226,3 @@ def _at_plateau(ok: Job, subject: Subject, limits: Sequence[float]) -> bool:
 
 def _calibrator(problem: Problem) -> str:
     return next(iter(problem.having(Trait.GIVES_POSTERIOR)), "")
-
-
-@dataclass(frozen=True)
-class _Result:
-    """One output's variables, and the values from which it is compared with the others."""
-
-    subject: Subject
-    found: Variables
-    coords: dict[str, Any]
-    best: Array
-    drawn: Array
-
-    def add(
-        self,
-        statistics: Mapping[str, Estimate | Array],
-        limits: Sequence[float],
-        rng: np.random.Generator,
-    ) -> None:
-        for name, values in statistics.items():
-            if limits or name != "exceedance":
-                self.found.update(self.subject.variables(name, values, *_DIMS.get(name, ())))
-        self.coords["exceedance_threshold"] = limits
-        if not self.subject.spec.dims and not self.subject.constant.all():
-            self.coords["density_at"], curve = density(self.best, self.drawn, rng=rng)
-            self.found.update(variables("density", curve, "density_at"))
-
-
-@dataclass(frozen=True)
-class _Task:
-    subject: Subject
-    space: Space | None
-    """The distribution of the samples, unless they are a posterior's."""
-    samples: Sequence[Array]
-    levels: Sequence[float]
-    limits: Sequence[float]
-    plateaus: Sequence[Plateau]
-    rng: np.random.Generator
-
-    def run(self) -> tuple[_Result, Array, Array]:
-        """Return the result, and the basis and scores for `loadings`."""
-        rng, surrogate = self.rng, self.subject.surrogate(_DRAWS, self.rng)
-        scores = Evaluations.of(surrogate, self.samples)
-        statistics = moments(surrogate, scores, self.subject.runs, rng=rng)
-        outcome = surrogate, scores
-        if self.plateaus:
-            outcome = flattened(surrogate, scores, self.samples, self.plateaus, rng=rng)
-        statistics |= tails(*outcome, self.subject.runs, self.levels, self.limits, rng=rng)
-        if self.space and isinstance(emulator := self.subject.emulator, Emulator):
-            statistics |= exact_mean(emulator, self.space)
-        result = _Result(self.subject, {}, {}, *with_scatter(*outcome, rng))
-        result.add(statistics, self.limits, rng)
-        return result, surrogate.basis, np.concatenate(scores.best)
-
-
-def _add_covariances(scalars: Sequence[_Result], rng: np.random.Generator) -> None:
-    best, drawn = (np.stack([getattr(s, key) for s in scalars], -1) for key in ("best", "drawn"))
-    versions = covariances(best, drawn, rng=rng)
-    for name, values in (("covariance", versions), ("correlation", correlations(versions))):
-        estimate = Estimate.of(values)
-        for row, result in enumerate(scalars):
-            result.found.update(variables(name, estimate.at(row), "other_output"))

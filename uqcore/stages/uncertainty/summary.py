@@ -22,6 +22,7 @@ from uqcore.stages.summary import (
     listing,
     number,
 )
+from uqcore.stages.uncertainty.result import Propagated
 
 _LARGE_SHARE = 0.1
 
@@ -42,7 +43,8 @@ def summarise_uncertainty(result: xr.DataTree, problem: Problem, *, posterior: b
 
 
 def _basis(result: xr.DataTree, problem: Problem, posterior: bool) -> Summary:
-    findings, warnings, samples = [], [], result.attrs["samples"]
+    found = Propagated.read(result)
+    findings, warnings, samples = [], [], found.samples
     if posterior:
         findings.append(
             "The inputs follow their calibrated posterior. The figures are the simulator's, with "
@@ -53,7 +55,7 @@ def _basis(result: xr.DataTree, problem: Problem, posterior: bool) -> Summary:
             "These figures are from before calibration. For the calibrated inputs, set "
             "`uncertainty: {inputs: posterior}`."
         )
-    simulated, failed = result.attrs["method"] == "monte_carlo", result.attrs["failed"]
+    simulated, failed = found.method == "monte_carlo", found.failed
     if simulated:
         findings.append(f"The figures come from {samples:,} runs at random inputs.")
     if failed and not simulated:
@@ -76,7 +78,7 @@ def _basis(result: xr.DataTree, problem: Problem, posterior: bool) -> Summary:
         f"A threshold of {name} is a value at which many runs sit exactly. The emulator wavers "
         "about it, so that probability is wrong: move the threshold clear of it, or use "
         "`method: monte_carlo`."
-        for name in result.attrs.get("blurred", ())
+        for name in found.blurred or ()
     ]
     return Summary(findings, warnings, doubts)
 

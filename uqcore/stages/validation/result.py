@@ -1,6 +1,6 @@
 """What the `validation` stage stores."""
 
-from dataclasses import asdict, fields
+from dataclasses import asdict, fields, replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from uqcore.arrays import Array, Indices
 from uqcore.emulators.base import Emulator
 from uqcore.emulators.multi.linear import LinearEmulator
 from uqcore.simulators.outputs import Output
-from uqcore.stages.base import Job, labels
+from uqcore.stages.base import Job, Labels, labels
 from uqcore.stages.result import Group, over
 from uqcore.stages.shared.examination import Examined, Scheme, examine
 
@@ -26,8 +26,8 @@ class Tested(Group):
     method: Scheme
     rounds: int | None = None
     fitted_runs: int | None = None
-    run: Any = over("run", optional=True)
-    input: Any = over("input", optional=True)
+    run: Indices = over("run", optional=True)
+    input: Labels = over("input", optional=True)
     run_inputs: Array = over("run", "input", optional=True)
 
 
@@ -41,7 +41,7 @@ class Judgement(Group):
 def assessment(node: xr.Dataset | xr.DataTree) -> Assessment:
     """Return the verdict and diagnostics of an output that was tested."""
     stored = {item.name: node.attrs[item.name] for item in fields(Assessment)}
-    return Assessment(**stored | {"verdict": Judgement.read(node).verdict})
+    return replace(Assessment(**stored), verdict=Judgement.read(node).verdict)
 
 
 def describe_validation(job: Job) -> xr.DataTree:

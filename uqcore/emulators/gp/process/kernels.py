@@ -25,6 +25,14 @@ class Family:
     scale: Callable[[Array, np.random.Generator], Array]
     """Draws s from uniform numbers, of which the smallest give the largest scales."""
 
+    def __reduce__(self) -> tuple[Callable[[str], "Family"], tuple[str]]:
+        """Pickle a family as its name, since its functions cannot be."""
+        return _family, (next(name for name in FAMILIES if FAMILIES[name] is self),)
+
+
+def _family(name: str) -> Family:
+    return FAMILIES[name]
+
 
 def _distances(a: Array, b: Array) -> Array:
     if a.shape[1] < 24:

@@ -1,0 +1,154 @@
+"""The figures of how a simulator fits one output's observations."""
+
+import numpy as np
+from scipy import special
+
+from uqcore.arrays import Array
+from uqcore.stages.base import Problem
+from uqcore.stages.shared.fits import OutputFit
+from uqcore.stages.shared.observed import axes_of
+from uqcore.stages.summary import Band, Colour, Figure, Line, Mark, Panel, Points, Rule, number
+
+
+def prediction(name: str, node: OutputFit, problem: Problem) -> Figure:
+    unit = problem.outputs[name].unit
+    label = f"{name} ({unit})" if unit else name
+    panels: list[Panel] = []
+    for curve in np.unique(node.curve):
+        panels += _along_curve(name, node, curve, label, problem)
+    on_curves = np.isin(node.site_at[:, :-1], node.curve_at[:, :-1]).all(1)
+    if not panels or not on_curves.all():
+        panels += _at_sites(node, label)
+    return Figure(
+        f"{name}: the calibrated prediction",
+        panels,
+        "Bands hold 95%. On the right, the calibrated simulator's mean is subtracted, so that "
+        "what it gets wrong stands out.",
+        columns=2,
+    )
+
+
+def _along_curve(
+    name: str, node: OutputFit, curve: int, label: str, problem: Problem
+) -> list[Panel]:
+    along = node.curve == curve
+    x, others = node.curve_at[along, -1], node.curve_at[along][0, :-1]
+    here = (node.site_at[:, :-1] == others).all(1)
+    at, y = node.site_at[here, -1], node.site_value[here]
+    prior, simulator, _, real = node.on_curves[..., along]
+    exact = not node.kernel
+    whole: list[Mark] = [Band(x, prior[2], prior[3], "simulator before calibration", "grey")]
+    if not exact:
+        whole.append(Line(x, simulator[0], "calibrated simulator", 1, dashed=True))
+    whole += [*_ribbon(x, real, "real system", 0), Points(at, y, "observed", "black")]
+    miss, error = y - node.at_sites[1, 0, here], 1.96 * node.site_sd[here]
+    bars = {"low": miss - error, "high": miss + error} if len(y) <= 80 else {}
+    gaps: list[Mark] = [Rule("y", 0, colour=1)]
+    gaps += [
+        *_ribbon(x, real - simulator[0], "real system", 0),
+        Points(at, miss, "observed", "black", **bars),
+    ]
+    axes = node.axes
+    where = _where(axes, others, problem)
+    log = bool(axes_of(problem, name).logarithmic[-1])
+    return [
+        Panel(whole, axes[-1], label, where or "Prediction", log_x=log),
+        Panel(gaps, axes[-1], label, "Difference from the calibrated simulator", log_x=log),
+    ]
+
+
+def _ribbon(x: Array, statistics: Array, label: str, colour: Colour) -> list[Mark]:
+    return [
+        Band(x, statistics[2], statistics[3], label, colour),
+        Line(x, statistics[0], "", colour),
+    ]
+
+
+def _at_sites(node: OutputFit, label: str) -> list[Panel]:
+    y = node.site_value
+    prior, simulator, _, real = node.at_sites
+    x, few = 1.0 + np.argsort(np.argsort(simulator[0])), len(y) <= 80
+
+    def dots(shift: float, statistics: Array, text: str, colour: Colour) -> Points:
+        low, high = statistics[2:] if few else (None, None)
+        return Points(x + shift, statistics[0], text, colour, low, high)
+
+    whole = [
+        dots(-0.3, prior, "simulator before calibration", "grey"),
+        dots(-0.1, simulator, "calibrated simulator", 1),
+        Points(x + 0.3, y, "observed", "black"),
+        dots(0.1, real, "real system", 0),
+    ]
+    gaps: list[Mark] = [
+        Rule("y", 0, colour=1),
+        Points(x + 0.3, y - simulator[0], "observed", "black"),
+    ]
+    gaps += [dots(0.1, real - simulator[0], "real system", 0)]
+    order = "observed places, in order of the simulator's value"
+    return [
+        Panel(whole, order, label, "Prediction"),
+        Panel(gaps, order, label, "Difference from the calibrated simulator"),
+    ]
+
+
+def discrepancy(name: str, node: OutputFit, problem: Problem) -> Figure | None:
+    if not node.kernel or not node.axes:
+        return None
+    curve, panels = node.curve, []
+    log = bool(axes_of(problem, name).logarithmic[-1])
+    for k in np.unique(curve):
+        at, bands = (
+            node.curve_at[curve == k],
+            node.on_curves[2][:, curve == k],
+        )
+        marks: list[Mark] = [Rule("y", 0), *_ribbon(at[:, -1], bands, "", 2)]
+        panels.append(
+            Panel(
+                marks,
+                node.axes[-1],
+                name,
+                _where(node.axes, at[0, :-1], problem),
+                log_x=log,
+            )
+        )
+    if not panels:
+        mean, _, low, high = node.at_sites[2]
+        for axis, at in zip(node.axes[:6], node.site_at.T, strict=False):
+            panels.append(Panel([Rule("y", 0), Points(at, mean, "", 2, low, high)], axis, name))
+    caption = (
+        "Reality minus the simulator, with 95% bands. They are wider than those of the real system "
+        "because other inputs would leave another discrepancy."
+    )
+    return Figure(f"{name}: the discrepancy", panels, caption)
+
+
+def _where(axes: list[str], values: Array, problem: Problem) -> str:
+    whole = {item.name: item for item in problem.space.inputs if item.discrete}
+    pairs = zip(axes, values, strict=False)
+    return ", ".join(f"{a} = {whole[a].typed(x) if a in whole else number(x)}" for a, x in pairs)
+
+
+def left_out(name: str, node: OutputFit) -> Figure | None:
+    y, score = node.site_value, node.left_out_score
+    if len(y) < 4:
+        return None
+    marks: list[Mark] = [
+        Rule("y", 0),
+        Points(y, y - node.left_out_simulator, "simulator alone", 1),
+    ]
+    if node.kernel:
+        marks.append(Points(y, y - node.left_out, "corrected"))
+    expected = special.ndtri((np.arange(len(y)) + 0.5) / len(y))
+    return Figure(
+        f"{name}: each observed value, predicted from the others",
+        [
+            Panel(marks, f"observed {name}", "observed minus predicted"),
+            Panel(
+                [Line(expected, expected, colour="grey"), Points(expected, np.sort(score))],
+                "normal quantile",
+                "standardised error",
+            ),
+        ],
+        "On the right, points steeper than the line mean that the bands are too narrow.",
+        columns=2,
+    )

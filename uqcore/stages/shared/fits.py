@@ -1,0 +1,96 @@
+"""How a simulator and its errors fit one output's observations, for the stages that infer them."""
+
+from dataclasses import asdict
+
+import numpy as np
+
+from uqcore.arrays import Array, Indices
+from uqcore.emulators.kernel_names import DiscrepancyKernel
+from uqcore.inference.calibration.discrepancy import Errors
+from uqcore.inference.calibration.fit_checks import misfit
+from uqcore.inference.calibration.likelihood import Likelihood
+from uqcore.inference.calibration.real_system import STATISTICS, forecast, leave_one_out, simulated
+from uqcore.stages.base import Labels, Problem, labels
+from uqcore.stages.result import Group, over
+from uqcore.stages.shared.observed import axis_names, extent
+
+QUANTITIES = ("prior", "simulator", "discrepancy", "real")
+_CURVES, _CURVE_POINTS, _CONTROL_POINTS = 3, 300, 60
+
+
+class OutputFit(Group):
+    """Predictions at the observed sites and along curves through them, and checks of them."""
+
+    quantity: Labels = over("quantity")
+    statistic: Labels = over("statistic")
+    site_at: Array = over("site", "axis")
+    site_value: Array = over("site")
+    site_sd: Array = over("site")
+    at_sites: Array = over("quantity", "statistic", "site")
+    left_out: Array = over("site")
+    left_out_simulator: Array = over("site")
+    left_out_score: Array = over("site")
+    curve: Indices = over("point")
+    curve_at: Array = over("point", "axis")
+    on_curves: Array = over("quantity", "statistic", "point")
+    kernel: DiscrepancyKernel | None
+    axes: list[str]
+    misfit: dict[str, float]
+
+
+def describe_fit(
+    problem: Problem, name: str, output: Likelihood, theta: Array, errors: Errors, before: Array
+) -> OutputFit:
+    """Return the predictions at the sites and along curves through them, and the checks."""
+    sites, code = output.sites, output.response.code
+    curve, along = _curves(problem, name, output)
+    places, where = np.unique(np.vstack([sites.places, along]), axis=0, return_inverse=True)
+    controls, coords = np.hsplit(places, [sites.controls.shape[1]])
+    found = forecast(output, theta, errors, controls, coords)
+    prior = simulated(code, before[: len(theta)], code.cells(controls, coords))
+    bands = np.stack(
+        [g.statistics() for g in (prior, found.simulator, found.discrepancy, found.real)]
+    )
+    at, on_curves = np.split(where, [len(sites)])
+    noise, left_out = output.noise(errors), leave_one_out(output, theta, errors)
+    return OutputFit(
+        quantity=labels(QUANTITIES),
+        statistic=labels(STATISTICS),
+        site_at=sites.places,
+        site_value=sites.values,
+        site_sd=np.sqrt(np.median(noise, axis=0)),
+        at_sites=bands[..., at],
+        left_out=left_out.corrected,
+        left_out_simulator=left_out.simulator,
+        left_out_score=left_out.score,
+        curve=curve,
+        curve_at=along,
+        on_curves=bands[..., on_curves],
+        kernel=output.priors.kernel,
+        axes=axis_names(problem, name),
+        misfit=asdict(misfit(output, left_out)),
+    )
+
+
+def _curves(problem: Problem, name: str, output: Likelihood) -> tuple[np.ndarray, Array]:
+    """Return places along the last axis, through the best observed values of the others.
+
+    Each place comes with the number of its curve. Scattered observations have no curves.
+    """
+    places, axes = output.sites.places, output.priors.axes
+    if not len(axes) or axes.unordered[-1]:
+        return np.empty(0, int), places[:0]
+    others, counts = np.unique(places[:, :-1], axis=0, return_counts=True)
+    best = np.sort(np.argsort(-counts, kind="stable")[:_CURVES])
+    others = others[best[counts[best] >= (1 if len(others) == 1 else 4)]]
+    if grids := list(problem.outputs[name].grids.values()):
+        values = np.sort(grids[-1])[:: -(-len(grids[-1]) // _CURVE_POINTS)]
+        values = np.union1d(values, places[:, -1]) if len(places) <= _CURVE_POINTS else values
+    else:
+        spacing = np.geomspace if axes.logarithmic[-1] else np.linspace
+        low, high = extent(problem, name)[:, -1]
+        values = spacing(low, high, _CONTROL_POINTS)
+        whole = problem.space.inputs[problem.space.controls[-1]].integer
+        values = np.unique(values.round()) if whole else values
+    curve = np.repeat(np.arange(len(others)), len(values))
+    return curve, np.column_stack([others[curve], np.tile(values, len(others))])
