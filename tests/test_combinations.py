@@ -125,6 +125,59 @@ WORKING = {
 }
 
 
+def simulated(problem, x, output):
+    """Return the model's own noise-free values, as `(n, cells)`, even where its runs fail."""
+    exec(MODEL, model := {})
+    function = model["named" if "mean" in problem.space.names else "f"]
+    columns = {k: v for k, v in problem.space.columns(x).items() if k != "limit"}
+    rows = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
+    return np.array([np.ravel(function(**row)[output]) for row in rows])
+
+
+def check_values(results):
+    """Compare each stage's answer with the model's, in units of the output's spread.
+
+    The limits are far beyond the error of so smooth a model's emulator, and far within that of an
+    answer for other inputs, another output or another sign, which is about 1.
+    """
+    problem, stages = results.study.problem, results.study.problem.stages
+    space, name = problem.space, next(iter(problem.outputs))
+    x = space.sample(2000, rng=0)
+    y = simulated(problem, x, name)[:, 0]
+    rough = problem.stochastic or problem.budget  # noisy runs, or nine of them
+    close = (0.5 if rough else 0.15) * y.std() + 1e-9
+    made = results["runs"].isel(run=results["runs"]["run_status"].values == "ok")
+    noise = 0.5 if problem.stochastic else 1e-9
+    assert made[name].values == pytest.approx(
+        simulated(problem, space.matrix(made), name)[:, 0], abs=noise
+    )
+    for key in stages.keys() & {"emulator", "density"}:
+        fitted = (results.emulators if key == "emulator" else results.densities)[name]
+        assert np.std(fitted.predict(x[:200]).mean - y[:200]) < close
+    if "uncertainty" in stages and stages["uncertainty"].inputs == "prior":
+        kept = x[:, 0] <= space.fixed.get("limit", 9) if problem.stochastic else slice(None)
+        found = results[f"uncertainty/{name}"]
+        assert [found["mean"], found["sd"]] == pytest.approx(
+            [y[kept].mean(), y[kept].std()], abs=close
+        )
+    if "sensitivity" in stages and y.std() and space.correlation is None:
+        moved = np.column_stack([np.roll(x[:, 0], 1), x[:, 1:]])
+        total = np.mean((simulated(problem, moved, name)[:, 0] - y) ** 2) / (2 * y.var())
+        assert results[f"sensitivity/{name}"]["total"][0] == pytest.approx(total, abs=0.1)
+    if "optimise" in stages:
+        output = results["optimise"].attrs["output"]
+        best = simulated(problem, results["optimise"]["location"].values[None], output)
+        assert best.item() <= simulated(problem, x, output).min() + close
+    groups = {"calibration": "posterior", "abc": "posterior", "history_matching": "region"}
+    for key in groups.keys() & stages.keys() if name in problem.observations else ():
+        draws, seen = results[f"{key}/{groups[key]}"], problem.observations[name]
+        theta = np.column_stack([draws[space.names[i]].values.ravel() for i in space.parameters])
+        at = np.empty((len(theta), len(space)))
+        at[:, space.parameters], at[:, space.controls] = theta, seen.controls[0]
+        # The prior's median miss is 0.4 or more, and the observations' sd is 0.05.
+        assert np.median(abs(simulated(problem, at[::5], name) - seen.values[0])) < 0.25, key
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", WORKING)
 def test_features_work_together(tmp_path, name):
@@ -137,6 +190,7 @@ def test_features_work_together(tmp_path, name):
         said = summary(results, key)
         assert said.findings or said.warnings
         assert not [text for text in (*said.findings, *said.warnings) if " nan" in text]
+    check_values(results)
 
 
 SAMPLED = "uncertainty: {method: monte_carlo, samples: 20000}"

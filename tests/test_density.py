@@ -102,7 +102,16 @@ def test_density_cdf_quantiles_and_moments_agree(logarithm):
 
 
 def test_bands_hold_the_true_functionals(fitted):
-    """Errors along one curve are far from independent, so one fit can only be held to 60%."""
+    """Errors along a curve are far from independent, so coverage is averaged over four data sets.
+
+    One fit's coverage has mean 0.95 and an sd of up to 0.08, so 0.8 is nearly four standard errors
+    below: a false alarm about once in 500, allowing for the skew.
+    """
+    fits = [fitted]
+    for seed in (2, 3, 4):
+        rng = np.random.default_rng(seed)
+        at = rng.random((400, 1))
+        fits.append(fit_density(at, varying(at).rvs(random_state=rng), rng=0))
     x = np.linspace(0.03, 0.97, 30)[:, None]
     law = varying(x)
     truths = {
@@ -112,9 +121,11 @@ def test_bands_hold_the_true_functionals(fitted):
         Statistic("quantile", 0.9): law.ppf(0.9),
     }
     for which, truth in truths.items():
-        low, high = np.quantile(fitted.draws(which)(x), [0.025, 0.975], axis=0)
-        assert np.mean((low < truth) & (truth < high)) > 0.6, which
-        assert np.median(high - low) < 0.35
+        draws = np.stack([fit.draws(which)(x) for fit in fits], axis=1)
+        low, high = np.quantile(draws, [0.025, 0.975], axis=0)
+        assert np.mean((low < truth) & (truth < high)) > 0.8, which
+        assert np.mean(abs(truth - (low + high) / 2) < (high - low) / 8) < 0.8  # a quarter as wide
+        assert np.median(high[0] - low[0]) < 0.35
     np.testing.assert_allclose(
         fitted.draws(Statistic("above", 0.5))(x).mean(0), law.sf(0.5), atol=0.12
     )

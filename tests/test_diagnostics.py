@@ -93,10 +93,11 @@ def test_fits_to_draws_from_the_assumed_process_are_seldom_invalid():
         emulator = fit_emulator(x[:60], y[:60], rng=0, pool="single")
         found.append(assess(emulator, x[60:], y[60:], seen=y[:60], exact=True))
 
-    # Estimated length scales raise the rate to about 3%, which passes with probability 0.99.
-    invalid = sum(each.verdict == "invalid" for each in found)
-    assert invalid <= 12
-    assert invalid < sum(each.mahalanobis_quantile > 0.99 for each in found)
+    # In 800 other draws the rate was 1.5%, and 9% by the bare F law. At 1.5%, the count is over the
+    # limit of 9 with probability 0.001; at 9%, it is within it with probability 0.012.
+    limit = stats.binom.isf(0.0015, 200, 0.015)
+    assert sum(each.verdict == "invalid" for each in found) <= limit
+    assert sum(each.mahalanobis_quantile > 0.99 for each in found) > limit
 
 
 @pytest.mark.parametrize(("function", "exact"), [(wavy, True), (wavy, False), (series, False)])

@@ -177,22 +177,41 @@ def test_the_index_as_an_input_correlates_near_cells_more_than_far_ones():
     assert (np.diff(correlation[:6]) < 0).all()
 
 
-@pytest.mark.parametrize("own", ["ends", "grids"])
-def test_runs_with_their_own_ends_or_grids_are_completed(own):
-    t, rng = np.linspace(0, 1, 40), np.random.default_rng(2)
+def completion_errors(known):
+    """Return the relative errors of the filled gaps, of their cells' means, and of the emulator."""
+    t = np.linspace(0, 1, 40)
 
     def series(x):
         return x[:, :1] * np.sin(4 * t + x[:, 1:2]) + x[:, 2:] * t**2
 
-    known = t < rng.uniform(0.6, 1.3, (30, 1)) if own == "ends" else rng.random((30, 40)) < 0.4
     y = np.where(known, series(X), np.nan)
     filled = fill_gaps(y, lambda cells: fit_principal(X, cells, fit=fit))
-    emulator = fit(X, y, coords=[t])
+    assert (filled[known] == y[known]).all()
+    errors = [np.std((guess - series(X))[~known]) for guess in (filled, np.nanmean(y, axis=0))]
+    return *np.divide(errors, series(X)[~known].std()), relative_error(
+        fit(X, y, coords=[t]), NEW, series(NEW)
+    )
 
-    gaps = np.isnan(y)
-    assert (filled[~gaps] == y[~gaps]).all()
-    assert np.std((filled - series(X))[gaps]) < 0.1 * series(X)[gaps].std()
-    assert relative_error(emulator, NEW, series(NEW)) < 0.1
+
+def test_runs_with_their_own_ends_are_completed():
+    known = np.linspace(0, 1, 40) < np.random.default_rng(2).uniform(0.6, 1.3, (30, 1))
+
+    filled, by_means, emulated = completion_errors(known)
+
+    assert max(filled, emulated) < 0.05 < by_means  # over 12 patterns, neither exceeded 0.005
+
+
+@pytest.mark.slow
+def test_runs_with_their_own_grids_are_completed():
+    """With 60% missing, an error is lognormal over patterns, with median 0.06 and log sd 0.5.
+
+    The geometric mean of eight is then above 0.1 about once in 500.
+    """
+    patterns = [np.random.default_rng(seed).random((30, 40)) < 0.4 for seed in range(2, 10)]
+
+    filled, by_means, emulated = stats.gmean([completion_errors(known) for known in patterns])
+
+    assert max(filled, emulated) < 0.1 < by_means
 
 
 def test_a_large_field_keeps_each_cells_residual_variance_in_few_columns():

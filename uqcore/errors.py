@@ -16,6 +16,17 @@ class InputError(UqflowError, ValueError):
     exit_status = 2
 
 
+class SettingError(InputError):
+    """A mistake at one key of the study file, such as `design.size`."""
+
+    def __init__(self, key: str, reason: str) -> None:
+        super().__init__(key, reason)
+        self.key, self.reason = key, reason
+
+    def __str__(self) -> str:
+        return f"{self.key}: {self.reason}"
+
+
 def suggest(word: object, choices: Iterable[str]) -> str:
     """Return a sentence that offers the choice nearest to `word`, or lists the choices."""
     known = {choice.lower(): choice for choice in choices}

@@ -109,9 +109,8 @@ def find_region(
             break
         inside = np.flatnonzero(found <= level)
         volume *= len(inside) / count
-        variance += (1 / len(inside) - 1 / count) * (
-            2 if step else 1
-        )  # moved points are correlated
+        # Var log(share) = 1 / kept - 1 / count, doubled once moves have correlated the points.
+        variance += (1 / len(inside) - 1 / count) * (2 if step else 1)
         if len(inside) < count:
             kept = rng.permutation(np.resize(inside, count))
             start = Particles(points.z[kept], points.log_likelihood[kept], points.step, 0)

@@ -11,6 +11,7 @@ from uqcore.sampling.convergence import converged, diagnose
 from uqcore.sampling.moves import Proposal, fit_proposal
 from uqcore.sampling.tempering import Particles, Target, adapted, step_lengths
 
+_JUMPS = ((0.25, 23), (0.05, 7))  # the more often jumps are accepted, the more are worth a batch
 _POOL = 8000  # the most points that a proposal is fitted to
 _FIRST_ROUND = 240  # steps of each chain
 
@@ -104,6 +105,7 @@ def _round(
         proposed = np.vstack([local, proposal.sample(chains * state.jumps, target.size, rng)])
         values = target.log_likelihood(proposed)
         offered = (values + proposal.log_prior_ratio(proposed)).reshape(width, chains)
+        # Metropolis-Hastings accepts if log u < new - old, and -log u is exponential.
         bids = offered + rng.exponential(size=offered.shape)
         states, at = np.vstack([state.z, proposed]), each
         for k in range(width):
@@ -115,7 +117,8 @@ def _round(
                 visited.append(states[at])
         state.z, state.log_likelihood = states[at], np.append(state.log_likelihood, values)[at]
     rates = accepted / (sweeps * chains)
+    # An accepted jump is half an independent draw; a local step of length s, s² / 4 of one.
     fresh = accepted[1:].sum() / 2 + accepted[0] * min(state.step, 1) ** 2 / 4
     state.step, jumping = adapted(state.step, rates[0]), rates[1:].mean()
-    state.jumps = 23 if jumping > 0.25 else 7 if jumping > 0.05 else 1
+    state.jumps = next((count for rate, count in _JUMPS if jumping > rate), 1)
     return np.stack(visited, axis=1), fresh

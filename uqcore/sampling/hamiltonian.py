@@ -41,6 +41,7 @@ def hamiltonian(
         before = value - (z**2 + speed**2).sum(1) / 2
         new, new_value, new_force = z, value, force
         for _ in range(leaps):
+            # A half kick from the remainder, an exact rotation, and another half kick.
             speed = speed + angle / 2 * new_force
             cos, sin = np.cos(angle), np.sin(angle)
             new, speed = cos * new + sin * speed, cos * speed - sin * new
@@ -51,6 +52,7 @@ def hamiltonian(
         moved = rng.random(CHAINS) < chance
         z[moved], value[moved], force[moved] = new[moved], new_value[moved], new_force[moved]
         if i < 0:
+            # Aim at accepting 80%, with changes that shrink as the warm-up ends.
             step = min(step * np.exp((chance.mean() - 0.8) * (0.4 - i / _WARM_UP)), 0.8)
         else:
             kept[:, i] = mode + z @ root.T

@@ -12,6 +12,7 @@ from uqcore.sampling.moves import fit_proposal
 from uqcore.sampling.populations import effective_size, systematic
 
 _MOST_LEVELS = 200
+_ACCEPTANCE = 0.3  # between the best rates of a random walk in one dimension and in many
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,8 @@ def temper(target: Target, count: int, *, rng: Seed, progress: OnProgress = sile
 
 
 def _rise(log_likelihood: Array, most: float) -> float:
+    """Return the largest rise of the power that keeps half the sample, by bisecting its log."""
+
     def enough(rise: float) -> bool:
         weights = np.exp(rise * (log_likelihood - log_likelihood.max()))
         return effective_size(weights) >= len(weights) / 2
@@ -109,8 +112,8 @@ def step_lengths(step: float, count: int, rng: np.random.Generator) -> Array:
 
 
 def adapted(step: float, acceptance: float) -> float:
-    """Return a step length whose acceptance rate is nearer 30%."""
-    return float(np.clip(step * np.exp(2.5 * (acceptance - 0.3)), 1e-6, 0.8))
+    """Return a step length whose acceptance rate is nearer `_ACCEPTANCE`."""
+    return float(np.clip(step * np.exp(2.5 * (acceptance - _ACCEPTANCE)), 1e-6, 0.8))
 
 
 @dataclass(frozen=True)

@@ -183,7 +183,7 @@ class Stage(Settings):
         return ()
 
     def check(self, problem: Problem) -> None:
-        """Raise `InputError("key: reason")` if the stage cannot work, before any run is spent."""
+        """Raise a `SettingError` if the stage cannot work, before any run is spent."""
 
     def follows(self, problem: Problem) -> tuple[str, ...]:
         """Name the stages, not among `needs`, whose settings change what this one does."""

@@ -141,6 +141,7 @@ def improving_batch(
         i = int(mean.argmin() if exploit and not chosen and mean.min() < best else gain.argmax())
         chosen.append(i)
         best = min(best, mean[i])
+        # Conditioning on point i leaves C - c c' / C_ii, for its column c.
         column = covariance[i] / np.sqrt(abs(covariance[i, i]) + floor)
         covariance -= np.outer(column, column)
     return np.array(chosen, np.intp)

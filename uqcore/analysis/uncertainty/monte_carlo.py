@@ -40,6 +40,7 @@ def _moments(y: Array, origin: Array, n: Array) -> dict[str, Estimate]:
     sd = np.sqrt(np.nansum((y - mean) ** 2, axis=0) / dof)
     kurtosis = np.nansum(((y - mean) / np.where(sd > 0, sd, 1)) ** 4, axis=0) * n / dof**2
     half = stats.t.ppf(0.975, dof) * sd / np.sqrt(n)
+    # Bonett's interval: log(c s²) ± 1.96 c sqrt((kurtosis - (n - 3) / n) / (n - 1)).
     c = n / np.maximum(n - 1.96, 1)
     factor = np.exp(0.98 * c * np.sqrt((kurtosis - (n - 3) / n).clip(0) / dof))
     middle = np.sqrt(c) * sd

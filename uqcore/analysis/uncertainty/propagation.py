@@ -12,6 +12,7 @@ from uqcore.analysis.uncertainty.surrogate import Surrogate
 from uqcore.arrays import Array, blocks
 
 RANGE = (0.025, 0.975)
+_NONE_SEEN = 3.7  # -log(0.025): with no event in n points, the probability is below this over n
 _SORTED = 2**28  # about how many numbers may be sorted for the quantiles of all cells
 
 
@@ -118,7 +119,7 @@ def tails(
         ranges.append(at_best[..., -2:].mean(1) + widening)
         inner.append(quantiles(smooth, RANGE, offset=0.5).mean(1))
     exceedance = Estimate.joined(exceeded).map(lambda p: p.T.clip(0, 1))
-    unseen = np.where(surrogate.basis.any(1), 3.7 / best[0].size, 0)  # if no point got there
+    unseen = np.where(surrogate.basis.any(1), _NONE_SEEN / best[0].size, 0)  # if no point got there
     (low, high), (inputs_low, inputs_high) = (np.concatenate(e).T for e in (ranges, inner))
     return {
         "quantile": Estimate.joined(found).map(lambda q: surrogate.centre + q.T),
@@ -148,6 +149,7 @@ def _cells(
     drawn = np.concatenate([scores.drawn[:count, :n], sizes / sizes.mean() * noise[0]], axis=-1)
     picks = (np.arange(n) + np.arange(max(8, count // k))[:, None]) % count
     mixed = drawn[picks, np.arange(n)].reshape(-1, drawn.shape[-1])
+    # The scatter is one more score, so that cells are (k, r + 1) @ (r + 1, points).
     basis = np.column_stack([surrogate.basis, np.sqrt(surrogate.residual + surrogate.noise)])
     precision: Any = np.float32 if k > 1000 and 1e-20 < np.abs(basis).max() < 1e20 else np.float64
     parts = [part.astype(precision) for part in (best * [*[1] * r, 0], best, drawn, mixed)]

@@ -57,6 +57,7 @@ def square_root(covariance: Array, *, floor: float = 0.0) -> Array:
 def uncorrelate(error: Array, root: Array) -> Uncorrelated:
     """Decompose `(m,)` errors, given the `square_root` of their covariance."""
     lengths = linalg.norm(root, axis=0)
+    # If G' = Q R then G G' = R'R, so R' is the Cholesky factor up to its columns' signs.
     plain = linalg.qr(root.T, mode="r")[0]
     pivoted, pivots = linalg.qr(root.T, mode="r", pivoting=True)
 

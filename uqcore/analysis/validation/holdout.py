@@ -139,6 +139,7 @@ def _project(form: Components, error: Array, sd: Array) -> tuple[Array, Array]:
     weights = np.divide(1, sd, out=np.zeros_like(sd), where=sd > 0)
     weighted = form.basis * weights[:, None]
     lengths = np.maximum(linalg.norm(weighted, axis=0), 1e-150)
+    # (B'WB)⁻¹B'W, (r, k), for W = 1 / sd². Columns are scaled first, to keep small ones.
     inverse = linalg.pinv(weighted / lengths) / lengths[:, None] * weights
     return error @ inverse.T, ((inverse @ form.residual) ** 2).sum(1)
 

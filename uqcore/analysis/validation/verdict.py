@@ -16,6 +16,8 @@ INVALID_RATE = 0.01
 """How often an emulator is called invalid for overconfidence, when its assumptions hold."""
 SUSPECT_RATE = 0.05
 _NEGLIGIBLE = 1e-4
+_INVALID_SIZE, _SUSPECT_SIZE = 1.4, 1.2  # errors over their sd: 95% intervals hold 84% and 90%
+_INVALID_ERROR, _SUSPECT_ERROR = 0.9, 0.7  # over the spread: a fifth and a half is explained
 
 
 class Verdict(StrEnum):
@@ -127,18 +129,18 @@ def _decide(
     tail = _joint_tail(held) if exact else 1 - quantile
     # With many errors a slight misfit is significant, so it must also be large enough to matter.
     size = np.inf if exact else a.capped_chi_squared
-    if (tail <= INVALID_RATE and size > 1.4**2) or _blunders(held, scale):
+    if (tail <= INVALID_RATE and size > _INVALID_SIZE**2) or _blunders(held, scale):
         return Verdict.INVALID, _overconfidence(held, names)
-    if a.relative_error > 0.7 and not noisy:
-        return Verdict.INVALID if a.relative_error > 0.9 else Verdict.SUSPECT, (
+    if a.relative_error > _SUSPECT_ERROR and not noisy:
+        return Verdict.INVALID if a.relative_error > _INVALID_ERROR else Verdict.SUSPECT, (
             "It explains little of the output's variation: the output is noisy, or changes "
             "too quickly for this many runs."
         )
-    if tail <= SUSPECT_RATE and size > 1.2**2:
+    if tail <= SUSPECT_RATE and size > _SUSPECT_SIZE**2:
         return Verdict.SUSPECT, _overconfidence(held, names)
     if a.mahalanobis_quantile > 0.999 and a.mahalanobis > 3 * a.mahalanobis_size:
         return Verdict.SUSPECT, _overconfidence(held, names)
-    if quantile <= INVALID_RATE and (exact or size < 1.4**-2):
+    if quantile <= INVALID_RATE and (exact or size < _INVALID_SIZE**-2):
         matters = (exact or a.capped_chi_squared < 0.25**2) and np.nanmean(held.sd) > 0.05 * scale
         return Verdict.SUSPECT if matters else Verdict.VALID, (
             "Its intervals are wider than they need be, so results built on it err on the safe "

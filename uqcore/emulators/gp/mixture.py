@@ -33,6 +33,7 @@ class Mixture(Prediction):
                 means[k, rows], variances[k, rows] = member.moments(*part, dof)
         mean = weights @ means
         self.mean = low + span * mean
+        # The law of total variance over the members, from (members, n) moments.
         self.variance = span**2 * (weights @ (variances + (means - mean) ** 2))
 
     @cached_property
@@ -65,6 +66,7 @@ class Mixture(Prediction):
         ends = np.array([t.inverse(z) for t, z in zip(self._transforms, latent, strict=True)])
         quantile = self._weights @ ends
         if len(ends) > 1 and quantile.size:
+            # On the probit scale the distribution function is nearly straight.
             found = find_root(
                 lambda y, i: (
                     special.ndtri(self._cdf(y, i).clip(1e-16, 1 - 1e-16)) - special.ndtri(p)

@@ -73,6 +73,7 @@ class Pool(ScalarEmulator):
                 centre, part = member.joint(points, unit, n)
                 total = part.diagonal(axis1=1, axis2=2) + member.noise
                 centre, variance = member.moments(centre, total, self.dof)
+                # Rescale the member's covariance, (sets, n, n), to its variance in output units.
                 stretch = self.runs.span * np.sqrt(weight * variance / total)
                 part *= stretch[:, :, None]
                 part *= stretch[:, None, :]
@@ -80,6 +81,7 @@ class Pool(ScalarEmulator):
                 means.append(centre)
             stacked = np.stack(means, axis=-1)
             mean[some] = stacked @ self.weights
+            # A mixture's covariance is Σ w_k C_k + Σ w_k (m_k - m)(m_k - m)'.
             between = (stacked - mean[some, :, None]) * self.runs.span * np.sqrt(self.weights)
             covariance[some] += between @ between.mT
         mean = self.runs.low + self.runs.span * mean
@@ -87,8 +89,10 @@ class Pool(ScalarEmulator):
 
     def draws(self, count: int, *, rng: Seed) -> Draws:
         rng = np.random.default_rng(rng)
+        # Systematic sampling gives each member its share of the draws.
         edges = np.cumsum(self.weights)[:-1]
         owners = rng.permutation(np.searchsorted(edges, (np.arange(count) + rng.random()) / count))
+        # A Student-t process is a Gaussian one times sqrt((ν - 2) / χ²).
         scales = np.sqrt((self.dof - 2) / rng.chisquare(self.dof, count))
         groups = []
         for k in np.unique(owners).tolist():
@@ -102,11 +106,9 @@ class Pool(ScalarEmulator):
             for rows in blocks(len(x), count + len(self.runs.scaling.owners)):
                 unit = self.runs.scaling(x[rows])
                 for member, own, paths in groups:
-                    z, sd, inverse = (
-                        paths(x[rows], unit),
-                        member.noise**0.5,
-                        member.transform.inverse,
-                    )
+                    z, inverse = paths(x[rows], unit), member.transform.inverse
+                    sd = member.noise**0.5
+                    # The mean over the noise, by the two-point Gauss rule.
                     y = (inverse(z - sd) + inverse(z + sd)) / 2 if sd else inverse(z)
                     values[own, rows] = self.runs.low + self.runs.span * y.T
             return values

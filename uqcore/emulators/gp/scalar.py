@@ -22,6 +22,11 @@ from uqcore.errors import InputError, suggest
 
 _FAINT = 0.005**2  # a smaller share of the variance is fine detail, unless noise is known of
 _DRAWN = 16  # the members when Laplace's approximation or MCMC is asked for
+# Optimism is factor * (1 + 2 g / n) ** power. These made 95% intervals hold 95% on test functions.
+_DRAWN_FACTOR, _DRAWN_POWER, _MODE_POWER = 0.75, 2.4, 3.3
+_TAIL_RUNS = 8  # the larger leave-one-out errors are judged where about this many lie beyond
+_HALF_TRUST = 25  # the runs at which those errors get half of their say
+_RATIO_LIMITS = (0.05, 20)  # so that a few freak errors cannot set the variance
 
 
 def fit_scalar(
@@ -112,7 +117,12 @@ def _assemble(
         if not count:
             continue
         drawn = method != "mode"
-        thetas = getattr(posterior, method)(count, rng) if drawn else [posterior.at.theta]
+        draw = {
+            "langevin": posterior.langevin,
+            "laplace": posterior.laplace,
+            "mcmc": posterior.mcmc,
+        }
+        thetas = draw[method](count, rng) if drawn else [posterior.at.theta]
         for theta in thetas:
             member = Process(runs, posterior.structure, theta)
             if pool != "single":
@@ -139,13 +149,14 @@ def _inflation(member: Process, determined: float, *, drawn: bool) -> float:
     """
     n = len(member.points)
     growth = 1 + 2 * determined / n
-    optimism = max(1, 0.75 * growth**2.4) if drawn else growth**3.3
+    optimism = max(1, _DRAWN_FACTOR * growth**_DRAWN_POWER) if drawn else growth**_MODE_POWER
     mean, variance = member.leave_one_out()
     squares = (member.transform.forward(member.runs.scaled) - mean) ** 2 / variance
-    level, dof = np.clip(1 - 8 / n, 0.7, 0.95), _dof(n)
+    level, dof = np.clip(1 - _TAIL_RUNS / n, 0.7, 0.95), _dof(n)
+    # That quantile of the square of a Student-t variable with unit variance.
     expected = special.stdtrit(dof, (1 + level) / 2) ** 2 * (1 - 2 / dof)
-    ratio = np.clip(np.quantile(squares, level) / expected, 0.05, 20)
-    return float(optimism * ratio ** (n / (n + 25)))
+    ratio = np.clip(np.quantile(squares, level) / expected, *_RATIO_LIMITS)
+    return float(optimism * ratio ** (n / (n + _HALF_TRUST)))
 
 
 def _apportion(weights: Array, places: int) -> list[int]:

@@ -10,6 +10,8 @@ from uqcore.arrays import Array, Mask
 from uqcore.emulators.gp.options import MOST_COORDINATES
 from uqcore.errors import InputError
 
+_LEVEL = 0.7  # about 1 / sqrt(2), so that two levels are as far apart as the ends of a range
+
 
 def finite(values: ArrayLike, name: str) -> Array:
     """Return an array of floats, or raise an InputError that says where it is not one."""
@@ -51,7 +53,9 @@ class Scaling:
         unit[:, self._fixed] = 0
         if not self.categorical:
             return unit
-        return np.where(self._coded, 0.7 * (x[:, self.owners] == self._codes), unit[:, self.owners])
+        return np.where(
+            self._coded, _LEVEL * (x[:, self.owners] == self._codes), unit[:, self.owners]
+        )
 
     def _numbers(self, x: Array) -> Array:
         if not self.logarithmic:
@@ -77,6 +81,7 @@ class Scaling:
 
     @cached_property
     def _ellipsoid(self) -> tuple[Array, Array, float]:
+        """The runs' centre, whitening axes, and the largest squared distance allowed."""
         unit = self(self.x)
         centre = unit.mean(axis=0)
         _, sizes, axes = np.linalg.svd((unit - centre) * ~self._coded, full_matrices=False)

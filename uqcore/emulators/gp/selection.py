@@ -39,6 +39,7 @@ CANDIDATES = {
 SEARCHED = 200
 """Up to this many runs, every candidate is fitted to all of them."""
 _NOISE_EVIDENCE = 3.0  # the log Bayes factor at which runs are taken to be noisy
+_MUCH_WORSE = 1.5  # a ratio of leave-one-out errors that chance seldom gives
 _LOUD = {"nugget": np.array([-2.0])}
 _MANY = 40  # inputs, beyond which few structures are tried, but each for longer
 _COSTLY = 50_000  # runs times inputs, beyond which only radial kernels predict quickly enough
@@ -119,6 +120,7 @@ def _finish(
     found = ParameterPosterior(structure, runs, winner.groups, effort)
     noise = found.model.nugget(found.at.theta) * found.at.solved.squares / n
     if noise > 0.01 * runs.scaled.var():
+        # Start again from length scales of about twice the spacing of the runs, n^(-1/d).
         rates = np.full(runs.x.shape[1], np.log(n) / d - 0.7)
         start = {"rate": rates, "anova_rate": rates}
         short = [ParameterPosterior(replace(s, noisy=True), runs, start, effort) for s in simple]
@@ -184,7 +186,9 @@ def weigh(posteriors: Sequence[ParameterPosterior]) -> Array:
     skewed = np.array([posterior.structure.skewed for posterior in posteriors])
     if skewed.any() and not skewed.all():
         errors = np.array([_left_out_error(posterior) for posterior in posteriors])
-        scores[skewed & (errors > 1.5 * errors[~skewed][scores[~skewed].argmax()])] = -np.inf
+        scores[
+            skewed & (errors > _MUCH_WORSE * errors[~skewed][scores[~skewed].argmax()])
+        ] = -np.inf
     return special.softmax(scores)
 
 

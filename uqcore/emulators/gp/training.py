@@ -47,7 +47,8 @@ class Training:
             self.span = 0.0
         unit, scaled = self.scaling(self.x), (self.y - self.low) / (self.span or np.inf)
         cells = np.round(np.column_stack([unit, scaled]) / _RESOLUTION).astype(np.int64)
-        cells *= self.span > 0  # one run says all that there is to say of a constant
+        if not self.span:
+            cells[:] = 0  # one run says all that there is to say of a constant
         _, self.rows, self.position = np.unique(
             cells, return_index=True, return_inverse=True, axis=0
         )
@@ -71,11 +72,8 @@ class Training:
             return self
         chosen: Indices = rng.permutation(len(self.rows))[:size]
         part = copy(self)
-        part.rows, part.unit, part.scaled = (
-            self.rows[chosen],
-            self.unit[chosen],
-            self.scaled[chosen],
-        )
+        part.rows, part.unit = self.rows[chosen], self.unit[chosen]
+        part.scaled = self.scaled[chosen]
         part._trends = {}
         return part
 
@@ -99,7 +97,8 @@ class Training:
                 f"The transform '{self.transform}' needs a positive output, but a run gave "
                 f"{self.low:g}."
             )
-        skew = np.log1p(self.span / max(self.low, 1e-12 * self.span * (self.transform == "sqrt")))
+        least = max(self.low, 1e-12 * self.span) if self.transform == "sqrt" else self.low
+        skew = np.log1p(self.span / least)
         return Transform(skew, 0.5 if self.transform == "sqrt" else 0.0, bounded=True)
 
 

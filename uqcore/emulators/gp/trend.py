@@ -26,6 +26,7 @@ class Trend:
         self._span = np.where(span > 1e-14 * np.abs(self._centre), span, np.inf)
         self._kept = np.arange(0)
         if terms.size:
+            # A pivoted QR puts last the terms that are combinations of the others.
             r, order = linalg.qr((terms - self._centre) / self._span, mode="r", pivoting=True)
             self._kept = np.sort(order[: (np.abs(r.diagonal()) > 1e-7).sum()])
         self.size = 1 + len(self._kept)
@@ -44,7 +45,8 @@ class Trend:
 
     def _finite_terms(self, x: Array, unit: Array) -> Array:
         terms = self._terms(x, unit)
-        for row, term in np.argwhere(~np.isfinite(terms))[:1]:
+        if not np.isfinite(terms).all():
+            row, term = np.argwhere(~np.isfinite(terms))[0]
             raise InputError(f"Term {term + 1} of the mean is not finite at {x[row].tolist()}.")
         return terms
 

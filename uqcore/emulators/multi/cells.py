@@ -39,6 +39,7 @@ class Cells:
 
     def axes(self, directions: Array) -> Array:
         """Turn `(q, r)` combinations of principal axes into `(v, r)` patterns of the cells."""
+        # For z = U S V' and scores U S, the axes are V = z' (U S) S⁻².
         return self.z.T @ (self.scores / (self.scores**2).sum(0) @ directions)
 
     def residual(self, errors: Array) -> Array:
@@ -87,6 +88,7 @@ def standardise(y: Array, *, common_unit: bool = False) -> Cells:
     neighbours = np.einsum("nv,nv->v", z[:, 1:], z[:, :-1]) / (len(z) - 1)
     series = len(neighbours) >= _SERIES and np.median(neighbours) > 0.9
     if scale.size and (common_unit or series):
+        # Each scale s becomes sqrt(s² + mean s²).
         damping = np.hypot(1, linalg.norm(scale) / np.sqrt(scale.size) / scale)
         damping = damping if common_unit else np.minimum(damping, _MOST_DAMPING)
         z /= damping
@@ -106,4 +108,5 @@ def principal_scores(z: Array) -> Array:
         values, vectors = linalg.eigh(z @ z.T)
         u, s = vectors[:, ::-1], np.sqrt(np.maximum(values[::-1], 0))
     scores = (u * s)[:, s > 1e-6 * s[0]]
+    # Fix each column's sign, which LAPACK leaves to chance.
     return scores * np.sign(scores[abs(scores).argmax(0), np.arange(scores.shape[1])])

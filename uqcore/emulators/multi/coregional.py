@@ -41,6 +41,7 @@ def _unmix(start: Array, squares: list[Array]) -> Array:
     unmixing, identity = start.copy(), np.eye(len(start))
     for _ in range(_SWEEPS):
         for j, square in enumerate(squares):
+            # w_j is proportional to (W' S_j)⁻¹ e_j, for S_j = Z'P_j Z with a slight ridge.
             steady = square + 1e-12 * np.diag(square.diagonal() + square.trace() * 1e-6)
             column = np.linalg.solve(steady, np.linalg.solve(unmixing.T, identity[j]))
             unmixing[:, j] = column / linalg.norm(column)

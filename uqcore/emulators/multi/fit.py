@@ -25,6 +25,7 @@ KindName = Literal["auto", "principal", "independent", "separable", "groups", "c
 MOST_COMPONENTS = 200
 _MOST_CELLS = {"independent": 1000, "groups": 1000, "index": 2000}
 _FEW_CELLS = 6
+_MOST_SEPARABLE = 1000  # runs, beyond which its dense projector costs more than it may gain
 _MARGIN = 1.1
 _COMPARED_CELLS = 2000
 
@@ -109,7 +110,8 @@ def _candidates(cells: Cells, components: int | None, common_unit: bool) -> list
     apart = not components and (size <= _FEW_CELLS or unrelated)
     if apart and size == 1:
         return ["independent"]
-    return ["independent"] * bool(apart) + ["principal"] + ["separable"] * (n <= 1000)
+    kinds = ["independent", "principal"] if apart else ["principal"]
+    return [*kinds, "separable"] if n <= _MOST_SEPARABLE else kinds
 
 
 def _squares(emulator: LinearEmulator, y: Array, cells: Cells) -> Array:

@@ -31,6 +31,7 @@ def fill_gaps(y: Array, fit: Callable[[Cells], Components]) -> Array:
         centre = z.mean(0)
         scores = principal_scores(z - centre)
         squares = (scores**2).sum(0)
+        # The loadings V S / sqrt(n) of the leading components, (v, rank).
         factor = z.T @ (scores / np.sqrt(squares * len(z)))[:, :rank]
         for i in rows:
             left = squares[rank:].sum() / len(z)
@@ -53,6 +54,7 @@ def fill_gaps(y: Array, fit: Callable[[Cells], Components]) -> Array:
 
 def _expected(error: Array, gaps: Mask, factor: Array, left: float) -> Array:
     """Return E[error in the gaps | the rest], for covariance `factor factor'` + `left` / k."""
+    # With F the factor's known rows, (m, r): F_gaps (F'F + ridge I)⁻¹ F' e_known.
     known = factor[~gaps]
     ridge = (left + 1e-10 * np.vdot(factor, factor)) / len(error) + 1e-300
     normal = known.T @ known + ridge * np.eye(factor.shape[1])

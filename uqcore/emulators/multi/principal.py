@@ -29,7 +29,8 @@ def fit_principal(
     fitted: list[ScalarEmulator] = []
     errors = variances.copy()
     for j, score in enumerate(cells.scores.T[: count or affordable(len(x), _MOST_CHOSEN)]):
-        fitted.append((quick if quick and j >= max(2, _THOROUGH // len(x)) else fit)(x, score))
+        thorough = j < max(2, _THOROUGH // len(x))
+        fitted.append(fit(x, score) if thorough or not quick else quick(x, score))
         if count is None:
             errors[j] = ((fitted[j].leave_one_out().mean - score) ** 2).sum()
             stalled = j > 1 and (errors / variances)[j - 2 : j + 1].min() > _LUCK
@@ -51,6 +52,7 @@ def best_count(errors: Array, variances: Array) -> int:
     Component j adds `errors[j]` to that error if it is emulated, and `variances[j]` if not.
     """
     errors = np.where(errors > _LUCK * variances, np.maximum(errors, variances), errors)
+    # totals[r - 1] is the error with r components: theirs, plus the variance of the rest.
     totals = np.cumsum(errors) + variances.sum() - np.cumsum(variances)
     return 1 + int(np.argmax(totals <= totals.min() + _tolerance(errors, variances) / 2))
 

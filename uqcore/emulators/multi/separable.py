@@ -39,6 +39,7 @@ def fit_separable(x: Array, cells: Cells, *, fit: Fit, count: int | None = None)
     shared = min(options, key=lambda s: np.minimum(s.left_out_errors(scores), variances).sum())
     chosen = best_count(shared.left_out_errors(scores), variances)
     r = min(count or min(chosen, affordable(len(x), _MOST_CHOSEN)), len(variances))
+    # The eigenvectors of Z'PZ, (r, r), turn the scores into independent processes.
     rotation = linalg.eigh(shared.squares(scores[:, :r]))[1][:, ::-1]
     fitted = [shared.condition(score) for score in (scores[:, :r] @ rotation).T]
     basis = cells.axes(np.eye(len(variances), r) @ rotation)
@@ -46,6 +47,7 @@ def fit_separable(x: Array, cells: Cells, *, fit: Fit, count: int | None = None)
 
 
 def _determinant(squares: Array) -> tuple[float, Array]:
+    """Return log|S| / 2 and its gradient S⁻¹ / 2: the profile for any Σ."""
     values, vectors = linalg.eigh(squares)
     values = np.maximum(values, 0) + 1e-12 * max(values[-1], 1)
     return np.log(values).sum() / 2, vectors / values @ vectors.T / 2
@@ -98,6 +100,7 @@ def fit_index(
 
 
 def _trace(squares: Array) -> tuple[float, Array]:
+    """Return k log(tr S) / 2 and its gradient: the profile for Σ = σ² I."""
     k, total = len(squares), abs(squares.trace()) + 1e-12  # rounding can make it negative
     return k * np.log(total) / 2, np.eye(k) * (k / total / 2)
 
@@ -111,6 +114,7 @@ def _correlations(places: Array, theta: Array) -> Array:
 
 def _fit_coordinates(places: Array, squares: Array, start: Array) -> Array:
     def cost(theta: Array) -> float:
+        # log|C| / k + log tr(C⁻¹ Z'PZ), with σ² profiled out.
         factor = linalg.cho_factor(_correlations(places, theta))
         total = linalg.cho_solve(factor, squares).trace() + 1e-12
         return float(2 * np.log(factor[0].diagonal()).mean() + np.log(total))

@@ -47,6 +47,7 @@ class Shared:
 
     def left_out_errors(self, z: Array) -> Array:
         """Return each column's sum of squared leave-one-out errors."""
+        # The error of run i is (Pz)_i / P_ii.
         errors = self.projector @ z[self.pilot.runs.rows] / self.projector.diagonal()[:, None]
         return (errors**2).mean(0) * len(z)
 
@@ -77,11 +78,14 @@ class Shared:
             projector = solved.projector()
             alpha = projector @ z
             cost, slope = profile(z.T @ alpha)
+            # d cost = sum(W * dA) / 2, with W = r P - 2 (n - q) PZ G Z'P for its slope G.
             weights = z.shape[1] * projector - 2 * solved.dof * alpha @ slope @ alpha.T
             sums, _, totals, _ = kernel.slopes(points, matrix, weights, points.T[:, :, None])
             parts = [model.ties @ (sums * points.T).sum(1)]
-            parts += [model.ties @ totals / 2] * (kernel.shares is not None)
-            parts += [np.array([nugget * weights.trace() / 2])] * pilot.structure.noisy
+            if kernel.shares is not None:
+                parts.append(model.ties @ totals / 2)
+            if pilot.structure.noisy:
+                parts.append(np.array([nugget * weights.trace() / 2]))
             pull = prior @ (theta - model.centre)
             cost = z.shape[1] * solved.half_log_det + solved.dof * cost
             return cost + (theta - model.centre) @ pull / 2, np.concatenate(parts) + pull

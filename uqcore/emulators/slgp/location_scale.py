@@ -86,13 +86,17 @@ def _tune(
         tried, signal = fourier.at(theta[1:]), np.exp(theta[0])
         basis = with_intercept(tried, u)
         weighted = basis * weight[:, None]
+        # For basis B, (sites, p), and weights W: C = (B'WB + I / signal)⁻¹ and β = C B'W y.
         root = _inverse_root(basis.T @ weighted, theta[0])
         covariance = root @ root.T
         beta = covariance @ (mean @ weighted)
         error, size = mean - basis @ beta, beta[1:] @ beta[1:] / signal
         form = spread + weight @ error**2 + size
+        # -2 log posterior = (n - 1) log(form) - log|C| + p log(signal) + the priors, where
+        # form = within-site squares + e'We + β'β / signal.
         value = runs * np.log(form) - 2 * np.log(np.diag(root)).sum() + tried.size * theta[0]
         value += (theta[0] / _SIGNAL_SD) ** 2 + tried.surprise @ tried.surprise
+        # Half its gradient in B is W B C - (n - 1) W e β' / form, (sites, p).
         by_basis = weighted @ covariance - runs / form * np.outer(weight * error, beta)
         by_length = tried.slope(u, basis[:, 1:], by_basis[:, 1:]) + tried.surprise / LENGTH_SD
         by_signal = tried.size - runs / form * size - np.trace(covariance[1:, 1:]) / signal
@@ -131,6 +135,7 @@ def regress(
         fitted[part], leverage[part] = basis @ beta, ((basis @ root) ** 2).sum(1)
     error = y - fitted[sites.of_run]
     noise = (precision @ error**2 + beta[1:] @ beta[1:] * np.exp(-signal)) / (len(y) - 1)
+    # A run's leave-one-out error is e / (1 - h), for leverage h = precision * b'Cb.
     left_out = y - error / np.maximum(1 - precision * leverage[sites.of_run], 1e-6)
     return Regression((fourier, signal), beta, root * np.sqrt(noise), left_out)
 
@@ -168,6 +173,7 @@ def fit_trend(
         if sweep == 0:
             level = np.log(np.median(squares) + 0.1 * squares.mean()) * ones
         for step in range(2):
+            # One Newton step towards the log variance at which log(e² + 0.1) has its mean.
             target = level + (np.log(squares * np.exp(-level) + _OFFSET) - _BIAS) / _SLOPE
             spread = regress(sites, target, ones, of_spread, tune=tune and step == 0)
             level, of_spread = spread.left_out, spread.tuning
@@ -195,6 +201,7 @@ def unclip(
     for sweep in range(1, _IMPUTATIONS + 1):
         mean, sd = trend.mean(u), np.exp(trend.log_variance(u) / 2)
         log_tail = log_ndtr(sign * (mean - y[hidden]) / sd)
+        # Invert the normal tail at a uniform share of it, in logarithms.
         e = ndtri_exp(log_tail - rng.exponential(size=len(u)))
         full[hidden] = mean - sign * sd * e
         log_density[hidden] = -(e**2 + np.log(2 * np.pi)) / 2 - np.log(sd) - log_tail

@@ -102,6 +102,8 @@ class Field:
         for part in blocks(len(counts.runs), value.size * len(counts.base), elements=2**17):
             coefficients, runs = self.features[part] @ matrix, counts.runs[part]
             mass, normaliser = normalise(coefficients, counts.base)
+            # Σ over sites of c·sums - runs log Z(c), for coefficients c, (..., sites, q). Its
+            # gradient in c is sums - runs E[cosines].
             value = value + (coefficients * counts.sums[part]).sum((-2, -1)) - normaliser @ runs
             gradient += self._project(counts.sums[part] - runs[:, None] * (mass @ waves), part)
         return value, gradient
@@ -120,6 +122,7 @@ class Field:
             second += (moments[:, :, None] * a[:, None, :]).reshape(len(a), -1).T @ a
             means = a[:, self.rows] * moments[:, self.columns + 1]
             first += means.T @ means
+        # Σ runs a_i a_k Cov(cos_j, cos_l), where 2 cos_j cos_l = cos_(j+l) + cos_(j-l).
         hessian = (second.take(self._pairs[0]) + second.take(self._pairs[1])) / 2 - first
         hessian *= np.outer(self.sd, self.sd)
         hessian[np.diag_indices(size)] += 1 + 1e-6 * np.trace(hessian) / size
@@ -136,6 +139,7 @@ class Field:
         for _ in range(steps):
             factor = self._factor(self.features @ self.matrix(weights))
             step = linalg.cho_solve((factor, False), gradient)
+            # Newton's decrement, g'H⁻¹g / 2, is the gain to expect. Steps halve until one gains.
             gain = step @ gradient / 2
             for length in 0.5 ** np.arange(12):
                 if (tried := self.log_density(weights + length * step))[0] > value:
@@ -145,6 +149,7 @@ class Field:
                 break
             if gain < tolerance:
                 break
+        # Laplace's approximation: the log posterior at the mode, less log|H| / 2.
         evidence = float(value - np.log(np.diag(factor)).sum())
         root = linalg.lapack.dtrtri(factor)[0]
         return Mode(weights, root, evidence, self.features @ self.matrix(weights))
@@ -164,6 +169,7 @@ class Field:
         """
         p, q, runs = self.features.shape[1], self._order, self.counts.runs[:, None]
         covariance = mode.root @ mode.root.T
+        # In a log sd it is E[w²] - 1, under the normal approximation.
         by_sd = mode.weights**2 + np.diag(covariance) - 1
         covariance *= np.outer(self.sd, self.sd)
         size = self._waves.shape[1] * p * p
@@ -172,6 +178,7 @@ class Field:
         second = (a @ np.reshape(folded, (-1, p)).T).reshape(len(a), -1, p)
         means = moments[:, self.columns + 1]
         first = ((a[:, self.rows] * means) @ covariance * means) @ np.eye(p)[self.rows]
+        # In the features, (sites, p): the fit at the mode, less the slope of tr(C H) / 2.
         errors = self.counts.sums[:, :q] - runs * moments[:, 1 : q + 1]
         curvature = np.einsum("nm,nmp->np", moments, second) / 2 - first
         return by_sd, errors @ self.matrix(mode.weights)[:, :q].T - runs * curvature

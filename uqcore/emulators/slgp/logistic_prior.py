@@ -53,6 +53,7 @@ class Prior:
         power, directions = linalg.eigh(sample.T @ sample / len(sample), driver="evd")
         power, directions = power[: size - _DIRECTIONS - 1 : -1], directions[:, ::-1]
         sd = np.exp(self.log_sd(self.shape))[np.minimum(np.arange(_DIRECTIONS + 1), 1)]
+        # A weight's variance is its direction's power times its cosine's: (directions, q).
         variance = (np.append(1, power)[:, None] * sd**2)[:, : len(counts.base) - 1]
         cut = np.sort(variance, axis=None)[-_WEIGHTS:][0]
         cut = max(cut, min(0.02 / counts.runs.sum(), 1e-3 * variance[1:].max()))
@@ -96,6 +97,7 @@ class Search:
                 break
             slope = self._slope(prior, field, directions, mode)
             slope -= surprise / np.append(_SPREAD, np.full(self.u.shape[1], LENGTH_SD))
+            # A step is halved whenever its slope changes sign.
             step *= np.where(slope * before < 0, 0.5, 1.0)
             move, before = step * np.clip(slope, -1, 1), slope
             lengths = np.clip(prior.fourier.log_lengths + move[4:], -4, 6)

@@ -161,6 +161,7 @@ def _linearise(
     best = z[(exact.log_likelihood(z) - (z[:, :d] ** 2).sum(1) / 2).argmax(), :d]
     steps = np.diag([0.02 * (not item.discrete) for item in exact.prior.inputs]).reshape(d, d)
     means = output.response.mean(exact.theta(best + np.vstack([np.zeros(d), steps, -steps])))
+    # The tangent in the normal scores, (m, d), by central differences.
     slopes = (means[1 : d + 1] - means[d + 1 :]).T / 0.04
     residual = sites.values - means[0] + slopes @ best
     spread = output.response.spread(output.response.scores(exact.theta(z[:16]))[1]) / 4
@@ -187,9 +188,8 @@ def _is_linear(x: Array, values: Array, tolerance: float) -> bool:
 
 def _variants(local: LocalFactors, unscaled: LocalFactors, used: Alternative) -> Array:
     """Return the log factor under each kernel and each of the `VARIANTS` of the priors."""
-    base = (
-        used if used.a else Alternative(1.0, 2 * np.log(2))
-    )  # the intrinsic prior's median and tail
+    # An intrinsic prior is varied as the inverse gamma law with its median and tail.
+    base = used if used.a else Alternative(1.0, 2 * np.log(2))
     changes = (
         used,
         replace(base, b=base.b / 9),

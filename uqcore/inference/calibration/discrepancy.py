@@ -59,9 +59,8 @@ class Axes:
         total = np.zeros((len(lengths), len(a), len(b)))
         for k, unordered in enumerate(self.unordered):
             gaps = np.abs(a[:, k, None] - b[:, k])
-            total += (np.sign(gaps) if unordered else gaps**power) * lengths[
-                :, k, None, None
-            ] ** -power
+            terms = np.sign(gaps) if unordered else gaps**power
+            total += terms * lengths[:, k, None, None] ** -power
         return shape(total)
 
 
@@ -134,6 +133,7 @@ class ErrorPriors:
                 continue
             score, column = np.clip(z[:, min(column, self.size - 1)], -8, 8), column + 1
             if self.nodes and k >= 2:
+                # Round the score to one of `nodes` values from -3.5 to 2.5.
                 step = 6 / (self.nodes - 1)
                 score = np.round((np.clip(score, -3.5, 2.5) + 3.5) / step) * step - 3.5
             values[:, k] = law.ppf(ndtr(score))

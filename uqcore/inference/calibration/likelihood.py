@@ -93,6 +93,7 @@ class Likelihood:
         scatter, spare = self.sites.replicates()
         if spare:
             variance = errors.noise**2 + (1e-7 * self.spread) ** 2
+            # Replicates add the density of their scatter about their own means.
             values -= (spare * np.log(variance) + scatter / variance) / 2
         return values
 
@@ -148,6 +149,7 @@ class Likelihood:
             if kernel := self.priors.kernel:
                 places = self.sites.places
                 matrix = self.priors.axes.correlation(kernel, places, places, lengths[None])
+                # With noise shape N and correlations K: N^-½ K N^-½ = V Λ V', each (m, m).
                 eigenvalues, vectors = linalg.eigh(matrix[0] / np.outer(scale, scale), driver="evd")
                 stack, rest = vectors.T @ stack, rest @ vectors**2
             self._rotations[key] = _Rotated(stack[:, 0], stack[:, 1:], rest, eigenvalues.clip(0))
@@ -174,9 +176,14 @@ def affordable(priors: ErrorPriors, sites: Sites) -> ErrorPriors:
 
 
 def _woodbury(rotated: _Rotated, diagonal: Array, scores: Array, roots: Array) -> Array:
+    """Return the log densities `(n,)` for covariances D + U U', where U = columns @ root.
+
+    With M = I + U'D⁻¹U, the form is e'D⁻¹e - b'M⁻¹b for b = U'D⁻¹e, and the determinant |D| |M|.
+    """
     (n, r, a), columns = scores.shape, rotated.columns
     residual = (rotated.values - scores.reshape(n, -1) @ columns[:, : r * a].T) / np.sqrt(diagonal)
     white = columns / np.sqrt(diagonal)[:, :, None]
+    # Block diagonal, (n, p + t, p + t): each score's root, then I for the fixed columns.
     root = np.tile(np.eye(columns.shape[1]), (n, 1, 1))
     for k in range(r):
         root[:, k * a : (k + 1) * a, k * a : (k + 1) * a] = roots[:, k]
@@ -191,6 +198,7 @@ def _solve(matrices: Array, vectors: Array) -> tuple[Array, Array]:
     n, m = vectors.shape
     bordered = np.empty((n, m + 1, m + 1))
     bordered[:, :m, :m], bordered[:, m, :m], bordered[:, :m, m] = matrices, vectors, vectors
+    # The factor's last row is L⁻¹v. The corner only has to keep the matrix positive definite.
     bordered[:, m, m] = 1e300
     np.einsum("nii->ni", bordered)[:] *= 1 + _JITTER
     factors = np.linalg.cholesky(bordered)

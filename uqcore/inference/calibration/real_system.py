@@ -83,6 +83,7 @@ def forecast(
     cells = [code.cells(controls[group], coords[group]) for group in groups]
     parts = []
     for given in _conditioned(output, theta, errors, len(places)):
+        # By simulator, discrepancy and real system; then by mean and variance.
         out = np.zeros((3, 2, *given.theta.shape[:2], len(places)))
         prior = given.errors.sd[:, None, None] ** 2
         for group, targets in zip(groups, cells, strict=True):
@@ -91,6 +92,8 @@ def forecast(
             variance = (each * targets.basis.T**2).sum(1, keepdims=True) + (
                 targets.residual**2
             ).sum(1)
+            # For observations with covariance L L' and cross-covariance C, conditioning adds
+            # (L⁻¹e)' L⁻¹C to a mean, and takes the squares of L⁻¹C from a variance.
             gain = given.inverse @ cross
             if output.priors.kernel:
                 own = given.inverse @ output.priors.covariance(

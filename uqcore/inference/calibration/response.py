@@ -132,17 +132,19 @@ def respond(
         return Response(code, cells, anchors, cells.centre, loadings, fixed)
     levels, snapshots = _snapshots(code, cells.settings, around, rng)
     sizes = np.linalg.norm(cells.basis, axis=0)
+    # A pivoted QR of the snapshots, (r n, u), takes first the settings that explain the most.
     upper, order = linalg.qr(
         (snapshots * sizes[:, None, None]).reshape(-1, u), mode="r", pivoting=True
     )
     pivots = np.abs(np.diag(upper))
     chosen = order[: np.clip(np.sum(pivots > 1e-6 * pivots[0]), 1, MOST_ANCHORS)]
     offset, missed, columns = cells.centre.copy(), [fixed], []
-    for level, shots, column in zip(levels, snapshots, cells.basis.T, strict=True):
-        weights = np.linalg.lstsq(shots[:, chosen], shots, rcond=1e-9)[0]
+    for level, seen, column in zip(levels, snapshots, cells.basis.T, strict=True):
+        # Each setting as a combination of the anchors, (a, u).
+        weights = np.linalg.lstsq(seen[:, chosen], seen, rcond=1e-9)[0]
         offset += column * (level - level[chosen] @ weights)[cells.setting]
         columns.append(column[:, None] * weights.T[cells.setting])
-        left = (shots - shots[:, chosen] @ weights) / np.sqrt(max(len(shots) - len(chosen), 1) / 2)
+        left = (seen - seen[:, chosen] @ weights) / np.sqrt(max(len(seen) - len(chosen), 1) / 2)
         missed.append(column[:, None] * left.T[cells.setting])
     return Response(
         code, cells, cells.settings[chosen], offset, np.stack(columns), np.hstack(missed)

@@ -12,7 +12,7 @@ from typing import Any, Literal
 import numpy as np
 
 from uqcore.arrays import Array, Indices, Mask
-from uqcore.errors import InputError, UqflowError
+from uqcore.errors import SettingError, UqflowError
 from uqcore.inference.calibration.interpolation import interpolation
 from uqcore.settings import digest
 from uqcore.simulators.python.functions import UserFunction
@@ -158,9 +158,10 @@ class Experiment:
             try:
                 table[row] = np.concatenate(list(map(np.ravel, parts))).reshape(table.shape[1])
             except (TypeError, ValueError):
-                raise InputError(
-                    f"abc.summaries: {summaries} must return the same count of numbers every "
-                    f"time, as a list, an array or a dict, and it returned {value!r:.80}"
+                raise SettingError(
+                    "abc.summaries",
+                    f"{summaries} must return the same count of numbers every "
+                    f"time, as a list, an array or a dict, and it returned {value!r:.80}",
                 ) from None
         return table
 
@@ -214,7 +215,8 @@ class Experiment:
         try:
             return function(**data)
         except Exception as error:
-            raise InputError(
-                f"abc.summaries: {function}, called with the observed outputs "
-                f"({', '.join(data)}) as keywords, raised {type(error).__name__}: {error}"
+            raise SettingError(
+                "abc.summaries",
+                f"{function}, called with the observed outputs "
+                f"({', '.join(data)}) as keywords, raised {type(error).__name__}: {error}",
             ) from error

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import stats
 
 from uqcore.arrays import Array, Indices
-from uqcore.errors import InputError
+from uqcore.errors import SettingError
 from uqcore.inference.abc.proposals import Kernels
 from uqcore.inference.abc.shots import Generation, Shots, all_finite
 from uqcore.inference.abc.weights import Norm, distances
@@ -37,12 +37,13 @@ class Metric:
             found = [self.kind(row, self.observed.copy()) for row in summaries[ok]]
             distance[ok] = np.reshape(found, len(found))
         except Exception as error:
-            raise InputError(
-                f"abc.distance: {self.kind} must take the simulated and the observed summaries "
-                f"and return one number. It gave {type(error).__name__}: {error}"
+            raise SettingError(
+                "abc.distance",
+                f"{self.kind} must take the simulated and the observed summaries "
+                f"and return one number. It gave {type(error).__name__}: {error}",
             ) from error
         if (distance < 0).any():
-            raise InputError(f"abc.distance: {self.kind} returned a negative number")
+            raise SettingError("abc.distance", f"{self.kind} returned a negative number")
         return np.where(np.isnan(distance), np.inf, distance)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from uqcore.arrays import Array, Indices, Mask
-from uqcore.errors import InputError
+from uqcore.errors import SettingError
 from uqcore.inference.abc.acceptance import STEPS, Acceptance, common_tolerances
 from uqcore.inference.abc.adjustment import predictive_rows, unreachable
 from uqcore.inference.abc.inverse import WeightedPosterior
@@ -198,7 +198,9 @@ def compare(analysis: ScoredShots, rivals: Mapping[str, Shots]) -> Rivals:
     """Return the Bayes factor over each rival, with one distance and one tolerance for all."""
     asked, ours = analysis.tolerance, analysis.shots.weighable
     if not len(ours):
-        raise InputError("abc.rivals: a Bayes factor needs runs that were drawn from the priors")
+        raise SettingError(
+            "abc.rivals", "a Bayes factor needs runs that were drawn from the priors"
+        )
     every = [ours, *rivals.values()]
     distances = [analysis.metric(shots.summaries) for shots in every]
     rankings, tolerance, path = common_tolerances(every, distances, asked)

@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 from pydantic import Field, ValidationInfo, field_validator
 
-from uqcore.errors import InputError, UqflowError, suggest
+from uqcore.errors import SettingError, UqflowError, suggest
 from uqcore.inference.abc.shots import Shots
 from uqcore.inference.abc.waves import FEWEST_SHOTS, Method, WaveChooser, from_prior, wave_size
 from uqcore.inference.abc.weights import FEWEST_ACCEPTED, Norm
@@ -88,51 +88,54 @@ class Abc(Stage):
     def check(self, problem: Problem) -> None:
         space = problem.space
         if not problem.observations:
-            raise InputError("abc: this needs `observations`")
+            raise SettingError("abc", "this needs `observations`")
         if not space.parameters:
-            raise InputError("abc: every input is fixed or a control")
+            raise SettingError("abc", "every input is fixed or a control")
         if not problem.stochastic and all(space.inputs[i].discrete for i in space.parameters):
-            raise InputError("abc: with only discrete inputs, this needs `stochastic: true`")
+            raise SettingError("abc", "with only discrete inputs, this needs `stochastic: true`")
         if self.method == "mcmc" and len(space.parameters) > _MOST_CHAIN_INPUTS:
-            raise InputError(
-                f"abc.method: mcmc calibrates at most {_MOST_CHAIN_INPUTS} inputs. Use sequential."
+            raise SettingError(
+                "abc.method",
+                f"mcmc calibrates at most {_MOST_CHAIN_INPUTS} inputs. Use sequential.",
             )
         if self.method == "slgp" and self.adjust:
-            raise InputError("abc.adjust: the method slgp has no accepted runs to adjust")
+            raise SettingError("abc.adjust", "the method slgp has no accepted runs to adjust")
         if len({path.name for path in self.rivals}) < len(self.rivals):
-            raise InputError("abc.rivals: the files must have different names")
+            raise SettingError("abc.rivals", "the files must have different names")
         experiment = Experiment(problem)
         self._check_budget(problem, experiment.cost)
         observed = experiment.summarise(experiment.observed, self.summaries)
         if not observed.size or not np.isfinite(observed).all():
-            raise InputError("abc.summaries: those of the observations must be finite numbers")
+            raise SettingError("abc.summaries", "those of the observations must be finite numbers")
         Metric(observed[0], np.ones(observed.size), self.distance)(observed)
 
     def _check_budget(self, problem: Problem, cost: int) -> None:
         if not problem.executable:
             if cost > 1 or problem.space.controls:
-                raise InputError(
-                    "abc: a table cannot repeat an experiment that has controls or replicates. "
-                    "Make each row one whole experiment, with its measurements as an array."
+                raise SettingError(
+                    "abc",
+                    "a table cannot repeat an experiment that has controls or replicates. "
+                    "Make each row one whole experiment, with its measurements as an array.",
                 )
             if self.method == "mcmc":
-                raise InputError("abc.method: mcmc needs new runs, which a table cannot make")
+                raise SettingError("abc.method", "mcmc needs new runs, which a table cannot make")
             return
         if self.budget is None:
-            raise InputError("abc: say how many runs to make, as in `abc: {budget: 1000}`")
+            raise SettingError("abc", "say how many runs to make, as in `abc: {budget: 1000}`")
         if min(self.budget, problem.budget or self.budget) < FEWEST_SHOTS * cost:
             why = (
                 f", as repeating the observations takes {cost} runs: one per replicate at each "
                 "setting. A simulator that returns them all as an array needs only one"
             )
-            raise InputError(
-                f"abc.budget: at least {FEWEST_SHOTS * cost:,} runs are needed{why * (cost > 1)}"
+            raise SettingError(
+                "abc.budget", f"at least {FEWEST_SHOTS * cost:,} runs are needed{why * (cost > 1)}"
             )
         if cost > 1 or problem.space.controls:  # then no other stage's run can serve as a shot
             check_room(problem, self, FEWEST_SHOTS * cost)
         if self.budget > (most := _MOST_SHOTS.get(self.method, self.budget) * cost):
-            raise InputError(
-                f"abc.budget: the method {self.method} takes at most {most:,} runs. Use sequential."
+            raise SettingError(
+                "abc.budget",
+                f"the method {self.method} takes at most {most:,} runs. Use sequential.",
             )
 
     def _shots(self, job: Job, experiment: Experiment) -> tuple[Shots, Shots]:
@@ -234,11 +237,13 @@ class Abc(Stage):
             for key, part in vars(observed).items()
         )
         if not same:
-            raise InputError(f"abc.rivals: {name} must have the same observations as this study")
+            raise SettingError(
+                "abc.rivals", f"{name} must have the same observations as this study"
+            )
         summarise = partial(experiment.summarise, summaries=self.summaries)
         shots = read_shots(other, Experiment(other.problem, experiment.masked), summarise).weighable
         if not len(shots):
-            raise InputError(f"abc.rivals: the runs of {name} were not drawn from its priors")
+            raise SettingError("abc.rivals", f"the runs of {name} were not drawn from its priors")
         return shots
 
     def summarise(self, result: xr.DataTree, problem: Problem) -> Summary:

@@ -7,7 +7,7 @@ import xarray as xr
 from pydantic import BeforeValidator, Field
 
 from uqcore.emulators.kernel_names import DiscrepancyKernel, spelt
-from uqcore.errors import InputError
+from uqcore.errors import SettingError
 from uqcore.inference.bayes_factor.factor import (
     Method,
     Test,
@@ -61,13 +61,14 @@ class BayesFactor(Stage):
         for name, rows in problem.observations.items():
             sites = observed.sites_of(rows)
             if sites.mixed:
-                raise InputError(
-                    f"{self.name}: give an sd for all observations of {name}, or for none."
+                raise SettingError(
+                    self.name, f"give an sd for all observations of {name}, or for none."
                 )
             if (sites.estimated or self.priors == "intrinsic") and len(sites) < 3:
-                raise InputError(
-                    f"{self.name}: with the error's size unknown, {name} must be observed at 3 "
-                    "places or more. Give its `sd` in `observations`, and use tuned priors."
+                raise SettingError(
+                    self.name,
+                    f"with the error's size unknown, {name} must be observed at 3 "
+                    "places or more. Give its `sd` in `observations`, and use tuned priors.",
                 )
 
     def compute(self, job: Job) -> xr.DataTree:

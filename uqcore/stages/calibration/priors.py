@@ -4,7 +4,7 @@ import numpy as np
 from pydantic import PositiveFloat
 
 from uqcore.emulators.kernel_names import DiscrepancyKernel
-from uqcore.errors import InputError
+from uqcore.errors import SettingError
 from uqcore.inference.calibration.discrepancy import (
     Law,
     between,
@@ -37,11 +37,11 @@ class OutputPriors(Settings):
     def check(self, problem: Problem, name: str, kernel: DiscrepancyKernel | None) -> None:
         key, axes = f"calibration.priors.{name}", axis_names(problem, name)
         if kernel is None and (self.sd or self.length):
-            raise InputError(
-                f"{key}: `sd` and `length` describe a discrepancy, and {name} has none."
+            raise SettingError(
+                key, f"`sd` and `length` describe a discrepancy, and {name} has none."
             )
         if self.noise and not np.isnan(problem.observations[name].sd).any():
-            raise InputError(f"{key}.noise: every observation of {name} already has its sd.")
+            raise SettingError(f"{key}.noise", f"every observation of {name} already has its sd.")
         check_names(f"{key}.length", self.length, axes, "'{}' is no control or coordinate")
 
     def apply(

@@ -11,7 +11,7 @@ from pydantic import Field
 
 from uqcore.emulators.base import Emulator
 from uqcore.emulators.kernel_names import DiscrepancyKernel
-from uqcore.errors import InputError
+from uqcore.errors import SettingError
 from uqcore.inference.calibration.identification import widening
 from uqcore.inference.calibration.likelihood import MOST_DENSE
 from uqcore.inference.calibration.next_runs import choose_runs
@@ -94,9 +94,10 @@ class Calibration(Stage):
             kernel, sites = KERNELS[self.kind(name)], observed.sites_of(rows)
             self.priors.get(name, OutputPriors()).check(problem, name, kernel)
             if kernel and sites.mixed and len(sites) > MOST_DENSE:
-                raise InputError(
-                    f"observations.sd: only some of {name}'s observations have an sd. With a "
-                    f"discrepancy and over {MOST_DENSE} distinct places, give it for all or none."
+                raise SettingError(
+                    "observations.sd",
+                    f"only some of {name}'s observations have an sd. With a "
+                    f"discrepancy and over {MOST_DENSE} distinct places, give it for all or none.",
                 )
 
     def posterior(self, job: Job, fitted: Mapping[str, Emulator]) -> Posterior:

@@ -17,7 +17,7 @@ from uqcore.emulators.naming import Naming
 from uqcore.emulators.packing import unpack
 from uqcore.emulators.slgp.density import DensityEmulator, restore_density
 from uqcore.emulators.slgp.fit import FEWEST_RUNS, MOST_RUNS, Inference, fit_density
-from uqcore.errors import InputError, UqflowError
+from uqcore.errors import SettingError, UqflowError
 from uqcore.stages.base import Job, Problem, Stage, Trait, Wave
 from uqcore.stages.budget import Demand, Purpose, allowed, room
 from uqcore.stages.density.result import (
@@ -88,7 +88,9 @@ class Density(Stage):
         require_stochastic(problem, self.name)
         scalars = [name for name, spec in problem.outputs.items() if not spec.dims]
         if not scalars:
-            raise InputError("density: every output is an array. Add one that is a single number.")
+            raise SettingError(
+                "density", "every output is an array. Add one that is a single number."
+            )
         for key, names, choices in (
             ("outputs", self.outputs or (), scalars),
             ("functionals", self.functionals, self.names(problem)),
@@ -99,9 +101,10 @@ class Density(Stage):
         runs = allowed(problem, Purpose.SPREAD) + self.most_runs(problem)
         runs = min(runs, problem.budget or runs)
         if problem.executable and not FEWEST <= runs <= MOST_RUNS:
-            raise InputError(
-                f"density: this needs {FEWEST} to {MOST_RUNS:,} runs, and `design` and `budget` "
-                f"allow {runs:,}"
+            raise SettingError(
+                "density",
+                f"this needs {FEWEST} to {MOST_RUNS:,} runs, and `design` and `budget` "
+                f"allow {runs:,}",
             )
         check_capacity(problem, MOST_RUNS, "a density")
 

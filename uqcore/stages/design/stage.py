@@ -7,7 +7,7 @@ from pydantic import Field
 from uqcore.analysis.adaptive.candidates import with_every_level, without_repeats
 from uqcore.arrays import Array
 from uqcore.designs import METHODS, Method
-from uqcore.errors import InputError
+from uqcore.errors import SettingError
 from uqcore.stages.base import Job, Problem, Stage, Trait, Wave
 from uqcore.stages.budget import Demand, Purpose
 from uqcore.stages.design.result import describe_design
@@ -37,15 +37,16 @@ class Design(Stage):
 
     def check(self, problem: Problem) -> None:
         if not problem.executable and (given := sorted(self.model_fields_set)):
-            raise InputError(f"design.{given[0]}: a table makes no new runs. Remove it.")
+            raise SettingError(f"design.{given[0]}", "a table makes no new runs. Remove it.")
         if self.replicates > 1 and repeats_are_wasted(problem):
-            raise InputError(
-                "design.replicates: a deterministic simulator would repeat itself. Remove this, "
-                "or set `simulator.stochastic: true`."
+            raise SettingError(
+                "design.replicates",
+                "a deterministic simulator would repeat itself. Remove this, "
+                "or set `simulator.stochastic: true`.",
             )
         if (runs := self.most_runs(problem)) > MOST_RUNS:
-            raise InputError(
-                f"design.replicates: that makes {runs:,} runs. The limit is {MOST_RUNS:,}."
+            raise SettingError(
+                "design.replicates", f"that makes {runs:,} runs. The limit is {MOST_RUNS:,}."
             )
 
     def demand(self, problem: Problem) -> Demand:

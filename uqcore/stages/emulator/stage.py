@@ -18,7 +18,7 @@ from uqcore.emulators.multi.fit import check_kind
 from uqcore.emulators.multi.linear import LinearEmulator
 from uqcore.emulators.packing import pack, unpack
 from uqcore.emulators.restore import restore
-from uqcore.errors import InputError, UqflowError
+from uqcore.errors import InputError, SettingError, UqflowError
 from uqcore.stages.base import Job, Problem, Stage, Trait
 from uqcore.stages.emulator.result import Fitted, describe, unexplored
 from uqcore.stages.emulator.settings import EmulatorOptions
@@ -57,16 +57,16 @@ class Emulation(EmulatorOptions, Stage):
 
     def check(self, problem: Problem) -> None:
         if len(problem.space) > MOST_INPUTS:
-            raise InputError(f"inputs: an emulator can have at most {MOST_INPUTS} that vary.")
+            raise SettingError("inputs", f"an emulator can have at most {MOST_INPUTS} that vary.")
         check_capacity(problem, MOST_RUNS, "an emulator", ", or `emulator: false`")
         check_names("emulator.outputs", self.outputs, problem.outputs)
         check_names("emulator.joint", self.joint, problem.outputs)
         if self.joint and not 2 <= len(set(self.joint)) == len(self.joint):
-            raise InputError("emulator.joint: expected two or more different outputs.")
+            raise SettingError("emulator.joint", "expected two or more different outputs.")
         for name in self.joint:
             if problem.outputs[name].dims or name in self.outputs:
-                raise InputError(
-                    f"emulator.joint: '{name}' is an array, or has settings of its own."
+                raise SettingError(
+                    "emulator.joint", f"'{name}' is an array, or has settings of its own."
                 )
         for name, spec in problem.outputs.items():
             own, key = self.of(name), f"outputs.{name}." if name in self.outputs else ""
@@ -74,13 +74,13 @@ class Emulation(EmulatorOptions, Stage):
                 try:
                     check_terms(own.mean, problem.space.names)
                 except InputError as error:
-                    raise InputError(f"emulator.{key}mean: {error}") from None
+                    raise SettingError(f"emulator.{key}mean", f"{error}") from None
             if spec.dims or name in self.joint:
                 size = spec.size if spec.dims else len(self.joint)
                 try:
                     check_kind(own.kind, size, own.components, own.transform)
                 except InputError as error:
-                    raise InputError(f"emulator.{key}kind: for '{name}', {error}") from None
+                    raise SettingError(f"emulator.{key}kind", f"for '{name}', {error}") from None
 
     def compute(self, job: Job) -> xr.DataTree:
         ok, fitted = job.ok, fit_emulators(job)

@@ -8,7 +8,7 @@ from pydantic import Field, NonNegativeFloat
 
 from uqcore.arrays import Array
 from uqcore.emulators.base import Emulator
-from uqcore.errors import InputError
+from uqcore.errors import SettingError
 from uqcore.inference.calibration.next_runs import choose_runs
 from uqcore.inference.history_matching import Comparison, Match, Region, find_region, three_sigma
 from uqcore.stages.base import Job, Problem, Stage, Wave, labels
@@ -58,9 +58,10 @@ class HistoryMatching(Stage):
         for name, rows in problem.observations.items():
             sites = observed.sites_of(rows)
             if sites.estimated and sites.replicates()[1] < _FEWEST_SPARE:
-                raise InputError(
-                    f"{self.name}: the error of the observations of {name} must be known, and too "
-                    f"few replicates show it. Give it as `sd: {{{name}: ...}}` in `observations`."
+                raise SettingError(
+                    self.name,
+                    f"the error of the observations of {name} must be known, and too "
+                    f"few replicates show it. Give it as `sd: {{{name}: ...}}` in `observations`.",
                 )
 
     def follows(self, problem: Problem) -> tuple[str, ...]:

@@ -5,7 +5,7 @@ import xarray as xr
 from pydantic import Field
 
 from uqcore.analysis.sensitivity.morris import effects, stars
-from uqcore.errors import InputError
+from uqcore.errors import SettingError
 from uqcore.stages.base import Job, Problem, Stage, Wave, labels
 from uqcore.stages.budget import Demand
 from uqcore.stages.morris.result import Screening
@@ -27,9 +27,11 @@ class Morris(Stage):
 
     def check(self, problem: Problem) -> None:
         if problem.stochastic or not problem.executable:
-            raise InputError("morris: it needs a deterministic simulator that can make new runs")
+            raise SettingError(
+                "morris", "it needs a deterministic simulator that can make new runs"
+            )
         if problem.space.correlation is not None:
-            raise InputError("morris: it moves one input at a time, so none may be correlated")
+            raise SettingError("morris", "it moves one input at a time, so none may be correlated")
         check_room(problem, self, 2 * (len(problem.space) + 1))
 
     def demand(self, problem: Problem) -> Demand:

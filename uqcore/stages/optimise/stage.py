@@ -18,7 +18,7 @@ from uqcore.designs import maximin_latin_hypercube
 from uqcore.emulators.base import ScalarEmulator
 from uqcore.emulators.gp.options import MOST_RUNS
 from uqcore.emulators.slgp import fit as density_fit
-from uqcore.errors import InputError
+from uqcore.errors import SettingError
 from uqcore.stages import budget
 from uqcore.stages.base import Job, Problem, Stage, Wave
 from uqcore.stages.budget import Demand, Purpose, allowed
@@ -72,25 +72,29 @@ class Optimise(Stage):
         key = "optimise.maximise" if self.maximise else "optimise.minimise"
         name = self.output(problem)
         if self.minimise and self.maximise:
-            raise InputError("optimise.maximise: give either this or `minimise`, not both.")
+            raise SettingError("optimise.maximise", "give either this or `minimise`, not both.")
         if not (self.minimise or self.maximise) and len(problem.outputs) > 1:
-            raise InputError(f"optimise: say which output to optimise, as in `minimise: {name}`.")
+            raise SettingError(
+                "optimise", f"say which output to optimise, as in `minimise: {name}`."
+            )
         check_names(key, [name], problem.outputs)
         if problem.outputs[name].dims:
-            raise InputError(f"{key}: '{name}' is an array. Add an output that is one number.")
+            raise SettingError(key, f"'{name}' is an array. Add an output that is one number.")
         if self.statistic:
             require_stochastic(problem, "optimise.statistic")
         if problem.stochastic and "tolerance" in self.model_fields_set:
-            raise InputError(
-                "optimise.tolerance: a stochastic search spends its whole budget. Remove it."
+            raise SettingError(
+                "optimise.tolerance", "a stochastic search spends its whole budget. Remove it."
             )
         if not problem.executable and (self.budget or self.batch):
-            raise InputError("optimise: a table makes no new runs. Remove `budget` and `batch`.")
+            raise SettingError(
+                "optimise", "a table makes no new runs. Remove `budget` and `batch`."
+            )
         if problem.stochastic:
             check_capacity(problem, density_fit.MOST_RUNS, "a density")
         runs = allowed(problem, Purpose.SPREAD) + self.most_runs(problem)
         if problem.stochastic and 0 < min(runs, problem.budget or runs) < FEWEST:
-            raise InputError(f"optimise.budget: a random output needs at least {FEWEST} runs.")
+            raise SettingError("optimise.budget", f"a random output needs at least {FEWEST} runs.")
 
     def demand(self, problem: Problem) -> Demand:
         if self.budget is not None:

@@ -11,7 +11,7 @@ from uqcore.analysis.adaptive.refinement import ErrorMap, best_batch
 from uqcore.analysis.validation.verdict import Verdict, spread
 from uqcore.arrays import Array
 from uqcore.emulators.gp.options import MOST_RUNS
-from uqcore.errors import InputError
+from uqcore.errors import SettingError
 from uqcore.stages.base import Job, Problem, Stage, Wave
 from uqcore.stages.budget import Demand, Purpose, room
 from uqcore.stages.emulator.stage import FEWEST_RUNS, fit_emulators
@@ -50,8 +50,8 @@ class Refine(Stage):
 
     def check(self, problem: Problem) -> None:
         if not problem.executable:
-            raise InputError(
-                "refine: a table makes no new runs, so its emulator cannot be refined."
+            raise SettingError(
+                "refine", "a table makes no new runs, so its emulator cannot be refined."
             )
         check_names("refine.target", self.targets(problem), problem.outputs)
 

@@ -11,7 +11,7 @@ import xarray as xr
 from uqcore.analysis.sensitivity.information import value_of_information
 from uqcore.analysis.uncertainty.integration import Sampler
 from uqcore.arrays import Array
-from uqcore.errors import InputError, suggest
+from uqcore.errors import SettingError, suggest
 from uqcore.simulators.python.functions import UserFunction
 from uqcore.space import Space
 from uqcore.stages.base import Problem, labels
@@ -34,9 +34,11 @@ def check_loss(loss: UserFunction, outputs: Sequence[str], problem: Problem) -> 
     for name, required in loss.parameters or ():
         if required and name not in known:
             hint = suggest(name, known)
-            raise InputError(f"sensitivity.loss: '{name}' of {loss} is no input or output. {hint}")
+            raise SettingError(
+                "sensitivity.loss", f"'{name}' of {loss} is no input or output. {hint}"
+            )
     if DECISION in problem.outputs:
-        raise InputError(f"outputs: '{DECISION}' is where the results of sensitivity.loss go")
+        raise SettingError("outputs", f"'{DECISION}' is where the results of sensitivity.loss go")
 
 
 class _Loss:
@@ -71,8 +73,8 @@ class _Loss:
                 raise ValueError(f"expected a finite loss for each of {self.decisions}")
         except Exception as error:
             at = ", ".join(f"{k}={v:.6g}" for k, v in arguments.items() if isinstance(v, float))
-            raise InputError(
-                f"sensitivity.loss: {self.loss} failed at ({at}): {type(error).__name__}: {error}"
+            raise SettingError(
+                "sensitivity.loss", f"{self.loss} failed at ({at}): {type(error).__name__}: {error}"
             ) from error
         return losses
 

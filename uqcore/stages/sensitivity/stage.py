@@ -8,7 +8,7 @@ from pydantic import Field
 
 from uqcore.analysis.uncertainty.integration import replicate_size
 from uqcore.arrays import Array
-from uqcore.errors import InputError
+from uqcore.errors import SettingError
 from uqcore.simulators.python.functions import UserFunction
 from uqcore.space import Space
 from uqcore.stages.base import Job, Problem
@@ -54,9 +54,11 @@ class Sensitivity(Analysis):
         for name, value in self.at.items():
             low, high = inputs[name].quantile(np.array([0.0, 1.0]))
             if inputs[name].levels:
-                raise InputError(f"sensitivity.at.{name}: a categorical input has no derivative")
+                raise SettingError(
+                    f"sensitivity.at.{name}", "a categorical input has no derivative"
+                )
             if not low - 1e-9 * (high - low) <= value <= high + 1e-9 * (high - low):
-                raise InputError(f"sensitivity.at.{name}: expected {low:g} to {high:g}")
+                raise SettingError(f"sensitivity.at.{name}", f"expected {low:g} to {high:g}")
         if self.loss:
             check_loss(self.loss, self.available(problem), problem)
 

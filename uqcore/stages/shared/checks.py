@@ -1,11 +1,11 @@
-"""The refusals that several stages share. Each message starts with its key in the study file."""
+"""The refusals that several stages share."""
 
 from collections.abc import Collection, Iterable
 from typing import Annotated
 
 from pydantic import AfterValidator
 
-from uqcore.errors import InputError, suggest
+from uqcore.errors import SettingError, suggest
 from uqcore.settings import Range
 from uqcore.stages.base import Problem, Stage
 from uqcore.stages.summary import listing
@@ -26,16 +26,17 @@ def check_names(
     """Refuse a name that is not among `choices`, and offer the nearest."""
     for name in names:
         if name not in choices:
-            raise InputError(f"{key}: {fault.format(name)}. {suggest(name, choices)}")
+            raise SettingError(key, f"{fault.format(name)}. {suggest(name, choices)}")
 
 
 def check_capacity(problem: Problem, most: int, what: str, remedy: str = "") -> None:
     """Refuse a study whose stages together may make more runs than `what` can be fitted to."""
     asked = _asked(problem, problem.stages.values())
     if sum(asked.values()) > most and (problem.budget is None or problem.budget > most):
-        raise InputError(
-            f"{max(asked, key=asked.__getitem__)}: {what} takes at most {most:,} runs, and the "
-            f"study may make {_worded(asked)}. Ask for fewer, or set a `budget`{remedy}."
+        raise SettingError(
+            max(asked, key=asked.__getitem__),
+            f"{what} takes at most {most:,} runs, and the "
+            f"study may make {_worded(asked)}. Ask for fewer, or set a `budget`{remedy}.",
         )
 
 
@@ -44,7 +45,7 @@ def check_room(problem: Problem, stage: Stage, fewest: int) -> None:
     asked = _asked(problem, (s for s in problem.stages.values() if s.position < stage.position))
     if problem.budget is not None and problem.budget - sum(asked.values()) < fewest:
         earlier = f", after up to {_worded(asked)}. Raise it, or limit those" * bool(asked)
-        raise InputError(f"budget: `{stage.name}` needs at least {fewest:,} runs{earlier}.")
+        raise SettingError("budget", f"`{stage.name}` needs at least {fewest:,} runs{earlier}.")
 
 
 def _asked(problem: Problem, stages: Iterable[Stage]) -> dict[str, int]:

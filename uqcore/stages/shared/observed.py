@@ -6,7 +6,7 @@ import numpy as np
 
 from uqcore.arrays import Array
 from uqcore.emulators.base import Emulator
-from uqcore.errors import InputError, UqflowError
+from uqcore.errors import SettingError, UqflowError
 from uqcore.inference.calibration.discrepancy import Axes, ErrorPriors, default_size
 from uqcore.inference.calibration.likelihood import Likelihood
 from uqcore.inference.calibration.posterior import SNAPSHOTS
@@ -129,17 +129,18 @@ def summarise_failures(probability: float, where: str) -> Summary:
 def check_observations(problem: Problem, key: str, most: int = MOST_SITES) -> None:
     """Refuse a study whose observations the stage `key` cannot compare with the simulator."""
     if problem.stochastic:
-        raise InputError(f"{key}: the simulator is stochastic, so it has no likelihood. Use `abc`.")
+        raise SettingError(key, "the simulator is stochastic, so it has no likelihood. Use `abc`.")
     if not problem.observations:
-        raise InputError(f"{key}: there is nothing to compare with. Add an `observations` section.")
+        raise SettingError(key, "there is nothing to compare with. Add an `observations` section.")
     for name, observed in problem.observations.items():
         if (count := len(sites_of(observed))) > most:
-            raise InputError(
-                f"{key}: {name} is observed at {count:,} distinct places, and the limit is "
-                f"{most:,}. Average or thin them; replicates at one place count once."
+            raise SettingError(
+                key,
+                f"{name} is observed at {count:,} distinct places, and the limit is "
+                f"{most:,}. Average or thin them; replicates at one place count once.",
             )
 
 
 def check_parameters(problem: Problem, key: str) -> None:
     if not problem.space.parameters:
-        raise InputError(f"{key}: every input is a control or fixed, so there is none to learn.")
+        raise SettingError(key, "every input is a control or fixed, so there is none to learn.")

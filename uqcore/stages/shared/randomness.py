@@ -6,7 +6,7 @@ from uqcore.analysis.adaptive.candidates import is_exhausted
 from uqcore.analysis.validation.failures import FailureModel, fit_failures
 from uqcore.arrays import Array
 from uqcore.emulators.gp.options import Noise
-from uqcore.errors import InputError
+from uqcore.errors import SettingError
 from uqcore.stages.base import Job, Problem
 
 
@@ -22,7 +22,7 @@ def first_runs(problem: Problem) -> tuple[str, ...]:
 
 def require_stochastic(problem: Problem, key: str) -> None:
     if not problem.stochastic:
-        raise InputError(f"{key}: this needs a random simulator. Set `stochastic: true`.")
+        raise SettingError(key, "this needs a random simulator. Set `stochastic: true`.")
 
 
 def repeats_are_wasted(problem: Problem) -> bool:

@@ -14,7 +14,7 @@ from uqcore.arrays import Array, Mask
 from uqcore.emulators.base import Emulator
 from uqcore.emulators.multi.column import JointOutput
 from uqcore.emulators.slgp.density import DensityEmulator
-from uqcore.errors import InputError
+from uqcore.errors import SettingError
 from uqcore.simulators.outputs import Output
 from uqcore.space import Space
 from uqcore.stages.base import Job, Problem, Stage
@@ -139,16 +139,18 @@ class Analysis(Stage):
     def check_outputs(self, problem: Problem, taken: Collection[str]) -> None:
         """Refuse outputs that cannot be analysed, and coordinates that are named like a result."""
         if self.functional != "mean" and "density" not in self.needs(problem):
-            raise InputError(f"{self.name}.functional: this needs an emulated stochastic simulator")
+            raise SettingError(
+                f"{self.name}.functional", "this needs an emulated stochastic simulator"
+            )
         key, named = f"{self.name}.outputs", self.outputs or ()
         check_names(key, named, problem.outputs)
         check_names(key, named, self.available(problem), "'{}' has no density")
         for name in self.chosen(problem):
             for dim in problem.outputs[name].dims:
                 if dim.removesuffix("_low").removesuffix("_high") in {*taken, "constant"}:
-                    raise InputError(
-                        f"outputs.{name}.coords: '{dim}' is the name of a result of {self.name}. "
-                        "Rename the coordinate."
+                    raise SettingError(
+                        f"outputs.{name}.coords",
+                        f"'{dim}' is the name of a result of {self.name}. Rename the coordinate.",
                     )
 
     def subjects(self, job: Job, names: Sequence[str]) -> list[Subject]:

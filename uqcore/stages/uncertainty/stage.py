@@ -13,7 +13,7 @@ from uqcore.analysis.uncertainty.monte_carlo import sample_statistics
 from uqcore.analysis.uncertainty.plateaus import Plateau, tied
 from uqcore.arrays import Array
 from uqcore.emulators.base import Emulator
-from uqcore.errors import InputError, UqflowError
+from uqcore.errors import SettingError, UqflowError
 from uqcore.stages.base import Job, Problem, Trait, Wave, labels
 from uqcore.stages.budget import Demand
 from uqcore.stages.emulator.stage import fit_membership
@@ -83,13 +83,15 @@ class Uncertainty(Analysis):
         chosen = self.chosen(problem)
         check_names("uncertainty.thresholds", self.thresholds, chosen, "no output '{}' is analysed")
         if self.inputs == "posterior" and not _calibrator(problem):
-            raise InputError("uncertainty.inputs: a posterior needs `calibration` or `abc`")
+            raise SettingError("uncertainty.inputs", "a posterior needs `calibration` or `abc`")
         if self.method == "emulator":
             return
         if not problem.executable:
-            raise InputError("uncertainty.method: monte_carlo makes new runs, which a table cannot")
+            raise SettingError(
+                "uncertainty.method", "monte_carlo makes new runs, which a table cannot"
+            )
         if self.inputs == "posterior":
-            raise InputError("uncertainty.inputs: the posterior needs `method: emulator`")
+            raise SettingError("uncertainty.inputs", "the posterior needs `method: emulator`")
         check_room(problem, self, _FEWEST_RUNS)
 
     def demand(self, problem: Problem) -> Demand:

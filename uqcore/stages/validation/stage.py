@@ -4,7 +4,7 @@ import xarray as xr
 from pydantic import Field
 
 from uqcore.designs import maximin_latin_hypercube
-from uqcore.errors import InputError
+from uqcore.errors import SettingError
 from uqcore.stages.base import Job, Problem, Stage, Wave
 from uqcore.stages.budget import Demand, Purpose, room
 from uqcore.stages.shared.randomness import first_runs
@@ -35,14 +35,15 @@ class Validation(Stage):
 
     def check(self, problem: Problem) -> None:
         if self.size and not problem.executable:
-            raise InputError(
-                "validation.size: a table makes no new runs, and is cross-validated. Remove it."
+            raise SettingError(
+                "validation.size", "a table makes no new runs, and is cross-validated. Remove it."
             )
         for name, output in problem.outputs.items():
             if taken := set(output.dims) & set(MAPS):
-                raise InputError(
-                    f"outputs.{name}.coords: '{taken.pop()}' is the name of a result of "
-                    "validation. Rename the coordinate."
+                raise SettingError(
+                    f"outputs.{name}.coords",
+                    f"'{taken.pop()}' is the name of a result of "
+                    "validation. Rename the coordinate.",
                 )
 
     def follows(self, problem: Problem) -> tuple[str, ...]:

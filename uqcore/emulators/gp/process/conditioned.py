@@ -10,6 +10,8 @@ from uqcore.emulators.gp.process.likelihood import Factorisation
 from uqcore.emulators.gp.process.model import JITTER, Model, Structure
 from uqcore.emulators.gp.training import Training
 
+_SLIGHT_BEND = 0.02  # skew times sd: the mean is then within a hundredth of an sd of the median
+
 
 @cache
 def _quadrature(dof: float) -> tuple[Array, Array]:
@@ -72,7 +74,9 @@ class Process:
         if self.transform.linear:
             return True
         variance = self.inflation * self.leave_one_out()[1].mean()
-        return bool(abs(self.transform.skew) * variance**0.5 < 0.02 and not self.transform.power)
+        return bool(
+            abs(self.transform.skew) * variance**0.5 < _SLIGHT_BEND and not self.transform.power
+        )
 
     def moments(self, mean: Array, variance: Array, dof: float) -> tuple[Array, Array]:
         """Return the mean and variance of a Student-t variable once the transform is undone."""
@@ -103,6 +107,7 @@ class Process:
         points = self.coordinates(unit)
         mean, white, gap = self.condition(self.trend(x, unit), points)
         points, white, gap = (a.reshape(len(x) // size, size, -1) for a in (points, white, gap))
+        # k - w w' + g g' for each set, (sets, size, size), in place to save memory.
         share = self.kernel.within(points)
         share -= white @ white.mT
         share += gap @ gap.mT
@@ -111,20 +116,27 @@ class Process:
         return mean.reshape(-1, size), share
 
     def condition(self, basis: Array, points: Array) -> tuple[Array, Array, Array]:
+        """Return the mean `(m,)`, w = L⁻¹t as `(m, n)` and g = R⁻ᵀr as `(m, q)`.
+
+        The covariance of two points is then σ² (k - w·w' + g·g').
+        """
         solved, cross = self.solved, self.kernel(points, self.points)
         mean = basis @ solved.beta + cross @ solved.alpha
         white = solved.whiten(cross.T).T
         return mean, white, basis @ solved.r_inverse - white @ solved.q
 
     def unexplained(self, white: Array, gap: Array) -> Array:
+        """Return each point's variance as a share of σ², from the results of `condition`."""
         share = np.maximum(1 - np.vecdot(white, white) + np.vecdot(gap, gap), 0)
         return share + self.jitter
 
     def leave_one_out(self) -> tuple[Array, Array]:
         """Return each distinct run's mean and variance, with noise, given the others."""
+        # The error of run i is α_i / P_ii, and its variance σ² / P_ii (Dubrule, 1983).
         precisions = self.solved.precisions()
         errors = self.solved.alpha / precisions
         squares = self.solved.squares
+        # σ² is estimated without the run too, which takes α_i² / P_ii from z'Pz.
         others = np.maximum(squares - errors * self.solved.alpha, 1e-12 * squares)
         variance = (others / max(self.dof - 3, 1) if self.dof > 1 else squares) / precisions
         return self.transform.forward(self.runs.scaled) - errors, variance

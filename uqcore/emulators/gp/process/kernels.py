@@ -185,12 +185,15 @@ class Kernel:
             gap, varying, weight = np.abs(slope), matrix[rows, upto], weights[rows, upto]
             if self.shares is not None:
                 shares = self.shares[:, None, None]
+                # K is a product of factors F_j = 1 - w_j + w_j k_j, and the part of it that
+                # moves with coordinate j is K (1 - (1 - w_j) / F_j). N_j is that less w_j K.
                 varying = varying - varying * (1 - shares) / self._factors(gap)
                 change = varying - shares * matrix[rows, upto]
                 twice = weight * np.where(np.arange(rows.stop) < rows.start, 2, 1)
                 totals += change.reshape(d, -1) @ twice.ravel()
                 moved[:, rows] = change @ first[upto]
                 moved[:, left] += first[rows] @ change[..., left]
+            # M_j = (a_k - a_i) decay(|a_k - a_i|) times that part: (d, rows, upto).
             slope *= self.family.decay(gap)
             slope *= varying
             products[:, rows] = slope @ vectors[:, upto]
@@ -207,6 +210,7 @@ class Kernel:
         n, d = a.shape
         pull = matrix * self.family.decay(_distances(a, a))
         np.fill_diagonal(pull, 0)
+        # With B = K decay(h): M_j v = B (a_j v) - a_j (B v), for all j in one product.
         flat = vectors.transpose(1, 0, 2)
         both = pull @ np.stack([flat * a[:, :, None], flat], axis=1).reshape(n, -1)
         both = both.reshape(n, 2, d, -1)

@@ -19,19 +19,23 @@ class Factorisation:
     def __init__(self, matrix: Array, nugget: float, basis: Array, z: Array) -> None:
         n, self.nugget = len(z), nugget
         matrix.flat[:: n + 1] += nugget
+        # A = L L', (n, n). A is symmetric, so its transpose serves as Fortran order with no copy.
         factor, failed = lapack.dpotrf(matrix.T, lower=True, overwrite_a=True)
         if failed:
             raise np.linalg.LinAlgError("the correlation matrix is not positive definite")
         self.half_log_det = float(np.log(factor.diagonal()).sum())
         self.whitener: Array = lapack.dtrtri(factor, lower=True, overwrite_c=True)[0]
+        # L⁻¹H = Q R, with Q (n, q) and R (q, q). Then |H'A⁻¹H| = |R|².
         packed, reflectors = lapack.dgeqrf(self.whitener @ basis)[:2]  # numpy's qr is mostly checks
         self.q: Array = lapack.dorgqr(packed, reflectors)[0]
         r = packed[: len(reflectors)]
         self.half_log_det += float(np.log(np.abs(r.diagonal())).sum())
         self.r_inverse: Array = lapack.dtrtri(r if len(r) == 1 else np.triu(r))[0]
+        # The whitened residual is e = (I - QQ') L⁻¹z, (n,).
         white = self.whitener @ z
         along = white @ self.q
         white -= self.q @ along
+        # β = R⁻¹Q'L⁻¹z, (q,), and α = A⁻¹(z - Hβ) = L⁻ᵀe = Pz, (n,). Also z'Pz = e'e.
         self.beta, self.alpha = self.r_inverse @ along, white @ self.whitener
         self.dof = n - basis.shape[1]
         self.squares = float(white @ white) + n * 1e-14  # floored, for a mean that fits exactly
@@ -48,9 +52,11 @@ class Factorisation:
 
     def projector(self) -> Array:
         """Return P = A⁻¹ - A⁻¹H (H'A⁻¹H)⁻¹ H'A⁻¹."""
+        # A⁻¹ = L⁻ᵀL⁻¹, of which LAPACK fills the lower triangle.
         lower = lapack.dlauum(self.whitener, lower=True)[0]
         inverse = lower + lower.T
         inverse.flat[:: len(inverse) + 1] /= 2
+        # P = A⁻¹ - T T', where T = L⁻ᵀQ is (n, q).
         trend = self.whitener.T @ self.q
         return blas.dgemm(-1.0, trend, trend.T, 1.0, inverse.T, overwrite_c=True).T
 
@@ -86,26 +92,32 @@ class MarginalLikelihood:
         """The gradient of `cost`, and the `(n, p)` working variates: dA/dθ times Pz."""
         model, alpha = self.model, self.solved.alpha
         precision = self.solved.dof / self.solved.squares
+        # d cost = sum(W * dA) / 2, with W = P - αα' (n - q) / z'Pz, (n, n).
         weights = self.solved.projector()
         weights -= precision * alpha[:, None] * alpha
+        # V[j, i, r] is the derivative of coordinate j of run i in its parameter r: (d, n, r).
         velocities = self._velocities.transpose(2, 1, 0)
         vectors = np.empty((*velocities.shape[:2], 1 + velocities.shape[2]))
         vectors[..., 0], vectors[..., 1:] = alpha, velocities * alpha[:, None]
         sums, products, totals, moved = self.kernel.slopes(
             self.points, self.matrix, weights, vectors
         )
+        # By the chain rule through the coordinates. dA α = V (M α) - M (V α), for each j.
         slopes = list(np.einsum("jn,jnr->rj", sums, velocities))
         variates = list((velocities * products[..., :1] - products[..., 1:]).transpose(2, 0, 1))
         if self.kernel.shares is not None:
             slopes.insert(1, totals / 2)
             variates.insert(1, moved)
+        # A categorical input's coordinates share their parameters, so their terms add up.
         if len(model.ties) < len(model.owners):
             slopes, variates = ([model.ties @ each for each in kind] for kind in (slopes, variates))
         if model.structure.skewed:
+            # The skew moves z and not A: d cost = α' dz (n - q) / z'Pz, by central differences.
             change = (self._output(1e-4) - self._output(-1e-4)) / 2e-4
             slopes.append([precision * alpha @ change])
             variates.append([-(2**0.5) * change])
         if model.structure.noisy:
+            # For the log of the nugget η, dA = η I.
             slopes.append([model.nugget(self.theta) * weights.trace() / 2])
             variates.append([model.nugget(self.theta) * alpha])
         return np.concatenate(slopes), np.concatenate(variates).T
@@ -114,6 +126,7 @@ class MarginalLikelihood:
     def information(self) -> Array:
         """The average information (Gilmour, Thompson and Cullis, 1995): a cheap Hessian."""
         solved, variates = self.solved, self.derivatives[1]
+        # For variates U, (n, p): (n - q) / (2 z'Pz) * (U'PU - U'αα'U / z'Pz), (p, p).
         white = solved.whitener @ variates
         white -= solved.q @ (solved.q.T @ white)
         scaling = solved.alpha @ variates

@@ -18,6 +18,8 @@ def matern_product(a: Array, b: Array, shares: Array) -> Array:
     """Return the product over j of 1 - w_j + w_j g(|a_j - b_j|), for every row of `a` and `b`."""
     out = np.ones((len(a), len(b)))
     t, w = _SIGNS * b.T[:, None], shares[:, None, None]
+    # g(s - t) = e⁻ˢeᵗ [(1 + s + s²/3) - t (1 + 2s/3) + t²/3]. A fourth term adds 1 - w.
+    # `right` is (d, 2, 4, n) and `left` is (d, 2, rows, 4), for the two signs.
     grown = np.exp(t)
     right = np.stack([grown, -t * grown, t * t * grown / 3, np.ones_like(t)], axis=2)
     for rows in blocks(len(a), max(len(b), 2 * len(shares)), elements=2**15):

@@ -36,6 +36,7 @@ GROUPS = {
     "skew": GroupPrior(0.0, 1.5, 0.0, -12, 20),
     "nugget": GroupPrior(-6.0, 5.0, 0.0, -28, 8),
 }
+_ALIKE = 0.1  # shrinks each spread, so that the inputs all but share one value
 _WARPS = ("bend", "low", "high")
 
 
@@ -65,12 +66,17 @@ class Model:
         self.structure, self.owners, self.fixed = structure, owners, fixed
         d, anova = int(owners.max()) + 1, structure.form == "anova"
         names = ["anova_rate", "share"] if anova else ["rate"]
-        sizes = dict.fromkeys(names + list(_WARPS) * structure.warped, d)
-        sizes |= dict.fromkeys(["skew"] * structure.skewed + ["nugget"] * structure.noisy, 1)
+        if structure.warped:
+            names += _WARPS
+        sizes = dict.fromkeys(names, d)
+        if structure.skewed:
+            sizes["skew"] = 1
+        if structure.noisy:
+            sizes["nugget"] = 1
         ends = np.cumsum(list(sizes.values())).tolist()
         self.slots = {k: slice(e - s, e) for (k, s), e in zip(sizes.items(), ends, strict=True)}
         self.rates = self.slots[names[0]]
-        self.spreads = {k: GROUPS[k].spread * (0.1 if structure.alike else 1) for k in sizes}
+        self.spreads = {k: GROUPS[k].spread * (_ALIKE if structure.alike else 1) for k in sizes}
         table = np.array([(GROUPS[k].centre, GROUPS[k].low, GROUPS[k].high) for k in sizes])
         self.centre, self.low, self.high = np.repeat(table, list(sizes.values()), axis=0).T
 
@@ -82,6 +88,7 @@ class Model:
     def kernel(self, theta: Array) -> Kernel:
         kernel, form = self.structure.kernel, self.structure.form
         shares = special.expit(theta[self.slots["share"]][self.owners]) if form == "anova" else None
+        # A product of Gaussian kernels is the radial one, which is quicker to work out.
         radial = form == "radial" or (form, kernel) == ("product", "gaussian")
         return Kernel(FAMILIES[kernel], radial, shares)
 
@@ -102,6 +109,8 @@ class Model:
         precision = np.zeros((len(self.centre),) * 2)
         diagonal = np.einsum("ii->i", precision)
         for name, slot in self.slots.items():
+            # A group's covariance is s² I + v 11', for spread s and level variance v. Its
+            # inverse is (I - 11'/d) / s² + 11' / (d (s² + d v)).
             d, level, own = slot.stop - slot.start, GROUPS[name].level_sd ** 2, spreads[name] ** 2
             within = 1 / own if d > 1 else 0.0
             precision[slot, slot] = 1 / (d * (own + d * level)) - within / d

@@ -39,6 +39,7 @@ class Paths:
             amplitudes, scales
         )
         seen = np.tile(np.arange(frequencies + _ROUGH) < frequencies, 2)
+        # Matheron's rule: f + kriging of (z - f), for prior draws f at the runs, (n, count).
         prior = _waves(process.points, smooth) @ self._weights[seen]
         prior += np.sqrt(solved.nugget) * scales * rng.normal(size=prior.shape)
         beta, alpha = solved.solve(prior)
@@ -56,6 +57,7 @@ class Paths:
 
 def _waves(points: Array, frequencies: Array) -> Array:
     """Return cosines, then sines. Both follow from one tangent, which is far quicker."""
+    # With t = tan(a / 2): cos a = 2 / (1 + t²) - 1, and sin a = 2 t / (1 + t²).
     tangent = np.tan(points @ (frequencies / 2))
     waves = np.empty((len(points), 2, tangent.shape[1]))
     twice = tangent * tangent
@@ -93,6 +95,8 @@ class _Spectrum:
             shares = _truncated(ratios.prod(axis=0) * self._carried(factors))
             seen = np.array([np.bincount(s, shares, len(tails)) for s in strata])
             seen[:, :-1] = convolve1d(seen[:, :-1], [0.1, 0.8, 0.1])
+            # Move the odds towards what was seen, less far if few draws carried the weight. A
+            # tenth stays on the broad law, which bounds the importance ratios.
             trust = 0.7 / (1 + latents * (shares @ shares) / 4)
             self._odds = trust * seen + (0.9 - trust) * self._odds + 0.1 * broad
 
@@ -103,6 +107,7 @@ class _Spectrum:
         strata = np.array([np.searchsorted(row, rng.random(size)) for row in edges])
         off, level = strata == len(_MASS), np.minimum(strata, len(_MASS) - 1)
         uniform = _EDGES[level] - _MASS[level] * rng.uniform(1e-12, 1, strata.shape)
+        # Box and Muller's normal numbers, of which the smallest uniforms give the largest.
         normal = np.sqrt(-2 * np.log(uniform[:d])) * np.cos(2 * np.pi * rng.random((d, size)))
         factors = np.where(off, 0, np.vstack([normal, kernel.family.scale(uniform[d:], rng)]))
         ratios = self._mass / np.maximum(self._odds, 1e-300)
@@ -132,6 +137,7 @@ class _Spectrum:
             moved = rng.random(count) < (new_ratios / ratios).prod(axis=0) * new_carried / carried
             for old, proposed in ((factors, new), (ratios, new_ratios), (carried, new_carried)):
                 np.copyto(old, proposed, where=moved)
+        # The waves make up the share of the variance that white noise does not.
         white = process.solved.nugget * (self._kriging**2).sum(axis=1) + process.jitter
         total = max(1 - np.mean(white / self._variance), 0)
         return factors[: self._d] * factors[self._d :], np.sqrt(total / count / carried)
@@ -153,4 +159,5 @@ def _probes(process: Process, rng: np.random.Generator) -> tuple[Array, Array, A
     unit = runs.scaling(x)
     points = process.coordinates(unit)
     _, white, gap = process.condition(process.trend(x, unit, strict=False), points)
+    # The kriging weights, (probes, n), are L⁻ᵀ(w + Q g).
     return points, (white + gap @ solved.q.T) @ solved.whitener, process.unexplained(white, gap)

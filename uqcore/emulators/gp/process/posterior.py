@@ -14,6 +14,8 @@ from uqcore.emulators.gp.training import Training
 from uqcore.sampling.hamiltonian import CHAINS, hamiltonian
 
 _GUESS_WEIGHT = 3.0  # the guess at a group's spread counts as this many inputs
+_PERSISTENCE = 0.85  # of the momentum from step to step, which keeps the chain from dithering
+_WARM_UP, _THINNING = 8, 10  # few steps, as the chain starts at the mode and each is costly
 
 
 class Effort(NamedTuple):
@@ -68,12 +70,15 @@ class ParameterPosterior:
         damping, identity = 1.0, np.eye(len(self.at.theta))
         for _ in range(effort.steps):
             at, slope = self.at, self._gradient(self.at)
+            # A parameter at a bound stays there while the slope pushes it outwards.
             slope[np.where(slope > 0, at.theta <= self.model.low, at.theta >= self.model.high)] = 0
             hessian = at.information + self.precision
             for move, change in secants[-3:]:
                 hessian = _secant_update(hessian, move, change + self.precision @ move)
+            # Levenberg's step, -(H + λI)⁻¹ g, shortened so that no parameter moves by over 2.
             step = -np.linalg.solve(hessian + damping * identity, slope)
             step /= max(1, np.abs(step).max() / 2)
+            # The gain that the quadratic model promises: -g's - s'Hs / 2.
             expected = float(-slope @ step - step @ hessian @ step / 2)
             if expected < effort.tolerance / 4:
                 return
@@ -94,6 +99,8 @@ class ParameterPosterior:
         for name, slot in self.model.slots.items():
             theta, block = self.at.theta[slot], covariance[slot, slot]
             if (d := len(theta)) > 1:
+                # spread² = Σ(θ - mean θ)² / γ, where γ of the d - 1 contrasts are set by the
+                # runs. The guess is added to both as `_GUESS_WEIGHT` more inputs.
                 known = max(d - 1 - (block.trace() - block.sum() / d) / self.spreads[name] ** 2, 0)
                 about = theta - theta.sum() / d
                 squares = about @ about + _GUESS_WEIGHT * self.model.spreads[name] ** 2
@@ -124,15 +131,19 @@ class ParameterPosterior:
         they had the normal prior that suits them best.
         """
         solved = self.at.solved
+        # The constant that `cost` leaves out: log Γ(ν/2) - (ν/2) log π, for ν = n - q.
         value = special.gammaln(solved.dof / 2) - solved.dof / 2 * np.log(np.pi)
         if slopes := len(solved.beta) - 1:
+            # k coefficients with prior N(0, τ²), at τ² = mean E β², cost k (log 2πτ² + 1) / 2.
             variances = solved.squares / solved.dof * (solved.r_inverse[1:] ** 2).sum(axis=1)
             value -= (
                 slopes / 2 * (np.log(2 * np.pi * np.mean(solved.beta[1:] ** 2 + variances)) + 1)
             )
         for name, spread in self.spreads.items():
+            # The log prior of a spread that has moved from its guess.
             ratio = self.model.spreads[name] / spread if spread else 1.0
             value -= _GUESS_WEIGHT * ((ratio**2 - 1) / 2 - np.log(ratio))
+        # Occam's factor: (log|prior precision| - log|posterior precision|) / 2.
         value += np.log(self.root.diagonal()).sum() + np.linalg.slogdet(self.precision)[1] / 2
         return float(value - self._cost(self.at))
 
@@ -145,8 +156,11 @@ class ParameterPosterior:
     def langevin(self, count: int, rng: np.random.Generator) -> list[Array]:
         """Draw cheaply, from one short Metropolis-adjusted Langevin chain (Horowitz, 1991)."""
         at, step, speed, draws = self.at, 0.5, rng.normal(size=len(self.root)), []
-        for i in range(-8, 10 * count):
-            speed = 0.85 * speed + np.sqrt(1 - 0.85**2) * rng.normal(size=len(speed))
+        for i in range(-_WARM_UP, _THINNING * count):
+            # Partly refresh the momentum, then take one leapfrog step in whitened coordinates.
+            speed = _PERSISTENCE * speed + np.sqrt(1 - _PERSISTENCE**2) * rng.normal(
+                size=len(speed)
+            )
             moving = speed - step / 2 * self._gradient(at) @ self.root
             new, chance = self._likelihood(at.theta + step * self.root @ moving), 0.0
             if new is not None:
@@ -157,7 +171,7 @@ class ParameterPosterior:
                 at, speed, step = new, moving, step * 1.05
             else:
                 speed, step = -speed, step * 0.75
-            if i >= 0 and i % 10 == 9:
+            if i >= 0 and (i + 1) % _THINNING == 0:
                 draws.append(at.theta)
         return draws
 
@@ -182,5 +196,6 @@ def _secant_update(hessian: Array, step: Array, change: Array) -> Array:
     if (seen := step @ change) < 0.2 * curvature:
         change = expected + (change - expected) * (0.8 * curvature / (curvature - seen))
         seen = 0.2 * curvature
+    # H + y y' / s'y - Hs (Hs)' / s'Hs, for step s and change of gradient y.
     pair = np.array([change, expected])
     return hessian + pair.T @ (pair / [[seen], [-curvature]])

@@ -34,6 +34,7 @@ class Warp:
         curve, lower, upper = self._terms(unit)
         turn = self.shape[0] * unit
         small = np.abs(turn) < 1e-5
+        # d/db of (exp(b s) - 1) / b is (s exp(b s) - curve) / b, which tends to s² / 2.
         bending = (unit * np.exp(turn) - curve) * unit / np.where(small, 1, turn)
         bending = np.where(small, unit**2 / 2, bending)
         return self.rates * np.array([curve + lower + upper, bending, lower, upper])
@@ -111,5 +112,6 @@ class Transform:
         return -margin, 1 + margin
 
     def _constants(self) -> tuple[float, float]:
+        """Return exp(skew) - 1, and the Box-Cox transform of y = 1, by which it is divided."""
         top = np.expm1(self.power * self.skew) / self.power if self.power else self.skew
         return np.expm1(self.skew), top

@@ -1,0 +1,82 @@
+"""What every stage shares: the budget, typed results and progress."""
+
+from dataclasses import replace
+from enum import StrEnum
+
+import numpy as np
+import pytest
+from in_memory import run_in_memory
+from studies import write_study
+
+from uqcore import load_study
+from uqcore.stages.result import Group, over
+
+STUDY = """
+inputs: {a: {uniform: [0, 1]}, b: {uniform: [0, 1]}}
+simulator: {python: 'model.py:f'}
+outputs: {y: {}}
+emulator: {pool: single}
+"""
+OBSERVED = "observations: {file: y.csv, sd: {y: 0.1}}\n"
+FILES = {"model_py": "def f(a, b):\n    return {'y': a + b * b}\n", "y_csv": "y\n1\n"}
+
+
+@pytest.mark.parametrize(
+    ("more", "allowed"),
+    [
+        ("", {"design": 20, "validation": 10}),
+        ("budget: 18", {"design": 12, "validation": 10}),
+        ("budget: 18\nrefine: {}", {"design": 8, "validation": 6, "refine": 18}),
+        (OBSERVED, {"design": 20, "validation": 10}),
+        (
+            OBSERVED + "refine: {budget: 7}",
+            {"design": 20, "validation": 10, "refine": 7, "calibration": 7},
+        ),
+    ],
+)
+def test_demands_give_way_to_each_other(tmp_path, more, allowed):
+    problem = load_study(write_study(tmp_path, STUDY + more, **FILES)).problem
+
+    most = {name: stage.most_runs(problem) for name, stage in problem.stages.items()}
+
+    assert {name: runs for name, runs in most.items() if runs} == allowed
+
+
+def test_a_calibration_and_its_emulator_say_how_far_they_are(tmp_path):
+    quick = "calibration: {discrepancy: none, ess: 100, particles: 200, chains: 4}"
+    study, told = load_study(write_study(tmp_path, STUDY + OBSERVED + quick, **FILES)), []
+    stages = study.problem.stages
+    job = replace(run_in_memory(study, stages["design"]), progress=lambda *a: told.append(a))
+
+    fitted = stages["emulator"].compute(replace(job, name="emulator"))
+    stages["calibration"].compute(replace(job, name="calibration", results={"emulator": fitted}))
+
+    assert told[:2] == [("fitting emulators", 0, 1), ("fitting emulators", 1, 1)]
+    for what in ("levels of tempering", "evaluations by the chains"):
+        done = [count for said, count, _ in told if said == what]
+        assert len(done) > 1
+        assert (np.diff(done) >= 0).all()
+
+
+class Side(StrEnum):
+    LEFT = "left"
+
+
+class Toy(Group):
+    step: np.ndarray = over("step")
+    total: float = over()
+    side: Side
+    asked: float | None
+    extra: int | None = None
+
+
+def test_a_group_is_stored_as_plain_values_and_read_back_typed():
+    stored = Toy(step=np.arange(3), total=2.5, side=Side.LEFT, asked=None).dataset()
+
+    found = Toy.read(stored)
+
+    assert (list(stored.coords), list(stored.data_vars)) == (["step"], ["total"])
+    assert stored.attrs == {"side": "left", "asked": None}
+    assert type(stored.attrs["side"]) is str
+    assert found.side is Side.LEFT
+    assert (found.total, found.extra) == (2.5, None)
