@@ -15,7 +15,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from uqcore.arrays import Array
+from uqcore.arrays import Array, Mask
 from uqcore.progress import OnProgress, counting, silent
 from uqcore.settings import Settings, digest
 from uqcore.simulators.outputs import Output
@@ -131,7 +131,11 @@ class Job:
     @property
     def ok(self) -> "Job":
         """This job with only the runs that succeeded."""
-        return self.where(self.runs["run_status"].values == "ok")
+        return self.where(self.succeeded)
+
+    @property
+    def succeeded(self) -> Mask:
+        return np.asarray(self.runs["run_status"].values == "ok")
 
     @property
     def size(self) -> int:

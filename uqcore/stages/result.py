@@ -52,6 +52,12 @@ class Group:
         return cls(**values)
 
 
+def together(*groups: Group) -> xr.Dataset:
+    """Return one stored group that is declared in several parts."""
+    parts = [group.dataset() for group in groups]
+    return xr.merge(parts, compat="equals", join="exact", combine_attrs="no_conflicts")
+
+
 def tree(root: Group, **children: Group) -> xr.DataTree:
     """Return a result that has one level of groups below its root."""
     groups = {"/": root} | children

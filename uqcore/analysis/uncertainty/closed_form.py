@@ -6,7 +6,7 @@ from scipy import special
 from uqcore.analysis.uncertainty.integration import Estimate
 from uqcore.arrays import Array
 from uqcore.emulators.base import Emulator
-from uqcore.emulators.gp.pool import Pool
+from uqcore.emulators.gp.pool import PooledEmulator
 from uqcore.emulators.gp.process.kernels import Kernel
 from uqcore.space import Space
 
@@ -24,7 +24,7 @@ def exact_mean(emulator: Emulator, space: Space) -> dict[str, Estimate | Array]:
     For independent continuous inputs and a kernel that is a product over them, t and u are
     products of one-dimensional integrals, which the trapezoid rule over normal scores gives.
     """
-    if not isinstance(emulator, Pool) or not _has_closed_form(emulator, space):
+    if not isinstance(emulator, PooledEmulator) or not _has_closed_form(emulator, space):
         return {}
     (process,), runs = emulator.members, emulator.runs
     weights = special.softmax(-(_SCORES**2) / 2)
@@ -49,7 +49,7 @@ def exact_mean(emulator: Emulator, space: Space) -> dict[str, Estimate | Array]:
     }
 
 
-def _has_closed_form(emulator: Pool, space: Space) -> bool:
+def _has_closed_form(emulator: PooledEmulator, space: Space) -> bool:
     process = emulator.members[0]
     return (
         len(emulator.members) == 1

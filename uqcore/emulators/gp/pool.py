@@ -16,7 +16,7 @@ from uqcore.errors import InputError
 _FREQUENCIES = 640  # shared among the members' draws
 
 
-class Pool(ScalarEmulator):
+class PooledEmulator(ScalarEmulator):
     """A mixture of processes. `predict`, `joint` and `draws` all describe that one mixture."""
 
     def __init__(self, members: Sequence[Process], weights: Array, dof: float) -> None:

@@ -10,7 +10,7 @@ from scipy import special
 from uqcore.arrays import Array, Seed
 from uqcore.emulators.base import ScalarEmulator, State
 from uqcore.emulators.gp import options
-from uqcore.emulators.gp.pool import Pool
+from uqcore.emulators.gp.pool import PooledEmulator
 from uqcore.emulators.gp.process.conditioned import Process
 from uqcore.emulators.gp.process.model import Model, Structure
 from uqcore.emulators.gp.process.posterior import ParameterPosterior
@@ -81,7 +81,7 @@ def restore_scalar(state: State) -> ScalarEmulator:
     members = [Process(runs, Structure(**m["structure"]), m["theta"]) for m in state["members"]]
     for member, stored in zip(members, state["members"], strict=True):
         member.inflation, member.noisy = stored["inflation"], state["noisy"]
-    return Pool(members, state["weights"], state["dof"])
+    return PooledEmulator(members, state["weights"], state["dof"])
 
 
 def _check(option: str, value: object, choices: object) -> None:
@@ -89,10 +89,12 @@ def _check(option: str, value: object, choices: object) -> None:
         raise InputError(f"There is no {option} {value!r}. {suggest(value, get_args(choices))}")
 
 
-def _constant(runs: Training) -> Pool:
+def _constant(runs: Training) -> PooledEmulator:
     structure = Structure(form="radial")
     theta = Model(structure, runs.scaling.owners, runs.fixed_transform).centre
-    return Pool([Process(runs, structure, theta)], np.ones(1), max(len(runs.y) - 1.0, 3.0))
+    return PooledEmulator(
+        [Process(runs, structure, theta)], np.ones(1), max(len(runs.y) - 1.0, 3.0)
+    )
 
 
 def _places(pool: str, n: int) -> int:
@@ -106,7 +108,7 @@ def _assemble(
     pool: str,
     method: str,
     rng: np.random.Generator,
-) -> Pool:
+) -> PooledEmulator:
     """Share the pool's places among the structures, and fill them with parameters."""
     n, weights = len(runs.rows), weigh(found)
     if method == "auto":
@@ -131,7 +133,7 @@ def _assemble(
             shares.append(weight / len(thetas))
     dof: float = min(member.dof for member in members)
     dof = dof if pool == "single" else min(dof, _dof(n))
-    return Pool(members, np.array(shares) / sum(shares), float(max(dof, 3)))
+    return PooledEmulator(members, np.array(shares) / sum(shares), float(max(dof, 3)))
 
 
 def _dof(n: int) -> float:

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import optimize
 
 from uqcore.arrays import Array
-from uqcore.emulators.gp.pool import Pool
+from uqcore.emulators.gp.pool import PooledEmulator
 from uqcore.emulators.gp.process.conditioned import Process
 from uqcore.emulators.gp.process.likelihood import Factorisation
 from uqcore.emulators.gp.process.model import GROUPS
@@ -25,7 +25,7 @@ _JITTER = 1e-10
 def plain_process(x: Array, y: Array, fit: Fit) -> Process:
     """Fit one Student-t process, with the user's kernel and mean."""
     pool = fit(x, y, pool="single", length_scales="mode", transform="none")
-    assert isinstance(pool, Pool)
+    assert isinstance(pool, PooledEmulator)
     return pool.members[0]
 
 
@@ -51,7 +51,7 @@ class Shared:
         errors = self.projector @ z[self.pilot.runs.rows] / self.projector.diagonal()[:, None]
         return (errors**2).mean(0) * len(z)
 
-    def condition(self, y: Array, variance: float | None = None) -> Pool:
+    def condition(self, y: Array, variance: float | None = None) -> PooledEmulator:
         """Return the process of one column, with its own variance or with the one given."""
         old = self.pilot.runs
         columns = {"logarithmic": old.scaling.logarithmic, "categorical": old.scaling.categorical}
@@ -59,7 +59,7 @@ class Shared:
         process = Process(runs, self.pilot.structure, self.pilot.theta)
         if variance is not None and runs.span:
             process.inflation = variance / (process.variance * runs.span**2)
-        return Pool([process], np.ones(1), float(max(process.dof, 3)))
+        return PooledEmulator([process], np.ones(1), float(max(process.dof, 3)))
 
     def refit(self, z: Array, profile: Profile) -> "Shared":
         """Return the posterior mode for `(n, r)` outputs, at one factorisation for each step.

@@ -20,7 +20,7 @@ from uqcore.sampling.populations import resample
 from uqcore.stages.abc.reading import Metric
 from uqcore.stages.base import Labels, labels
 from uqcore.stages.result import Group, over
-from uqcore.stages.shared.posteriors import draws_dataset, marginal_variables
+from uqcore.stages.shared.posteriors import draws_dataset, marginals_of
 
 _CHAINS, _VERSIONS, _PREDICTIONS = 4, 200, 500
 _LEVELS = [0.025, 0.5, 0.975]
@@ -160,7 +160,7 @@ def _groups(analysis: ScoredShots, posterior: WeightedPosterior) -> dict[str, xr
     names = {"input": labels(space.names)}
     return {
         "posterior": draws_dataset(space, draws.reshape(_CHAINS, -1, len(space))),
-        "marginals": xr.Dataset(marginal_variables(posterior, draws), names),
+        "marginals": marginals_of(posterior, draws).dataset().assign_coords(names),
         "predictive": _predictive(analysis, posterior).dataset(),
     }
 

@@ -22,6 +22,7 @@ from uqcore.stages.abc.summary import summarise_abc
 from uqcore.stages.base import Job, Problem, Stage, Trait, Wave
 from uqcore.stages.budget import Demand
 from uqcore.stages.shared.checks import check_room
+from uqcore.stages.shared.randomness import repeats_are_wasted
 from uqcore.stages.summary import Summary
 
 _MOST_SHOTS = {"mcmc": 50_000, "slgp": 20_000}
@@ -91,7 +92,7 @@ class Abc(Stage):
             raise SettingError("abc", "this needs `observations`")
         if not space.parameters:
             raise SettingError("abc", "every input is fixed or a control")
-        if not problem.stochastic and all(space.inputs[i].discrete for i in space.parameters):
+        if repeats_are_wasted(problem) and all(space.inputs[i].discrete for i in space.parameters):
             raise SettingError("abc", "with only discrete inputs, this needs `stochastic: true`")
         if self.method == "mcmc" and len(space.parameters) > _MOST_CHAIN_INPUTS:
             raise SettingError(
@@ -128,7 +129,8 @@ class Abc(Stage):
                 "setting. A simulator that returns them all as an array needs only one"
             )
             raise SettingError(
-                "abc.budget", f"at least {FEWEST_SHOTS * cost:,} runs are needed{why * (cost > 1)}"
+                "abc.budget",
+                f"at least {FEWEST_SHOTS * cost:,} runs are needed{why if cost > 1 else ''}",
             )
         if cost > 1 or problem.space.controls:  # then no other stage's run can serve as a shot
             check_room(problem, self, FEWEST_SHOTS * cost)
@@ -182,14 +184,15 @@ class Abc(Stage):
         metric = self._metric(shots, experiment)
         distance = metric(shots.summaries) if len(shots) else np.zeros(0)
         if (usable := np.isfinite(distance).sum()) < FEWEST_ACCEPTED:
-            why = f" A shot takes {experiment.cost} runs, and one failed run voids it."
-            failed = job.size - job.ok.size
-            raise UqflowError(
+            said = (
                 f"ABC needs at least {FEWEST_ACCEPTED:g} shots with a finite distance from the "
                 f"observations, and {usable} of {len(shots)} have one."
-                + f" {failed:,} of {job.size:,} runs failed." * bool(failed)
-                + why * bool(failed and experiment.cost > 1)
             )
+            if failed := job.size - job.ok.size:
+                said += f" {failed:,} of {job.size:,} runs failed."
+            if failed and experiment.cost > 1:
+                said += f" A shot takes {experiment.cost} runs, and one failed run voids it."
+            raise UqflowError(said)
         names = experiment.names(self.summaries)
         analysis = ScoredShots(
             shots, metric, distance, names, self.tolerance, self.draws, job.rng("posterior")

@@ -9,6 +9,7 @@ from uqcore.stages.base import Problem
 from uqcore.stages.shared.input_figures import scatter_matrix
 from uqcore.stages.shared.observed import left_out
 from uqcore.stages.shared.posteriors import (
+    Marginals,
     by_narrowing,
     marginal_panels,
     marginal_table,
@@ -42,10 +43,10 @@ _SHOWN = 6
 def summarise_abc(result: xr.DataTree, problem: Problem) -> Summary:
     space, marginals = (
         problem.space.subset(problem.space.parameters),
-        result["marginals"].to_dataset(),
+        Marginals.read(result["marginals"]),
     )
     order = by_narrowing(marginals)
-    learnt = [i for i in order if marginals["width_over_prior"][i] < 0.9 or space.inputs[i].levels]
+    learnt = [i for i in order if marginals.width_over_prior[i] < 0.9 or space.inputs[i].levels]
     findings = [
         f"{space.names[i]} is {marginal_text(marginals, i, space.inputs[i])}."
         for i in learnt[:_SHOWN]
@@ -74,8 +75,8 @@ def _sample(result: xr.DataTree, problem: Problem) -> Summary:
     )
     finding = (
         f"{_METHODS[found.method]}: {found.accepted:,} of {shots} came {within} the observations. "
-        f"The posterior{', adjusted by regression,' * found.adjusted} is worth {size:,.0f} "
-        "independent draws."
+        f"The posterior{', adjusted by regression,' if found.adjusted else ''} is worth "
+        f"{size:,.0f} independent draws."
     )
     if found.chain_acceptance is not None:
         finding += f" The chains took {found.chain_acceptance:.0%} of their steps."
@@ -102,9 +103,9 @@ def _sample(result: xr.DataTree, problem: Problem) -> Summary:
         warnings.append(
             f"{found.failed:,} of {shots} failed or had no finite distance. They count as "
             "rejected, so inputs that fail more often are less likely."
-            + " One failed run voids its whole shot."
-            * (cost > 1)
         )
+        if cost > 1:
+            warnings[-1] += " One failed run voids its whole shot."
     warnings += [left_out(count, name) for name, count in found.masked.items()]
     if found.unused:
         warnings.append(
@@ -227,7 +228,7 @@ def _rivals(data: Rivals) -> Summary:
         if abs(factor) < max(0.5, 2 * error) or bound * factor < 0:
             verdict = f"The observations do not clearly tell this simulator from {name}"
         else:
-            times = f"{'at least ' * abs(bound)}{number(10 ** min(abs(factor), 300))}"
+            times = f"{'at least ' if bound else ''}{number(10 ** min(abs(factor), 300))}"
             verdict = f"The observations favour {sides[0]} over {sides[1]} by a factor of {times}"
         findings.append(f"{verdict} (log10 Bayes factor {value}).")
         if failed := int(data.failed[colour]):

@@ -17,6 +17,7 @@ from uqcore.stages.base import Job, Problem, Stage
 from uqcore.stages.bayes_factor.result import describe_factor
 from uqcore.stages.bayes_factor.summary import summarise
 from uqcore.stages.emulator.stage import emulators
+from uqcore.stages.result import together
 from uqcore.stages.shared import observed
 from uqcore.stages.shared.checks import PositiveRange
 from uqcore.stages.shared.fits import describe_fit
@@ -90,9 +91,7 @@ class BayesFactor(Stage):
                 found.errors,
                 prior.sample(300, rng=rng),
             )
-            groups[name] = fit.dataset().merge(
-                describe_factor(found, test).dataset(), combine_attrs="no_conflicts"
-            )
+            groups[name] = together(fit, describe_factor(found, test))
         return xr.DataTree.from_dict(groups)
 
     def summarise(self, result: xr.DataTree, problem: Problem) -> Summary:

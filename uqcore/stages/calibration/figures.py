@@ -8,7 +8,7 @@ from scipy import stats
 
 from uqcore.space import Input
 from uqcore.stages.base import Problem
-from uqcore.stages.calibration.result import LearntInputs
+from uqcore.stages.calibration.result import LearntInputs, Updates
 from uqcore.stages.shared.input_figures import marginal, scatter_matrix
 from uqcore.stages.shared.observed import prior_of
 from uqcore.stages.summary import (
@@ -61,20 +61,18 @@ def correlations(result: xr.DataTree, problem: Problem) -> list[tuple[str, str, 
 
 
 def history(result: xr.DataTree, problem: Problem) -> Figure | None:
-    past = result["history"].to_dataset()
-    if past.sizes["update"] < 2:
+    past = Updates.read(result["history"])
+    if len(past.time) < 2:
         return None
-    x, panels = 1 + np.arange(past.sizes["update"]), []
+    x, panels = 1 + np.arange(len(past.time)), []
     for item in _best_learnt(result, problem, _MOST_MARGINALS - 1):
-        one = past.sel(input=item.name)
+        k = list(past.input).index(item.name)
         marks: list[Mark] = [
-            Band(x, one["low"].values, one["high"].values),
-            Line(x, one["median"].values),
+            Band(x, past.low[:, k], past.high[:, k]),
+            Line(x, past.median[:, k]),
         ]
         panels.append(Panel(marks, "update", item.name, log_y=item.logarithmic))
-    panels.append(
-        Panel([Points(x, past["observations"].values, colour="black")], "update", "observations")
-    )
+    panels.append(Panel([Points(x, past.observations, colour="black")], "update", "observations"))
     return Figure(
         "How the posterior has moved", panels, "The median and 95% interval after each update."
     )

@@ -18,7 +18,7 @@ from uqcore.inference.calibration.real_system import (
 )
 from uqcore.sampling.chains import Chains
 from uqcore.stages.base import Job, Labels, labels
-from uqcore.stages.result import Group, over
+from uqcore.stages.result import Group, over, together
 from uqcore.stages.shared.fits import describe_fit
 from uqcore.stages.shared.observed import failure_probability
 from uqcore.stages.shared.posteriors import draws_dataset
@@ -82,6 +82,18 @@ class ErrorDraws(Group):
     reach: dict[str, Any]
 
 
+class Updates(Group):
+    """`history`: the median and 95% interval after each update, and what it was made from."""
+
+    input: Labels = over("input")
+    median: Array = over("update", "input")
+    low: Array = over("update", "input")
+    high: Array = over("update", "input")
+    observations: Indices = over("update")
+    runs: Indices = over("update")
+    time: Labels = over("update")
+
+
 def describe(
     job: Job,
     posterior: Posterior,
@@ -119,9 +131,7 @@ def describe(
             unused=len(seen.values) - int(output.sites.counts.sum()),
             reach=asdict(reached),
         )
-        groups[f"outputs/{name}"] = draws.dataset().merge(
-            fit.dataset(), combine_attrs="no_conflicts"
-        )
+        groups[f"outputs/{name}"] = together(draws, fit)
     first = posterior.outputs[0].response
     middle = first.anchors[[len(first.anchors) // 2]]
     x = first.code.inputs(theta[rows], middle)[:, 0]

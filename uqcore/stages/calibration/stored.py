@@ -20,7 +20,7 @@ from uqcore.inference.calibration.real_system import (
     spaced,
 )
 from uqcore.stages.base import Job, Observed, labels
-from uqcore.stages.calibration.result import ErrorDraws, News
+from uqcore.stages.calibration.result import ErrorDraws, LearntInputs, News, Updates
 from uqcore.stages.shared.fits import OutputFit
 from uqcore.stages.shared.observed import (
     axis_names,
@@ -100,24 +100,18 @@ def beyond_design(job: Job, result: xr.DataTree, emulator: Emulator, controls: A
 
 def history_of(job: Job, result: xr.DataTree) -> xr.Dataset:
     """Return the medians and intervals of the earlier updates, and then of this one."""
-    inputs, previous = result["inputs"], job.previous
-    history = xr.Dataset(
-        {
-            key: (("update", "input"), inputs[key].to_numpy()[None])
-            for key in ("median", "low", "high")
-        }
-        | {
-            "observations": (
-                "update",
-                [sum(len(o.values) for o in job.problem.observations.values())],
-            ),
-            "runs": ("update", [job.ok.size]),
-            "time": ("update", labels([datetime.now(UTC).isoformat(timespec="seconds")])),
-        },
-        {"input": inputs["input"].values},
-    )
+    inputs, previous = LearntInputs.read(result["inputs"]), job.previous
+    history = Updates(
+        input=inputs.input,
+        median=inputs.median[None],
+        low=inputs.low[None],
+        high=inputs.high[None],
+        observations=np.array([sum(len(o.values) for o in job.problem.observations.values())]),
+        runs=np.array([job.ok.size]),
+        time=labels([datetime.now(UTC).isoformat(timespec="seconds")]),
+    ).dataset()
     if previous is not None:
-        earlier = previous["history"].to_dataset().load().sel(input=inputs["input"].values)
+        earlier = previous["history"].to_dataset().load().sel(input=inputs.input)
         history = xr.concat([earlier.drop_attrs(), history], "update").tail(update=_MOST_UPDATES)
     return history
 

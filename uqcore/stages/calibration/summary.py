@@ -83,7 +83,9 @@ def _identification(result: xr.DataTree, problem: Problem) -> Summary:
         )
     if blind.any():
         tied = {name for a, b, _ in ties for name in (a, b)}
-        words = [name + " (except in combination)" * (name in tied) for name in names[blind]]
+        words = [
+            f"{name} (except in combination)" if name in tied else name for name in names[blind]
+        ]
         findings.append(f"Unidentified, with a posterior much like the prior: {listing(words)}.")
     factors = inputs.discrepancy_widening
     if words := [
@@ -128,11 +130,8 @@ def _priors(inputs: LearntInputs) -> Summary:
         return Summary(
             warnings=[f"The priors still matter to {listing(words, 4)}."], tables=[table]
         )
-    return Summary(
-        ["Moderate changes to the priors leave what was learnt much the same."]
-        * bool(learnt.any()),
-        tables=[table],
-    )
+    steady = "Moderate changes to the priors leave what was learnt much the same."
+    return Summary([steady] if learnt.any() else [], tables=[table])
 
 
 def _sampling(result: xr.DataTree, problem: Problem) -> Summary:

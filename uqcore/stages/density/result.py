@@ -21,9 +21,9 @@ from uqcore.sampling.convergence import field_rhat
 from uqcore.sampling.populations import Coordinates, effective_size
 from uqcore.space import Space
 from uqcore.stages.base import Labels, labels
-from uqcore.stages.result import Group, over
+from uqcore.stages.result import Group, over, together
 from uqcore.stages.shared.functional import Above, Below, Functional, describe, label, statistic
-from uqcore.stages.shared.posteriors import marginal_variables
+from uqcore.stages.shared.posteriors import marginals_of
 
 Event = float | Above | Below
 _STEPS, _RESPONSES, _FEW_DRAWS = 25, 80, 100
@@ -61,6 +61,28 @@ class DensityTest(Group):
     points: int
     discrete: bool
     rhat: float | None = None
+
+
+class Profiles(Group):
+    """An output's law along each input, and at three of the runs. Ends are of 95% bands."""
+
+    at: Array = over("input", "step")
+    change: Array = over("input")
+    response: Array = over("response")
+    response_edge: Array = over("response")
+    profile_density: Array = over("input", "step", "response")
+    functional: Labels = over("functional")
+    wording: Labels = over("functional")
+    profile: Array = over("functional", "input", "step")
+    profile_low: Array = over("functional", "input", "step")
+    profile_high: Array = over("functional", "input", "step")
+    probe_inputs: Array = over("probe", "input")
+    probe_density: Array = over("probe", "response")
+    probe_density_low: Array = over("probe", "response")
+    probe_density_high: Array = over("probe", "response")
+    probe_cdf: Array = over("probe", "response")
+    probe_cdf_low: Array = over("probe", "response")
+    probe_cdf_high: Array = over("probe", "response")
 
 
 class Answer(Group):
@@ -119,20 +141,19 @@ def describe_density(request: DensityRequest) -> xr.DataTree:
         rhat=field_rhat(emulator.chains(x[rng.integers(len(x), size=10)])) if sampled else None,
     )
     few = emulator.subset(np.arange(0, emulator.count, -(-emulator.count // _FEW_DRAWS)))
-    stored = fit.dataset().merge(test.dataset(), combine_attrs="no_conflicts")
-    stored = stored.assign(_profiles(request, few))
+    stored = together(fit, test, _profiles(request, few))
     answers = {
         f"given_{i}": _answer(request, few, event) for i, event in enumerate(request.events, 1)
     }
     return xr.DataTree(stored, answers)
 
 
-def _banded(name: str, dims: tuple[str, ...], draws: Array) -> dict[str, Any]:
+def _banded(name: str, draws: Array) -> dict[str, Array]:
     low, high = np.quantile(draws, _BAND, axis=0)
-    return {name: (dims, draws.mean(0)), f"{name}_low": (dims, low), f"{name}_high": (dims, high)}
+    return {name: draws.mean(0), f"{name}_low": low, f"{name}_high": high}
 
 
-def _profiles(request: DensityRequest, emulator: DensityEmulator) -> dict[str, Any]:
+def _profiles(request: DensityRequest, emulator: DensityEmulator) -> Profiles:
     """Tabulate along each input with the others at their medians, and at three typical runs."""
     x, y, d = request.x, request.y, len(request.space)
     lines = np.tile(np.quantile(x, 0.5, axis=0, method="nearest"), (d, _STEPS, 1))
@@ -149,26 +170,19 @@ def _profiles(request: DensityRequest, emulator: DensityEmulator) -> dict[str, A
     leading = int(change.argmax())
     probes = x[np.argsort(x[:, leading])[(np.array([0.05, 0.5, 0.95]) * len(x)).astype(int)]]
     cdf = emulator.laws(probes).cdf(edges[:, None, None]).transpose(1, 2, 0)
-    return {
-        "at": (("input", "step"), np.einsum("isi->is", lines)),
-        "change": ("input", change),
-        "response": ("response", (edges[1:] + edges[:-1]) / 2),
-        "response_edge": ("response", edges[1:]),
-        "profile_density": (("input", "step", "response"), maps),
-        "functional": ("functional", np.array([label(f) for f in request.functionals], object)),
-        "wording": (
-            "functional",
-            np.array([describe(f, "{}") for f in request.functionals], object),
-        ),
-        **_banded(
-            "profile",
-            ("functional", "input", "step"),
-            np.stack(values, 1).reshape(emulator.count, -1, d, _STEPS),
-        ),
-        "probe_inputs": (("probe", "input"), probes),
-        **_banded("probe_density", ("probe", "response"), np.diff(cdf) / np.diff(edges)),
-        **_banded("probe_cdf", ("probe", "response"), cdf[..., 1:]),
-    }
+    return Profiles(
+        at=np.einsum("isi->is", lines),
+        change=change,
+        response=(edges[1:] + edges[:-1]) / 2,
+        response_edge=edges[1:],
+        profile_density=maps,
+        functional=labels(map(label, request.functionals)),
+        wording=labels(describe(each, "{}") for each in request.functionals),
+        probe_inputs=probes,
+        **_banded("profile", np.stack(values, 1).reshape(emulator.count, -1, d, _STEPS)),
+        **_banded("probe_density", np.diff(cdf) / np.diff(edges)),
+        **_banded("probe_cdf", cdf[..., 1:]),
+    )
 
 
 def _response_edges(emulator: DensityEmulator, y: Array) -> Array:
@@ -207,4 +221,4 @@ def _answer(request: DensityRequest, emulator: DensityEmulator, event: Event) ->
         runs_as_extreme=int(support),
         effective_size=effective_size(posterior.weights.mean(0) / posterior.weights.max()),
     )
-    return xr.DataTree(answer.dataset().assign(marginal_variables(posterior, answer.draws)))
+    return xr.DataTree(together(answer, marginals_of(posterior, answer.draws)))

@@ -1,15 +1,19 @@
 """What the report says of the `density` stage."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import xarray as xr
 
 from uqcore.analysis.validation.verdict import Verdict
+from uqcore.arrays import Array
 from uqcore.sampling.convergence import FIELD_RHAT_LIMIT
 from uqcore.space import Space
 from uqcore.stages.base import Problem
-from uqcore.stages.density.result import Answer, Densities, DensityTest, StoredDensity
+from uqcore.stages.density.result import Answer, Densities, DensityTest, Profiles, StoredDensity
 from uqcore.stages.shared.input_figures import input_label
 from uqcore.stages.shared.posteriors import (
+    Marginals,
     by_narrowing,
     marginal_panels,
     marginal_table,
@@ -42,10 +46,14 @@ def summarise_density(result: xr.DataTree, problem: Problem) -> Summary:
             summary += Summary([f"{name} is constant: every run gave {number(fit.value)}."])
             continue
         for answer in node.children.values():
-            summary += _answer(name, answer.to_dataset(), problem.space)
-        summary += _judgement(name, data, Densities.read(result).runs)
+            summary += _answer(name, Answer.read(answer), Marginals.read(answer), problem.space)
+        summary += _judgement(name, data, Densities.read(result).runs, problem.space.names)
         if place < _DRAWN_OUTPUTS:
-            summary += Summary(figures=_figures(name, data, problem.space))
+            summary += Summary(
+                figures=_figures(
+                    name, Profiles.read(data), DensityTest.read(data).pit, problem.space
+                )
+            )
         test = DensityTest.read(data)
         scores = [test.log_score, test.gain_from_inputs, test.gain_over_normal]
         texts = [f"{mean:.3f} ± {error:.3f}" for mean, error in scores]
@@ -66,18 +74,16 @@ def _limits(result: xr.DataTree, problem: Problem) -> list[str]:
     return said
 
 
-def _judgement(name: str, data: xr.Dataset, runs: int) -> Summary:
+def _judgement(name: str, data: xr.Dataset, runs: int, names: Sequence[str]) -> Summary:
     test, verdict = DensityTest.read(data), StoredDensity.read(data).verdict
-    held = f"{test.coverage:.0%} of {data.sizes['held_out']:,} held-out runs"
+    held = f"{test.coverage:.0%} of {len(test.pit):,} held-out runs"
     findings = [
         f"The emulated distribution of {name} is {verdict}: fitted to {runs:,} runs at "
         f"{test.points:,} points, it puts {held} within its 95% intervals."
     ]
-    (gain, error), change = test.gain_from_inputs, data["change"].values
+    (gain, error), change = test.gain_from_inputs, Profiles.read(data).change
     if gain > 2 * error:
-        leading = [
-            data["input"].values[i] for i in np.argsort(-change) if change[i] > change.max() / 3
-        ]
+        leading = [names[i] for i in np.argsort(-change) if change[i] > change.max() / 3]
         findings.append(f"It changes most with {listing(leading, 4)}.")
     else:
         findings.append(f"These runs show no clear effect of the inputs on {name}.")
@@ -100,10 +106,9 @@ def _judgement(name: str, data: xr.Dataset, runs: int) -> Summary:
     return Summary(findings, [miss] if verdict is Verdict.SUSPECT else [], doubts)
 
 
-def _answer(name: str, data: xr.Dataset, space: Space) -> Summary:
-    answer = Answer.read(data)
+def _answer(name: str, answer: Answer, data: Marginals, space: Space) -> Summary:
     event = answer.wording.format(name)
-    told = [i for i in by_narrowing(data)[:3] if data["width_over_prior"][i] < 0.9]
+    told = [i for i in by_narrowing(data)[:3] if data.width_over_prior[i] < 0.9]
     parts = [f"{space.names[i]} is {marginal_text(data, i, space.inputs[i])}" for i in told]
     finding = f"Given that {event}, {listing(parts) or 'no single input is much narrowed'}."
     if answer.probability:
@@ -129,23 +134,21 @@ def _answer(name: str, data: xr.Dataset, space: Space) -> Summary:
     )
 
 
-def _figures(name: str, data: xr.Dataset, space: Space) -> list[Figure]:
-    shown = np.argsort(-data["change"].values, kind="stable")[:_DRAWN_INPUTS].tolist()
+def _figures(name: str, data: Profiles, pit: Array, space: Space) -> list[Figure]:
+    shown = np.argsort(-data.change, kind="stable")[:_DRAWN_INPUTS].tolist()
     maps, profiles = [], []
     for i in shown:
-        item, line = space.inputs[i], data.isel(input=i)
-        at, steps = np.unique(line["at"].values, return_index=True)
+        item = space.inputs[i]
+        at, steps = np.unique(data.at[i], return_index=True)
         axis = [str(item.typed(level)) for level in at] if item.levels else at
-        slices = line["profile_density"].values[steps]
+        slices = data.profile_density[i][steps]
         slices = slices / np.maximum(slices.max(axis=1, keepdims=True), np.finfo(float).tiny)
-        density = Heatmap(axis, data["response"].values, slices, "relative density")
+        density = Heatmap(axis, data.response, slices, "relative density")
         maps.append(Panel([density], item.name, name, log_x=item.logarithmic))
-    for f, wording in enumerate(data["wording"].values):
+    for f, wording in enumerate(data.wording):
         for i in shown:
-            item, line = space.inputs[i], data.isel(input=i, functional=f)
-            at, middle, low, high = (
-                line[k].values for k in ("at", "profile", "profile_low", "profile_high")
-            )
+            item, at, middle = space.inputs[i], data.at[i], data.profile[f, i]
+            low, high = data.profile_low[f, i], data.profile_high[f, i]
             marks: list[Mark] = [Band(at, low, high, "95% band"), Line(at, middle)]
             if item.levels:
                 marks = [Points(at, middle, low=low, high=high)]
@@ -161,38 +164,38 @@ def _figures(name: str, data: xr.Dataset, space: Space) -> list[Figure]:
         Figure(f"Functionals of {name}", profiles, held, columns=len(shown)),
         Figure(
             f"{name} at three runs, and its check",
-            [*_probes(name, data, space, shown), _pit(data)],
+            [*_probes(name, data, space, shown), _pit(pit)],
             "Bands are the emulator's 95% uncertainty. On the right, a right emulator stays near "
             "zero: the band holds 95% of such curves for independent runs.",
         ),
     ]
 
 
-def _probes(name: str, data: xr.Dataset, space: Space, shown: list[int]) -> list[Panel]:
+def _probes(name: str, data: Profiles, space: Space, shown: list[int]) -> list[Panel]:
     def setting(i: int, value: float) -> str:
         item = space.inputs[i]
         return f"{item.name} = {item.typed(value) if item.discrete else number(value)}"
 
     panels = []
-    for key, across, title in (
-        ("density", "response", "density"),
-        ("cdf", "response_edge", "probability below"),
+    densities = data.probe_density, data.probe_density_low, data.probe_density_high
+    shares = data.probe_cdf, data.probe_cdf_low, data.probe_cdf_high
+    for curves, at, title in (
+        (densities, data.response, "density"),
+        (shares, data.response_edge, "probability below"),
     ):
         marks: list[Mark] = []
-        for probe, point in enumerate(data["probe_inputs"].values):
-            middle, low, high = (
-                data[f"probe_{key}{end}"].values[probe] for end in ("", "_low", "_high")
-            )
+        for probe, point in enumerate(data.probe_inputs):
+            middle, low, high = (curve[probe] for curve in curves)
             text = ", ".join(setting(i, point[i]) for i in shown)
-            text += ", ..." * (len(shown) < len(space))
-            at = data[across].values
+            if len(shown) < len(space):
+                text += ", ..."
             marks += [Band(at, low, high, colour=probe), Line(at, middle, text, probe)]
         panels.append(Panel(marks, name, title))
     return panels
 
 
-def _pit(data: xr.Dataset) -> Panel:
-    pit, level = np.sort(data["pit"].values), np.linspace(0, 1, 101)
+def _pit(pit: Array) -> Panel:
+    pit, level = np.sort(pit), np.linspace(0, 1, 101)
     limit = np.full(2, 1.36 / np.sqrt(len(pit)))
     excess = np.searchsorted(pit, level, "right") / len(pit) - level
     marks: list[Mark] = [

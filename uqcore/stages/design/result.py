@@ -64,7 +64,7 @@ class Failures(Group):
 def describe_design(job: Job, method: str) -> xr.DataTree:
     stage, status = (job.runs[key].values for key in ("run_stage", "run_status"))
     first = job.where(np.isin(stage, (job.name, "import", "table")))
-    order, ok = job.rng("shown").permutation(job.size), status == "ok"
+    order, ok = job.rng("shown").permutation(job.size), job.succeeded
     shown = np.sort(np.append(order[ok[order]][:_SHOWN], order[~ok[order]][:_SHOWN]))
     root = RunMap(
         run=job.runs["run"].values[shown],
@@ -100,7 +100,7 @@ def _quality(job: Job) -> Evenness:
 def _failures(job: Job) -> Failures:
     """Name the failing regions, and weigh them by the inputs' distribution."""
     space, model, x = job.problem.space, failure_model(job), job.x
-    failed = job.runs["run_status"].values != "ok"
+    failed = ~job.succeeded
     probes = space.from_unit(sobol(4096, len(space), rng=job.rng("probes")))
     left, unclaimed = np.ones(len(x), bool), np.ones(len(probes), bool)
     regions: list[NamedRegion] = []

@@ -72,18 +72,20 @@ def _has_hole(measured: Evenness, problem: Problem) -> bool:
 
 def _origin(found: RunMap, points: int, problem: Problem) -> str:
     runs, proposed, d = found.design_runs, found.proposed, len(problem.space)
-    size = counted(runs, "run") + f" at {counted(points, 'point')}" * (points != runs)
+    size = counted(runs, "run")
+    if points != runs:
+        size += f" at {counted(points, 'point')}"
     size += f" over {counted(d, 'input')}"
     if not proposed:
         return f"The design is {size}, {'imported' if problem.executable else 'from the table'}."
-    around = f", placed around {runs - proposed:,} that were imported" * (runs > proposed)
+    around = f", placed around {runs - proposed:,} that were imported" if runs > proposed else ""
     return f"The design is {_METHODS[found.method]} of {size}{around}."
 
 
 def _quality(measured: Evenness) -> Table:
     rows = [
         [
-            label + " (in a sample)" * (key == "separation" and measured.sampled),
+            f"{label} (in a sample)" if key == "separation" and measured.sampled else label,
             *map(number, getattr(measured, key).tolist()),
             better,
         ]

@@ -11,6 +11,7 @@ from uqcore.stages.budget import Demand
 from uqcore.stages.morris.result import Screening
 from uqcore.stages.morris.summary import summarise_screening
 from uqcore.stages.shared.checks import check_room
+from uqcore.stages.shared.randomness import require_deterministic
 from uqcore.stages.summary import Summary
 
 
@@ -26,10 +27,10 @@ class Morris(Stage):
     """The effects measured per input. Each repeat costs one run per input, and one more."""
 
     def check(self, problem: Problem) -> None:
-        if problem.stochastic or not problem.executable:
-            raise SettingError(
-                "morris", "it needs a deterministic simulator that can make new runs"
-            )
+        reason = "it needs a deterministic simulator that can make new runs"
+        require_deterministic(problem, self.name, reason)
+        if not problem.executable:
+            raise SettingError(self.name, reason)
         if problem.space.correlation is not None:
             raise SettingError("morris", "it moves one input at a time, so none may be correlated")
         check_room(problem, self, 2 * (len(problem.space) + 1))

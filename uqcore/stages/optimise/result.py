@@ -9,6 +9,7 @@ from uqcore.analysis.adaptive.objectives import Emulated, Objective, Optimum
 from uqcore.analysis.adaptive.optimisation import Domain
 from uqcore.arrays import Array, Indices, Mask
 from uqcore.stages.base import Job, Labels, labels
+from uqcore.stages.optimise.searches import Seeker
 from uqcore.stages.result import Group, over, tree
 from uqcore.stages.shared.randomness import repeats_are_wasted
 
@@ -44,6 +45,11 @@ class BestInputs(Group):
     spread: float
     failures: bool
 
+    @property
+    def of_statistic(self) -> bool:
+        """Whether it is a statistic of a random output that was optimised."""
+        return self.subject != self.output
+
 
 class SearchPath(Group):
     """`progress`: each run's result, and whether the search chose it."""
@@ -65,15 +71,13 @@ class Slices(Group):
 
 def describe_optimum(
     job: Job,
-    name: str,
-    subject: str,
-    sign: float,
+    seeker: Seeker,
     objective: Objective,
     domain: Domain,
     optimum: Optimum,
 ) -> xr.DataTree:
     """Return the optimum in the output's own sign, the runs' progress, and slices through it."""
-    space, ok = job.problem.space, job.ok
+    space, ok, name, sign = job.problem.space, job.ok, seeker.output, seeker.sign
     low, high = np.quantile(optimum.places, _ENDS, axis=0, method="nearest")
     value, same = sign * optimum.value, (ok.x == optimum.x).all(1)
     if isinstance(objective, Emulated) and not objective.emulator.noise_variance and same.any():
@@ -95,7 +99,7 @@ def describe_optimum(
         best_run_location=None if best is None else ok.x[best],
         best_run_value=None if best is None else ok.y(name)[best],
         output=name,
-        subject=subject,
+        subject=seeker.subject,
         goal=Goal.MINIMUM if sign > 0 else Goal.MAXIMUM,
         added=job.own.size,
         batches=len(job.notes),

@@ -26,13 +26,14 @@ from uqcore.stages.summary import (
 
 def summarise_optimum(result: xr.DataTree, problem: Problem) -> Summary:
     found, inputs = BestInputs.read(result), problem.space.inputs
-    subject = "the " * problem.stochastic + found.subject
-    unit = "" if problem.stochastic else f" {problem.outputs[found.output].unit}".rstrip()
+    subject = f"the {found.subject}" if found.of_statistic else found.subject
+    unit = "" if found.of_statistic else f" {problem.outputs[found.output].unit}".rstrip()
     at, low, high = found.value, found.value_low, found.value_high
     if not (fine := 1e-4 * found.spread):
         return Summary([f"No inputs are best: {subject} is {number(at)}{unit} everywhere."])
     value, low_, high_ = (number(end, max(high - low, fine)) for end in (at, low, high))
-    value += f" ({low_} to {high_})" * (low_ != high_)
+    if low_ != high_:
+        value += f" ({low_} to {high_})"
     places = [_place(found, k, item) for k, item in enumerate(inputs)]
     where = listing(
         [f"{i.name} = {x} {i.unit}".rstrip() for i, (x, _) in zip(inputs, places, strict=True)]
@@ -56,7 +57,7 @@ def summarise_optimum(result: xr.DataTree, problem: Problem) -> Summary:
         findings.append(f"The search added {counted(added, 'run')} in {batches}.")
     figures = [
         _slices(found, Slices.read(result["slices"]), problem),
-        _progress(found, SearchPath.read(result["progress"]), problem),
+        _progress(found, SearchPath.read(result["progress"])),
     ]
     table = Table("The optimum", header, rows)
     return Summary(findings, _warnings(found, problem), tables=[table], figures=figures)
@@ -117,14 +118,14 @@ def _slices(found: BestInputs, slices: Slices, problem: Problem) -> Figure:
     return Figure("Around the optimum", panels, caption)
 
 
-def _progress(found: BestInputs, path: SearchPath, problem: Problem) -> Figure:
+def _progress(found: BestInputs, path: SearchPath) -> Figure:
     y, own = path.result, path.own
     order = np.arange(1, len(y) + 1)
     groups = (("other runs", 0, ~own), ("chosen by the search", 1, own))
     marks: list[Mark] = [
         Points(order[rows], y[rows], label, colour) for label, colour, rows in groups if rows.any()
     ]
-    if not problem.stochastic:
+    if not found.of_statistic:
         better = np.fmin if found.goal is Goal.MINIMUM else np.fmax
         marks.append(Line(order, better.accumulate(y), "best so far", "black"))
     return Figure("Progress of the search", [Panel(marks, "run", found.output)])

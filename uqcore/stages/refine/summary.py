@@ -53,7 +53,7 @@ def summarise_refinement(result: xr.DataTree, problem: Problem) -> Summary:
     return Summary(
         [made, *(_progress(name, node) for name, node in outputs[:_NAMED])],
         _shortfalls(outputs),
-        tables=[table] * (len(outputs) > _NAMED),
+        tables=[table] if len(outputs) > _NAMED else [],
         figures=[figure],
     )
 

@@ -5,20 +5,30 @@ from collections.abc import Hashable, Mapping, Sequence
 import xarray as xr
 
 from uqcore.analysis.uncertainty.integration import Estimate
+from uqcore.stages.result import Group
 from uqcore.stages.summary import Heatmap, Panel, estimate, listing
 
 SHOWN = 6
 """How many outputs get sentences and figures of their own."""
 
 
+class About(Group):
+    """The attributes of an analysed output. A random one's `quantity` is a feature of its law."""
+
+    unit: str
+    cells: int
+    quantity: str | None = None
+
+
 def quantity(name: str, node: xr.Dataset) -> str:
     """Name what was analysed: an output, or a feature of a random output's distribution."""
-    return f"the {node.attrs['quantity']}" if "quantity" in node.attrs else name
+    feature = About.read(node).quantity
+    return f"the {feature}" if feature else name
 
 
 def axis_label(name: str, node: xr.Dataset) -> str:
-    unit = node.attrs["unit"]
-    return node.attrs.get("quantity", name) + (f" ({unit})" if unit else "")
+    about = About.read(node)
+    return (about.quantity or name) + (f" ({about.unit})" if about.unit else "")
 
 
 def worded(found: Estimate) -> str:
@@ -51,7 +61,7 @@ def maps(
         panels.append(Panel([image], str(across), str(down), title))
     where = f" The maps are cut at {place(weight.isel(peak), cut)}." if cut else ""
     blank = any(layer.isnull().any() for layer in layers.values())
-    return panels, f"{'Cells with no value are blank.' * blank}{where}".strip()
+    return panels, (f"Cells with no value are blank.{where}" if blank else where).strip()
 
 
 def constant_finding(nodes: Mapping[str, xr.Dataset]) -> list[str]:
@@ -59,10 +69,10 @@ def constant_finding(nodes: Mapping[str, xr.Dataset]) -> list[str]:
     whole, parts = [], []
     for name, node in nodes.items():
         if count := int(node["constant"].sum()):
-            if count == node.attrs["cells"]:
+            if count == About.read(node).cells:
                 whole.append(name)
             else:
-                parts.append(f"{name} in {count:,} of its {node.attrs['cells']:,} cells")
+                parts.append(f"{name} in {count:,} of its {About.read(node).cells:,} cells")
     if not (names := [*whole, *parts]):
         return []
     return [f"Constant over all the runs, and so sensitive to no input: {listing(names)}."]

@@ -41,7 +41,9 @@ def marginal(item: Input, draws: Array, label: str = "posterior") -> Panel:
         Histogram(values, label),
         Line((edges[1:] + edges[:-1]) / 2, mass, "prior", "grey"),
     ]
-    return Panel(marks, "log10 " * bool(logarithmic) + input_label(item), "density")
+    return Panel(
+        marks, f"log10 {input_label(item)}" if logarithmic else input_label(item), "density"
+    )
 
 
 def scatter_matrix(title: str, inputs: list[Input], draws: Array, caption: str) -> Figure | None:

@@ -14,7 +14,7 @@ from uqcore.inference.calibration.response import EmulatedCode, respond
 from uqcore.inference.calibration.sites import Sites, pool_replicates
 from uqcore.space import Space
 from uqcore.stages.base import Job, Observed, Problem
-from uqcore.stages.shared.randomness import failure_model
+from uqcore.stages.shared.randomness import failure_model, require_deterministic
 from uqcore.stages.summary import Summary
 
 MOST_SITES = 4000
@@ -128,8 +128,9 @@ def summarise_failures(probability: float, where: str) -> Summary:
 
 def check_observations(problem: Problem, key: str, most: int = MOST_SITES) -> None:
     """Refuse a study whose observations the stage `key` cannot compare with the simulator."""
-    if problem.stochastic:
-        raise SettingError(key, "the simulator is stochastic, so it has no likelihood. Use `abc`.")
+    require_deterministic(
+        problem, key, "the simulator is stochastic, so it has no likelihood. Use `abc`."
+    )
     if not problem.observations:
         raise SettingError(key, "there is nothing to compare with. Add an `observations` section.")
     for name, observed in problem.observations.items():

@@ -1,59 +1,78 @@
 """Storing a posterior's draws, and showing the marginals of a weighted one."""
 
-from typing import Any
-
 import numpy as np
 import xarray as xr
 
 from uqcore.arrays import Array
 from uqcore.inference.abc.inverse import WeightedPosterior
 from uqcore.space import Input, Space
+from uqcore.stages.result import Group, over
 from uqcore.stages.shared.input_figures import input_label
 from uqcore.stages.summary import Band, Bars, Line, Mark, Panel, Table, estimate, number
 
 MOST_PANELS = 12
 
 
-def marginal_variables(posterior: WeightedPosterior, draws: Array) -> dict[str, Any]:
-    """Return variables over `input`, and over `bin` for the histograms."""
+class Marginals(Group):
+    """Each input's weighted posterior. Histograms are padded with NaN to one number of bins."""
+
+    mean: Array = over("input")
+    sd: Array = over("input")
+    mean_error: Array = over("input")
+    median: Array = over("input")
+    low: Array = over("input")
+    high: Array = over("input")
+    width_over_prior: Array = over("input")
+    marginal_at: Array = over("input", "bin")
+    marginal_prior: Array = over("input", "bin")
+    marginal_density: Array = over("input", "bin")
+    marginal_density_low: Array = over("input", "bin")
+    marginal_density_high: Array = over("input", "bin")
+
+
+def marginals_of(posterior: WeightedPosterior, draws: Array) -> Marginals:
     mean, sd, error = posterior.moments()
     low, median, high = np.quantile(draws, [0.025, 0.5, 0.975], axis=0, method="nearest")
     prior = posterior.coordinates.space.quantiles(np.outer([0.025, 0.975], np.ones(len(mean))))
     narrowing = (high - low) / np.maximum(prior[1] - prior[0], 1e-300)
-    columns = {"mean": mean, "sd": sd, "mean_error": error, "median": median, "low": low}
-    columns |= {"high": high, "width_over_prior": narrowing}
-    variables: dict[str, Any] = {name: ("input", values) for name, values in columns.items()}
-    return variables | {
-        f"marginal_{name}": (("input", "bin"), table)
-        for name, table in posterior.marginals().items()
-    }
+    tables = {f"marginal_{name}": table for name, table in posterior.marginals().items()}
+    return Marginals(
+        mean=mean,
+        sd=sd,
+        mean_error=error,
+        median=median,
+        low=low,
+        high=high,
+        width_over_prior=narrowing,
+        **tables,
+    )
 
 
-def by_narrowing(data: xr.Dataset) -> list[int]:
+def by_narrowing(data: Marginals) -> list[int]:
     """Return the inputs' positions, those of which most was learnt first."""
-    return np.argsort(data["width_over_prior"].values, kind="stable").tolist()
+    return np.argsort(data.width_over_prior, kind="stable").tolist()
 
 
-def _histogram(data: xr.Dataset, i: int) -> dict[str, Array]:
-    used = np.isfinite(data["marginal_at"].values[i])
+def _histogram(data: Marginals, i: int) -> dict[str, Array]:
+    used = np.isfinite(data.marginal_at[i])
     names = "at", "prior", "density", "density_low", "density_high"
-    return {name: data[f"marginal_{name}"].values[i, used] for name in names}
+    return {name: getattr(data, f"marginal_{name}")[i, used] for name in names}
 
 
-def marginal_text(data: xr.Dataset, i: int, item: Input) -> str:
+def marginal_text(data: Marginals, i: int, item: Input) -> str:
     """Return an input's median and 95% interval, or its likeliest level."""
     if not item.levels:
-        return estimate(*(data[name].values[i] for name in ("median", "low", "high")))
+        return estimate(data.median[i], data.low[i], data.high[i])
     h = _histogram(data, i)
     return f"'{item.typed(h['at'][h['density'].argmax()])}' ({h['density'].max():.0%} likely)"
 
 
-def marginal_table(title: str, data: xr.Dataset, space: Space) -> Table:
+def marginal_table(title: str, data: Marginals, space: Space) -> Table:
     rows = []
     for i, item in enumerate(space.inputs):
-        mean, sd, error = (float(data[name][i]) for name in ("mean", "sd", "mean_error"))
+        mean, sd, error = data.mean[i], data.sd[i], data.mean_error[i]
         moments = [f"{number(mean, error)} ± {error:.2g}", number(sd)]
-        moments.append(f"{float(data['width_over_prior'][i]):.0%}")
+        moments.append(f"{float(data.width_over_prior[i]):.0%}")
         rows.append(
             [item.name, marginal_text(data, i, item), *([""] * 3 if item.levels else moments)]
         )
@@ -61,7 +80,7 @@ def marginal_table(title: str, data: xr.Dataset, space: Space) -> Table:
     return Table(title, header, rows)
 
 
-def marginal_panels(data: xr.Dataset, space: Space) -> list[Panel]:
+def marginal_panels(data: Marginals, space: Space) -> list[Panel]:
     panels = []
     for i in sorted(by_narrowing(data)[:MOST_PANELS]):
         item, h = space.inputs[i], _histogram(data, i)

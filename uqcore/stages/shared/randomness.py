@@ -25,6 +25,11 @@ def require_stochastic(problem: Problem, key: str) -> None:
         raise SettingError(key, "this needs a random simulator. Set `stochastic: true`.")
 
 
+def require_deterministic(problem: Problem, key: str, reason: str) -> None:
+    if problem.stochastic:
+        raise SettingError(key, reason)
+
+
 def repeats_are_wasted(problem: Problem) -> bool:
     """Say whether a second run at a point would only give the first one's result again."""
     return not problem.stochastic
@@ -52,6 +57,5 @@ def noise_setting(ok: Job, asked: Noise) -> Noise:
 
 def failure_model(job: Job) -> FailureModel:
     """Return the probability of failure that a job's runs imply, for a stage that proposes."""
-    failed = job.runs["run_status"].values != "ok"
     repeatable = repeats_are_wasted(job.problem)
-    return fit_failures(job.problem.space, job.x, failed, repeatable=repeatable)
+    return fit_failures(job.problem.space, job.x, ~job.succeeded, repeatable=repeatable)

@@ -22,6 +22,7 @@ from uqcore.stages.density.stage import density_outputs, load_densities
 from uqcore.stages.emulator.stage import emulators
 from uqcore.stages.shared.checks import check_names
 from uqcore.stages.shared.functional import Functional, describe, statistic
+from uqcore.stages.shared.grids import About
 from uqcore.stages.shared.randomness import stand_in
 
 Variables = dict[str, tuple[tuple[str, ...], Any]]
@@ -95,12 +96,13 @@ class Subject:
         flags = {"constant": (self.spec.dims, self.constant.reshape(self.spec.shape))}
         used = {dim for dims, _ in found.values() for dim in dims}
         grids = {name: grid for name, grid in {**coords, **self.spec.grids}.items() if name in used}
-        attrs = {"unit": self.spec.unit, "cells": int(np.isfinite(self.level).sum())}
+        unit, feature = self.spec.unit, None
         if self.functional:
-            attrs["quantity"] = describe(self.functional, self.name)
+            feature = describe(self.functional, self.name)
             if statistic(self.functional).name in ("variance", "above", "below"):
-                attrs["unit"] = ""
-        return xr.Dataset(found | flags, grids, attrs)
+                unit = ""
+        about = About(unit=unit, cells=int(np.isfinite(self.level).sum()), quantity=feature)
+        return xr.Dataset(found | flags, grids, about.dataset().attrs)
 
 
 def variables(name: str, estimate: Estimate, *dims: str) -> Variables:

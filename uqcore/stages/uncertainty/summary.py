@@ -6,7 +6,15 @@ import numpy as np
 import xarray as xr
 
 from uqcore.stages.base import Problem, Trait
-from uqcore.stages.shared.grids import SHOWN, axis_label, constant_finding, maps, place, worded
+from uqcore.stages.shared.grids import (
+    SHOWN,
+    About,
+    axis_label,
+    constant_finding,
+    maps,
+    place,
+    worded,
+)
 from uqcore.stages.shared.subjects import stored
 from uqcore.stages.summary import (
     Band,
@@ -85,11 +93,12 @@ def _basis(result: xr.DataTree, problem: Problem, posterior: bool) -> Summary:
 
 def _subject(name: str, node: xr.Dataset) -> str:
     """Start a sentence, without changing the case of a name."""
-    return f"The {node.attrs['quantity']}" if "quantity" in node.attrs else name
+    feature = About.read(node).quantity
+    return f"The {feature}" if feature else name
 
 
 def _unit(node: xr.Dataset) -> str:
-    return f" {node.attrs['unit']}".rstrip()
+    return f" {About.read(node).unit}".rstrip()
 
 
 def _measured(node: xr.Dataset, key: str) -> str:

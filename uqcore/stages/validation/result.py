@@ -38,6 +38,17 @@ class Judgement(Group):
     cause: str
 
 
+class Decorrelated(Group):
+    """An output's errors made uncorrelated in three ways, and the dof of their Student-t law."""
+
+    eigen: Array = over("run_order")
+    cholesky: Array = over("run_order")
+    pivoted: Array = over("run_order")
+    pivot: Indices = over("run_order")
+    exact: bool
+    dof: float
+
+
 def assessment(node: xr.Dataset | xr.DataTree) -> Assessment:
     """Return the verdict and diagnostics of an output that was tested."""
     stored = {item.name: node.attrs[item.name] for item in fields(Assessment)}
@@ -81,15 +92,21 @@ def _judged(name: str, output: Examined, spec: Output) -> dict[str, xr.Dataset]:
         key: (("run", "run_cell"), values) if spec.dims else ("run", values[:, 0])
         for key, values in (per_cell | {"standardised": held.surprise}).items()
     }
+    eigen, cholesky, pivoted = held.uncorrelated.T
     pivots = np.arange(len(held.x)) + held.pivots.astype(int)
-    kinds = zip(("eigen", "cholesky", "pivoted"), held.uncorrelated.T, strict=True)
-    variables |= {kind: ("run_order", values) for kind, values in (*kinds, ("pivot", pivots))}
-    attrs = asdict(found) | {"coverage_reference": list(found.coverage_reference)}
-    attrs |= {"verdict": found.verdict.value, "exact": output.exact, "dof": float(held.dof)}
+    errors = Decorrelated(
+        eigen=eigen,
+        cholesky=cholesky,
+        pivoted=pivoted,
+        pivot=pivots,
+        exact=output.exact,
+        dof=float(held.dof),
+    )
+    plain = {"verdict": found.verdict.value, "coverage_reference": list(found.coverage_reference)}
+    group = errors.dataset().assign(variables).assign_attrs(asdict(found) | plain)
     if not spec.dims:
-        return {name: xr.Dataset(variables, attrs=attrs)}
-    group = xr.Dataset(variables, {"run_cell": output.cells}, attrs)
-    return {name: group, f"{name}/cells": _maps(held, spec)}
+        return {name: group}
+    return {name: group.assign_coords(run_cell=output.cells), f"{name}/cells": _maps(held, spec)}
 
 
 def _maps(held: Holdout, spec: Output) -> xr.Dataset:

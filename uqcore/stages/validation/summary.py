@@ -29,7 +29,7 @@ from uqcore.stages.summary import (
     number,
     percent,
 )
-from uqcore.stages.validation.result import Tested, assessment
+from uqcore.stages.validation.result import Decorrelated, Tested, assessment
 
 _GRAVITY = {Verdict.INVALID: 0, Verdict.SUSPECT: 1, Verdict.VALID: 2}
 _MOST_DESCRIBED = 6
@@ -126,7 +126,7 @@ def _figures(name: str, result: xr.DataTree, problem: Problem) -> list[Figure]:
 
 
 def _limits(node: xr.Dataset) -> list[Mark]:
-    edge = float(error_law(node.attrs["dof"]).ppf(0.975))
+    edge = float(error_law(Decorrelated.read(node).dof).ppf(0.975))
     return [Rule("y", -edge), Rule("y", edge)]
 
 
@@ -157,10 +157,11 @@ def _diagnostics(name: str, node: xr.Dataset, spec: Output) -> Figure:
         x = np.broadcast_to(x, np.shape(y))
         return Panel([*limits, Points(x.ravel(), np.ravel(y))], across, "error / sd", title)
 
-    expected = error_law(node.attrs["dof"]).ppf((order - 0.5) / len(order))
+    white = Decorrelated.read(node)
+    expected = error_law(white.dof).ppf((order - 0.5) / len(order))
     quantiles: list[Mark] = [
         Line(expected, expected, colour="grey", dashed=True),
-        Points(expected, np.sort(node["pivoted"].values)),
+        Points(expected, np.sort(white.pivoted)),
     ]
     coverage: list[Mark] = [
         Histogram(found.coverage_reference, "if right", "grey"),
@@ -170,9 +171,9 @@ def _diagnostics(name: str, node: xr.Dataset, spec: Output) -> Figure:
         _agreement(observed, mean, low, high, "Predictions, with 95% intervals"),
         scatter(mean, errors, "prediction", "Standardised errors"),
         scatter(order[:, None], errors, "run tested", "Standardised errors"),
-        scatter(order, node["eigen"].values, "falling eigenvalue", "Eigen errors"),
-        scatter(order, node["cholesky"].values, "run tested", "Cholesky errors"),
-        scatter(order, node["pivoted"].values, "pivoting order", "Pivoted Cholesky errors"),
+        scatter(order, white.eigen, "falling eigenvalue", "Eigen errors"),
+        scatter(order, white.cholesky, "run tested", "Cholesky errors"),
+        scatter(order, white.pivoted, "pivoting order", "Pivoted Cholesky errors"),
         Panel(quantiles, "Student-t quantile", "error / sd", "Quantiles of the pivoted errors"),
         _distance(found),
         Panel(coverage, "share inside the 95% intervals", "density", "Coverage"),
