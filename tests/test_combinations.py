@@ -172,10 +172,16 @@ def check_values(results):
     for key in groups.keys() & stages.keys() if name in problem.observations else ():
         draws, seen = results[f"{key}/{groups[key]}"], problem.observations[name]
         theta = np.column_stack([draws[space.names[i]].values.ravel() for i in space.parameters])
-        at = np.empty((len(theta), len(space)))
-        at[:, space.parameters], at[:, space.controls] = theta, seen.controls[0]
+        at, anywhere = np.empty((len(theta), len(space))), x.copy()
+        at[:, space.parameters] = theta
+        at[:, space.controls] = anywhere[:, space.controls] = seen.controls[0]
+        nearest = np.abs(simulated(problem, anywhere, name) - seen.values[0]).min()
+        if key == "history_matching" and nearest > 3 * 0.05:
+            assert not len(theta)
+            continue
         # The prior's median miss is 0.4 or more, and the observations' sd is 0.05.
-        assert np.median(abs(simulated(problem, at[::5], name) - seen.values[0])) < 0.25, key
+        miss = np.median(abs(simulated(problem, at[::5], name) - seen.values[0]))
+        assert miss < nearest + 0.25, key
 
 
 @pytest.mark.slow
