@@ -8,6 +8,8 @@ rejection ABC from 30,000 runs: 20 depths in each of 1,500 geologies.
 
 import argparse
 import sys
+import tempfile
+from contextlib import chdir
 from pathlib import Path
 
 import numpy as np
@@ -15,11 +17,11 @@ import pandas as pd
 from scipy.stats import wasserstein_distance
 
 ROOT = Path(__file__).parents[1]
-sys.path[:0] = [str(ROOT / "tests"), str(ROOT / "examples/aquifer")]
+sys.path.insert(0, str(ROOT / "examples/aquifer"))
 from aquifer import curves, geology, misfit  # noqa: E402
-from in_memory import run_in_memory  # noqa: E402
 
-from uqcore import load_study  # noqa: E402
+from uqcore import Study, load_study, run  # noqa: E402
+from uqcore.study.computing import full_job  # noqa: E402
 
 
 def reference(observed):
@@ -44,14 +46,16 @@ def main(seeds):
     rows = []
     for seed in range(seeds):
         for method in ("rejection", "slgp"):
-            stage = study.problem.stages["abc"].model_copy(
-                update={"method": method, "tolerance": tolerance}
-            )
-            job = run_in_memory(study, stage, seed=seed)
-            results = {method: stage.compute(job)}
-            if method == "rejection":
-                emulated = stage.model_copy(update={"method": "slgp"})
-                results["slgp on the same runs"] = emulated.compute(job)
+            abc = study.source.data["abc"] | {"method": method, "tolerance": tolerance}
+            with chdir(study.directory), tempfile.TemporaryDirectory() as store:
+                changes = {"abc": abc, "seed": seed, "store": store, "only": ["abc"]}
+                found = run(Study(**study.source.data | changes), report=False)
+                results = {method: found.tree("abc")}
+                if method == "rejection":
+                    stage = found.study.problem.stages["abc"]
+                    emulated = stage.model_copy(update={"method": "slgp"})
+                    job = full_job(found.study, stage)
+                    results["slgp on the same runs"] = emulated.compute(job)
             for name, result in results.items():
                 rows.append((seed, name, *errors(result["posterior/depth"].values, truth)))
     table = pd.DataFrame(rows, columns=["seed", "method", "wasserstein", "total variation"])

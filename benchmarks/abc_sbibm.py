@@ -9,10 +9,11 @@ Times are CPU seconds, with the simulator called in this process by both.
 
 import argparse
 import logging
-import sys
 import tempfile
 import time
+from contextlib import chdir
 from pathlib import Path
+from textwrap import dedent
 
 import numpy as np
 import pandas as pd
@@ -20,11 +21,7 @@ from sklearn.model_selection import KFold, cross_val_score
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.neural_network import MLPClassifier
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from in_memory import result_in_memory
-from studies import write_study
-
-from uqcore import load_study
+from uqcore import Study, load_study, run
 
 BUDGET = DRAWS = 10_000
 BOUNDS = {"two_moons": 1, "gaussian_mixture": 10}
@@ -57,11 +54,15 @@ def study_of(folder, task, observed):
         abc: {{budget: {BUDGET}, draws: {DRAWS}}}
     """
     seen = "x,y\n{},{}\n".format(*observed)
-    return load_study(write_study(folder, text, model_py=MODELS, seen_csv=seen))
+    for name, content in {"study.yaml": dedent(text), "model.py": MODELS, "seen.csv": seen}.items():
+        (folder / name).write_text(content)
+    return load_study(folder)
 
 
 def ours(study, seed):
-    posterior = result_in_memory(study, "abc", seed=seed)["posterior"]
+    with chdir(study.directory), tempfile.TemporaryDirectory() as store:
+        seeded = Study(**study.source.data | {"seed": seed, "store": store})
+        posterior = run(seeded, report=False)["abc/posterior"]
     return np.column_stack([posterior[name].values.ravel() for name in "ab"])
 
 

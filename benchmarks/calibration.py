@@ -7,7 +7,6 @@ DATA is a folder that holds balldrop/field.csv, spotweld/{runs,field}.csv and
 uvic/{runs,observed}.csv. docs/benchmarks.md says where they come from.
 """
 
-import runpy
 import shutil
 import sys
 import tempfile
@@ -20,6 +19,7 @@ import xarray as xr
 from scipy import stats
 from scipy.special import ndtr
 
+import uqcore
 from uqcore.emulators.fit import fit_emulator
 from uqcore.inference.bayes_factor.factor import Test, bayes_factor
 from uqcore.inference.calibration.real_system import forecast, spaced
@@ -36,7 +36,7 @@ from uqcore.study.computing import full_job
 from uqcore.study.predicting import predict_table
 
 ROOT = Path(__file__).parents[1]
-update = runpy.run_path(str(ROOT / "tests" / "studies.py"))["update"]
+
 ONLY = "validation: false\nuncertainty: false\nsensitivity: false\n"
 SPACE = Space((Input("rate", stats.uniform(0.5, 2)), Input("size", stats.norm(2, 0.3))))
 GRID = np.linspace(0, 2, 21)
@@ -138,9 +138,9 @@ def run(folder, text):
     """Bring a study up to date, and say what its calibration cost and found."""
     (folder / "study.yaml").write_text(text)
     start = time.process_time()
-    results = update(folder / "study.yaml")
+    results = uqcore.run(folder, report=False)
     print(f"{time.process_time() - start:.1f} s of CPU")
-    for stage in {"calibration", "bayes_factor"} & set(results.computed):
+    for stage in {"calibration", "bayes_factor"} & set(results.study.problem.stages):
         said = results[stage].attrs
         print(*said["doubts"], *said["findings"], *said["warnings"], sep="\n")
     return results
@@ -231,7 +231,7 @@ observations: {{file: field.csv}}
         left = welds[fold == k].groupby(controls, as_index=False).mean()
         left[controls].to_csv(folder / "points.csv", index=False)
         (folder / "study.yaml").write_text(f"{text}uncertainty: false\nsensitivity: false")
-        results = update(folder / "study.yaml")
+        results = uqcore.run(folder, report=False)
         table = predict_table(results.study, folder / "points.csv", real=True)
         # The simulator alone gets whichever tuning fits the other welds best.
         emulator, kept = results.emulators["diameter"], welds[fold != k]

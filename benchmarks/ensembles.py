@@ -15,8 +15,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
-from studies import finish
+import uqcore
 
 # By the remainder, modulo 4, of the rows that are held out: relative RMSE and coverage.
 ROBUSTGASP = {
@@ -37,7 +36,9 @@ def held_out(folder, name, split):
         "outputs": {output: {"coords": {"year": years}, "columns": output + "_{year}"}},
     } | dict.fromkeys(["validation", "uncertainty", "sensitivity"], False)
     with tempfile.TemporaryDirectory() as scratch:
-        results = finish(Path(scratch), json.dumps(study), runs_csv=runs[~held].to_csv(index=False))
+        Path(scratch, "study.yaml").write_text(json.dumps(study))
+        runs[~held].to_csv(Path(scratch, "runs.csv"), index=False)
+        results = uqcore.run(scratch, report=False)
         p = results.emulators[output].predict(inputs[held].to_numpy())
         facts = results["emulator"].attrs["outputs"][output]
     y, (low, high) = runs.loc[held, cells].to_numpy(), p.interval(0.95)

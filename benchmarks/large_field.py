@@ -12,9 +12,9 @@ import tempfile
 import time
 from multiprocessing import get_context
 from pathlib import Path
+from textwrap import dedent
 
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
-from studies import finish
+import uqcore
 
 MODEL = """
     import numpy as np
@@ -46,11 +46,13 @@ STUDY = """
 def measure(cells):
     with tempfile.TemporaryDirectory() as scratch:
         start, nx = time.process_time(), cells // 250
-        results = finish(Path(scratch), STUDY.format(nx=nx), model_py=MODEL.format(nx=nx))
+        Path(scratch, "study.yaml").write_text(dedent(STUDY.format(nx=nx)))
+        Path(scratch, "model.py").write_text(dedent(MODEL.format(nx=nx)))
+        results = uqcore.run(scratch, report=False)
         found, facts = results["validation/plume"].attrs, results["emulator"].attrs["outputs"]
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
         print(
-            f"{cells:,} cells, {results.runs.sizes['run']} runs, {', '.join(results.computed)}: "
+            f"{cells:,} cells, {results.runs.sizes['run']} runs: "
             f"{time.process_time() - start:.0f} s of CPU, {peak:.2f} GB; {found['verdict']}, "
             f"error {found['relative_error']:.4f}, coverage {found['coverage']:.3f}, "
             f"{facts['plume']['kind']} with {facts['plume']['components']} scores",

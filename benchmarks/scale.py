@@ -14,8 +14,6 @@ from pathlib import Path
 
 import numpy as np
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-
 SMALL = {"runs": 40, "inputs": 4, "outputs": 1, "observations": 0}
 AXES = {
     "runs": (500, {"inputs": 10}),
@@ -34,11 +32,12 @@ def f(**inputs):
 
 
 def measure(runs, inputs, outputs, observations):
-    from studies import make_runs, write_study
-
     from uqcore import load_study
-    from uqcore.report.page import write_report
+    from uqcore.study.changes import settle_change
     from uqcore.study.computing import compute
+    from uqcore.study.loop import make_runs
+    from uqcore.study.reporting import write_report
+    from uqcore.study.running import Calls
 
     tests = min(runs // 5, 100)
     lines = ["inputs:", *(f"  x{i}: {{uniform: [0, 1], control: {i == 0}}}" for i in range(inputs))]
@@ -59,11 +58,14 @@ def measure(runs, inputs, outputs, observations):
         return result
 
     with tempfile.TemporaryDirectory() as folder:
-        path = write_study(Path(folder), "\n".join(lines), model_py=MODEL % outputs, seen_csv=table)
-        study = timed("load", load_study, path)
-        timed("runs", make_runs, study)
+        files = {"study.yaml": "\n".join(lines), "model.py": MODEL % outputs, "seen.csv": table}
+        for name, content in files.items():
+            Path(folder, name).write_text(content)
+        study = timed("load", load_study, folder)
+        settle_change(study)
+        timed("runs", make_runs, study, Calls())
         for name in study.problem.stages:
-            timed(name, compute, study, name, {})
+            timed(name, compute, study, name)
         timed("report", write_report, study, list(study.problem.stages), {})
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     parts = ", ".join(f"{name} {spent:.1f}" for name, spent in seconds.items())

@@ -11,46 +11,57 @@ from typing import TypeVar
 import xarray as xr
 from prefect import Task
 
-from uqcore.report.page import write_report
-from uqcore.study.computing import compute, flatten, stage_of
+from uqcore.spec.schema import stage_kinds
+from uqcore.stages.summary import Summary
+from uqcore.study.computing import compute, stage_of
+from uqcore.study.given import Basis, basis_of, opened
+from uqcore.study.reporting import write_report
 from uqcore.study.study import Study
-from uqflow.clusters.workers import Workers, workers_for
+from uqflow.clusters.workers import Workers
 from uqflow.tasks.artifacts import announce, publish, publish_overview
-from uqflow.tasks.progress import row
+from uqflow.tasks.progress import shown, workers_for
 from uqflow.tasks.server import cancellation, study_task
 
 T = TypeVar("T")
 StageTask = Task[..., xr.Dataset]
-BY_STAGE: dict[str, StageTask] = {}
+_VERBS = {  # a task that is not listed is named after its stage
+    "design": "describe design",
+    "morris": "screen",
+    "validation": "validate",
+    "refine": "assess refinement",
+    "history_matching": "history match",
+    "emulator": "emulate",
+    "calibration": "calibrate",
+}
 _computing: dict[tuple[Path, str], threading.Lock] = {}
 
 
-def stage_task(stage: str, name: str) -> StageTask:
+def _stage_task(stage: str) -> StageTask:
     """Make the task of a stage. It takes the study, then runs and results in any order."""
 
     def run(study: Study, *datasets: xr.Dataset) -> xr.Dataset:
-        given = {dataset.attrs.get("stage", "runs"): dataset for dataset in datasets}
-        with workers_for(study) as workers, row(name):
-            return flatten(_until_cancelled(partial(_update, study, stage, given, workers)))
+        with workers_for(study) as workers:
+            basis = basis_of(study, datasets)
+            _until_cancelled(partial(_update, basis, stage, workers))
+            return opened(basis.study, stage)
 
     run.__doc__ = f"Bring the result `{stage}` up to date."
-    BY_STAGE[stage] = study_task(name)(run)
-    return BY_STAGE[stage]
+    return study_task(_VERBS.get(stage, stage.replace("_", " ")))(run)
 
 
-def _update(
-    study: Study, stage: str, given: Mapping[str, xr.Dataset], workers: Workers
-) -> xr.DataTree:
+BY_STAGE = {stage: _stage_task(stage) for stage in stage_kinds()}
+
+
+def _update(basis: Basis, stage: str, workers: Workers) -> None:
     """Bring a result up to date, after any that it needs and was not given."""
+    study = basis.study
     for need in stage_of(study, stage).needs(study.problem):
-        if need not in given:
-            _update(study, need, given, workers)
-    with _computing.setdefault((study.folder.path, stage), threading.Lock()):
-        result, fresh = compute(study, stage, given, workers.map)
-        if fresh:
+        if need not in basis.stages:
+            _update(basis, need, workers)
+    with _computing.setdefault((study.shelf.path, stage), threading.Lock()):
+        if compute(study, stage, basis.runs, workers.map):
             announce(study, stage)
         publish(study, stage)
-    return result
 
 
 def _until_cancelled(call: Callable[[], T]) -> T:
@@ -71,11 +82,16 @@ def _until_cancelled(call: Callable[[], T]) -> T:
 
 
 @study_task("report")
-def report(study: Study, *datasets: xr.Dataset, errors: Mapping[str, str] | None = None) -> Path:
-    """Write the report of the runs and of these results, and return its path."""
-    given = {dataset.attrs.get("stage") for dataset in datasets}
-    names = [name for name in study.problem.stages if name in given]
-    with study.folder.writing(), row("report"):
-        write_report(study, names, errors or {})
-        publish_overview(study, names, errors or {})
-    return study.folder.report
+def report(
+    study: Study,
+    *datasets: xr.Dataset,
+    errors: Mapping[str, str] | None = None,
+    sections: Mapping[str, Summary] | None = None,
+) -> Path:
+    """Write the report of the runs, these results and your own `sections`, and return its path."""
+    with study.folder.writing(), shown(study):
+        basis = basis_of(study, datasets)
+        names = [name for name in study.problem.stages if name in basis.stages]
+        path = write_report(basis.study, names, errors or {}, sections)
+        publish_overview(basis.study, names, errors or {})
+    return path

@@ -11,11 +11,12 @@ from prefect.client.schemas.sorting import ArtifactSort
 from prefect.events import emit_event
 from prefect.settings import get_current_settings
 
-from uqcore.report.sections import Section, cell, section_of
+from uqcore.report.sections import Section, cell
 from uqcore.settings import digest
 from uqcore.stages.summary import Table
 from uqcore.store.overview import attributes
 from uqcore.study.computing import stage_of
+from uqcore.study.reporting import section_of
 from uqcore.study.study import Study
 from uqflow.tasks.server import attempt
 
@@ -34,7 +35,7 @@ def text(words: object) -> str:
 
 def key(study: Study, name: str) -> str:
     """Return the key under which the UI lists each version of a result."""
-    label = f"{study.name[:40]}-{digest(str(study.folder.path))[:4]}-{name}"
+    label = f"{study.name[:40]}-{digest(str(study.shelf.path))[:4]}-{name}"
     return re.sub("[^a-z0-9]+", "-", label.lower()).strip("-")
 
 
@@ -82,7 +83,7 @@ def markdown(section: Section) -> str:
 
 def publish(study: Study, name: str) -> None:
     """Show a stored result, unless the server has this very version of it."""
-    version = f"version {digest(attributes(study.folder, name))[:8]}"
+    version = f"version {digest(attributes(study.shelf, name))[:8]}"
     missing = []
 
     def look() -> None:
@@ -103,8 +104,8 @@ def publish(study: Study, name: str) -> None:
 def publish_overview(study: Study, names: Sequence[str], errors: Mapping[str, str]) -> None:
     """Show each result's headlines, with a link to its plots in whichever run last drew them."""
     home = (get_current_settings().ui_url or "").rstrip("/")
-    blocks = [f"## {text(study.name)}", f"The full report is {text(study.folder.report)}"]
-    results = {name: attributes(study.folder, name) for name in names}
+    blocks = [f"## {text(study.name)}", f"The full report is {text(study.shelf.report)}"]
+    results = {name: attributes(study.shelf, name) for name in names}
     blocks += _doubts(list({doubt: 0 for said in results.values() for doubt in said["doubts"]}))
     for name, reason in errors.items():
         blocks.append(f"> **{stage_of(study, name).title} could not finish.** {text(reason)}")
@@ -122,5 +123,5 @@ def announce(study: Study, name: str) -> None:
         "prefect.resource.name": study.name,
     }
     for alert, sentence in section_of(study, name).summary.alerts:
-        payload = {"message": sentence, "stage": name, "report": str(study.folder.report)}
+        payload = {"message": sentence, "stage": name, "report": str(study.shelf.report)}
         emit_event(f"uqflow.{alert}", resource, payload=payload)

@@ -1,11 +1,8 @@
-"""Live progress, in the terminal and in the Prefect UI."""
+"""A study's workers and its live progress, in the terminal and in the Prefect UI."""
 
-import sys
-import threading
-import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import cache, partial
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from typing import Any
 
 from prefect.artifacts import (
@@ -13,74 +10,59 @@ from prefect.artifacts import (
     create_progress_artifact,
     update_progress_artifact,
 )
-from rich import progress as bars
-from rich.console import Console
 
-from uqcore.report.runs import duration
+from uqcore.report.progress import Activity, Display, describe
 from uqcore.runner.dispatch import Progress
 from uqcore.simulators.outputs import judge
 from uqcore.store.overview import Tally
 from uqcore.study.study import Study
+from uqflow.clusters import workers as clusters
 from uqflow.clusters.workers import Workers
 from uqflow.tasks.artifacts import key, text
 from uqflow.tasks.server import Periodic, attempt, cancellation
 
-_FIRST_LINE = 10.0
-_LONGEST_SILENCE = 600.0
 _LATEST_FAILURES = 5
-_mutex = threading.Lock()
-
-
-def describe(progress: Progress) -> str:
-    tally = progress.tally
-    parts = [f"{tally.done + tally.failed:,} of {tally.total:,} runs"]
-    parts += [f"{tally.failed:,} failed"] * bool(tally.failed)
-    parts += [f"{tally.running:,} running"] * bool(tally.running)
-    if progress.seconds_left:
-        parts.append(f"about {duration(max(1, round(progress.seconds_left)))} left")
-    elif tally.pending and not tally.running:
-        parts.append("waiting for workers")
-    return ", ".join(parts)
-
-
-@cache
-def _display() -> bars.Progress:
-    console = Console(stderr=True)
-    columns = bars.BarColumn(24), bars.TextColumn("{task.description}", markup=False)
-    shown = console.is_interactive or console.is_jupyter
-    return bars.Progress(
-        *columns, console=console, transient=True, refresh_per_second=4, disable=not shown
-    )
+_LONG = 5.0  # the seconds after which a computation gets a bar of its own in the UI
 
 
 @contextmanager
-def row(label: str) -> Iterator[bars.TaskID]:
-    """Show a bar in the terminal, beside those of other threads."""
-    with _mutex:
-        display = _display()
-        added = display.add_task(label, total=None)
-        display.start()
-    try:
-        yield added
-    finally:
-        with _mutex:
-            display.remove_task(added)
-            if not (display.tasks or display.disable):
-                display.stop()
+def workers_for(study: Study) -> Iterator[Workers]:
+    """Hold a study's lock, keep its workers and show its progress, for all the tasks inside."""
+    with clusters.workers_for(study) as workers, shown(study):
+        yield workers
 
 
-class _Lines:
-    """For a log file: a line now and then, ever less often."""
+def shown(study: Study) -> AbstractContextManager[None]:
+    return study.board.shown(partial(_Computations, study))
 
-    def __init__(self) -> None:
-        self._gap = _FIRST_LINE
-        self._due = time.monotonic() + self._gap
 
-    def show(self, progress: Progress) -> None:
-        if time.monotonic() > self._due:
-            print(f"{time.strftime('%H:%M:%S')} {describe(progress)}", file=sys.stderr, flush=True)
-            self._gap = min(2 * self._gap, _LONGEST_SILENCE)
-            self._due = time.monotonic() + self._gap
+class _Computations(Display):
+    """For the UI: a bar for each computation that takes long."""
+
+    def __init__(self, study: Study) -> None:
+        self._study, self._update = study, Periodic(2.0)
+        self._bars: dict[Activity, Any] = {}
+
+    def show(self, activities: Sequence[Activity]) -> None:
+        long = [each for each in activities if each.seconds > _LONG and each.stage != "runs"]
+        if long or self._bars:
+            self._update(partial(self._send, long))
+
+    def close(self) -> None:
+        self._update.wait()
+        if self._bars:
+            attempt(partial(self._send, []))
+
+    def _send(self, activities: Sequence[Activity]) -> None:
+        for ended in self._bars.keys() - activities:
+            update_progress_artifact(self._bars.pop(ended), 100, f"{text(ended.stage)}: ended")
+        for activity in activities:
+            percent, words = 100 * (activity.share or 0), text(activity)
+            if activity in self._bars:
+                update_progress_artifact(self._bars[activity], percent, words)
+            else:
+                name = key(self._study, f"{activity.stage}-activity")
+                self._bars[activity] = create_progress_artifact(percent, name, words)
 
 
 class _Artifact:
@@ -112,7 +94,7 @@ class _Artifact:
 @contextmanager
 def watching(study: Study, workers: Workers) -> Iterator[Callable[[Progress], None]]:
     """Yield the dispatcher's watcher. It also scales the workers, and passes on a cancel."""
-    lines, artifact, update = _Lines(), _Artifact(study, workers), Periodic(2.0)
+    artifact, update = _Artifact(study, workers), Periodic(2.0)
     stop, latest = cancellation(), None
 
     def watch(progress: Progress) -> None:
@@ -122,14 +104,8 @@ def watching(study: Study, workers: Workers) -> Iterator[Callable[[Progress], No
         workers.follow(progress)
         if tally != artifact.shown or not artifact.linked:
             update(partial(artifact.show, progress))
-        if _display().disable:
-            lines.show(progress)
-        else:
-            ended, label = tally.done + tally.failed, describe(progress)
-            _display().update(bar, total=tally.total, completed=ended, description=label)
 
-    with row("runs") as bar:
-        yield watch
+    yield watch
     if latest:
         update.wait()
         attempt(partial(artifact.show, latest))

@@ -4,13 +4,13 @@ from contextlib import nullcontext
 
 import xarray as xr
 
+from uqcore.store import results
 from uqcore.study import planning, simulating
 from uqcore.study.changes import settle_change
 from uqcore.study.datasets import points_dataset, points_of
 from uqcore.study.study import Study
-from uqflow.clusters.workers import workers_for
 from uqflow.tasks.artifacts import publish
-from uqflow.tasks.progress import row, watching
+from uqflow.tasks.progress import watching, workers_for
 from uqflow.tasks.server import cancellation, study_task
 
 
@@ -18,7 +18,7 @@ from uqflow.tasks.server import cancellation, study_task
 def propose(study: Study, stage: str, *earlier: xr.Dataset) -> xr.Dataset:
     """Return the points that a stage wants beyond `earlier` points or runs, or none."""
     cancellation().check()
-    with workers_for(study) as workers, row(f"choosing points for {stage}"):
+    with workers_for(study) as workers:
         settle_change(study)
         points = planning.propose(study, stage, points_of(study.problem, earlier), workers.map)
     return points_dataset(study.problem, points)
@@ -41,4 +41,7 @@ def simulate(study: Study, *points: xr.Dataset) -> xr.Dataset:
             wanted = points_of(study.problem, points)
             runs = simulating.simulate(study, wanted, lambda: nullcontext(workers), watch=watch)
         publish(study, "runs")
-    return runs
+        stored = results.hold(study.folder, "runs")
+    rows = {key: row for row, key in enumerate(stored["run_key"].values)}
+    chosen = stored.isel(run=[rows[key] for key in runs["run_key"].values])
+    return chosen.drop_attrs(deep=False).assign_attrs(runs.attrs)

@@ -1,22 +1,16 @@
-"""Studies for tests, brought up to date in this process: the flow's steps without Prefect.
+"""Studies for tests, brought up to date by `uqcore.run`."""
 
-`python tests/studies.py STUDY.yaml` does the same for a file, and saves each figure as a PNG.
-"""
-
-import sys
 import textwrap
-import time
+import warnings
 from pathlib import Path
 
-from uqcore import load_study, open_study
-from uqcore.report.figures import render
-from uqcore.report.page import write_report
-from uqcore.report.sections import section_of
-from uqcore.runner.threads import ThreadPool
+import uqcore
+from uqcore.spec.source import Source
+from uqcore.store.overview import result_digests
+from uqcore.study import loop
 from uqcore.study.changes import settle_change
-from uqcore.study.computing import compute
-from uqcore.study.planning import propose, proposers
-from uqcore.study.simulating import simulate
+from uqcore.study.reporting import section_of, write_report
+from uqcore.study.running import Calls, ChangeNotice
 
 
 def write_study(folder, text, **files):
@@ -29,26 +23,19 @@ def write_study(folder, text, **files):
 
 
 def make_runs(study, workers=2):
-    """Run every wave that the study's stages propose."""
+    """Run every wave that the study's stages propose, and compute nothing."""
     settle_change(study)
-    points = []
-    runs = None
-    for stage in proposers(study):
-        while wave := propose(study, stage.name, points):
-            points += wave
-            runs = simulate(study, points, lambda: ThreadPool(workers))
-    return simulate(study, points, ThreadPool) if runs is None else runs
+    study.move(workers=workers)
+    return loop.make_runs(study, Calls())
 
 
 def update(path, workers=2):
-    """Bring a study file up to date. The results also have `study` and the stages `computed`."""
-    study = load_study(path)
-    with study.folder.writing():
-        for each in (study, *study.others.values()):
-            make_runs(each, workers)
-        computed = [name for name in study.problem.stages if compute(study, name, {})[1]]
-    results = open_study(study.folder.path)
-    results.study, results.computed = study, computed
+    """Run a study file, with no report. The results also list the stages `computed`."""
+    before = result_digests(Source(Path(path)).folder)
+    with warnings.catch_warnings(action="ignore", category=ChangeNotice):
+        results = uqcore.run(path, workers=workers, report=False)
+    after = result_digests(results.folder)
+    results.computed = [n for n in results.study.problem.stages if before.get(n) != after[n]]
     return results
 
 
@@ -64,18 +51,4 @@ def summary(results, stage):
 
 def report(results):
     """Write the report, which draws every figure, and return its HTML."""
-    write_report(results.study, list(results.study.problem.stages), {})
-    return results.study.folder.report.read_text()
-
-
-if __name__ == "__main__":
-    finished = update(sys.argv[1])
-    print(f"computed {finished.computed} in {time.process_time():.1f} s of CPU")
-    report(finished)
-    for name in ("runs", *finished.study.problem.stages):
-        said = summary(finished, name)
-        print(f"{name}:", *said.doubts, *said.findings, *said.warnings, sep="\n  ")
-        for index, figure in enumerate(said.figures):
-            picture = Path(finished.folder.path, f"{name}-{index}.png")
-            picture.write_bytes(render(figure))
-            print(f"  {picture}: {figure.title}")
+    return write_report(results.study, list(results.study.problem.stages), {}).read_text()

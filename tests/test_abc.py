@@ -3,11 +3,10 @@
 import numpy as np
 import pandas as pd
 import pytest
-from in_memory import result_in_memory, run_in_memory
 from scipy import stats
 from studies import finish, report, summary, update, write_study
 
-from uqcore import load_study
+from uqcore import load_study, run
 from uqcore.errors import InputError, UqflowError
 from uqcore.inference.abc.adjustment import adjust
 from uqcore.inference.abc.samplers import accept, propose_step
@@ -81,8 +80,12 @@ def study(folder, *args, seen="y\n0\n", **kwargs):
     return load_study(write_study(folder, text(*args, **kwargs), model_py=MODEL, seen_csv=seen))
 
 
+def abc_of(loaded):
+    return run(loaded, report=False).tree("abc")
+
+
 def posterior(folder, *args, **kwargs):
-    return result_in_memory(study(folder, *args, **kwargs), "abc")["posterior"]
+    return abc_of(study(folder, *args, **kwargs))["posterior"]
 
 
 @pytest.mark.parametrize(
@@ -98,7 +101,7 @@ def test_the_tolerance_adds_a_third_of_its_square_to_the_variance(tmp_path, meth
     """The margin is over three standard errors, and excludes both 0.1 and 0.1 + 0.8^2."""
     settings = f"budget: {budget}, method: {method}, tolerance: 0.8, scale: false"
 
-    result = result_in_memory(study(tmp_path, settings, "mean_of_ten"), "abc")
+    result = abc_of(study(tmp_path, settings, "mean_of_ten"))
 
     mu = result["posterior/mu"]
     assert mu.dims == ("chain", "draw") and len(np.unique(mu)) >= 2000
@@ -124,7 +127,7 @@ def test_a_tolerance_of_zero_gives_the_exact_posterior_and_evidence(tmp_path):
     settings = "budget: 8000, method: rejection, tolerance: 0"
     coin = study(tmp_path, settings, "coin", "mu: {uniform: [0, 1]}", seen="y\n8\n")
 
-    result = result_in_memory(coin, "abc")
+    result = abc_of(coin)
 
     assert (
         stats.kstest(result["posterior/mu"].values.ravel(), stats.beta(9, 3).cdf).statistic < 0.06
@@ -178,12 +181,12 @@ def test_replicates_and_controls_each_take_a_run(tmp_path):
     inputs = "mu: {normal: {mean: 0, sd: 3}}, load: {uniform: [0, 3], control: true}"
     seen = "load,y\n1,0.5\n2,2.5\n2,1.5\n"
     loaded = study(tmp_path, "budget: 6000", "line", inputs, seen=seen)
-    stage = loaded.problem.stages["abc"]
 
-    job = run_in_memory(loaded, stage)
+    results = run(loaded, report=False)
 
-    assert job.size == 6000 and job.runs["load"].values[:3].tolist() == [1, 2, 2]
-    mu, precision = stage.compute(job)["posterior/mu"], 9 + 1 / 9
+    assert results.runs.sizes["run"] == 6000
+    assert results.runs["load"].values[:3].tolist() == [1, 2, 2]
+    mu, precision = results["abc/posterior"]["mu"], 9 + 1 / 9
     assert mu.mean() == pytest.approx(8.5 / precision, abs=0.08)
     assert mu.var() == pytest.approx(1 / precision, rel=0.35)
 
@@ -216,7 +219,7 @@ def test_only_measurements_on_masked_cells_are_left_out(tmp_path):
     seen = "t,y\n0.3333333,1\n1,9\n0.6666667,2\n"
     loaded = study(tmp_path, "budget: 1000", "coast", y=y, seen=seen)
 
-    result = result_in_memory(loaded, "abc")
+    result = abc_of(loaded)
 
     said = loaded.problem.stages["abc"].summarise(result, loaded.problem)
     assert any(text.startswith("1 observation of y lies where") for text in said.warnings)
@@ -280,7 +283,7 @@ def test_many_idle_inputs_do_not_ruin_the_weights(tmp_path):
 def test_an_observation_out_of_reach_is_named(tmp_path):
     loaded = study(tmp_path, "budget: 500", seen="y\n100\n")
 
-    said = loaded.problem.stages["abc"].summarise(result_in_memory(loaded, "abc"), loaded.problem)
+    said = loaded.problem.stages["abc"].summarise(abc_of(loaded), loaded.problem)
 
     assert any("does not reproduce the observed y" in doubt for doubt in said.doubts)
 

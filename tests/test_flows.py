@@ -4,12 +4,14 @@ from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 
 import pytest
+import xarray as xr
 from driving import until
 from prefect import flow, states
 from prefect.client.schemas.filters import FlowRunFilter
 
 import uqcore
-from uqcore.report import sections
+from uqcore.errors import InputError
+from uqcore.report import figures, sections
 from uqcore.stages.summary import Figure, Summary, Table
 from uqcore.store.overview import read_plan
 from uqflow import tasks
@@ -61,7 +63,7 @@ def test_the_ui_has_the_graph_progress_failures_and_plots_and_nothing_is_drawn_t
     assert "<script" not in str(first)
     assert "![plot](data:image/png" in first["validation"].data
 
-    monkeypatch.setattr(sections, "render", None)
+    monkeypatch.setattr(figures, "render", None)
     again = shown(api, run_study(site.path, return_state=True))
     assert list(again) == ["report"]
     assert f"/artifacts/key/{first['validation'].key})" in again["report"].data
@@ -88,6 +90,38 @@ def test_the_tasks_compose_in_a_flow_of_ones_own(site, api):
         "sensitivity": {"emulate"},
     }
     assert not site.processes()
+
+
+def test_tasks_compute_from_what_they_are_given_and_edits_never_replace_the_study(tmp_path, api):
+    study = uqcore.Study(
+        inputs={"x": {"uniform": [1, 2]}},
+        simulator={"python": lambda x: x},
+        outputs=["y"],
+        only=["uncertainty"],
+        store=tmp_path / "own.uq",
+    )
+
+    @flow
+    def own():
+        with tasks.workers_for(study):
+            first = tasks.simulate(study, tasks.design(study))
+            runs = tasks.simulate(study, first, xr.Dataset({"x": ("run", [1.0, 2.0])}))
+            assert not first["y"].variable._in_memory
+            assert first["y"].equals(first["x"].rename("y"))  # though the runs were stored anew
+            emulator = tasks.emulate(study, runs)
+            plain = tasks.uncertainty(study, emulator)
+            scaled = tasks.emulate(study, runs.assign(y=1000 * runs["y"]))
+            spread = tasks.uncertainty(study, scaled)
+            with pytest.raises(InputError, match="has lost 'numbers'"):
+                tasks.uncertainty(study, xr.Dataset(attrs=emulator.attrs))
+            assert tasks.report(study, spread) != study.folder.report
+            return plain["y_mean"].item(), spread["y_mean"].item()
+
+    assert own() == pytest.approx((1.5, 1500), rel=0.01)
+    assert uqcore.open_study(study.path)["uncertainty/y"]["mean"] == pytest.approx(1.5, rel=0.01)
+    state = run_study(study, return_state=True)
+    assert state.result().runs["run_stage"].values.tolist() == 10 * ["design"] + 2 * ["user"]
+    assert api.read_flow_run(state.state_details.flow_run_id).parameters["path"] == "<Study>"
 
 
 def test_a_stage_shows_as_done_before_the_report_is_written(site, api, monkeypatch):

@@ -5,16 +5,22 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from uqcore.emulators.fit import fit_emulator
-    from uqcore.study.loading import load_study
-    from uqcore.study.opening import open_study
+    from uqcore.stages.summary import Summary
+    from uqcore.study.results import Results, open_study
+    from uqcore.study.running import run
+    from uqcore.study.study import Study, load_study
 
 __version__ = "0.1.0"
-__all__ = ["fit_emulator", "load_study", "open_study"]
+__all__ = ["Results", "Study", "Summary", "fit_emulator", "load_study", "open_study", "run"]
 
 _HOMES = {
+    "Results": "uqcore.study.results",
+    "Study": "uqcore.study.study",
+    "Summary": "uqcore.stages.summary",
     "fit_emulator": "uqcore.emulators.fit",
-    "load_study": "uqcore.study.loading",
-    "open_study": "uqcore.study.opening",
+    "load_study": "uqcore.study.study",
+    "open_study": "uqcore.study.results",
+    "run": "uqcore.study.running",
 }
 
 

@@ -6,6 +6,7 @@ import shutil
 import sys
 import time
 import warnings
+from contextlib import ExitStack
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -80,8 +81,7 @@ def check(
         _settle(study, changed)
     show_plan(study)
     if trial:
-        from uqcore.report.trial import describe_trial
-        from uqcore.study.trial import make_trial
+        from uqcore.study.trial import describe_trial, make_trial
 
         where = study.settings.cluster
         if study.problem.executable and (where.kind != "local" or where.setup):
@@ -127,17 +127,31 @@ def run(
     from uqflow import session
 
     session.hush()
-    with session.interruptible(), session.standby(full=False) as server:
+    with session.interruptible(), ExitStack() as stack:
+        # A server takes seconds to load. Unless it may not be needed, that starts at once.
+        may_be_idle = not retry_failed and _has_report(path) and not session.may_have_server()
+        server = None if may_be_idle else stack.enter_context(session.standby(full=False))
         study, parameters = _placed(path, cluster, workers)
         for caution in study.cautions:
             say(caution, "yellow", stderr=True)
-        for each in (study, *study.others.values()):
+        for each in study.family:
             _settle(each, changed)
-        with session.connected(server):
-            session.run_flow(parameters | {"retry_failed": retry_failed})
+        from uqcore.study.running import is_up_to_date
+
+        if not (may_be_idle and is_up_to_date(study)):
+            if may_be_idle:
+                server = stack.enter_context(session.standby(full=False))
+            with session.connected(server):
+                session.run_flow(parameters | {"retry_failed": retry_failed})
     show_status(study.folder)
     if strict and doubts(study.folder):
         raise typer.Exit(3)
+
+
+def _has_report(path: Path) -> bool:
+    from uqcore.spec.source import Source, study_file
+
+    return Source(study_file(path)).folder.report.exists()
 
 
 @app.command()

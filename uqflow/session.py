@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import ExitStack, closing, contextmanager
 from functools import wraps
+from pathlib import Path
 from secrets import token_urlsafe
 from traceback import walk_stack
 from typing import Any
@@ -52,6 +53,20 @@ def interruptible() -> Iterator[None]:
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)
+
+
+def may_have_server() -> bool:
+    """Say if Prefect's settings could name a server, without its slow import."""
+    home = Path(os.environ.get("PREFECT_HOME", "~/.prefect")).expanduser()
+    profiles = Path(os.environ.get("PREFECT_PROFILES_PATH", home / "profiles.toml"))
+    signs = {
+        profiles: b"PREFECT_API_URL",
+        Path(".env"): b"PREFECT_API_URL",
+        Path("prefect.toml"): b"url",
+        Path("pyproject.toml"): b"tool.prefect",
+    }
+    in_a_file = any(file.is_file() and sign in file.read_bytes() for file, sign in signs.items())
+    return in_a_file or bool(os.environ.get("PREFECT_API_URL"))
 
 
 @contextmanager

@@ -9,6 +9,7 @@ from rich.text import Text
 from uqcore.store import overview
 from uqcore.store.folder import StudyFolder
 from uqcore.store.leases import holder
+from uqcore.store.overview import StageState
 
 if TYPE_CHECKING:
     from uqcore.study.study import Study
@@ -38,7 +39,9 @@ def _print_rows(rows: list[tuple[str, Text]]) -> None:
 
 def doubts(folder: StudyFolder) -> list[str]:
     """Return the reasons not to trust the study's results."""
-    done = [name for name, state in overview.read_plan(folder)[0].items() if state == "done"]
+    done = [
+        name for name, state in overview.read_plan(folder)[0].items() if state == StageState.DONE
+    ]
     found = (d for name in done for d in overview.attributes(folder, name).get("doubts", []))
     return list(dict.fromkeys(found))
 
@@ -47,15 +50,21 @@ def show_status(folder: StudyFolder) -> None:
     tally, running = overview.read_tally(folder), holder(folder.locks)
     counts = f"{tally.done} done, {tally.failed} failed, {tally.running} running"
     rows = [("runs", plain(counts + f", {tally.pending} pending" * bool(tally.pending)))]
+    activities = overview.read_activities(folder) if running else {}
     for name, state in overview.read_plan(folder)[0].items():
         result = overview.attributes(folder, name)
-        if state != "done" or not result:
-            rows.append((name, plain(state, "red" if state == "failed" else "dim")))
+        if name in activities:
+            rows.append((name, plain(activities[name])))
+            continue
+        if state != StageState.DONE or not result:
+            rows.append((name, plain(state, "red" if state == StageState.FAILED else "dim")))
             continue
         lines = [plain(finding) for finding in result["findings"][:_FINDINGS]] or [plain("done")]
         lines += [plain(f"Note: {warning}", "yellow") for warning in result["warnings"][:_FINDINGS]]
         lines += [plain("In doubt: see below.", "red")] * bool(result["doubts"])
         rows += [(name if i == 0 else "", line) for i, line in enumerate(lines)]
+    if "report" in activities:
+        rows.append(("report", plain(activities["report"])))
     _print_rows(rows)
     for doubt in doubts(folder):
         say(f"Do not rely on this yet: {doubt}", "red")

@@ -4,6 +4,8 @@ import io
 import textwrap
 import threading
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import matplotlib
@@ -46,29 +48,47 @@ _drawing = threading.Lock()  # matplotlib's settings and fonts are global
 
 def render(figure: Figure) -> bytes:
     """Return a figure as a PNG image."""
+    with _style():
+        image = io.BytesIO()
+        _canvas(figure).savefig(image, format="png", dpi=120, metadata={"Software": None})
+    return image.getvalue()
+
+
+def draw(figure: Figure) -> Canvas:
+    """Return a figure as matplotlib's own, for a user to change or save."""
+    with _style():
+        canvas = _canvas(figure)
+        canvas.suptitle(_text(figure.title))
+    return canvas
+
+
+@contextmanager
+def _style() -> Iterator[None]:
+    with _drawing, matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph|Data has no positive|constrained_layout")
+        yield
+
+
+def _canvas(figure: Figure) -> Canvas:
     columns = max(1, min(figure.columns, len(figure.panels)))
     rows = max(1, -(-len(figure.panels) // columns))
     width = {1: 7.2, 2: 4.7}.get(columns, 9.6 / columns)
     marks = [mark for panel in figure.panels if panel for mark in panel.marks]
     bars = max((len(mark.names) for mark in marks if isinstance(mark, Bars)), default=0)
     height = 0.32 * bars + 1.1 if bars else min(3.8, 0.8 * width + 0.1)
-    with _drawing, matplotlib.rc_context(_STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph|Data has no positive|constrained_layout")
-        canvas = Canvas((columns * width, rows * max(height, 1.6) + 0.3), layout="constrained")
-        legend: dict[str, Any] = {}
-        for place, panel in enumerate(figure.panels, 1):
-            if panel:
-                legend |= _draw_panel(canvas.add_subplot(rows, columns, place), panel, width)
-        if legend:
-            across = int(13 * columns * width / (8 + max(map(len, legend))))
-            key = canvas.legend(
-                legend.values(), legend, loc="outside lower center", ncols=max(1, across)
-            )
-            for sample in key.get_lines():  # the dots of a dense cloud are too faint for a key
-                sample.set(markersize=5, alpha=1)
-        image = io.BytesIO()
-        canvas.savefig(image, format="png", dpi=120, metadata={"Software": None})
-    return image.getvalue()
+    canvas = Canvas((columns * width, rows * max(height, 1.6) + 0.3), layout="constrained")
+    legend: dict[str, Any] = {}
+    for place, panel in enumerate(figure.panels, 1):
+        if panel:
+            legend |= _draw_panel(canvas.add_subplot(rows, columns, place), panel, width)
+    if legend:
+        across = int(13 * columns * width / (8 + max(map(len, legend))))
+        key = canvas.legend(
+            legend.values(), legend, loc="outside lower center", ncols=max(1, across)
+        )
+        for sample in key.get_lines():  # the dots of a dense cloud are too faint for a key
+            sample.set(markersize=5, alpha=1)
+    return canvas
 
 
 def _text(label: str, width: float = 9.0) -> str:

@@ -76,6 +76,9 @@ class StudyFile(Settings):
     """The study folder. By default, the study file's name with `.uq`, beside it."""
     budget: int | None = Field(None, ge=0, le=MAX_RUNS)
     """The most runs that all stages together may ask for. Imported runs do not count."""
+    only: list[str] | None = Field(None, min_length=1)
+    """Run these stages and what they need, and no others. An emulator is then cross-validated,
+    unless `validation` is listed or has a `size`."""
     inputs: dict[str, InputSettings] = Field(min_length=1, max_length=MAX_INPUTS)
     """The simulator's inputs, by name."""
     correlations: list[Correlation] = []

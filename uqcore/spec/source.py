@@ -35,7 +35,7 @@ class Source:
     """A study file's content, with the line on which each key stands."""
 
     def __init__(self, path: Path) -> None:
-        self.path = path
+        self.path, self.directory = path, path.parent.resolve()
         if not path.is_file():
             beside = [p.name for p in (path if path.is_dir() else path.parent).glob("*.y*ml")]
             hint = f" {suggest(path.name, beside)}" if beside else " `uqflow init` writes one."
@@ -105,10 +105,14 @@ class Source:
         where = f"{'.'.join(map(str, keys))}: " if keys else ""
         return InputError(f"{self.path}{line}: {where}{reason}")
 
+    def again(self) -> "Source":
+        """Return the study as it now stands."""
+        return Source(self.directory / self.path.name)
+
     @property
     def folder(self) -> StudyFolder:
         """The study folder, which may not exist yet."""
         store = self.data.get("store") or f"{self.path.stem}.uq"
         if not isinstance(store, str) or "\0" in store:
             raise self.error(["store"], "expected the path of a folder")
-        return StudyFolder((self.path.parent / os.path.expanduser(store)).resolve())  # noqa: PTH111
+        return StudyFolder((self.directory / os.path.expanduser(store)).resolve())  # noqa: PTH111

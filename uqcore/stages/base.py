@@ -39,6 +39,8 @@ class Trait(Enum):
     """It fits a stand-in for the simulator, which answers where no run succeeded."""
     GIVES_POSTERIOR = auto()
     """Its result has the group `posterior`, with draws of the inputs that are not controls."""
+    CHOOSES_FIRST_RUNS = auto()
+    """It can start from no runs, so that under `only` the study needs no design."""
     NEEDS_PRIOR_DRAWS = auto()
     """It counts the runs of non-adaptive stages as draws from the inputs' distribution."""
 

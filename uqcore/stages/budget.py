@@ -75,6 +75,12 @@ def allowance(problem: "Problem", demand: Demand) -> int:
     return demand.runs
 
 
+def most_runs(problem: "Problem") -> int:
+    """Return the most runs that all the stages together may make."""
+    runs = sum(stage.most_runs(problem) for stage in problem.stages.values())
+    return runs if problem.budget is None else min(runs, problem.budget)
+
+
 def _any_adaptive(problem: "Problem") -> bool:
     return any(stage.adaptive and stage.most_runs(problem) for stage in problem.stages.values())
 

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+import psutil
+
 from uqcore.errors import InputError
 from uqcore.store.files import read_json, write_json
 from uqcore.store.leases import locked
@@ -26,10 +28,12 @@ class StudyFolder:
         self.runs = path / "runs"
         self.records = path / "records"
         self.journals = path / "records" / "active"
+        self.held = path / ".held"
         self.locks = path / "locks"
         self.simulators = path / "simulators.json"
         self.tally = path / "tally.json"
         self.plan = path / "plan.json"
+        self.activities = path / "activities.json"
         self.dispatching = threading.Lock()
         """Held by the one thread that is having runs made."""
         self._format = path / "format.json"
@@ -74,6 +78,10 @@ class StudyFolder:
         if not self.exists():
             write_json(self._format, {"format": FORMAT})
 
+    def beside(self, name: str) -> "StudyFolder":
+        """Return the folder for the results of one set of edited Datasets."""
+        return StudyFolder(self.path / "edited" / name)
+
     def run_folder(self, number: int, key: str, simulator: str) -> Path:
         return self.runs / f"{number:05d}-{key[:8]}-{simulator[:4]}"
 
@@ -86,6 +94,9 @@ class StudyFolder:
         """Remove what a crash left half written among the results."""
         for leftover in self.path.glob(".*.tmp"):
             shutil.rmtree(leftover, ignore_errors=True)
+        for links in self.held.glob("[0-9]*-*"):  # named after the process that reads them
+            if not psutil.pid_exists(int(links.name.partition("-")[0])):
+                shutil.rmtree(links, ignore_errors=True)
 
     @property
     def turn(self) -> str:

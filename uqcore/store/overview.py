@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
+from enum import StrEnum
 from typing import Any
 
 from uqcore.store.files import read_json, write_json
@@ -51,9 +52,28 @@ def read_tally(folder: StudyFolder) -> Tally:
     return Tally(done, failed, running, max(0, len(awaited) - running))
 
 
+class StageState(StrEnum):
+    WAITING = "waiting"
+    DONE = "done"
+    FAILED = "failed"
+
+
 def save_plan(folder: StudyFolder, stages: Mapping[str, str], report: str = "") -> None:
-    """Note each stage's state (`waiting`, `done` or `failed`), and the report's digest."""
-    write_json(folder.plan, {"stages": stages, "report": report})
+    """Note each stage's `StageState`, and the digest of what the report shows."""
+    if read_plan(folder) != (stages, report):
+        write_json(folder.plan, {"stages": stages, "report": report})
+
+
+def save_activities(folder: StudyFolder, activities: Mapping[str, str]) -> None:
+    """Note what each stage is busy with. It means nothing once the study's lock is free."""
+    if activities:
+        write_json(folder.activities, activities)
+    else:
+        folder.activities.unlink(missing_ok=True)
+
+
+def read_activities(folder: StudyFolder) -> dict[str, str]:
+    return read_json(folder.activities)
 
 
 def read_plan(folder: StudyFolder) -> tuple[dict[str, str], str]:
@@ -68,3 +88,7 @@ def attributes(folder: StudyFolder, group: str) -> dict[str, Any]:
 
 def result_names(folder: StudyFolder) -> list[str]:
     return sorted(path.parent.name for path in folder.results.glob("*/zarr.json"))
+
+
+def result_digests(folder: StudyFolder) -> dict[str, str]:
+    return {name: attributes(folder, name).get("digest", "") for name in result_names(folder)}

@@ -51,3 +51,16 @@ class Waves:
 
     def close(self, state: str) -> None:
         write_json(self._path / "closed.json", {"digest": state})
+
+    def note_origin(self, origin: str) -> None:
+        """Note the simulator and inputs of these waves, by which `schemes_of` finds them."""
+        path = self._path / "origin.json"
+        if self._path.exists() and read_json(path) != {"digest": origin}:
+            write_json(path, {"digest": origin})
+
+
+def schemes_of(folder: StudyFolder, stage: str, origin: str) -> list[str]:
+    """Return the schemes under which a stage has proposed points for a simulator and inputs."""
+    notes = folder.waves.glob(f"{stage}-*/origin.json")
+    ours = (note for note in notes if read_json(note) == {"digest": origin})
+    return [note.parent.name.removeprefix(f"{stage}-") for note in ours]

@@ -1,11 +1,11 @@
 """Bringing one stage's result up to date."""
 
-from collections.abc import Mapping
+import json
 from dataclasses import replace
 
 import xarray as xr
 
-from uqcore.errors import InputError, UqflowError
+from uqcore.errors import UqflowError
 from uqcore.settings import digest
 from uqcore.spec.schema import stage_kinds
 from uqcore.stages.base import Job, Mapper, Stage
@@ -15,6 +15,9 @@ from uqcore.store.overview import attributes
 from uqcore.study.datasets import content_digest
 from uqcore.study.planning import job_for, state_digest
 from uqcore.study.study import Study
+
+GIVEN = "given"
+"""The attribute of a result that a user edited, and that is therefore taken as it is."""
 
 
 def stage_of(study: Study, name: str) -> Stage:
@@ -27,13 +30,15 @@ def stage_of(study: Study, name: str) -> Stage:
 
 def result_of(study: Study, name: str) -> xr.DataTree:
     """Open a stored result, unless it was made for other inputs, outputs or another simulator."""
-    stored = attributes(study.folder, name)
+    stored = attributes(study.shelf, name)
     if not stored or stored.get("layout", study.layout) != study.layout:
         state = "is out of date" if stored else "has not been made"
         raise UqflowError(f"The result `{name}` {state}. Run the study first: uqflow run")
     tree = study.opened.get(name)
-    if tree is None or any(tree.attrs[key] != stored.get(str(key)) for key in tree.attrs):
-        tree = study.opened[name] = results.open_result(study.folder, name)
+    if tree is None or digest(tree.attrs) != digest(
+        {key: stored.get(str(key)) for key in tree.attrs}
+    ):
+        tree = study.opened[name] = results.open_result(study.shelf, name)
     return tree
 
 
@@ -62,7 +67,7 @@ def _state(study: Study, stage: Stage, runs: str) -> str:
         state_digest(study, stage, runs),
         [item.unit for item in study.problem.space.inputs],
         [output.unit for output in study.problem.outputs.values()],
-        [attributes(study.folder, need).get("digest") for need in stage.needs(study.problem)],
+        [attributes(study.shelf, need).get("digest") for need in stage.needs(study.problem)],
         [attributes(study.others[path].folder, "runs") for path in stage.other_studies()],
     )
 
@@ -70,46 +75,56 @@ def _state(study: Study, stage: Stage, runs: str) -> str:
 def is_current(study: Study, name: str, runs: str) -> bool:
     """Say whether a result, and all that it needs, is up to date for the runs of this digest."""
     stage = stage_of(study, name)
-    return attributes(study.folder, name).get("digest") == _state(study, stage, runs) and all(
+    return attributes(study.shelf, name).get("digest") == _state(study, stage, runs) and all(
         is_current(study, need, runs) for need in stage.needs(study.problem)
     )
 
 
-def compute(
-    study: Study, name: str, given: Mapping[str, xr.Dataset], mapper: Mapper = map
-) -> tuple[xr.DataTree, bool]:
-    """Return a stage's result, and whether it had to be computed.
+def compute(study: Study, name: str, runs: xr.Dataset | None = None, mapper: Mapper = map) -> bool:
+    """Bring a result up to date from the stored ones that it needs, and say if that took work.
 
-    `given` holds the runs and the results that it needs, by name. Those left out are the
-    stored ones.
+    `runs` defaults to all of the study's.
     """
     stage = stage_of(study, name)
     with study.folder.writing():
-        needed = {need: result_of(study, need).attrs for need in stage.needs(study.problem)}
-        for need in needed.keys() & given.keys():
-            if given[need].attrs["digest"] != needed[need]["digest"]:
-                raise InputError(f"The Dataset of `{need}` has since been replaced in the store.")
-        runs = given.get("runs")
-        seen = result_of(study, "runs").attrs["digest"] if runs is None else content_digest(runs)
-        state, stored = _state(study, stage, seen), attributes(study.folder, name)
-        if stored.get("digest") == state:
-            return result_of(study, name), False
-        job = full_job(study, stage, runs, mapper)
-        if stored.get("layout") == study.layout:
-            job = replace(job, previous=result_of(study, name))
-        result = stage.compute(job)
-        summary = stage.summarise(result, study.problem)
-        inherited = [doubt for attrs in needed.values() for doubt in attrs["doubts"]]
-        result.attrs |= {
-            "stage": name,
-            "digest": state,
-            "layout": study.layout,
-            "findings": list(summary.findings),
-            "warnings": list(summary.warnings),
-            "doubts": list(dict.fromkeys([*summary.doubts, *inherited])),
-        }
-        results.save(study.folder, name, result)
-        return result_of(study, name), True
+        stored = attributes(study.shelf, name)
+        seen = _runs_digest(study) if runs is None else content_digest(runs)
+        state = _state(study, stage, seen)
+        if stored.get("digest") == state or stored.get(GIVEN):
+            return False
+        with study.board.working(name) as activity:
+            job = replace(full_job(study, stage, runs, mapper), progress=activity.tell)
+            if stored.get("layout") == study.layout:
+                job = replace(job, previous=result_of(study, name))
+            result = stage.compute(job)
+            summary = stage.summarise(result, study.problem)
+            inherited = [doubt for need in job.results.values() for doubt in need.attrs["doubts"]]
+            result.attrs |= {
+                "stage": name,
+                "digest": state,
+                "layout": study.layout,
+                "findings": list(summary.findings),
+                "warnings": list(summary.warnings),
+                "doubts": list(dict.fromkeys([*summary.doubts, *inherited])),
+            }
+            keep(study, name, result)
+        return True
+
+
+def _runs_digest(study: Study) -> str:
+    return attributes(study.shelf, "runs").get("digest") or result_of(study, "runs").attrs["digest"]
+
+
+def keep(study: Study, name: str, result: xr.DataTree) -> None:
+    """Store a result, and hold on to it as it would be read back, which spares the reading."""
+    results.save(study.shelf, name, result)
+    groups = {}
+    for node in result.subtree:
+        dataset = node.to_dataset()
+        text = {k: v.astype(object) for k, v in dataset.variables.items() if v.dtype.kind == "U"}
+        attrs = json.loads(json.dumps(dataset.attrs, default=lambda number: number.tolist()))
+        groups[node.path] = dataset.assign(text).assign_attrs(attrs)
+    study.opened[name] = xr.DataTree.from_dict(groups)
 
 
 def summary_of(study: Study, name: str) -> Summary:
@@ -117,25 +132,3 @@ def summary_of(study: Study, name: str) -> Summary:
     result = result_of(study, name).load()
     summary = stage_of(study, name).summarise(result, study.problem)
     return replace(summary, doubts=result.attrs["doubts"])
-
-
-def flatten(result: xr.DataTree) -> xr.Dataset:
-    """Return a result as one lazy Dataset, in which `peak/first` is named `peak_first`."""
-    variables: dict[str, xr.Variable] = {}
-    axes: dict[str, tuple[int, bytes]] = {}
-    coords: dict[str, xr.Variable] = {}
-    for node in result.subtree:
-        prefix = "".join(f"{part}_" for part in node.path.split("/") if part)
-        dataset, names = node.to_dataset(), {}
-        for dim, size in dataset.sizes.items():
-            axis = (size, repr(dataset[dim].values.tolist()).encode())
-            names[dim] = str(dim) if axes.setdefault(str(dim), axis) == axis else f"{prefix}{dim}"
-        for name, variable in dataset.variables.items():
-            renamed = variable.to_base_variable().copy(deep=False)
-            renamed.dims = tuple(names[dim] for dim in variable.dims)
-            if name in names:
-                coords[names[name]] = renamed
-            else:
-                variables[f"{prefix}{name}"] = renamed
-    variables = {f"{name}_" * (name in axes) or name: v for name, v in variables.items()}
-    return xr.Dataset(variables, coords, result.attrs)

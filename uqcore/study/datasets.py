@@ -14,6 +14,8 @@ from uqcore.simulators.outputs import judge
 from uqcore.stages.base import Problem
 from uqcore.store.records import Point, Record
 
+USER = "user"
+"""The stage of the runs at a user's own points."""
 _PENDING = Outcome("failed")
 _INCIDENTAL = ("run_seconds", "run_message", "run_number")
 
@@ -102,7 +104,7 @@ def points_of(problem: Problem, datasets: Sequence[xr.Dataset]) -> list[Point]:
 
     A user's own Dataset needs only the varying inputs.
     """
-    points: dict[str, Point] = {}
+    points: dict[tuple[object, ...], Point] = {}
     for dataset in datasets:
         if missing := [name for name in problem.space.names if name not in dataset]:
             raise InputError(f"These points have no values for the input '{missing[0]}'.")
@@ -111,14 +113,14 @@ def points_of(problem: Problem, datasets: Sequence[xr.Dataset]) -> list[Point]:
         defaults = {
             "run_key": [""] * size,
             "run_seed": range(size) if problem.stochastic else [0] * size,
-            "run_stage": ["user"] * size,
+            "run_stage": [USER] * size,
             "run_wave": [0] * size,
         }
         labels = [dataset[k].values.tolist() if k in dataset else v for k, v in defaults.items()]
         for key, seed, stage, wave, *values in zip(*labels, *columns.values(), strict=True):
             inputs = dict(zip(columns, values, strict=True))
             key = key or point_key(inputs, seed)
-            points.setdefault(key, Point(key, inputs, seed, stage, wave))
+            points.setdefault((key, *values), Point(key, inputs, seed, stage, wave))
     return list(points.values())
 
 
@@ -129,5 +131,8 @@ def content_digest(runs: xr.Dataset) -> str:
         values = runs[name].values
         total.update(repr((name, values.shape)).encode())
         is_text = values.dtype.kind in "OTU"
-        total.update("\0".join(values).encode() if is_text else np.ascontiguousarray(values).data)
+        if is_text:
+            total.update("\0".join(map(str, values.ravel())).encode())
+        else:
+            total.update(np.ascontiguousarray(values).tobytes())
     return total.hexdigest()[:20]

@@ -11,10 +11,11 @@ import xarray as xr
 from uqcore.errors import UqflowError
 from uqcore.settings import digest
 from uqcore.simulators.tables.simulator import TableSimulator, read_runs
+from uqcore.spec.schema import stage_kinds
 from uqcore.stages.base import Job, Mapper, Stage, Wave
 from uqcore.store.records import Point, Record
-from uqcore.store.waves import StoredWave, Waves
-from uqcore.study.datasets import content_digest, make_points, point_key, runs_dataset
+from uqcore.store.waves import StoredWave, Waves, schemes_of
+from uqcore.study.datasets import USER, content_digest, make_points, point_key, runs_dataset
 from uqcore.study.study import Study
 
 IMPORTED = "import"
@@ -57,24 +58,55 @@ def _fits(study: Study, point: Point) -> bool:
     )
 
 
+def _origin(study: Study) -> str:
+    return digest(study.identity, study.sampling)
+
+
+def _scheme(study: Study, stage: Stage) -> str:
+    return digest(study.identity, study.sampling, stage.scheme())
+
+
 def waves_of(study: Study, stage: Stage) -> Waves:
-    scheme = digest(study.identity, study.sampling, stage.scheme())
-    return Waves(study.folder, stage.name, scheme, study.problem.space.names)
+    return Waves(study.folder, stage.name, _scheme(study, stage), study.problem.space.names)
 
 
-def _points(study: Study, stage: Stage, index: int, wave: StoredWave) -> list[Point]:
-    return make_points(study.problem.space.columns(wave.x), wave.seeds.tolist(), stage.name, index)
+def _points(study: Study, stage: str, index: int, wave: StoredWave) -> list[Point]:
+    return make_points(study.problem.space.columns(wave.x), wave.seeds.tolist(), stage, index)
 
 
 def stored_points(study: Study, stage: Stage) -> list[Point]:
     waves = enumerate(waves_of(study, stage).read())
-    return [point for index, wave in waves for point in _points(study, stage, index, wave)]
+    return [point for index, wave in waves for point in _points(study, stage.name, index, wave)]
 
 
 def planned_points(study: Study) -> list[Point]:
     """Return every point that the study has or has asked for so far."""
     proposed = (point for stage in proposers(study) for point in stored_points(study, stage))
-    return distinct([*existing_points(study), *proposed])
+    return distinct([*existing_points(study), *proposed, *spare_points(study)])
+
+
+def spare_points(study: Study) -> list[Point]:
+    """Return the recorded runs that nothing asks for now. They were paid for, and so are used.
+
+    They are those of stages that have since been switched off, and those at a user's own points.
+    """
+    records = study.ledger.records
+    own = [r for r in records.values() if r.point.stage == USER and _fits(study, r.point)]
+    own.sort(key=lambda record: (record.number, record.point.key))
+    return distinct([*_of_idle_stages(study), *(record.point for record in own)])
+
+
+def _of_idle_stages(study: Study) -> list[Point]:
+    records, active = study.ledger.records, {stage.name for stage in proposers(study)}
+    points = []
+    for name, kind in stage_kinds().items() if study.problem.executable else ():
+        if name not in active:
+            schemes = schemes_of(study.folder, name, _origin(study))
+            usual = _scheme(study, study.problem.stage(kind))
+            for scheme in sorted({*schemes, usual}):
+                waves = Waves(study.folder, name, scheme, study.problem.space.names).read()
+                points += [p for i, wave in enumerate(waves) for p in _points(study, name, i, wave)]
+    return distinct([point for point in points if point.key in records])
 
 
 def distinct(points: Sequence[Point]) -> list[Point]:
@@ -85,8 +117,11 @@ def distinct(points: Sequence[Point]) -> list[Point]:
 
 
 def _sizes(study: Study) -> dict[str, int]:
-    stages = proposers(study)
-    return {s.name: sum(len(wave.x) for wave in waves_of(study, s).read()) for s in stages}
+    """Return how much of the budget each stage has taken, whether or not it is still on."""
+    sizes = Counter(point.stage for point in _of_idle_stages(study))
+    for stage in proposers(study):
+        sizes[stage.name] = sum(len(wave.x) for wave in waves_of(study, stage).read())
+    return sizes
 
 
 def _was_lowered(study: Study, stage: Stage, size: int) -> bool:
@@ -103,7 +138,7 @@ def _withdraw_excess(study: Study) -> None:
         if over_budget or _was_lowered(study, stage, sizes[stage.name]):
             waves, needed = waves_of(study, stage), 0
             for index, wave in enumerate(waves.read()):
-                made = [point.key in records for point in _points(study, stage, index, wave)]
+                made = [point.key in records for point in _points(study, stage.name, index, wave)]
                 if not all(made):
                     waves.write(index, replace(wave, x=wave.x[made], seeds=wave.seeds[made]))
                 needed = index + 1 if any(made) else needed
@@ -141,12 +176,15 @@ def propose(study: Study, name: str, earlier: Sequence[Point], mapper: Mapper = 
         study.ledger.refresh()
         _withdraw_excess(study)
         known = distinct([*existing_points(study), *earlier])
+        if stage.adaptive:
+            known = distinct([*known, *spare_points(study)])
         keys = {point.key for point in known}
         points = [point for point in stored_points(study, stage) if point.key not in keys]
         while not (points and stage.adaptive):
             if not (wave := _next_wave(study, stage, [*known, *points], mapper)):
                 break
             points += wave
+        waves_of(study, stage).note_origin(_origin(study))
         return points
 
 
@@ -158,10 +196,12 @@ def _next_wave(study: Study, stage: Stage, known: Sequence[Point], mapper: Mappe
     state = digest(state_digest(study, stage, content_digest(runs)), limits)
     if job.runs_left == 0 or waves.closed_at == state:
         return []
-    if (wave := stage.propose(job)) is not None:
+    with study.board.working(stage.name, "choosing runs") as activity:
+        wave = stage.propose(replace(job, progress=activity.tell))
+    if wave is not None:
         notes = {**wave.notes, _ALLOWED: np.array(stage.most_runs(study.problem), float)}
         stored = _seeded(job, replace(wave, notes=notes))
-        points = _points(study, stage, len(job.notes), stored)
+        points = _points(study, stage.name, len(job.notes), stored)
         fresh = list(_fresh(points, known, job.runs_left))
         if any(fresh):
             waves.write(

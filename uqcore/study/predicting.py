@@ -2,6 +2,7 @@
 
 import warnings
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pandas as pd
 import xarray as xr
@@ -15,7 +16,7 @@ from uqcore.study.simulating import finished_runs, stale_readings
 from uqcore.study.study import Study
 
 
-def predict_table(study: Study, file: Path, *, real: bool = False) -> pd.DataFrame:
+def predict_table(study: Study, file: Path | pd.DataFrame, *, real: bool = False) -> pd.DataFrame:
     """Predict the simulator or, with `real`, the calibrated system at control settings."""
     problem, space = study.problem, study.problem.space
     choices = ["calibration"] if real else ["density", "emulator"]
@@ -26,7 +27,11 @@ def predict_table(study: Study, file: Path, *, real: bool = False) -> pd.DataFra
         raise InputError(f"{study.path.name}: these predictions need {wanted} in the study.")
     names = space.subset(space.controls).names if real else space.names
     responses = list(problem.outputs) if stage.name == "density" else []
-    points = read_points(file, space, names, optional=responses)
+    with TemporaryDirectory() as scratch:
+        if isinstance(file, pd.DataFrame):  # as a table, its columns are matched and checked alike
+            frame, file = file, Path(scratch, "points")
+            frame.to_csv(file, index=False)
+        points = read_points(file, space, names, optional=responses)
     result = result_of(study, stage.name).load()
     for doubt in result.attrs["doubts"]:
         warnings.warn(doubt, stacklevel=2)

@@ -4,8 +4,9 @@ import shutil
 
 from uqcore.simulators.command.simulator import CommandSimulator
 from uqcore.spec.cluster import available_cores
+from uqcore.stages.budget import most_runs
 from uqcore.stages.emulator.stage import FEWEST_RUNS
-from uqcore.study.planning import existing_points, proposers
+from uqcore.study.planning import existing_points
 from uqcore.study.study import Study
 
 _SUBMIT = {"slurm": "sbatch", "pbs": "qsub", "sge": "qsub", "lsf": "bsub"}
@@ -16,8 +17,7 @@ def obstacles(study: Study) -> list[str]:
     cluster, simulator, found = study.settings.cluster, study.simulator, []
     if not study.problem.executable:
         return []
-    most = sum(stage.most_runs(study.problem) for stage in proposers(study))
-    most = min(most, study.problem.budget or most) + len(existing_points(study))
+    most = most_runs(study.problem) + len(existing_points(study))
     if "emulator" in study.problem.stages and most < FEWEST_RUNS:
         found.append(f"An emulator needs {FEWEST_RUNS} runs, and this study has at most {most}.")
     if (submit := _SUBMIT.get(cluster.kind)) and not shutil.which(submit):

@@ -1,6 +1,6 @@
 """Getting a record for each of some points, and publishing the study's runs."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from math import inf
@@ -13,10 +13,11 @@ from uqcore.runner.dispatch import Dispatcher, Pool, Progress
 from uqcore.settings import digest
 from uqcore.simulators.base import Executable, Outcome, Run
 from uqcore.simulators.outputs import judge
-from uqcore.store import overview, results
+from uqcore.store import overview
 from uqcore.store.records import Point, Record
 from uqcore.study.changes import settle_change
-from uqcore.study.datasets import content_digest, outcomes_of, runs_dataset
+from uqcore.study.computing import keep
+from uqcore.study.datasets import USER, content_digest, outcomes_of, point_key, runs_dataset
 from uqcore.study.planning import IMPORTED, distinct, existing_points, planned_points
 from uqcore.study.study import Study
 
@@ -35,15 +36,15 @@ def simulate(
     with study.folder.writing(), study.folder.dispatching:
         settle_change(study)
         study.ledger.refresh()
-        points = distinct([*existing_points(study), *points])
-        everything = distinct([*planned_points(study), *points])
+        planned = planned_points(study)
+        points = distinct([*existing_points(study), *_vetted(study, points, planned)])
+        everything = distinct([*planned, *points])
         read_again(study, everything)
         orders = _orders(study, points, everything)
         if orders:
             save_tally(study, everything, orders)
             try:
-                with pool() as opened:
-                    Dispatcher(setup_of(study), study.ledger, orders, opened).run(watch)
+                _dispatch(study, orders, pool, watch)
                 # A run that an earlier driver left going was read as the outputs then stood.
                 study.ledger.add(_revised(study, _made(study, everything)))
             except BaseException:
@@ -53,7 +54,34 @@ def simulate(
         runs = publish(study, everything)
     if runs["run_key"].values.tolist() == [point.key for point in points]:
         return runs
-    return runs_dataset(study.problem, points, study.ledger.records)
+    some = runs_dataset(study.problem, points, study.ledger.records)
+    return some.assign_attrs(digest=content_digest(some))
+
+
+def _vetted(study: Study, points: Sequence[Point], planned: Sequence[Point]) -> Iterator[Point]:
+    """Yield the points. One that was edited, or that no stage asked for, is the user's own."""
+    keys = {point.key for point in planned}
+    for point in points:
+        record = study.ledger.records.get(point.key)
+        asked = record.point.inputs if record else point.inputs
+        if record and point.inputs not in (asked, asked | record.outcome.written):
+            point = replace(point, key=point_key(point.inputs, point.seed))
+        yield point if point.key in keys else replace(point, stage=USER, wave=0)
+
+
+def _dispatch(
+    study: Study,
+    orders: Sequence[Order],
+    pool: Callable[[], AbstractContextManager[Pool]],
+    watch: Callable[[Progress], None],
+) -> None:
+    with study.board.working("runs", "starting") as activity, pool() as opened:
+
+        def follow(progress: Progress) -> None:
+            activity.follow(progress)
+            watch(progress)
+
+        Dispatcher(setup_of(study), study.ledger, orders, opened).run(follow)
 
 
 def setup_of(study: Study) -> Setup:
@@ -64,7 +92,7 @@ def setup_of(study: Study) -> Setup:
         simulator,
         outputs,
         study.folder,
-        study.path.parent,
+        study.directory,
         study.definition,
         study.version,
         simulator.reading(outputs),
@@ -168,5 +196,5 @@ def publish(study: Study, points: Sequence[Point]) -> xr.Dataset:
     }
     save_tally(study, points)
     if not runs.attrs.items() <= overview.attributes(study.folder, "runs").items():
-        results.save(study.folder, "runs", xr.DataTree(runs))
+        keep(study, "runs", xr.DataTree(runs))
     return runs

@@ -1,17 +1,22 @@
-"""A loaded study."""
+"""A study: what it says, and where its runs and results are."""
 
+from copy import copy
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import xarray as xr
 
+from uqcore.errors import InputError
+from uqcore.report.sections import Section
 from uqcore.settings import digest
 from uqcore.simulators.base import Executable
-from uqcore.spec.schema import StudyFile
-from uqcore.spec.source import Source
-from uqcore.stages.base import Problem
+from uqcore.spec.keywords import Keywords
+from uqcore.spec.loading import read_study
+from uqcore.spec.source import Source, study_file
 from uqcore.store import definitions
 from uqcore.store.ledger import Ledger
+from uqcore.study.board import Board
 
 
 def name_of(path: Path) -> str:
@@ -20,28 +25,76 @@ def name_of(path: Path) -> str:
 
 
 class Study:
-    """What a study file says, and the folder that holds its runs and results."""
+    """A checked study. The keywords are the study file's sections; `load_study` reads a file.
 
-    def __init__(self, source: Source, settings: StudyFile, problem: Problem) -> None:
-        self.path = path = source.path.parent.resolve() / source.path.name
-        self.written, self.settings, self.problem = source.data, settings, problem
+    An input may also be a frozen `scipy.stats` distribution, `simulator` any function, and
+    `outputs` a list of names. Paths are relative to the working directory.
+    """
+
+    def __init__(self, source: Source | None = None, /, **sections: Any) -> None:
+        if not isinstance(source, Source | None):
+            raise TypeError("Study takes keywords. Read a study file with `uqcore.load_study`.")
+        self.source = source = source or Keywords(sections, Path.cwd())
+        self.settings, self.problem = read_study(source)
+        self.simulator, self.directory = self.settings.simulator, source.directory
+        self.path = source.path.parent.resolve() / source.path.name
+        self.name = name_of(self.path)
         self.folder = source.folder
-        self.name = name_of(path)
-        self.simulator = settings.simulator
-        self.others: dict[Path, Study] = {}
-        """The studies that its stages name in `Stage.other_studies`."""
+        self.shelf = self.folder
+        """Where results and the report go: the study folder, unless Datasets were edited."""
+        self.board = Board(self.folder)
         self.retry: set[str] = set()
         """The keys of failed runs to make again."""
         self.opened: dict[str, xr.DataTree] = {}
+        self.drawn: dict[tuple[str, str], Section] = {}
         self._ledger: Ledger | None = None
+        self._moves: list[tuple[str | None, int | None]] = []
+        self.others: dict[Path, Study] = {}
+        """The studies that its stages name in `Stage.other_studies`."""
+        if not isinstance(source, _Named):
+            self._load_others()
+
+    def _load_others(self) -> None:
+        for stage in self.problem.stages.values():
+            for path in stage.other_studies():
+                self.others[path] = other = Study(_Named(path))
+                other.board = self.board
+                if stage.name not in other.problem.stages:
+                    raise InputError(
+                        f"{path}: {self.source.path} needs it to have the section `{stage.name}`."
+                    )
+        folders = [each.folder.path for each in self.family]
+        if shared := [folder for folder in folders if folders.count(folder) > 1]:
+            raise InputError(
+                f"{self.source.path}: two of the studies that it runs have one folder, {shared[0]}."
+            )
 
     def __repr__(self) -> str:
         return f"Study({str(self.path)!r})"
+
+    @property
+    def family(self) -> list["Study"]:
+        """This study, and the others whose runs it reads."""
+        return [self, *self.others.values()]
+
+    def again(self) -> "Study":
+        """Return this study with its files, and the values its functions use, as they are now."""
+        fresh = Study(self.source.again())
+        for move in self._moves:
+            fresh.move(*move)
+        return fresh
+
+    def on_shelf(self, name: str) -> "Study":
+        """Return this study with the results of one set of edited Datasets in place of its own."""
+        view = copy(self)
+        view.shelf, view.opened = self.folder.beside(name), {}
+        return view
 
     def move(self, cluster: str | None = None, workers: int | None = None) -> None:
         """Make runs elsewhere than the file says, as `--cluster` and `--workers` do."""
         moved = self.settings.cluster.overridden(cluster, workers)
         self.settings = self.settings.model_copy(update={"cluster": moved})
+        self._moves.append((cluster, workers))
         for other in self.others.values():
             other.move(cluster, workers)
 
@@ -93,3 +146,17 @@ class Study:
             for name, output in self.problem.outputs.items()
         ]
         return digest(self.identity, self.sampling, space.names, space.controls, grids)
+
+
+class _Named(Source):
+    """The file of a study that another one names. Those that it names in turn are not followed."""
+
+
+def load_study(path: str | Path) -> Study:
+    """Read and check a study file, or raise `InputError`. Nothing is run or written."""
+    return Study(Source(study_file(Path(path))))
+
+
+def current(study: Study | str | Path) -> Study:
+    """Return a study as it now stands, from an earlier reading of it or from its file."""
+    return study.again() if isinstance(study, Study) else load_study(study)

@@ -1,7 +1,13 @@
-"""One run of a study, made on this machine before the rest are."""
+"""One run of a study, made on this machine before the rest are, and what it shows."""
 
+import numpy as np
+
+from uqcore.arrays import Array
 from uqcore.errors import InputError
+from uqcore.report.runs import duration
 from uqcore.runner.threads import ThreadPool
+from uqcore.simulators.outputs import judge
+from uqcore.stages.budget import most_runs
 from uqcore.store.records import Record
 from uqcore.study.exporting import pending_points
 from uqcore.study.planning import planned_points
@@ -20,3 +26,39 @@ def make_trial(study: Study) -> Record:
     first = min(points, key=lambda point: point.stage == "import")
     simulate(study, [first], ThreadPool)
     return study.ledger.records[first.key]
+
+
+def describe_trial(study: Study, record: Record) -> str:
+    """List the run's inputs and parsed outputs, and estimate what the study will cost."""
+    problem, point = study.problem, record.point
+    outcome = judge(record.outcome, problem.outputs)
+    lines = [
+        f"Trial run: {outcome.status}, in {duration(record.seconds)}. {outcome.message}".strip()
+    ]
+    for name, given in (point.inputs | record.outcome.written).items():
+        lines.append(f"  {name} = {given:{'.7g' if isinstance(given, float) else ''}}")
+    if outcome.status == "ok":
+        lines += [f"  -> {name} = {_shown(value)}" for name, value in outcome.values.items()]
+    folder = study.folder.run_folder(record.number, point.key, record.simulator)
+    if folder.exists():
+        lines.append(f"Its files are in {folder}")
+    planned, records = planned_points(study), study.ledger.records
+    left = max(0, most_runs(problem) - sum(p.key in records for p in planned))
+    if not left:
+        return "\n".join([*lines, "The study needs no more runs."])
+    workers = study.settings.cluster.slots or 1
+    lines.append(
+        f"Estimated cost: up to {left:,} more runs, {duration(left * record.seconds)} of simulator "
+        f"time, or {duration(-(-left // workers) * record.seconds)} with {workers} at once."
+    )
+    return "\n".join(lines)
+
+
+def _shown(value: Array) -> str:
+    """Format a number, or an array's ends and its range."""
+    flat = value.ravel()
+    if flat.size <= 6:
+        return ", ".join(f"{number:.7g}" for number in flat)
+    low, high = np.fmin.reduce(flat), np.fmax.reduce(flat)
+    ends = f"{_shown(flat[:3])}, ..., {_shown(flat[-2:])}"
+    return f"{ends} ({flat.size:,} values, from {low:.4g} to {high:.4g})"

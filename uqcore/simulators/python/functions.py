@@ -1,6 +1,8 @@
 """The study file's way to name a Python function of the user's: `model.py:simulate`."""
 
 import ast
+import inspect
+import pickle
 import sys
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
@@ -22,6 +24,7 @@ from uqcore.simulators.python.dependencies import (
     find_module,
 )
 from uqcore.simulators.python.imports import Snapshot, Sources, snapshot
+from uqcore.simulators.python.objects import Reach
 
 
 @dataclass(frozen=True)
@@ -95,9 +98,57 @@ class UserFunction:
         return {"type": "string", "pattern": "^.+:.+$"}
 
 
+@dataclass(frozen=True)
+class GivenFunction(UserFunction):
+    """A function that was given as an object. It travels to the runners, and is never stored."""
+
+    pickled: bytes = field(repr=False)
+    texts: frozenset[str] = field(repr=False)
+    """The strings that it reaches, some of which may name its data files."""
+
+    def load(self) -> Callable[..., Any]:
+        return self._loaded
+
+    @cached_property
+    def _loaded(self) -> Any:
+        sys.path += [str(root) for root in self.roots if str(root) not in sys.path]
+        return pickle.loads(self.pickled)
+
+
+def _of_object(function: Callable[..., Any]) -> GivenFunction:
+    name = getattr(function, "__name__", type(function).__name__)
+    try:
+        reach = Reach(function)
+        pickled = reach.pickled()
+    except (TypeError, ValueError, RecursionError, pickle.PicklingError) as error:
+        raise ValueError(
+            f"{name} uses a value that cannot be sent to the process that makes a run ({error}). "
+            "Make such things as open files and connections inside the function."
+        ) from None
+    roots = tuple(Path(entry).absolute() for entry in sys.path)
+    texts = frozenset(reach.texts)
+    return GivenFunction(
+        name, reach.digest, "", name, roots, (), _keywords(function), pickled, texts
+    )
+
+
+def _keywords(function: Callable[..., Any]) -> tuple[tuple[str, bool], ...] | None:
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except ValueError:  # some compiled functions do not say
+        return None
+    return tuple(
+        ("**", False) if p.kind is p.VAR_KEYWORD else (p.name, p.default is p.empty)
+        for p in parameters
+        if p.kind is not p.VAR_POSITIONAL
+    )
+
+
 def _read(text: Any, info: ValidationInfo) -> UserFunction:
     if isinstance(text, UserFunction):
         return text
+    if callable(text):
+        return _of_object(text)
     place, _, name = text.rpartition(":") if isinstance(text, str) else ("", "", "")
     if not place or not all(part.isidentifier() for part in name.split(".")):
         raise ValueError(f"expected a file and a function, such as model.py:simulate, not '{text}'")

@@ -1,0 +1,54 @@
+"""The steps of the update loop, each as a Prefect task."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import xarray as xr
+from prefect.futures import PrefectFuture
+
+from uqcore.study.study import Study
+from uqflow import tasks
+from uqflow.tasks.analysis import BY_STAGE
+from uqflow.tasks.server import cancellation
+
+Pending = PrefectFuture[xr.Dataset]
+
+
+class Tasks:
+    """Stages that do not need each other are computed side by side."""
+
+    def propose(self, study: Study, stage: str, *earlier: xr.Dataset) -> xr.Dataset:
+        if stage == "design":
+            return tasks.design(study)
+        propose: Any = tasks.propose  # Prefect's overloads take a Dataset for a coroutine
+        return propose(study, stage, *earlier)
+
+    def simulate(self, study: Study, stage: str | None, *points: xr.Dataset) -> xr.Dataset:
+        name = f"simulate for {stage}" if stage else "simulate"
+        return tasks.simulate.with_options(task_run_name=name)(study, *points)
+
+    def compute(self, study: Study, stage: str, *given: xr.Dataset | Pending) -> Pending:
+        for each in study.family:
+            with tasks.workers_for(each) as workers:
+                workers.release()  # no more runs will be asked for
+        return BY_STAGE[stage].submit(study, *given)
+
+    def ended(self, started: Mapping[str, Pending]) -> Iterator[tuple[str, BaseException | None]]:
+        try:
+            for name, future in started.items():
+                future.wait()
+                cancellation().check()
+                if future.state.is_completed():
+                    yield name, None
+                elif future.state.is_final():
+                    error = future.result(raise_on_failure=False)
+                    assert isinstance(error, BaseException)
+                    yield name, error
+        except BaseException:
+            cancellation().requested = True  # or Prefect would wait for every stage to end
+            raise
+
+    def report(self, study: Study, done: Sequence[Pending], errors: Mapping[str, str]) -> Path:
+        report: Any = tasks.report
+        return report(study, *done, errors=errors)

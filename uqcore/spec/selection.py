@@ -1,0 +1,74 @@
+"""Which stages a study runs."""
+
+from dataclasses import replace
+
+from uqcore.errors import InputError, suggest
+from uqcore.spec.schema import StudyFile, stage_kinds
+from uqcore.stages.base import Problem, Stage, Trait
+
+
+def with_stages(problem: Problem, settings: StudyFile) -> Problem:
+    """Add the stages that are named and the default ones, or those of `only`, and their needs."""
+    kinds = stage_kinds()
+    off = {name for name in kinds if getattr(settings, name) is False}
+    named = {name: section for name in kinds if (section := getattr(settings, name))}
+    if settings.only is None:
+        asked = list(named)
+        given = replace(problem, stages=named)
+        wanted = {name for name in kinds.keys() - off if kinds[name].by_default(given)} | {*asked}
+    else:
+        _check_only(settings.only, off)
+        asked, wanted = settings.only, set(settings.only)
+    problem = _with_needs(problem, named, wanted, asked, off)
+    if settings.only is not None:
+        problem = _with_support(problem, named, off)
+    if not problem.stages:
+        raise InputError(
+            "simulator: this study has nothing to do. A stochastic one runs only the stages "
+            "that it names, such as `density: {}`, `abc: {budget: 1000}` or `design: {size: 100}`"
+        )
+    return problem
+
+
+def _check_only(only: list[str], off: set[str]) -> None:
+    for name in only:
+        if name not in stage_kinds():
+            raise InputError(f"only: there is no stage '{name}'. {suggest(name, stage_kinds())}")
+        if name in off:
+            raise InputError(f"only: `{name}` is listed here, and is also switched off")
+
+
+def _with_needs(
+    problem: Problem, named: dict[str, Stage], wanted: set[str], asked: list[str], off: set[str]
+) -> Problem:
+    """Add what the stages need. One that was not asked for goes off with a stage that it needs."""
+    while True:
+        stages = {n: named.get(n) or kind() for n, kind in stage_kinds().items() if n in wanted}
+        problem = replace(problem, stages=stages)
+        unmet = [
+            (n, need) for n in stages for need in stages[n].needs(problem) if need not in wanted
+        ]
+        if not unmet:
+            return problem
+        name, need = unmet[0]
+        if need not in off:
+            wanted = wanted | {need}
+        elif name in asked:
+            raise InputError(f"{name}: this needs `{need}`, which is switched off")
+        else:
+            wanted, off = wanted - {name}, off | {name}
+
+
+def _with_support(problem: Problem, named: dict[str, Stage], off: set[str]) -> Problem:
+    """Under `only`, add the first runs that an emulator needs, and a test of it that needs none."""
+    named, wanted = dict(named), set(problem.stages)
+    starts_itself = problem.having(Trait.CHOOSES_FIRST_RUNS)
+    if "design" in named or (problem.having(Trait.EMULATES) and not starts_itself):
+        wanted.add("design")
+    if "emulator" in wanted and "validation" not in wanted:
+        test = named.get("validation") or stage_kinds()["validation"]()
+        if "size" not in test.model_fields_set:
+            test = test.model_copy(update={"size": 0})
+        named["validation"] = test
+        wanted.add("validation")
+    return _with_needs(problem, named, wanted - off, list(problem.stages), off)

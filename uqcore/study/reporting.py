@@ -1,0 +1,90 @@
+"""Gathering a study's results for the report."""
+
+import io
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from ruamel.yaml import YAML
+
+from uqcore import __version__
+from uqcore.report.page import Page, render_page
+from uqcore.report.runs import summarise_runs
+from uqcore.report.sections import Section
+from uqcore.settings import digest
+from uqcore.stages.summary import Summary
+from uqcore.store import overview
+from uqcore.store.files import atomic
+from uqcore.store.overview import StageState
+from uqcore.study.computing import result_of, stage_of, summary_of
+from uqcore.study.study import Study
+
+
+def section_of(study: Study, name: str) -> Section:
+    """Return a stored result as it is shown. Its figures are drawn at most once."""
+    result = result_of(study, name)
+    if name == "runs":
+        summary = summarise_runs(result.to_dataset(), study.problem)
+        return Section(name, "Runs", summary + Summary(warnings=study.cautions))
+    key = name, result.attrs["digest"]
+    if key not in study.drawn:
+        study.drawn[key] = Section(name, stage_of(study, name).title, summary_of(study, name))
+    return study.drawn[key]
+
+
+def write_report(
+    study: Study,
+    names: Sequence[str],
+    errors: Mapping[str, str],
+    own: Mapping[str, Summary] | None = None,
+) -> Path:
+    """Report the named results, why any stage could not finish, and a user's `own` sections.
+
+    Those are not part of the report's digest, so they stay until a result changes.
+    """
+    shelf, stages = study.shelf, study.problem.stages
+    names = [name for name in stages if name in names]
+    results = [overview.attributes(shelf, name) for name in ("runs", *names)]
+    state = digest(results, errors, __version__, _settings(study))
+    if own or overview.read_plan(shelf)[1] != state or not shelf.report.exists():
+        with study.board.working("report", "drawing the figures"):
+            html = render_page(page_of(study, names, errors, own or {}))
+        with atomic(shelf.report) as file:
+            file.write(html.encode(errors="replace"))
+    states = dict.fromkeys(stages, StageState.WAITING) | dict.fromkeys(names, StageState.DONE)
+    overview.save_plan(shelf, states | dict.fromkeys(errors, StageState.FAILED), state)
+    return shelf.report
+
+
+def page_of(
+    study: Study, names: Sequence[str], errors: Mapping[str, str], own: Mapping[str, Summary]
+) -> Page:
+    sections = [section_of(study, name) for name in ("runs", *names)]
+    sections += [Section(f"own-{i}", *entry) for i, entry in enumerate(own.items(), 1)]
+    return Page(
+        study.name,
+        sections,
+        {study.problem.stages[name].title: reason for name, reason in errors.items()},
+        {
+            "Study": study.path.name,
+            "Seed": str(study.problem.seed),
+            "Simulator": f"{study.identity} ({', '.join(study.definition)})",
+        },
+        _settings(study),
+    )
+
+
+def _settings(study: Study) -> str:
+    """Return the study file less its cluster and environment, which can hold secrets."""
+    shown = {k: v for k, v in study.source.data.items() if k not in ("cluster", "store")}
+    shown["simulator"] = {k: v for k, v in shown["simulator"].items() if k != "environment"}
+    yaml, text = YAML(typ="safe", pure=True), io.StringIO()
+    yaml.sort_base_mapping_type_on_output, yaml.width = False, 100  # type: ignore[assignment]
+    yaml.dump(_with_names(shown), text)
+    return text.getvalue()
+
+
+def _with_names(value: object) -> object:
+    """Replace the functions that a study from Python holds by their names."""
+    if isinstance(value, dict):
+        return {key: _with_names(item) for key, item in value.items()}
+    return getattr(value, "__name__", type(value).__name__) if callable(value) else value
