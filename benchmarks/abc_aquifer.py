@@ -21,7 +21,7 @@ sys.path.insert(0, str(ROOT / "examples/aquifer"))
 from aquifer import curves, geology, misfit  # noqa: E402
 
 from uqcore import Study, load_study, run  # noqa: E402
-from uqcore.study.computing import full_job  # noqa: E402
+from uqcore.study.steps.computing import full_job  # noqa: E402
 
 
 def reference(observed):

@@ -32,8 +32,8 @@ from uqcore.stages.base import Job, Observed, Problem
 from uqcore.stages.calibration.stage import Calibration
 from uqcore.stages.emulator.stage import emulators
 from uqcore.stages.shared.observed import exact_likelihood, prior_of
-from uqcore.study.computing import full_job
-from uqcore.study.predicting import predict_table
+from uqcore.study.exchange.predicting import predict_table
+from uqcore.study.steps.computing import full_job
 
 ROOT = Path(__file__).parents[1]
 

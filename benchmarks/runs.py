@@ -18,7 +18,7 @@ import xarray as xr
 from distributed import Client
 
 from uqcore import load_study
-from uqcore.study import datasets, planning, simulating
+from uqcore.study.steps import datasets, planning, simulating
 from uqflow.tasks import workers_for
 
 STUDY = """

@@ -34,10 +34,10 @@ def f(**inputs):
 def measure(runs, inputs, outputs, observations):
     from uqcore import load_study
     from uqcore.study.changes import settle_change
-    from uqcore.study.computing import compute
     from uqcore.study.loop import make_runs
-    from uqcore.study.reporting import write_report
     from uqcore.study.running import Calls
+    from uqcore.study.steps.computing import compute
+    from uqcore.study.steps.reporting import write_report
 
     tests = min(runs // 5, 100)
     lines = ["inputs:", *(f"  x{i}: {{uniform: [0, 1], control: {i == 0}}}" for i in range(inputs))]

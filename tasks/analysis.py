@@ -13,9 +13,9 @@ from prefect import Task
 
 from uqcore.spec.schema import stage_kinds
 from uqcore.stages.summary import Summary
-from uqcore.study.computing import compute, stage_of
-from uqcore.study.given import Basis, basis_of, opened
-from uqcore.study.reporting import write_report
+from uqcore.study.steps.computing import compute, stage_of
+from uqcore.study.steps.given import Basis, basis_of, opened
+from uqcore.study.steps.reporting import write_report
 from uqcore.study.study import Study
 from uqflow.clusters.workers import Workers
 from uqflow.tasks.artifacts import announce, publish, publish_overview

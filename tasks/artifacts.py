@@ -15,8 +15,8 @@ from uqcore.report.sections import Section, cell
 from uqcore.settings import digest
 from uqcore.stages.summary import Table
 from uqcore.store.overview import attributes
-from uqcore.study.computing import stage_of
-from uqcore.study.reporting import section_of
+from uqcore.study.steps.computing import stage_of
+from uqcore.study.steps.reporting import section_of
 from uqcore.study.study import Study
 from uqflow.tasks.server import attempt
 

@@ -5,9 +5,9 @@ from contextlib import nullcontext
 import xarray as xr
 
 from uqcore.store import results
-from uqcore.study import planning, simulating
 from uqcore.study.changes import settle_change
-from uqcore.study.datasets import points_dataset, points_of
+from uqcore.study.steps import planning, simulating
+from uqcore.study.steps.datasets import points_dataset, points_of
 from uqcore.study.study import Study
 from uqflow.tasks.artifacts import publish
 from uqflow.tasks.progress import watching, workers_for

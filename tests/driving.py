@@ -58,8 +58,8 @@ def until(condition, seconds=300):
 def make_runs(path):
     """Run a study's design on its cluster, from this process and without Prefect's server."""
     from uqcore import load_study
-    from uqcore.study.planning import propose
-    from uqcore.study.simulating import simulate
+    from uqcore.study.steps.planning import propose
+    from uqcore.study.steps.simulating import simulate
     from uqflow.tasks import workers_for
 
     study = load_study(path)

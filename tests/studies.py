@@ -9,8 +9,8 @@ from uqcore.spec.source import Source
 from uqcore.store.overview import result_digests
 from uqcore.study import loop
 from uqcore.study.changes import settle_change
-from uqcore.study.reporting import section_of, write_report
 from uqcore.study.running import Calls, ChangeNotice
+from uqcore.study.steps.reporting import section_of, write_report
 
 
 def write_study(folder, text, **files):

@@ -14,8 +14,8 @@ from uqcore.runner.threads import ThreadPool
 from uqcore.sampling.populations import Coordinates, modes
 from uqcore.space import Input, Space
 from uqcore.study.changes import settle_change
-from uqcore.study.planning import propose
-from uqcore.study.simulating import simulate
+from uqcore.study.steps.planning import propose
+from uqcore.study.steps.simulating import simulate
 
 MODEL = """
     import time

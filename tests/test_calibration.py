@@ -11,7 +11,7 @@ from studies import finish, report, summary, update, write_study
 
 from uqcore import load_study
 from uqcore.errors import InputError
-from uqcore.study.predicting import predict_table
+from uqcore.study.exchange.predicting import predict_table
 
 QUICK = """
 validation: false

@@ -19,7 +19,7 @@ from uqcore.errors import InputError
 from uqcore.inference.abc.lookahead import choose_points, squared_error
 from uqcore.sampling.hamiltonian import hamiltonian
 from uqcore.stages.density.stage import load_densities
-from uqcore.study.predicting import predict_table
+from uqcore.study.exchange.predicting import predict_table
 
 
 def varying(x):

@@ -7,7 +7,7 @@ from studies import finish, report, summary, write_study
 from uqcore import designs, load_study
 from uqcore.analysis.validation.design_quality import quality
 from uqcore.errors import InputError
-from uqcore.study.importing import import_runs
+from uqcore.study.exchange.importing import import_runs
 
 every_method = pytest.mark.parametrize("design", designs.METHODS.values(), ids=designs.METHODS)
 

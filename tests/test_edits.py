@@ -12,8 +12,8 @@ from uqcore import load_study
 from uqcore.errors import InputError, UqflowError
 from uqcore.study import changes
 from uqcore.study.changes import settle_change
-from uqcore.study.exporting import pending_table
-from uqcore.study.importing import import_runs
+from uqcore.study.exchange.exporting import pending_table
+from uqcore.study.exchange.importing import import_runs
 from uqcore.study.readiness import obstacles
 
 OFF = "validation: false\nemulator: false\nuncertainty: false\nsensitivity: false\n"

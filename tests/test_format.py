@@ -17,7 +17,7 @@ from studies import report, update
 
 from uqcore import load_study, open_study
 from uqcore.store.overview import Tally, read_tally
-from uqcore.study.predicting import predict_table
+from uqcore.study.exchange.predicting import predict_table
 
 DATA = Path(__file__).with_name("data")
 UNCHANGED = ["function", "random", "command", "dakota", "table"]

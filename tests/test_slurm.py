@@ -16,8 +16,8 @@ from driving import make_runs, outcome, until
 
 from uqcore import load_study
 from uqcore.errors import UqflowError
-from uqcore.study.planning import propose
-from uqcore.study.simulating import simulate
+from uqcore.study.steps.planning import propose
+from uqcore.study.steps.simulating import simulate
 from uqflow.tasks import workers_for
 
 pytestmark = pytest.mark.slurm

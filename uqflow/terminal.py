@@ -76,8 +76,8 @@ def show_status(folder: StudyFolder) -> None:
 
 def show_plan(study: "Study") -> None:
     from uqcore.study.changes import unsettled_change, unsettled_inputs
-    from uqcore.study.planning import planned_points, proposers
     from uqcore.study.readiness import obstacles
+    from uqcore.study.steps.planning import planned_points, proposers
 
     problem, space = study.problem, study.problem.space
     inputs = [item.name + " (control)" * item.control for item in space.inputs]

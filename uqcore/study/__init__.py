@@ -1,1 +1,1 @@
-"""The study file, and the steps that bring a study up to date."""
+"""A study, the loop that brings it up to date, and its results."""

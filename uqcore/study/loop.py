@@ -9,8 +9,8 @@ import xarray as xr
 from uqcore.errors import InputError, UqflowError
 from uqcore.store import overview, results
 from uqcore.store.overview import StageState
-from uqcore.study.datasets import points_dataset
-from uqcore.study.planning import proposers, spare_points
+from uqcore.study.steps.datasets import points_dataset
+from uqcore.study.steps.planning import proposers, spare_points
 from uqcore.study.study import Study
 
 Started = TypeVar("Started")

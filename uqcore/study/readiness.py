@@ -6,7 +6,7 @@ from uqcore.simulators.command.simulator import CommandSimulator
 from uqcore.spec.cluster import available_cores
 from uqcore.stages.budget import most_runs
 from uqcore.stages.emulator.stage import FEWEST_RUNS
-from uqcore.study.planning import existing_points
+from uqcore.study.steps.planning import existing_points
 from uqcore.study.study import Study
 
 _SUBMIT = {"slurm": "sbatch", "pbs": "qsub", "sge": "qsub", "lsf": "bsub"}

@@ -5,8 +5,8 @@ from dataclasses import replace
 from uqcore.simulators.base import Inputs
 from uqcore.store import definitions
 from uqcore.store.records import Record
-from uqcore.study.datasets import point_key
-from uqcore.study.planning import IMPORTED, existing_points
+from uqcore.study.steps.datasets import point_key
+from uqcore.study.steps.planning import IMPORTED, existing_points
 from uqcore.study.study import Study
 
 

@@ -18,10 +18,10 @@ from uqcore.stages.summary import Summary
 from uqcore.store.folder import StudyFolder
 from uqcore.store.overview import StageState, read_plan, result_names
 from uqcore.store.results import open_result
-from uqcore.study import saving
-from uqcore.study.computing import result_of
-from uqcore.study.predicting import predict_table
-from uqcore.study.reporting import page_of, section_of, write_report
+from uqcore.study.exchange import saving
+from uqcore.study.exchange.predicting import predict_table
+from uqcore.study.steps.computing import result_of
+from uqcore.study.steps.reporting import page_of, section_of, write_report
 from uqcore.study.study import Study, load_study
 
 if TYPE_CHECKING:

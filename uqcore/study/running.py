@@ -13,13 +13,13 @@ from threadpoolctl import threadpool_limits
 from uqcore.errors import InputError
 from uqcore.report.progress import Activity
 from uqcore.runner.threads import ThreadPool
-from uqcore.study import computing, planning, simulating
 from uqcore.study.board import Board
 from uqcore.study.changes import Choice, settle_change
-from uqcore.study.datasets import points_dataset, points_of
 from uqcore.study.loop import update
-from uqcore.study.reporting import write_report
 from uqcore.study.results import Results, results_of
+from uqcore.study.steps import computing, planning, simulating
+from uqcore.study.steps.datasets import points_dataset, points_of
+from uqcore.study.steps.reporting import write_report
 from uqcore.study.study import Study, current
 
 

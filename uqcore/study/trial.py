@@ -9,9 +9,9 @@ from uqcore.runner.threads import ThreadPool
 from uqcore.simulators.outputs import judge
 from uqcore.stages.budget import most_runs
 from uqcore.store.records import Record
-from uqcore.study.exporting import pending_points
-from uqcore.study.planning import planned_points
-from uqcore.study.simulating import simulate
+from uqcore.study.exchange.exporting import pending_points
+from uqcore.study.steps.planning import planned_points
+from uqcore.study.steps.simulating import simulate
 from uqcore.study.study import Study
 
 

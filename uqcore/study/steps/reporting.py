@@ -15,7 +15,7 @@ from uqcore.stages.summary import Summary
 from uqcore.store import overview
 from uqcore.store.files import atomic
 from uqcore.store.overview import StageState
-from uqcore.study.computing import result_of, stage_of, summary_of
+from uqcore.study.steps.computing import result_of, stage_of, summary_of
 from uqcore.study.study import Study
 
 

@@ -9,10 +9,10 @@ import xarray as xr
 
 from uqcore.errors import InputError
 from uqcore.simulators.tables.simulator import read_points
-from uqcore.study.computing import full_job, is_current, result_of
-from uqcore.study.datasets import content_digest, points_of
-from uqcore.study.planning import distinct, planned_points
-from uqcore.study.simulating import finished_runs, stale_readings
+from uqcore.study.steps.computing import full_job, is_current, result_of
+from uqcore.study.steps.datasets import content_digest, points_of
+from uqcore.study.steps.planning import distinct, planned_points
+from uqcore.study.steps.simulating import finished_runs, stale_readings
 from uqcore.study.study import Study
 
 

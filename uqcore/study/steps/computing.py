@@ -12,8 +12,8 @@ from uqcore.stages.base import Job, Mapper, Stage
 from uqcore.stages.summary import Summary
 from uqcore.store import results
 from uqcore.store.overview import attributes
-from uqcore.study.datasets import content_digest
-from uqcore.study.planning import job_for, state_digest
+from uqcore.study.steps.datasets import content_digest
+from uqcore.study.steps.planning import job_for, state_digest
 from uqcore.study.study import Study
 
 GIVEN = "given"

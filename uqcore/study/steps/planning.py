@@ -15,7 +15,7 @@ from uqcore.spec.schema import stage_kinds
 from uqcore.stages.base import Job, Mapper, Stage, Wave
 from uqcore.store.records import Point, Record
 from uqcore.store.waves import StoredWave, Waves, schemes_of
-from uqcore.study.datasets import USER, content_digest, make_points, point_key, runs_dataset
+from uqcore.study.steps.datasets import USER, content_digest, make_points, point_key, runs_dataset
 from uqcore.study.study import Study
 
 IMPORTED = "import"

@@ -16,9 +16,9 @@ from uqcore.simulators.outputs import judge
 from uqcore.store import overview
 from uqcore.store.records import Point, Record
 from uqcore.study.changes import settle_change
-from uqcore.study.computing import keep
-from uqcore.study.datasets import USER, content_digest, outcomes_of, point_key, runs_dataset
-from uqcore.study.planning import IMPORTED, distinct, existing_points, planned_points
+from uqcore.study.steps.computing import keep
+from uqcore.study.steps.datasets import USER, content_digest, outcomes_of, point_key, runs_dataset
+from uqcore.study.steps.planning import IMPORTED, distinct, existing_points, planned_points
 from uqcore.study.study import Study
 
 

@@ -14,8 +14,8 @@ from uqcore.simulators.tables.layouts import column_title
 from uqcore.store.definitions import alike, mark
 from uqcore.store.records import Point
 from uqcore.study.changes import settle_change
-from uqcore.study.planning import planned_points, propose, proposers
-from uqcore.study.simulating import read_again, save_tally
+from uqcore.study.steps.planning import planned_points, propose, proposers
+from uqcore.study.steps.simulating import read_again, save_tally
 from uqcore.study.study import Study
 
 _MOST_COLUMNS = 1000

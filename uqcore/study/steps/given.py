@@ -13,9 +13,9 @@ from uqcore.errors import InputError
 from uqcore.settings import digest
 from uqcore.store import results
 from uqcore.store.overview import attributes
-from uqcore.study.computing import GIVEN, keep, result_of
-from uqcore.study.datasets import content_digest
-from uqcore.study.flat import flatten, unflatten
+from uqcore.study.steps.computing import GIVEN, keep, result_of
+from uqcore.study.steps.datasets import content_digest
+from uqcore.study.steps.flat import flatten, unflatten
 from uqcore.study.study import Study
 
 _SHELF = "edited"  # the attribute that names the shelf of a result that is not the study's own

@@ -16,9 +16,9 @@ from uqcore.simulators.outputs import judge
 from uqcore.simulators.tables.simulator import read_runs
 from uqcore.store.definitions import alike, mark
 from uqcore.store.records import Point, Record
-from uqcore.study.datasets import point_key
-from uqcore.study.planning import IMPORTED, planned_points, proposers, stored_points
-from uqcore.study.simulating import read_again, save_tally, setup_of
+from uqcore.study.steps.datasets import point_key
+from uqcore.study.steps.planning import IMPORTED, planned_points, proposers, stored_points
+from uqcore.study.steps.simulating import read_again, save_tally, setup_of
 from uqcore.study.study import Study
 
 Row = tuple[Inputs, int | None, Outcome]

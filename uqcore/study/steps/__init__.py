@@ -1,0 +1,1 @@
+"""The steps of an update: propose, simulate, compute and report."""
