@@ -14,6 +14,7 @@ from scipy.special import gammaln
 from uqcore.arrays import Array, Indices, blocks
 
 _DEFENCE = (0.04, 0.01)  # the weights of one wide component, and of one like the prior
+_VISIBLE = 14  # a column that follows its prior exceeds this, as χ²(2) does, once in a thousand
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,7 @@ class Proposal:
 
     def _log_parts(self, distances: Array) -> Array:
         nu, d = self.dof, self.size
+        # The log of each weight times its multivariate Student-t density, (n, k).
         constant = gammaln((nu + d) / 2) - gammaln(nu / 2) - d / 2 * np.log(nu * np.pi)
         return constant + self.log_heights - (nu + d) / 2 * np.log1p(distances / nu)
 
@@ -74,7 +76,9 @@ class Proposal:
         The component and the Student-t's latent scale are drawn given z (Cotter et al., 2013).
         """
         distances = self.distances(z)
+        # The largest of log p + Gumbel noise is a draw from p.
         chosen = (self._log_parts(distances) + rng.gumbel(size=distances.shape)).argmax(1)
+        # Given z at squared distance δ, the squared scale is (ν + δ) / χ²(ν + d).
         spread = self.dof + distances[np.arange(len(z)), chosen]
         scale = np.sqrt(spread / rng.chisquare(self.dof + self.size, len(z)))
         fresh, centre = self._draw(chosen, scale, z.shape[1], rng)
@@ -103,6 +107,7 @@ def fit_proposal(z: Array, *, effective: float, most: int, rng: np.random.Genera
     d = len(columns)
     points, repeats = np.unique(z[:, columns], axis=0, return_counts=True)
     whole = _moments(points, repeats[:, None].astype(float), effective)
+    # A component has about d² parameters, and needs that many points and some to spare.
     count, fits = int(np.clip(effective / (15 + 4 * d + d * d), 1, most)) if d else 1, []
     while count > 1:
         fits.append(_expectation_maximisation(points, repeats, count, effective, rng))
@@ -135,7 +140,7 @@ def _informed(z: Array, effective: float) -> Indices:
     precisions = np.diag(np.linalg.inv(np.cov(z.T) + 1e-12 * np.eye(d)))
     precisions = precisions * max(1 - d / effective, 0.5)
     squares = z.mean(0) ** 2 + np.log(precisions) ** 2 / 2 + stats.kurtosis(z) ** 2 / 100
-    return np.flatnonzero(effective * squares > 14)
+    return np.flatnonzero(effective * squares > _VISIBLE)
 
 
 def _expectation_maximisation(
@@ -173,6 +178,7 @@ def _moments(z: Array, shares: Array, effective: float) -> Proposal:
     shares, totals, support, n = shares[:, kept].T, totals[kept], support[kept], totals.sum()
     means = shares @ z / totals[:, None]
     offsets = z.T - means[:, :, None]
+    # Σ w (z - mean)(z - mean)' / Σ w, as (k, d, d), from offsets (k, d, n).
     covariances = (offsets * shares[:, None]) @ offsets.mT / totals[:, None, None]
     covariances *= 1 + min(d + 2, 10) / support[:, None, None]
     covariances += np.eye(d) * (1e-9 * z.var(0) + 1e-24)
@@ -191,6 +197,7 @@ def _denoised(covariance: Array, count: float) -> Array:
     """
     sd = np.sqrt(np.diag(covariance))
     values, vectors = np.linalg.eigh(covariance / np.outer(sd, sd))
+    # For d columns and n points, the band is (1 ± sqrt(d / n))².
     edge, middle = np.sqrt(len(sd) / max(count, 2 * len(sd))), np.sort(values)[len(sd) // 2]
     bulk = (values >= middle * (1 - edge) ** 2) & (values <= middle * (1 + edge) ** 2)
     values[bulk] = values[bulk].mean()

@@ -7,6 +7,8 @@ from uqcore.arrays import Array, Indices, Mask
 from uqcore.sampling.populations import Coordinates, effective_size, modes
 
 _PENALTIES = np.logspace(-9, 2, 23)
+_FEWEST_FITTED = 8  # effective points in a mode, below which a slope is mostly noise
+_LOG_SLOPE = 0.69  # of E log(e² + 0.1) in the log variance, for a standard normal e
 
 
 def adjust(
@@ -21,15 +23,17 @@ def adjust(
     """
     adjusted, variance = v.copy(), np.zeros(v.shape[1])
     for rows in modes(v):
-        if effective_size(weights[rows]) < 8:
+        if effective_size(weights[rows]) < _FEWEST_FITTED:
             continue
         share = weights[rows] / weights[rows].sum()
         ridge = _Ridge(differences[rows], share)
         centre, residual, error = ridge.fit(v[rows])
         size = np.log(residual**2 + 0.1 * share @ residual**2 + 1e-300)
         size_at_observed, size_residual, _ = ridge.fit(size)
-        # Where the variance is typical, this logarithm moves at 0.69 times its rate.
-        residual *= np.exp(np.clip((size_at_observed - size + size_residual) / (2 * 0.69), -1, 1))
+        # Rescale each residual from the spread at its own summaries to that at the observed ones.
+        residual *= np.exp(
+            np.clip((size_at_observed - size + size_residual) / (2 * _LOG_SLOPE), -1, 1)
+        )
         adjusted[rows] = centre + residual
         variance += (error * weights[rows].sum() / weights.sum()) ** 2
     free = coordinates.continuous
@@ -44,6 +48,7 @@ class _Ridge:
         sd = np.sqrt(share @ (s - centre) ** 2)
         sd = np.where(sd > 1e-12 * np.abs(s).max(0), sd, np.inf)
         z = (s - centre) / sd
+        # Along the principal axes of the weighted summaries, (n, k), a ridge is diagonal.
         _, size, right = np.linalg.svd(np.sqrt(share)[:, None] * z, full_matrices=False)
         self.share, self.power = share, size**2
         self.scores, self.target = z @ right.T, (-centre / sd) @ right.T
@@ -64,6 +69,7 @@ class _Ridge:
             distance, away = squares @ inverse, self.target**2 @ inverse
             if away > 4 * distance.max():
                 continue
+            # slopes = (Z'WZ + λI)⁻¹ Z'W y, (k, columns). A left-out residual is e / (1 - h).
             slopes = inverse[:, None] * covariance
             leverage = np.minimum(share * (1 + distance), 1 - 1e-9)
             residual = (y - mean - self.scores @ slopes) / (1 - leverage)[:, None]

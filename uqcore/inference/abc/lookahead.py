@@ -43,6 +43,7 @@ def imaginary_batch(
     chances = np.diff(below, prepend=0, append=1)
     classes = (rng.random((min(replicates, _MOST_IMAGINED), emulator.count, 1)) > below).sum(2)
     counts = (classes[..., None] == np.arange(len(edges) + 1)).sum(0)
+    # Σ over classes of count(s) log chance(t), (draws, draws).
     each = counts @ np.log(chances.T + 1e-12)
     np.fill_diagonal(each, -np.inf)
     return each

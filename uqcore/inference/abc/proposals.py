@@ -53,6 +53,7 @@ class Kernels:
             centres = (self.centres[self.shapes == shape] - origin) @ white
             log_height = -np.log(np.sqrt(2 * np.pi) * np.diag(root)).sum()
             for part in blocks(len(v), len(centres)):
+                # log N(v; centre, L L') = log height - |L⁻¹(v - centre)|² / 2, (points, centres).
                 squares = cdist((v[part] - origin) @ white, centres, "sqeuclidean")
                 ratios = log_height - squares / 2 - log_prior[part, None]
                 heights = np.exp(np.clip(ratios, -300, 300))
@@ -94,9 +95,10 @@ def propose_near(
         weights[rows] *= 0.5 + ((v[rows] - mean) ** 2 / (np.diag(covariance) + 1e-300)).mean(1)
     chosen, shapes, roots = resample(weights, _CENTRES, rng), rng.choice(3, _CENTRES, p=_SHARES), []
     for mode, rows in enumerate(parts):
+        # Silverman's factor on the sd: (4 / ((d + 2) n))^(1 / (d + 4)).
         narrow = (4 / (d + 2) / effective_size(weights[rows])) ** (1 / (d + 4))
         root = spread(v[rows], weights[rows])
-        roots += [max(narrow, width / np.sqrt(d)) * root for width in (0, 2, 4 * tails)]
+        roots += [max(narrow, width / np.sqrt(d)) * root for width in (0, 2, 4 if tails else 0)]
         shapes[np.isin(chosen, rows)] += 3 * mode
     kernels = Kernels(
         columns.astype(float), v[chosen], shapes.astype(float), np.array(roots), np.ones(())

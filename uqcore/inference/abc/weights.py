@@ -18,13 +18,14 @@ from uqcore.sampling.populations import Coordinates, effective_size
 Norm = Literal["euclidean", "manhattan", "maximum"]
 FEWEST_ACCEPTED = 10.0
 """The effective size below which a posterior is not worth reporting."""
+_MAD_TO_SD = 1.4826  # the sd of a normal law over its median absolute deviation
 
 
 def _spread(summaries: Array, observed: Array) -> Array:
     deviation = np.abs(summaries - np.median(summaries, axis=0))
     middle, far = np.quantile(deviation, [0.5, 0.95], axis=0)
     miss = np.median(np.abs(summaries - observed), axis=0)
-    spread = np.max([1.4826 * middle, far / 5, miss / 10], axis=0)
+    spread = np.max([_MAD_TO_SD * middle, far / 5, miss / 10], axis=0)
     return np.where(spread > 0, spread, deviation.max(0))
 
 
@@ -76,6 +77,7 @@ class Ranking:
 
     def tolerance(self, size: float) -> float:
         """Return the least tolerance with this effective size, or nearly the best there is."""
+        # The effective size (Σ w)² / Σ w² of each leading part of the ranking.
         sizes = np.cumsum(self.weights) ** 2 / np.maximum(np.cumsum(self.weights**2), 1e-300)
         sizes = sizes[: max(self.shots // 2, 2 * int(FEWEST_ACCEPTED))]
         reachable = size if sizes.max() >= size else 0.9 * sizes.max()

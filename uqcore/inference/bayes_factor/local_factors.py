@@ -82,10 +82,13 @@ def contrasts(
     its prior is 1 / variance, that of θ is flat in the directions that the data inform, and
     `noise`, a rough value, serves only to weigh the emulator's errors and to find them.
     """
+    # In units of the noise, the errors have covariance L L', (m, m); `white` is L⁻¹.
     base = (np.diag(sites.variance(np.array([noise]))[0]) + emulator) / noise**2
     white = linalg.solve_triangular(
         linalg.cholesky(base, lower=True), np.eye(len(base)), lower=True
     )
+    # With L⁻¹ slopes = U S V', the whitened residual has covariance U (I + S²) U'. A flat
+    # prior removes a direction altogether.
     directions, found, _ = np.linalg.svd(white @ slopes / noise)
     sizes = np.pad(found, (0, len(base) - len(found)))
     kept = sizes < (_INFORMED if sites.estimated else np.inf)
@@ -138,15 +141,15 @@ class LocalFactors:
         """
         total, maps = (values**2).sum(1, keepdims=True), []
         for eigenvalues, vectors in self.spectra:
+            # For R = U Λ U': S(V) = Σ (U'v)² / (1 + σ² λ), as (n, variances).
             scales = 1 + np.outer(eigenvalues, self.variances[0])
             form = (values @ vectors) ** 2 @ (1 / scales)
             if self.data.scale_known:
                 change = form - total
             else:
                 rest = scatter[:, None] + 1e-100
-                change = (values.shape[1] + self.data.spare) * np.log(
-                    (form + rest) / (total + rest)
-                )
+                dof = values.shape[1] + self.data.spare
+                change = dof * np.log((form + rest) / (total + rest))
             maps.append(-(change + np.log(scales).sum(0)) / 2)
         return np.stack(maps, axis=1)
 
@@ -156,9 +159,8 @@ class LocalFactors:
 
     def log_weights(self, alternative: Alternative) -> tuple[Array, Array]:
         """Return the log prior probabilities of the nodes in Ψ, and of those in σ²."""
-        ranges = stats.beta.logpdf(self.ranges[0], alternative.c, alternative.d) + np.log(
-            self.ranges[1]
-        )
+        nodes, weights = self.ranges
+        ranges = stats.beta.logpdf(nodes, alternative.c, alternative.d) + np.log(weights)
         variances = alternative.log_variance_density(self.variances[0]) + np.log(self.variances[1])
         return ranges - logsumexp(ranges), variances - logsumexp(variances)
 

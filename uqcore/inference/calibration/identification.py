@@ -34,6 +34,8 @@ def widening(posterior: Posterior, z: Array) -> Widening:
     steps = np.array([0.7 if item.discrete else 0.02 for item in posterior.prior.inputs])
     shifts = np.vstack([np.zeros(d), np.diag(steps)]) * -np.sign(z[:, None, :d])
     theta = posterior.theta(z[:, None, :d] + shifts)
+    # (4, n, d, d): with all of K, without the discrepancy, without any of the emulator's error,
+    # and without the part of it that runs would remove.
     precisions = np.tile(np.eye(d), (4, n, 1, 1))
     for output, errors in zip(posterior.outputs, posterior.errors(z), strict=True):
         for rows in blocks(n, len(output.sites) * (len(output.sites) + d)):
@@ -55,7 +57,9 @@ def widening(posterior: Posterior, z: Array) -> Widening:
                 precision[rows] += white.mT @ white
     precisions *= 1 + 1e-12 * np.eye(d)
     gradients = (theta[:, 1:] - theta[:, :1]) / steps[:, None]
+    # The variance of a parameter with gradient g in the scores is g' P⁻¹ g: (2, n, d).
     variances = (gradients * np.linalg.solve(precisions[:2], gradients)).sum(2) + 1e-300
+    # The largest ratio of variances over directions is the top eigenvalue of P⁻¹ P_without.
     ratios = np.linalg.eigvals(np.linalg.solve(precisions[0], precisions[2:])).real.max(2)
     emulator, reducible = np.sqrt(np.maximum(np.median(ratios, axis=1), 1))
     return Widening(np.sqrt(np.median(variances[0] / variances[1], axis=0)), emulator, reducible)
@@ -133,6 +137,7 @@ def prior_sensitivity(posterior: Posterior, z: Array) -> tuple[Array, Array]:
 def _reweightings(posterior: Posterior, z: Array) -> Iterator[tuple[int, Array]]:
     d, correlation = len(posterior.prior), posterior.prior.correlation
     scores = z[:, :d] if correlation is None else z[:, :d] @ linalg.cholesky(correlation)
+    # The log of N(0, 0.7²) over N(0, 1), for a prior that is 30% narrower.
     yield 0, -(scores**2) * (1 / 0.7**2 - 1) / 2
     for output, errors in zip(posterior.outputs, posterior.errors(z), strict=True):
         priors = output.priors
@@ -140,6 +145,7 @@ def _reweightings(posterior: Posterior, z: Array) -> Iterator[tuple[int, Array]]
             p for p in zip(priors.lengths, errors.lengths.T, strict=False) if is_uncertain(p[0])
         ]
         lengths = lengths[: priors.free_lengths]
+        # Each is its first row in `PRIOR_CHANGES`, a factor on its scale, and (law, draws) pairs.
         groups = [
             (1, 3, [(priors.sd, errors.sd)]),
             (3, 2, lengths),

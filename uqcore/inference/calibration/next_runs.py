@@ -47,12 +47,14 @@ def most_informative(fields: Sequence[tuple[Array, float, Array]], count: int) -
     floors = [noise + 1e-6 * abs(c.diagonal()).max() + 1e-300 for c, noise, _ in fields]
     chosen: list[int] = []
     for _ in range(min(count, size)):
+        # A run at c removes Σ_r weight_r cov(r, c)² / (var(c) + noise).
         gain = np.zeros(size)
         for (covariance, _, weight), floor in zip(fields, floors, strict=True):
             gain += (weight @ covariance**2) / (abs(covariance.diagonal()) + floor)
         gain[chosen] = -1
         chosen.append(best := int(gain.argmax()))
         for (covariance, *_), floor in zip(fields, floors, strict=True):
+            # Conditioning on it leaves C - c c' / (C_cc + noise), for its column c.
             column = covariance[best] / np.sqrt(abs(covariance[best, best]) + floor)
             covariance -= np.outer(column, column)
     return chosen

@@ -139,12 +139,11 @@ def replicas(
         )
         covariance = output.priors.covariance(places, places, given.errors) + residual
         for k, column in enumerate(cells.basis.T):
-            covariance += among[:, k][:, cells.setting][:, :, cells.setting] * np.outer(
-                column, column
-            )
-        np.einsum("nii->ni", covariance)[:] += (
-            np.where(np.isnan(sd), given.errors.noise[:, None], sd) ** 2
-        )
+            scores = among[:, k][:, cells.setting][:, :, cells.setting]
+            covariance += scores * np.outer(column, column)
+        error = np.where(np.isnan(sd), given.errors.noise[:, None], sd)
+        np.einsum("nii->ni", covariance)[:] += error**2
+        # Given the observations, the mean gains (L⁻¹e)'G and the covariance loses G'G.
         centres = np.repeat(mean + given.white @ gain, each, axis=1)
         root = square_root(covariance - gain.mT @ gain)
         draws.append((centres + rng.standard_normal(centres.shape) @ root.mT).reshape(-1, len(sd)))
@@ -169,6 +168,7 @@ def leave_one_out(output: Likelihood, theta: Array, errors: Errors) -> LeftOut:
     """
     y, parts = output.sites.values, []
     for given in _conditioned(output, theta, errors, 0):
+        # With P = K⁻¹, the miss at site i is (P e)_i / P_ii, and its sd is P_ii^-½.
         precision = _squares(given.inverse)
         found = given.white @ given.inverse / precision, precision**-0.5, given.mean
         parts.append(np.reshape(np.broadcast_arrays(*found), (3, -1, len(y))))
@@ -198,9 +198,8 @@ def _conditioned(
     m, d = len(output.sites), theta.shape[1]
     size = len(theta) // len(spaced(len(theta), 500, m))
     order = np.lexsort([errors.noise, errors.sd])
-    teams = order[
-        np.linspace(0, len(order) - 1, len(order) // size * size).round().astype(int)
-    ].reshape(-1, size)
+    kept = np.linspace(0, len(order) - 1, len(order) // size * size).round().astype(int)
+    teams = order[kept].reshape(-1, size)
     width = (m + targets) * max(m, size, min(targets, 500)) + output.response.loadings.size
     for rows in blocks(len(teams), width, elements=2**21):
         team, leaders = teams[rows], teams[rows, size // 2]
@@ -223,8 +222,10 @@ def _emulator(output: Likelihood, given: _Given, targets: Readout) -> tuple[Arra
     means = response.code.means(given.theta.reshape(n * size, d), settings) if size > 1 else means
     at = own[targets.setting]
     mean = targets.centre + np.einsum("nkt,tk->nt", means[:, :, at], targets.basis)
+    # The scores' covariances between anchors and targets, (n, r, a, k), carried to the sites.
     links = covariances[:, :, anchors][..., at] * targets.basis.T[:, None]
     cross = response.design @ links.reshape(n, -1, len(at))
+    # The residual is shared only by places at one setting of the controls.
     same = (sites.settings[:, None] == targets.settings).all(2)[sites.setting][:, targets.setting]
     cross += sites.residual @ targets.residual.T * same
     return mean.reshape(n, size, -1), covariances[:, :, own][..., own], cross
