@@ -181,10 +181,8 @@ def test_a_failure_ends_with_the_solvers_last_lines(folder):
     assert outcome.message.endswith("999\n1000\n[stderr]\nsingular matrix")
 
 
-@pytest.mark.parametrize(
-    "command", ["kill -KILL $$", "sh -c 'kill -TERM $$'; exit $?", "cp inputs.json /dev/full"]
-)
-def test_a_kill_or_a_full_disk_is_not_the_solvers_failure(folder, command):
+@pytest.mark.parametrize("command", ["kill -KILL $$", "sh -c 'kill -TERM $$'; exit $?"])
+def test_a_kill_is_not_the_solvers_failure(folder, command):
     with pytest.raises(Interrupted):
         execute(folder, command)
 
@@ -362,7 +360,7 @@ def test_a_dakota_driver_gets_the_standard_parameters_file(folder):
 
 
 def test_a_dakota_driver_gets_its_parameters_in_the_study_files_order(tmp_path):
-    g, x = "g: {fixed: 9}", "x: {uniform: [0, 1]}"
+    g, x = "g: {uniform: [8, 9]}", "x: {uniform: [0, 1]}"
     rest = """
         simulator: {command: 'sed -n 2p params.in > results.out; true', dakota: standard}
         outputs: {first: {}}
@@ -371,7 +369,7 @@ def test_a_dakota_driver_gets_its_parameters_in_the_study_files_order(tmp_path):
         validation: false
     """
 
-    assert set(finish(tmp_path, f"        inputs: {{{g}, {x}}}{rest}").runs["first"].values) == {9}
+    assert finish(tmp_path, f"        inputs: {{{g}, {x}}}{rest}").runs["first"].min() > 8
     assert finish(tmp_path, f"        inputs: {{{x}, {g}}}{rest}").runs["first"].max() < 1
 
 

@@ -6,6 +6,7 @@ Beside each are the variables of its results (`groups.json`) and what it then pr
 
 import json
 import shutil
+import subprocess
 import tarfile
 from pathlib import Path
 
@@ -16,7 +17,9 @@ import xarray as xr
 from studies import report, update
 
 from uqcore import load_study, open_study
+from uqcore.errors import UqflowError
 from uqcore.store.overview import Tally, read_tally
+from uqcore.study.changes import settle_change, unsettled_change
 from uqcore.study.exchange.predicting import predict_table
 
 DATA = Path(__file__).with_name("data")
@@ -84,6 +87,45 @@ def test_a_released_study_resumes_with_no_new_run(name, tmp_path):
     assert recorded(folder) == records
     assert results.runs["run_key"].values.tolist() == runs["run_key"].values.tolist()
     assert "runs succeeded" in report(results)
+
+
+@pytest.mark.parametrize(("name", "part"), [("aprepro", "margin"), ("padded", "spelling")])
+def test_runs_whose_solver_would_now_see_other_input_are_of_a_changed_simulator(
+    name, part, tmp_path
+):
+    assert part in str(unsettled_change(load_study(released(name, tmp_path))))
+
+
+def test_released_runs_take_on_the_data_that_their_function_reads(tmp_path):
+    folder = released("function", tmp_path)
+    assert settle_change(load_study(folder)) is None
+
+    (folder / "constants.json").write_text('{"offset": 9}')
+
+    assert unsettled_change(load_study(folder)).parts == ["data file constants.json"]
+
+
+def test_a_released_run_folder_is_made_private_and_linked_to_the_moved_project(tmp_path):
+    folder = released("command", tmp_path)
+    settle_change(load_study(folder))
+    script = next(folder.glob("study.uq/runs/*/uqflow-run.sh"))
+
+    assert subprocess.run([script]).returncode == 0
+    assert script.stat().st_mode & 0o077 == 0
+
+
+def test_a_released_folder_that_has_lost_records_and_a_chunk_is_mended(tmp_path):
+    folder = released("command", tmp_path)
+    before = open_study(folder / "study.uq").runs.load()
+    for path in (*folder.glob("*.uq/records/*.jsonl"), folder / "study.uq/results.zarr/runs/y/c/0"):
+        path.unlink()
+
+    with pytest.raises(UqflowError, match="damaged"):
+        open_study(folder / "study.uq")["runs"]
+    assert "8 runs were recovered" in settle_change(load_study(folder))
+    records = recorded(folder)
+    xr.testing.assert_equal(update(folder / "study.yaml").runs[["x", "y"]], before[["x", "y"]])
+    assert recorded(folder) == records
 
 
 def test_a_folder_of_format_1_opens_whole(copy):

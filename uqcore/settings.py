@@ -7,7 +7,6 @@ import hashlib
 import json
 import os
 import re
-from functools import lru_cache
 from pathlib import Path
 from typing import Annotated
 
@@ -21,6 +20,7 @@ from pydantic import (
     ValidationInfo,
 )
 
+from uqcore.digests import content_hash
 from uqcore.errors import suggest
 
 _SECONDS = {"ms": 1e-3, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
@@ -50,16 +50,7 @@ def file_digest(path: Path) -> str:
     """Return a short hash of a file's content, or of every file under a folder."""
     if path.is_dir():
         return digest({p.name: file_digest(p) for p in path.iterdir() if p.name != "__pycache__"})
-    stat = path.stat()
-    if stat.st_size < 2**20:
-        return _content_digest.__wrapped__(path)
-    return _content_digest(path, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
-
-
-@lru_cache(256)
-def _content_digest(path: Path, *_version: int) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:20]
+    return content_hash(path)
 
 
 def resolve(path: Path, info: ValidationInfo) -> Path:

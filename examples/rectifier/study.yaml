@@ -12,7 +12,6 @@ inputs:
 simulator:
   command: ngspice -b circuit.cir
   templates: {circuit.cir: circuit.cir.j2}
-  track: [ngspice]
   timeout: 1m
 
 outputs:

@@ -24,6 +24,8 @@ class Setup:
     version: str
     reading: str
     environment: Mapping[str, str] = field(default_factory=dict)
+    alone: bool = False
+    """Whether runs are now made one at a time, because the disk was short of room."""
 
 
 class Order(NamedTuple):

@@ -5,6 +5,7 @@ if a scheduler loses a task or executes it twice.
 """
 
 import secrets
+import sys
 import threading
 import time
 from collections import Counter, deque
@@ -77,6 +78,8 @@ class Dispatcher:
         self.wake = threading.Event()
         self.tries, self.losses = Counter[str](), Counter[str]()
         self.done = 0
+        self.room = sys.maxsize
+        """How many batches the disk is taken to have room for."""
         self.failures: list[Record] = []
         self.error: str | None = None
         worked = [r.seconds for r in ledger.records.values() if r.status == "ok" and r.seconds]
@@ -126,7 +129,7 @@ class Dispatcher:
     def _launch(self) -> None:
         if not self.queue or self._halt():
             return
-        slots = self.pool.slots()
+        slots = min(self.pool.slots(), self.room)
         while self.queue and len(self.flights) < slots:
             size = 1
             if self.timed:
@@ -185,6 +188,8 @@ class Dispatcher:
     def _requeue(self, left: list[Order], journal: JournalReader, reason: str) -> None:
         first, key, ending = left[0], left[0].point.key, journal.ending
         self.tries[key] += ending in ("interrupted", "killed")
+        if ending == "full":
+            self._make_room(key)
         exhausted = self.tries[key] > self.setup.simulator.retries
         if not exhausted:  # the last attempt's files may show what went wrong
             discard(attempt_folder(self.setup, first, journal.path))
@@ -205,6 +210,12 @@ class Dispatcher:
                     f"Finished runs are kept. See {self.setup.folder.log('runner')}."
                 )
         self.queue.extendleft(reversed(left))
+
+    def _make_room(self, key: str) -> None:
+        """Halve the runs at once. Only a run that had the disk to itself has used up a try."""
+        self.tries[key] += self.setup.alone and len(self.flights) == 1
+        self.room = max(1, min(self.room, len(self.flights)) // 2)
+        self.setup = replace(self.setup, alone=self.room == 1)
 
     def _halt(self) -> str | None:
         """Return the reason, if there is one, to start no more runs."""

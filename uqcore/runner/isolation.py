@@ -17,6 +17,7 @@ from pathlib import Path
 import numpy as np
 
 from uqcore.runner.batch import Setup
+from uqcore.runner.guard import Guard
 from uqcore.runner.processes import die_with, end_descendants
 from uqcore.simulators.base import KILLS, Interrupted, Killed, Outcome, Run
 
@@ -113,6 +114,7 @@ def _isolate(lifeline: int, log: Path) -> None:
 
 def _serve(setup: Setup, runs: Sequence[Run], pipe: Connection) -> None:
     limit = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss + _LEAK
+    guard = Guard(setup)
     for run in runs:
         pipe.recv_bytes()
         if setup.simulator.stochastic:
@@ -120,7 +122,7 @@ def _serve(setup: Setup, runs: Sequence[Run], pipe: Connection) -> None:
             np.random.seed(run.seed)  # noqa: NPY002
         result: Outcome | Interrupted
         try:
-            result = setup.simulator.execute(run, setup.outputs)
+            result = guard.execute(run)
         except Interrupted as interruption:
             result = interruption
         except BaseException as error:

@@ -14,9 +14,11 @@ from uqcore.runner.attempts import attempt_folder, promote
 from uqcore.runner.batch import Batch, Order
 from uqcore.runner.isolation import Sandbox
 from uqcore.runner.processes import adopt_orphans
-from uqcore.simulators.base import Interrupted, Killed, Outcome, Run
+from uqcore.simulators.base import DiskFull, Interrupted, Killed, Outcome, Run
 from uqcore.simulators.command.success import last_lines
 from uqcore.simulators.outputs import judge
+from uqcore.store import receipts
+from uqcore.store.data_files import without_data
 from uqcore.store.folder import STOP
 from uqcore.store.journals import Ending, JournalWriter
 from uqcore.store.records import Record
@@ -41,6 +43,8 @@ def supervise(batch: Batch, abandoned: Callable[[], bool]) -> None:
         _Supervisor(batch, journal, abandoned).work()
     except _Stopped:
         journal.close("stopped")
+    except DiskFull as full:
+        journal.close("full", str(full))
     except Interrupted as interruption:
         ending: Ending = "killed" if isinstance(interruption, Killed) else "interrupted"
         journal.close(ending, str(interruption))
@@ -63,7 +67,7 @@ class _Supervisor:
         # before it reads the claims: whichever comes second sees the other.
         if folder.turn != self.batch.turn:
             raise _Stopped
-        if setup.simulator.definition() != setup.definition:
+        if setup.simulator.definition() != without_data(setup.definition):
             raise RuntimeError("the simulator's files changed while the study was running")
         runs = [
             Run(
@@ -121,7 +125,8 @@ class _Supervisor:
         deadline = time.monotonic() + min(record.seconds, _LONGEST_WAIT_FOR_DISK)
         while True:
             try:
-                return self.journal.append(record.encode())
+                self.journal.append(record.encode())
+                return receipts.leave(self.setup.folder, record)
             except OSError:
                 if time.monotonic() > deadline:
                     raise

@@ -34,6 +34,17 @@ class Killed(Interrupted):
     """A run was ended from outside. If that keeps happening, the run itself may be the cause."""
 
 
+class DiskFull(Interrupted):
+    """A run may have lacked room, which it might have with fewer runs beside it."""
+
+
+class Edited(Interrupted):
+    """A file of the simulator is no longer what the study started with."""
+
+    def __str__(self) -> str:
+        return f"the simulator's {self.args[0]} changed while the study was running"
+
+
 @dataclass(frozen=True)
 class Outcome:
     """How a run ended."""
@@ -92,6 +103,10 @@ class Executable(Simulator):
     def definition(self) -> dict[str, str]:
         """Return a digest of each part that decides a run's result, by the part's name."""
 
+    def definition_in_format_1(self, space: "Space") -> dict[str, str] | None:
+        """Return the narrower definition of version 0.1, or None if runs got other input then."""
+        return self.definition()
+
     @abstractmethod
     def execute(self, run: Run, outputs: Mapping[str, Output]) -> Outcome:
         """Make one run, or raise `Interrupted`. The caller isolates it and enforces the timeout."""
@@ -106,6 +121,10 @@ class Executable(Simulator):
     def reread(self, run: Run, outputs: Mapping[str, Output], before: Outcome) -> Outcome | None:
         """Read a finished run's files again, or return None if they were not kept."""
         return before
+
+    def may_be_cut(self, run: Run, outputs: Mapping[str, Output]) -> bool:
+        """Say whether a full disk may have cut short a file that a good run was read from."""
+        return False
 
     def tidy(self, run: Run, status: Status) -> None:
         """Remove what need not be kept of a run, once its record is safe."""

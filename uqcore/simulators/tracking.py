@@ -1,8 +1,12 @@
 """Following the content of a file that is part of a simulator, without hashing it for every run."""
 
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from uqcore.settings import digest, file_digest
+from uqcore.digests import Stamp
+from uqcore.settings import file_digest
+from uqcore.simulators.base import Edited
 from uqcore.simulators.python.dependencies import Code
 
 _SEARCHED_BYTES = 50_000_000
@@ -13,29 +17,36 @@ class Tracked:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._stamp, self._digest = "", ""
         self.imported: list[Path] = []
-        self.digest()
+        self._stamps: dict[Path, Stamp] | None = None
+        self._digest = ""
+        self.original = self.digest()
+        """The content's hash when the study was loaded."""
 
     def digest(self) -> str:
         """Return the content's hash now. A worker that lacks the file gives the driver's answer."""
-        if self.path.exists() and self._current_stamp() != self._stamp:
-            self._digest = self._hash()
-            self._stamp = self._current_stamp()
+        if self.path.exists():
+            beside = self.path.resolve().parent.glob("*.py") if self.path.suffix == ".py" else ()
+            stamps = self.stamps(*beside)  # taken first, so that an edit meanwhile is seen later
+            if stamps != self._stamps:
+                settled = all(stamp.settled for stamp in stamps.values())
+                self._digest, self._stamps = self._hash(), stamps if settled else None
         return self._digest
+
+    def stamps(self, *more: Path) -> dict[Path, Stamp]:
+        """Return the stamp of each file that the digest covers."""
+        inside = self.path.rglob("*") if self.path.is_dir() else [self.path, *self.imported]
+        stamps = {}
+        for path in (*inside, *more):
+            if "__pycache__" not in path.parts and not path.is_dir():
+                with suppress(FileNotFoundError):
+                    stamps[path] = Stamp.of(path)
+        return stamps
 
     def mentions(self, word: str) -> bool:
         """Say whether this is a script or a program, or any modest file, with the word in it."""
         modest = self.path.is_file() and self.path.stat().st_size < _SEARCHED_BYTES
         return modest and word.encode() in self.path.read_bytes()
-
-    def _current_stamp(self) -> str:
-        if self.path.is_dir():
-            paths = sorted(self.path.rglob("*"))
-        else:
-            beside = self.path.resolve().parent.glob("*.py") if self.path.suffix == ".py" else ()
-            paths = [self.path, *sorted(beside), *self.imported]
-        return digest([(p.stat().st_size, p.stat().st_mtime_ns) for p in paths if p.is_file()])
 
     def _hash(self) -> str:
         if self.path.suffix == ".py" and self.path.is_file():
@@ -46,6 +57,28 @@ class Tracked:
             except ValueError:  # written for another version of Python
                 pass
         return file_digest(self.path)
+
+
+@contextmanager
+def unchanged(files: Mapping[str, Tracked]) -> Iterator[None]:
+    """Raise `Edited` unless the files stay as they were loaded, all through the block."""
+
+    def writes() -> dict[str, object]:
+        # An edit that was undone shows only here. `ctime` is left out, as chmod and ln move it.
+        return {
+            label: {path: stamp._replace(ctime=0) for path, stamp in file.stamps().items()}
+            for label, file in files.items()
+        }
+
+    def check(before: Mapping[str, object], now: Mapping[str, object]) -> None:
+        for label, file in files.items():
+            if before[label] != now[label] or file.digest() != file.original:
+                raise Edited(label)
+
+    before = writes()
+    check(before, before)
+    yield
+    check(before, writes())
 
 
 def track(labelled: list[tuple[str, Path]], study_folder: Path) -> dict[str, Tracked]:

@@ -28,7 +28,7 @@ def read_study(source: Source) -> tuple[StudyFile, Problem]:
     inputs = source.data.get("inputs")
     names = list(inputs) if isinstance(inputs, dict) else []
     try:
-        context = {"folder": source.directory, "inputs": names}
+        context = {"folder": source.directory, "inputs": names, "spellings": source.spellings}
         settings = model.model_validate(source.data, context=context)
     except ValidationError as error:
         raise explain(error, model, source) from None

@@ -10,6 +10,8 @@ from ruamel.yaml.error import YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 
 from uqcore.errors import InputError, suggest
+from uqcore.simulators.spelling import Spellings
+from uqcore.spec.spelling import keep_spelling
 from uqcore.store.folder import StudyFolder
 
 MAX_BYTES = 500_000
@@ -34,6 +36,8 @@ def study_file(path: Path) -> Path:
 class Source:
     """A study file's content, with the line on which each key stands."""
 
+    spellings: Spellings = {}
+
     def __init__(self, path: Path) -> None:
         self.path, self.directory = path, path.parent.resolve()
         if not path.is_file():
@@ -48,6 +52,7 @@ class Source:
             self._root = yaml.compose(path.read_bytes())
             self._vet()
             self.data: dict[str, Any] = yaml.constructor.construct_document(self._root)
+            self.spellings = keep_spelling(self._root, self.data)
         except InputError:
             raise
         except (YAMLError, ValueError, TypeError, LookupError, AssertionError) as error:

@@ -49,8 +49,9 @@ def write_json(path: Path, content: object, *, exclusive: bool = False) -> None:
 
 
 def read_json(path: Path) -> dict[str, Any]:
-    """Return a file's object, which is empty if there is no file."""
+    """Return a file's object, which is empty if the file is absent or damaged."""
     try:
-        return json.loads(path.read_bytes())
-    except FileNotFoundError:
+        content = json.loads(path.read_bytes())
+    except (FileNotFoundError, ValueError):
         return {}
+    return content if isinstance(content, dict) else {}

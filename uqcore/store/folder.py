@@ -29,6 +29,7 @@ class StudyFolder:
         self.records = path / "records"
         self.journals = path / "records" / "active"
         self.held = path / ".held"
+        self.data = path / "data"
         self.locks = path / "locks"
         self.simulators = path / "simulators.json"
         self.tally = path / "tally.json"
@@ -46,11 +47,13 @@ class StudyFolder:
     def exists(self) -> bool:
         """Say whether a study was ever started here, and refuse a folder that cannot be ours."""
         names = os.listdir(self.path) if self.path.is_dir() else []  # noqa: PTH208
-        if self._format.name not in names:
+        if self._format.name not in names and not {self.simulators.name, self.waves.name} <= {
+            *names
+        }:
             if self.path.is_file() or any(not name.startswith(".") for name in names):
                 raise InputError(f"{self.path} exists and is not a study folder.")
             return False
-        version = read_json(self._format)["format"]
+        version = read_json(self._format).get("format", FORMAT)
         if version > FORMAT:
             raise InputError(
                 f"{self.path} has format {version}, from a newer uqflow; this one reads up to "
@@ -75,7 +78,7 @@ class StudyFolder:
                     self._lock.close()
 
     def create(self) -> None:
-        if not self.exists():
+        if not self.exists() or "format" not in read_json(self._format):
             write_json(self._format, {"format": FORMAT})
 
     def beside(self, name: str) -> "StudyFolder":

@@ -7,6 +7,7 @@ finishes with a line that says why it stopped. Creating the file is what takes t
 import json
 import os
 import time
+import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -15,8 +16,26 @@ from typing import Any, Literal
 from uqcore.store.files import write_json
 from uqcore.store.leases import HEARTBEAT, Owner, is_alive, this_process
 
-Ending = Literal["done", "stopped", "interrupted", "killed", "error"]
+Ending = Literal["done", "stopped", "interrupted", "full", "killed", "error"]
 _SYNC_INTERVAL = 0.05
+_FIELDS = {"key", "simulator", "revision", "status", "stage", "wave", "number", "seed", "inputs"}
+_FIELDS |= {"seconds", "reading", "outcome", "message", "exit_code", "written", "values"}
+
+
+def checksum(line: dict[str, Any]) -> int:
+    """Return the CRC of what a record says that the simulator was given, and gave."""
+    said = [line[field] for field in ("key", "simulator", "inputs", "written", "values")]
+    return zlib.crc32(json.dumps(said).encode())
+
+
+def is_record(line: dict[str, Any]) -> bool:
+    """Say whether a line is a whole record. Those of version 0.1 have no checksum."""
+    return line.keys() >= _FIELDS and ("check" not in line or line["check"] == checksum(line))
+
+
+def journals_in(folder: Path) -> list[Path]:
+    """Return a folder's journals, without the hidden files that macOS and editors leave."""
+    return sorted(path for path in folder.glob("[!.]*.jsonl") if not path.is_dir())
 
 
 class JournalWriter:
@@ -70,6 +89,8 @@ class JournalReader:
         self.claims: list[str] = []
         self.ending: Ending | None = None
         self.reason = ""
+        self.damaged = False
+        """Whether a line was torn or garbled, as one can be while the writer lives."""
         self._offset = 0
 
     def read(self) -> Iterator[dict[str, Any]]:
@@ -78,18 +99,23 @@ class JournalReader:
             file.seek(self._offset)
             for text in file:
                 if not text.endswith(b"\n"):
+                    self.damaged = True
                     return
                 self._offset += len(text)
                 try:
                     line = json.loads(text)
                 except ValueError:  # a power cut can leave blocks unwritten
-                    continue
-                if "claims" in line:
+                    line = None
+                if not isinstance(line, dict):
+                    self.damaged = True
+                elif "claims" in line:
                     self.owner, self.claims = line["owner"], line["claims"]
                 elif "ending" in line:
                     self.ending, self.reason = line["ending"], line["reason"]
-                else:
+                elif is_record(line):
                     yield line
+                else:
+                    self.damaged = True
 
     @property
     def active(self) -> bool:

@@ -52,7 +52,7 @@ def is_alive(owner: Owner, path: Path) -> bool:
 
 
 def _generations(folder: Path) -> list[int]:
-    return sorted(int(path.name) for path in folder.glob("[0-9]*"))
+    return sorted(int(path.name) for path in folder.glob("*") if path.name.isdecimal())
 
 
 def _holder(path: Path) -> Owner | None:

@@ -8,7 +8,10 @@ from typing import Any
 
 from uqcore.store.files import read_json, write_json
 from uqcore.store.folder import StudyFolder
-from uqcore.store.journals import JournalReader
+from uqcore.store.journals import JournalReader, journals_in
+
+CHECKSUM = "checksum"
+"""The attribute by which a group of the results is known to be whole."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +44,7 @@ def read_tally(folder: StudyFolder) -> Tally:
         return Tally(saved.get("done", 0), saved.get("failed", 0))
     awaited, ended, running = saved["awaited"], Counter[bool](), 0
     for place in (folder.journals, folder.records):
-        for journal in map(JournalReader, place.glob("*.jsonl")):
+        for journal in map(JournalReader, journals_in(place)):
             for line in journal.read():
                 ours = line["simulator"] == saved["simulator"] and line["key"] in awaited
                 if ours and line["revision"] >= awaited[line["key"]]:
@@ -83,11 +86,17 @@ def read_plan(folder: StudyFolder) -> tuple[dict[str, str], str]:
 
 def attributes(folder: StudyFolder, group: str) -> dict[str, Any]:
     """Return the attributes of a group of the results, which are empty if it is absent."""
-    return read_json(folder.results / group / "zarr.json").get("attributes", {})
+    found = read_json(folder.results / group / "zarr.json").get("attributes", {})
+    return {name: value for name, value in found.items() if name != CHECKSUM}
 
 
 def result_names(folder: StudyFolder) -> list[str]:
-    return sorted(path.parent.name for path in folder.results.glob("*/zarr.json"))
+    """Return the groups of the results, damaged ones too, and no folder that is not ours."""
+    return sorted(
+        path.name
+        for path in folder.results.glob("*/")
+        if path.name.isidentifier() and any(path.rglob("zarr.json"))
+    )
 
 
 def result_digests(folder: StudyFolder) -> dict[str, str]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from uqcore.arrays import Array
 from uqcore.simulators.base import Inputs, Outcome, Status
+from uqcore.store.journals import checksum
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,7 +57,7 @@ class Record:
             "written": outcome.written,
             "values": {name: _encode(value) for name, value in outcome.values.items()},
         }
-        return json.dumps(line).encode() + b"\n"
+        return json.dumps(line | {"check": checksum(line)}).encode() + b"\n"
 
     @classmethod
     def decode(cls, line: dict[str, Any]) -> "Record":

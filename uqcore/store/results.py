@@ -3,6 +3,7 @@
 import os
 import secrets
 import shutil
+import warnings
 import weakref
 from pathlib import Path
 
@@ -10,8 +11,15 @@ import numpy as np
 import xarray as xr
 from zarr.storage import LocalStore
 
-from uqcore.store.files import scratch_name, sync, write_json
+from uqcore.errors import UqflowError
+from uqcore.store import checksums
+from uqcore.store.files import read_json, scratch_name, sync, write_json
 from uqcore.store.folder import StudyFolder
+from uqcore.store.overview import CHECKSUM, result_names
+
+
+class DamagedResult(UqflowError):
+    """A group of the results is not as it was saved."""
 
 
 def save(folder: StudyFolder, name: str, result: xr.DataTree) -> None:
@@ -26,10 +34,10 @@ def save(folder: StudyFolder, name: str, result: xr.DataTree) -> None:
             dataset = dataset.assign(text).assign_attrs(children=list(node.children))
             dataset.attrs["variables"] = list(dataset.data_vars)
             dataset.to_zarr(new, group=node.path, mode="a", consolidated=False, zarr_format=3)
+        checksums.seal(new)
         for path in new.rglob("*"):
             sync(path)
-        if not (target / "zarr.json").exists():
-            write_json(target / "zarr.json", {"zarr_format": 3, "node_type": "group"})
+        _mark_as_group(target)
         if (target / name).exists():
             (target / name).rename(old)
         new.rename(target / name)
@@ -39,19 +47,65 @@ def save(folder: StudyFolder, name: str, result: xr.DataTree) -> None:
             shutil.rmtree(leftover, ignore_errors=True)
 
 
+def _mark_as_group(path: Path) -> None:
+    if not read_json(path / "zarr.json"):
+        write_json(path / "zarr.json", {"zarr_format": 3, "node_type": "group"})
+
+
 def open_result(folder: StudyFolder, name: str) -> xr.DataTree:
     """Open a group lazily, with its children and variables in the order they were saved."""
+    if not _is_whole(folder.results / name):
+        raise DamagedResult(
+            f"The result `{name}` in {folder.path} is damaged. Rebuild it from the records with: "
+            "uqflow run"
+        )
+    return _open(folder.results / name)
 
+
+def _is_whole(group: Path) -> bool:
+    if (intact := checksums.is_intact(group)) is not None:
+        return intact
+    try:
+        _open(group).load()
+    except (OSError, ValueError, KeyError, TypeError, RuntimeError):  # the last is from a codec
+        return False
+    return not checksums.has_lost_chunks(group)
+
+
+def remove_damaged(folder: StudyFolder) -> list[str]:
+    """Remove the groups that are damaged, so that they are made again, and return their names."""
+    damaged = []
+    for name in result_names(folder):
+        group = folder.results / name
+        if not _is_whole(group):
+            damaged.append(name)
+            remove(folder, name)
+    if folder.results.exists():
+        _mark_as_group(folder.results)
+    return damaged
+
+
+def remove_unverified(folder: StudyFolder) -> None:
+    """Remove the groups of version 0.1 that may lack a chunk. Only making them again can tell."""
+    for name in result_names(folder):
+        if checksums.may_lack_chunks(folder.results / name):
+            remove(folder, name)
+
+
+def _open(group: Path) -> xr.DataTree:
     def node(path: Path) -> xr.DataTree:
         dataset, children = _group(path)
         return xr.DataTree(dataset, {child: node(path / child) for child in children})
 
-    return node(folder.results / name)
+    return node(group)
 
 
 def _group(place: Path | LocalStore) -> tuple[xr.Dataset, list[str]]:
     """Return one group, and the names of its children."""
-    dataset = xr.open_zarr(place, consolidated=False, chunks=None, decode_timedelta=False)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Object at .* is not recognized")  # a stray file
+        dataset = xr.open_zarr(place, consolidated=False, chunks=None, decode_timedelta=False)
+    dataset.attrs.pop(CHECKSUM, None)
     text = {
         k: xr.Variable(v.dims, np.asarray(v.values, object), v.attrs)
         for k, v in dataset.variables.items()

@@ -1,7 +1,11 @@
 """The points that a stage has proposed, stored before any of them is run."""
 
-from collections.abc import Mapping, Sequence
+import io
+import zipfile
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,6 +22,59 @@ class StoredWave:
     notes: Mapping[str, Array]
 
 
+def _copies(scheme: Path, index: int) -> list[Path]:
+    """A wave is kept twice, since recorded runs that no wave names would be made again."""
+    return [scheme / f"{index:05d}.{ending}" for ending in ("npz", "spare")]
+
+
+def _indices(scheme: Path) -> list[int]:
+    named = (path for ending in ("npz", "spare") for path in scheme.glob(f"[0-9]*.{ending}"))
+    return sorted({int(path.stem) for path in named if path.stem.isdecimal()})
+
+
+def _content(path: Path) -> bytes | None:
+    """Return a wave's file, unless it is missing or fails its checksums."""
+    try:
+        with zipfile.ZipFile(io.BytesIO(content := path.read_bytes())) as archive:
+            return None if archive.testzip() else content
+    except (FileNotFoundError, zipfile.BadZipFile, EOFError, ValueError, NotImplementedError):
+        return None
+
+
+def _contents(scheme: Path) -> Iterator[bytes]:
+    """Yield the waves in order, up to the first of which no copy is whole."""
+    for index in count():
+        if not (content := next(filter(None, map(_content, _copies(scheme, index))), None)):
+            return
+        yield content
+
+
+def _write(path: Path, content: bytes) -> None:
+    with atomic(path) as file:
+        file.write(content)
+
+
+def _remove_from(scheme: Path, first: int) -> None:
+    for index in reversed(_indices(scheme)):
+        for path in _copies(scheme, index) if index >= first else ():
+            path.unlink(missing_ok=True)
+
+
+def mend(folder: StudyFolder) -> list[Path]:
+    """Restore each wave from its other copy. Return those that are lost, with all that followed."""
+    lost = []
+    for scheme in sorted(folder.waves.glob("[!.]*/")):
+        whole = list(_contents(scheme))
+        for index, content in enumerate(whole):
+            for path in _copies(scheme, index):
+                if _content(path) != content:
+                    _write(path, content)
+        if len(_indices(scheme)) > len(whole):
+            lost.append(_copies(scheme, len(whole))[0])
+            _remove_from(scheme, len(whole))
+    return lost
+
+
 class Waves:
     """The waves of one stage under one scheme. `names` orders the columns of `x`."""
 
@@ -27,8 +84,8 @@ class Waves:
 
     def read(self) -> list[StoredWave]:
         waves = []
-        for path in sorted(self._path.glob("*.npz")):
-            with np.load(path, allow_pickle=False) as file:
+        for content in _contents(self._path):
+            with np.load(io.BytesIO(content), allow_pickle=False) as file:
                 columns = [file["names"].tolist().index(name) for name in self._names]
                 notes = {k.removeprefix("note_"): file[k] for k in file if k.startswith("note_")}
                 waves.append(StoredWave(file["x"][:, columns], file["seeds"], notes))
@@ -36,13 +93,13 @@ class Waves:
 
     def write(self, index: int, wave: StoredWave) -> None:
         notes: dict[str, Any] = {f"note_{name}": value for name, value in wave.notes.items()}
-        with atomic(self._path / f"{index:05d}.npz") as file:
-            np.savez(file, names=self._names, x=wave.x, seeds=wave.seeds, **notes)
+        np.savez(file := io.BytesIO(), names=self._names, x=wave.x, seeds=wave.seeds, **notes)
+        for path in _copies(self._path, index):
+            _write(path, file.getvalue())
 
     def remove_from(self, index: int) -> None:
         """Remove wave `index` and all later ones."""
-        for path in reversed(sorted(self._path.glob("*.npz"))[index:]):
-            path.unlink()
+        _remove_from(self._path, index)
 
     @property
     def closed_at(self) -> str | None:

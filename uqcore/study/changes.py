@@ -4,9 +4,12 @@ from dataclasses import dataclass
 from typing import Literal
 
 from uqcore.errors import InputError
+from uqcore.simulators.command.simulator import CommandSimulator
+from uqcore.simulators.python.simulator import PythonSimulator
 from uqcore.stages.summary import listing
-from uqcore.store import definitions
+from uqcore.store import data_files, definitions
 from uqcore.store.ledger import Ledger
+from uqcore.study.recovery import recover
 from uqcore.study.resampling import carry_over, left_behind
 from uqcore.study.study import Study
 
@@ -53,7 +56,7 @@ def _difference(study: Study) -> Change | None:
 def unsettled_change(study: Study) -> Change | None:
     """Return the change, if the study has not yet been run with this simulator."""
     known = any(parts == study.definition for parts, _ in definitions.versions(study.folder))
-    return None if known else _difference(study)
+    return None if known or study.identity != study.version else _difference(study)
 
 
 def unsettled_inputs(study: Study) -> str | None:
@@ -70,7 +73,11 @@ def settle_change(study: Study, choice: Choice | None = None) -> str | None:
 
     Costly runs are neither reused nor made again until the user chooses.
     """
-    notices = _settle_simulator(study, choice), _settle_inputs(study, choice)
+    notices: list[str | None] = [*recover(study)]
+    try:
+        notices += [_settle_simulator(study, choice), _settle_inputs(study, choice)]
+    except InputError as question:
+        raise InputError(" ".join(filter(None, [*notices, str(question)]))) from None
     return " ".join(filter(None, notices)) or None
 
 
@@ -110,8 +117,25 @@ def _settle_simulator(study: Study, choice: Choice | None) -> str | None:
         identity = study.version if choice == "rerun" else study.identity
         notice = f"{change} They are kept, but not used." if change else None
     study.folder.create()
-    definitions.register(study.folder, study.definition, identity)
+    _register(study, identity)
     return notice
+
+
+def _register(study: Study, identity: str) -> None:
+    """File this version under an identity, whose earlier runs then answer for its data too."""
+    folder, simulator, parts = study.folder, study.simulator, study.definition
+    waiting = definitions.narrow_versions(folder)
+    narrow = study.definition_in_format_1() if waiting else None
+    if isinstance(simulator, PythonSimulator):
+        names = simulator.named_files() if narrow in waiting else []
+        for earlier in definitions.alike(folder, identity):
+            names += data_files.noted(folder, earlier) if earlier != parts else []
+        data_files.note_present(folder, parts, names, study.directory)
+    if isinstance(simulator, CommandSimulator) and narrow in waiting:
+        for kept in folder.runs.glob("[!.]*/"):
+            simulator.renew(kept)
+    definitions.register(folder, parts, identity, narrow)
+    study.ledger.versions.add(study.version)
 
 
 def _reused(study: Study) -> tuple[str, str | None]:

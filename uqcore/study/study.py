@@ -11,10 +11,11 @@ from uqcore.errors import InputError
 from uqcore.report.sections import Section
 from uqcore.settings import digest
 from uqcore.simulators.base import Executable
+from uqcore.simulators.python.simulator import PythonSimulator
 from uqcore.spec.keywords import Keywords
 from uqcore.spec.loading import read_study
 from uqcore.spec.source import Source, study_file
-from uqcore.store import definitions
+from uqcore.store import data_files, definitions
 from uqcore.store.ledger import Ledger
 from uqcore.study.board import Board
 
@@ -103,7 +104,16 @@ class Study:
         """A digest of each part of the simulator, by the part's name."""
         if not isinstance(self.simulator, Executable):
             return {"table": ""}
-        return self.simulator.definition()
+        parts = self.simulator.definition()
+        if isinstance(self.simulator, PythonSimulator):
+            untracked = self.simulator.untracked
+            return data_files.with_data(self.folder, parts, self.directory, untracked)
+        return parts
+
+    def definition_in_format_1(self) -> dict[str, str] | None:
+        if not isinstance(self.simulator, Executable):
+            return self.definition
+        return self.simulator.definition_in_format_1(self.problem.space)
 
     @cached_property
     def cautions(self) -> list[str]:
@@ -118,7 +128,7 @@ class Study:
     @property
     def identity(self) -> str:
         """The name under which this simulator's runs are filed."""
-        return definitions.identity(self.folder, self.definition)
+        return definitions.identity(self.folder, self.definition, self.definition_in_format_1)
 
     @property
     def ledger(self) -> Ledger:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 import numpy as np
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, Field
 
 from uqcore.arrays import Array
 from uqcore.settings import Settings
@@ -14,9 +14,11 @@ from uqcore.simulators.base import Inputs
 from uqcore.simulators.command.parsers import locate_file, read_text
 from uqcore.simulators.numerals import number
 from uqcore.simulators.outputs import Output, RunFile, Unreadable
+from uqcore.simulators.spelling import Typed
 
 Format = Literal["standard", "aprepro"]
 
+_MARGIN = " " * 20  # before each APREPRO line, which drivers cut by position
 _APREPRO = {
     "variables": "DAKOTA_VARS",
     "functions": "DAKOTA_FNS",
@@ -36,8 +38,10 @@ class Dakota(Settings):
     """Its name in the run's folder."""
     results_file: RunFile = "results.out"
     """The file in which the driver writes the outputs, in the order of the study file."""
-    analysis_components: list[str] = []
+    analysis_components: list[Annotated[str, Field(coerce_numbers_to_str=True)]] = []
     """Words to pass on to the driver."""
+    order: list[str] | None = None
+    """Every input, in the order of the parameters file. By default, that of `inputs`."""
 
     @property
     def environment(self) -> dict[str, str]:
@@ -67,14 +71,16 @@ class Dakota(Settings):
         return self._line(_APREPRO[title] if self.format == "aprepro" else title, count)
 
     def _line(self, label: str, value: object) -> str:
-        if isinstance(value, float):  # Dakota's 16 digits, or the 17 that some numbers need
+        if isinstance(value, Typed) and number(value.text) is not None:
+            text = value.text
+        elif isinstance(value, float):  # Dakota's 16 digits, or the 17 that some numbers need
             text = f"{value:.15e}" if float(f"{value:.15e}") == value else f"{value:.16e}"
         else:
-            text = str(int(value) if isinstance(value, bool) else value)
+            text = str(int(value) if isinstance(value, int) else value)
         if self.format == "standard":
             return f"{text:>22} {label}\n"
         quoted = f'"{text}"' if isinstance(value, str) else text
-        return f"{{ {label:<15} = {quoted:>22} }}\n"
+        return f"{_MARGIN}{{ {label:<15} = {quoted:>22} }}\n"
 
     def results(self, folder: Path, outputs: Mapping[str, Output]) -> dict[str, Array]:
         """Read the results file: by label if every output has its own there, or else in order."""

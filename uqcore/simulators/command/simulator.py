@@ -13,18 +13,32 @@ from pydantic import Field
 from uqcore.arrays import Array
 from uqcore.errors import InputError
 from uqcore.settings import digest
-from uqcore.simulators.base import NO_RESULT, Executable, Inputs, Interrupted, Outcome, Run, Status
-from uqcore.simulators.command.deck import EXIT_STATUS, INPUTS, SCRIPT, Deck
-from uqcore.simulators.command.parsers import read_output
+from uqcore.simulators.base import (
+    FULL_DISK,
+    NO_RESULT,
+    DiskFull,
+    Executable,
+    Inputs,
+    Interrupted,
+    Outcome,
+    Run,
+    Status,
+)
+from uqcore.simulators.command.dakota_order import check_order, refuse_doubt
+from uqcore.simulators.command.deck import Deck
+from uqcore.simulators.command.parsers import locate_file, read_output
+from uqcore.simulators.command.stock import EXIT_STATUS, INPUTS, SCRIPT
 from uqcore.simulators.command.success import Success, last_lines
 from uqcore.simulators.outputs import Output, Unreadable
 from uqcore.simulators.python.functions import UserFunction
 from uqcore.simulators.python.simulator import explain, numbers_of
+from uqcore.simulators.tracking import unchanged
 
 if TYPE_CHECKING:
     from uqcore.space import Space
 
 _LABEL = "uqflow-run.json"
+_BLOCK = 4096  # disks are allotted in multiples of this many bytes
 Alike = Sequence[Mapping[str, str]]
 """Earlier definitions of the simulator that the user has declared to be the same."""
 
@@ -41,6 +55,8 @@ class CommandSimulator(Deck, Executable):
 
     def check(self, names: Collection[str], outputs: Mapping[str, Output]) -> None:
         self.check_deck(self._arguments(names))
+        if self.dakota and self.dakota.order is not None:
+            check_order(self.dakota.order, list(names))
         for name in _unsourced(outputs):
             if not (self.parser or self.dakota):
                 raise InputError(
@@ -62,6 +78,8 @@ class CommandSimulator(Deck, Executable):
         ]
 
     def rehearse(self, space: "Space") -> None:
+        if self.dakota and self.dakota.order is None:
+            refuse_doubt(self._order or space.names, space)
         levels = np.linspace(0.05, 0.95, 9)
         given = space.columns(space.quantiles(np.tile(levels[:, None], len(space))))
         seen = []
@@ -85,15 +103,27 @@ class CommandSimulator(Deck, Executable):
                     f"only {' or '.join(map(str, sorted(values)))}. Give it a wider field."
                 )
 
+    def definition_in_format_1(self, space: "Space") -> dict[str, str] | None:
+        rows = max(len(item.levels) or 1 for item in space.inputs)
+        given = space.columns(space.quantiles(np.full((rows, len(space)), 0.5)))
+        for item in space.inputs:  # every level has its turn
+            given[item.name][: len(item.levels)] = item.levels
+        runs = (Run({n: v[row] for n, v in given.items()}, 1, 1, Path()) for row in range(rows))
+        if any(self._differs_from_format_1(self._given(run)) for run in runs):
+            return None
+        return self._narrow_definition()
+
     def execute(self, run: Run, outputs: Mapping[str, Output]) -> Outcome:
         try:
             written = self.prepare(run, outputs)
-            code = subprocess.run(["/bin/sh", run.folder.absolute() / SCRIPT]).returncode
+            with unchanged(self._shared()):
+                code = subprocess.run(["/bin/sh", run.folder.absolute() / SCRIPT]).returncode
             self.success.check_machine(run.folder, code)
         except Unreadable as reason:
             return Outcome("failed", str(reason))
         except OSError as error:
-            raise Interrupted(f"cannot prepare or start the run: {error}") from error
+            kind = DiskFull if error.errno in FULL_DISK else Interrupted
+            raise kind(f"cannot prepare or start the run: {error}") from error
         return self._read(run.folder, outputs, written, code)
 
     def prepare(self, run: Run, outputs: Mapping[str, Output]) -> Inputs:
@@ -135,6 +165,15 @@ class CommandSimulator(Deck, Executable):
             raise InputError(f"{parent} holds no run folder that `uqflow export` wrote")
         return runs
 
+    def read_finished(self, folder: Path, outputs: Mapping[str, Output]) -> Outcome | None:
+        """Read a kept folder whose record is lost, unless its run did not come to an end."""
+        try:
+            *_, written = json.loads((folder / _LABEL).read_bytes())
+        except (OSError, ValueError, TypeError):
+            return None
+        outcome = self._found(folder, outputs, written)
+        return None if outcome.exit_code is None else outcome
+
     def _found(self, folder: Path, outputs: Mapping[str, Output], written: Inputs) -> Outcome:
         try:
             code = int((folder / EXIT_STATUS).read_text())
@@ -165,6 +204,18 @@ class CommandSimulator(Deck, Executable):
             return None
         return self._read(run.folder, outputs, before.written, before.exit_code)
 
+    def may_be_cut(self, run: Run, outputs: Mapping[str, Output]) -> bool:
+        others = _unsourced(outputs)
+        names = [output.from_ or "stdout" for name, output in outputs.items() if name not in others]
+        if self.parser:
+            read = [path for path in run.folder.rglob("*") if not path.is_symlink()]
+        else:
+            names += [self.dakota.results_file] if self.dakota and others else []
+            read = [locate_file(run.folder, name) for name in names]
+        # A write that runs out of room fills its last block, and then stops.
+        sizes = (path.stat().st_size for path in read if path.is_file())
+        return any(size and size % _BLOCK == 0 for size in sizes)
+
     def tidy(self, run: Run, status: Status) -> None:
         if not self._keeps(status):
             _remove(run.folder)
@@ -174,6 +225,7 @@ class CommandSimulator(Deck, Executable):
         if self._keeps(status):
             _remove(folder)
             shutil.copytree(source, folder, symlinks=True)
+            self.renew(folder)
 
     def _keeps(self, status: Status) -> bool:
         return self.keep == "all" or (self.keep == "failed" and status != "ok")

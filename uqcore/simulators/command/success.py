@@ -2,18 +2,17 @@
 
 import os
 import re
-import shutil
 import signal
 from pathlib import Path
 
 from uqcore.settings import Settings
-from uqcore.simulators.base import KILLS, Interrupted, Killed
+from uqcore.simulators.base import KILLS, Killed
 from uqcore.simulators.command.parsers import locate_file
+from uqcore.simulators.command.shell.parts import Part, crashed_parts
 from uqcore.simulators.outputs import Pattern, RunFile, Unreadable
 from uqcore.simulators.tables.reader import open_text
 
 _BLOCK = 1_000_000
-_NO_SPACE = re.compile("No space left on device|Disk quota exceeded")
 _CANNOT_START = (126, 127)
 
 
@@ -21,7 +20,7 @@ class Success(Settings):
     """The rule that a run must meet, besides giving every output."""
 
     exit_codes: list[int] = [0]
-    """The exit statuses of a good run."""
+    """The exit statuses of a good run, and of a program of it that writes into a pipe."""
     require: Pattern | None = None
     """A regular expression that one of the logs must match."""
     forbid: Pattern | None = r"\bDIVERGED\b"
@@ -36,20 +35,23 @@ class Success(Settings):
             if exit_code in _CANNOT_START and said:
                 raise Unreadable(f"a program could not be started: {said.rpartition('.sh: ')[2]}")
             raise Unreadable(f"the solver {_ending(exit_code)}")
+        for part in self._crashes(folder):
+            raise Unreadable(f"'{part.program}' {_ending(part.status)}")
         if self.forbid and (line := self._search(folder, self.forbid)):
             raise Unreadable(f"the solver reported in {line}")
         if self.require and not self._search(folder, self.require):
             raise Unreadable(f"nothing in {' or '.join(self.logs)} matches '{self.require}'")
 
     def check_machine(self, folder: Path, exit_code: int) -> None:
-        """Raise `Interrupted` if the way that a run ended says nothing about its inputs."""
-        said = _tail(folder / "stderr") + _tail(folder / "stdout")
-        if not shutil.disk_usage(folder).free or _NO_SPACE.search(said):
-            raise Interrupted(f"the disk that holds {folder} is full")
-        if exit_code in self.exit_codes:
-            return
-        if -exit_code in KILLS or exit_code - 128 in KILLS:  # the second is a shell's report
-            raise Killed(f"the solver {_ending(exit_code)}")
+        """Raise `Killed` if the way that a run ended says nothing about its inputs."""
+        endings = {exit_code: "the solver"} if exit_code not in self.exit_codes else {}
+        endings = {part.status: f"'{part.program}'" for part in self._crashes(folder)} | endings
+        for status, who in endings.items():
+            if -status in KILLS or status - 128 in KILLS:  # the second is a shell's report
+                raise Killed(f"{who} {_ending(status)}")
+
+    def _crashes(self, folder: Path) -> list[Part]:
+        return [part for part in crashed_parts(folder) if part.status not in self.exit_codes]
 
     def _search(self, folder: Path, pattern: str) -> str | None:
         """Return the log and the line of the first match. A log of any size is read in blocks."""

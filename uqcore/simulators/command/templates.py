@@ -2,7 +2,6 @@
 
 import math
 import re
-import shlex
 from collections.abc import Collection
 from functools import lru_cache
 from typing import Any
@@ -20,15 +19,15 @@ from jinja2.sandbox import SandboxedEnvironment
 
 from uqcore.errors import InputError, suggest
 from uqcore.simulators.base import Inputs
+from uqcore.simulators.command.shell.quoting import stand_in
 from uqcore.simulators.numerals import number
+from uqcore.simulators.spelling import Typed, spell
 
 Delimiters = tuple[str, str]
 MIN_DIGITS = 3
 _MATHS = ("pi", "sqrt", "exp", "log", "log10", "sin", "cos", "tan", "radians", "floor", "ceil")
 _PERCENT = re.compile(r"%%|%(?:\((\w+)\))?([-+ #0]*\d*(?:\.\d+)?[a-zA-Z])")
 _SPECIAL = re.compile(r"""[\\"`]|\$(?![A-Za-z_]|\{\w+\})""")
-_HERE = re.compile(r"""<<-?[ \t]*['"\\]?(\w+)[^\n]*\n(.*?)^\t*\1$""", re.DOTALL | re.MULTILINE)
-_QUOTING = re.compile(r"""\\[^\0]|['"]|\0(\d+)\0""", re.DOTALL)
 
 
 class _Traced(float):
@@ -54,15 +53,10 @@ class _Traced(float):
         return rounded
 
 
-def spell(value: object) -> str:
-    """Write a value in full. A float always has a point, which Fortran would otherwise supply."""
-    if isinstance(value, bool):
-        return str(value).lower()
-    return re.sub(r"^(-?\d+)e", r"\1.0e", str(value)) if isinstance(value, float) else str(value)
-
-
 def width(value: object, columns: int) -> str:
     """Right-justify a value in a fixed field, with as many digits as fit."""
+    if isinstance(value, Typed) and len(value.text) <= columns:
+        return value.text.rjust(columns)
     if not isinstance(value, float):
         if len(spell(value)) > columns:
             raise ValueError(f"'{value}' does not fit in {columns} columns")
@@ -167,19 +161,18 @@ def _used_in_full(source: str, delimiters: Delimiters) -> set[str]:
 
 
 class Renderer:
-    """Renders the templates of one run.
-
-    For the shell, a value with any special character is `held` in a variable, and only the
-    variable is named in the code.
-    """
+    """Renders the templates of one run. Shell code has placeholders for its `values`."""
 
     def __init__(self, inputs: Inputs, run: int, delimiters: Delimiters) -> None:
-        self.held: dict[str, str] = {}
+        self.values: list[str] = []
         self._delimiters = delimiters
-        self._traced = {n: _Traced(v) for n, v in inputs.items() if isinstance(v, float)}
+        self._traced = {
+            n: _Traced(v)
+            for n, v in inputs.items()
+            if isinstance(v, float) and not isinstance(v, Typed)
+        }
         self._variables = {**inputs, **self._traced, "run": run, "input": inputs}
         self._in_full: set[str] = set()
-        self._values: list[str] = []
 
     def render(self, source: str) -> str:
         self._in_full |= _used_in_full(source, self._delimiters)
@@ -187,42 +180,18 @@ class Renderer:
 
     def shell(self, source: str) -> str:
         """Render code for the shell."""
-        return self._fill(self._marked(source))
 
-    def word(self, source: str) -> str:
-        """Render one word for the shell, in which only `$NAME` and `${NAME}` are expanded."""
-        return self._fill('"' + _SPECIAL.sub(r"\\\g<0>", self._marked(source)) + '"')
-
-    def _marked(self, source: str) -> str:
         def mark(value: object) -> str:
-            self._values.append(spell(value))
-            return f"\0{len(self._values) - 1}\0"
+            self.values.append(spell(value))
+            return stand_in(len(self.values) - 1, self.values[-1])
 
         self._in_full |= _used_in_full(source, self._delimiters)
         template = _environment(self._delimiters).overlay(finalize=mark).from_string(source)
         return template.render(self._variables)
 
-    def _fill(self, code: str) -> str:
-        quote = ""
-
-        def put(match: re.Match[str]) -> str:
-            nonlocal quote
-            if match[1] is None:
-                mark = match[0][-1] if quote == "'" else match[0]
-                if mark in ("'", '"') and quote in ("", mark):
-                    quote = "" if quote else mark
-                return match[0]
-            text, name = self._values[int(match[1])], f"uqflow_value_{match[1]}"
-            if shlex.quote(text) == text:
-                return text
-            if any(
-                found.start(2) <= match.start() < found.end(2) for found in _HERE.finditer(code)
-            ):
-                raise ValueError(f"a here-document cannot hold '{text}' safely: use `templates`")
-            self.held[name] = text
-            return {"": '"${%s}"', '"': "${%s}", "'": "'\"${%s}\"'"}[quote] % name
-
-        return _QUOTING.sub(put, code)
+    def word(self, source: str) -> str:
+        """Render one word for the shell, in which only `$NAME` and `${NAME}` are expanded."""
+        return '"' + _SPECIAL.sub(r"\\\g<0>", self.shell(source)) + '"'
 
     def written(self) -> Inputs:
         """Return the inputs that were only ever written rounded, at the closest such value."""

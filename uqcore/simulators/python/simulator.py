@@ -13,10 +13,11 @@ from pydantic import PrivateAttr, ValidationInfo, model_validator
 from uqcore.arrays import Array
 from uqcore.errors import InputError
 from uqcore.settings import File, locate
-from uqcore.simulators.base import FULL_DISK, KILLS, Executable, Interrupted, Killed, Outcome, Run
+from uqcore.simulators.base import FULL_DISK, KILLS, DiskFull, Executable, Killed, Outcome, Run
 from uqcore.simulators.outputs import UNNAMED, Output, Unreadable
-from uqcore.simulators.python.functions import UserFunction
-from uqcore.simulators.tracking import Tracked, track
+from uqcore.simulators.python.functions import GivenFunction, UserFunction
+from uqcore.simulators.python.reads import Reads, named_files, watching_import
+from uqcore.simulators.tracking import Tracked, track, unchanged
 
 
 class PythonSimulator(Executable):
@@ -25,14 +26,19 @@ class PythonSimulator(Executable):
     python: UserFunction
     """The function, as `model.py:simulate` or `package.module:simulate`."""
     files: list[File] = []
-    """Data files or folders that it reads. Editing one counts as a change of the simulator."""
+    """Further files or folders whose edit is a change of the simulator. Those that it reads from
+    the study's folder count without being listed."""
+    untracked: list[str] = []
+    """Files in the study's folder that it reads, and whose edit is no change of the simulator."""
 
     _tracked: dict[str, Tracked] = PrivateAttr()
+    _folder: Path = PrivateAttr()
 
     @model_validator(mode="after")
     def _take_stock(self, info: ValidationInfo) -> Self:
         if not hasattr(self, "_tracked"):
-            self._tracked = track([(f"file {p.name}", p) for p in self.files], locate(Path(), info))
+            self._folder = locate(Path(), info)
+            self._tracked = track([(f"file {p.name}", p) for p in self.files], self._folder)
         return self
 
     def check(self, names: Collection[str], outputs: Mapping[str, Output]) -> None:
@@ -44,10 +50,22 @@ class PythonSimulator(Executable):
         files = {label: file.digest() for label, file in self._tracked.items()}
         return {"the function": self.python.digest} | files
 
+    def named_files(self) -> list[str]:
+        """Return the files of the study's folder that the code may name."""
+        texts = self.python.texts if isinstance(self.python, GivenFunction) else ()
+        return named_files((source for _, _, source in self.python.sources), texts, self._folder)
+
     def warm_up(self) -> None:
-        self.python.load()
+        with watching_import(Reads(self._folder, self.named_files())):
+            self.python.load()
 
     def execute(self, run: Run, outputs: Mapping[str, Output]) -> Outcome:
+        if not self.files:
+            return self._call(run, outputs)
+        with unchanged(self._tracked):
+            return self._call(run, outputs)
+
+    def _call(self, run: Run, outputs: Mapping[str, Output]) -> Outcome:
         try:
             return Outcome("ok", values=numbers_of(self.python(**self._given(run)), outputs))
         except Unreadable as reason:
@@ -60,7 +78,7 @@ def explain(error: BaseException) -> str:
     """Return one line and the user's part of the traceback, or raise if the machine is at fault."""
     reason = " ".join(f"{type(error).__name__}: {error}".split()).rstrip(":")[:300]
     if isinstance(error, OSError) and error.errno in FULL_DISK:
-        raise Interrupted(reason) from error
+        raise DiskFull(reason) from error
     if isinstance(error, CalledProcessError) and -error.returncode in KILLS:
         raise Killed(reason) from error
     frames = error.__traceback__

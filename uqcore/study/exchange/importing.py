@@ -14,6 +14,7 @@ from uqcore.simulators.base import NO_RESULT, Inputs, Outcome
 from uqcore.simulators.command.simulator import CommandSimulator
 from uqcore.simulators.outputs import judge
 from uqcore.simulators.tables.simulator import read_runs
+from uqcore.store import receipts
 from uqcore.store.definitions import alike, mark
 from uqcore.store.records import Point, Record
 from uqcore.study.steps.datasets import point_key
@@ -77,6 +78,8 @@ def _import(study: Study, file: Path, replace: bool) -> str:
             kept = study.folder.run_folder(record.number, record.point.key, record.simulator)
             simulator.adopt(folder, kept, record.status)
     ledger.add(records)
+    for record in records:
+        receipts.leave(study.folder, record)
     save_tally(study, planned_points(study))
     failures = [judge(r.outcome, problem.outputs).message for r in records if r.status != "ok"]
     counts = {

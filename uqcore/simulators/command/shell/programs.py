@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from string import Template
 
+from uqcore.simulators.command.shell.syntax import commands, parse, text_of
 from uqcore.simulators.python.dependencies import find_module
 
 LAST_ON_PATH = str(Path(sys.executable).parent)
@@ -23,6 +24,16 @@ _LAUNCHERS = re.compile(
     r"|env|uv|conda|micromamba|mpirun|mpiexec|srun"
 )
 _SYSTEM = ("/bin", "/sbin", "/usr/bin", "/usr/sbin")
+UTILITIES = frozenset(
+    """[ awk basename bc cat cd chmod cmp column comm command cp cut date dc dd diff dirname du echo
+    egrep expr false fgrep file find fold gawk grep gunzip gzip head hostname install join kill ln
+    ls mawk mkdir mktemp mv nl nproc od paste printf pwd read readlink realpath rev rg rm rmdir sed
+    seq sleep sort split stat sync tac tail tar tee test touch tr true uname uniq unzip wait wc
+    which xz yes zcat zgrep zip""".split()  # noqa: SIM905
+)
+"""The system's tools for files and text. None is a solver, and some answer "no" with a status."""
+_WRAPPERS = {"time", "timeout", "nice", "nohup", "setsid", "stdbuf", "taskset", "xargs", "flock"}
+_LARGEST_SCRIPT = 1_000_000
 _BEFORE_A_PROGRAM = {"", ";", "&&", "||", "|", "&", "(", "\n", "exec", "time", "then", "do"}
 
 
@@ -75,7 +86,7 @@ def local_code(words: list[Word], folder: Path) -> list[str]:
 
 
 def own_programs(words: list[Word], folder: Path, variables: Mapping[str, str]) -> list[Path]:
-    """Return the programs that the command finds elsewhere, but for the system's and launchers."""
+    """Return the programs that the command finds elsewhere, but for launchers and utilities."""
     found = []
     for word in words:
         text = Template(word.text).safe_substitute(variables)
@@ -84,9 +95,31 @@ def own_programs(words: list[Word], folder: Path, variables: Mapping[str, str]) 
             place = path if word.is_code(path) else None
         else:
             place = None if "/" in text or os.path.isfile(folder / path) else which(text, variables)
-        if place and not _LAUNCHERS.fullmatch(place.name) and str(place.parent) not in _SYSTEM:
+        if place is None or _LAUNCHERS.fullmatch(place.name):
+            continue
+        if not (is_of_system(place) and place.name in UTILITIES | _WRAPPERS):
             found.append(place)
     return found
+
+
+def is_of_system(program: Path) -> bool:
+    return str(program.parent) in _SYSTEM
+
+
+def called_by(script: Path) -> list[Word]:
+    """Return the programs that a file names, if it is a shell script."""
+    if not script.is_file() or script.stat().st_size > _LARGEST_SCRIPT:
+        return []
+    code = script.read_text(errors="replace")
+    if script.suffix not in (".sh", ".bash") and not re.match(r"#!.*\b(ba|da|k|z)?sh\b", code):
+        return []
+    words = []
+    for command in commands(parse(code)):
+        parts = (n for n in command.named_children if n.type != "variable_assignment")
+        name, *rest = [text_of(node).strip("'\"") for node in parts] or [""]
+        starts_another = name in {*_WRAPPERS, "exec"} or _LAUNCHERS.fullmatch(Path(name).name)
+        words += [Word(text, "") for text in ([name, *rest] if starts_another else [name])]
+    return [word for word in words if word.text and "\0" not in word.text]
 
 
 def variables_of(environment: Mapping[str, str]) -> dict[str, str]:
