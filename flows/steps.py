@@ -12,6 +12,7 @@ from uqflow import tasks
 from uqflow.tasks.analysis import BY_STAGE
 from uqflow.tasks.server import cancellation
 
+_tasks: Any = tasks  # Prefect's overloads take a Dataset for a coroutine
 Pending = PrefectFuture[xr.Dataset]
 
 
@@ -20,13 +21,12 @@ class Tasks:
 
     def propose(self, study: Study, stage: str, *earlier: xr.Dataset) -> xr.Dataset:
         if stage == "design":
-            return tasks.design(study)
-        propose: Any = tasks.propose  # Prefect's overloads take a Dataset for a coroutine
-        return propose(study, stage, *earlier)
+            return _tasks.design(study)
+        return _tasks.propose(study, stage, *earlier)
 
     def simulate(self, study: Study, stage: str | None, *points: xr.Dataset) -> xr.Dataset:
         name = f"simulate for {stage}" if stage else "simulate"
-        return tasks.simulate.with_options(task_run_name=name)(study, *points)
+        return _tasks.simulate.with_options(task_run_name=name)(study, *points)
 
     def compute(self, study: Study, stage: str, *given: xr.Dataset | Pending) -> Pending:
         for each in study.family:
@@ -50,5 +50,4 @@ class Tasks:
             raise
 
     def report(self, study: Study, done: Sequence[Pending], errors: Mapping[str, str]) -> Path:
-        report: Any = tasks.report
-        return report(study, *done, errors=errors)
+        return _tasks.report(study, *done, errors=errors)

@@ -63,8 +63,9 @@ def _blocks(section: Section) -> Iterator[str]:
     yield from (f"## {section.title}", *_doubts(summary.doubts), _bullets(summary.findings))
     yield from (f"> {text(warning)}" for warning in summary.warnings[:_MOST_LINES])
     yield from map(table, summary.tables)
-    for figure, image in zip(summary.figures, section.images, strict=True):
-        yield f"### {text(figure.title)}\n\n![plot]({image})\n\n{text(figure.caption)}"
+    for picture in section.pictures:
+        images = " ".join(f"![plot]({image})" for image in picture.images)
+        yield f"### {text(picture.figure.title)}\n\n{images}\n\n{text(picture.figure.caption)}"
 
 
 def markdown(section: Section) -> str:

@@ -12,11 +12,11 @@ from studies import update, write_study
 
 from uqcore import load_study
 from uqcore.errors import InputError
+from uqcore.report.sheets import to_csv
 from uqcore.study.changes import settle_change
 from uqcore.study.exchange.exporting import pending_table
 from uqcore.study.exchange.importing import import_runs
 from uqcore.study.exchange.predicting import predict_table
-from uqcore.study.exchange.sheets import to_csv
 
 STUDY = """
     inputs:

@@ -61,7 +61,7 @@ def test_the_ui_has_the_graph_progress_failures_and_plots_and_nothing_is_drawn_t
     assert "http://127.0.0.1:" in first["dashboard"].data
     assert artifacts.text(HOSTILE) in first["runs"].data
     assert "<script" not in str(first)
-    assert "![plot](data:image/png" in first["validation"].data
+    assert "![plot](data:image/svg+xml" in first["validation"].data
 
     monkeypatch.setattr(figures, "render", None)
     again = shown(api, run_study(site.path, return_state=True))
@@ -177,7 +177,7 @@ def test_a_cancel_stops_the_solvers_of_a_flow_that_no_deployment_started(site, a
 def test_an_artifact_is_bounded_and_says_what_it_leaves_out():
     table = Table("rows", ["n"], [[n] for n in range(10_000)])
     section = sections.Section("a", "A", Summary(tables=[table], figures=[Figure("f", [])] * 5))
-    vars(section)["images"] = ["x" * 400_000] * 5
+    vars(section)["pictures"] = [sections.Picture(Figure("f", []), ["x" * 400_000], None)] * 5
 
     content = artifacts.markdown(section)
 

@@ -47,8 +47,8 @@ def test_the_ui_shows_the_graph_a_plot_and_a_solvers_words_as_text(finished, pag
         page.goto(f"/artifacts/artifact/{nodes[stage]['artifacts'][-1]['id']}")
 
     open_artifact("validate")
-    plot = page.locator("img[src^='data:image/png']").first
-    page.wait_for_function("image => image.naturalWidth > 500", arg=plot.element_handle())
+    plot = page.locator("img[src^='data:image/svg']").first
+    page.wait_for_function("image => image.naturalWidth > 300", arg=plot.element_handle())
 
     open_artifact("simulate")
     page.get_by_role("cell", name=HOSTILE).first.wait_for()

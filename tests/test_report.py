@@ -5,15 +5,15 @@ import pytest
 import xarray as xr
 from matplotlib.figure import Figure as Canvas
 
-from uqcore.report.figures import _draw_panel
 from uqcore.report.page import _prose
+from uqcore.report.panels import draw_panel
 from uqcore.stages.shared.grids import maps
 from uqcore.stages.summary import Panel, Points
 
 
 def drawn(panel):
     axes = Canvas().add_subplot()
-    _draw_panel(axes, panel, 3)
+    draw_panel(axes, panel, 3, 2)
     return axes
 
 

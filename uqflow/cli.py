@@ -235,8 +235,8 @@ def predict(
 ) -> None:
     """Print predictions at new points as CSV, with 95% intervals."""
     from uqcore import load_study
+    from uqcore.report.sheets import to_csv
     from uqcore.study.exchange.predicting import predict_table
-    from uqcore.study.exchange.sheets import to_csv
 
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
@@ -256,8 +256,8 @@ def export(
 ) -> None:
     """Print the pending points as CSV, to be run elsewhere."""
     from uqcore import load_study
+    from uqcore.report.sheets import to_csv
     from uqcore.study.exchange.exporting import pending_table
-    from uqcore.study.exchange.sheets import to_csv
 
     _settle(study := load_study(path), changed)
     table = pending_table(study, folders)

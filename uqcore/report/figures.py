@@ -1,7 +1,6 @@
-"""Drawing a stage's figures. Every label is set as plain text."""
+"""A figure as one SVG image per panel, which a narrow page can stack, or as matplotlib's own."""
 
 import io
-import textwrap
 import threading
 import warnings
 from collections.abc import Iterator
@@ -9,191 +8,112 @@ from contextlib import contextmanager
 from typing import Any
 
 import matplotlib
-import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.colors import CenteredNorm, Normalize
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure as Canvas
-from matplotlib.ticker import MaxNLocator
 
-from uqcore.stages.summary import (
-    LOG_SPAN,
-    Band,
-    Bars,
-    Colour,
-    Figure,
-    Heatmap,
-    Histogram,
-    Line,
-    Panel,
-    Points,
-    Rule,
-)
+from uqcore.report.panels import draw_panel, wrapped
+from uqcore.stages.summary import Bars, Figure, Panel
 
-# Okabe and Ito's colours, which readers with any colour vision can tell apart.
-_PALETTE = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#8c6d31", "#6a51a3", "#999933")
-_NAMED = {"grey": "#8a8f98", "black": "#1c2430", "alarm": "#d5300f"}
 _STYLE: Any = {
-    "font.size": 9.5,
-    "axes.titlesize": 10,
+    "font.size": 9,
+    "font.sans-serif": ["DejaVu Sans", "Arial"],
+    "axes.titlesize": 9.5,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.edgecolor": "#8a8f98",
     "axes.formatter.limits": (-4, 6),
-    "legend.fontsize": 8.5,
     "legend.frameon": False,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "uqflow",
 }
-_MOST_POINTS = 20_000
+# In inches. Across a phone of 390 pixels, the type of the wider panel is still 11 pixels high.
+_NARROW, _WIDE = (3.3, 2.5), (4.0, 2.8)
+_LINE, _LETTER, _GAP = 0.16, 0.08, 0.1  # a line's height, a digit's width, and a tick's length
 _drawing = threading.Lock()  # matplotlib's settings and fonts are global
-
-
-def render(figure: Figure) -> bytes:
-    """Return a figure as a PNG image."""
-    with _style():
-        image = io.BytesIO()
-        _canvas(figure).savefig(image, format="png", dpi=120, metadata={"Software": None})
-    return image.getvalue()
-
-
-def draw(figure: Figure) -> Canvas:
-    """Return a figure as matplotlib's own, for a user to change or save."""
-    with _style():
-        canvas = _canvas(figure)
-        canvas.suptitle(_text(figure.title))
-    return canvas
 
 
 @contextmanager
 def _style() -> Iterator[None]:
     with _drawing, matplotlib.rc_context(_STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph|Data has no positive|constrained_layout")
+        warnings.filterwarnings("ignore", "Glyph|Data has no positive")
         yield
 
 
-def _canvas(figure: Figure) -> Canvas:
+def render(figure: Figure) -> list[str]:
+    """Return each panel as an SVG image."""
+    panels = [panel for panel in figure.panels if panel]
+    size = _WIDE if min(figure.columns, len(panels)) < 3 else _NARROW
+    with _style():
+        return [_image(panel, size[0], _height(panel, size[1])) for panel in panels]
+
+
+def _height(panel: Panel, usual: float) -> float:
+    names = {name for mark in panel.marks if isinstance(mark, Bars) for name in mark.names}
+    lines = max((_lines(wrapped(name, 1.5)) for name in names), default=0)
+    return max(1.5, 0.8 + len(names) * (0.12 + _LINE * lines)) if names else usual
+
+
+def _image(panel: Panel, width: float, height: float) -> str:
+    canvas = Canvas((width, height))
+    axes = canvas.add_axes((0.2, 0.2, 0.7, 0.7))
+    draw_panel(axes, panel, width, height)
+    _place(axes, width, height)
+    image = io.StringIO()
+    unsigned = dict.fromkeys(["Creator", "Date", "Format", "Type"])
+    canvas.savefig(image, format="svg", dpi=150, metadata=unsigned)
+    return "<svg" + image.getvalue().partition("<svg")[2]
+
+
+def _place(axes: Axes, width: float, height: float) -> None:
+    """Leave room for the labels by counting their letters, as measuring them triples the cost."""
+    across, up = _ticks(axes.xaxis), _ticks(axes.yaxis)
+    is_turned = axes.xaxis.get_major_ticks(1)[0].label1.get_rotation() == 90
+    below = _longest(across) if is_turned else _LINE * max(map(_lines, across), default=1)
+    beside = _GAP + _longest(up)
+    left = beside + _GAP + _LINE * _lines(axes.get_ylabel())
+    bottom = _GAP + below + _GAP + _LINE * max(1, _lines(axes.get_xlabel()))
+    has_offset = any(a.yaxis.get_major_formatter().get_offset() for a in (axes, *axes.child_axes))
+    top = _GAP + _LINE * (_lines(axes.get_title()) + has_offset)
+    right = _GAP / 2 if is_turned else max(_GAP, _longest(across[-2:]) / 2)
+    for scale in axes.child_axes:
+        right = 0.45 + _longest(_ticks(scale.yaxis)) + _LINE * _lines(scale.get_ylabel())
+    inner, tall = max(0.8, width - left - right), max(0.8, height - bottom - top)
+    width, height = left + inner + right, bottom + tall + top
+    canvas: Any = axes.figure
+    canvas.set_size_inches(width, height)
+    axes.set_position((left / width, bottom / height, inner / width, tall / height))
+    axes.xaxis.set_label_coords(0.5, -(_GAP + below + 0.03) / tall)
+    axes.yaxis.set_label_coords(-(beside + 0.05) / inner, 0.5)
+    axes.title.set_y(1 + has_offset * _LINE / tall)
+
+
+def _ticks(axis: Axis) -> list[str]:
+    places: Any = axis.get_majorticklocs()
+    return axis.get_major_formatter().format_ticks(places)
+
+
+def _lines(label: str) -> int:
+    return len(label.splitlines())
+
+
+def _longest(labels: list[str]) -> float:
+    return _LETTER * max((len(line) for label in labels for line in label.split("\n")), default=0)
+
+
+def draw(figure: Figure) -> Canvas:
+    """Return a whole figure as matplotlib's own, for a user to change or save."""
     columns = max(1, min(figure.columns, len(figure.panels)))
     rows = max(1, -(-len(figure.panels) // columns))
-    width = {1: 7.2, 2: 4.7}.get(columns, 9.6 / columns)
-    marks = [mark for panel in figure.panels if panel for mark in panel.marks]
-    bars = max((len(mark.names) for mark in marks if isinstance(mark, Bars)), default=0)
-    height = 0.32 * bars + 1.1 if bars else min(3.8, 0.8 * width + 0.1)
-    canvas = Canvas((columns * width, rows * max(height, 1.6) + 0.3), layout="constrained")
-    legend: dict[str, Any] = {}
-    for place, panel in enumerate(figure.panels, 1):
-        if panel:
-            legend |= _draw_panel(canvas.add_subplot(rows, columns, place), panel, width)
-    if legend:
-        across = int(13 * columns * width / (8 + max(map(len, legend))))
-        key = canvas.legend(
-            legend.values(), legend, loc="outside lower center", ncols=max(1, across)
-        )
-        for sample in key.get_lines():  # the dots of a dense cloud are too faint for a key
-            sample.set(markersize=5, alpha=1)
+    width, usual = _WIDE if columns < 3 else _NARROW
+    height = max((_height(panel, usual) for panel in figure.panels if panel), default=usual)
+    with _style():
+        canvas = Canvas((columns * width + 1, rows * height + 0.6), layout="constrained")
+        canvas.suptitle(wrapped(figure.title, columns * width))
+        legend: dict[str, Any] = {}
+        for place, panel in enumerate(figure.panels, 1):
+            if panel:
+                legend |= draw_panel(canvas.add_subplot(rows, columns, place), panel, width, height)
+        if legend:
+            canvas.legend(legend.values(), legend, loc="outside lower center", ncols=columns)
     return canvas
-
-
-def _text(label: str, width: float = 9.0) -> str:
-    return textwrap.fill(label, int(12 * width) + 4).replace("$", r"\$")
-
-
-def _colour(colour: Colour) -> str:
-    return _NAMED[colour] if isinstance(colour, str) else _PALETTE[colour % len(_PALETTE)]
-
-
-def _draw_panel(axes: Axes, panel: Panel, width: float) -> dict[str, Any]:
-    """Draw a panel, and return its entries for the figure's legend."""
-    groups = [mark for mark in panel.marks if isinstance(mark, Bars)]
-    legend = {}
-    for mark in panel.marks:
-        if isinstance(mark, Heatmap):
-            _heatmap(axes, mark)
-            continue
-        handle = _bars(axes, mark, groups) if isinstance(mark, Bars) else _draw(axes, mark)
-        if mark.label:
-            legend[_text(mark.label)] = handle
-    axes.set(xlabel=_text(panel.x, width), ylabel=_text(panel.y, 0.7 * width))
-    axes.set_title(_text(panel.title, width))
-    if panel.log_x and _is_wide(*axes.dataLim.intervalx):
-        axes.set_xscale("log")
-    if panel.log_y and _is_wide(*axes.dataLim.intervaly):
-        axes.set_yscale("log")
-    for name, axis in (("x", axes.xaxis), ("y", axes.yaxis)):
-        if isinstance(locator := axis.get_major_locator(), MaxNLocator):
-            locator.set_params(integer=_is_whole(panel, name))
-            if name == "x":
-                locator.set_params(nbins=max(4, int(1.4 * width)))
-    return legend
-
-
-def _is_wide(low: float, high: float) -> bool:
-    return high > LOG_SPAN * low
-
-
-def _is_whole(panel: Panel, axis: str) -> bool:
-    """Say whether a panel's dots all lie at whole numbers, as runs and categories do."""
-    places = [getattr(mark, axis) for mark in panel.marks if isinstance(mark, Points)]
-    return bool(places) and all(np.array_equal(at, np.round(at)) for at in places)
-
-
-def _draw(axes: Axes, mark: Line | Band | Points | Histogram | Rule) -> Any:
-    colour = _colour(mark.colour)
-    match mark:
-        case Line():
-            y = np.asarray(mark.y, float)
-            weight: Any = {"lw": 0.7, "alpha": 0.45} if y.ndim == 2 else {"lw": 1.6}
-            lines = axes.plot(mark.x, y.T, "--" if mark.dashed else "-", color=colour, **weight)
-            return lines[0] if lines else axes.plot([], [], color=colour)[0]
-        case Band():
-            return axes.fill_between(mark.x, mark.low, mark.high, color=colour, alpha=0.22, lw=0)
-        case Points():
-            x, y = np.atleast_1d(mark.x), np.atleast_1d(mark.y)
-            if mark.low is not None and mark.high is not None:
-                axes.vlines(x, mark.low, mark.high, color=colour, lw=1, alpha=0.5)
-            step = 1 + len(x) // _MOST_POINTS
-            size, alpha = (4, 0.9) if len(x) < 300 else (1.8, 0.4)
-            return axes.plot(x[::step], y[::step], "o", color=colour, ms=size, alpha=alpha, mew=0)[
-                0
-            ]
-        case Histogram():
-            values = np.asarray(mark.values, float).ravel()
-            values = values[np.isfinite(values)]
-            bins = int(np.clip(np.sqrt(len(values)), 5, 45)) if len(set(values[:99])) > 1 else 1
-            drawn: Any = axes.hist(
-                values,
-                bins,
-                density=len(values) > 0,
-                histtype="stepfilled",
-                color=colour,
-                alpha=0.55,
-            )
-            return drawn[2][0]
-        case Rule():
-            rule = axes.axvline if mark.axis == "x" else axes.axhline
-            return rule(mark.at, color=colour, lw=1, ls="--", zorder=1)
-
-
-def _bars(axes: Axes, mark: Bars, groups: list[Bars]) -> Any:
-    names = list(dict.fromkeys(name for group in groups for name in group.names))
-    thickness, rank = 0.76 / len(groups), [group is mark for group in groups].index(True)
-    at = np.array([names.index(name) for name in mark.names]) - 0.38 + (rank + 0.5) * thickness
-    bars = axes.barh(at, mark.values, thickness, color=_colour(mark.colour))
-    if mark.low is not None and mark.high is not None:
-        axes.hlines(at, mark.low, mark.high, color=_NAMED["black"], lw=1.1)
-    axes.set_yticks(range(len(names)), [_text(name, 2) for name in names])
-    axes.set_ylim(len(names) - 0.5, -0.5)
-    return bars
-
-
-def _heatmap(axes: Axes, mark: Heatmap) -> None:
-    norm = CenteredNorm() if mark.diverging else Normalize()
-    if mark.limits:
-        norm = Normalize(*mark.limits)
-    ticks = []
-    for axis, values in ((axes.xaxis, np.asarray(mark.x)), (axes.yaxis, np.asarray(mark.y))):
-        named = values.dtype.kind in "OTU"
-        ticks.append(np.arange(len(values)) if named else values)
-        if named:
-            turn = 90 if axis is axes.xaxis else 0
-            axis.set_ticks(ticks[-1], [_text(str(name), 2) for name in values], rotation=turn)
-    colours = "RdBu_r" if mark.diverging else "viridis"
-    mesh = axes.pcolormesh(*ticks, np.asarray(mark.values, float).T, cmap=colours, norm=norm)
-    axes.figure.colorbar(mesh, ax=axes, label=_text(mark.label, 2.4)).outline.set_visible(False)

@@ -1,5 +1,7 @@
 """The report: one HTML file with its pictures inside it."""
 
+import base64
+import hashlib
 import html
 import platform
 import re
@@ -7,14 +9,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from importlib.metadata import version
+from importlib.resources import files
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from uqcore import __version__
-from uqcore.report.sections import Section, cell
+from uqcore.report.sections import Section, cell, csv_address
 
-_HEADLINES = 4  # findings per stage at the top of the page
-_METHOD = ("runs", "design", "validation", "emulator")
+_MOST_STEPS = 3
 
 
 @dataclass(frozen=True)
@@ -23,10 +24,39 @@ class Page:
 
     name: str
     sections: Sequence[Section]
+    """The one that answers the study's question comes first."""
     errors: Mapping[str, str]
     """Why a stage could not finish, by its title."""
     provenance: Mapping[str, str]
     settings: str
+
+    @property
+    def doubts(self) -> list[str]:
+        return list(dict.fromkeys(d for section in self.sections for d in section.summary.doubts))
+
+    @property
+    def cautions(self) -> int:
+        return sum(len(section.summary.warnings) for section in self.sections)
+
+    @property
+    def assurances(self) -> list[str]:
+        return [sentence for section in self.sections for sentence in section.summary.assurances]
+
+    @property
+    def lead(self) -> Section | None:
+        return next((section for section in self.sections if section.summary.findings), None)
+
+    @property
+    def next_steps(self) -> list[str]:
+        """What to do next. While there is a doubt, that is to settle it."""
+        steps = (
+            ["Mend what stopped the stages above, and run the study again."] if self.errors else []
+        )
+        ordered = sorted(self.sections, key=lambda s: bool(self.doubts) and not s.diagnostic)
+        steps += [step for section in ordered for step in section.summary.advice]
+        if self.doubts and not steps:
+            steps.append("Settle the doubts above, and run the study again. Its runs are kept.")
+        return list(dict.fromkeys(steps))[:_MOST_STEPS] or ["No further runs are called for."]
 
 
 def _prose(text: str) -> str:
@@ -37,23 +67,20 @@ def _prose(text: str) -> str:
 
 def render_page(page: Page, template: str = "report.html.j2") -> str:
     pages = Environment(
-        loader=PackageLoader("uqcore.report", "."),
+        loader=PackageLoader("uqcore.report", "web"),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    pages.filters |= {"cell": cell, "prose": _prose}
+    pages.filters |= {"cell": cell, "prose": _prose, "csv": csv_address}
     libraries = ", ".join(f"{name} {version(name)}" for name in ("numpy", "scipy", "xarray"))
-    software = f"uqflow {__version__}, Python {platform.python_version()}, {libraries}"
+    software = f"Python {platform.python_version()}, {libraries}"
+    script = files("uqcore.report").joinpath("web/report.js").read_text()
     return pages.get_template(template).render(
-        name=page.name,
-        sections=sorted(page.sections, key=lambda section: section.name in _METHOD),
-        headlines=_HEADLINES,
-        method=_METHOD,
-        doubts=list(dict.fromkeys(d for section in page.sections for d in section.summary.doubts)),
-        errors=page.errors,
+        page=page,
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         written=f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
-        provenance={**page.provenance, "Software": software},
-        settings=page.settings,
+        provenance={**page.provenance, "Libraries": software},
     )

@@ -4,11 +4,15 @@ from collections import Counter
 
 import numpy as np
 import xarray as xr
+from scipy import stats
 
+from uqcore.arrays import Mask
+from uqcore.space import Space
 from uqcore.stages.base import Problem
-from uqcore.stages.summary import Summary, Table, listing
+from uqcore.stages.summary import Summary, Table, counted, listing
 
 _MOST_FAILURES = 50
+_MOST_INPUTS = 6  # as many as fit across a printed page
 
 
 def duration(seconds: float) -> str:
@@ -40,10 +44,24 @@ def summarise_runs(runs: xr.Dataset, problem: Problem) -> Summary:
     warning = f"{len(reasons):,} failed and are left out. {which}: {reason}"
     if len(reasons) == 1:
         warning = f"Run {failed['run_number'].item()} failed and is left out: {reason}"
-    names = problem.space.names[:6]
-    columns = [failed[name].values.tolist() for name in ("run_number", "run_status", *names)]
-    rows = list(zip(*columns, reasons, strict=True))[:_MOST_FAILURES]
+    names = _telling(problem.space, runs, status != "ok")
+    columns = [failed[name].values.tolist() for name in (*names, "run_number", "run_status")]
+    rows = list(zip(reasons, *columns, strict=True))[:_MOST_FAILURES]
     title = "Failed runs" if len(rows) == len(reasons) else f"The first {len(rows)} failed runs"
     return Summary(
-        findings, [warning], tables=[Table(title, ["run", "status", *names, "reason"], rows)]
+        findings,
+        [warning],
+        tables=[Table(title, ["reason", *names, "run", "status"], rows)],
+        advice=[f"Look into the {counted(len(reasons), 'failed run')}, listed under Runs."],
     )
+
+
+def _telling(space: Space, runs: xr.Dataset, failed: Mask) -> list[str]:
+    """Name the inputs whose values differ most between the runs that failed and the others."""
+    if failed.all():
+        return space.names[:_MOST_INPUTS]
+    x = space.matrix(runs)
+    gaps = [
+        stats.ks_2samp(column[failed], column[~failed], method="asymp").statistic for column in x.T
+    ]
+    return [space.names[i] for i in np.argsort(np.negative(gaps), kind="stable")[:_MOST_INPUTS]]

@@ -1,11 +1,36 @@
 """A result as every display shows it: its summary, with the figures drawn once."""
 
 import base64
+import io
+import re
 from dataclasses import dataclass
 from functools import cached_property
 from math import isnan
 
-from uqcore.stages.summary import Summary, number
+import pandas as pd
+
+from uqcore.report.keys import key_of
+from uqcore.report.sheets import to_csv
+from uqcore.stages.summary import Figure, Summary, Table, number
+
+_NOT_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f]")
+
+
+@dataclass(frozen=True)
+class Picture:
+    """A figure, with its panels and its key as `data:` addresses."""
+
+    figure: Figure
+    panels: list[str]
+    key: str | None
+
+    @property
+    def images(self) -> list[str]:
+        return [*self.panels, self.key] if self.key else self.panels
+
+    @property
+    def columns(self) -> int:
+        return max(1, min(self.figure.columns, len(self.panels), 3))
 
 
 @dataclass(frozen=True)
@@ -13,14 +38,33 @@ class Section:
     name: str
     title: str
     summary: Summary
+    diagnostic: bool = False
+    """Whether it shows how the answers were reached, and is therefore folded away."""
 
     @cached_property
-    def images(self) -> list[str]:
-        """Each figure as a `data:` address."""
+    def pictures(self) -> list[Picture]:
         from uqcore.report.figures import render  # matplotlib is slow to import
 
-        pictures = (base64.b64encode(render(figure)) for figure in self.summary.figures)
-        return [f"data:image/png;base64,{picture.decode()}" for picture in pictures]
+        pictures = []
+        for figure in self.summary.figures:
+            panels, key = [_svg_address(image) for image in render(figure)], key_of(figure)
+            pictures.append(Picture(figure, panels, key and _svg_address(key)))
+        return pictures
+
+
+def _address(kind: str, text: str) -> str:
+    return f"data:{kind};base64,{base64.b64encode(text.encode(errors='replace')).decode()}"
+
+
+def _svg_address(image: str) -> str:
+    return _address("image/svg+xml", _NOT_XML.sub("", image))
+
+
+def csv_address(table: Table) -> str:
+    """Return a table as CSV, with its numbers in full."""
+    text = io.StringIO()
+    to_csv(pd.DataFrame(list(table.rows), columns=list(table.header)), text)
+    return _address("text/csv", text.getvalue())
 
 
 def cell(value: object) -> str:

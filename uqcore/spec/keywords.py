@@ -55,7 +55,8 @@ def _plain(value: Any) -> Any:
 def _distribution(law: Any) -> dict[str, Any]:
     """Describe a frozen `scipy.stats` distribution, by the study file's own name if it has one."""
     family = law.dist
-    if hasattr(family, "xk") or type(getattr(stats, str(family.name), None)) is not type(family):
+    namesake: Any = getattr(stats, str(family.name), None)
+    if family.__class__ is not namesake.__class__:
         raise InputError(
             "inputs: only the named distributions of scipy.stats can be used. For another, give "
             "a sample of it, as in {'empirical': law.rvs(10_000, random_state=0)}."

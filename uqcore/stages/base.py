@@ -37,6 +37,8 @@ class Trait(Enum):
 
     EMULATES = auto()
     """It fits a stand-in for the simulator, which answers where no run succeeded."""
+    DIAGNOSTIC = auto()
+    """It serves the stages that answer a question, so the report folds it away."""
     GIVES_POSTERIOR = auto()
     """Its result has the group `posterior`, with draws of the inputs that are not controls."""
     CHOOSES_FIRST_RUNS = auto()

@@ -132,6 +132,11 @@ class Summary:
     """Events to emit when the result is new, as (name, sentence)."""
     tables: Sequence[Table] = ()
     figures: Sequence[Figure] = ()
+    """The first one goes with the first finding, and may be the report's opening picture."""
+    assurances: Sequence[str] = ()
+    """A short sentence on each check that was passed, for the top of the report."""
+    advice: Sequence[str] = ()
+    """What to do next, each as a short command."""
 
     def __add__(self, other: "Summary") -> "Summary":
         return Summary(**{k: (*mine, *getattr(other, k)) for k, mine in vars(self).items()})
@@ -146,11 +151,21 @@ def number(value: float, error: float = 0.0) -> str:
     return f"{rounded:,.0f}" if 10**digits <= abs(rounded) < 1e7 else f"{rounded:.{digits}g}"
 
 
-def estimate(value: float, low: float, high: float) -> str:
-    """Format a value with its interval, as `1.23 (1.1 to 1.4)`."""
+def estimate(value: float, low: float, high: float, *, scale: float | None = None) -> str:
+    """Format a value with its interval, as `1.23 (1.1 to 1.4)`.
+
+    No digit is shown that is finer than a thousandth of `scale`, the size of a difference that
+    matters. With no scale, six digits are shown at most, or three decimals if that is more.
+    """
     value, low, high = float(value), float(low), float(high)
-    width = high - low
-    return f"{number(value, width)} ({number(low, width)} to {number(high, width)})"
+    finest = scale / 100 if scale else min(abs(value) * 1e-4, 0.01)
+    width = max(high - low, finest)
+    words = [number(each, width) for each in (value, low, high)]
+    if 0 < high - low < finest / 10:
+        bound = 10.0 ** (floor(log10(finest)) - 1)
+        nearest = number(round(value / bound) * bound, width)
+        return f"{nearest} (± under {bound if high - low < bound else 10 * bound:g})"
+    return f"{words[0]} ({words[1]} to {words[2]})"
 
 
 def listing(names: Sequence[str], most: int = 8) -> str:

@@ -77,7 +77,7 @@ def _analyse(study: Study, steps: Steps[Started], runs: xr.Dataset) -> None:
     """Compute the stages, and report. One that fails costs only those that need it."""
     started: dict[str, Started] = {}
     for name, stage in study.problem.stages.items():
-        needed = [started[need] for need in stage.needs(study.problem)]
+        needed: list[xr.Dataset | Started] = [started[need] for need in stage.needs(study.problem)]
         started[name] = steps.compute(study, name, *needed or [runs])
     done, failures = [], {}
     for name, error in steps.ended(started):

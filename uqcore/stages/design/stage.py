@@ -24,6 +24,7 @@ class Design(Stage):
     name = "design"
     title = "Design"
     position = 10
+    traits = (Trait.DIAGNOSTIC,)
     adaptive = False
     usual = True
 

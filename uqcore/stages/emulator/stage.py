@@ -39,7 +39,7 @@ class Emulation(EmulatorOptions, Stage):
     title = "Emulator"
     position = 50
     usual = True
-    traits = (Trait.EMULATES,)
+    traits = (Trait.EMULATES, Trait.DIAGNOSTIC)
 
     outputs: dict[str, EmulatorOptions] = {}
     """Settings that differ for an output, by its name."""

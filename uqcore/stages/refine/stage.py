@@ -12,7 +12,7 @@ from uqcore.analysis.validation.verdict import Verdict, spread
 from uqcore.arrays import Array
 from uqcore.emulators.gp.options import MOST_RUNS
 from uqcore.errors import SettingError
-from uqcore.stages.base import Job, Problem, Stage, Wave
+from uqcore.stages.base import Job, Problem, Stage, Trait, Wave
 from uqcore.stages.budget import Demand, Purpose, room
 from uqcore.stages.emulator.stage import FEWEST_RUNS, fit_emulators
 from uqcore.stages.refine.result import RefinedOutput, Refinement
@@ -33,6 +33,7 @@ class Refine(Stage):
     name = "refine"
     title = "Refinement"
     position = 30
+    traits = (Trait.DIAGNOSTIC,)
 
     target: Share | Annotated[dict[str, Share], Field(min_length=1)] = 0.02
     """The root mean square error to reach, as a share of the output's standard deviation. Given by

@@ -5,7 +5,7 @@ from pydantic import Field
 
 from uqcore.designs import maximin_latin_hypercube
 from uqcore.errors import SettingError
-from uqcore.stages.base import Job, Problem, Stage, Wave
+from uqcore.stages.base import Job, Problem, Stage, Trait, Wave
 from uqcore.stages.budget import Demand, Purpose, room
 from uqcore.stages.shared.randomness import first_runs
 from uqcore.stages.summary import Summary
@@ -19,6 +19,7 @@ class Validation(Stage):
     name = "validation"
     title = "Validation"
     position = 20
+    traits = (Trait.DIAGNOSTIC,)
     adaptive = False
     usual = True
 

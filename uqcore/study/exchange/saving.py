@@ -48,7 +48,8 @@ def _storable(group: xr.Dataset) -> xr.Dataset:
     group = group.compute().drop_encoding()
     text = {k: v.astype(str) for k, v in group.variables.items() if v.dtype.kind == "O"}
     group = group.assign(text).copy()
-    for part in (group, *group.variables.values()):
+    parts: list[Any] = [group, *group.variables.values()]
+    for part in parts:
         part.attrs = {key: _attribute(value) for key, value in part.attrs.items()}
     return group
 

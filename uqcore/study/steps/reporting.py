@@ -11,6 +11,7 @@ from uqcore.report.page import Page, render_page
 from uqcore.report.runs import summarise_runs
 from uqcore.report.sections import Section
 from uqcore.settings import digest
+from uqcore.stages.base import Trait
 from uqcore.stages.summary import Summary
 from uqcore.store import overview
 from uqcore.store.files import atomic
@@ -18,16 +19,20 @@ from uqcore.store.overview import StageState
 from uqcore.study.steps.computing import result_of, stage_of, summary_of
 from uqcore.study.study import Study
 
+_LAYOUT = 2  # raised when a change to the page should rewrite reports that exist
+
 
 def section_of(study: Study, name: str) -> Section:
     """Return a stored result as it is shown. Its figures are drawn at most once."""
     result = result_of(study, name)
     if name == "runs":
         summary = summarise_runs(result.to_dataset(), study.problem)
-        return Section(name, "Runs", summary + Summary(warnings=study.cautions))
+        return Section(name, "Runs", summary + Summary(warnings=study.cautions), diagnostic=True)
     key = name, result.attrs["digest"]
     if key not in study.drawn:
-        study.drawn[key] = Section(name, stage_of(study, name).title, summary_of(study, name))
+        stage = stage_of(study, name)
+        diagnostic = Trait.DIAGNOSTIC in stage.traits
+        study.drawn[key] = Section(name, stage.title, summary_of(study, name), diagnostic)
     return study.drawn[key]
 
 
@@ -44,7 +49,7 @@ def write_report(
     shelf, stages = study.shelf, study.problem.stages
     names = [name for name in stages if name in names]
     results = [overview.attributes(shelf, name) for name in ("runs", *names)]
-    state = digest(results, errors, __version__, _settings(study))
+    state = digest(results, errors, __version__, _LAYOUT, _settings(study))
     if own or overview.read_plan(shelf)[1] != state or not shelf.report.exists():
         with study.board.working("report", "drawing the figures"):
             html = render_page(page_of(study, names, errors, own or {}))
@@ -58,19 +63,38 @@ def write_report(
 def page_of(
     study: Study, names: Sequence[str], errors: Mapping[str, str], own: Mapping[str, Summary]
 ) -> Page:
-    sections = [section_of(study, name) for name in ("runs", *names)]
+    sections = [section_of(study, name) for name in (*_by_interest(study, names), "runs")]
     sections += [Section(f"own-{i}", *entry) for i, entry in enumerate(own.items(), 1)]
+    sections.sort(key=lambda section: section.diagnostic)
     return Page(
         study.name,
         sections,
         {study.problem.stages[name].title: reason for name, reason in errors.items()},
         {
             "Study": study.path.name,
+            "uqflow": __version__,
             "Seed": str(study.problem.seed),
             "Simulator": f"{study.identity} ({', '.join(study.definition)})",
         },
         _settings(study),
     )
+
+
+def _by_interest(study: Study, names: Sequence[str]) -> list[str]:
+    """Put first the stages that answer what the study asks.
+
+    Those are the ones in `only`, then those that no study runs unasked, of which the latest builds
+    on the others, and then the usual ones in their order.
+    """
+    only = study.settings.only or []
+
+    def rank(name: str) -> tuple[int, int]:
+        stage = study.problem.stages[name]
+        if name in only:
+            return 0, only.index(name)
+        return (2, stage.position) if stage.usual else (1, -stage.position)
+
+    return sorted(names, key=rank)
 
 
 def _settings(study: Study) -> str:

@@ -3,6 +3,7 @@
 from typing import TextIO
 
 import pandas as pd
+from pandas.api.types import is_numeric_dtype
 
 
 def _as_text(value: object) -> object:
@@ -12,6 +13,5 @@ def _as_text(value: object) -> object:
 
 def to_csv(table: pd.DataFrame, file: TextIO) -> None:
     """Write numbers in full, and an apostrophe before any text that starts like a formula."""
-    text = table.select_dtypes(exclude=["number", "bool"])
-    table = table.assign(**{name: text[name].map(_as_text) for name in text})
+    table = table.apply(lambda column: column if is_numeric_dtype(column) else column.map(_as_text))
     table.rename(columns=_as_text).to_csv(file, index=False, lineterminator="\n")

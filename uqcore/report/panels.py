@@ -1,0 +1,138 @@
+"""Drawing one panel on matplotlib's axes. Every label is set as plain text."""
+
+import textwrap
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import CenteredNorm, Normalize
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
+
+from uqcore.report.keys import colour_of
+from uqcore.stages.summary import (
+    LOG_SPAN,
+    Band,
+    Bars,
+    Heatmap,
+    Histogram,
+    Line,
+    Panel,
+    Points,
+    Rule,
+)
+
+_MOST_POINTS = 20_000
+# A mark with more dots or line segments is embedded as pixels, which keeps the report small.
+_MOST_DOTS, _MOST_SHAPES = 500, 5000
+_MOST_NAMES = 20  # on one axis; with more, only every so many are written
+_LETTERS_PER_INCH = 11
+
+
+def wrapped(label: str, inches: float = 9.0) -> str:
+    return textwrap.fill(label, int(_LETTERS_PER_INCH * inches)).replace("$", r"\$")
+
+
+def draw_panel(axes: Axes, panel: Panel, width: float, height: float) -> dict[str, Any]:
+    """Draw a panel of this size in inches, and return its entries for the figure's legend."""
+    groups = [mark for mark in panel.marks if isinstance(mark, Bars)]
+    legend = {}
+    for mark in panel.marks:
+        if isinstance(mark, Heatmap):
+            _heatmap(axes, mark)
+            continue
+        handle = _bars(axes, mark, groups) if isinstance(mark, Bars) else _draw(axes, mark)
+        if mark.label:
+            legend[wrapped(mark.label)] = handle
+    axes.set(xlabel=wrapped(panel.x, 0.85 * width), ylabel=wrapped(panel.y, 0.9 * height))
+    axes.set_title(wrapped(panel.title, 0.85 * width), y=1)
+    if panel.log_x and _is_wide(*axes.dataLim.intervalx):
+        axes.set_xscale("log")
+    if panel.log_y and _is_wide(*axes.dataLim.intervaly):
+        axes.set_yscale("log")
+    for name, axis in (("x", axes.xaxis), ("y", axes.yaxis)):
+        if isinstance(locator := axis.get_major_locator(), MaxNLocator):
+            locator.set_params(integer=_is_whole(panel, name), nbins=4 if name == "x" else 5)
+        elif axis.get_scale() == "log":  # plain labels, as exponents would be set too small
+            axis.set_major_locator(LogLocator(numticks=6))
+            axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+            axis.set_minor_locator(NullLocator())
+    return legend
+
+
+def _is_wide(low: float, high: float) -> bool:
+    return high > LOG_SPAN * low
+
+
+def _is_whole(panel: Panel, axis: str) -> bool:
+    """Say whether a panel's dots all lie at whole numbers, as runs and categories do."""
+    places = [getattr(mark, axis) for mark in panel.marks if isinstance(mark, Points)]
+    return bool(places) and all(np.array_equal(at, np.round(at)) for at in places)
+
+
+def _draw(axes: Axes, mark: Line | Band | Points | Histogram | Rule) -> Any:
+    colour = colour_of(mark.colour)
+    match mark:
+        case Line():
+            y = np.asarray(mark.y, float)
+            weight: Any = {"lw": 0.7, "alpha": 0.45} if y.ndim == 2 else {"lw": 1.6}
+            weight["rasterized"] = y.size > _MOST_SHAPES
+            lines = axes.plot(mark.x, y.T, "--" if mark.dashed else "-", color=colour, **weight)
+            return lines[0] if lines else axes.plot([], [], color=colour)[0]
+        case Band():
+            return axes.fill_between(mark.x, mark.low, mark.high, color=colour, alpha=0.22, lw=0)
+        case Points():
+            x, y = np.atleast_1d(mark.x), np.atleast_1d(mark.y)
+            if mark.low is not None and mark.high is not None:
+                axes.vlines(x, mark.low, mark.high, color=colour, lw=1, alpha=0.5)
+            step = 1 + len(x) // _MOST_POINTS
+            size, alpha = (4, 0.9) if len(x) < 300 else (1.8, 0.4)
+            look: Any = {"ms": size, "alpha": alpha, "mew": 0, "rasterized": len(x) > _MOST_DOTS}
+            return axes.plot(x[::step], y[::step], "o", color=colour, **look)[0]
+        case Histogram():
+            values = np.asarray(mark.values, float).ravel()
+            values = values[np.isfinite(values)]
+            bins = int(np.clip(np.sqrt(len(values)), 5, 45)) if len(set(values[:99])) > 1 else 1
+            drawn: Any = axes.hist(
+                values,
+                bins,
+                density=len(values) > 0,
+                histtype="stepfilled",
+                color=colour,
+                alpha=0.55,
+            )
+            return drawn[2][0]
+        case Rule():
+            rule = axes.axvline if mark.axis == "x" else axes.axhline
+            return rule(mark.at, color=colour, lw=1, ls="--", zorder=1)
+
+
+def _bars(axes: Axes, mark: Bars, groups: list[Bars]) -> Any:
+    names = list(dict.fromkeys(name for group in groups for name in group.names))
+    thickness, rank = 0.76 / len(groups), [group is mark for group in groups].index(True)
+    at = np.array([names.index(name) for name in mark.names]) - 0.38 + (rank + 0.5) * thickness
+    bars = axes.barh(at, mark.values, thickness, color=colour_of(mark.colour))
+    if mark.low is not None and mark.high is not None:
+        axes.hlines(at, mark.low, mark.high, color=colour_of("black"), lw=1.1)
+    axes.set_yticks(range(len(names)), [wrapped(name, 1.5) for name in names])
+    axes.set_ylim(len(names) - 0.5, -0.5)
+    return bars
+
+
+def _heatmap(axes: Axes, mark: Heatmap) -> None:
+    norm = CenteredNorm() if mark.diverging else Normalize()
+    if mark.limits:
+        norm = Normalize(*mark.limits)
+    ticks = []
+    for axis, values in ((axes.xaxis, np.asarray(mark.x)), (axes.yaxis, np.asarray(mark.y))):
+        named = values.dtype.kind in "OTU"
+        ticks.append(np.arange(len(values)) if named else values)
+        if named:
+            turn = 90 if axis is axes.xaxis else 0
+            shown = slice(None, None, -(-len(values) // _MOST_NAMES))
+            names = [wrapped(str(name), 1.5) for name in values[shown]]
+            axis.set_ticks(ticks[-1][shown], names, rotation=turn)
+    colours = "RdBu_r" if mark.diverging else "viridis"
+    mesh = axes.pcolormesh(*ticks, np.asarray(mark.values, float).T, cmap=colours, norm=norm)
+    mesh.set_rasterized(True)
+    scale = axes.inset_axes((1.04, 0, 0.05, 1))
+    axes.figure.colorbar(mesh, cax=scale, label=wrapped(mark.label, 2.2)).outline.set_visible(False)
