@@ -15,7 +15,9 @@ COPY flows /source/flows
 COPY tasks /source/tasks
 RUN pip install --no-cache-dir "/source[kubernetes]" && rm -rf /source
 
-RUN useradd --create-home --uid 1000 uqflow && install -d -o uqflow /studies
+RUN useradd --create-home --uid 1000 uqflow \
+    && install -d -o uqflow /studies \
+    && install -d -o uqflow -m 700 /tls
 USER 1000
 WORKDIR /studies
 ENV DO_NOT_TRACK=1 PREFECT_SERVER_ANALYTICS_ENABLED=false

@@ -4,7 +4,7 @@
 #   export STUDIES=/path/to/studies    # user 1000 must be able to write there
 #   docker compose -f deploy/compose.yaml up --detach --build
 #   docker compose -f deploy/compose.yaml exec prefect-worker \
-#       uqflow deploy weld/study.yaml --pool studies --cluster tcp://dask-scheduler:8786 --interval 3600
+#       uqflow deploy weld/study.yaml --pool studies --cluster tls://dask-scheduler:8786 --interval 3600
 #
 # The Prefect UI is then at http://127.0.0.1:4200, and Dask's dashboard at http://127.0.0.1:8787.
 name: uqflow
@@ -16,6 +16,14 @@ x-uqflow: &uqflow
 
 x-studies: &studies
   - ${STUDIES:?name the folder of your studies}:/studies
+  - tls:/tls:ro
+
+x-tls: &tls
+  DASK_DISTRIBUTED__COMM__REQUIRE_ENCRYPTION: "True"
+  DASK_DISTRIBUTED__COMM__TLS__CA_FILE: /tls/dask.pem
+  DASK_DISTRIBUTED__COMM__TLS__SCHEDULER__CERT: /tls/dask.pem
+  DASK_DISTRIBUTED__COMM__TLS__WORKER__CERT: /tls/dask.pem
+  DASK_DISTRIBUTED__COMM__TLS__CLIENT__CERT: /tls/dask.pem
 
 services:
   postgres:
@@ -53,6 +61,7 @@ services:
     <<: *uqflow
     command: prefect worker start --pool studies --type process
     environment:
+      <<: *tls
       PREFECT_API_URL: http://prefect-server:4200/api
       PREFECT_API_AUTH_STRING: ${PREFECT_LOGIN}
       PREFECT_UI_URL: http://127.0.0.1:4200
@@ -61,17 +70,39 @@ services:
     depends_on:
       prefect-server: {condition: service_healthy}
 
-  # Whoever reaches port 8786 can run code in the workers, so it is not published.
+  # Whoever may use the scheduler can run code in the workers, and every user of the host can reach
+  # a container's address. So it admits only holders of a key, which it makes anew at each start.
   dask-scheduler:
     <<: *uqflow
-    command: dask scheduler
+    command:
+      - sh
+      - -ec
+      - |
+        umask 077
+        python -c "
+        from distributed import Security
+        made = Security.temporary()
+        open('/tls/dask.pem', 'w').write(made.tls_client_cert + made.tls_client_key)
+        "
+        exec dask scheduler --protocol tls "$$@"
+      - sh
+    environment: *tls
+    volumes: ["tls:/tls"]
     ports: ["127.0.0.1:8787:8787"]
+    healthcheck:
+      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8787/health')"]
+      interval: 5s
+      retries: 40
 
   dask-worker:
     <<: *uqflow
-    command: dask worker tcp://dask-scheduler:8786 --nthreads ${RUNS_PER_WORKER:-1} --memory-limit 0
+    command: >-
+      dask worker tls://dask-scheduler:8786 --nthreads ${RUNS_PER_WORKER:-1} --memory-limit 0
+      --no-dashboard --dashboard-address 127.0.0.1:0 --death-timeout 60
+    environment: *tls
     volumes: *studies
-    depends_on: [dask-scheduler]
+    depends_on:
+      dask-scheduler: {condition: service_healthy}
     deploy:
       replicas: ${DASK_WORKERS:-2}
 
@@ -80,3 +111,4 @@ networks:
 
 volumes:
   database:
+  tls:

@@ -10,16 +10,20 @@ from prefect.artifacts import (
     create_progress_artifact,
     update_progress_artifact,
 )
+from prefect.exceptions import TerminationSignal
+from prefect.runtime import deployment
 
 from uqcore.report.progress import Activity, Display, describe
 from uqcore.runner.dispatch import Progress
 from uqcore.simulators.outputs import judge
+from uqcore.store.folder import STOP
 from uqcore.store.overview import Tally
 from uqcore.study.study import Study
 from uqflow.clusters import workers as clusters
 from uqflow.clusters.workers import Workers
 from uqflow.tasks.artifacts import key, text
 from uqflow.tasks.server import Periodic, attempt, cancellation
+from uqflow.terminal import say
 
 _LATEST_FAILURES = 5
 _LONG = 5.0  # the seconds after which a computation gets a bar of its own in the UI
@@ -71,11 +75,11 @@ class _Artifact:
     def __init__(self, study: Study, workers: Workers) -> None:
         self._study, self._workers = study, workers
         self._id: Any = None
-        self.shown: Tally | None = None
+        self.shown: tuple[Tally, str] | None = None
         self.linked = False
 
     def show(self, progress: Progress) -> None:
-        tally, lines = progress.tally, [describe(progress)]
+        tally, lines = progress.tally, [text(describe(progress))]
         for record in progress.failures[-_LATEST_FAILURES:]:
             reason = judge(record.outcome, self._study.problem.outputs).message.partition("\n")[0]
             lines.append(f"- Run {record.number}: {text(reason)}")
@@ -84,11 +88,24 @@ class _Artifact:
             update_progress_artifact(self._id, percent, description)
         else:
             self._id = create_progress_artifact(percent, key(self._study, "progress"), description)
-        self.shown = tally
+        self.shown = tally, progress.waiting
         if not self.linked and (link := self._workers.dashboard):
             name = key(self._study, "dashboard")
             create_link_artifact(link, "Dask dashboard", name, "The workers, while they run")
             self.linked = True
+
+
+@contextmanager
+def _detaching(study: Study, workers: Workers) -> Iterator[None]:
+    """SIGTERM leaves a queue's runs going, unless it is how Prefect cancels a deployment's run."""
+    try:
+        yield
+    except TerminationSignal:
+        if workers.outlives_driver and deployment.id and cancellation().confirm():
+            study.folder.turn = STOP
+        elif workers.outlives_driver:
+            say("The runs in the queue go on, and the next start adopts them.", stderr=True)
+        raise
 
 
 @contextmanager
@@ -102,10 +119,11 @@ def watching(study: Study, workers: Workers) -> Iterator[Callable[[Progress], No
         latest, tally = progress, progress.tally
         stop.check()
         workers.follow(progress)
-        if tally != artifact.shown or not artifact.linked:
+        if (tally, progress.waiting) != artifact.shown or not artifact.linked:
             update(partial(artifact.show, progress))
 
-    yield watch
+    with _detaching(study, workers):
+        yield watch
     if latest:
         update.wait()
         attempt(partial(artifact.show, latest))

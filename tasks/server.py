@@ -87,6 +87,11 @@ class Cancellation:
             raise Cancelled("The study was cancelled. Finished runs are kept.")
         self._poll(self._ask)
 
+    def confirm(self) -> bool:
+        """Ask the server now."""
+        attempt(self._ask)
+        return self.requested
+
     def _ask(self) -> None:
         if self._flow_run:
             state = get_client(sync_client=True).read_flow_run(self._flow_run).state

@@ -1,20 +1,37 @@
-"""A study under kill -9, again and again, of its driver and its workers."""
+"""A study whose driver and workers are killed or suspended, again and again."""
 
 import random
 import time
+from contextlib import suppress
 
+import psutil
 import pytest
 import xarray as xr
 from driving import Site, outcome, until
 from studies import update
 
 from uqcore import open_study
+from uqcore.store.folder import StudyFolder
 
-RUNS, KILLS = 200, 24
+RUNS = 200
+BLOWS = 4 * [
+    {"kill the driver"},
+    {"kill the workers"},
+    {"kill the driver", "kill the workers"},
+    {"suspend the runs"},
+    {"suspend the runs", "kill the driver"},
+    {"suspend the driver", "kill the workers"},
+]
+
+
+def send(action, processes):
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            action(process)
 
 
 @pytest.mark.chaos
-def test_every_run_completes_exactly_once_whatever_is_killed(site, server, tmp_path):
+def test_every_run_completes_exactly_once_whatever_is_killed_or_suspended(site, server, tmp_path):
     noisy = "import random; y += random.random(); time.sleep(0.2)"
     simulator = {"python": "model.py:simulate", "stochastic": True}
     (tmp_path / "calm").mkdir()
@@ -24,8 +41,8 @@ def test_every_run_completes_exactly_once_whatever_is_killed(site, server, tmp_p
         model = each.folder / "model.py"
         model.write_text(model.read_text().replace("simulate(x)", "simulate(x, seed)"))
     rng = random.Random(3)
-    victims = rng.sample(["driver", "worker", "worker", "both"] * (KILLS // 4), KILLS)
-    moments = sorted(rng.sample(range(1, RUNS - 10), KILLS))
+    blows = rng.sample(BLOWS, len(BLOWS))
+    moments = sorted(rng.sample(range(1, RUNS - 10), len(blows)))
 
     def start():
         return site.start("run", site.path, "--workers", 4, server=server)
@@ -33,18 +50,26 @@ def test_every_run_completes_exactly_once_whatever_is_killed(site, server, tmp_p
     def workers():
         return [w for w in site.processes("dask_worker") if w.ppid() == driver.pid]
 
-    driver = start()
-    for victim, moment in zip(victims, moments, strict=True):
-        site.hold(after=moment + 3)  # or the study could end before the kills do
+    driver, folder = start(), StudyFolder(site.store)
+    for blow, moment in zip(blows, moments, strict=True):
+        site.hold(after=moment + 3)  # or the study could end before the blows do
         site.reach(moment, driver)
-        targets = until(workers)
+        targets, asleep = until(workers), []
         time.sleep(rng.uniform(0, 0.3))
-        for worker in targets * (victim != "driver"):
-            worker.kill()
-        if victim != "worker":
+        if "suspend the runs" in blow:
+            asleep += [*targets, *site.processes("uqcore.runner")]
+        if "suspend the driver" in blow:
+            asleep.append(psutil.Process(driver.pid))
+        send(psutil.Process.suspend, asleep)
+        if "kill the workers" in blow:
+            send(psutil.Process.kill, targets)
+        if "kill the driver" in blow:
             driver.kill()
             driver.wait()
-            driver = start()
+            turn, driver = folder.turn, start()
+            until(lambda: not asleep or folder.turn != turn)  # noqa: B023
+        time.sleep(rng.uniform(1, 2) if asleep else 0)
+        send(psutil.Process.resume, asleep)
     site.free()
     status, said = outcome(driver)
 

@@ -5,18 +5,21 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 from importlib.resources import files
 from pathlib import Path
 
 import jsonschema
 import pytest
+from driving import until
+from queues import free_ports
 from ruamel.yaml import YAML
 
 from uqcore import load_study
 from uqcore.errors import InputError
 from uqcore.spec.cluster import Cluster, available_cores
 from uqflow.clusters.kubernetes import cluster_resource
-from uqflow.clusters.launchers import Queue
+from uqflow.clusters.queues import Queue
 
 DEPLOY = Path(__file__).parents[1] / "deploy"
 READER = YAML(typ="safe")
@@ -63,10 +66,13 @@ def test_a_mistake_in_the_override_is_named(tmp_path):
 @pytest.mark.parametrize(
     ("kind", "lines"),
     [
-        ("slurm", "-p long|-A 42|-t 01:30:00|--nodes=2|--ntasks-per-node=16|--mem=2448M"),
+        (
+            "slurm",
+            "-p long|-A 42|-t 01:30:00|--nodes=2|--ntasks-per-node=16|--mem=2448M",
+        ),
         ("pbs", "-q long|-A 42|-l walltime=01:30:00|-l select=2:ncpus=16:mpiprocs=16:mem=2448mb"),
         ("sge", "-q long|-P 42|-l h_rt=01:30:00|-pe mpi 32|-l h_vmem=153M"),
-        ("lsf", '-q long|-P "42"|-W 01:30|-n 32|-R "span[ptile=16]"'),
+        ("lsf", '-q long|-P "42"|-W 01:30|-n 32|-R "span[ptile=16]"|-R "rusage[mem=2448MB/host]"'),
     ],
 )
 def test_a_job_asks_for_what_one_run_needs(kind, lines):
@@ -79,7 +85,8 @@ def test_a_job_asks_for_what_one_run_needs(kind, lines):
 
     asked = re.findall(r"^#(?:SBATCH|PBS|BSUB|\$) (.*)", script, re.MULTILINE)
     assert {*lines.split("|"), "-x y", '-o "/a b/log"'} <= set(asked)
-    assert "-n 1" not in asked
+    assert {"--no-requeue", "-r n", "-rn"} & set(asked)
+    assert not {"-n 1", "-V"} & set(asked)
     assert "$(mine)" not in script
     assert script.index("module load 'a b'") < script.index("--tls-key '/a b/key'")
     subprocess.run(["bash", "-n"], input=script, text=True, check=True)
@@ -106,6 +113,32 @@ def test_the_kubernetes_manifests_are_valid():
     checker = pytest.importorskip("kubernetes_validate")
     for manifest in READER.load_all(DEPLOY / "kubernetes" / "manifests.yaml"):
         checker.validate(manifest, checker.latest_version(), strict=True)
+
+
+def test_the_network_policy_admits_no_pod_of_just_any_namespace():
+    *_, policy = READER.load_all(DEPLOY / "kubernetes" / "manifests.yaml")
+    peers = policy["spec"]["ingress"][0]["from"]
+    assert [bool(p["namespaceSelector"]) for p in peers if "namespaceSelector" in p] == [True]
+
+
+@pytest.mark.slow
+def test_the_compose_files_scheduler_admits_only_holders_of_its_key(site, tmp_path):
+    text = (DEPLOY / "compose.yaml").read_text().replace("/tls/", f"{tmp_path}/").replace("$$", "$")
+    services = YAML(typ="safe").load(text)["services"]
+    port = free_ports("scheduler")["scheduler"]
+    local = ["--host", "127.0.0.1", "--port", str(port), "--dashboard-address", "127.0.0.1:0"]
+    variables = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    scheduler = services["dask-scheduler"]
+    subprocess.Popen([*scheduler["command"], *local], env=variables | scheduler["environment"])
+    until(lambda: (tmp_path / "dask.pem").exists() and (tmp_path / "dask.pem").stat().st_size, 100)
+
+    def joins(scheme, seconds, given):
+        address = f"{scheme}://127.0.0.1:{port}"
+        code = f"import distributed; distributed.Client('{address}', timeout={seconds})"
+        return not subprocess.run([sys.executable, "-c", code], env=variables | given).returncode
+
+    assert joins("tls", 100, services["prefect-worker"]["environment"])
+    assert not joins("tcp", 2, {})
 
 
 def test_the_compose_file_opens_only_loopback_and_has_no_default_password():

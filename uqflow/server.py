@@ -7,6 +7,7 @@ flow has ended, and races with another over a new database.
 import fcntl
 import gc
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -14,12 +15,24 @@ import tempfile
 import threading
 import time
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import psutil
 
 from uqcore.errors import UqflowError
 
 _PARTING_SECONDS = 8
 _LOGIN_SETTINGS = ("PREFECT_SERVER_API_AUTH_STRING", "PREFECT_API_AUTH_STRING")
+_SHARED = re.compile(r"(fuse\.)?(afs|beegfs|ceph|cifs|dvs|gluster|gpfs|lustre|nfs|panfs|smb|weka)")
+
+
+def _is_shared(path: Path) -> bool:
+    """Say whether a path is on a network file system, where SQLite's locks cannot be trusted."""
+    mounts = psutil.disk_partitions(all=True)
+    above = [mount for mount in reversed(mounts) if path.resolve().is_relative_to(mount.mountpoint)]
+    nearest = max(above, key=lambda mount: len(mount.mountpoint), default=None)
+    return nearest is not None and bool(_SHARED.match(nearest.fstype))
 
 
 class Server:
@@ -34,7 +47,7 @@ class Server:
     ) -> None:
         self.login = login
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
-        self._started = False
+        self._started, self._cleanup = False, ExitStack()
         with socket.create_server(("127.0.0.1", 0)) as listener:
             self.url = f"http://127.0.0.1:{listener.getsockname()[1]}/api"
             settings = {
@@ -43,6 +56,7 @@ class Server:
                 "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
                 "PREFECT_API_BLOCKS_REGISTER_ON_START": str(full),
             }
+            settings |= self._local_home(environment)
             if login:
                 settings |= dict.fromkeys(_LOGIN_SETTINGS, login)
             self.process = subprocess.Popen(
@@ -55,6 +69,16 @@ class Server:
                 pass_fds=[listener.fileno()],
                 start_new_session=True,
             )
+
+    def _local_home(self, environment: Mapping[str, str]) -> dict[str, str]:
+        """Return the settings that keep the database off a shared file system."""
+        home = Path(environment.get("PREFECT_HOME") or "~/.prefect").expanduser()
+        if not _is_shared(home):
+            return {}
+        parent = "/tmp" if _is_shared(Path(tempfile.gettempdir())) else None
+        local = self._cleanup.enter_context(tempfile.TemporaryDirectory("-prefect", dir=parent))
+        profiles = environment.get("PREFECT_PROFILES_PATH") or str(home / "profiles.toml")
+        return {"PREFECT_HOME": local, "PREFECT_PROFILES_PATH": profiles}
 
     def start(self) -> None:
         """Let it serve. Until it does, requests wait at its socket."""
@@ -82,6 +106,7 @@ class Server:
         self.process.kill()
         self.process.wait()
         self._log.close()
+        self._cleanup.close()
 
 
 def _serve(descriptor: int, full: bool) -> None:

@@ -34,21 +34,25 @@ def hush() -> None:
         logging.captureWarnings(True)
 
 
+class _Terminated(BaseException):
+    """SIGTERM. Unlike Ctrl-C, it leaves the runs on a batch queue going."""
+
+
 @contextmanager
 def interruptible() -> Iterator[None]:
-    """Treat SIGTERM as Ctrl-C, and let an impatient second one not cut the clearing up short."""
+    """End cleanly on Ctrl-C or SIGTERM, and let a second one not cut the clearing up short."""
     last = -_PATIENCE
 
-    def interrupt(*_: object) -> None:
+    def interrupt(number: int, _: object) -> None:
         nonlocal last
         if time.monotonic() - last > _PATIENCE:
             last = time.monotonic()
-            raise KeyboardInterrupt
+            raise KeyboardInterrupt if number == signal.SIGINT else _Terminated
 
     before = {n: signal.signal(n, interrupt) for n in (signal.SIGINT, signal.SIGTERM)}
     try:
         yield
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, _Terminated):
         raise UqflowError(_STOPPED) from None
     finally:
         for number, handler in before.items():

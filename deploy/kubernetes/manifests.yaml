@@ -68,7 +68,7 @@ spec:
           persistentVolumeClaim: {claimName: studies}
 ---
 # Whoever reaches a Dask scheduler can run code in its workers, so only uqflow's pods and the
-# operator may.
+# operator may. If the operator's namespace is not dask-operator, name it below.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
@@ -85,6 +85,7 @@ spec:
         - podSelector:
             matchExpressions:
               - {key: dask.org/cluster-name, operator: Exists}
-        - namespaceSelector: {}
+        - namespaceSelector:
+            matchLabels: {kubernetes.io/metadata.name: dask-operator}
           podSelector:
             matchLabels: {app.kubernetes.io/name: dask-kubernetes-operator}

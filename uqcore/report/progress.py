@@ -60,6 +60,8 @@ def describe(progress: Progress) -> str:
         parts.append(f"about {duration(max(1, round(progress.seconds_left)))} left")
     elif tally.pending and not tally.running:
         parts.append("waiting for workers")
+    if progress.waiting:
+        parts.append(progress.waiting)
     return ", ".join(parts)
 
 

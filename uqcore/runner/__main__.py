@@ -16,16 +16,16 @@ from uqcore.runner.supervisor import supervise
 
 
 def _supervise(descriptor: int) -> None:
-    os.setsid()
+    os.setpgrp()
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     os.set_inheritable(descriptor, False)
     worker = Connection(descriptor)
     batch: Batch = worker.recv()
     hang_up = select.poll()
     hang_up.register(descriptor, select.POLLIN)
-    supervise(batch, lambda: bool(hang_up.poll(0)))
+    fate = supervise(batch, lambda: bool(hang_up.poll(0)))
     with suppress(OSError):
-        worker.send(None)
+        worker.send(fate)
 
 
 def main(descriptor: int) -> None:

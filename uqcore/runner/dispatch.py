@@ -5,22 +5,24 @@ if a scheduler loses a task or executes it twice.
 """
 
 import secrets
+import signal
 import sys
 import threading
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 from uqcore.errors import UqflowError
 from uqcore.runner.attempts import attempt_folder, discard
 from uqcore.runner.batch import Batch, Order, Setup
+from uqcore.runner.flights import Flight, may_go_on
 from uqcore.simulators.base import Outcome
 from uqcore.simulators.outputs import judge
 from uqcore.store.folder import STOP
-from uqcore.store.journals import JournalReader, JournalWriter
+from uqcore.store.journals import JournalReader
+from uqcore.store.leases import HEARTBEAT, StudyBusy
 from uqcore.store.ledger import Ledger
 from uqcore.store.overview import Tally
 from uqcore.store.records import Record
@@ -29,17 +31,23 @@ _BATCH_SECONDS = 0.5
 _LARGEST_BATCH = 2000
 _FIRST_FAILURES = 8
 _MOST_LOSSES = 25
+_LOST_JOB_RETRIES = 3  # at least: jobs are also lost through no fault of their run
 _STOP_SECONDS = 15.0
 
 
 class Pool(Protocol):
     """Somewhere to call `run_batch`."""
 
+    outlives_driver: bool
+    """Whether runs go on when the driver is terminated, for the next one to adopt."""
+    waiting: str
+    """Why a wanted worker is not there yet, if that is known."""
+
     def slots(self) -> int:
         """Return how many batches may be under way at once."""
 
     def start(self, batch: Batch) -> Any:
-        """Return a future, with `add_done_callback`, `done` and `result`."""
+        """Return a future, with `add_done_callback`, `cancel`, `done` and `result`."""
 
 
 @dataclass(frozen=True)
@@ -50,20 +58,13 @@ class Progress:
     """The seconds that the longest successful run took, or 0 before there is one."""
     failures: Sequence[Record]
     """The runs that have failed in this dispatch."""
+    unattended: int = 0
+    """The batches that go on with no worker, as their own or its driver has gone."""
+    waiting: str = ""
 
 
 class Cancelled(UqflowError):
     """Raised by a watcher, this ends the running solvers as Ctrl-C does."""
-
-
-@dataclass
-class _Flight:
-    """A batch under way. One that an earlier driver left running has no future."""
-
-    journal: JournalReader
-    orders: Sequence[Order]
-    future: Any = None
-    started: bool = False
 
 
 class Dispatcher:
@@ -73,11 +74,11 @@ class Dispatcher:
         self.setup, self.ledger, self.orders, self.pool = setup, ledger, orders, pool
         self.turn = secrets.token_hex(8)
         self.queue: deque[Order] = deque()
-        self.flights: list[_Flight] = []
+        self.flights: list[Flight] = []
         self.landed: list[JournalReader] = []
         self.wake = threading.Event()
         self.tries, self.losses = Counter[str](), Counter[str]()
-        self.done = 0
+        self.done, self.turn_seen = 0, time.monotonic()
         self.room = sys.maxsize
         """How many batches the disk is taken to have room for."""
         self.failures: list[Record] = []
@@ -89,7 +90,10 @@ class Dispatcher:
         self.proven = any(outcome.status == "ok" for outcome in outcomes)
 
     def run(self, watch: Callable[[Progress], None]) -> None:
-        """Return when every run is recorded. Ctrl-C or a cancel ends the running solvers."""
+        """Return when every run is recorded. Ctrl-C or a cancel ends the running solvers.
+
+        So does any other signal, unless the pool outlives its driver.
+        """
         self.setup.folder.turn = self.turn
         try:
             self._adopt()
@@ -98,13 +102,17 @@ class Dispatcher:
                 self._launch()
                 self.wake.wait(0.25)
                 self.wake.clear()
+                self._keep_turn()
                 self.flights = [flight for flight in self.flights if not self._land(flight)]
                 watch(self._progress())  # before a launch: the pool must know how long runs take
+        except StudyBusy:
+            raise
         except BaseException as error:
-            if isinstance(error, Exception) and not isinstance(error, Cancelled):
-                self.setup.folder.turn = ""  # running solvers finish, and are found next time
-            else:
+            asked = isinstance(error, KeyboardInterrupt | Cancelled)
+            if asked or not (isinstance(error, Exception) or self.pool.outlives_driver):
                 self._stop()
+            else:
+                self.setup.folder.turn = ""  # running solvers finish, and are found next time
             raise
         self.setup.folder.turn = ""
         self.ledger.merge(self.landed)
@@ -112,18 +120,25 @@ class Dispatcher:
         if reason := self._halt():
             raise UqflowError(reason)
 
+    def _keep_turn(self) -> None:
+        if time.monotonic() - self.turn_seen > HEARTBEAT:
+            self.turn_seen = time.monotonic()
+            if self.setup.folder.turn != self.turn:
+                raise StudyBusy("Another process took over this study while this one was stopped.")
+
     def _adopt(self) -> None:
         """Take over the journals of earlier drivers, and queue the runs that none has claimed."""
         unclaimed = {order.point.key: order for order in self.orders}
         for journal in self.ledger.refresh():
-            active = journal.active
+            wanted = unclaimed.keys() & journal.claims
+            active = may_go_on(journal) if wanted else journal.active
             self.ledger.follow(journal)
             if not active:
                 self.landed.append(journal)
-                for key in unclaimed.keys() & journal.claims:
+                for key in wanted:
                     discard(attempt_folder(self.setup, unclaimed[key], journal.path))
             elif claimed := [unclaimed.pop(key) for key in journal.claims if key in unclaimed]:
-                self.flights.append(_Flight(journal, claimed))
+                self.flights.append(Flight(journal, claimed))
         self.queue.extend(self._settle(list(unclaimed.values())))
 
     def _launch(self) -> None:
@@ -139,36 +154,24 @@ class Dispatcher:
             orders = [self.queue.popleft() for _ in range(size)]
             path = self.setup.folder.journals / f"{secrets.token_hex(8)}.jsonl"
             future = self.pool.start(Batch(self.setup, orders, self.turn, path))
-            self.flights.append(_Flight(JournalReader(path), orders, future))
+            self.flights.append(Flight(JournalReader(path), orders, future))
             future.add_done_callback(lambda _: self.wake.set())
 
-    def _land(self, flight: _Flight) -> bool:
+    def _land(self, flight: Flight) -> bool:
         """If a batch is over, count its records and queue what is left of it."""
+        if not flight.has_landed(self.ledger):
+            return False
         journal, reason = flight.journal, ""
-        if flight.future is not None:
-            if not flight.future.done():
-                return False
+        if flight.future is not None and flight.future.done():
             try:
                 flight.future.result()
             except UqflowError as error:
                 self.error = str(error)
             except Exception as error:
                 reason = repr(error)
-        if not self._is_over(journal):
-            return False
         self.landed.append(journal)
         if left := self._settle(flight.orders):
             self._requeue(left, journal, journal.reason or reason)
-        return True
-
-    def _is_over(self, journal: JournalReader) -> bool:
-        if not journal.path.exists():
-            with suppress(FileExistsError):  # claim it here, so that it can never start late
-                JournalWriter(journal.path, []).close("stopped")
-        self.ledger.follow(journal)
-        if journal.active:
-            return False
-        self.ledger.follow(journal)  # its owner may have written just before it died
         return True
 
     def _settle(self, orders: Sequence[Order]) -> list[Order]:
@@ -186,14 +189,20 @@ class Dispatcher:
         return left
 
     def _requeue(self, left: list[Order], journal: JournalReader, reason: str) -> None:
-        first, key, ending = left[0], left[0].point.key, journal.ending
-        self.tries[key] += ending in ("interrupted", "killed")
+        """Queue the runs of a batch that was cut short, unless its first keeps being the cause."""
+        first, key, ending = left[0], left[0].point.key, journal.ending or "lost"
+        retries = self.setup.simulator.retries
+        if ending == "lost":
+            retries = max(retries, _LOST_JOB_RETRIES)
+            reason = f"the run's job or watcher was lost: {journal.reason or 'it was killed'}"
+        blamed = ending in ("interrupted", "killed", "lost")
+        self.tries[key] += blamed
         if ending == "full":
             self._make_room(key)
-        exhausted = self.tries[key] > self.setup.simulator.retries
+        exhausted = (blamed or ending == "full") and self.tries[key] > retries
         if not exhausted:  # the last attempt's files may show what went wrong
             discard(attempt_folder(self.setup, first, journal.path))
-        if ending == "killed" and exhausted:
+        if exhausted and ending in ("killed", "lost"):
             outcome = Outcome(
                 "failed", f"{reason} (try {self.tries[key]}); it may need more memory"
             )
@@ -202,7 +211,7 @@ class Dispatcher:
             left = self._settle(left)
         elif ending == "error" or exhausted:
             self.error = f"No more runs can be made: {reason}. Finished runs are kept."
-        elif ending in ("stopped", None):
+        elif ending == "stopped":
             self.losses[key] += 1
             if self.losses[key] >= _MOST_LOSSES:
                 self.error = (
@@ -240,11 +249,14 @@ class Dispatcher:
         if self.timed and self.flights:
             rounds = (left - running / 2) / len(self.flights)
             seconds_left = max(rounds, 0.5) * self.seconds / self.timed
-        return Progress(tally, seconds_left, self.longest, self.failures)
+        unattended = sum(not flight.attended for flight in self.flights)
+        return Progress(tally, seconds_left, self.longest, self.failures, unattended, self.pool.waiting)
 
     def _stop(self) -> None:
         self.setup.folder.turn = STOP
         deadline = time.monotonic() + _STOP_SECONDS
         while self.flights and time.monotonic() < deadline:
-            time.sleep(0.05)
-            self.flights = [flight for flight in self.flights if not self._is_over(flight.journal)]
+            self.flights = [flight for flight in self.flights if not flight.is_over(self.ledger)]
+            for flight in self.flights:  # those on other machines find the turn at their next beat
+                flight.send(signal.SIGTERM)
+            time.sleep(0.1)

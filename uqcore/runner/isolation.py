@@ -18,7 +18,7 @@ import numpy as np
 
 from uqcore.runner.batch import Setup
 from uqcore.runner.guard import Guard
-from uqcore.runner.processes import die_with, end_descendants
+from uqcore.runner.processes import ENDING_SIGNALS, die_with, end_descendants
 from uqcore.simulators.base import KILLS, Interrupted, Killed, Outcome, Run
 
 _LEAK = 2**28 // (1 if sys.platform == "darwin" else 1024)  # 256 MB, in units of ru_maxrss
@@ -29,6 +29,8 @@ class Sandbox:
 
     def __init__(self, setup: Setup, runs: Sequence[Run], first: int, log: Path) -> None:
         self.usable = True
+        self.started_programs = True
+        """Whether the latest run may have."""
         self._log, self._idle = log, False
         self._pipe, theirs = Pipe()
         watched, self._lifeline = os.pipe()
@@ -46,7 +48,7 @@ class Sandbox:
 
     def start(self) -> None:
         """Begin the next run."""
-        self._idle = False
+        self._idle, self.started_programs = False, True
         self._pipe.send_bytes(b"")
 
     def wait(self, seconds: float) -> Outcome | None:
@@ -54,7 +56,7 @@ class Sandbox:
         answered = self._pipe.poll(seconds)
         if answered:
             try:
-                result, self.usable = self._pipe.recv()
+                result, self.usable, self.started_programs = self._pipe.recv()
             except (EOFError, OSError):
                 pass
             else:
@@ -103,7 +105,9 @@ def unseeded_generators() -> list[np.random.BitGenerator]:
 def _isolate(lifeline: int, log: Path) -> None:
     os.setpgrp()
     die_with(lifeline)
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    for number in (*ENDING_SIGNALS, signal.SIGALRM):
+        signal.signal(number, signal.SIG_DFL)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     output = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
     os.dup2(output, 1)
     os.dup2(output, 2)
@@ -120,6 +124,7 @@ def _serve(setup: Setup, runs: Sequence[Run], pipe: Connection) -> None:
         if setup.simulator.stochastic:
             random.seed(run.seed)
             np.random.seed(run.seed)  # noqa: NPY002
+        children = resource.getrusage(resource.RUSAGE_CHILDREN)
         result: Outcome | Interrupted
         try:
             result = guard.execute(run)
@@ -127,4 +132,5 @@ def _serve(setup: Setup, runs: Sequence[Run], pipe: Connection) -> None:
             result = interruption
         except BaseException as error:
             result = Outcome("failed", f"{type(error).__name__}: {error}\n{traceback.format_exc()}")
-        pipe.send((result, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss < limit))
+        usable = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss < limit
+        pipe.send((result, usable, resource.getrusage(resource.RUSAGE_CHILDREN) != children))

@@ -10,6 +10,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 
 from uqcore.errors import UqflowError
+from uqcore.runner.allocation import Fate, Preempted, apart
 from uqcore.runner.batch import Batch, Setup
 
 # What Dask's nanny sets for its worker. The first would slow a solver that allocates often.
@@ -29,7 +30,7 @@ class _Runner:
                 cwd=setup.directory,
                 env=_environment(setup),
                 pass_fds=[theirs.fileno()],
-                start_new_session=True,
+                **apart(),
             )
         with Connection(os.dup(self.control.fileno())) as runner:
             runner.send(setup)
@@ -78,4 +79,5 @@ def run_batch(batch: Batch) -> None:
         )
     with _connect(batch.setup) as supervisor:
         supervisor.send(batch)
-        supervisor.recv()
+        if supervisor.recv() is Fate.PREEMPTED:
+            raise Preempted

@@ -10,6 +10,7 @@ from contextlib import suppress
 
 import psutil
 
+ENDING_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)  # LSF begins with SIGINT
 _GRACE = 2.0
 _PR_SET_CHILD_SUBREAPER = 36
 

@@ -10,10 +10,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
+from uqcore.runner import allocation
+from uqcore.runner.allocation import Fate
 from uqcore.runner.attempts import attempt_folder, promote
 from uqcore.runner.batch import Batch, Order
 from uqcore.runner.isolation import Sandbox
-from uqcore.runner.processes import adopt_orphans
+from uqcore.runner.processes import ENDING_SIGNALS, adopt_orphans
 from uqcore.simulators.base import DiskFull, Interrupted, Killed, Outcome, Run
 from uqcore.simulators.command.success import last_lines
 from uqcore.simulators.outputs import judge
@@ -21,45 +23,69 @@ from uqcore.store import receipts
 from uqcore.store.data_files import without_data
 from uqcore.store.folder import STOP
 from uqcore.store.journals import Ending, JournalWriter
+from uqcore.store.leases import HEARTBEAT
 from uqcore.store.records import Record
 
 _POLL = 0.2
+_LONGEST_POLL = 2.0  # a longer one was a suspension, which does not count towards the timeout
 _LONGEST_BATCH = 2.0  # seconds; runs that turn out slow go back to be shared among the workers
 _LONGEST_WAIT_FOR_DISK = 3600.0
 
 
 class _Stopped(Exception):
-    pass
+    """The driver wants no more of this batch."""
 
 
-def supervise(batch: Batch, abandoned: Callable[[], bool]) -> None:
+class _Lost(Exception):
+    """The job is ending, or the driver has given up on it."""
+
+
+def supervise(batch: Batch, abandoned: Callable[[], bool]) -> Fate:
     """Make a batch's runs, unless it was started before. `abandoned` says if the worker is gone."""
     try:
         journal = JournalWriter(batch.journal, [order.point.key for order in batch.orders])
     except FileExistsError:
-        return
+        return Fate.RUNNING
     adopt_orphans()
+    supervisor = _Supervisor(batch, journal, abandoned)
+    ending: Ending
     try:
-        _Supervisor(batch, journal, abandoned).work()
+        supervisor.work()
+        ending, reason = "done", ""
     except _Stopped:
-        journal.close("stopped")
+        ending, reason = "stopped", ""
+    except _Lost as loss:
+        ending, reason = "lost", str(loss)
     except DiskFull as full:
-        journal.close("full", str(full))
+        ending, reason = "full", str(full)
     except Interrupted as interruption:
-        ending: Ending = "killed" if isinstance(interruption, Killed) else "interrupted"
-        journal.close(ending, str(interruption))
+        ending = "killed" if isinstance(interruption, Killed) else "interrupted"
+        reason = str(interruption)
     except Exception as error:
-        journal.close("error", str(error) or repr(error))
-    else:
-        journal.close("done")
+        ending, reason = "error", str(error) or repr(error)
+    if ending in ("lost", "killed") and supervisor.fate is Fate.RUNNING:
+        supervisor.fate = allocation.fate()
+    if supervisor.fate is Fate.PREEMPTED:  # which is never held against the run
+        ending, reason = "stopped", "its job was preempted"
+    signal.setitimer(signal.ITIMER_REAL, 0)
+    journal.close(ending, reason)
+    return supervisor.fate
 
 
 class _Supervisor:
     def __init__(self, batch: Batch, journal: JournalWriter, abandoned: Callable[[], bool]) -> None:
         self.batch, self.setup, self.journal = batch, batch.setup, journal
         self.abandoned = abandoned
-        self.terminated = False
-        signal.signal(signal.SIGTERM, lambda *_: setattr(self, "terminated", True))
+        self.terminated, self.fate, self.looked = False, Fate.RUNNING, time.monotonic()
+        for number in ENDING_SIGNALS:
+            signal.signal(number, lambda *_: setattr(self, "terminated", True))
+        # A timer keeps the heartbeat through long steps, such as the hashing of a large mesh.
+        signal.signal(signal.SIGALRM, self.beat)
+        signal.setitimer(signal.ITIMER_REAL, HEARTBEAT / 4, HEARTBEAT / 4)
+
+    def beat(self, *_: object) -> None:
+        with suppress(OSError):  # a file server that stutters is no reason to end a run
+            self.journal.beat()
 
     def work(self) -> None:
         setup, folder = self.setup, self.setup.folder
@@ -69,12 +95,10 @@ class _Supervisor:
             raise _Stopped
         if setup.simulator.definition() != without_data(setup.definition):
             raise RuntimeError("the simulator's files changed while the study was running")
-        runs = [
-            Run(
-                o.point.inputs, o.point.seed, o.number, attempt_folder(setup, o, self.batch.journal)
-            )
-            for o in self.batch.orders
-        ]
+        runs = []
+        for order in self.batch.orders:
+            place = attempt_folder(setup, order, self.batch.journal)
+            runs.append(Run(order.point.inputs, order.point.seed, order.number, place))
         began, made = time.monotonic(), 0
         while made < len(runs):
             sandbox = Sandbox(setup, runs, made, folder.log(runs[made].folder.stem))
@@ -88,20 +112,26 @@ class _Supervisor:
                 sandbox.close()
 
     def make(self, sandbox: Sandbox, order: Order, run: Run) -> None:
-        setup, timeout, start = self.setup, self.setup.simulator.timeout, time.monotonic()
+        setup, timeout = self.setup, self.setup.simulator.timeout
+        seconds, last = 0.0, time.monotonic()
         sandbox.start()
-        while (outcome := sandbox.wait(_POLL)) is None:
+        while True:
+            outcome = sandbox.wait(_POLL)
+            now = time.monotonic()
+            seconds, last = seconds + min(now - last, _LONGEST_POLL), now
+            if outcome is not None:
+                break
             self.keep_watch()
-            if timeout and time.monotonic() - start > timeout:
+            if timeout and seconds > timeout:
                 message = f"not done after {timeout:g} s\n{last_lines(run.folder)}".strip()
                 outcome, sandbox.usable = Outcome("timeout", message), False
                 break
-        seconds = time.monotonic() - start
         status = judge(outcome, setup.outputs).status
-        if status == "failed" and seconds > _POLL:
-            # A scheduler that ends a job signals its processes in no set order.
-            time.sleep(_POLL)
-            self.keep_watch()
+        if seconds > _POLL and (status == "failed" or allocation.in_job()):
+            time.sleep(_POLL)  # a scheduler that ends a job signals its processes in no set order
+        if sandbox.started_programs:
+            self.fate = allocation.fate()
+        self.check_claim()
         if status == "timeout" and timeout:
             seconds = timeout
         reading = None if status == "timeout" else setup.reading
@@ -133,9 +163,19 @@ class _Supervisor:
                 time.sleep(_POLL)
                 self.keep_watch()
 
+    def check_claim(self) -> None:
+        """Raise if the solver may have been cut short, or its run given to another."""
+        if self.terminated or self.fate is not Fate.RUNNING or allocation.has_ended():
+            raise _Lost("it was told to end")
+        if not self.journal.is_at(self.batch.journal):
+            raise _Lost("it was taken for dead")
+
     def keep_watch(self) -> None:
-        with suppress(OSError):  # a file server that stutters is no reason to end a run
-            self.journal.beat()
-            self.terminated |= self.setup.folder.turn == STOP
-        if self.terminated:
-            raise _Stopped
+        """Called at every poll. Only once in a heartbeat does it go to the file system."""
+        self.beat()
+        if self.terminated or time.monotonic() - self.looked > HEARTBEAT:
+            self.looked = time.monotonic()
+            with suppress(OSError):
+                if self.setup.folder.turn == STOP:
+                    raise _Stopped
+            self.check_claim()

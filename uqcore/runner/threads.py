@@ -9,6 +9,9 @@ from uqcore.runner.launch import run_batch
 class ThreadPool(ThreadPoolExecutor):
     """Each thread waits for one batch."""
 
+    outlives_driver = False
+    waiting = ""
+
     def __init__(self, slots: int = 1) -> None:
         super().__init__(slots)
         self._slots = slots

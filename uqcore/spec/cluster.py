@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
@@ -152,7 +153,7 @@ class Cluster(Settings):
             return 10
         fitting = available_cores() // self.cores
         if self.memory:
-            fitting = min(fitting, psutil.virtual_memory().total // self.memory)
+            fitting = min(fitting, available_memory() // self.memory)
         return max(1, fitting)
 
     @property
@@ -220,3 +221,21 @@ def _changes(choice: str) -> tuple[dict[str, Any], Source | None]:
 def available_cores() -> int:
     """Return the cores that this process may use, which in a batch job are the job's."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def available_memory(root: Path = Path("/")) -> int:
+    """Return the machine's bytes, or the tightest limit of this process's control groups."""
+    limits, membership = [psutil.virtual_memory().total], root / "proc/self/cgroup"
+    for line in membership.read_text().splitlines() if membership.exists() else ():
+        _, controllers, group = line.split(":", 2)
+        if not controllers:  # version 2
+            top, name = root / "sys/fs/cgroup", "memory.max"
+        elif "memory" in controllers.split(","):
+            top, name = root / "sys/fs/cgroup/memory", "memory.limit_in_bytes"
+        else:
+            continue
+        own = Path(group.lstrip("/"))
+        for level in (own, *own.parents):
+            with suppress(OSError, ValueError):  # a level may be hidden, or say "max"
+                limits.append(int((top / level / name).read_text()))
+    return min(limits)

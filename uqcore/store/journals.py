@@ -4,6 +4,7 @@ A runner's journal starts with its claim on some runs, gains a record as each on
 finishes with a line that says why it stopped. Creating the file is what takes the claim.
 """
 
+import errno
 import json
 import os
 import time
@@ -16,7 +17,7 @@ from typing import Any, Literal
 from uqcore.store.files import write_json
 from uqcore.store.leases import HEARTBEAT, Owner, is_alive, this_process
 
-Ending = Literal["done", "stopped", "interrupted", "full", "killed", "error"]
+Ending = Literal["done", "stopped", "interrupted", "full", "killed", "lost", "error"]
 _SYNC_INTERVAL = 0.05
 _FIELDS = {"key", "simulator", "revision", "status", "stage", "wave", "number", "seed", "inputs"}
 _FIELDS |= {"seconds", "reading", "outcome", "message", "exit_code", "written", "values"}
@@ -71,6 +72,13 @@ class JournalWriter:
             with suppress(OSError):
                 os.utime(self._file)
             self._touched = now
+
+    def is_at(self, path: Path) -> bool:
+        """Say whether `path` is still this journal. A driver replaces one that it gives up on."""
+        try:
+            return os.path.samestat(os.fstat(self._file), path.stat())
+        except OSError as error:
+            return error.errno not in (errno.ENOENT, errno.ESTALE)
 
     def close(self, ending: Ending, reason: str = "") -> None:
         try:

@@ -1,6 +1,7 @@
 """Telling whether the process that holds a file is alive, from this machine or another."""
 
 import os
+import signal
 import socket
 import threading
 import time
@@ -16,6 +17,7 @@ from uqcore.store.files import read_json, write_json
 
 HEARTBEAT = 5.0
 SILENCE = 90.0  # longer than NFS caches a file's times
+_BENEFIT = 3  # heartbeats
 
 
 class Owner(TypedDict):
@@ -38,17 +40,83 @@ def this_process() -> Owner:
     return {"host": _host(), "pid": os.getpid(), "started": psutil.Process().create_time()}
 
 
+def _process(owner: Owner) -> psutil.Process | None:
+    """Return an owner on this machine, unless it has ended."""
+    with suppress(psutil.NoSuchProcess):
+        process = psutil.Process(owner["pid"])
+        return None if process.status() == psutil.STATUS_ZOMBIE else process
+    return None
+
+
+def _is_same(process: psutil.Process, owner: Owner) -> bool:
+    return abs(process.create_time() - owner["started"]) < 2  # unless the clock was set
+
+
+def is_gone(owner: Owner) -> bool:
+    """Say whether this machine's kernel knows that the owner has ended."""
+    return owner["host"] == _host() and _process(owner) is None
+
+
+def send(owner: Owner, number: signal.Signals) -> None:
+    """Signal an owner, if it is on this machine."""
+    if owner["host"] == _host() and (process := _process(owner)) and _is_same(process, owner):
+        with suppress(psutil.Error):
+            process.send_signal(number)
+
+
 def is_alive(owner: Owner, path: Path) -> bool:
-    """Ask the kernel about an owner on this machine, and the file's heartbeat about any other."""
+    """Ask the kernel about an owner on this machine, and the file's age about any other.
+
+    That age rests on two clocks, so use a `Pulse` before taking anything from the owner.
+    """
     try:
         beating = time.time() - path.stat().st_mtime < SILENCE
-        if owner["host"] != _host():
-            return beating
-        process = psutil.Process(owner["pid"])
-        same = abs(process.create_time() - owner["started"]) < 2  # unless the clock was set
-        return process.status() != psutil.STATUS_ZOMBIE and (same or beating)
-    except (FileNotFoundError, psutil.NoSuchProcess):
+    except FileNotFoundError:
         return False
+    if owner["host"] != _host():
+        return beating
+    process = _process(owner)
+    return process is not None and (beating or _is_same(process, owner))
+
+
+class Pulse:
+    """Times how long a file has not changed, by the watcher's clock alone."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._looked = path, time.monotonic()
+        self._seen: float | None = None
+        self._silence = 0.0
+
+    def silence(self) -> float:
+        """Return the seconds since a change. Call this at least every `HEARTBEAT`."""
+        now, touched = time.monotonic(), None
+        with suppress(FileNotFoundError), self._path.open("rb") as file:  # NFS looks anew on open
+            touched = os.fstat(file.fileno()).st_mtime
+        if touched == self._seen:
+            # A longer gap means that the watcher was stopped, and perhaps the owner with it.
+            self._silence += min(now - self._looked, 2 * HEARTBEAT)
+        elif touched is not None and self._seen is None:
+            # A file that looks old at first sight is given a few beats to show otherwise.
+            self._silence = max(0, min(time.time() - touched, SILENCE - _BENEFIT * HEARTBEAT))
+        else:
+            self._silence = 0.0
+        self._seen, self._looked = touched, now
+        return self._silence
+
+
+def _beats_after_all(path: Path) -> Owner | None:
+    """Return the owner of an old-looking lock if it is alive, on a machine with another time."""
+    owner: Owner | None = read_json(path).get("owner")
+    if not owner or owner["host"] == _host():
+        return None
+    pulse = Pulse(path)
+    silence = pulse.silence()
+    while silence < SILENCE:
+        time.sleep(HEARTBEAT / 10)
+        before, silence = silence, pulse.silence()
+        if silence < before:
+            return read_json(path).get("owner")
+    return None
 
 
 def _generations(folder: Path) -> list[int]:
@@ -74,7 +142,7 @@ def locked(folder: Path) -> Iterator[None]:
     """
     while True:
         last = max(_generations(folder), default=0)
-        if owner := _holder(folder / str(last)):
+        if owner := _holder(folder / str(last)) or _beats_after_all(folder / str(last)):
             raise StudyBusy(
                 f"This study is already running, as process {owner['pid']} on "
                 f"{owner['host'].split()[0]}. Follow it with `uqflow status`."

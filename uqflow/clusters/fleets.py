@@ -14,10 +14,17 @@ from distributed import Client, LocalCluster, Security
 
 from uqcore.errors import InputError, UqflowError
 from uqcore.spec.cluster import Cluster
+from uqcore.store import leases
 from uqflow.clusters.roster import Member
 
 _MOST_SETBACKS = 3
 _BURST = 10
+_REASON_SECONDS = 30.0  # between two questions about why a job waits
+_DESERTED_SECONDS = 30.0  # by then the dispatcher has noticed a run that lost its worker
+
+
+class QueueFull(UqflowError):
+    """The queue takes no more of this user's jobs for now."""
 
 
 class Fleet:
@@ -25,9 +32,17 @@ class Fleet:
 
     def __init__(self, client: Client) -> None:
         self.client = client
+        self.waiting = ""
+        """Why a wanted worker is not there yet, if that is known."""
 
     def adjust(self, wanted: int, members: Sequence[Member]) -> None:
         """Work towards `wanted` workers, and end the dismissed ones. This is called often."""
+
+    def end_deserted(self) -> None:
+        """End the jobs that have lost their worker. This is called while they hold no run."""
+
+    def leave(self, idle: Collection[str]) -> None:
+        """Let the jobs outlive `close`, except those of the named workers and those that wait."""
 
     def close(self) -> None:
         self.client.close(timeout=5)
@@ -64,6 +79,9 @@ class Launcher(Protocol):
 
     def alive(self) -> Collection[str] | None:
         """Return the jobs that are queued or running, or None if that cannot be told now."""
+
+    def why_waiting(self, job: str) -> str:
+        """Return the reason that the queue gives, if any."""
 
     def cancel(self, jobs: Sequence[str]) -> None: ...
 
@@ -106,6 +124,7 @@ class Jobs(Fleet):
                     protocol="tls://",
                     security=security,
                     dashboard_address=cluster.dashboard,
+                    scheduler_kwargs={"worker_ttl": leases.SILENCE},
                     silence_logs=logging.CRITICAL,
                 )
         except RuntimeError as error:
@@ -113,7 +132,8 @@ class Jobs(Fleet):
         super().__init__(Client(self._scheduler, set_as_default=False))
         self._launcher, self._logs = launcher, logs
         self._jobs: dict[str, _Job] = {}
-        self._deserted: list[str] = []
+        self._deserted: dict[str, float] = {}
+        self._next_reason = -math.inf
         self._setbacks, self._next_look, self._next_try = 0, -math.inf, -math.inf
 
     def adjust(self, wanted: int, members: Sequence[Member]) -> None:
@@ -122,12 +142,14 @@ class Jobs(Fleet):
             if name in present and not job.joined:
                 job.joined, self._setbacks = True, 0
             elif job.joined and name not in present:  # it stays while its solvers finish
-                self._deserted.append(self._jobs.pop(name).id)
+                self._deserted[self._jobs.pop(name).id] = time.monotonic()
         unwanted = [name for name in self._jobs if name in present and present[name].dismissed]
         queued = [name for name, job in self._jobs.items() if not job.joined]
         surplus = max(0, len(self._jobs) - len(unwanted) - wanted)
         if unwanted := unwanted + queued[::-1][:surplus]:
             self._launcher.cancel([self._jobs.pop(name).id for name in unwanted])
+        if len(self._jobs) >= wanted and not queued:
+            self.waiting = ""
         if queued and time.monotonic() > self._next_look:
             self._clear_failed()
         if time.monotonic() > self._next_try:
@@ -139,9 +161,10 @@ class Jobs(Fleet):
             log, address = self._logs / f"{name}.log", self._scheduler.scheduler_address
             try:
                 job = self._launcher.submit(name, address, self._options, log)
-            except UqflowError as refusal:  # while others run, this is a limit on their number
+            except UqflowError as refusal:  # while others run, any may be a limit on their number
+                self.waiting = " ".join(str(refusal).split())
                 self._next_try = time.monotonic() + self._launcher.pause
-                if not self._jobs:
+                if not (self._jobs or isinstance(refusal, QueueFull)):
                     self._suffer(str(refusal))
                 return
             self._jobs[name] = _Job(job, log)
@@ -152,14 +175,30 @@ class Jobs(Fleet):
         if alive is None:
             return
         ended = [n for n, job in self._jobs.items() if not job.joined and job.id not in alive]
-        logs = [self._jobs.pop(name).log for name in ended]
-        if logs and not any(job.joined for job in self._jobs.values()):
-            self._suffer(_post_mortem(logs[0]))
+        failed = [self._jobs.pop(name) for name in ended]
+        if failed:
+            self._launcher.cancel([job.id for job in failed])  # one in an error state would stay
+        if failed and not any(job.joined for job in self._jobs.values()):
+            self._suffer(_post_mortem(failed[0].log))
+        first = next((job for job in self._jobs.values() if not job.joined), None)
+        if first and time.monotonic() > self._next_reason:
+            self.waiting = self._launcher.why_waiting(first.id)
+            self._next_reason = time.monotonic() + _REASON_SECONDS * bool(self.waiting)
 
     def _suffer(self, reason: str) -> None:
         self._setbacks += 1
         if self._setbacks >= _MOST_SETBACKS:
             raise UqflowError(reason)
+
+    def end_deserted(self) -> None:
+        before = time.monotonic() - _DESERTED_SECONDS
+        if jobs := [job for job, since in self._deserted.items() if since < before]:
+            self._launcher.cancel(jobs)
+            self._deserted = {job: t for job, t in self._deserted.items() if job not in jobs}
+
+    def leave(self, idle: Collection[str]) -> None:
+        self._deserted.clear()
+        self._jobs = {n: job for n, job in self._jobs.items() if n in idle or not job.joined}
 
     def close(self) -> None:
         if jobs := [*self._deserted, *(job.id for job in self._jobs.values())]:

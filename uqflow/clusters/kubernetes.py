@@ -46,6 +46,11 @@ def cluster_resource(cluster: Cluster, name: str) -> dict[str, Any]:
     return resource
 
 
+def keep_awake(client: Client) -> object:
+    """Return a task that no worker can take. While it is held, the scheduler is not idle."""
+    return client.submit(int, pure=False, workers=["no-such-worker"])
+
+
 class Pods(Fleet):
     """A DaskCluster of this study's own. The operator replaces the pods that are lost."""
 
@@ -62,7 +67,7 @@ class Pods(Fleet):
         except Exception as error:
             raise UqflowError(f"Kubernetes cannot start the Dask cluster: {error}") from None
         super().__init__(Client(self._cluster, set_as_default=False))
-        self._size = 0
+        self._size, self._presence = 0, keep_awake(self.client)
 
     def adjust(self, wanted: int, members: Sequence[Member]) -> None:
         # The operator retires idle workers first, but busy ones before pods that are pending.

@@ -15,6 +15,7 @@ import distributed
 
 from uqcore import __version__
 from uqcore.errors import UqflowError
+from uqcore.runner.allocation import Preempted
 from uqcore.runner.remote import Inspection, inspect
 
 _NEW_FOR = 5.0
@@ -36,7 +37,7 @@ class Member:
     new_until: float
     """Until then, and until its first task, no other worker could offer a run more time."""
     idle_since: float
-    tasks: dict[Future[Any], distributed.Future[Any]] = field(default_factory=dict)
+    tasks: dict[Future[Any], "distributed.Future[Any]"] = field(default_factory=dict)
     dismissed: bool = False
 
     def can_finish(self, seconds: float) -> bool:
@@ -111,7 +112,8 @@ class Roster:
         with self.lock:
             self.members.pop(member.address, None)
             while member.tasks:
-                member.tasks.popitem()[0].set_exception(reason)
+                if (task := member.tasks.popitem()[0]).set_running_or_notify_cancel():
+                    task.set_exception(reason)
 
     def submit(
         self, member: Member, function: Callable[[bytes], Any], call: bytes, key: str
@@ -130,11 +132,22 @@ class Roster:
                 member.idle_since, member.new_until = time.monotonic(), -math.inf
                 if member.tasks.pop(ours, None) is None:
                     return
+            if not ours.set_running_or_notify_cancel():
+                return
             try:
                 empty = theirs.status == "finished" and theirs.type is NoneType
                 ours.set_result(None if empty else theirs.result(timeout=_FETCH_SECONDS))
             except (Exception, CancelledError) as error:
+                if isinstance(error, Preempted):
+                    member.deadline = -math.inf
                 ours.set_exception(error if isinstance(error, Exception) else WorkerLost(error))
 
+        def give_up(_: object) -> None:
+            if ours.cancelled():  # the worker hangs
+                with self.lock:
+                    member.tasks.pop(ours, None)
+                    member.dismissed = True
+
+        ours.add_done_callback(give_up)
         theirs.add_done_callback(finish)
         return ours

@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,17 +18,20 @@ from threadpoolctl import threadpool_limits
 
 from uqcore.errors import UqflowError
 from uqcore.report.runs import duration
+from uqcore.runner.allocation import Preempted
 from uqcore.runner.batch import Batch
 from uqcore.runner.dispatch import Progress
 from uqcore.runner.launch import run_batch
 from uqcore.runner.remote import calculate, perform
 from uqcore.spec.cluster import QUEUES, available_cores
 from uqcore.store.files import scratch_name
+from uqcore.store.folder import STOP
 from uqcore.store.journals import JournalReader
 from uqcore.study.study import Study
 from uqflow.clusters.fleets import Fleet, Jobs, connect
 from uqflow.clusters.kubernetes import Pods
-from uqflow.clusters.launchers import Processes, Queue
+from uqflow.clusters.launchers import Processes
+from uqflow.clusters.queues import Queue
 from uqflow.clusters.roster import Member, Roster
 from uqflow.clusters.sharing import share
 
@@ -47,6 +50,9 @@ class Workers:
         self._roster: Roster | None = None
         self._error: UqflowError | None = None
         self._runs, self._run_seconds = 0, 0.0
+        self._unattended = 0
+        self.outlives_driver = self._cluster.kind in QUEUES
+        self.waiting = ""
         self._fits: dict[object, int] = {}
         self._seats: list[Member] = []
         self._opening, self._closed = threading.Lock(), threading.Event()
@@ -67,12 +73,19 @@ class Workers:
                 self._roster = Roster(
                     fleet.client, self._study.path, private, renewed=self._cluster.kind != "local"
                 )
+                self._cleanup.callback(self._leave_runs, fleet, self._roster)
                 keeper = threading.Thread(
                     target=self._keep, args=(fleet, self._roster), daemon=True
                 )
                 keeper.start()
                 self._cleanup.callback(keeper.join, 30)
             return self._roster
+
+    def _leave_runs(self, fleet: Fleet, roster: Roster) -> None:
+        """Spare the jobs whose runs the next driver can adopt. Each then ends by itself."""
+        with suppress(OSError), roster.lock:
+            if self.outlives_driver and self._runs and self._study.folder.turn != STOP:
+                fleet.leave([member.name for member in roster.members.values() if not member.tasks])
 
     def _fleet(self, private: Path) -> Fleet:
         cluster, logs = self._cluster, self._study.folder.log("runner").parent
@@ -84,7 +97,7 @@ class Workers:
             case "kubernetes":
                 return Pods(cluster)
         queue = Queue(cluster, self._study.name, self._walltime)
-        queue.check()
+        queue.prepare(private)
         host = None if cluster.interface else cluster.host or socket.gethostname()
         return Jobs(queue, cluster, host, private, logs)
 
@@ -95,6 +108,9 @@ class Workers:
                     roster.refresh()
                     wanted = self._wanted()
                     fleet.adjust(wanted, self._dismiss(roster, wanted))
+                    self.waiting = fleet.waiting
+                    if not self._unattended:
+                        fleet.end_deserted()
                 except UqflowError as error:  # the runs under way may still finish
                     self._error = self._error or error
                 self._closed.wait(0.1 if self._cluster.kind == "local" else 0.5)
@@ -111,7 +127,8 @@ class Workers:
         cluster = self._cluster
         most = cluster.slots or 1
         each = most if cluster.kind == "local" else cluster.runs_per_job
-        for_runs = math.ceil(min(self._runs, most) / each)
+        in_other_jobs = self._unattended if self.outlives_driver else 0
+        for_runs = math.ceil(max(0, min(self._runs, most) - in_other_jobs) / each)
         # A fit takes a whole worker, and on this machine the driver takes a core.
         most = min(most, available_cores()) - 1 if cluster.kind == "local" else -(-most // each)
         return max(for_runs, min(most, sum(self._fits.copy().values())))
@@ -138,6 +155,7 @@ class Workers:
     def follow(self, progress: Progress) -> None:
         """Take note of how many runs are left, and of how long one may take."""
         self._runs = progress.tally.running + progress.tally.pending
+        self._unattended = progress.unattended
         # The timeout is a fair guess only where a worker that is passed over gets replaced.
         timeout = self._timeout if self._cluster.kind in QUEUES else None
         limits = filter(None, [timeout, _MARGIN * progress.longest])
@@ -151,14 +169,15 @@ class Workers:
             if self._error and not busy:
                 raise self._error
             fit = [m for m in members if m.can_finish(self._run_seconds) and not self._error]
-            if self._cluster.kind == "local" and members and not (fit or busy):
+            staying = any(not member.dismissed for member in members)
+            if self._cluster.kind == "local" and staying and not (fit or busy):
                 raise UqflowError(
                     "The batch job that holds this study ends too soon for another run. Finished "
                     "runs are kept: submit it again."
                 )
             share = self._cluster.cores if self._cluster.kind == "scheduler" else 1
             self._seats = [m for m in fit for _ in range(len(m.tasks), max(1, m.threads // share))]
-            return min(busy + len(self._seats), self._cluster.slots or 10**9)
+            return min(busy + self._unattended + len(self._seats), self._cluster.slots or 10**9)
 
     def start(self, batch: Batch) -> Future[Any]:
         assert self._roster
@@ -166,11 +185,13 @@ class Workers:
         whole_job = self._cluster.kind in QUEUES and time.monotonic() < member.new_until
         future = self._roster.submit(member, perform, call, f"run-{batch.journal.stem}")
         if whole_job:
-            future.add_done_callback(lambda _: self._notice_overrun(member, batch))
+            future.add_done_callback(partial(self._notice_overrun, member, batch))
         return future
 
-    def _notice_overrun(self, member: Member, batch: Batch) -> None:
+    def _notice_overrun(self, member: Member, batch: Batch, future: Future[Any]) -> None:
         """Start no more runs once one has outlasted a whole job, as it would do so again."""
+        if future.cancelled() or isinstance(future.exception(), Preempted):
+            return
         if time.monotonic() > member.deadline and not any(JournalReader(batch.journal).read()):
             self._error = self._error or UqflowError(
                 f"Run {batch.orders[0].number} had a job's whole {duration(self._walltime)} and "

@@ -1,0 +1,126 @@
+"""What differs from site to site: a queue's answers, a job's variables, memory and disks."""
+
+import os
+import subprocess
+import time
+from contextlib import closing
+from pathlib import Path
+from types import SimpleNamespace
+
+import psutil
+import pytest
+from distributed import Client, LocalCluster
+from driving import until
+
+from uqcore.errors import UqflowError
+from uqcore.spec.cluster import Cluster, available_memory
+from uqflow.clusters import environment
+from uqflow.clusters.fleets import Jobs
+from uqflow.clusters.kubernetes import keep_awake
+from uqflow.clusters.queues import Queue
+from uqflow.server import Server
+
+
+@pytest.fixture
+def commands(tmp_path, monkeypatch):
+    """Stand in for the commands of a queue that cannot be started here."""
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+
+    def write(**scripts):
+        for name, script in scripts.items():
+            (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
+            (tmp_path / name).chmod(0o755)
+
+    return write
+
+
+def submit(queue):
+    return queue.submit("w", "tls://127.0.0.1:1", [], Path("log"))
+
+
+def test_a_job_on_another_slurm_cluster_is_followed_and_cancelled_there(commands, tmp_path):
+    commands(
+        sbatch="echo Submitted batch job 71 on cluster east",
+        squeue="test $1 = --clusters=east && printf 'CLUSTER: east\\n71\\n'",
+        scancel=f"echo $@ > {tmp_path}/cancelled",
+    )
+    queue = Queue(Cluster(kind="slurm", directives=["--clusters=east"]), "study", 60)
+
+    job = submit(queue)
+
+    assert job in queue.alive()
+    queue.cancel([job])
+    assert (tmp_path / "cancelled").read_text() == "--clusters=east 71\n"
+
+
+def test_the_refusal_of_lsf_is_shown(commands):
+    commands(bsub="echo 'long: No such queue. Job not submitted.' >&2; exit 255")
+    with pytest.raises(UqflowError, match="No such queue"):
+        submit(Queue(Cluster(kind="lsf"), "study", 60))
+
+
+def test_a_limit_on_submitted_jobs_is_waited_out(commands, tmp_path):
+    commands(sbatch="echo 'sbatch: error: QOSMaxSubmitJobPerUserLimit' >&2; exit 1")
+    cluster = Cluster(kind="slurm")
+    queue = Queue(cluster, "study", 60)
+    queue.pause = 0
+    with closing(Jobs(queue, cluster, "127.0.0.1", tmp_path, tmp_path)) as fleet:
+        for _ in range(5):
+            fleet.adjust(1, [])
+        assert "QOSMaxSubmitJobPerUserLimit" in fleet.waiting
+
+
+def test_a_job_inherits_the_users_shell_but_not_the_drivers_job_or_login(monkeypatch):
+    kept = {"LICENCE": "it's $(here)", "SLURM_CONF": "/etc/s", "BASH_FUNC_module%%": "() { :\n}"}
+    dropped = dict.fromkeys(["SLURM_JOB_ID", "SLURM_MEM_PER_NODE", "PREFECT_API_KEY"], "4")
+    for name, value in (kept | dropped).items():
+        monkeypatch.setenv(name, value)
+
+    assert kept.items() <= environment.for_jobs().items()
+    assert not dropped.keys() & environment.for_jobs().keys()
+    script = environment.as_script() + 'module && echo "$LICENCE$PREFECT_API_KEY"'
+    said = subprocess.check_output(["bash"], input=script, env={"PATH": os.defpath}, text=True)
+    assert said == "it's $(here)\n"
+
+
+@pytest.mark.parametrize(
+    ("membership", "limit"),
+    [
+        ("0::/job/step", "job/memory.max"),
+        ("4:memory:/job/step", "memory/job/memory.limit_in_bytes"),
+    ],
+)
+def test_the_memory_at_hand_is_the_limit_of_any_group_above(tmp_path, membership, limit):
+    assert available_memory(tmp_path) == psutil.virtual_memory().total
+    files = {"proc/self/cgroup": membership, "sys/fs/cgroup/job/step/memory.max": "max"}
+    for name, text in (files | {f"sys/fs/cgroup/{limit}": "5000000\n"}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert available_memory(tmp_path) == 5_000_000
+
+
+@pytest.mark.parametrize(("kind", "moved"), [("nfs4", True), ("ext4", False)])
+def test_prefects_database_is_kept_off_a_shared_home(tmp_path, monkeypatch, kind, moved):
+    mounts = [
+        SimpleNamespace(mountpoint=m, fstype=t) for m, t in [("/", "xfs"), (str(tmp_path), kind)]
+    ]
+    monkeypatch.setattr(psutil, "disk_partitions", lambda all: mounts)
+    variables = os.environ | {"PREFECT_HOME": str(tmp_path)}
+
+    with closing(Server(full=False, environment=variables)) as server:
+        home = until(psutil.Process(server.process.pid).environ)["PREFECT_HOME"]
+
+    assert (home != str(tmp_path)) == moved
+
+
+@pytest.mark.slow
+def test_a_scheduler_is_idle_only_once_its_driver_is_gone():
+    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "protocol": "tcp://"}
+    with LocalCluster(n_workers=0, **local) as cluster:
+        with Client(cluster, set_as_default=False) as client:
+            _held = keep_awake(client)
+            until(lambda: cluster.scheduler.tasks, 30)
+            for _ in range(3):
+                time.sleep(0.1)
+                assert cluster.scheduler.check_idle() is None
+        assert until(cluster.scheduler.check_idle, 30)
