@@ -5,7 +5,9 @@ import os
 import subprocess
 import sys
 import textwrap
+import threading
 import time
+from concurrent.futures import Future
 from contextlib import nullcontext, suppress
 
 import psutil
@@ -66,6 +68,20 @@ def make_runs(path):
     with workers_for(study) as workers:
         points = propose(study, "design", [])
         return simulate(study, points, lambda: nullcontext(workers), watch=workers.follow)
+
+
+def meanwhile(function, *arguments):
+    """Return the future of a call in the background, which a test that fails does not wait for."""
+    future = Future()
+
+    def work():
+        try:
+            future.set_result(function(*arguments))
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=work, daemon=True).start()
+    return future
 
 
 class Site:

@@ -4,11 +4,10 @@ import json
 import os
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
-from driving import make_runs, until
+from driving import make_runs, meanwhile, until
 from studies import finish, update
 
 from uqcore.runner import allocation, flights
@@ -52,45 +51,44 @@ def test_an_attempt_that_wakes_after_it_was_taken_for_dead_records_nothing(site,
     monkeypatch.setattr(flights.Flight, "send", lambda *_: None)  # as if on another machine
     path = site.write(1, "y = count")
     site.hold(after=0)
-    with ThreadPoolExecutor() as threads:
-        made = threads.submit(make_runs, path)
-        site.reach(1)
-        (sleeper := watcher(site)).suspend()
-        site.reach(2)
-        sleeper.resume()
-        site.free()
+    made = meanwhile(make_runs, path)
+    site.reach(1)
+    (sleeper := watcher(site)).suspend()
+    site.reach(2)
+    sleeper.resume()
+    until(lambda: not sleeper.is_running() or sleeper.status() == psutil.STATUS_ZOMBIE, 60)
+    site.free()
 
-        assert made.result()["y"].item() == 2
+    assert made.result(200)["y"].item() == 2
     records = [line for file in site.store.glob("records/*.jsonl") for line in file.open()]
-    assert len(records) == 1
+    assert len(records) == len(site.calls("ended")) == 1
 
 
 @pytest.mark.slow
 def test_a_hung_worker_is_replaced_and_repeats_no_run(site, monkeypatch):
     monkeypatch.setattr(leases, "SILENCE", 12)
     site.hold(after=0)
-    with ThreadPoolExecutor() as threads:
-        made = threads.submit(make_runs, site.write(3, "time.sleep(0.6)", cluster={"workers": 1}))
-        site.reach(1)
-        site.processes("dask_worker")[0].suspend()
-        site.free()
+    made = meanwhile(make_runs, site.write(3, "time.sleep(0.6)", cluster={"workers": 1}))
+    site.reach(1)
+    site.processes("dask_worker")[0].suspend()
+    site.free()
 
-        assert sorted(made.result()["x"].values) == site.calls()
+    assert sorted(made.result(200)["x"].values) == site.calls()
+    assert len(list(site.store.glob("logs/worker-*"))) == 2
 
 
 @pytest.mark.slow
 def test_time_spent_suspended_does_not_count_towards_the_timeout(site):
     path = site.write(1, "time.sleep(0.5)", simulator={"python": "model.py:simulate", "timeout": 7})
     site.hold(after=0)
-    with ThreadPoolExecutor() as threads:
-        made = threads.submit(update, path)
-        site.reach(1)
-        (sleeper := watcher(site)).suspend()
-        time.sleep(8)
-        site.free()
-        sleeper.resume()
+    made = meanwhile(update, path)
+    site.reach(1)
+    (sleeper := watcher(site)).suspend()
+    time.sleep(8)
+    site.free()
+    sleeper.resume()
 
-        assert made.result().runs["run_status"].item() == "ok"
+    assert made.result(200).runs["run_status"].item() == "ok"
 
 
 def test_a_run_that_always_kills_its_watcher_fails_after_its_retries(site):
@@ -141,11 +139,11 @@ def test_the_lock_of_a_machine_whose_clock_is_behind_holds_until_it_falls_silent
         os.utime(lock, (0, time.time() - 3600))
         return refused.is_set()
 
-    with ThreadPoolExecutor() as threads:
-        threads.submit(until, beat, 30)
-        with pytest.raises(leases.StudyBusy), folder.writing():
-            pass
-        refused.set()
+    beating = meanwhile(until, beat, 30)
+    with pytest.raises(leases.StudyBusy), folder.writing():
+        pass
+    refused.set()
+    beating.result()
 
     monkeypatch.setattr(leases, "HEARTBEAT", 0.05)
     with folder.writing():

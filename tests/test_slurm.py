@@ -6,14 +6,13 @@ import shutil
 import signal
 import sys
 import tempfile
-import threading
 from collections import Counter
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
-from driving import make_runs, outcome, until
+from driving import make_runs, meanwhile, outcome, until
 from queues import ask, jobs, slurm
 
 from uqcore import load_study
@@ -49,20 +48,6 @@ def empty_queue(site):
     ask("scancel", "--user=root")
     site.close()
     until(lambda: not jobs("PENDING,RUNNING,SUSPENDED,COMPLETING"), 60)
-
-
-def meanwhile(path):
-    """Make a study's runs in the background. If the test fails, it does not wait for them."""
-    made = Future()
-
-    def work():
-        try:
-            made.set_result(make_runs(path))
-        except Exception as error:
-            made.set_exception(error)
-
-    threading.Thread(target=work, daemon=True).start()
-    return made
 
 
 def test_a_study_finishes_although_its_jobs_are_cancelled_midway(site, server):
@@ -112,7 +97,7 @@ def test_a_run_outlives_the_job_of_its_driver_and_the_next_driver_adopts_it(
     until(lambda: driver not in jobs("RUNNING,COMPLETING"))
     assert jobs() == [site.notes("started")[0]["job"]]
     assert "go on" in (tmp_path / "log").read_text()
-    made = meanwhile(path)
+    made = meanwhile(make_runs, path)
     site.reach(2)
     site.free()
     assert list(made.result(300)["y"].values) == [0, 0]
@@ -159,7 +144,7 @@ def counting(site, launcher=""):
 
 
 def test_a_step_that_exits_with_0_when_preempted_is_made_again(site):
-    made = meanwhile(counting(site, "srun"))
+    made = meanwhile(make_runs, counting(site, "srun"))
     site.reach(1)
     (preempted,) = jobs()
     ask("sbatch", "-p", "urgent", "-N", "2", "-c", "4", "-o", os.devnull, "--wrap", "true")
@@ -172,7 +157,7 @@ def test_a_step_that_exits_with_0_when_preempted_is_made_again(site):
 
 def test_a_job_that_is_suspended_for_long_is_fenced_off(site, monkeypatch):
     monkeypatch.setattr(leases, "SILENCE", 12)
-    made = meanwhile(counting(site))
+    made = meanwhile(make_runs, counting(site))
     site.reach(1)
     (suspended,) = jobs()
     ask("scontrol", "suspend", suspended)

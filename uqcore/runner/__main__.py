@@ -10,13 +10,17 @@ import traceback
 from contextlib import suppress
 from multiprocessing.connection import Connection
 
+from uqcore.runner.allocation import in_job
 from uqcore.runner.batch import Batch, Setup
 from uqcore.runner.isolation import unseeded_generators
 from uqcore.runner.supervisor import supervise
 
 
 def _supervise(descriptor: int) -> None:
-    os.setpgrp()
+    if in_job():  # whose processes PBS knows by their session
+        os.setpgrp()
+    else:
+        os.setsid()
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     os.set_inheritable(descriptor, False)
     worker = Connection(descriptor)
