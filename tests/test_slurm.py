@@ -17,12 +17,12 @@ from queues import ask, jobs, slurm
 
 from uqcore import load_study
 from uqcore.errors import UqflowError
-from uqcore.study.steps.planning import propose
-from uqcore.study.steps.simulating import simulate
 from uqcore.runner.dispatch import Progress
 from uqcore.store import leases
 from uqcore.store.folder import StudyFolder
 from uqcore.store.overview import Tally
+from uqcore.study.steps.planning import propose
+from uqcore.study.steps.simulating import simulate
 from uqflow.tasks import workers_for
 
 pytestmark = pytest.mark.slurm

@@ -250,7 +250,9 @@ class Dispatcher:
             rounds = (left - running / 2) / len(self.flights)
             seconds_left = max(rounds, 0.5) * self.seconds / self.timed
         unattended = sum(not flight.attended for flight in self.flights)
-        return Progress(tally, seconds_left, self.longest, self.failures, unattended, self.pool.waiting)
+        return Progress(
+            tally, seconds_left, self.longest, self.failures, unattended, self.pool.waiting
+        )
 
     def _stop(self) -> None:
         self.setup.folder.turn = STOP
