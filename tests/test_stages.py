@@ -1,14 +1,13 @@
 """What every stage shares: the budget, typed results and progress."""
 
-from dataclasses import replace
 from enum import StrEnum
 
 import numpy as np
 import pytest
-from in_memory import run_in_memory
-from studies import write_study
+from studies import finish, write_study
 
 from uqcore import load_study
+from uqcore.stages.base import Job
 from uqcore.stages.result import Group, over
 
 STUDY = """
@@ -44,18 +43,18 @@ def test_demands_give_way_to_each_other(tmp_path, more, allowed):
 
 def test_a_calibration_and_its_emulator_say_how_far_they_are(tmp_path):
     quick = "calibration: {discrepancy: none, ess: 100, particles: 200, chains: 4}"
-    study, told = load_study(write_study(tmp_path, STUDY + OBSERVED + quick, **FILES)), []
-    stages = study.problem.stages
-    job = replace(run_in_memory(study, stages["design"]), progress=lambda *a: told.append(a))
+    results, told = finish(tmp_path, STUDY + OBSERVED + quick, **FILES), []
+    problem, done = results.study.problem, {}
 
-    fitted = stages["emulator"].compute(replace(job, name="emulator"))
-    stages["calibration"].compute(replace(job, name="calibration", results={"emulator": fitted}))
+    for name in ("emulator", "calibration"):
+        job = Job(problem, name, results.runs.load(), done, progress=lambda *a: told.append(a))
+        done[name] = problem.stages[name].compute(job)
 
     assert told[:2] == [("fitting emulators", 0, 1), ("fitting emulators", 1, 1)]
     for what in ("levels of tempering", "evaluations by the chains"):
-        done = [count for said, count, _ in told if said == what]
-        assert len(done) > 1
-        assert (np.diff(done) >= 0).all()
+        counts = [count for said, count, _ in told if said == what]
+        assert len(counts) > 1
+        assert (np.diff(counts) >= 0).all()
 
 
 class Side(StrEnum):
