@@ -3,12 +3,16 @@
 # os.path answers, where pathlib raises, for text that cannot be a path or names no user.
 # ruff: noqa: PTH110, PTH111, PTH112
 
+import ast
 import hashlib
+import inspect
 import json
 import os
 import re
+import sys
+from itertools import pairwise
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import (
     AfterValidator,
@@ -28,6 +32,23 @@ _DURATION = re.compile(r"(\d+(?:\.\d+)?) *(ms|min|s|m|h|d) *", re.IGNORECASE)
 _CLOCK = re.compile(r"(?:(\d+)-)?(\d+):(\d\d):(\d\d)")
 
 
+def _describe_fields(schema: dict[str, Any], model: type[BaseModel]) -> None:
+    """Put each field's docstring in the schema. pydantic would read them all at every start."""
+    for cls in reversed(model.__mro__):
+        if (
+            issubclass(cls, Settings)
+            and getattr(sys.modules[cls.__module__], cls.__name__, 0) is cls
+        ):
+            [definition] = ast.parse(inspect.getsource(cls)).body
+            for field, after in pairwise(ast.iter_child_nodes(definition)):
+                match field, after:
+                    case ast.AnnAssign(ast.Name(name)), ast.Expr(ast.Constant(str(text))) if (
+                        name in model.model_fields
+                    ):
+                        key = model.model_fields[name].alias or name
+                        schema["properties"][key]["description"] = inspect.cleandoc(text)
+
+
 class Settings(BaseModel):
     """A section of the study file. A field's docstring is its entry in the reference."""
 
@@ -35,7 +56,7 @@ class Settings(BaseModel):
         extra="forbid",
         frozen=True,
         allow_inf_nan=False,
-        use_attribute_docstrings=True,
+        json_schema_extra=_describe_fields,
         defer_build=True,
     )
 

@@ -307,7 +307,7 @@ def schema() -> None:
 
 
 def main() -> None:
-    gc.set_threshold(50_000)  # imports make many objects, and little garbage
+    gc.set_threshold(500_000)  # imports make many objects, and little garbage
     status = 0
     try:
         app(prog_name="uqflow")
@@ -319,4 +319,5 @@ def main() -> None:
     if "prefect" in sys.modules:  # whose exit handlers wait without limit for a lost server
         sys.stdout.flush()
         os._exit(status)
+    gc.freeze()  # or leaving would search those objects once more
     sys.exit(status)

@@ -34,9 +34,7 @@ def save(folder: StudyFolder, name: str, result: xr.DataTree) -> None:
             dataset = dataset.assign(text).assign_attrs(children=list(node.children))
             dataset.attrs["variables"] = list(dataset.data_vars)
             dataset.to_zarr(new, group=node.path, mode="a", consolidated=False, zarr_format=3)
-        checksums.seal(new)
-        for path in new.rglob("*"):
-            sync(path)
+        checksums.seal(new)  # so nothing need be flushed: what a power cut spoils is made again
         _mark_as_group(target)
         if (target / name).exists():
             (target / name).rename(old)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import linalg, ndimage, signal
+from scipy import linalg, ndimage
 from scipy.special import softmax
 
 from uqcore.arrays import Array, blocks
@@ -100,7 +100,9 @@ def count_modes(item: Input, draws: Array) -> int:
         return 1
     counts = np.histogram(np.log(draws) if item.logarithmic else draws, 60)[0]
     smooth = np.pad(ndimage.gaussian_filter1d(counts.astype(float), 1.5), 1)
-    peaks, found = signal.find_peaks(smooth, prominence=0.004 * len(draws))
+    from scipy.signal import find_peaks  # slow to import, and every command would pay
+
+    peaks, found = find_peaks(smooth, prominence=0.004 * len(draws))
     return max(int(np.sum(found["prominences"] > smooth[peaks] / 2)), 1)
 
 
