@@ -1,5 +1,7 @@
 """The mathematics of one process, against dense formulas and finite differences."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -90,14 +92,15 @@ def dense(process, x, y, new):
     """Return the textbook mean and covariance for a linear mean, at the process's parameters."""
     points = process.coordinates(process.runs.scaling(np.vstack([x, new])))
     k, n = FORMULAS["matern52"](np.abs(points[:, None] - points)).prod(-1), len(x)
-    inverse, t = np.linalg.inv(k[:n, :n]), k[:n, n:]
-    basis, h = (np.column_stack([np.ones(len(a)), a]) for a in (x, new))
-    w = np.linalg.inv(basis.T @ inverse @ basis)
-    beta = w @ basis.T @ inverse @ y
-    residual, gap = y - basis @ beta, h - t.T @ inverse @ basis
-    variance = residual @ inverse @ residual / (n - 3 - 2)
-    covariance = variance * (k[n:, n:] - t.T @ inverse @ t + gap @ w @ gap.T)
-    return h @ beta + t.T @ inverse @ residual, covariance
+    a, t = k[:n, :n], k[:n, n:]
+    solve = partial(np.linalg.solve, a)  # an explicit inverse loses the digits that are compared
+    basis, h = (np.column_stack([np.ones(len(rows)), rows]) for rows in (x, new))
+    w = np.linalg.inv(basis.T @ solve(basis))
+    beta = w @ basis.T @ solve(y)
+    residual, gap = y - basis @ beta, h - t.T @ solve(basis)
+    variance = residual @ solve(residual) / (n - 3 - 2)
+    covariance = variance * (k[n:, n:] - t.T @ solve(t) + gap @ w @ gap.T)
+    return h @ beta + t.T @ solve(residual), covariance
 
 
 def test_the_plain_process_is_the_textbook_student_t_process():
