@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: example test test-slow lint reference
+.PHONY: example test test-slow test-lowest lint reference
 
 example: .venv/test
 	$(BIN)/uqflow run examples/fair/study.yaml
@@ -12,6 +12,14 @@ test: .venv/test
 test-slow: .venv/dev
 	$(BIN)/pytest -n auto --maxprocesses 4 -m "slow and not (slurm or browser or chaos)"
 	$(BIN)/pytest -m "slurm or browser or chaos"
+
+# A tour of the commands, the store, Dask and Prefect, on the oldest versions that are declared.
+test-lowest: .venv/dev
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv/oldest
+	$(BIN)/uv pip install --quiet --python .venv/oldest --resolution lowest-direct --editable .
+	$(BIN)/uv pip install --quiet --python .venv/oldest hypothesis pytest pytest-timeout pytest-xdist
+	.venv/oldest/bin/pytest -n 2 $(patsubst %,tests/test_%.py,commands clusters format run_command) \
+		-k "test_commands or with_tls or format_1 or needs_no_server"
 
 lint: .venv/dev
 	$(BIN)/ruff check .
