@@ -42,6 +42,8 @@ HIDING = [
     "sh fem.sh 2>&1 | tee log | tail -n 1\necho done >mark",
     "(cd . && A=1 sh fem.sh) | cat",
     "{ sh fem.sh; } | cat",
+    "exec sh fem.sh | cat",
+    "true | cat | cat  # first\n\nA=1 sh fem.sh 2>&1 | cat",
     "sh fem.sh <<EOF | cat\ntext\nEOF",
     "bash -c 'sh fem.sh | cat'",
 ]

@@ -74,7 +74,7 @@ def with_data(
     folder: StudyFolder, parts: Parts, directory: Path, untracked: Collection[str]
 ) -> dict[str, str]:
     """Return the definition of a simulator with these parts, and its data as they now are."""
-    changed = {}
+    changed: dict[str, str] = {}
     for known in (known for known, _ in versions(folder) if without_data(known) == parts):
         stale = {
             _PART + name: now

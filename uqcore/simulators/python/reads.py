@@ -66,8 +66,8 @@ class Reads:
             self._started_programs = True
             self._possible |= set(filter(None, map(self._name, _words(args[:2]))))
         elif event == "os.rename":
-            for name in filter(None, map(self._name, args[:2])):
-                self._write(name)
+            for end in filter(None, map(self._name, args[:2])):
+                self._write(end)
         elif name := self._name(args[0]):
             if event in ("os.listdir", "os.scandir"):
                 self._read(f"{name}/")

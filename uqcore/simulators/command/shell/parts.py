@@ -42,7 +42,7 @@ uqflow_part() {
 """
 # Inside a function, these would act on the function.
 _OF_THE_SHELL = {"set", "shift", "return", "break", "continue", "exit", "exec", "trap", "getopts"}
-_OF_THE_SHELL |= {".", "source", "local", "command", ":", ""}
+_OF_THE_SHELL |= {".", "source", "local", ":", ""}
 _STOPS_READING = re.compile(
     r"\|\s*(head\b|read\b|e?grep\b[^|]* -\w*[mql]|sed\b[^|]*[\d/; ]q\b|[gm]?awk\b[^|]*\bexit\b)"
 )
@@ -100,7 +100,11 @@ def watched(code: str) -> str:
     edits: list[Edit] = []
     for command in commands(root):
         name = command.child_by_field_name("name")
-        if name is None or text_of(name) in _OF_THE_SHELL | functions or command.has_error:
+        if name is None or command.has_error:
+            continue
+        if text_of(name) == "exec" and _role(command) != Role.ALONE:  # it ends only its own part
+            edits.append((name.start_byte, name.end_byte, f"uqflow_part {_role(command)}"))
+        if text_of(name) in _OF_THE_SHELL | functions:
             continue
         if stops_helpers and (text_of(name) == "wait" or _in_background(command)):
             continue

@@ -12,6 +12,7 @@ Edit = tuple[int, int, str]
 """The bytes to replace, from and to, and the text to put there."""
 
 _SHELL = re.compile(r"(.*/)?(ba|da)?sh")
+_LINE_END = re.compile(rb"[ \t]*(#[^\n]*)?\n")
 _CODE_FOLLOWS = re.compile(r"-[a-z]*c")
 
 
@@ -25,7 +26,25 @@ def _encoded(code: str) -> bytes:
 
 
 def parse(code: str) -> Node:
-    return Parser(_language()).parse(_encoded(code)).root_node
+    content, parser = _encoded(code), Parser(_language())
+    # After a pipeline of three, the grammar can take the next line for further arguments. A
+    # semicolon in place of the line's end settles that, and leaves every position as it was.
+    while (
+        missed := _missed_line_end(root := parser.parse(content).root_node, content)
+    ) is not None:
+        start, end = missed
+        content = content[:start] + b";".ljust(end - start) + content[end:]
+    return root
+
+
+def _missed_line_end(root: Node, content: bytes) -> tuple[int, int] | None:
+    """Return the place of a line's end, with any comment before it, that lies within a command."""
+    for command in commands(root):
+        words = [child for child in command.children if child.type != "comment"]
+        for word in words[:-1]:
+            if found := _LINE_END.match(content, word.end_byte):
+                return found.span()
+    return None
 
 
 def text_of(node: Node | None) -> str:
