@@ -1,6 +1,7 @@
 """The batch job that this process is part of, if there is one."""
 
 import os
+import re
 import shutil
 import subprocess
 import time
@@ -61,10 +62,9 @@ def fate() -> Fate:
             )
         except subprocess.SubprocessError:
             continue
-        state, _, preempted_at = answer.partition("\n")[0].partition(" ")
-        if any(map(str.isdigit, preempted_at)):
+        if re.match(r"[A-Z_]+ +\d", answer):  # the time is N/A or None unless it is preempted
             return Fate.PREEMPTED
-        return Fate.ENDING if state == "COMPLETING" else Fate.RUNNING
+        return Fate.ENDING if answer.startswith("COMPLETING") else Fate.RUNNING
     return Fate.RUNNING
 
 
