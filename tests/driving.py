@@ -94,7 +94,10 @@ class Site:
         """Write a study that only makes runs, unless `sections` ask for more. `body` may set y."""
         body = textwrap.indent(textwrap.dedent(body), "    ").strip()
         (self.folder / "model.py").write_text(MODEL.replace("BODY", body))
-        self.path.write_text(json.dumps(STUDY | {"design": {"size": size}} | sections))
+        study = STUDY | {"design": {"size": size}} | sections
+        if "python" in study["simulator"]:
+            study["simulator"] = {"untracked": ["hold", "started", "ended"]} | study["simulator"]
+        self.path.write_text(json.dumps(study))
         return self.path
 
     def hold(self, after):
