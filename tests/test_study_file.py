@@ -157,7 +157,7 @@ def test_stages_follow_what_they_need(tmp_path):
 
 
 def test_the_json_schema_accepts_a_study_and_rejects_a_misspelling(tmp_path):
-    written = load(tmp_path, validation="false", design="{size: 5}").written
+    written = load(tmp_path, validation="false", design="{size: 5}").source.data
     schema = study_model().model_json_schema()
 
     jsonschema.validate(written, schema)

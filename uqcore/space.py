@@ -5,10 +5,11 @@ held as the position of its level.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.linalg import cholesky, solve_triangular
 from scipy.special import ndtr, ndtri
 
@@ -52,6 +53,32 @@ class Input:
 
 
 @dataclass(frozen=True)
+class Held:
+    """The distribution of an input that is held at one value."""
+
+    value: float
+
+    def ppf(self, p: ArrayLike) -> Array:
+        return np.full(np.shape(p), self.value)
+
+    def cdf(self, x: ArrayLike) -> Array:
+        return (np.asarray(x) >= self.value).astype(float)
+
+    def support(self) -> tuple[float, float]:
+        return self.value, self.value
+
+    def median(self) -> float:
+        return self.value
+
+    mean = median
+
+    def std(self) -> float:
+        return 0.0
+
+    var = std
+
+
+@dataclass(frozen=True)
 class Space:
     """Varying inputs, fixed ones, and the correlation matrix of a Gaussian copula."""
 
@@ -80,6 +107,30 @@ class Space:
         """Return the marginal distribution of some columns."""
         block = None if self.correlation is None else self.correlation[np.ix_(columns, columns)]
         return Space(tuple(self.inputs[i] for i in columns), self.fixed, block)
+
+    def at(self, settings: Mapping[str, Value]) -> "Space":
+        """Return this space with some inputs held. They keep their columns, and have no spread."""
+
+        def held(item: Input) -> Input:
+            value = settings[item.name]
+            return replace(
+                item, law=Held(float(item.levels.index(value) if item.levels else value))
+            )
+
+        return replace(
+            self, inputs=tuple(held(i) if i.name in settings else i for i in self.inputs)
+        )
+
+    def from_scores(self, u: Array) -> Array:
+        """Map `(n, d)` independent standard normal scores to the inputs, far into their tails."""
+        return self.quantiles(
+            ndtr(u if self.correlation is None else u @ cholesky(self.correlation))
+        )
+
+    def marginal_scores(self, x: Array) -> Array:
+        """Return the normal score of each of `(n, d)` values in its own input's distribution."""
+        p = np.column_stack([item.probability(x[:, i]) for i, item in enumerate(self.inputs)])
+        return ndtri(np.clip(p, _EDGE, 1 - _EDGE))
 
     def quantiles(self, p: Array) -> Array:
         """Map `(..., d)` probabilities through each input's own distribution."""

@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 from scipy import stats
-from scipy.special import gammaln
+from scipy.special import gammaln, logsumexp
 
 from uqcore.arrays import Array, Indices, blocks
 
@@ -126,6 +126,22 @@ def fit_proposal(z: Array, *, effective: float, most: int, rng: np.random.Genera
         np.concatenate([*(fit.factors for fit in fits), wide, np.eye(d)[None]]),
         columns,
     )
+
+
+def fit_normal_mixture(z: Array, *, effective: float, rng: np.random.Generator) -> Proposal:
+    """Fit the mixture of normal laws with the least BIC, for `effective` independent points."""
+    points, repeats = np.unique(z, axis=0, return_counts=True)
+    d = z.shape[1]
+    fits = [_moments(points, repeats[:, None].astype(float), effective)]
+    supported = (count for count in (2, 3, 5, 8) if effective > count * (15 + 4 * d + d * d))
+    fits += [_expectation_maximisation(points, repeats, k, effective, rng) for k in supported]
+
+    def bic(fit: Proposal) -> float:
+        log_density = logsumexp(fit.log_heights - fit.distances(z) / 2, axis=1).mean()
+        parameters = len(fit.weights) * (d + 1) * (d + 2) / 2
+        return float(parameters * np.log(effective) - 2 * effective * log_density)
+
+    return min(fits, key=bic)
 
 
 def _informed(z: Array, effective: float) -> Indices:

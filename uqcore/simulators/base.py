@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Literal
 from pydantic import Field
 
 from uqcore.arrays import Array
-from uqcore.errors import InputError
+from uqcore.errors import SettingError
 from uqcore.settings import Duration, Settings
 from uqcore.simulators.outputs import Output
 
@@ -76,19 +76,21 @@ class Simulator(Settings):
 
     @abstractmethod
     def check(self, names: Collection[str], outputs: Mapping[str, Output]) -> None:
-        """Raise `InputError("key: reason")` if it cannot work with these inputs and outputs."""
+        """Raise `SettingError` if it cannot work with these inputs and outputs."""
 
     def cautions(self, names: Collection[str]) -> list[str]:
         """Return a sentence on each likely mistake that may yet be meant, and is not refused."""
         return []
 
     def rehearse(self, space: "Space") -> None:
-        """Raise `InputError("key: reason")` if typical values of the inputs cannot be passed on."""
+        """Raise `SettingError` if typical values of the inputs cannot be passed on."""
 
     def _check_keys(self, outputs: Mapping[str, Output], kind: str, allowed: set[str]) -> None:
         for name, output in outputs.items():
             if extra := sorted(set(output.source) - allowed):
-                raise InputError(f"outputs.{name}.{extra[0]}: does not apply to a {kind} simulator")
+                raise SettingError(
+                    f"outputs.{name}.{extra[0]}", f"does not apply to a {kind} simulator"
+                )
 
 
 class Executable(Simulator):
@@ -132,7 +134,7 @@ class Executable(Simulator):
     def _arguments(self, names: Collection[str]) -> list[str]:
         """Return the names of all that a run is given."""
         if self.stochastic and "seed" in names:
-            raise InputError("inputs.seed: a stochastic simulator is given its own `seed`")
+            raise SettingError("inputs.seed", "a stochastic simulator is given its own `seed`")
         return [*names, "seed"] if self.stochastic else [*names]
 
     def _given(self, run: Run) -> Inputs:

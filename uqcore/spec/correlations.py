@@ -8,7 +8,7 @@ from pydantic import Field
 from scipy import stats
 
 from uqcore.arrays import Array
-from uqcore.errors import InputError, suggest
+from uqcore.errors import SettingError, suggest
 from uqcore.space import Input
 
 Correlation = tuple[str, str, Annotated[float, Field(gt=-1, lt=1)]]
@@ -29,17 +29,18 @@ def correlation_matrix(
     for first, second, value in stated:
         i, j = (_column(name, inputs) for name in (first, second))
         if i == j:
-            raise InputError(f"correlations: '{first}' is paired with itself")
+            raise SettingError("correlations", f"'{first}' is paired with itself")
         if (pair := frozenset((i, j))) in seen:
-            raise InputError(f"correlations: '{first}' with '{second}' is given twice")
+            raise SettingError("correlations", f"'{first}' with '{second}' is given twice")
         seen.add(pair)
         matrix[i, j] = matrix[j, i] = value
     values, vectors = np.linalg.eigh(matrix)
     if values[0] < 1e-9:
         involved = [name for name, v in zip(names, vectors[:, 0], strict=True) if abs(v) > 0.05]
-        raise InputError(
-            f"correlations: those among {', '.join(involved)} contradict one another, or make one "
-            "input a function of the others. A pair that is left out has correlation 0."
+        raise SettingError(
+            "correlations",
+            f"those among {', '.join(involved)} contradict one another, or make one "
+            "input a function of the others. A pair that is left out has correlation 0.",
         )
     return matrix if np.triu(matrix, 1).any() else None
 
@@ -47,9 +48,9 @@ def correlation_matrix(
 def _column(name: str, inputs: Sequence[Input]) -> int:
     names = [item.name for item in inputs]
     if name not in names:
-        raise InputError(f"correlations: '{name}' is no varying input. {suggest(name, names)}")
+        raise SettingError("correlations", f"'{name}' is no varying input. {suggest(name, names)}")
     if inputs[names.index(name)].levels:
-        raise InputError(f"correlations: '{name}' is categorical, so its levels have no order")
+        raise SettingError("correlations", f"'{name}' is categorical, so its levels have no order")
     return names.index(name)
 
 

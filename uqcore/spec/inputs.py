@@ -11,7 +11,7 @@ from pydantic import Field, PositiveFloat, StrictBool, StrictInt, StrictStr, mod
 from scipy import stats
 
 from uqcore.arrays import Array
-from uqcore.errors import InputError
+from uqcore.errors import SettingError
 from uqcore.settings import File, Range, Settings
 from uqcore.simulators.tables.reader import read_table
 from uqcore.space import Input, Space, Value
@@ -167,7 +167,7 @@ def _categorical(given: Sequence[Value] | Mapping[str, float]) -> tuple[Any, dic
 def build_space(inputs: Mapping[str, InputSettings], correlations: Sequence[Correlation]) -> Space:
     varying = tuple(spec.varying(name) for name, spec in inputs.items() if spec.fixed is None)
     if not varying:
-        raise InputError("inputs: at least one input must vary")
+        raise SettingError("inputs", "at least one input must vary")
     fixed = {name: spec.fixed for name, spec in inputs.items() if spec.fixed is not None}
     tables = defaultdict[object, dict[str, Array]](dict)
     for name, spec in inputs.items():

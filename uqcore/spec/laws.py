@@ -30,9 +30,11 @@ class Tabulated:
 
     @classmethod
     def of_law(cls, law: Any) -> "Tabulated":
-        """Tabulate a distribution between its quantiles at 3e-7 and 1 - 3e-7."""
-        coarse = law.ppf(ndtr(np.linspace(-5, 5, 21)))
-        x = np.interp(np.linspace(0, 20, 641), np.arange(21), coarse)
+        """Tabulate a distribution between its quantiles at 4e-11 and 1 - 4e-11."""
+        # Every half a normal score out to 6.5, with 32 points between each two.
+        coarse = law.ppf(ndtr(np.linspace(-6.5, 6.5, 27)))
+        coarse = np.maximum.accumulate(coarse[np.isfinite(coarse)])
+        x = np.interp(np.arange(32 * len(coarse) - 31) / 32, np.arange(len(coarse)), coarse)
         return cls(np.r_[0, np.maximum.accumulate(law.cdf(x[1:-1])), 1], x)
 
     def ppf(self, p: ArrayLike) -> Array:

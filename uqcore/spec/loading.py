@@ -5,11 +5,12 @@ import re
 import numpy as np
 from pydantic import ValidationError
 
-from uqcore.errors import InputError
+from uqcore.errors import SettingError
 from uqcore.simulators.base import Executable
 from uqcore.spec.inputs import build_space
 from uqcore.spec.messages import explain
 from uqcore.spec.observations import read_observations
+from uqcore.spec.scenarios import read_scenarios
 from uqcore.spec.schema import StudyFile, study_model
 from uqcore.spec.selection import with_stages
 from uqcore.spec.source import Source
@@ -35,11 +36,8 @@ def read_study(source: Source) -> tuple[StudyFile, Problem]:
     _check_names(settings, source)
     try:
         problem = _problem(settings)
-    except InputError as error:
-        key, _, reason = str(error).partition(": ")
-        if key.split(".")[0] not in model.model_fields:
-            raise
-        raise source.error(key.split("."), reason) from None
+    except SettingError as error:
+        raise source.error(error.key.split("."), error.reason) from None
     source.folder.exists()
     return settings, problem
 
@@ -82,6 +80,7 @@ def _problem(settings: StudyFile) -> Problem:
         settings.simulator.stochastic,
         isinstance(settings.simulator, Executable),
         settings.budget,
+        scenarios=read_scenarios(settings.scenarios, space),
     )
     problem = with_stages(problem, settings)
     for stage in problem.stages.values():
@@ -89,8 +88,9 @@ def _problem(settings: StudyFile) -> Problem:
     runs = most_runs(problem)
     cells = sum(output.size for output in settings.outputs.values())
     if cells * runs > MAX_NUMBERS:
-        raise InputError(
-            f"outputs: {runs:,} runs of {cells:,} values are more than the {MAX_NUMBERS:,} "
-            "numbers that a study can hold"
+        raise SettingError(
+            "outputs",
+            f"{runs:,} runs of {cells:,} values are more than the {MAX_NUMBERS:,} "
+            "numbers that a study can hold",
         )
     return problem

@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import PositiveFloat, field_validator
 
 from uqcore.arrays import Array, Indices
-from uqcore.errors import InputError, suggest
+from uqcore.errors import InputError, SettingError, suggest
 from uqcore.settings import File, Settings
 from uqcore.simulators.outputs import Output, tolerance
 from uqcore.simulators.tables.columns import Table
@@ -96,7 +96,7 @@ class _Reader:
             for name in getattr(file, key):
                 if name not in choices:
                     hint = suggest(name, choices)
-                    raise InputError(f"observations.{key}: '{name}' is not {kind}. {hint}")
+                    raise SettingError(f"observations.{key}", f"'{name}' is not {kind}. {hint}")
         errors = [c for c in (*file.sd.values(), *file.bias.values()) if isinstance(c, str)]
         titles = {*map(self._title, [*outputs, *settings]), *errors, *space.fixed}
         self.table = read_table(file.file, titles, sheet=file.sheet)

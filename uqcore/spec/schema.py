@@ -5,7 +5,16 @@ from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Discriminator, Field, Tag, create_model
+from pydantic import (
+    BeforeValidator,
+    Discriminator,
+    Field,
+    StrictBool,
+    StrictInt,
+    StrictStr,
+    Tag,
+    create_model,
+)
 
 import uqcore.stages
 from uqcore.errors import suggest
@@ -84,6 +93,10 @@ class StudyFile(Settings):
     correlations: list[Correlation] = []
     """Dependence between inputs, as `[first, second, correlation]`. It is the correlation of their
     normal scores (a Gaussian copula), which for normal inputs is that of their values."""
+    scenarios: dict[str, dict[str, StrictBool | StrictInt | StrictStr | float]] = Field(
+        {}, max_length=20
+    )
+    """Named settings of the controls. Results over the inputs are given for each."""
     simulator: AnySimulator
     """What makes a run: one of `python`, `command` and `table`."""
     outputs: dict[str, Annotated[Output, BeforeValidator(_empty)]] = Field(

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from uqcore.errors import InputError, suggest
+from uqcore.errors import SettingError, suggest
 from uqcore.spec.schema import StudyFile, stage_kinds
 from uqcore.stages.base import Problem, Stage, Trait
 
@@ -23,9 +23,10 @@ def with_stages(problem: Problem, settings: StudyFile) -> Problem:
     if settings.only is not None:
         problem = _with_support(problem, named, off)
     if not problem.stages:
-        raise InputError(
-            "simulator: this study has nothing to do. A stochastic one runs only the stages "
-            "that it names, such as `density: {}`, `abc: {budget: 1000}` or `design: {size: 100}`"
+        raise SettingError(
+            "simulator",
+            "this study has nothing to do. A stochastic one runs only the stages "
+            "that it names, such as `density: {}`, `abc: {budget: 1000}` or `design: {size: 100}`",
         )
     return problem
 
@@ -33,9 +34,11 @@ def with_stages(problem: Problem, settings: StudyFile) -> Problem:
 def _check_only(only: list[str], off: set[str]) -> None:
     for name in only:
         if name not in stage_kinds():
-            raise InputError(f"only: there is no stage '{name}'. {suggest(name, stage_kinds())}")
+            raise SettingError(
+                "only", f"there is no stage '{name}'. {suggest(name, stage_kinds())}"
+            )
         if name in off:
-            raise InputError(f"only: `{name}` is listed here, and is also switched off")
+            raise SettingError("only", f"`{name}` is listed here, and is also switched off")
 
 
 def _with_needs(
@@ -54,7 +57,7 @@ def _with_needs(
         if need not in off:
             wanted = wanted | {need}
         elif name in asked:
-            raise InputError(f"{name}: this needs `{need}`, which is switched off")
+            raise SettingError(f"{name}", f"this needs `{need}`, which is switched off")
         else:
             wanted, off = wanted - {name}, off | {name}
 

@@ -19,7 +19,7 @@ from uqcore.arrays import Array, Mask
 from uqcore.progress import OnProgress, counting, silent
 from uqcore.settings import Settings, digest
 from uqcore.simulators.outputs import Output
-from uqcore.space import Space
+from uqcore.space import Space, Value
 from uqcore.stages.budget import Demand, allowance
 from uqcore.stages.summary import Summary
 
@@ -70,6 +70,8 @@ class Problem:
     """False for a table, which can make no new run."""
     budget: int | None = None
     stages: Mapping[str, "Stage"] = field(default_factory=dict)
+    scenarios: Mapping[str, Mapping[str, Value]] = field(default_factory=dict)
+    """Settings of the controls, by name. `Space.at` gives the inputs in one of them."""
 
     def having(self, trait: Trait) -> list[str]:
         """Name the study's stages that have a trait, in order."""
@@ -87,6 +89,12 @@ class Wave:
 
     x: Array
     notes: Mapping[str, Array] = field(default_factory=dict)
+
+
+def _no_interim(stage: str) -> xr.DataTree:
+    raise LookupError(
+        f"The result of {stage} is in `Job.results`, as no points are being proposed."
+    )
 
 
 @dataclass(frozen=True)
@@ -111,6 +119,8 @@ class Job:
     """Applies a picklable function to independent items, on the cluster where that pays."""
     progress: OnProgress = silent
     """Told `(what, done, total)` as a long computation goes on. It is never sent to a worker."""
+    interim: Callable[[str], xr.DataTree] = _no_interim
+    """While points are being proposed, computes a stage's result from the runs so far."""
     stream: str | None = None
     """The name that seeds `rng` in place of the stage's, for work that several stages share."""
 
@@ -174,6 +184,7 @@ class Stage(Settings):
     """Stages propose, compute and are reported in this order."""
     version: ClassVar[int] = 1
     """Raised when a change to the code should redo stored results."""
+    uses_scenarios: ClassVar[bool] = False
     uses_observations: ClassVar[bool] = False
     adaptive: ClassVar[bool] = True
     """False if `propose` reads no output, so that it need not wait for earlier runs to end."""

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from uqcore.errors import InputError, suggest
+from uqcore.errors import SettingError, suggest
 
 if TYPE_CHECKING:
     from uqcore.space import Space
@@ -23,12 +23,12 @@ def check_order(order: Sequence[str], names: Sequence[str]) -> None:
     """Refuse a stated order that is not of every input, once."""
     for name in order:
         if name not in names:
-            raise InputError(
-                f"simulator.dakota.order: '{name}' is not an input. {suggest(name, names)}"
+            raise SettingError(
+                "simulator.dakota.order", f"'{name}' is not an input. {suggest(name, names)}"
             )
     for name in names:
         if order.count(name) != 1:
-            raise InputError(f"simulator.dakota.order: list '{name}' once, like every input")
+            raise SettingError("simulator.dakota.order", f"list '{name}' once, like every input")
 
 
 def refuse_doubt(names: Sequence[str], space: "Space") -> None:
@@ -46,8 +46,9 @@ def refuse_doubt(names: Sequence[str], space: "Space") -> None:
         if likely == list(names):
             return
         hint = f" Without design variables, that is [{', '.join(likely)}]."
-    raise InputError(
-        "simulator.dakota: Dakota orders variables by type, so the driver may expect these inputs "
+    raise SettingError(
+        "simulator.dakota",
+        "Dakota orders variables by type, so the driver may expect these inputs "
         "in another order. Give the order of a parameters file that Dakota wrote, as "
-        f"`dakota: {{order: [...]}}`.{hint}"
+        f"`dakota: {{order: [...]}}`.{hint}",
     )

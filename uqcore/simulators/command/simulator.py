@@ -11,7 +11,7 @@ import numpy as np
 from pydantic import Field
 
 from uqcore.arrays import Array
-from uqcore.errors import InputError
+from uqcore.errors import InputError, SettingError
 from uqcore.settings import digest
 from uqcore.simulators.base import (
     FULL_DISK,
@@ -59,12 +59,15 @@ class CommandSimulator(Deck, Executable):
             check_order(self.dakota.order, list(names))
         for name in _unsourced(outputs):
             if not (self.parser or self.dakota):
-                raise InputError(
-                    f"outputs.{name}: say where its value is, with `from` and a `pattern` or "
-                    "`key`, or give the simulator a `parser`"
+                raise SettingError(
+                    f"outputs.{name}",
+                    "say where its value is, with `from` and a `pattern` or "
+                    "`key`, or give the simulator a `parser`",
                 )
             if outputs[name].reduce:
-                raise InputError(f"outputs.{name}.reduce: applies only with `from` or `pattern`")
+                raise SettingError(
+                    f"outputs.{name}.reduce", "applies only with `from` or `pattern`"
+                )
 
     def cautions(self, names: Collection[str]) -> list[str]:
         unused = self.unused(self._arguments(names))
@@ -88,19 +91,20 @@ class CommandSimulator(Deck, Executable):
             try:
                 texts, written = self.render(self._given(Run(inputs, 1, 1, Path())), 1)
             except Unreadable as reason:
-                raise InputError(f"simulator: {reason}") from None
+                raise SettingError("simulator", f"{reason}") from None
             seen.append(inputs | written)
         parsed = subprocess.run(
             ["/bin/sh", "-n"], input=texts[SCRIPT], text=True, capture_output=True
         )
         if parsed.returncode:
             fault = parsed.stderr.strip().split(": ", 2)[-1]
-            raise InputError(f"simulator.command: /bin/sh cannot read it. {fault}")
+            raise SettingError("simulator.command", f"/bin/sh cannot read it. {fault}")
         for name, column in given.items():
             if len(values := {inputs[name] for inputs in seen}) < min(3, len(set(column))):
-                raise InputError(
-                    f"inputs.{name}: it is written with too few digits, so the solver would see "
-                    f"only {' or '.join(map(str, sorted(values)))}. Give it a wider field."
+                raise SettingError(
+                    f"inputs.{name}",
+                    f"it is written with too few digits, so the solver would see "
+                    f"only {' or '.join(map(str, sorted(values)))}. Give it a wider field.",
                 )
 
     def definition_in_format_1(self, space: "Space") -> dict[str, str] | None:

@@ -13,7 +13,7 @@ from typing import Annotated, Self
 from jinja2 import TemplateError
 from pydantic import Field, PrivateAttr, ValidationInfo, model_validator
 
-from uqcore.errors import InputError, suggest
+from uqcore.errors import SettingError, suggest
 from uqcore.settings import File, Settings, digest, locate
 from uqcore.simulators.command.dakota import DakotaSetting
 from uqcore.simulators.command.shell import quoting
@@ -195,12 +195,15 @@ class Stock(Settings):
         for word in self._words:
             path, name = self._folder / word.text, os.path.normpath(word.text)
             if name.startswith("../") and word.is_code(path):
-                raise InputError(
-                    f"simulator.command: it runs in a folder of its own, so it would not find "
-                    f"'{name}'. List that under `links`, and call it ./{path.name}"
+                raise SettingError(
+                    "simulator.command",
+                    f"it runs in a folder of its own, so it would not find "
+                    f"'{name}'. List that under `links`, and call it ./{path.name}",
                 )
             if word.is_program and name in self._linked and not os.access(path, os.X_OK):
-                raise InputError(f"simulator.command: '{name}' is not executable. Use chmod +x.")
+                raise SettingError(
+                    "simulator.command", f"'{name}' is not executable. Use chmod +x."
+                )
         first = next(iter(self._words), Word("", ""))
         here = {*self._linked, *self._written()}
         name = os.path.normpath(first.text)
@@ -210,7 +213,9 @@ class Stock(Settings):
             and here.isdisjoint({name, name.split("/")[0]})
         ):
             beside = [path.name for path in self._folder.iterdir()]
-            raise InputError(f"simulator.command: there is no '{name}'. {suggest(name, beside)}")
+            raise SettingError(
+                "simulator.command", f"there is no '{name}'. {suggest(name, beside)}"
+            )
 
     def missing_program(self) -> str | None:
         """Return the command's first word, if it is a program that this machine does not have."""

@@ -17,7 +17,7 @@ from jinja2 import (
 )
 from jinja2.sandbox import SandboxedEnvironment
 
-from uqcore.errors import InputError, suggest
+from uqcore.errors import SettingError, suggest
 from uqcore.simulators.base import Inputs
 from uqcore.simulators.command.shell.quoting import stand_in
 from uqcore.simulators.numerals import number
@@ -122,12 +122,14 @@ def check_template(key: str, source: str, delimiters: Delimiters, names: Collect
         if isinstance(error, TemplateAssertionError):
             hint = "The filter for a fixed field is `width(N)`."
         reason = f"line {getattr(error, 'lineno', 1)}: {str(error.message).rstrip('.')}"
-        raise InputError(f"{key}: {reason}. {hint}") from None
+        raise SettingError(f"{key}", f"{reason}. {hint}") from None
     if list(meta.find_referenced_templates(tree)):
-        raise InputError(f"{key}: a template cannot include another. List each under `templates`.")
+        raise SettingError(
+            f"{key}", "a template cannot include another. List each under `templates`."
+        )
     for name in sorted(meta.find_undeclared_variables(tree) - set(names)):
         hint = "Set `stochastic: true`." if name == "seed" else suggest(name, names)
-        raise InputError(f"{key}: '{name}' is not an input. {hint}")
+        raise SettingError(f"{key}", f"'{name}' is not an input. {hint}")
 
 
 def variables(source: str, delimiters: Delimiters) -> set[str]:

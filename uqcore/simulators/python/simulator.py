@@ -11,7 +11,7 @@ import numpy as np
 from pydantic import PrivateAttr, ValidationInfo, model_validator
 
 from uqcore.arrays import Array
-from uqcore.errors import InputError
+from uqcore.errors import SettingError
 from uqcore.settings import File, locate
 from uqcore.simulators.base import FULL_DISK, KILLS, DiskFull, Executable, Killed, Outcome, Run
 from uqcore.simulators.outputs import UNNAMED, Output, Unreadable
@@ -44,7 +44,7 @@ class PythonSimulator(Executable):
     def check(self, names: Collection[str], outputs: Mapping[str, Output]) -> None:
         self._check_keys(outputs, "python", allowed={"columns"})
         if reason := self.python.mismatch(self._arguments(names)):
-            raise InputError(f"simulator.python: {reason}")
+            raise SettingError("simulator.python", f"{reason}")
 
     def definition(self) -> dict[str, str]:
         files = {label: file.digest() for label, file in self._tracked.items()}

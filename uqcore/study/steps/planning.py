@@ -1,8 +1,9 @@
 """Which runs a study wants: those that exist already, and the waves that its stages propose."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import cache
 from itertools import compress
 
 import numpy as np
@@ -156,11 +157,13 @@ def state_digest(study: Study, stage: Stage, runs: str) -> str:
     """Return the digest of a stage's settings and of the data that it reads."""
     observed = study.problem.observations.items() if stage.uses_observations else ()
     sections = [stage, *stage.context(study.problem)]
+    scenarios = study.problem.scenarios if stage.uses_scenarios else {}
     return digest(
         [section.model_dump(mode="json", exclude_defaults=True) for section in sections],
         [(name, [part.tolist() for part in vars(data).values()]) for name, data in observed],
         study.layout,
         runs,
+        *scenarios.items(),
     )
 
 
@@ -197,7 +200,8 @@ def _next_wave(study: Study, stage: Stage, known: Sequence[Point], mapper: Mappe
     if job.runs_left == 0 or waves.closed_at == state:
         return []
     with study.board.working(stage.name, "choosing runs") as activity:
-        wave = stage.propose(replace(job, progress=activity.tell))
+        job = replace(job, progress=activity.tell)
+        wave = stage.propose(replace(job, interim=_interim(study, job)))
     if wave is not None:
         notes = {**wave.notes, _ALLOWED: np.array(stage.most_runs(study.problem), float)}
         stored = _seeded(job, replace(wave, notes=notes))
@@ -210,6 +214,19 @@ def _next_wave(study: Study, stage: Stage, known: Sequence[Point], mapper: Mappe
             return list(compress(points, fresh))
     waves.close(state)
     return []
+
+
+def _interim(study: Study, asking: Job) -> Callable[[str], xr.DataTree]:
+    """Return a function that computes results from a job's runs, each once, and stores none."""
+
+    @cache
+    def result(name: str) -> xr.DataTree:
+        stage = study.problem.stages[name]
+        needed = {need: result(need) for need in stage.needs(study.problem)}
+        job = job_for(study, stage, asking.runs, asking.map)
+        return stage.compute(replace(job, results=needed, progress=asking.progress))
+
+    return result
 
 
 def _seeded(job: Job, wave: Wave) -> StoredWave:
