@@ -103,7 +103,7 @@ def test_a_run_keeps_its_own_copy_of_an_edited_file(tmp_path):
 def test_a_solver_among_the_systems_programs_is_part_of_the_simulator(tmp_path, monkeypatch, line):
     (system := tmp_path / "bin").mkdir()
     monkeypatch.setattr(programs, "_SYSTEM", (*programs._SYSTEM, str(system)))
-    monkeypatch.setenv("PATH", f"{system}:{os.environ['PATH']}")
+    monkeypatch.setenv("PATH", f"{system}:{os.defpath}")
     (system / "fem").touch(0o755)
     path = write_study(tmp_path / "s", study(command(line)), wrapper_sh="A=1 fem | grep y")
     before = load_study(path).definition
