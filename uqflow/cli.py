@@ -120,7 +120,7 @@ def run(
     changed: ChangedOption = None,
     strict: Annotated[
         bool,
-        typer.Option("--strict", help="Exit with 3 on an invalid emulator or unconverged chain."),
+        typer.Option("--strict", help="Exit with 3 on any doubt but a suspect emulator."),
     ] = False,
 ) -> None:
     """Run or resume a study."""
@@ -144,7 +144,7 @@ def run(
             with session.connected(server):
                 session.run_flow(parameters | {"retry_failed": retry_failed})
     show_status(study.folder)
-    if strict and doubts(study.folder):
+    if strict and doubts(study.folder, grave=True):
         raise typer.Exit(3)
 
 

@@ -37,12 +37,14 @@ def _print_rows(rows: list[tuple[str, Text]]) -> None:
             console.print(line, soft_wrap=True)
 
 
-def doubts(folder: StudyFolder) -> list[str]:
-    """Return the reasons not to trust the study's results."""
+def doubts(folder: StudyFolder, *, grave: bool = False) -> list[str]:
+    """Return the reasons not to trust the study's results, or only those that are `grave`."""
     done = [
         name for name, state in overview.read_plan(folder)[0].items() if state == StageState.DONE
     ]
-    found = (d for name in done for d in overview.attributes(folder, name).get("doubts", []))
+    results = [overview.attributes(folder, name) for name in done]
+    lesser = {d for result in results for d in result.get("reservations", []) if grave}
+    found = (d for result in results for d in result.get("doubts", []) if d not in lesser)
     return list(dict.fromkeys(found))
 
 

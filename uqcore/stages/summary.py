@@ -137,6 +137,9 @@ class Summary:
     """A short sentence on each check that was passed, for the top of the report."""
     advice: Sequence[str] = ()
     """What to do next, each as a short command."""
+    reservations: Sequence[str] = ()
+    """Lesser doubts, which a sound study can raise by chance. They are shown and travel as the
+    others do, but `--strict` lets them pass."""
 
     def __add__(self, other: "Summary") -> "Summary":
         return Summary(**{k: (*mine, *getattr(other, k)) for k, mine in vars(self).items()})

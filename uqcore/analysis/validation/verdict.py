@@ -15,7 +15,9 @@ from uqcore.emulators.base import Emulator
 INVALID_RATE = 0.01
 """How often an emulator is called invalid for overconfidence, when its assumptions hold."""
 SUSPECT_RATE = 0.05
-_NEGLIGIBLE = 1e-4
+NEGLIGIBLE = 1e-4
+"""The error, over the spread, below which it does not matter what the intervals hold."""
+_POOR_COVERAGE = 0.7  # never valid, unless so few runs are tested that it can be chance
 _INVALID_SIZE, _SUSPECT_SIZE = 1.4, 1.2  # errors over their sd: 95% intervals hold 84% and 90%
 _INVALID_ERROR, _SUSPECT_ERROR = 0.9, 0.7  # over the spread: a fifth and a half is explained
 
@@ -123,7 +125,7 @@ def judge(
 def _decide(
     a: Assessment, held: Holdout, scale: float, exact: bool, noisy: bool, names: Sequence[str]
 ) -> tuple[Verdict, str]:
-    if a.relative_error < _NEGLIGIBLE:
+    if a.relative_error < NEGLIGIBLE:
         return Verdict.VALID, "Its errors are negligible." if scale else "The output is constant."
     quantile = a.mahalanobis_quantile if exact else a.capped_chi_squared_quantile
     tail = _joint_tail(held) if exact else 1 - quantile
@@ -139,6 +141,8 @@ def _decide(
     if tail <= SUSPECT_RATE and size > _SUSPECT_SIZE**2:
         return Verdict.SUSPECT, _overconfidence(held, names)
     if a.mahalanobis_quantile > 0.999 and a.mahalanobis > 3 * a.mahalanobis_size:
+        return Verdict.SUSPECT, _overconfidence(held, names)
+    if a.coverage < min(_POOR_COVERAGE, a.coverage_reference[0]):
         return Verdict.SUSPECT, _overconfidence(held, names)
     if quantile <= INVALID_RATE and (exact or size < _INVALID_SIZE**-2):
         matters = (exact or a.capped_chi_squared < 0.25**2) and np.nanmean(held.sd) > 0.05 * scale

@@ -93,17 +93,22 @@ def _judgement(name: str, data: xr.Dataset, runs: int, names: Sequence[str]) -> 
             f" Its shape matters: a held-out run is typically {number(np.exp(min(gain, 99)))} "
             "times as likely as under a normal law with the same mean and sd."
         )
-    miss = (
-        f"Held-out runs of {name} do not follow its predicted distribution. More runs at more "
-        "points may help, or a rougher `kernel` such as matern32."
-    )
+    miss = f"The emulated distribution of {name} is {verdict}: held-out runs do not follow it."
     doubts = [miss] if verdict is Verdict.INVALID else []
     if test.rhat is not None and test.rhat > FIELD_RHAT_LIMIT:
         doubts.append(
             f"The chains for the density of {name} have not converged (R-hat {test.rhat:.2f}). "
             "Raise `density.draws`."
         )
-    return Summary(findings, [miss] if verdict is Verdict.SUSPECT else [], doubts)
+    if verdict is Verdict.VALID:
+        passed = f"The distribution of {name} fits {len(test.pit):,} runs that were held out."
+        return Summary(findings, doubts=doubts, assurances=[passed])
+    return Summary(
+        findings,
+        doubts=doubts,
+        reservations=[miss] if verdict is Verdict.SUSPECT else [],
+        advice=["Make runs at more points, or try `density: {kernel: matern32}`."],
+    )
 
 
 def _answer(name: str, answer: Answer, data: Marginals, space: Space) -> Summary:

@@ -1,12 +1,12 @@
 """What the `emulator` stage stores."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NotRequired, TypedDict
 
 import numpy as np
 
 from uqcore.analysis.adaptive.candidates import needed_values
-from uqcore.analysis.sensitivity.inert import inert_inputs
+from uqcore.analysis.sensitivity.inert import slight_effects
 from uqcore.analysis.validation.diagnostics import varying_cells
 from uqcore.analysis.validation.verdict import spread
 from uqcore.arrays import Array, Seed
@@ -14,6 +14,7 @@ from uqcore.emulators.base import Emulator
 from uqcore.emulators.multi.column import JointOutput
 from uqcore.emulators.multi.linear import LinearEmulator
 from uqcore.space import Space
+from uqcore.stages.base import Observed
 from uqcore.stages.result import Group
 from uqcore.stages.summary import listing
 
@@ -24,6 +25,7 @@ class Facts(TypedDict):
     sd: float
     noise_sd: float
     inert: list[str]
+    inert_effects: NotRequired[list[float]]
     constant_cells: int
     missing_cells: int
     kind: NotRequired[str]
@@ -47,11 +49,12 @@ def describe(emulator: Emulator, x: Array, y: Array, names: Sequence[str], *, rn
     varying = varying_cells(y)
     missing, count = np.isnan(cells).all(0), max(1, varying.sum())
     noise = (form.basis**2).sum(0) @ [score.noise_variance for score in form.scores]
-    inert = inert_inputs(emulator, x, rng=rng) if varying.any() else np.zeros(len(names), bool)
+    slight = slight_effects(emulator, x, rng=rng) if varying.any() else {}
     facts: Facts = {
         "sd": spread(y),
         "noise_sd": float(np.sqrt(noise / count)),
-        "inert": [name for name, flag in zip(names, inert, strict=True) if flag],
+        "inert": [names[j] for j in slight],
+        "inert_effects": list(slight.values()),
         "constant_cells": int((~varying & ~missing).sum()),
         "missing_cells": int(missing.sum()),
     }
@@ -61,6 +64,17 @@ def describe(emulator: Emulator, x: Array, y: Array, names: Sequence[str], *, rn
         facts["candidates"] = dict(whole.candidates)
         facts["residual_sd"] = float(np.sqrt(np.vdot(form.residual, form.residual) / count))
     return facts
+
+
+def shown_inert(facts: Facts, observed: Observed | None, confounded: Collection[str]) -> Facts:
+    """Keep as inert only the inputs that the runs vary freely, and that no observation could feel.
+
+    An effect of a quarter of an observation's error adds 3% to it. An unknown error may be tiny.
+    """
+    limit = np.nan_to_num(observed.sd).min(initial=np.inf) / 4 if observed else np.inf
+    effects = zip(facts["inert"], facts.get("inert_effects", ()), strict=False)
+    kept = {name: most for name, most in effects if most < limit and name not in confounded}
+    return facts | {"inert": list(kept), "inert_effects": list(kept.values())}
 
 
 def unexplored(space: Space, x: Array) -> dict[str, str]:

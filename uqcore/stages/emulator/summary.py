@@ -3,7 +3,7 @@
 import xarray as xr
 
 from uqcore.stages.base import Problem
-from uqcore.stages.emulator.result import Facts, Fitted
+from uqcore.stages.emulator.result import Facts, Fitted, shown_inert
 from uqcore.stages.summary import Summary, Table, counted, listing, number
 
 _KINDS = {
@@ -23,7 +23,7 @@ def summarise_emulators(result: xr.DataTree, problem: Problem) -> Summary:
     fitted = Fitted.read(result)
     gaps = fitted.unexplored
     facts = {name: fitted.outputs[name] for name in problem.outputs}
-    facts = {n: f | {"inert": [i for i in f["inert"] if i not in gaps]} for n, f in facts.items()}
+    facts = {n: shown_inert(f, problem.observations.get(n), gaps) for n, f in facts.items()}
     varying = {name: found for name, found in facts.items() if found["sd"]}
     findings, warnings = [], []
     if varying:
@@ -31,7 +31,9 @@ def summarise_emulators(result: xr.DataTree, problem: Problem) -> Summary:
         findings.append(f"{subject.format(listing([*varying]))} fitted to {fitted.runs} runs.")
     if constant := [name for name in facts if name not in varying]:
         verb = "is" if len(constant) == 1 else "are"
-        warnings.append(f"{listing(constant)} {verb} constant: no input had an effect in any run.")
+        warnings.append(
+            f"{listing(constant)} {verb} constant: no input had an effect beyond rounding."
+        )
     arrays = [name for name in varying if problem.outputs[name].dims]
     findings += [_array(name, varying[name]) for name in arrays[:_MOST_DESCRIBED]]
     if joint := [name for name in varying if "kind" in varying[name] and name not in arrays]:
@@ -69,7 +71,7 @@ def _inert(varying: dict[str, Facts], problem: Problem) -> list[str]:
         return []
     verb = "is" if len(inert) == 1 else "are"
     what = next(iter(varying)) if len(varying) == 1 else "any output"
-    return [f"{listing(inert)} {verb} inert: the runs show no effect on {what}."]
+    return [f"{listing(inert)} {verb} inert: the effect on {what} is under 1% of its spread."]
 
 
 def _noise(varying: dict[str, Facts]) -> list[str]:

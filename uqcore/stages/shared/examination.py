@@ -19,6 +19,7 @@ from uqcore.stages.emulator.stage import (
     require_runs,
 )
 from uqcore.stages.shared.randomness import knows_all
+from uqcore.stages.shared.support import Reach, gap_sentence, prior_support
 
 _FEWEST_TESTS = 5
 _STREAM = "validation"  # whichever stage asks, so that the same runs get the same verdict
@@ -51,6 +52,7 @@ class Examination:
     rounds: list[Mask] = field(default_factory=list)
     """Of the successful runs, those that each round holds out."""
     outputs: dict[str, Examined] = field(default_factory=dict)
+    reach: Reach = field(default_factory=Reach)
 
     def verdict(self, name: str) -> Verdict:
         if self.outputs:
@@ -79,11 +81,15 @@ def examine(job: Job, look: Callable[[str, Emulator, Job], None] | None = None) 
             if look and number == 0:
                 look(name, emulator, seen)
     outputs, names = {}, problem.space.names
+    reach = prior_support(replace(job, stream=_STREAM)).reach
     for name in cells:
         held, noisy = combine(parts[name]), is_noisy(problem, name)
         found = judge(held, spread(ok.y(name)), exact=exact[name], noisy=noisy, names=names)
+        if reach.gap and found.verdict is Verdict.VALID:
+            cause = f"It passes only where there are runs. {gap_sentence(reach)}"
+            found = replace(found, verdict=Verdict.SUSPECT, cause=cause)
         outputs[name] = Examined(found, held, cells[name], exact[name])
-    return Examination(scheme, rounds, outputs)
+    return Examination(scheme, rounds, outputs, reach)
 
 
 def _rounds(ok: Job) -> tuple[Scheme, list[Mask]]:

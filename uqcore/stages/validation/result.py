@@ -13,7 +13,7 @@ from uqcore.emulators.base import Emulator
 from uqcore.emulators.multi.linear import LinearEmulator
 from uqcore.simulators.outputs import Output
 from uqcore.stages.base import Job, Labels, labels
-from uqcore.stages.result import Group, over
+from uqcore.stages.result import Group, over, together
 from uqcore.stages.shared.examination import Examined, Scheme, examine
 
 MAPS = ("cell_coverage", "cell_rmse")
@@ -81,7 +81,7 @@ def describe_validation(job: Job) -> xr.DataTree:
         input=labels(job.problem.space.names),
         run_inputs=held.x,
     )
-    return xr.DataTree.from_dict({"/": root.dataset()} | groups)
+    return xr.DataTree.from_dict({"/": together(root, found.reach)} | groups)
 
 
 def _judged(name: str, output: Examined, spec: Output) -> dict[str, xr.Dataset]:

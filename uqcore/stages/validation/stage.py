@@ -19,6 +19,7 @@ class Validation(Stage):
     name = "validation"
     title = "Validation"
     position = 20
+    version = 2
     traits = (Trait.DIAGNOSTIC,)
     adaptive = False
     usual = True

@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 
 from uqcore.analysis.validation.diagnostics import error_law, mahalanobis_law
-from uqcore.analysis.validation.verdict import Assessment, Verdict
+from uqcore.analysis.validation.verdict import NEGLIGIBLE, Assessment, Verdict
 from uqcore.arrays import Array
 from uqcore.simulators.outputs import Output
 from uqcore.stages.base import Problem
@@ -14,6 +14,7 @@ from uqcore.stages.budget import Purpose, demands
 from uqcore.stages.shared.examination import Scheme
 from uqcore.stages.shared.grids import oriented
 from uqcore.stages.shared.input_figures import input_label
+from uqcore.stages.shared.support import Reach, gap_advice
 from uqcore.stages.summary import (
     Figure,
     Heatmap,
@@ -33,6 +34,7 @@ from uqcore.stages.validation.result import Decorrelated, Tested, assessment
 
 _GRAVITY = {Verdict.INVALID: 0, Verdict.SUSPECT: 1, Verdict.VALID: 2}
 _MOST_DESCRIBED = 6
+_WORTH_EXPLAINING = 0.85  # a coverage below this reads as a failure
 _MOST_DRAWN = 4
 _MOST_INPUTS = 9
 _HEADER = (
@@ -49,9 +51,11 @@ _HEADER = (
 
 def summarise_validation(result: xr.DataTree, problem: Problem) -> Summary:
     if Tested.read(result).method is Scheme.NONE:
-        return Summary(warnings=["There are too few runs to test the emulator."])
+        untested = "There are too few runs to test the emulator, so it is suspect."
+        return Summary(warnings=[untested], reservations=[untested], advice=[_remedy(problem)])
     if Tested.read(result).method is Scheme.EXHAUSTIVE:
-        return Summary(["The emulator is valid: every point of the inputs has been run."])
+        exact = "The emulator is valid: every point of the inputs has been run."
+        return Summary([exact], assurances=[exact])
     found = {name: assessment(result.children[name]) for name in problem.outputs}
     worst = sorted(found, key=lambda n: (_GRAVITY[found[n].verdict], -found[n].relative_error))
     varying = [name for name in worst if found[name].relative_error]
@@ -60,28 +64,43 @@ def summarise_validation(result: xr.DataTree, problem: Problem) -> Summary:
         verdicts = [each.verdict for each in found.values()]
         counts = [f"{verdicts.count(v)} {v}" for v in reversed(_GRAVITY) if v in verdicts]
         findings.insert(0, f"Of {len(worst)} emulators, {listing(counts)}. The weakest follow.")
-    doubts = _concerns(found, Verdict.INVALID, problem)
-    runs = result.sizes["run"]
-    return Summary(
+    doubts, runs, reach = _concerns(found, Verdict.INVALID), result.sizes["run"], Reach.read(result)
+    if found[worst[0]].verdict is Verdict.VALID:
+        outcome = Summary(assurances=_assurances(found[worst[0]], len(found), runs))
+    else:
+        outcome = Summary(advice=[gap_advice(reach, problem) if reach.gap else _remedy(problem)])
+    rows = [_row(name, found[name], runs) for name in varying]
+    return outcome + Summary(
         findings=[*findings, _method(result)],
-        warnings=_concerns(found, Verdict.SUSPECT, problem),
         doubts=doubts,
+        reservations=_concerns(found, Verdict.SUSPECT),
         alerts=[("validation.failed", doubt) for doubt in doubts],
-        tables=[Table("Diagnostics", _HEADER, [_row(n, found[n], runs) for n in varying])][
-            : len(varying)
-        ],
+        tables=[Table("Diagnostics", _HEADER, rows)] if rows else [],
         figures=[f for name in varying[:_MOST_DRAWN] for f in _figures(name, result, problem)],
     )
 
 
 def _finding(name: str, found: Assessment) -> str:
+    opening = f"The emulator of {name} is {found.verdict}"
     if not found.relative_error:
-        return f"The emulator of {name} is {found.verdict}. {found.cause}"
-    return (
-        f"The emulator of {name} is {found.verdict}: its typical error is "
-        f"{percent(found.relative_error)} of the output's spread, and its 95% intervals held "
-        f"{found.coverage:.0%} of the values tested. {found.cause}"
-    )
+        return f"{opening}. {found.cause}"
+    error = f"its typical error is {percent(found.relative_error)} of the output's spread"
+    if found.relative_error < NEGLIGIBLE:
+        return f"{opening}: {error}. {found.cause}"
+    held = f"its 95% intervals held {found.coverage:.0%} of the values tested"
+    if found.verdict is Verdict.VALID and found.coverage < _WORTH_EXPLAINING:
+        by_chance = found.coverage >= found.coverage_reference[0]
+        held += ", as a test this small can give" if by_chance else ", and the others were close"
+    return f"{opening}: {error}, and {held}. {found.cause}"
+
+
+def _assurances(worst: Assessment, outputs: int, runs: int) -> list[str]:
+    who, most = ("The emulator", "") if outputs == 1 else ("Every emulator", "at most ")
+    return [
+        f"{who} passed a test on {runs} runs that it had not seen, with a typical error of "
+        f"{most * (worst.relative_error >= 1e-5)}{percent(worst.relative_error)} of the spread.",
+        "The runs leave no large gap in the inputs' distribution.",
+    ]
 
 
 def _method(result: xr.DataTree) -> str:
@@ -93,16 +112,19 @@ def _method(result: xr.DataTree) -> str:
     return f"{test}. The final emulator uses every run."
 
 
-def _concerns(found: dict[str, Assessment], verdict: Verdict, problem: Problem) -> list[str]:
+def _concerns(found: dict[str, Assessment], verdict: Verdict) -> list[str]:
     names = [name for name, each in found.items() if each.verdict is verdict]
-    remedy = "More runs are the usual remedy"
-    if problem.executable and not demands(problem, Purpose.REFINE):
-        remedy += ": raise the design's size, or add `refine`"
     if len(names) > 1:
-        return [f"The emulators of {listing(names)} are {verdict}. {remedy}."]
-    if verdict is Verdict.SUSPECT:  # shown beside the finding that gives the cause, unlike a doubt
-        return [f"The emulator of {n} is suspect. {remedy}." for n in names]
-    return [f"The emulator of {n} is {verdict}. {found[n].cause} {remedy}." for n in names]
+        return [f"The emulators of {listing(names)} are {verdict}: see their validation."]
+    return [f"The emulator of {name} is {verdict}. {found[name].cause}" for name in names]
+
+
+def _remedy(problem: Problem) -> str:
+    if not problem.executable:
+        return "Add runs to the table."
+    if demands(problem, Purpose.REFINE):
+        return "Make more runs: raise `refine.budget`, or lower `refine.target`."
+    return "Make more runs: raise `design.size`, or add `refine: {}`."
 
 
 def _row(name: str, found: Assessment, runs: int) -> list[str]:

@@ -98,14 +98,17 @@ def compute(study: Study, name: str, runs: xr.Dataset | None = None, mapper: Map
                 job = replace(job, previous=result_of(study, name))
             result = stage.compute(job)
             summary = stage.summarise(result, study.problem)
-            inherited = [doubt for need in job.results.values() for doubt in need.attrs["doubts"]]
+            needed = [need.attrs for need in job.results.values()]
+            inherited = [doubt for attrs in needed for doubt in attrs["doubts"]]
+            lesser = [doubt for attrs in needed for doubt in attrs.get("reservations", ())]
             result.attrs |= {
                 "stage": name,
                 "digest": state,
                 "layout": study.layout,
                 "findings": list(summary.findings),
                 "warnings": list(summary.warnings),
-                "doubts": list(dict.fromkeys([*summary.doubts, *inherited])),
+                "doubts": list(dict.fromkeys([*summary.doubts, *summary.reservations, *inherited])),
+                "reservations": list(dict.fromkeys([*summary.reservations, *lesser])),
             }
             keep(study, name, result)
         return True

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from uqcore.analysis.validation.rounding import only_rounding
 from uqcore.errors import InputError
 from uqcore.simulators.base import Inputs, Outcome
 from uqcore.simulators.outputs import judge
@@ -97,6 +98,24 @@ def runs_dataset(
         "run_key": _variable([point.key for point in points], str),
     }
     return runs.assign(variables).assign_attrs(stage="runs")
+
+
+def without_rounding(problem: Problem, runs: xr.Dataset) -> xr.Dataset:
+    """Return the runs with every cell that varies only by rounding made constant."""
+    outputs = [name for name in problem.outputs if name in runs and runs[name].size]
+    numbers = [
+        runs[n].values for n in (*problem.space.names, *problem.space.fixed, *outputs) if n in runs
+    ]
+    sizes = [np.fmax.reduce(abs(v), None, initial=0) for v in numbers if v.dtype.kind in "fi"]
+    for name in outputs:
+        y = runs[name].values.reshape(runs.sizes["run"], -1)
+        if (cells := only_rounding(y, max(sizes))).any():
+            y, noisy = y.copy(), y[:, cells]
+            level = np.nanmedian(noisy, axis=0)
+            level[abs(level) < 1e6 * np.nanstd(noisy, axis=0)] = 0  # a remainder stands for 0
+            y[:, cells] = np.where(np.isnan(noisy), np.nan, level)
+            runs = runs.assign({name: runs[name].copy(data=y.reshape(runs[name].shape))})
+    return runs
 
 
 def points_of(problem: Problem, datasets: Sequence[xr.Dataset]) -> list[Point]:

@@ -16,7 +16,14 @@ from uqcore.spec.schema import stage_kinds
 from uqcore.stages.base import Job, Mapper, Stage, Wave
 from uqcore.store.records import Point, Record
 from uqcore.store.waves import StoredWave, Waves, schemes_of
-from uqcore.study.steps.datasets import USER, content_digest, make_points, point_key, runs_dataset
+from uqcore.study.steps.datasets import (
+    USER,
+    content_digest,
+    make_points,
+    point_key,
+    runs_dataset,
+    without_rounding,
+)
 from uqcore.study.study import Study
 
 IMPORTED = "import"
@@ -150,6 +157,7 @@ def job_for(study: Study, stage: Stage, runs: xr.Dataset, mapper: Mapper = map) 
     budget = study.problem.budget
     left = None if budget is None else max(0, budget - sum(_sizes(study).values()))
     notes = [wave.notes for wave in waves_of(study, stage).read()]
+    runs = without_rounding(study.problem, runs)
     return Job(study.problem, stage.name, runs, notes=notes, runs_left=left, map=mapper)
 
 

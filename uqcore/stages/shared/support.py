@@ -1,0 +1,96 @@
+"""Where a study's runs leave its outputs unknown, for any stage that averages over the inputs."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from uqcore.analysis.validation.support import Gap, Shortfall, effective_runs, find_gaps
+from uqcore.arrays import Array, Mask
+from uqcore.stages.base import Job, Problem
+from uqcore.stages.result import Group
+from uqcore.stages.shared.randomness import failure_model, knows_all
+from uqcore.stages.summary import Summary, listing, percent
+
+PROBES = 512
+"""How many points are enough to find a gap."""
+
+
+class Reach(Group):
+    """The shares of the inputs' distribution that lie beyond the runs, and where runs fail."""
+
+    unsupported: float = 0.0
+    failing: float = 0.0
+    gap: str | None = None
+    """How the runs fall short, in words."""
+    gap_inputs: list[str] | None = None
+
+
+@dataclass(frozen=True)
+class Support:
+    """What the runs can say at each point of a random sample of the inputs."""
+
+    beyond: Mask
+    """The points in a gap that the runs leave."""
+    failing: Array
+    """The probability that a run at each point fails."""
+    witnesses: float
+    """How many independent runs the successful ones are worth. Infinite if all points were run."""
+    reach: Reach
+
+
+def support_of(job: Job, points: Array) -> Support:
+    """Compare all of a job's runs, failed ones too, with a random sample of the inputs."""
+    space, ok = job.problem.space, job.ok
+    if knows_all(ok):
+        return Support(np.zeros(len(points), bool), np.zeros(len(points)), np.inf, Reach())
+    gaps = find_gaps(space, job.x, points)
+    beyond = np.any([np.zeros(len(points), bool), *(gap.beyond for gap in gaps)], axis=0)
+    failing = failure_model(job).probability(points)
+    reach = Reach(
+        unsupported=float(beyond.mean()),
+        failing=float(failing.mean()),
+        gap=_words(gaps[0], job) if gaps else None,
+        gap_inputs=[space.names[j] for j in sorted({j for g in gaps for j in g.columns})] or None,
+    )
+    return Support(beyond, failing, effective_runs(space, ok.x), reach)
+
+
+def prior_support(job: Job) -> Support:
+    """Return the support of the inputs' own distribution."""
+    return support_of(job, job.problem.space.sample(PROBES, rng=job.rng("probes")))
+
+
+def _words(gap: Gap, job: Job) -> str:
+    inputs = [job.problem.space.inputs[j] for j in gap.columns]
+    names, x = listing([item.name for item in inputs]), job.x[:, gap.columns]
+    if gap.shortfall is Shortfall.LEVEL:
+        return f"No run has some of the levels of {names}"
+    if gap.shortfall is Shortfall.RANGE:
+        return f"The runs have {names} only from {x.min():.4g} to {x.max():.4g}"
+    if len(inputs) == 1:
+        return f"The runs keep to a few values or stretches of {names}"
+    if gap.shortfall is Shortfall.HOLE:
+        return f"No run is near many of the combinations of {names}"
+    return f"The runs never vary {names} freely of each other"
+
+
+def gap_sentence(reach: Reach) -> str:
+    return f"{reach.gap}, so they say nothing of {percent(reach.unsupported)} of the inputs' cases."
+
+
+def gap_advice(reach: Reach, problem: Problem) -> str:
+    """Say which runs would close the gap."""
+    names, count = reach.gap_inputs or [], max(10, 5 * len(reach.gap_inputs or []))
+    runs = f"about {count} runs that spread {listing(names)} over "
+    runs += "its whole range" if len(names) == 1 else "their whole ranges at once"
+    if problem.executable:
+        return f"Add {runs}, by raising `design.size`."
+    return f"Add {runs}, or declare the inputs as the runs have them."
+
+
+def summarise_gap(reach: Reach, problem: Problem) -> Summary:
+    """Return the doubt of a result that averages over a gap."""
+    if not reach.gap:
+        return Summary()
+    doubt = f"{gap_sentence(reach)} Results over those cases are withheld, or given wide bounds."
+    return Summary(doubts=[doubt], advice=[gap_advice(reach, problem)])
