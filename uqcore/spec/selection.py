@@ -28,7 +28,7 @@ def with_stages(problem: Problem, settings: StudyFile) -> Problem:
             "this study has nothing to do. A stochastic one runs only the stages "
             "that it names, such as `density: {}`, `abc: {budget: 1000}` or `design: {size: 100}`",
         )
-    return problem
+    return replace(problem, stages={n: s.settled(problem) for n, s in problem.stages.items()})
 
 
 def _check_only(only: list[str], off: set[str]) -> None:

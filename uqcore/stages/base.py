@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 
 import numpy as np
 import xarray as xr
@@ -196,6 +196,10 @@ class Stage(Settings):
     def by_default(cls, problem: Problem) -> bool:
         """Say whether a study that does not mention this stage runs it."""
         return cls.usual and not problem.stochastic
+
+    def settled(self, problem: Problem) -> Self:
+        """Return the stage with the defaults filled in that depend on the study's other stages."""
+        return self
 
     def needs(self, problem: Problem) -> tuple[str, ...]:
         """Name the earlier stages that must run first. Their results are in `Job.results`."""

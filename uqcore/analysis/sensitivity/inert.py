@@ -13,7 +13,7 @@ def slight_effects(emulator: Emulator, x: Array, *, rng: Seed) -> dict[int, floa
     """Return, by column, the most that an input may do, if that is under 1% of every cell's sd.
 
     The effect is the root of half the mean squared change when the input is shuffled among the runs
-    `x` (Jansen, 1999). It must be slight in the emulator's mean, and in each of its drawn functions.
+    `x` (Jansen, 1999). It must be slight in the emulator's mean, and in every drawn function.
     """
     form, rng = emulator.components(), np.random.default_rng(rng)
     n, d = x.shape

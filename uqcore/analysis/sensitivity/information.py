@@ -1,6 +1,6 @@
 """What it is worth to learn an input before making a decision."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,16 +26,17 @@ class Information:
 
 
 def value_of_information(
-    best: Losses, draws: Losses, space: Space, sampler: Sampler
+    best: Losses, draws: Losses, space: Space, sampler: Sampler, samples: Sequence[Array] = ()
 ) -> Information:
     """Return the expected value of perfect information on all inputs, and on each.
 
         EVPPI_i = min_a E[L_a] - E[min_a E[L_a | X_i]]
 
     The inner expectation is a regression of the loss on a linear spline of X_i (Strong, Oakley
-    and Brennan, 2014), so one sample serves all the inputs, dependent or not.
+    and Brennan, 2014), so one sample serves all the inputs, dependent or not. Given `samples`
+    are used in place of the sampler's.
     """
-    samples = [space.from_unit(sampler.points(1)[0]) for _ in range(REPLICATES)]
+    samples = samples or [space.from_unit(sampler.points(1)[0]) for _ in range(REPLICATES)]
     losses, drawn = [best(x) for x in samples], draws(samples[0])
 
     def versions(statistic: Callable[[Array, Array], Array]) -> Array:
@@ -44,8 +45,8 @@ def value_of_information(
 
     def partial(i: int) -> Array:
         item = space.inputs[i]
-        fits = versions(lambda loss, x: np.linalg.pinv(_spline(item, x[:, i])) @ loss)
-        given = _spline(item, item.quantile((np.arange(1024) + 0.5) / 1024)) @ fits
+        fits = versions(lambda loss, x: np.linalg.pinv(hat_functions(item, x[:, i])) @ loss)
+        given = hat_functions(item, item.quantile((np.arange(1024) + 0.5) / 1024)) @ fits
         return _regret(given).min(-1)
 
     perfect = Estimate.of(versions(lambda loss, x: _regret(loss)).min(-1).clip(0))
@@ -64,7 +65,7 @@ def _regret(loss: Array) -> Array:
     return (loss - loss.min(-1, keepdims=True)).mean(1)
 
 
-def _spline(item: Input, x: Array) -> Array:
-    """Return the hat functions on the input's quantiles, or one indicator per category."""
-    knots = np.arange(len(item.levels)) if item.levels else np.unique(item.quantile(_KNOTS))
+def hat_functions(item: Input, x: Array, at: Array = _KNOTS) -> Array:
+    """Return the hat functions on the input's quantiles `at`, or one indicator per category."""
+    knots = np.arange(len(item.levels)) if item.levels else np.unique(item.quantile(at))
     return np.column_stack([np.interp(x, knots, height) for height in np.eye(len(knots))])

@@ -6,7 +6,7 @@ import numpy as np
 
 from uqcore.analysis.uncertainty.integration import Estimate
 from uqcore.analysis.uncertainty.surrogate import Surrogate
-from uqcore.arrays import Array
+from uqcore.arrays import Array, Indices
 
 _RESOLUTION = 1e-3
 
@@ -17,6 +17,7 @@ class Shares:
 
     cells: Estimate
     overall: Estimate
+    versions: Array  # (m, versions), from which `overall` comes before any widening
 
     @classmethod
     def of(cls, surrogate: Surrogate, versions: Array, most: Array | float = 1) -> "Shares":
@@ -29,22 +30,32 @@ class Shares:
             _ratios(variances, unexplained[block], most)
             for block, variances in surrogate.unpack(packed)
         ]
+        summed = surrogate.summed(versions).T
         return cls(
-            Estimate.joined(cells).map(np.transpose), overall_shares(surrogate, versions, most)
+            Estimate.joined(cells).map(np.transpose),
+            overall_shares(surrogate, versions, most),
+            (summed[1:] / np.where(summed[0] > 0, summed[0], np.inf)).clip(0),
         )
 
     @classmethod
     def joined(cls, parts: list["Shares"]) -> "Shares":
         return cls(
-            Estimate.joined([p.cells for p in parts]), Estimate.joined([p.overall for p in parts])
+            Estimate.joined([p.cells for p in parts]),
+            Estimate.joined([p.overall for p in parts]),
+            np.concatenate([p.versions for p in parts]),
         )
 
-    def at(self, index: object) -> "Shares":
-        return Shares(self.cells.at(index), self.overall.at(index))
+    def at(self, index: slice | Indices) -> "Shares":
+        return Shares(self.cells.at(index), self.overall.at(index), self.versions[index])
+
+    def unknown(self, most: float) -> "Shares":
+        """Return the same values, with intervals that hold any share."""
+        return Shares(self.cells.within(0, most), self.overall.within(0, most), self.versions)
 
     def at_most(self, bound: "Shares") -> "Shares":
         """Cap these shares by others that they cannot exceed, except through sampling error."""
-        return Shares(self.cells.at_most(bound.cells), self.overall.at_most(bound.overall))
+        cells, overall = self.cells.at_most(bound.cells), self.overall.at_most(bound.overall)
+        return Shares(cells, overall, self.versions)
 
 
 def overall_shares(surrogate: Surrogate, versions: Array, most: Array | float = 1) -> Estimate:

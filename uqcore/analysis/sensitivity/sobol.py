@@ -17,9 +17,11 @@ from uqcore.space import Space
 _MINOR = 0.003
 
 
-def rough_totals(surrogate: Surrogate, space: Space, *, rng: np.random.Generator) -> Array:
-    """Return total indices good to about a quarter of their size, to decide where effort goes."""
-    a, b = (Sample.of(space, u) for u in Sampler(64, np.arange(len(space)), rng).points(2))
+def rough_totals(
+    surrogate: Surrogate, space: Space, *, rng: np.random.Generator, size: int = 64
+) -> Array:
+    """Return total indices, scaled to add up to 1. 64 points give them to a quarter of their size."""
+    a, b = (Sample.of(space, u) for u in Sampler(size, np.arange(len(space)), rng).points(2))
     at_a = surrogate.best(a.x)
     steps = [surrogate.best(a.swapped([i], b)) - at_a for i in range(len(space))]
     squares = np.array([surrogate.summed(surrogate.product(step, step))[0] for step in steps])

@@ -11,13 +11,21 @@ from uqcore.arrays import Array
 BINS = 200
 
 
-def density(best: Array, drawn: Array, *, rng: np.random.Generator) -> tuple[Array, Estimate]:
+def extent(best: Array, drawn: Array) -> tuple[float, float]:
+    """Return the ends between which a density is worth drawing."""
+    low, high = np.quantile(np.append(best, drawn[:8]), [0.0005, 0.9995])
+    return low, high
+
+
+def density(
+    best: Array, drawn: Array, ends: tuple[float, float], *, rng: np.random.Generator
+) -> tuple[Array, Estimate]:
     """Return a grid and a kernel density on it, from the rows of `Evaluations` in output units.
 
     The bandwidth is half Silverman's, because the band shows noise but not smoothing. The kernel
     is reflected at the ends of the range, so that a bounded output keeps its edges.
     """
-    low, q1, q3, high = np.quantile(np.append(best, drawn[:8]), [0.0005, 0.25, 0.75, 0.9995])
+    (low, high), (q1, q3) = ends, np.quantile(np.append(best, drawn[:8]), [0.25, 0.75])
     if not low < high:
         return np.full(BINS, low), Estimate(*np.full((3, BINS), np.nan))
     width = (high - low) / BINS

@@ -35,6 +35,10 @@ class Estimate(NamedTuple):
         """Apply an increasing function, or a rearrangement, to the values and their ends."""
         return Estimate(*map(function, self))
 
+    def within(self, low: float, high: float) -> "Estimate":
+        """Return the values with an interval that says nothing but their limits."""
+        return Estimate(self.value, np.full_like(self.low, low), np.full_like(self.high, high))
+
     def at_most(self, bound: "Estimate") -> "Estimate":
         return Estimate(*map(np.minimum, self, bound))
 

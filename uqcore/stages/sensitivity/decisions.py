@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from uqcore.analysis.sensitivity.given_draws import marginals
 from uqcore.analysis.sensitivity.information import value_of_information
 from uqcore.analysis.uncertainty.integration import Sampler
 from uqcore.arrays import Array
@@ -15,12 +16,11 @@ from uqcore.errors import SettingError, suggest
 from uqcore.simulators.python.functions import UserFunction
 from uqcore.space import Space
 from uqcore.stages.base import Problem, labels
+from uqcore.stages.sensitivity.result import DECISION, INPUT, Worth
+from uqcore.stages.shared.circumstances import Circumstance
 from uqcore.stages.shared.grids import worded
-from uqcore.stages.shared.subjects import Subject, stored, variables
+from uqcore.stages.shared.subjects import Subject
 from uqcore.stages.summary import Bars, Figure, Panel, Summary, Table, listing
-
-DECISION = "decision"
-"""The child of the result that holds these values."""
 
 
 def wanted(loss: UserFunction, names: Sequence[str]) -> list[str]:
@@ -80,9 +80,11 @@ class _Loss:
 
 
 def decide(
-    loss: UserFunction, subjects: Sequence[Subject], space: Space, rng: np.random.Generator
+    loss: UserFunction, subjects: Sequence[Subject], case: Circumstance, rng: np.random.Generator
 ) -> xr.Dataset:
     """Return the expected loss of each decision, and the value of learning each input."""
+    samples = () if case.prior is None else case.samples
+    space = marginals(case.space, np.concatenate(samples)) if samples else case.space
     size, count = (256, 39) if sum(s.spec.size for s in subjects) > 5000 else (1024, 79)
     surrogates, evaluate = [s.surrogate(count, rng) for s in subjects], _Loss(loss, subjects, space)
 
@@ -100,12 +102,15 @@ def decide(
         lambda x: losses(x, [s.draws(x) for s in surrogates], count),
         space,
         Sampler(size, np.arange(len(space)), rng),
+        samples,
     )
+    loss_of, perfect, partial = found.loss, found.perfect, found.partial
+    if case.support.beyond.any():
+        loss_of = loss_of.within(-np.inf, np.inf)
+        perfect, partial = perfect.within(0, np.inf), partial.within(0, np.inf)
     return xr.Dataset(
-        variables("loss", found.loss, DECISION)
-        | variables("evpi", found.perfect)
-        | variables("evppi", found.partial, "input"),
-        {DECISION: labels(list(map(str, evaluate.decisions))), "input": labels(space.names)},
+        Worth.loss.holding(loss_of) | Worth.evpi.holding(perfect) | Worth.evppi.holding(partial),
+        {DECISION: labels(list(map(str, evaluate.decisions))), INPUT: labels(space.names)},
     )
 
 
@@ -113,28 +118,35 @@ def _shaped(subject: Subject, cells: Array) -> Any:
     return cells.reshape(-1, *subject.spec.shape) if subject.spec.dims else cells[:, 0].tolist()
 
 
-def summarise_decision(node: xr.Dataset) -> Summary:
-    loss, perfect, partial = (stored(node, key) for key in ("loss", "evpi", "evppi"))
+def summarise_decision(node: xr.Dataset, where: str) -> Summary:
+    loss, perfect, partial = (each.estimate(node) for each in (Worth.loss, Worth.evpi, Worth.evppi))
+    scale = float(np.ptp(loss.value) + perfect.value)
     decisions, best = node[DECISION].values, loss.value.argmin()
     order = np.argsort(-partial.value, kind="stable")[:20]
-    names, partial = list(node["input"].values[order]), partial.at(order)
+    names, partial = list(node[INPUT].values[order]), partial.at(order)
     worth = [
-        f"{name} {worded(partial.at(i))}"
+        f"{name} {worded(partial.at(i), scale)}"
         for i, name in enumerate(names[:3])
         if partial.value[i] > 0.01 * perfect.value
     ]
     findings = [
-        f"The best decision now is '{decisions[best]}', with an expected loss of "
-        f"{worded(loss.at(best))}. Learning every input first would save {worded(perfect)}.",
+        f"The best decision now{where} is '{decisions[best]}', with an expected loss of "
+        f"{worded(loss.at(best), scale)}. Learning every input first would save {worded(perfect, scale)}.",
         f"Learning one input would save: {listing(worth)}. Pay no more than that to measure it."
         if worth
         else "Learning any one input alone would hardly ever change that decision.",
     ]
-    rows = [[name, worded(loss.at(i))] for i, name in enumerate(decisions)]
+    rows = [[name, worded(loss.at(i), scale)] for i, name in enumerate(decisions)]
     bars = Bars(names, partial.value, low=partial.low, high=partial.high)
     caption = "The fall in expected loss if the input were known exactly, with 95% intervals."
     return Summary(
         findings,
-        tables=[Table("Expected loss of each decision", ["decision", "expected loss"], rows)],
-        figures=[Figure("Value of learning each input", [Panel([bars], "loss saved")], caption, 1)],
+        tables=[
+            Table(f"Expected loss of each decision{where}", ["decision", "expected loss"], rows)
+        ],
+        figures=[
+            Figure(
+                f"Value of learning each input{where}", [Panel([bars], "loss saved")], caption, 1
+            )
+        ],
     )

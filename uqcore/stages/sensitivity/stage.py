@@ -7,17 +7,19 @@ import xarray as xr
 from pydantic import Field
 
 from uqcore.analysis.uncertainty.integration import replicate_size
-from uqcore.arrays import Array
 from uqcore.errors import SettingError
 from uqcore.simulators.python.functions import UserFunction
-from uqcore.space import Space
 from uqcore.stages.base import Job, Problem
-from uqcore.stages.sensitivity.decisions import DECISION, check_loss, decide, wanted
-from uqcore.stages.sensitivity.result import RESULTS, SensitivityRequest
+from uqcore.stages.sensitivity.decisions import check_loss, decide, wanted
+from uqcore.stages.sensitivity.request import SensitivityRequest
+from uqcore.stages.sensitivity.result import DECISION, Sensitivities
 from uqcore.stages.sensitivity.summary import summarise_sensitivity
 from uqcore.stages.shared.checks import check_names
+from uqcore.stages.shared.circumstances import circumstances, least_reach
 from uqcore.stages.shared.grids import SHOWN
-from uqcore.stages.shared.subjects import Analysis, load
+from uqcore.stages.shared.layout import by_scenario
+from uqcore.stages.shared.subjects import FEW_DRAWS, Analysis, draws_for, load
+from uqcore.stages.shared.support import PROBES
 from uqcore.stages.summary import Summary
 
 
@@ -27,6 +29,7 @@ class Sensitivity(Analysis):
     name = "sensitivity"
     title = "Sensitivity"
     position = 90
+    version = 2
 
     groups: dict[str, Annotated[list[str], Field(min_length=1)]] = Field({}, max_length=100)
     """Named sets of inputs, each of which gets indices as a whole."""
@@ -46,7 +49,7 @@ class Sensitivity(Analysis):
     An array of r components gets at most 262,144 / r, to bound the memory."""
 
     def check(self, problem: Problem) -> None:
-        self.check_outputs(problem, RESULTS)
+        self.check_outputs(problem, Sensitivities.taken())
         inputs = {item.name: item for item in problem.space.inputs}
         mentioned = {f"groups.{name}": group for name, group in self.groups.items()}
         for key, names in (mentioned | {"at": list(self.at)}).items():
@@ -66,37 +69,33 @@ class Sensitivity(Analysis):
         space, subjects = job.problem.space, self.subjects(job, self.chosen(job.problem))
         effort = (load(subjects, job.problem) * max(1, len(space) / 20)) ** -0.6
         samples = self.samples or max(1024, 8192 * effort)
+        cases = circumstances(job, PROBES, posterior=self.forecasts)
+        asked = self.model_fields_set & {"curves", "interactions"}
         requests = [
             SensitivityRequest(
                 subject,
-                space,
+                cases,
                 size=replicate_size(min(samples, max(1024, 2**18 / max(1, subject.cost)))),
+                draws=draws_for(subjects) if subject.spec.size < 5000 else FEW_DRAWS,
                 groups={k: sorted(map(space.names.index, {*v})) for k, v in self.groups.items()},
                 pairs=self.interactions,
                 curves=self.curves,
-                surfaces=index < SHOWN and not subject.spec.dims,
-                point=self._point(space),
+                brief=index >= SHOWN and not asked,
+                at=self.at,
                 negligible=self.negligible,
                 rng=job.rng("output", subject.name),
             )
             for index, subject in enumerate(subjects)
         ]
-        nodes = dict(
-            zip(
-                self.chosen(job.problem),
-                job.each("sensitivity of outputs", SensitivityRequest.run, requests),
-                strict=True,
-            )
-        )
+        groups = job.each("sensitivity of outputs", SensitivityRequest.run, requests)
+        nodes = dict(zip(self.chosen(job.problem), groups, strict=True))
         if self.loss:
             job.progress("value of information", 0, None)
             needed = self.subjects(job, wanted(self.loss, self.available(job.problem)))
-            nodes[DECISION] = decide(self.loss, needed, space, job.rng("loss"))
-        return xr.DataTree.from_dict(nodes)
-
-    def _point(self, space: Space) -> Array:
-        medians = space.quantiles(np.full(len(space), 0.5))
-        return np.array([self.at.get(*pair) for pair in zip(space.names, medians, strict=True)])
+            nodes[DECISION] = by_scenario(
+                {n: decide(self.loss, needed, case, job.rng("loss")) for n, case in cases.items()}
+            )
+        return xr.DataTree.from_dict({"/": least_reach(cases).dataset(), **nodes})
 
     def summarise(self, result: xr.DataTree, problem: Problem) -> Summary:
-        return summarise_sensitivity(result, problem, self.negligible)
+        return summarise_sensitivity(result, problem, self.negligible, posterior=self.forecasts)

@@ -8,81 +8,134 @@ import xarray as xr
 from uqcore.analysis.sensitivity.sobol import fixable
 from uqcore.analysis.uncertainty.integration import Estimate
 from uqcore.stages.base import Problem
-from uqcore.stages.sensitivity.decisions import DECISION, summarise_decision
+from uqcore.stages.sensitivity.decisions import summarise_decision
 from uqcore.stages.sensitivity.figures import LABELS, figures, kinds, overall, ranking
-from uqcore.stages.shared.grids import SHOWN, constant_finding, quantity, worded
-from uqcore.stages.shared.subjects import stored
-from uqcore.stages.summary import Summary, Table, listing, number
+from uqcore.stages.sensitivity.result import DECISION, GROUP, INPUT, Sensitivities, grouped
+from uqcore.stages.shared.circumstances import averaged_controls, scenario_advice
+from uqcore.stages.shared.grids import (
+    CONSTANT,
+    SHOWN,
+    constant_finding,
+    in_scenario,
+    quantity,
+    worded,
+)
+from uqcore.stages.shared.layout import Stored, each_scenario
+from uqcore.stages.shared.support import Reach, summarise_gap
+from uqcore.stages.summary import Summary, Table, listing, number, percent
 
 _WIDE, _NOISY, _WORTH = 0.2, 0.05, 0.05
 
 
-def summarise_sensitivity(result: xr.DataTree, problem: Problem, negligible: float) -> Summary:
+def summarise_sensitivity(
+    result: xr.DataTree, problem: Problem, negligible: float, *, posterior: bool
+) -> Summary:
     nodes = {name: result[name].to_dataset() for name in problem.outputs if name in result}
-    varying = {name: node for name, node in nodes.items() if "effect" in node}
-    summary = Summary()
-    if varying and problem.space.correlation is not None:
+    split = {name: each_scenario(node, problem.scenarios) for name, node in nodes.items()}
+    varying = {name: split[name] for name in nodes if Sensitivities.effect.within(nodes[name])}
+    constant = Summary(constant_finding({n: [*each.values()][0] for n, each in split.items()}))
+    if (reach := Reach.read(result)).gap:
+        withheld = [f"These runs cannot show which inputs matter to {listing([*nodes])}."]
+        return Summary(withheld) + summarise_gap(reach, problem)
+    summary, opening = Summary(), "After calibration, the" if posterior else "The"
+    for name, scenarios in list(varying.items())[:SHOWN]:
+        for scenario, node in scenarios.items():
+            title = quantity(name, node) + in_scenario(scenario)
+            summary += Summary([f"{opening} {_drivers(title, node)}"], tables=_tables(title, node))
         summary += Summary(
-            [
-                "The inputs are correlated, so Shapley effects replace Sobol indices. They add up "
-                "to 1, and correlated inputs share the variance that they explain jointly."
-            ]
-        )
-    for name, node in list(varying.items())[:SHOWN]:
-        summary += Summary(
-            [_drivers(name, node)],
-            tables=_tables(name, node),
-            figures=figures(name, node, problem.space),
+            _changes(name, scenarios), figures=figures(name, scenarios, problem.space)
         )
     if varying:
-        advice = [*_measure(varying, problem), *_fix(varying, negligible)]
-        summary += Summary(advice, _warnings(varying), tables=_overview(varying))
+        every = {
+            quantity(name, node) + in_scenario(scenario): node
+            for name, scenarios in varying.items()
+            for scenario, node in scenarios.items()
+        }
+        summary += _measure(every, problem) + _fix(every, negligible, problem)
+        summary += Summary(warnings=_warnings(every), tables=_overview(every))
+        summary += _basis(problem, reach, posterior)
     if DECISION in result and DECISION not in problem.outputs:
-        summary += summarise_decision(result[DECISION].to_dataset())
-    return summary + Summary(constant_finding(nodes))
+        for scenario, node in each_scenario(
+            result[DECISION].to_dataset(), problem.scenarios
+        ).items():
+            summary += summarise_decision(node, in_scenario(scenario))
+    return summary + constant
+
+
+def _basis(problem: Problem, reach: Reach, posterior: bool) -> Summary:
+    findings, warnings = [], []
+    if posterior or problem.space.correlation is not None:
+        findings.append(
+            f"The {'calibrated inputs depend on each other' if posterior else 'inputs are correlated'}"
+            ", so Shapley effects replace Sobol indices. They add up to 1, and dependent inputs "
+            "share the variance that they explain jointly."
+        )
+    if controls := [problem.space.names[j] for j in averaged_controls(problem)]:
+        findings.append(f"These shares average over {listing(controls)}, as if set at random.")
+    if reach.failing:
+        warnings.append(
+            f"Runs would fail in about {percent(reach.failing)} of the inputs' cases. The indices "
+            "assume that the outputs would go on there as they do elsewhere."
+        )
+    return Summary(findings, warnings, advice=scenario_advice(problem))
 
 
 def _share(index: Estimate) -> str:
-    return f"{index.value:.3f} ({index.low:.3f} to {index.high:.3f})"
+    return f"{index.value:z.3f} ({index.low:z.3f} to {index.high:z.3f})"
+
+
+def _percent(index: Estimate) -> str:
+    value, low, high = (f"{float(each):z.0%}" for each in index)
+    return value if low == high else f"{value}; {low} to {high}"
 
 
 def _leaders(node: xr.Dataset) -> str:
     index, order = overall(node, kinds(node)[0]), ranking(node)
     leading = [i for i in order[:3] if index.value[i] >= _WORTH] or order[:1]
-    return listing(
-        [
-            f"{node['input'].values[i]} ({index.value[i]:.1%}; {index.low[i]:.1%} to "
-            f"{index.high[i]:.1%})"
-            for i in leading
-        ]
-    )
+    return listing([f"{node[INPUT].values[i]} ({_percent(index.at(i))})" for i in leading])
 
 
-def _drivers(name: str, node: xr.Dataset) -> str:
-    dims = list(map(str, node["constant"].dims))
+def _drivers(title: str, node: xr.Dataset) -> str:
+    dims = list(map(str, CONSTANT.of(node).dims))
     over = f", summed over {listing(dims)}," if dims else ""
-    sentence = f"The variance of {quantity(name, node)}{over} comes most from {_leaders(node)}"
-    if "shapley" in node:
-        return f"{sentence}."
-    sentence += ", counting interactions."
-    if pairs := _pairs(node):
+    if not overall(node, kinds(node)[0]).value.any():
+        return f"value of {title} depends on no input that is left to vary."
+    sentence = f"variance of {title}{over} comes most from {_leaders(node)}"
+    if (pairs := _pairs(node)) and pairs[0][2].value >= 0.01:
         one, other, index = pairs[0]
-        if index.value >= 0.01:
-            pair = f"{one} and {other} ({index.value:.0%})"
-            sentence += f" The strongest interaction is between {pair}."
-    return sentence
+        sentence += ", counting interactions. The strongest interaction is between "
+        sentence += f"{one} and {other} ({index.value:.0%})"
+    return f"{sentence}."
+
+
+def _changes(name: str, scenarios: Mapping[str, xr.Dataset]) -> list[str]:
+    (base, first), *others = scenarios.items()
+    sentences = []
+    for scenario, node in others:
+        change = Sensitivities.share_difference.estimate(node)
+        i = abs(change.value).argmax()
+        start = f"From scenario {base} to {scenario},"
+        if change.low[i] <= 0 <= change.high[i] or abs(change.value[i]) < 0.01:
+            sentences.append(f"{start} no share of {quantity(name, first)} clearly changes.")
+            continue
+        value, low, high = (f"{100 * each:z.0f}" for each in change.at(i))
+        sentences.append(
+            f"{start} the share of {node[INPUT].values[i]} in {quantity(name, first)} changes most, "
+            f"by {value} points ({low} to {high})."
+        )
+    return sentences
 
 
 def _pairs(node: xr.Dataset) -> list[tuple[str, str, Estimate]]:
-    if "interaction" not in node:
+    if not Sensitivities.interaction.within(node):
         return []
-    names, matrix = node["input"].values, stored(node, "interaction")
+    names, matrix = node[INPUT].values, Sensitivities.interaction.estimate(node)
     examined = np.argwhere(np.triu(~np.isnan(matrix.value)))
     pairs = [(names[i], names[j], matrix.at((i, j))) for i, j in examined]
     return sorted(pairs, key=lambda pair: -float(pair[2].value))
 
 
-def _measure(nodes: Mapping[str, xr.Dataset], problem: Problem) -> list[str]:
+def _measure(nodes: Mapping[str, xr.Dataset], problem: Problem) -> Summary:
     """Name the inputs whose exact value would, on average, remove the most variance."""
     space, outputs = problem.space, list(nodes)
     shares = np.array([overall(node, kinds(node)[1]).value for node in nodes.values()])
@@ -94,19 +147,22 @@ def _measure(nodes: Mapping[str, xr.Dataset], problem: Problem) -> list[str]:
         for i in order[:5]
     ]
     if not parts or len(space) == 1:
-        return []
-    return [
+        return Summary()
+    finding = (
         "Most worth measuring better, with the share of the variance that knowing it exactly "
         f"would remove: {listing(parts)}."
-    ]
+    )
+    step = f"To narrow {outputs[shares[:, order[0]].argmax()]}, measure {space.names[order[0]]}."
+    return Summary([finding], advice=[step])
 
 
-def _fix(nodes: Mapping[str, xr.Dataset], limit: float) -> list[str]:
-    names = next(iter(nodes.values()))["input"].values
-    sure = np.all([node["negligible"].values for node in nodes.values()], axis=0)
+def _fix(nodes: Mapping[str, xr.Dataset], limit: float, problem: Problem) -> Summary:
+    names = np.array(problem.space.names)
+    sure = np.all([Sensitivities.negligible.of(node) for node in nodes.values()], axis=0)
     totals = [overall(node, kinds(node)[2]).value for node in nodes.values()]
     likely = np.all([fixable(total, limit) for total in totals], axis=0) & ~sure
-    of = "any output" if len(nodes) > 1 else quantity(*next(iter(nodes.items())))
+    likely &= ~np.isin(names, [name for each in problem.scenarios.values() for name in each])
+    of = "any output" if len(nodes) > 1 else next(iter(nodes))
     sentences = []
     if sure.any():
         sentences.append(
@@ -118,7 +174,8 @@ def _fix(nodes: Mapping[str, xr.Dataset], limit: float) -> list[str]:
             f"Probably negligible, though more runs are needed to be sure that they can be fixed: "
             f"{listing(names[likely].tolist(), 20)}."
         )
-    return sentences or [f"No input can be fixed without losing {100 * limit:g}% of a variance."]
+    none = f"No input can be fixed without losing {100 * limit:g}% of a variance."
+    return Summary(sentences or [none])
 
 
 def _warnings(nodes: Mapping[str, xr.Dataset]) -> list[str]:
@@ -129,7 +186,7 @@ def _warnings(nodes: Mapping[str, xr.Dataset]) -> list[str]:
             f"Some indices of {listing(wide)} have intervals wider than {_WIDE}, so the ranking "
             "may change with more runs."
         )
-    noise = {name: float(node["noise_share"]) for name, node in nodes.items()}
+    noise = {name: float(Sensitivities.noise_share.of(node)) for name, node in nodes.items()}
     if noisy := [f"{name} ({share:.0%})" for name, share in noise.items() if share > _NOISY]:
         warnings.append(
             f"Part of the variance of {listing(noisy)} is scatter between runs that no input "
@@ -139,22 +196,25 @@ def _warnings(nodes: Mapping[str, xr.Dataset]) -> list[str]:
     return warnings
 
 
-def _rows(node: xr.Dataset, dim: str, order: Sequence[int], prefix: str = "") -> list[list[str]]:
-    indices = [overall(node, prefix + kind) for kind in dict.fromkeys(kinds(node))]
-    return [[node[dim].values[i], *(_share(index.at(i)) for index in indices)] for i in order]
+def _rows(node: xr.Dataset, indices: Sequence[Stored], order: Sequence[int]) -> list[list[str]]:
+    names, found = node[indices[0].dims[0]].values, [overall(node, index) for index in indices]
+    return [[names[i], *(_share(index.at(i)) for index in found)] for i in order]
 
 
-def _tables(name: str, node: xr.Dataset) -> list[Table]:
-    order, header = ranking(node), [LABELS[kind] for kind in dict.fromkeys(kinds(node))]
-    rows, extra, title = _rows(node, "input", order), [], quantity(name, node)
-    if not node["constant"].dims:
-        extra, slopes = ["local derivative", "at"], stored(node, "derivative")
+def _tables(title: str, node: xr.Dataset) -> list[Table]:
+    indices = list({kind.name: kind for kind in kinds(node)}.values())
+    order, header = ranking(node), [LABELS[index.name] for index in indices]
+    rows, extra = _rows(node, indices, order), []
+    if not CONSTANT.of(node).dims:
+        extra, slopes = ["local derivative", "at"], Sensitivities.derivative.estimate(node)
         for row, i in zip(rows, order, strict=True):
-            local = [worded(slopes.at(i)), number(float(node["derivative_at"][i]))]
-            row += ["", ""] if np.isnan(slopes.value[i]) else local
+            slope, at = slopes.at(i), float(Sensitivities.derivative_at.of(node)[i])
+            row += (
+                ["", ""] if np.isnan(slope.value) else [worded(slope, abs(slope.value)), number(at)]
+            )
     tables = [Table(f"Sensitivity of {title}", ["input", *header, *extra], rows)]
-    if "input_group" in node.dims:
-        rows = _rows(node, "input_group", range(node.sizes["input_group"]), "group_")
+    if GROUP in node.dims:
+        rows = _rows(node, list(map(grouped, indices)), range(node.sizes[GROUP]))
         tables.append(Table(f"Sensitivity of {title} to groups", ["group", *header], rows))
     if rows := [[a, b, _share(index)] for a, b, index in _pairs(node) if index.value >= 0.001]:
         tables.append(Table(f"Interactions in {title}", ["input", "input", "index"], rows[:10]))
@@ -163,8 +223,12 @@ def _tables(name: str, node: xr.Dataset) -> list[Table]:
 
 def _overview(nodes: Mapping[str, xr.Dataset]) -> list[Table]:
     rows = [
-        [name, _leaders(node), listing(node["input"].values[node["negligible"].values].tolist())]
-        for name, node in nodes.items()
+        [
+            name,
+            _leaders(n),
+            listing(n[INPUT].values[Sensitivities.negligible.of(n).values].tolist()),
+        ]
+        for name, n in nodes.items()
     ]
     header = ["output", "largest shares of its variance", "can be fixed for it"]
     return [Table("The inputs that matter to each output", header, rows)] if len(rows) > 1 else []

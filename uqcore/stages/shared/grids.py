@@ -1,15 +1,19 @@
 """Words and maps for the results that the uncertainty and sensitivity stages have per cell."""
 
 from collections.abc import Hashable, Mapping, Sequence
+from math import isinf
 
 import xarray as xr
 
 from uqcore.analysis.uncertainty.integration import Estimate
 from uqcore.stages.result import Group
-from uqcore.stages.summary import Heatmap, Panel, estimate, listing
+from uqcore.stages.shared.layout import per_cell
+from uqcore.stages.summary import Heatmap, Panel, estimate, listing, number
 
 SHOWN = 6
 """How many outputs get sentences and figures of their own."""
+CONSTANT = per_cell().renamed("constant")
+"""Whether every run gave a cell the same value."""
 
 
 class About(Group):
@@ -31,9 +35,24 @@ def axis_label(name: str, node: xr.Dataset) -> str:
     return (about.quantity or name) + (f" ({about.unit})" if about.unit else "")
 
 
-def worded(found: Estimate) -> str:
-    """Format one value with its interval."""
-    return estimate(*map(float, found))
+def worded(found: Estimate, scale: float | None = None) -> str:
+    """Format one value with its interval. One that has no bound at all is withheld."""
+    value, low, high = map(float, found)
+    if isinf(low) and isinf(high):
+        return "unknown"
+    if isinf(low) or isinf(high):
+        return f"at most {number(high)}" if isinf(low) else f"at least {number(low)}"
+    return estimate(value, low, high, scale=scale)
+
+
+def chance(found: Estimate) -> str:
+    """Format a probability with its interval, to two digits."""
+    value, low, high = (f"{round(float(each), 6):z.2g}" for each in found)
+    return value if low == high else f"{value} ({low} to {high})"
+
+
+def in_scenario(name: str) -> str:
+    return f" in scenario {name}" if name else ""
 
 
 def place(cell: xr.Dataset | xr.DataArray, dims: Sequence[Hashable]) -> str:
@@ -68,7 +87,7 @@ def constant_finding(nodes: Mapping[str, xr.Dataset]) -> list[str]:
     """Say which outputs, or parts of them, were the same in every run."""
     whole, parts = [], []
     for name, node in nodes.items():
-        if count := int(node["constant"].sum()):
+        if count := int(CONSTANT.of(node).sum()):
             if count == About.read(node).cells:
                 whole.append(name)
             else:

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal, Self
 
 import numpy as np
 import xarray as xr
@@ -22,10 +22,13 @@ from uqcore.stages.density.stage import density_outputs, load_densities
 from uqcore.stages.emulator.stage import emulators
 from uqcore.stages.shared.checks import check_names
 from uqcore.stages.shared.functional import Functional, describe, statistic
-from uqcore.stages.shared.grids import About
+from uqcore.stages.shared.grids import CONSTANT, SHOWN, About
+from uqcore.stages.shared.layout import SCENARIO, Stored, Variables
+from uqcore.stages.shared.populations import calibrator
 from uqcore.stages.shared.randomness import stand_in
 
-Variables = dict[str, tuple[tuple[str, ...], Any]]
+DRAWS, FEW_DRAWS = 199, 79
+"""With these, the ends of a 95% interval are the 5th, or the 2nd, from each end of the draws."""
 _DENSITY_COST, _DENSITY_DRAWS = 64, 100
 
 
@@ -36,7 +39,8 @@ class Subject:
     name: str
     spec: Output
     level: Array  # (k,)
-    """The value of each cell in one run, or NaN if the cell is always missing."""
+    """The least value of each cell, or NaN if the cell is always missing."""
+    highest: Array  # (k,)
     constant: Mask  # (k,)
     runs: int
     space: Space
@@ -50,7 +54,9 @@ class Subject:
         y = job.y(name).reshape(job.size, -1)
         low, high = np.fmin.reduce(y), np.fmax.reduce(y)
         constant = high - low <= 4 * np.finfo(float).eps * np.maximum(abs(low), abs(high))
-        return cls(name, job.problem.outputs[name], low, constant, job.size, job.problem.space)
+        return cls(
+            name, job.problem.outputs[name], low, high, constant, job.size, job.problem.space
+        )
 
     def with_emulator(self, emulator: Emulator) -> "Subject":
         varies = ~(self.constant | np.isnan(self.level))
@@ -62,6 +68,14 @@ class Subject:
             level = emulator.draws(statistic(functional), 1, rng=0)(self.space.sample(1, rng=0))[0]
             return replace(self, level=level, functional=functional)
         return replace(self, emulator=emulator, functional=functional)
+
+    @property
+    def valid(self) -> tuple[float, float]:
+        """The limits of what is analysed."""
+        name = statistic(self.functional).name if self.functional else "mean"
+        if name in ("above", "below", "sd", "variance"):
+            return 0, 1 if name in ("above", "below") else np.inf
+        return self.spec.valid or (-np.inf, np.inf)
 
     @property
     def cost(self) -> int:
@@ -81,19 +95,20 @@ class Subject:
         found = Surrogate.of_draws(draws, self.space, rng=rng)
         return replace(found, draws=lambda x: found.draws(x)[np.arange(count) % distinct])
 
-    def variables(self, name: str, values: Estimate | Array, *dims: str) -> Variables:
-        """Lay `(*dims, k)` values on the output's grid, with NaN in the missing cells."""
+    def variables(self, stored: Stored, values: Estimate | Array) -> Variables:
+        """Return a variable. One per cell is laid on the output's grid, with NaN where missing."""
+        if not stored.per_cell:
+            return stored.holding(values)
 
         def gridded(flat: Array) -> Array:
             flat = np.where(np.isnan(self.level), np.nan, flat)
             return flat.reshape((*flat.shape[:-1], *self.spec.shape))
 
-        if isinstance(values, Estimate):
-            return variables(name, values.map(gridded), *dims, *self.spec.dims)
-        return {name: ((*dims, *self.spec.dims), gridded(values))}
+        laid = values.map(gridded) if isinstance(values, Estimate) else gridded(values)
+        return stored.holding(laid, *self.spec.dims)
 
     def dataset(self, found: Variables, coords: Mapping[str, Any]) -> xr.Dataset:
-        flags = {"constant": (self.spec.dims, self.constant.reshape(self.spec.shape))}
+        flags = CONSTANT.holding(self.constant.reshape(self.spec.shape), *self.spec.dims)
         used = {dim for dims, _ in found.values() for dim in dims}
         grids = {name: grid for name, grid in {**coords, **self.spec.grids}.items() if name in used}
         unit, feature = self.spec.unit, None
@@ -105,29 +120,37 @@ class Subject:
         return xr.Dataset(found | flags, grids, about.dataset().attrs)
 
 
-def variables(name: str, estimate: Estimate, *dims: str) -> Variables:
-    """Return the variables `name`, `name_low` and `name_high`."""
-    return {name + end: (dims, v) for end, v in zip(("", "_low", "_high"), estimate, strict=True)}
-
-
-def stored(node: xr.Dataset, name: str) -> Estimate:
-    """Invert `variables`."""
-    return Estimate(*(node[name + end].values for end in ("", "_low", "_high")))
-
-
 class Analysis(Stage):
     """A stage that averages emulated outputs over the inputs."""
 
     usual = True
+    uses_scenarios = True
 
     outputs: list[str] | None = Field(None, min_length=1)
     """The outputs to analyse. By default, all."""
+    inputs: Literal["prior", "posterior"] | None = None
+    """`posterior` takes the calibrated inputs from `calibration`, or else from `abc`, and is the
+    default in a study that has either. `prior` takes the distributions under `inputs`."""
     functional: Functional = "mean"
     """In a stochastic study, what to analyse of each output's distribution at given inputs: `mean`,
     `median`, `variance`, `sd`, `{quantile: p}`, or a probability `{above: y}` or `{below: y}`."""
 
     def needs(self, problem: Problem) -> tuple[str, ...]:
-        return (stand_in(problem),)
+        return (stand_in(problem), *self.calibrators(problem))
+
+    def settled(self, problem: Problem) -> Self:
+        calibrated = self.inputs is None and calibrator(problem)
+        return self.model_copy(update={"inputs": "posterior"}) if calibrated else self
+
+    @property
+    def forecasts(self) -> bool:
+        """Whether the inputs follow a posterior."""
+        return self.inputs == "posterior"
+
+    def calibrators(self, problem: Problem) -> tuple[str, ...]:
+        """Name the stage whose posterior the inputs follow, if they do."""
+        name = calibrator(problem)
+        return (name,) if name and self.forecasts else ()
 
     def available(self, problem: Problem) -> list[str]:
         """Return the outputs that can be analysed."""
@@ -144,12 +167,15 @@ class Analysis(Stage):
             raise SettingError(
                 f"{self.name}.functional", "this needs an emulated stochastic simulator"
             )
+        if self.forecasts and not calibrator(problem):
+            raise SettingError(f"{self.name}.inputs", "a posterior needs `calibration` or `abc`")
+        taken = {*taken, CONSTANT.name, *([SCENARIO] if problem.scenarios else [])}
         key, named = f"{self.name}.outputs", self.outputs or ()
         check_names(key, named, problem.outputs)
         check_names(key, named, self.available(problem), "'{}' has no density")
         for name in self.chosen(problem):
             for dim in problem.outputs[name].dims:
-                if dim.removesuffix("_low").removesuffix("_high") in {*taken, "constant"}:
+                if dim.removesuffix("_low").removesuffix("_high") in taken:
                     raise SettingError(
                         f"outputs.{name}.coords",
                         f"'{dim}' is the name of a result of {self.name}. Rename the coordinate.",
@@ -164,6 +190,11 @@ class Analysis(Stage):
             return [s.with_density(densities[s.name], self.functional) for s in found]
         fitted = emulators(job)
         return [s.with_emulator(fitted[s.name]) for s in found]
+
+
+def draws_for(subjects: Sequence[Subject]) -> int:
+    """Return how many functions to draw of each output."""
+    return DRAWS if len(subjects) <= SHOWN else FEW_DRAWS
 
 
 def load(subjects: Sequence[Subject], problem: Problem) -> float:

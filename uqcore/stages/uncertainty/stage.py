@@ -1,35 +1,42 @@
 """The `uncertainty` section: what the inputs' uncertainty does to the outputs."""
 
 from collections.abc import Sequence
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 import numpy as np
 import xarray as xr
-from pydantic import BeforeValidator, Field, ValidationInfo, field_validator
+from pydantic import BeforeValidator, Field, PrivateAttr, ValidationInfo, field_validator
 
 from uqcore.analysis.uncertainty.distributions import loadings
-from uqcore.analysis.uncertainty.integration import REPLICATES, Sampler, replicate_size
-from uqcore.analysis.uncertainty.monte_carlo import sample_statistics
+from uqcore.analysis.uncertainty.integration import REPLICATES, replicate_size
 from uqcore.analysis.uncertainty.plateaus import Plateau, tied
 from uqcore.arrays import Array
 from uqcore.emulators.base import Emulator
-from uqcore.errors import SettingError, UqflowError
-from uqcore.stages.base import Job, Problem, Trait, Wave, labels
+from uqcore.errors import SettingError
+from uqcore.settings import digest
+from uqcore.stages.base import Job, Problem, Wave, labels
 from uqcore.stages.budget import Demand
 from uqcore.stages.emulator.stage import fit_membership
+from uqcore.stages.result import together
 from uqcore.stages.shared.checks import check_names, check_room
+from uqcore.stages.shared.circumstances import (
+    averaged_controls,
+    circumstances,
+    held,
+    least_reach,
+    scenarios_of,
+)
+from uqcore.stages.shared.grids import SHOWN
+from uqcore.stages.shared.layout import by_scenario
 from uqcore.stages.shared.posteriors import stored_draws
 from uqcore.stages.shared.randomness import knows_all, repeats_are_wasted
-from uqcore.stages.shared.subjects import Analysis, Subject, load
+from uqcore.stages.shared.subjects import Analysis, Subject, draws_for, load
+from uqcore.stages.shared.support import Reach
 from uqcore.stages.summary import Summary
-from uqcore.stages.uncertainty.result import (
-    DRAWS,
-    RESULTS,
-    OutputLaw,
-    Propagated,
-    Propagation,
-    add_covariances,
-)
+from uqcore.stages.uncertainty.emulated import Propagation
+from uqcore.stages.uncertainty.laws import OutputLaw, add_covariances
+from uqcore.stages.uncertainty.result import CONTROL, LEVEL, OTHER, Law, Propagated
+from uqcore.stages.uncertainty.simulated import FEWEST_RUNS, laws_of_runs, require_enough, rows_of
 from uqcore.stages.uncertainty.summary import summarise_uncertainty
 
 Thresholds = Annotated[
@@ -40,7 +47,9 @@ Thresholds = Annotated[
         json_schema_input_type=float | list[float],
     ),
 ]
-_RUNS, _FEWEST_RUNS, _MOST_RUNS = 1000, 16, 100_000
+_RUNS, _MOST_RUNS = 1000, 100_000
+_MOST_CONTROLS = 3  # to draw an output against
+_SAMPLE = "sample"  # the note on a wave that holds its draws from the posterior
 
 
 class Uncertainty(Analysis):
@@ -49,21 +58,22 @@ class Uncertainty(Analysis):
     name = "uncertainty"
     title = "Uncertainty"
     position = 80
-    adaptive = False
+    version = 2
 
     method: Literal["emulator", "monte_carlo"] = "emulator"
     """`monte_carlo` runs the simulator itself at random inputs, and needs no emulator."""
-    inputs: Literal["prior", "posterior"] = "prior"
-    """`posterior` takes the calibrated inputs from `calibration`, or else from `abc`."""
-    samples: int | None = Field(None, ge=_FEWEST_RUNS, le=2**19)
-    """How many points to evaluate: by default up to 16,384 of the emulator, or 1,000 runs.
-    With r outputs and components in all, at most 524,288 / r are used, to bound the memory."""
+    samples: int | None = Field(None, ge=FEWEST_RUNS, le=2**19)
+    """How many points to evaluate: by default up to 16,384 of the emulator, or 1,000 runs in
+    each scenario. With r outputs and components in all, at most 524,288 / r points are used."""
     quantiles: list[Annotated[float, Field(gt=0, lt=1)]] = Field(
         [0.025, 0.25, 0.5, 0.75, 0.975], min_length=1, max_length=20
     )
     """The probabilities at which to give quantiles."""
     thresholds: dict[str, Thresholds] = {}
     """For any output, one or more values whose probability of being exceeded is wanted."""
+
+    _question: str | None = PrivateAttr(None)
+    """A digest of what decides where Monte Carlo runs, beside the inputs' own distribution."""
 
     @field_validator("samples")
     @classmethod
@@ -72,60 +82,88 @@ class Uncertainty(Analysis):
             raise ValueError(f"monte_carlo makes at most {_MOST_RUNS:,} runs")
         return samples
 
+    @property
+    def adaptive(self) -> bool:  # type: ignore[override]
+        return self.forecasts
+
+    def settled(self, problem: Problem) -> Self:
+        stage = super().settled(problem).model_copy()
+        parts: list[object] = [*problem.scenarios.values()]
+        for name in stage.calibrators(problem):
+            seen = problem.observations.items()
+            parts.append(problem.stages[name].model_dump(mode="json", exclude_defaults=True))
+            parts += [(of, [part.tolist() for part in vars(data).values()]) for of, data in seen]
+        stage._question = digest(parts) if parts else None
+        return stage
+
+    def scheme(self) -> object:
+        return self._question
+
     def needs(self, problem: Problem) -> tuple[str, ...]:
-        if self.method == "monte_carlo":
-            return ()
-        posterior = (_calibrator(problem),) if self.inputs == "posterior" else ()
-        return (*super().needs(problem), *filter(None, posterior))
+        return self.calibrators(problem) if self.method == "monte_carlo" else super().needs(problem)
 
     def check(self, problem: Problem) -> None:
-        self.check_outputs(problem, RESULTS)
+        self.check_outputs(problem, Law.taken())
         chosen = self.chosen(problem)
         check_names("uncertainty.thresholds", self.thresholds, chosen, "no output '{}' is analysed")
-        if self.inputs == "posterior" and not _calibrator(problem):
-            raise SettingError("uncertainty.inputs", "a posterior needs `calibration` or `abc`")
         if self.method == "emulator":
             return
         if not problem.executable:
             raise SettingError(
                 "uncertainty.method", "monte_carlo makes new runs, which a table cannot"
             )
-        if self.inputs == "posterior":
-            raise SettingError("uncertainty.inputs", "the posterior needs `method: emulator`")
-        check_room(problem, self, _FEWEST_RUNS)
+        check_room(problem, self, FEWEST_RUNS * len(scenarios_of(problem)))
 
     def demand(self, problem: Problem) -> Demand:
-        return Demand((self.samples or _RUNS) if self.method == "monte_carlo" else 0)
+        scenarios = len(scenarios_of(problem))
+        runs = (self.samples or _RUNS) * scenarios if self.method == "monte_carlo" else 0
+        return Demand(runs, batch=scenarios)
 
     def propose(self, job: Job) -> Wave | None:
-        x, repeats = self._random_inputs(job)
-        x = x if repeats else x[job.own.size :]
-        return Wave(x) if len(x) else None
+        if not self.forecasts:
+            x = self._in_scenarios(job, self._sample(job))
+            x = x if repeats_are_wasted(job.problem) else x[job.own.size :]
+            return Wave(x) if len(x) else None
+        space, drawn = job.problem.space, self._sample(job)
+        if (missing := (self.samples or _RUNS) - len(drawn)) <= 0:
+            return None
+        rng, (name,) = job.rng("runs", len(drawn)), self.calibrators(job.problem)
+        draws = stored_draws(job.interim(name), space.subset(space.parameters))
+        x = space.sample(missing, rng=rng)
+        x[:, space.parameters] = np.resize(rng.permutation(draws), (missing, draws.shape[1]))
+        return Wave(self._in_scenarios(job, x), {_SAMPLE: x})
 
-    def _random_inputs(self, job: Job) -> tuple[Array, bool]:
-        """Return the sample, which starts with any smaller one, and whether runs can recur."""
-        space = job.problem.space
-        x = space.sample(self.most_runs(job.problem), rng=job.rng("runs"))
-        atoms = all(item.discrete for item in space.inputs) or len(np.unique(x, axis=0)) < len(x)
-        return x, atoms and repeats_are_wasted(job.problem)
+    def _sample(self, job: Job) -> Array:
+        """Return the Monte Carlo sample, which starts with any smaller one."""
+        space, size = job.problem.space, self.samples or _RUNS
+        if self.forecasts:
+            return np.vstack([np.empty((0, len(space))), *(n[_SAMPLE] for n in job.notes)])[:size]
+        return space.sample(size, rng=job.rng("runs"))
+
+    def _in_scenarios(self, job: Job, x: Array) -> Array:
+        """Return each point in every scenario in turn, so that a budget cuts them all alike."""
+        each = [held(job.problem.space, s, x) for s in scenarios_of(job.problem).values()]
+        return np.stack(each, axis=1).reshape(-1, x.shape[1])
 
     def compute(self, job: Job) -> xr.DataTree:
-        if self.method == "monte_carlo":
-            results, root = self._simulated(job)
-        else:
-            results, root = self._emulated(job)
-        scalars = [result for result in results if not result.subject.spec.dims]
+        problem = job.problem
+        outputs, root = (
+            self._simulated(job) if self.method == "monte_carlo" else self._emulated(job)
+        )
+        scalars = [laws for laws in outputs if not laws[0].subject.spec.dims]
         coords = {
-            "quantile_level": self._levels,
-            "other_output": labels([result.subject.name for result in scalars]),
+            LEVEL: self._levels,
+            OTHER: labels([laws[0].subject.name for laws in scalars]),
+            CONTROL: labels([problem.space.names[j] for j in _drawn_controls(problem)]),
         }
-        if len(scalars) > 1:
-            add_covariances(scalars, job.rng("covariance"))
-        nodes = {
-            result.subject.name: result.subject.dataset(result.found, coords | result.coords)
-            for result in results
-        }
-        return xr.DataTree.from_dict({"/": root.dataset(), **nodes})
+        for together_in_one in zip(*scalars, strict=True) if len(scalars) > 1 else ():
+            add_covariances(together_in_one, job.rng("covariance"))
+        nodes = {}
+        for laws in outputs:
+            groups = [law.subject.dataset(law.variables(), coords | law.coords) for law in laws]
+            named = dict(zip(scenarios_of(problem), groups, strict=True))
+            nodes[laws[0].subject.name] = by_scenario(named)
+        return xr.DataTree.from_dict({"/": root, **nodes})
 
     @property
     def _levels(self) -> list[float]:
@@ -134,76 +172,57 @@ class Uncertainty(Analysis):
     def _limits(self, subject: Subject) -> list[float]:
         return sorted(set(self.thresholds.get(subject.name, ())))
 
-    def _emulated(self, job: Job) -> tuple[Sequence[OutputLaw], Propagated]:
-        subjects = self.subjects(job, self.chosen(job.problem))
+    def _emulated(self, job: Job) -> tuple[Sequence[list[OutputLaw]], xr.Dataset]:
+        subjects, ok = self.subjects(job, self.chosen(job.problem)), job.ok
         wanted = self.samples or max(4096, 16384 / np.sqrt(load(subjects, job.problem)))
         most = max(4096, 2**19 / max(1, sum(subject.cost for subject in subjects)))
-        samples = self._samples(job, replicate_size(min(wanted, most)))
-        space = job.problem.space if self.inputs == "prior" else None
+        size = replicate_size(min(wanted, most))
+        cases = circumstances(job, size, posterior=self.forecasts)
         tasks = [
             Propagation(
-                s,
-                space,
-                samples,
+                subject,
+                cases,
                 self._levels,
-                self._limits(s),
-                _plateaus(job.ok, s),
-                job.rng("output", s.name),
+                self._limits(subject),
+                _plateaus(ok, subject),
+                _drawn_controls(job.problem) if index < SHOWN else [],
+                draws_for(subjects),
+                job.rng("output", subject.name),
             )
-            for s in subjects
+            for index, subject in enumerate(subjects)
         ]
-        results, bases, scores = zip(*job.each("propagating", Propagation.run, tasks), strict=True)
-        for result, matrix in zip(results, loadings(bases, scores), strict=True):
-            result.found.update(result.subject.variables("loadings", matrix.T, "loading_factor"))
-        blurred = [s.name for s in subjects if _at_plateau(job.ok, s, self._limits(s))]
-        return results, Propagated(
+        outputs, bases, scores = zip(*job.each("propagating", Propagation.run, tasks), strict=True)
+        every = [law for laws in outputs for law in laws]
+        matrices = loadings([b for b in bases for _ in cases], [s for each in scores for s in each])
+        for law, matrix in zip(every, matrices, strict=True):
+            law.statistics[Law.loadings.name] = matrix.T
+        root = Propagated(
             method=self.method,
-            samples=sum(map(len, samples)),
-            failed=job.size - job.ok.size,
-            blurred=blurred,
+            samples=size * REPLICATES,
+            failed=job.size - ok.size,
+            blurred=[s.name for s in subjects if _at_plateau(ok, s, self._limits(s))],
         )
+        return outputs, together(root, least_reach(cases))
 
-    def _samples(self, job: Job, size: int) -> list[Array]:
-        """Return independent samples of the inputs. From a posterior, they are parts of chains."""
-        space, rng = job.problem.space, job.rng("samples")
-        sampler = Sampler(size, np.arange(len(space)), rng)
-        samples = [space.from_unit(sampler.points(1)[0]) for _ in range(REPLICATES)]
-        if self.inputs == "posterior":
-            columns = space.parameters
-            draws = stored_draws(job.results[_calibrator(job.problem)], space.subset(columns))
-            for x, part in zip(samples, np.array_split(draws, REPLICATES), strict=True):
-                x[:, columns] = np.resize(rng.permutation(part), (size, len(columns)))
-        return samples
-
-    def _simulated(self, job: Job) -> tuple[Sequence[OutputLaw], Propagated]:
-        sample = self._sampled_runs(job)
-        ok, results = sample.ok, []
-        if ok.size < _FEWEST_RUNS:
-            raise UqflowError(
-                f"Monte Carlo needs at least {_FEWEST_RUNS} successful runs, and has {ok.size}."
-            )
-        for name in self.chosen(job.problem):
-            subject = Subject.of_runs(ok, name)
-            y, limits = ok.y(name).reshape(ok.size, -1), self._limits(subject)
-            batches = y[: ok.size - ok.size % REPLICATES, 0].reshape(REPLICATES, -1)
-            result = OutputLaw(subject, {}, {}, batches, np.repeat(batches[:1], DRAWS, axis=0))
-            result.add(sample_statistics(y, self._levels, limits), limits, job.rng("output", name))
-            results.append(result)
-        return results, Propagated(
-            method=self.method, samples=ok.size, failed=sample.size - ok.size
-        )
-
-    def _sampled_runs(self, job: Job) -> Job:
-        """Return the sample's runs. A point that comes up again is run once, and counts again."""
-        x, repeats = self._random_inputs(job)
-        if not repeats:
-            return job.own.where(np.arange(min(job.own.size, len(x))))
-        rows = {tuple(point): row for row, point in enumerate(job.x.tolist())}
-        found = [rows.get(tuple(point), -1) for point in x.tolist()]
-        return job.where(np.array(found[: [*found, -1].index(-1)], int))
+    def _simulated(self, job: Job) -> tuple[Sequence[list[OutputLaw]], xr.Dataset]:
+        count = len(scenarios_of(job.problem))
+        rows = rows_of(job, self._in_scenarios(job, self._sample(job)))
+        rows = rows[: len(rows) - len(rows) % count]
+        samples, ok = [job.where(rows[i::count]) for i in range(count)], job.where(rows).ok
+        require_enough(samples)
+        outputs = [
+            laws_of_runs(s, samples, self._levels, self._limits(s), job.rng("output", s.name))
+            for s in (Subject.of_runs(ok, name) for name in self.chosen(job.problem))
+        ]
+        root = Propagated(method=self.method, samples=ok.size, failed=len(rows) - ok.size)
+        return outputs, together(root, Reach(failing=root.failed / len(rows)))
 
     def summarise(self, result: xr.DataTree, problem: Problem) -> Summary:
-        return summarise_uncertainty(result, problem, posterior=self.inputs == "posterior")
+        return summarise_uncertainty(result, problem, posterior=self.forecasts)
+
+
+def _drawn_controls(problem: Problem) -> list[int]:
+    return [] if problem.scenarios else averaged_controls(problem)[:_MOST_CONTROLS]
 
 
 def _plateaus(ok: Job, subject: Subject) -> list[Plateau]:
@@ -224,7 +243,3 @@ def _at_plateau(ok: Job, subject: Subject, limits: Sequence[float]) -> bool:
         return False
     y = ok.y(subject.name).reshape(ok.size, -1)
     return any((np.isin(end, limits) & tied(y, end)).any() for end in (y.min(0), y.max(0)))
-
-
-def _calibrator(problem: Problem) -> str:
-    return next(iter(problem.having(Trait.GIVES_POSTERIOR)), "")

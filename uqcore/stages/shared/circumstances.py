@@ -1,0 +1,85 @@
+"""The inputs that an analysis averages over: before or after calibration, in each scenario."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from uqcore.analysis.uncertainty.integration import REPLICATES, Sampler
+from uqcore.arrays import Array
+from uqcore.space import Space, Value
+from uqcore.stages.base import Job, Problem
+from uqcore.stages.shared.populations import calibrator
+from uqcore.stages.shared.posteriors import stored_draws
+from uqcore.stages.shared.support import PROBES, Reach, Support, support_of
+from uqcore.stages.summary import listing
+
+
+@dataclass(frozen=True)
+class Circumstance:
+    """The inputs in one scenario. Scenarios share their samples, but for the controls."""
+
+    space: Space
+    """The inputs before any calibration, with the scenario's controls held."""
+    samples: Sequence[Array]
+    """Independent samples. From a posterior, they are successive parts of the chains."""
+    support: Support
+    """At the first points of the first sample."""
+    prior: Array | None
+    """A sample from before calibration, if the others are from after it."""
+
+
+def scenarios_of(problem: Problem) -> Mapping[str, Mapping[str, Value]]:
+    """Return the settings of each scenario. A study without any has one, named ''."""
+    return problem.scenarios or {"": {}}
+
+
+def held(space: Space, settings: Mapping[str, Value], x: Array) -> Array:
+    """Return the points with a scenario's controls set."""
+    columns, x = [space.names.index(name) for name in settings], x.copy()
+    x[:, columns] = space.at(settings).quantiles(np.full(len(space), 0.5))[columns]
+    return x
+
+
+def circumstances(job: Job, size: int, *, posterior: bool) -> dict[str, Circumstance]:
+    """Return `REPLICATES` samples of `size` points for each scenario."""
+    space, rng = job.problem.space, job.rng("samples")
+    sampler = Sampler(size, np.arange(len(space)), rng)
+    samples = [space.from_unit(sampler.points(1)[0]) for _ in range(REPLICATES)]
+    prior = np.concatenate(samples[:2]) if posterior else None
+    if posterior:
+        columns = space.parameters
+        draws = stored_draws(job.results[calibrator(job.problem) or ""], space.subset(columns))
+        for x, part in zip(samples, np.array_split(draws, REPLICATES), strict=True):
+            x[:, columns] = np.resize(rng.permutation(part), (size, len(columns)))
+    found = {}
+    for name, settings in scenarios_of(job.problem).items():
+        own = [held(space, settings, x) for x in samples]
+        before = None if prior is None else held(space, settings, prior)
+        found[name] = Circumstance(
+            space.at(settings), own, support_of(job, own[0][:PROBES]), before
+        )
+    return found
+
+
+def least_reach(cases: Mapping[str, Circumstance]) -> Reach:
+    """Return that of the scenario of which the runs show the least."""
+    reaches = (case.support.reach for case in cases.values())
+    return max(reaches, key=lambda reach: (reach.unsupported, reach.failing))
+
+
+def averaged_controls(problem: Problem) -> list[int]:
+    """Return the controls that some scenario leaves to their distribution."""
+    names, settings = problem.space.names, scenarios_of(problem).values()
+    return [j for j in problem.space.controls if any(names[j] not in each for each in settings)]
+
+
+def averaging(problem: Problem) -> str:
+    """Return a clause for the end of a finding that averages over controls, or else nothing."""
+    names = [problem.space.names[j] for j in averaged_controls(problem)]
+    return f", averaged over the settings of {listing(names)}" if names else ""
+
+
+def scenario_advice(problem: Problem) -> list[str]:
+    names = listing([problem.space.names[j] for j in averaged_controls(problem)])
+    return [f"Set {names} under `scenarios`, to get an answer for each decision."] if names else []

@@ -1,0 +1,153 @@
+"""Carrying samples of the inputs through one output's emulator, in every scenario."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from uqcore.analysis.sensitivity.effects import grid
+from uqcore.analysis.uncertainty import unknowns
+from uqcore.analysis.uncertainty.closed_form import exact_mean
+from uqcore.analysis.uncertainty.distributions import density, extent
+from uqcore.analysis.uncertainty.integration import Estimate
+from uqcore.analysis.uncertainty.plateaus import Plateau, flattened
+from uqcore.analysis.uncertainty.propagation import (
+    RANGE,
+    Evaluations,
+    moments,
+    paired_differences,
+    tails,
+    with_scatter,
+)
+from uqcore.analysis.uncertainty.surrogate import Surrogate
+from uqcore.arrays import Array, blocks
+from uqcore.emulators.base import Emulator
+from uqcore.stages.shared.circumstances import Circumstance
+from uqcore.stages.shared.subjects import Subject
+from uqcore.stages.uncertainty.laws import (
+    OutputLaw,
+    Statistics,
+    add_densities,
+    differences,
+    estimate_of,
+)
+from uqcore.stages.uncertainty.result import THRESHOLD, Law
+
+_UNREACHED = 1e-4  # a probability that the samples cannot tell from 0
+_CONTROL_STEPS, _CONTROL_POINTS = 9, 256
+
+
+@dataclass(frozen=True)
+class Propagation:
+    """The work on one output, in a form that can be sent to a worker."""
+
+    subject: Subject
+    scenarios: Mapping[str, Circumstance]
+    levels: Sequence[float]
+    limits: Sequence[float]
+    plateaus: Sequence[Plateau]
+    controls: Sequence[int]
+    """The columns to draw the output against."""
+    draws: int
+    rng: np.random.Generator
+
+    def run(self) -> tuple[list[OutputLaw], Array, list[Array]]:
+        """Return each scenario's result, and the basis and each one's scores for `loadings`."""
+        subject, surrogate = self.subject, self.subject.surrogate(self.draws, self.rng)
+        seed = self.rng.integers(2**63)  # every scenario has the same draws, so errors cancel
+        laws, scores, done = [], [], []
+        for name, case in self.scenarios.items():
+            rng, values = np.random.default_rng(seed), Evaluations.of(surrogate, case.samples)
+            plain = moments(surrogate, values, subject.runs, rng=rng)
+            outcome = surrogate, values
+            if self.plateaus:
+                outcome = flattened(surrogate, values, case.samples, self.plateaus, rng=rng)
+            plain |= tails(*outcome, subject.runs, self.levels, self.limits, rng=rng)
+            if not (name or case.prior is not None) and isinstance(subject.emulator, Emulator):
+                plain |= exact_mean(subject.emulator, case.space)
+            found = self._widened(plain, *outcome, case)
+            done.append((outcome, (plain, found)))
+            if name:
+                paired = paired_differences(outcome, done[0][0], subject.runs, self.limits, rng=rng)
+                found |= differences(paired, done[-1][1], done[0][1])
+            if case.prior is not None:
+                found |= self._before(surrogate, case.prior)
+            if self.controls and subject.emulator:
+                found |= self._by_control(surrogate.average(), case)
+            scattered, gap = with_scatter(*outcome, rng), case.support.beyond.any()
+            laws.append(OutputLaw(subject, found, *scattered, {THRESHOLD: self.limits}, bool(gap)))
+            scores.append(np.concatenate(values.best))
+        add_densities(laws, self.rng)
+        return laws, surrogate.basis, scores
+
+    def _widened(
+        self, plain: Statistics, surrogate: Surrogate, values: Evaluations, case: Circumstance
+    ) -> Statistics:
+        """Allow for what the runs cannot show: rare events, gaps, and where they fail."""
+        subject, support = self.subject, case.support
+        mean, sd, quantile, chance = (
+            estimate_of(plain, each) for each in (Law.mean, Law.sd, Law.quantile, Law.exceedance)
+        )
+        limits, valid = np.array(self.limits)[:, None], subject.valid
+        never = ((subject.highest <= limits) | (chance.value < _UNREACHED)) & (limits < valid[1])
+        always = ((subject.level > limits) | (chance.value > 1 - _UNREACHED)) & (limits >= valid[0])
+        if subject.functional:
+            never, always = chance.value < _UNREACHED, chance.value > 1 - _UNREACHED
+        chance = unknowns.witnessed(chance, never, always, support.witnesses)
+        found = plain | {Law.exceedance.name: chance}
+        unknown, gap = np.maximum(support.beyond, support.failing), support.beyond.any()
+        if not unknown.any():
+            return found
+        parts = []
+        for cells in blocks(len(surrogate.basis), len(unknown), elements=2**21):
+            y = np.nan_to_num(_cells(surrogate, values.best[0, : len(unknown)], cells))
+            ends, at = valid if gap else unknowns.plausible(y, valid), (..., cells)
+            parts.append(
+                (
+                    *unknowns.bounded_moments(mean.at(at), sd.at(at), y, unknown, ends),
+                    unknowns.bounded_quantiles(quantile.at(at), y, unknown, self.levels, valid),
+                    unknowns.bounded_exceedance(chance.at(at), y, unknown, self.limits),
+                )
+            )
+        for i, stored in enumerate((Law.mean, Law.sd, Law.quantile, Law.exceedance)):
+            found[stored.name] = Estimate(*np.concatenate([part[i] for part in parts], axis=-1))
+        if support.beyond.mean() > RANGE[0]:
+            found |= Law.range.between(*(np.full(len(surrogate.basis), end) for end in valid))
+        return found
+
+    def _before(self, surrogate: Surrogate, x: Array) -> Statistics:
+        """Describe the output at a sample of the prior, which is drawn behind the forecast."""
+        scores, parts = surrogate.best(x)[0], []
+        for cells in blocks(len(surrogate.basis), len(x), elements=2**21):
+            y = _cells(surrogate, scores, cells)
+            parts.append([y.mean(0), *np.quantile(y, RANGE, axis=0)])
+        mean, low, high = np.concatenate(parts, axis=-1)
+        found: Statistics = {Law.prior_mean.name: mean, **Law.prior_range.between(low, high)}
+        if not self.subject.spec.dims and self.subject.emulator:
+            rows = y.reshape(2, -1)
+            at, curve = density(rows, rows[:1], extent(rows, rows), rng=self.rng)
+            found |= {Law.prior_density_at.name: at, Law.prior_density.name: curve.value}
+        return found
+
+    def _by_control(self, scalar: Surrogate, case: Circumstance) -> Statistics:
+        """Describe the output with each control held in turn, over the inputs and the draws."""
+        inputs, rows = self.subject.space.inputs, []
+        steps = max(_CONTROL_STEPS, *(len(inputs[j].levels) for j in self.controls))
+        at = np.array([inputs[j].quantile(grid(inputs[j], steps)) for j in self.controls])
+        for column, settings in zip(self.controls, at, strict=True):
+            for setting in settings:
+                x = case.samples[0][:_CONTROL_POINTS].copy()
+                x[:, column] = setting
+                y = _cells(scalar, scalar.draws(x).reshape(-1, 1), slice(None))
+                rows.append([y.mean(), *np.quantile(y, RANGE), *(y > self.limits).mean(0)])
+        table = np.reshape(rows, (*at.shape, -1))
+        found: Statistics = {Law.control_at.name: at, Law.control_mean.name: table[..., 0]}
+        found |= Law.control_range.between(table[..., 1], table[..., 2])
+        if not self.subject.spec.dims:
+            found[Law.control_exceedance.name] = table[..., 3:]
+        return found
+
+
+def _cells(surrogate: Surrogate, scores: Array, cells: slice) -> Array:
+    """Return the `(n, cells)` values that `(n, r)` scores stand for."""
+    return surrogate.centre[cells] + scores @ surrogate.basis[cells].T

@@ -1,0 +1,149 @@
+"""The figures of the uncertainty stage. Each takes an output's groups by scenario."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import xarray as xr
+
+from uqcore.space import Space
+from uqcore.stages.shared.grids import axis_label, in_scenario, maps
+from uqcore.stages.shared.input_figures import input_label
+from uqcore.stages.summary import Band, Figure, Heatmap, Line, Mark, Panel, Points, Rule
+from uqcore.stages.uncertainty.result import CONTROL, THRESHOLD, Law
+
+Scenarios = Mapping[str, xr.Dataset]
+_BEFORE = "before calibration"
+_ONE_COLOUR = 0.2  # correlations that span less than this all look alike
+_VISIBLE = 0.01  # of the variance, or of a probability
+
+
+def densities(outputs: Mapping[str, Scenarios]) -> Figure:
+    panels = [_density(name, scenarios) for name, scenarios in outputs.items()]
+    caption = "The band is the 95% interval of the density."
+    first = next(iter(outputs.values()))
+    if "" in first:
+        caption += " Lines mark the output's 95% range."
+    title = f"Distribution of {next(iter(outputs)) if len(outputs) == 1 else 'the outputs'}"
+    return Figure(title, panels, caption, min(3, len(panels)))
+
+
+def _density(name: str, scenarios: Scenarios) -> Panel:
+    marks: list[Mark] = []
+    for colour, (scenario, node) in enumerate(scenarios.items()):
+        x, (value, low, high) = node[Law.density.dims[0]].values, Law.density.estimate(node)
+        if Law.prior_density.within(node):
+            at, before = Law.prior_density_at.of(node).values, Law.prior_density.of(node).values
+            marks.insert(0, Band(at, 0 * before, before, "" if colour else _BEFORE, "grey"))
+            scenario = scenario or "calibrated"
+        marks += [Band(x, low, high, colour=colour), Line(x, value, scenario, colour)]
+    if "" in scenarios:
+        marks += [Rule("x", float(end)) for end in Law.range.ends(node)]
+    for limit in node.coords.get(THRESHOLD, ()):
+        if x[0] <= limit <= x[-1]:
+            marks.append(Rule("x", float(limit), f"threshold {float(limit):g}", "alarm"))
+    return Panel(marks, axis_label(name, node), "density")
+
+
+def series(name: str, scenarios: Scenarios) -> Figure:
+    (dim,) = map(str, Law.sd.of(next(iter(scenarios.values()))).dims)
+    nodes = {scenario: node.sortby(dim) for scenario, node in scenarios.items()}
+    (base, first), *others = nodes.items()
+    x, label = first[dim].values, axis_label(name, first)
+    ranges: list[Mark] = []
+    spreads: list[Mark] = []
+    chances: list[Mark] = []
+    changes: list[Mark] = [Rule("y", 0)]
+    for colour, (scenario, node) in enumerate(nodes.items()):
+        if Law.prior_range.within(node):
+            ranges.insert(
+                0, Band(x, *Law.prior_range.ends(node), "" if colour else _BEFORE, "grey")
+            )
+        ranges += [
+            Band(x, *Law.range.ends(node), "" if scenario else "95% range", colour),
+            Line(x, Law.mean.of(node), scenario or "mean", colour),
+        ]
+        spreads += _ribbon(x, *Law.sd.estimate(node), scenario, colour)
+        for i, limit in enumerate(node.coords.get(THRESHOLD, ())):
+            text, shade = f"above {float(limit):g}{in_scenario(scenario)}", len(chances) // 2
+            chances += _ribbon(x, *Law.exceedance.estimate(node).at(i), text, shade)
+        if colour:
+            changes += _ribbon(x, *Law.mean_difference.estimate(node), scenario, colour)
+    if not others and Law.emulator_share.within(first):
+        if Law.emulator_share.of(first).max() > _VISIBLE:
+            ranges.append(Line(x, Law.inputs_range.ends(first), "inputs alone", 1, True))
+    panels = [Panel(ranges, dim, label), Panel(spreads, dim, "standard deviation")]
+    if others:
+        panels.insert(1, Panel(changes, dim, f"mean, less that of {base}"))
+    if chances:
+        panels.append(Panel(chances, dim, "probability"))
+    if not others:
+        panels += _correlations(first, dim)
+    caption = f"The range holds the value at each {dim} with 95% probability, not the whole curve."
+    return Figure(f"Uncertainty of {name}", panels, caption, columns=2)
+
+
+def _ribbon(
+    x: np.ndarray, value: np.ndarray, low: np.ndarray, high: np.ndarray, label: str, colour: int
+) -> list[Mark]:
+    return [Band(x, low, high, colour=colour), Line(x, value, label, colour)]
+
+
+def _correlations(node: xr.Dataset, dim: str) -> list[Panel]:
+    """Map the correlation between the cells of a series, unless it is much the same everywhere."""
+    if not Law.loadings.within(node):
+        return []
+    step = -(-node.sizes[dim] // 100)
+    x, rows = node[dim].values[::step], Law.loadings.of(node).values[:, ::step]
+    size = np.linalg.norm(rows, axis=0)
+    rows = rows / np.where(size > 0, size, np.nan)
+    matrix = rows.T @ rows
+    if not (matrix < 1 - _ONE_COLOUR).any():
+        return []
+    return [Panel([Heatmap(x, x, matrix, "correlation", True, (-1, 1))], dim, dim)]
+
+
+def field(name: str, scenarios: Scenarios) -> Figure:
+    (base, first), *others = scenarios.items()
+    layers = {}
+    for scenario, node in scenarios.items():
+        where = in_scenario(scenario)
+        layers[f"mean{where}"] = Law.mean.of(node)
+        layers[f"standard deviation{where}"] = Law.sd.of(node)
+        for layer in node.get(Law.exceedance.name, ()):
+            if layer.max() - layer.min() > _VISIBLE:
+                layers[f"probability above {float(layer[THRESHOLD]):g}{where}"] = layer
+    layers |= {f"mean: {s} less {base}": Law.mean_difference.of(node) for s, node in others}
+    if not others:
+        layers["95% range: low end"], layers["95% range: high end"] = Law.range.ends(first)
+        if Law.prior_mean.within(first):
+            low, high = Law.prior_range.ends(first)
+            layers[f"mean {_BEFORE}"] = Law.prior_mean.of(first)
+            layers[f"width of the range {_BEFORE}"] = high - low
+        if Law.emulator_share.within(first) and Law.emulator_share.of(first).max() > _VISIBLE:
+            layers["the emulator's share of the variance"] = Law.emulator_share.of(first)
+    panels, caption = maps(layers, Law.sd.of(first))
+    return Figure(f"Uncertainty of {name}", panels, caption, columns=2)
+
+
+def against_controls(name: str, node: xr.Dataset, space: Space) -> Figure:
+    panels, label = [], axis_label(name, node)
+    for control in node[CONTROL].values:
+        item, along = space.inputs[space.names.index(control)], node.sel({CONTROL: control})
+        x, steps = np.unique(Law.control_at.of(along), return_index=True)
+        mean = Law.control_mean.of(along).values[steps]
+        low, high = (end.values[steps] for end in Law.control_range.ends(along))
+        marks: list[Mark] = [Band(x, low, high, "95% range"), Line(x, mean, "mean")]
+        if item.discrete:
+            marks = [Points(x, mean, low=low, high=high)]
+        panels.append(Panel(marks, input_label(item), label, log_x=item.logarithmic))
+        if Law.control_exceedance.within(along):
+            kind, chances = Points if item.discrete else Line, Law.control_exceedance.of(along)
+            marks = [
+                kind(x, chance.values[steps], f"above {float(chance[THRESHOLD]):g}", colour)
+                for colour, chance in enumerate(chances.T)
+            ]
+            panels.append(Panel(marks, input_label(item), "probability", log_x=item.logarithmic))
+    caption = "The control is held at each value, and the other inputs stay uncertain."
+    if Law.sd.of(node).dims:
+        caption += f" This is the average of {name} over its cells."
+    return Figure(f"{name} against what you control", panels, caption, min(2, len(panels)))

@@ -1,0 +1,90 @@
+"""An output's statistics on their way to the store, whether from an emulator or from runs."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, cast
+
+import numpy as np
+
+from uqcore.analysis.uncertainty.distributions import correlations, covariances, density, extent
+from uqcore.analysis.uncertainty.integration import Estimate
+from uqcore.analysis.uncertainty.unknowns import widened_difference
+from uqcore.arrays import Array
+from uqcore.stages.shared.layout import Stored, Variables
+from uqcore.stages.shared.subjects import Subject
+from uqcore.stages.uncertainty.result import THRESHOLD, Law
+
+Statistics = dict[str, Estimate | Array]
+"""Values by the names of `Law`, with an output's cells as the last axis."""
+
+
+@dataclass(frozen=True)
+class OutputLaw:
+    """One output in one scenario, and the values from which it is compared with other outputs."""
+
+    subject: Subject
+    statistics: Statistics
+    best: Array
+    drawn: Array
+    coords: dict[str, Any]
+    unbounded: bool = False
+    """Whether the runs leave a gap, in which the output may be anything."""
+
+    def variables(self) -> Variables:
+        found: Variables = {}
+        for name, values in self.statistics.items():
+            stored = Law.find(name)
+            if THRESHOLD not in stored.dims or len(self.coords[THRESHOLD]):
+                found |= self.subject.variables(stored, values)
+        return found
+
+
+def estimate_of(statistics: Statistics, stored: Stored) -> Estimate:
+    return cast(Estimate, statistics[stored.name])
+
+
+def differences(
+    paired: Mapping[str, Estimate],
+    this: tuple[Statistics, Statistics],
+    base: tuple[Statistics, Statistics],
+) -> Statistics:
+    """Name and widen `paired` differences, given each scenario's (plain, widened) statistics."""
+    found: Statistics = {}
+    for stored, of in (
+        (Law.mean_difference, Law.mean),
+        (Law.exceedance_difference, Law.exceedance),
+    ):
+        ours, theirs = ((estimate_of(a, of), estimate_of(b, of)) for a, b in (this, base))
+        change = paired[of.name]
+        if this is base:
+            change = change.map(np.zeros_like)
+        else:
+            change = widened_difference(change, ours, theirs)
+        found[stored.name] = change.map(lambda p: p.clip(-1, 1)) if of is Law.exceedance else change
+    return found
+
+
+def add_densities(scenarios: Sequence[OutputLaw], rng: np.random.Generator) -> None:
+    """Add a scalar's density in each scenario, on one grid."""
+    subject = scenarios[0].subject
+    if subject.spec.dims or subject.constant.all():
+        return
+    ends = np.array([extent(law.best, law.drawn) for law in scenarios])
+    for law in scenarios:
+        at, curve = density(law.best, law.drawn, (ends.min(), ends.max()), rng=rng)
+        law.coords[Law.density.dims[0]] = at
+        law.statistics[Law.density.name] = curve.within(0, np.inf) if law.unbounded else curve
+
+
+def add_covariances(scalars: Sequence[OutputLaw], rng: np.random.Generator) -> None:
+    best, drawn = (np.stack([getattr(s, key) for s in scalars], -1) for key in ("best", "drawn"))
+    versions = covariances(best, drawn, rng=rng)
+    for stored, values, most in (
+        (Law.covariance, versions, np.inf),
+        (Law.correlation, correlations(versions), 1),
+    ):
+        estimate = Estimate.of(values)
+        if scalars[0].unbounded:
+            estimate = estimate.within(-most, most)
+        for row, law in enumerate(scalars):
+            law.statistics[stored.name] = estimate.at(row)

@@ -1,0 +1,87 @@
+"""Plain Monte Carlo: the runs that stand for a sample of the inputs, and what they show."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from uqcore.analysis.uncertainty import unknowns
+from uqcore.analysis.uncertainty.integration import REPLICATES
+from uqcore.analysis.uncertainty.monte_carlo import paired_statistics, sample_statistics
+from uqcore.arrays import Array, Indices
+from uqcore.errors import UqflowError
+from uqcore.stages.base import Job
+from uqcore.stages.shared.randomness import repeats_are_wasted
+from uqcore.stages.shared.subjects import DRAWS, Subject
+from uqcore.stages.uncertainty.laws import (
+    OutputLaw,
+    Statistics,
+    add_densities,
+    differences,
+    estimate_of,
+)
+from uqcore.stages.uncertainty.result import THRESHOLD, Law
+
+FEWEST_RUNS = 16
+
+
+def rows_of(job: Job, x: Array) -> Indices:
+    """Return the run at each point, as far as they have been made.
+
+    A deterministic simulator is run once at a point that comes up again, or that another stage has
+    run. The stage's own runs are matched by their order, as a template may have rounded them.
+    """
+    is_own = job.runs["run_stage"].values == job.name
+    own = np.flatnonzero(is_own)
+    if not repeats_are_wasted(job.problem):
+        return own[: len(x)]
+    points, made = list(map(tuple, x.tolist())), list(map(tuple, job.x.tolist()))
+    exact = {point: row for row, point in enumerate(made)}
+    new = [p for p in dict.fromkeys(points) if p not in exact or is_own[exact[p]]]
+    rows = dict(zip(new, own.tolist(), strict=False)) | exact
+    found = [rows.get(point, -1) for point in points]
+    return np.array(found[: [*found, -1].index(-1)], int)
+
+
+def require_enough(samples: Sequence[Job]) -> None:
+    if (fewest := min(sample.ok.size for sample in samples)) < FEWEST_RUNS:
+        raise UqflowError(
+            f"Monte Carlo needs at least {FEWEST_RUNS} successful runs, and has {fewest}."
+        )
+
+
+def laws_of_runs(
+    subject: Subject,
+    samples: Sequence[Job],
+    levels: Sequence[float],
+    limits: Sequence[float],
+    rng: np.random.Generator,
+) -> list[OutputLaw]:
+    """Describe an output in each scenario's runs, which differ only in their controls."""
+    values = [sample.y(subject.name).reshape(sample.size, -1) for sample in samples]
+    laws, done = [], []
+    for sample, every in zip(samples, values, strict=True):
+        y = every[sample.succeeded]
+        plain = sample_statistics(y, levels, limits)
+        found = _widened(subject, y, sample.size - len(y), levels, limits)
+        done.append((plain, found))
+        if sample.problem.scenarios:
+            found |= differences(paired_statistics(every, values[0], limits), done[-1], done[0])
+        batches = y[: len(y) - len(y) % REPLICATES, 0].reshape(REPLICATES, -1)
+        drawn = np.repeat(batches[:1], DRAWS, axis=0)
+        laws.append(OutputLaw(subject, found, batches, drawn, {THRESHOLD: limits}))
+    add_densities(laws, rng)
+    return laws
+
+
+def _widened(
+    subject: Subject, y: Array, failed: int, levels: Sequence[float], limits: Sequence[float]
+) -> Statistics:
+    found, valid = sample_statistics(y, levels, limits, failed=failed), subject.valid
+    found[Law.quantile.name] = estimate_of(found, Law.quantile).map(lambda q: q.clip(*valid))
+    if failed:
+        mean, sd = estimate_of(found, Law.mean), estimate_of(found, Law.sd)
+        every = np.vstack([y, np.tile(mean.value, (failed, 1))])
+        unknown, ends = np.repeat([0.0, 1.0], [len(y), failed]), unknowns.plausible(y, valid)
+        bounded = unknowns.bounded_moments(mean, sd, every, unknown, ends)
+        found[Law.mean.name], found[Law.sd.name] = bounded
+    return found

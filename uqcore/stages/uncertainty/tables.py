@@ -1,0 +1,86 @@
+"""The tables of the uncertainty stage, with the digits that each output's spread calls for."""
+
+from collections.abc import Mapping
+from math import floor, isfinite, log10
+
+import numpy as np
+import xarray as xr
+
+from uqcore.stages.shared.grids import axis_label, in_scenario, worded
+from uqcore.stages.shared.layout import Stored
+from uqcore.stages.summary import Summary, Table, number, percent
+from uqcore.stages.uncertainty.figures import Scenarios
+from uqcore.stages.uncertainty.result import LEVEL, OTHER, Law
+
+_LINKED = 0.5  # a correlation worth a sentence
+
+
+def spread_of(cell: xr.Dataset) -> float:
+    return float(Law.sd.of(cell))
+
+
+def rounded(value: float, spread: float) -> str:
+    """Format with 3 digits, or with as many as show a tenth of the spread. Next to it, 0 is 0."""
+    if spread > 0 and isfinite(value) and abs(value) < spread:
+        value = round(value, 2 - floor(log10(spread))) + 0.0
+    return number(value, spread)
+
+
+def range_words(cell: xr.Dataset, joint: str, stored: Stored = Law.range) -> str:
+    low, high = map(float, stored.ends(cell))
+    return joint.join(number(end, high - low) for end in (low, high))
+
+
+def summarise_tables(outputs: Mapping[str, Scenarios]) -> Summary:
+    scalars = {n: each for n, each in outputs.items() if not Law.sd.of([*each.values()][0]).dims}
+    if not scalars:
+        return Summary()
+    nodes = {
+        axis_label(name, node) + in_scenario(scenario): node
+        for name, scenarios in scalars.items()
+        for scenario, node in scenarios.items()
+    }
+    example, rows, quantiles = next(iter(nodes.values())), [], []
+    for label, node in nodes.items():
+        row, scale = {"output": label}, spread_of(node)
+        row |= {stored.name: worded(stored.estimate(node), scale) for stored in (Law.mean, Law.sd)}
+        row["95% range"] = range_words(node, " to ")
+        if Law.mean_difference.within(node):
+            row["mean, less the first scenario's"] = worded(
+                Law.mean_difference.estimate(node), scale
+            )
+        if Law.prior_range.within(node):
+            row["before calibration"] = range_words(node, " to ", Law.prior_range)
+        if Law.emulator_share.within(node):
+            row["emulator's share of the variance"] = percent(float(Law.emulator_share.of(node)))
+        rows.append(list(row.values()))
+        found = Law.quantile.estimate(node)
+        quantiles.append([label, *(worded(found.at(i), scale) for i in range(len(found.value)))])
+    levels = [f"{100 * level:g}%" for level in example[LEVEL].values]
+    tables = [
+        Table("Distribution of each output, with 95% intervals", list(row), rows),
+        Table("Quantiles, with 95% intervals", ["output", *levels], quantiles),
+    ]
+    scenario = next(iter(next(iter(scalars.values()))))
+    return Summary(tables=tables) + _links({n: s[scenario] for n, s in scalars.items()}, scenario)
+
+
+def _links(nodes: Mapping[str, xr.Dataset], scenario: str) -> Summary:
+    names = list(nodes)
+    if len(names) < 2:
+        return Summary()
+    columns = nodes[names[0]].indexes[OTHER].get_indexer(names)
+    value, low, high = np.stack([Law.correlation.estimate(n) for n in nodes.values()], 1)[
+        ..., columns
+    ]
+    pairs = sorted(zip(*np.triu_indices(len(names), 1), strict=True), key=lambda p: -abs(value[p]))
+    rows = [
+        [names[i], names[j], f"{value[i, j]:z.2f} ({low[i, j]:z.2f} to {high[i, j]:z.2f})"]
+        for i, j in pairs[:15]
+    ]
+    (one, other, strength), where = rows[0], in_scenario(scenario)
+    finding = (
+        f"The most closely linked outputs{where} are {one} and {other}: correlation {strength}."
+    )
+    table = Table(f"Strongest correlations{where}", ["output", "output", "correlation"], rows)
+    return Summary([finding] if abs(value[pairs[0]]) > _LINKED else [], tables=[table])
