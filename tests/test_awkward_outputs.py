@@ -39,7 +39,8 @@ def test_a_level_without_a_run_is_a_doubt_and_not_inert(tmp_path):
 
     results = finish(tmp_path, text, runs_csv=table)
 
-    assert "No successful run has c at bad" in results["uncertainty"].attrs["doubts"][0]
+    assert "No successful run has c at bad" in " ".join(results["uncertainty"].attrs["doubts"])
+    assert results["uncertainty/y"]["mean_high"] == np.inf
     assert "inert" not in " ".join(summary(results, "emulator").findings)
 
 

@@ -187,4 +187,4 @@ def test_a_random_output_is_analysed_through_a_functional(tmp_path):
     assert results["uncertainty/y"]["mean"] == pytest.approx(3, abs=0.15)
     assert results["uncertainty/y"]["sd"] == pytest.approx(np.sqrt(3), abs=0.15)
     assert "The variance of the sd of y comes most from b" in said(results)
-    assert "The mean of y has mean" in report(results)
+    assert "The mean of y is" in report(results)

@@ -113,7 +113,7 @@ def test_three_runs_are_emulated_but_not_vouched_for(tmp_path):
     results = finish(**table(tmp_path, 3))
 
     assert results["validation/y"].attrs["verdict"] == "suspect"
-    assert "too few" in summary(results, "validation").warnings[0]
+    assert "too few" in summary(results, "validation").doubts[0]
 
 
 def test_two_runs_are_too_few(tmp_path):

@@ -40,7 +40,7 @@ COMMANDS = """\
 | 0 | finished |
 | 1 | could not finish; finished runs are kept |
 | 2 | a mistake in the study file, a table or the command line |
-| 3 | with `--strict`: finished, with a doubt such as an invalid emulator, an unconverged chain or a gap in the runs. A suspect emulator alone gives 0 |
+| 3 | with `--strict`: finished, with any doubt but a suspect emulator |
 
 `predict` prints the points, then `OUT_mean`, `OUT_sd`, `OUT_low` and `OUT_high` (95%) for each
 output. Rows follow the points' order. An array gives one row per element within each point, with

@@ -167,7 +167,7 @@ class _Regression:
         return self.surrogate.product(padded, padded) * padded.shape[1]
 
     def steps(self, order: Indices) -> Array:
-        """Return, by input, the variance that it adds to what those before it in `order` explain."""
+        """Return, by input, what it adds to the variance explained by those earlier in `order`."""
         place = np.argsort(order)
         last = np.where(self.uses, place, -1).max(1)
         terms = np.argsort(last, kind="stable")

@@ -20,7 +20,7 @@ _MINOR = 0.003
 def rough_totals(
     surrogate: Surrogate, space: Space, *, rng: np.random.Generator, size: int = 64
 ) -> Array:
-    """Return total indices, scaled to add up to 1. 64 points give them to a quarter of their size."""
+    """Return total indices, scaled to add up to 1. By default they are good to a quarter."""
     a, b = (Sample.of(space, u) for u in Sampler(size, np.arange(len(space)), rng).points(2))
     at_a = surrogate.best(a.x)
     steps = [surrogate.best(a.swapped([i], b)) - at_a for i in range(len(space))]

@@ -32,7 +32,8 @@ def witnessed(probability: Estimate, never: Mask, always: Mask, runs: float) -> 
 def plausible(y: Array, valid: tuple[float, float]) -> Ends:
     """Return how far the value of a failed run is taken to reach, for a mean and an sd.
 
-    These have no bound without some assumption. Ours is half the range of `(n, k)` values beyond it.
+    These have no bound without some assumption. Ours is the range of the `(n, k)` values,
+    with half as much again on either side.
     """
     low, high = y.min(0), y.max(0)
     return (low - (high - low) / 2).clip(*valid), (high + (high - low) / 2).clip(*valid)

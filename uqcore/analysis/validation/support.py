@@ -57,7 +57,7 @@ class Gap:
 
 
 def find_gaps(space: Space, runs: Array, points: Array) -> list[Gap]:
-    """Return the views, simplest first, in which `runs` miss much of a random sample `points`."""
+    """Return the views, plainest first, in which `runs` miss much of a random sample `points`."""
     runs = np.unique(runs, axis=0)
     runs = np.random.default_rng(0).permutation(runs)
     gaps = [
@@ -68,7 +68,7 @@ def find_gaps(space: Space, runs: Array, points: Array) -> list[Gap]:
     for j, item in enumerate(space.inputs):
         if item.levels and (new := ~np.isin(points[:, j], runs[:, j])).any():
             gaps.append(Gap(Shortfall.LEVEL, (j,), new))
-    return gaps
+    return sorted(gaps, key=lambda gap: (gap.shortfall is not Shortfall.RANGE, -gap.beyond.sum()))
 
 
 def effective_runs(space: Space, runs: Array) -> float:

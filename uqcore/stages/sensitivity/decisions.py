@@ -131,7 +131,8 @@ def summarise_decision(node: xr.Dataset, where: str) -> Summary:
     ]
     findings = [
         f"The best decision now{where} is '{decisions[best]}', with an expected loss of "
-        f"{worded(loss.at(best), scale)}. Learning every input first would save {worded(perfect, scale)}.",
+        f"{worded(loss.at(best), scale)}. Learning every input first would save "
+        f"{worded(perfect, scale)}.",
         f"Learning one input would save: {listing(worth)}. Pay no more than that to measure it."
         if worth
         else "Learning any one input alone would hardly ever change that decision.",

@@ -131,7 +131,7 @@ class SensitivityRequest:
         return found
 
     def _local(self, surrogate: Surrogate, space: Space, case: Circumstance) -> Variables:
-        """Return the slopes, what the indices are shares of, and the noise that they leave aside."""
+        """Return the slopes, what the indices are shares of, and the noise left aside."""
         subject, medians = self.subject, space.quantiles(np.full(len(space), 0.5))
         point = np.array([self.at.get(*pair) for pair in zip(space.names, medians, strict=True)])
         slopes = derivatives(surrogate, subject.space, point)

@@ -33,7 +33,9 @@ def summarise_sensitivity(
     nodes = {name: result[name].to_dataset() for name in problem.outputs if name in result}
     split = {name: each_scenario(node, problem.scenarios) for name, node in nodes.items()}
     varying = {name: split[name] for name in nodes if Sensitivities.effect.within(nodes[name])}
-    constant = Summary(constant_finding({n: [*each.values()][0] for n, each in split.items()}))
+    constant = Summary(
+        constant_finding({n: next(iter(each.values())) for n, each in split.items()})
+    )
     if (reach := Reach.read(result)).gap:
         withheld = [f"These runs cannot show which inputs matter to {listing([*nodes])}."]
         return Summary(withheld) + summarise_gap(reach, problem)
@@ -65,10 +67,10 @@ def summarise_sensitivity(
 def _basis(problem: Problem, reach: Reach, posterior: bool) -> Summary:
     findings, warnings = [], []
     if posterior or problem.space.correlation is not None:
+        cause = "Calibration links the inputs" if posterior else "The inputs are correlated"
         findings.append(
-            f"The {'calibrated inputs depend on each other' if posterior else 'inputs are correlated'}"
-            ", so Shapley effects replace Sobol indices. They add up to 1, and dependent inputs "
-            "share the variance that they explain jointly."
+            f"{cause}, so Shapley effects replace Sobol indices. They add up to 1, and dependent "
+            "inputs share the variance that they explain jointly."
         )
     if controls := [problem.space.names[j] for j in averaged_controls(problem)]:
         findings.append(f"These shares average over {listing(controls)}, as if set at random.")
@@ -120,8 +122,8 @@ def _changes(name: str, scenarios: Mapping[str, xr.Dataset]) -> list[str]:
             continue
         value, low, high = (f"{100 * each:z.0f}" for each in change.at(i))
         sentences.append(
-            f"{start} the share of {node[INPUT].values[i]} in {quantity(name, first)} changes most, "
-            f"by {value} points ({low} to {high})."
+            f"{start} the share of {node[INPUT].values[i]} in {quantity(name, first)} changes "
+            f"most, by {value} points ({low} to {high})."
         )
     return sentences
 

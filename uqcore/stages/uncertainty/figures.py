@@ -68,9 +68,8 @@ def series(name: str, scenarios: Scenarios) -> Figure:
             chances += _ribbon(x, *Law.exceedance.estimate(node).at(i), text, shade)
         if colour:
             changes += _ribbon(x, *Law.mean_difference.estimate(node), scenario, colour)
-    if not others and Law.emulator_share.within(first):
-        if Law.emulator_share.of(first).max() > _VISIBLE:
-            ranges.append(Line(x, Law.inputs_range.ends(first), "inputs alone", 1, True))
+    if not others and _emulator_shows(first):
+        ranges.append(Line(x, Law.inputs_range.ends(first), "inputs alone", 1, True))
     panels = [Panel(ranges, dim, label), Panel(spreads, dim, "standard deviation")]
     if others:
         panels.insert(1, Panel(changes, dim, f"mean, less that of {base}"))
@@ -80,6 +79,10 @@ def series(name: str, scenarios: Scenarios) -> Figure:
         panels += _correlations(first, dim)
     caption = f"The range holds the value at each {dim} with 95% probability, not the whole curve."
     return Figure(f"Uncertainty of {name}", panels, caption, columns=2)
+
+
+def _emulator_shows(node: xr.Dataset) -> bool:
+    return Law.emulator_share.within(node) and bool(Law.emulator_share.of(node).max() > _VISIBLE)
 
 
 def _ribbon(
@@ -119,7 +122,7 @@ def field(name: str, scenarios: Scenarios) -> Figure:
             low, high = Law.prior_range.ends(first)
             layers[f"mean {_BEFORE}"] = Law.prior_mean.of(first)
             layers[f"width of the range {_BEFORE}"] = high - low
-        if Law.emulator_share.within(first) and Law.emulator_share.of(first).max() > _VISIBLE:
+        if _emulator_shows(first):
             layers["the emulator's share of the variance"] = Law.emulator_share.of(first)
     panels, caption = maps(layers, Law.sd.of(first))
     return Figure(f"Uncertainty of {name}", panels, caption, columns=2)

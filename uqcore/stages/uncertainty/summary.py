@@ -42,6 +42,7 @@ def summarise_uncertainty(result: xr.DataTree, problem: Problem, *, posterior: b
         findings.insert(0, f"These runs cannot give the distribution of {listing([*varying])}.")
     elif varying:
         shown = list(varying.items())[:SHOWN]
+        ending += ", going by the runs that succeeded" if reach.failing else ""
         findings += [f"{s}{ending}." for name, each in shown for s in _answers(name, each)]
         if len(varying) > SHOWN:
             findings.append(f"The results hold the same for {len(varying) - SHOWN} more outputs.")

@@ -32,7 +32,9 @@ def range_words(cell: xr.Dataset, joint: str, stored: Stored = Law.range) -> str
 
 
 def summarise_tables(outputs: Mapping[str, Scenarios]) -> Summary:
-    scalars = {n: each for n, each in outputs.items() if not Law.sd.of([*each.values()][0]).dims}
+    scalars = {
+        n: each for n, each in outputs.items() if not Law.sd.of(next(iter(each.values()))).dims
+    }
     if not scalars:
         return Summary()
     nodes = {

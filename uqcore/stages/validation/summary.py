@@ -52,7 +52,7 @@ _HEADER = (
 def summarise_validation(result: xr.DataTree, problem: Problem) -> Summary:
     if Tested.read(result).method is Scheme.NONE:
         untested = "There are too few runs to test the emulator, so it is suspect."
-        return Summary(warnings=[untested], reservations=[untested], advice=[_remedy(problem)])
+        return Summary([untested], reservations=[untested], advice=[_remedy(problem)])
     if Tested.read(result).method is Scheme.EXHAUSTIVE:
         exact = "The emulator is valid: every point of the inputs has been run."
         return Summary([exact], assurances=[exact])
