@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from scipy.linalg import cholesky, solve_triangular
 from scipy.special import ndtr, ndtri
 
-from uqcore.arrays import Array, Seed
+from uqcore.arrays import Array, Mask, Seed
 
 Value = float | int | str | bool
 _EDGE = 1e-12  # keeps quantiles of unbounded inputs finite
@@ -120,6 +120,10 @@ class Space:
         return replace(
             self, inputs=tuple(held(i) if i.name in settings else i for i in self.inputs)
         )
+
+    def allows(self, x: Array) -> Mask:
+        """Flag the `(n, d)` points that meet the constraints between the inputs."""
+        return np.ones(len(x), bool)
 
     def from_scores(self, u: Array) -> Array:
         """Map `(n, d)` independent standard normal scores to the inputs, far into their tails."""

@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from uqcore.arrays import Array, Mask
-from uqcore.emulators.base import Emulator, State
+from uqcore.emulators.base import Emulator, ScalarEmulator, State
 from uqcore.emulators.fit import fit_emulator
 from uqcore.emulators.gp.options import MOST_INPUTS, MOST_RUNS
 from uqcore.emulators.gp.terms import check_terms
@@ -200,6 +200,17 @@ def is_plain(problem: Problem, name: str) -> bool:
 def is_noisy(problem: Problem, name: str) -> bool:
     """Say whether an output's runs are known to scatter, so that a large error is no fault."""
     return problem.stochastic or problem.stage(Emulation).of(name).noise is True
+
+
+def fit_number(ok: Job, name: str, y: Array) -> ScalarEmulator:
+    """Fit one number of an output's runs quickly, for a stage that fits anew after every wave."""
+    options = ok.problem.stage(Emulation).of(name).model_dump(exclude={"kind", "components"})
+    options["noise"] = noise_setting(ok, options["noise"])
+    if options["pool"] == "full":
+        options["pool"] = "quick"
+    emulator = fit_emulator(ok.x, y, rng=ok.rng("number", name), **options | _columns(ok.problem))
+    assert isinstance(emulator, ScalarEmulator)
+    return emulator
 
 
 def fit_membership(ok: Job, name: str, member: Mask) -> Emulator:

@@ -1,0 +1,1 @@
+"""Small probabilities of failure, and the runs that pin them down."""

@@ -1,0 +1,163 @@
+"""The probability of failure under an emulator, with its error, and the runs that most reduce it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.special import ndtri
+
+from uqcore.analysis.reliability.limits import (
+    POSSIBLE,
+    EmulatedLimit,
+    chance_of_any,
+    chances,
+    remoteness,
+)
+from uqcore.analysis.reliability.sampling import Centres, cover
+from uqcore.arrays import Array, Mask
+from uqcore.sampling.populations import systematic
+
+_WITNESSES = 500  # the doubtful points at which the emulator's errors are drawn jointly
+_DRAWS = 1000
+_PLAIN = 20_000  # draws by which the share of the inputs that meets their constraints is found
+
+
+@dataclass(frozen=True)
+class Exposure:
+    """The inputs' distribution: a map of standard normal scores, kept to the points `allowed`."""
+
+    dimension: int
+    points: Callable[[Array], Array]
+    allowed: Callable[[Array], Mask]
+
+    @cached_property
+    def share(self) -> float:
+        """The probability of the points that are allowed."""
+        u = np.random.default_rng(0).standard_normal((_PLAIN, self.dimension))
+        return max(float(self.allowed(self.points(u)).mean()), 1 / _PLAIN)
+
+    def cover(self, away: Callable[[Array], Array], rng: np.random.Generator) -> Centres:
+        """Cover the allowed points at which `away` is 0."""
+
+        def of_scores(u: Array) -> Array:
+            x = self.points(u)
+            return away(x) + ~self.allowed(x)
+
+        return cover(of_scores, self.dimension, rng)
+
+    def sample(
+        self, centres: Centres, count: int, rng: np.random.Generator
+    ) -> tuple[Array, Array, Array]:
+        """Return scores, their points, and weights that sum to a region's probability."""
+        u, weights = centres.sample(count, rng)
+        x = self.points(u)
+        weights = weights * self.allowed(x) / self.share
+        return u, x, weights if centres.means.any() else weights / weights.sum()
+
+
+class FailureSample:
+    """Weighted points that cover all that may fail, and what the emulators say of them.
+
+    Points for which `counted` is false are left out, as if they were safe.
+    """
+
+    def __init__(
+        self,
+        limits: Sequence[EmulatedLimit],
+        exposure: Exposure,
+        count: int,
+        rng: np.random.Generator,
+        counted: Callable[[Array], Mask] = lambda x: np.ones(len(x), bool),
+    ) -> None:
+        self.limits, self.exposure = limits, exposure
+        self.centres = exposure.cover(lambda x: remoteness(limits, x) + ~counted(x), rng)
+        self.u, self.x, weights = exposure.sample(self.centres, count, rng)
+        self.weights = weights * counted(self.x)
+        self.each = chances(limits, self.x)
+        chance = chance_of_any(self.each)
+        self.chance = np.where(chance < POSSIBLE, 0, np.where(chance > 1 - POSSIBLE, 1, chance))
+        # Witnesses are drawn by their share of the doubt, w sqrt(p (1 - p)). Each stands for `mass`.
+        doubt = np.sqrt(self.chance * (1 - self.chance))
+        self.doubt = float(self.weights @ doubt)
+        rows = np.zeros(0, int)
+        if self.doubt:
+            rows = systematic(self.weights * doubt / self.doubt, _WITNESSES, rng)
+        self._rows, repeats = np.unique(rows, return_counts=True)
+        self._mass = repeats * self.doubt / _WITNESSES / doubt[self._rows]
+        self._correlations = [_correlation(limit, self.x[self._rows]) for limit in limits]
+        self.emulator_draws = self._draw(rng)
+        """The probability of failure under each draw of the emulators."""
+        self.draws = self.emulator_draws * np.exp(self.sampling_error * rng.normal(size=_DRAWS))
+        """The same, with the error of sampling too."""
+        self.draws = np.minimum(self.draws, 1)
+
+    def _draw(self, rng: np.random.Generator) -> Array:
+        """A witness breaks a limit if Z < Φ⁻¹(p), for normal Z with the emulator's correlations."""
+        broken = np.zeros((_DRAWS, len(self._rows)), bool)
+        for chance, correlation in zip(self.each, self._correlations, strict=True):
+            values, vectors = np.linalg.eigh(correlation)
+            z = rng.standard_normal(broken.shape) @ (vectors * np.sqrt(np.maximum(values, 0))).T
+            broken |= z < ndtri(chance[self._rows])
+        sure = self.weights @ (self.chance == 1)
+        # The witnesses give the spread, and the whole sample sets the mean of the doubtful part.
+        doubtful = self.weights @ self.chance - sure
+        witnessed = self._mass @ self.chance[self._rows]
+        return np.minimum(
+            sure + broken @ self._mass * (doubtful / witnessed if witnessed else 0), 1
+        )
+
+    @cached_property
+    def sampling_error(self) -> float:
+        """The relative standard error of the weighted sum."""
+        terms = self.weights * self.chance
+        return float(np.sqrt(len(terms)) * terms.std() / terms.sum()) if terms.any() else 0.0
+
+    def informative(self, count: int, usable: Callable[[Array], Mask]) -> Array:
+        """Return up to `count` witnesses at which runs would remove the most doubt, in turn.
+
+        A run at j leaves witness i the share sqrt(1 - r²) of its sd, where r is their correlation.
+        After each choice, the correlations are those given that run.
+        """
+        x = self.x[self._rows]
+        each = self.each[:, self._rows]
+        # A limit's doubt counts only where the other limits do not settle the matter.
+        others = np.prod(1 - each, axis=0) / np.maximum(1 - each, 1e-12)
+        stakes = self._mass * np.sqrt(each * (1 - each)) * others
+        covariances = [correlation.copy() for correlation in self._correlations]
+        # Of two runs that teach alike, the one nearer the limit is the better test of the emulator.
+        appeal = usable(x) * (self.chance * (1 - self.chance))[self._rows] ** 0.25
+        chosen: list[int] = []
+        while len(chosen) < count and appeal.any():
+            gain = np.zeros(len(x))
+            for stake, covariance in zip(stakes, covariances, strict=True):
+                variance = np.maximum(covariance.diagonal(), 1e-9)
+                left = np.maximum(variance[:, None] - covariance**2 / variance, 0)
+                gain += stake @ (np.sqrt(variance)[:, None] - np.sqrt(left))
+            j = int(np.argmax(np.where(appeal > 0, gain * appeal, -1)))
+            chosen.append(j)
+            appeal[(x == x[j]).all(1)] = 0
+            for covariance in covariances:
+                covariance -= np.outer(covariance[j], covariance[j]) / max(covariance[j, j], 1e-6)
+        return x[chosen]
+
+
+def _correlation(limit: EmulatedLimit, x: Array) -> Array:
+    """Return the correlations of the errors, of which noise is a part that no two points share."""
+    if not len(x):
+        return np.zeros((0, 0))
+    covariance = limit.emulator.joint(x)[1]
+    variance = np.maximum(covariance.diagonal() + limit.emulator.noise_variance, 1e-300)
+    correlation = np.clip(covariance / np.outer(np.sqrt(variance), np.sqrt(variance)), -1, 1)
+    np.fill_diagonal(correlation, 1)
+    return correlation
+
+
+def probability_of(
+    region: Callable[[Array], Mask], exposure: Exposure, count: int, rng: np.random.Generator
+) -> tuple[float, float]:
+    """Return the probability of a region that is known exactly, and its standard error."""
+    centres = exposure.cover(lambda x: 1.0 * ~region(x), rng)
+    _, x, weights = exposure.sample(centres, count, rng)
+    terms = weights * region(x)
+    return float(terms.sum()), float(np.sqrt(count) * terms.std())

@@ -1,0 +1,105 @@
+"""Importance sampling of a rare region of standard normal scores, whatever its shape.
+
+Particles start from normal laws of several widths, so that a region is found even if no slope leads
+to it. If few lie in the region, they descend to it as in subset simulation (Au and Beck, 2001).
+Normal laws with unit covariance are then centred on their clusters, and sampled independently.
+"""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.cluster.vq import kmeans2
+from scipy.special import logsumexp
+
+from uqcore.arrays import Array
+from uqcore.sampling.populations import systematic
+
+Remoteness = Callable[[Array], Array]
+"""Of `(n, d)` scores: 0 in the region, and positive outside it."""
+
+_WIDTHS = (1.0, 1.5, 2.0, 3.0)  # at the last, a half-space of probability 1e-8 holds 3% of draws
+_SCOUTS, _PARTICLES, _STEPS = 600, 120, 10
+_MOST_LEVELS = 12
+_CLUSTERS = 12
+_PILOT = 1500
+_DEFENCE = 0.05  # the share of draws from the inputs' own law, which bounds every weight
+_COMMON = 0.1  # a region that holds more than this needs no more than plain sampling
+
+
+@dataclass(frozen=True)
+class Centres:
+    """A mixture of normal laws with unit covariance."""
+
+    means: Array  # (k, d)
+    shares: Array  # (k,)
+
+    def sample(self, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Return draws, and weights whose sum over any region estimates its probability."""
+        u = self.means[systematic(self.shares, count, rng)]
+        u = u + rng.standard_normal(u.shape)
+        # q(u) / φ(u) = Σ_k s_k exp(u'm_k - |m_k|² / 2)
+        exponents = u @ self.means.T - (self.means**2).sum(1) / 2
+        return u, np.exp(-logsumexp(exponents, b=self.shares, axis=1)) / count
+
+    def on_the_way(self) -> "Centres":
+        """Return a mixture that also covers the lesser and greater tails in these directions."""
+        steps = np.array([0, 0.25, 0.5, 0.75, 1, 1.2])
+        means = np.vstack([step * self.means for step in steps])
+        return Centres(means, np.tile(self.shares, len(steps)) / len(steps))
+
+
+def cover(remoteness: Remoteness, d: int, rng: np.random.Generator) -> Centres:
+    """Return a mixture that covers the region. If none is found, it covers the nearest approach."""
+    u = np.vstack([width * rng.standard_normal((_SCOUTS, d)) for width in _WIDTHS])
+    away = remoteness(u)
+    if np.mean(away[:_SCOUTS] == 0) > _COMMON:
+        return Centres(np.zeros((1, d)), np.ones(1))
+    centres = _around(_descend(remoteness, u, away, rng), rng)
+    for _ in range(2):
+        u, weights = centres.sample(_PILOT, rng)
+        if not (weights := weights * (remoteness(u) == 0)).any():
+            break
+        # Softened weights keep a minor region, and keep one lucky draw from taking every place.
+        weights = np.minimum(weights, np.quantile(weights[weights > 0], 0.98))
+        centres = _around(u[systematic(weights / weights.sum(), _PILOT, rng)], rng, centres)
+    return centres
+
+
+def _descend(remoteness: Remoteness, u: Array, away: Array, rng: np.random.Generator) -> Array:
+    """Return particles in the region, or else as near it as they came."""
+    for _ in range(_MOST_LEVELS):
+        level = 0.0 if np.sum(away == 0) >= 10 else float(np.quantile(away, 0.1))
+        kept = np.flatnonzero(away <= level)
+        kept = np.resize(rng.permutation(kept), _PARTICLES)
+        u, away = _wander(remoteness, u[kept], away[kept], level, rng)
+        if level == 0:
+            break
+    return u
+
+
+def _wander(
+    remoteness: Remoteness, u: Array, away: Array, level: float, rng: np.random.Generator
+) -> tuple[Array, Array]:
+    """Take Crank-Nicolson steps that stay within a level. They draw wide particles inwards."""
+    for _ in range(_STEPS):
+        length = np.exp(rng.uniform(np.log(0.15), np.log(0.8), (len(u), 1)))
+        moved = np.sqrt(1 - length**2) * u + length * rng.standard_normal(u.shape)
+        taken = (there := remoteness(moved)) <= level
+        u, away = np.where(taken[:, None], moved, u), np.where(taken, there, away)
+    return u, away
+
+
+def _around(u: Array, rng: np.random.Generator, before: Centres | None = None) -> Centres:
+    """Centre a mixture on the clusters of some points, keeping a fifth of an earlier one."""
+    d, distinct = u.shape[1], len(np.unique(u, axis=0))
+    # A cluster's mean is off by about sqrt(d / size), which multiplies the variance by exp(d / size).
+    count = int(np.clip(distinct // (2 * d), 1, _CLUSTERS))
+    with warnings.catch_warnings(action="ignore"):  # an empty cluster gets no share
+        means, owners = kmeans2(u, count, minit="++", rng=rng)
+    shares = np.sqrt(np.bincount(owners, minlength=count))
+    rest = before or Centres(np.zeros((1, d)), np.ones(1))
+    kept = _DEFENCE if before is None else 0.2
+    shares = np.append((1 - kept) * shares / shares.sum(), kept * rest.shares)
+    return Centres(np.vstack([means, rest.means])[shares > 0], shares[shares > 0])

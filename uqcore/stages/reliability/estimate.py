@@ -1,0 +1,53 @@
+"""What the runs so far say of the probability of failure in one scenario."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from uqcore.analysis.reliability.limits import EmulatedLimit
+from uqcore.analysis.reliability.probability import Exposure, FailureSample, probability_of
+from uqcore.arrays import Array
+from uqcore.stages.reliability.crashes import Crashes
+
+NEGLIGIBLE = 1e-10
+"""Inputs are followed out to seven sd, so a probability below this is not resolved."""
+
+
+@dataclass(frozen=True)
+class Risk:
+    sample: FailureSample
+    """Of the inputs at which the solver works."""
+    probability: float
+    low: float
+    high: float
+    draws: Array
+    crashing: float
+    """The most probability that the inputs at which the solver crashes may have."""
+
+    @property
+    def width(self) -> float:
+        """The relative width of the emulator's part of the interval, which runs can reduce."""
+        low, middle, high = np.quantile(self.sample.emulator_draws, [0.025, 0.5, 0.975])
+        return 0.0 if high < NEGLIGIBLE else float((high - low) / max(middle, 1e-3 * high))
+
+
+def assess_risk(
+    limits: Sequence[EmulatedLimit],
+    exposure: Exposure,
+    crashes: Crashes,
+    count: int,
+    rng: np.random.Generator,
+) -> Risk:
+    """The low end counts no crash as a failure, and the high end counts every one."""
+    sample = FailureSample(limits, exposure, count, rng, lambda x: ~crashes.likely(x))
+    low, middle, high = np.quantile(sample.draws, [0.025, 0.5, 0.975])
+    if not crashes:
+        return Risk(sample, middle, low, max(high, NEGLIGIBLE), sample.draws, 0.0)
+    crashing, error = probability_of(crashes.possible, exposure, count, rng)
+    crashing = min(1.0, crashing + 2 * error)
+    # Between the ends, the emulator's extrapolation into the crashes is the best guess there is.
+    guess = np.median(FailureSample(limits, exposure, count, rng).draws)
+    high = min(1.0, max(high + crashing, NEGLIGIBLE))
+    draws = np.minimum(sample.draws + crashing * (rng.random(len(sample.draws)) < 0.5), 1)
+    return Risk(sample, float(np.clip(guess, low, high)), low, high, draws, crashing)

@@ -1,0 +1,121 @@
+"""The figures of the probability of failure."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import xarray as xr
+
+from uqcore.arrays import Array
+from uqcore.stages.base import Problem
+from uqcore.stages.reliability.estimate import NEGLIGIBLE
+from uqcore.stages.reliability.result import (
+    ByControl,
+    Curves,
+    Failure,
+    FailureRegions,
+    LimitRuns,
+    in_scenario,
+)
+from uqcore.stages.shared.input_figures import input_label
+from uqcore.stages.shared.limits import Limit
+from uqcore.stages.summary import Band, Bars, Colour, Figure, Line, Mark, Panel, Points, Rule
+
+_MOST_BARS = 12
+
+
+def reliability_figures(
+    result: xr.DataTree, problem: Problem, limits: Sequence[Limit], found: Mapping[str, Failure]
+) -> list[Figure]:
+    runs = LimitRuns.read(result["runs"])
+    figures = [_curves(result["curves"], problem, limits, found)]
+    if "controls" in result.children:
+        figures.append(_controls(ByControl.read(result["controls"]), problem))
+    importance = np.nan_to_num([each.importance for each in found.values()])
+    order = np.argsort(-importance.max(0), kind="stable")[:_MOST_BARS]
+    if importance.any() and len(order) > 1:
+        names = [problem.space.names[i] for i in order]
+        bars = [Bars(names, importance[k, order], name, k) for k, name in enumerate(found)]
+        figures.append(Figure("Which inputs cause failure", [Panel(bars, "importance")], columns=1))
+    panels = [_history(runs, k, limit, problem) for k, limit in enumerate(limits)]
+    if len(order) > 1:
+        panels.append(_map(runs, limits, FailureRegions.read(result["regions"]), order, problem))
+    caption = "The search first spreads runs far out, and then places them near the limit."
+    return [*figures, Figure("The runs against the limit", panels, caption, columns=2)]
+
+
+def _axis(limit: Limit, problem: Problem) -> str:
+    unit = problem.outputs[limit.output].unit
+    return f"{limit.subject(problem)} ({unit})" if unit else limit.subject(problem)
+
+
+def _curves(
+    node: xr.DataTree, problem: Problem, limits: Sequence[Limit], found: Mapping[str, Failure]
+) -> Figure:
+    floor = max(NEGLIGIBLE, min(each.probability for each in found.values()) / 100)
+    panels = []
+    for k, limit in enumerate(limits):
+        marks: list[Mark] = [Rule("x", limit.threshold, "the limit", "alarm")]
+        for position, name in enumerate(found):
+            curves = Curves.read(in_scenario(node, position))
+            at, middle = curves.threshold[k], curves.middle[k]
+            low, high = np.maximum([curves.low[k], curves.high[k]], floor)
+            marks.append(Band(at, low, high, colour=position))
+            marks.append(Line(at, np.where(middle >= floor, middle, np.nan), name, position))
+        side = "above" if limit.sign > 0 else "below"
+        axis = f"threshold of {_axis(limit, problem)}"
+        panels.append(Panel(marks, axis, f"probability of being {side} it", log_y=True))
+    caption = "The band is the emulator's error. Runs were made to narrow it at the limit alone."
+    return Figure("The probability against the threshold", panels, caption, columns=2)
+
+
+def _controls(found: ByControl, problem: Problem) -> Figure:
+    panels = []
+    for column, at, chance in zip(found.column, found.at, found.chance, strict=True):
+        shown = np.where(chance > 0, chance, np.nan)
+        marks: list[Mark] = [Line(at, shown), Points(at, shown)]
+        label = input_label(problem.space.inputs[column])
+        panels.append(Panel(marks, label, "probability of failure", log_y=True))
+    caption = "These estimates are rough. A scenario gives one with an interval."
+    return Figure("The probability against each control", panels, caption, columns=2)
+
+
+def _history(runs: LimitRuns, k: int, limit: Limit, problem: Problem) -> Panel:
+    numbers, marks = np.arange(1, len(runs.own) + 1), list[Mark]()
+    for label, colour, rows in _kinds(limit.sign * (runs.value[k] - limit.threshold))[:2]:
+        marks += [Points(numbers[rows], runs.value[k, rows], label, colour)] if rows.any() else []
+    marks.append(Rule("y", limit.threshold, "the limit", "alarm"))
+    return Panel(marks, "run", _axis(limit, problem))
+
+
+def _kinds(excess: Array) -> list[tuple[str, Colour, np.ndarray]]:
+    return [
+        ("safe", 0, excess <= 0),
+        ("failure", 1, excess > 0),
+        ("crash", "grey", np.isnan(excess)),
+    ]
+
+
+def _map(
+    runs: LimitRuns,
+    limits: Sequence[Limit],
+    regions: FailureRegions,
+    order: np.ndarray,
+    problem: Problem,
+) -> Panel:
+    """Draw the runs over the two inputs that matter most."""
+    excess = [
+        limit.sign * (y - limit.threshold) for limit, y in zip(limits, runs.value, strict=True)
+    ]
+    i, j = order[:2]
+    marks: list[Mark] = [
+        Points(runs.point[rows, i], runs.point[rows, j], label, colour)
+        for label, colour, rows in _kinds(np.max(excess, axis=0))
+        if rows.any()
+    ]
+    if regions.share.size:
+        points = regions.design_point
+        marks.append(Points(points[:, i], points[:, j], "design point", "black"))
+    across, up = problem.space.inputs[i], problem.space.inputs[j]
+    return Panel(
+        marks, input_label(across), input_label(up), "", across.logarithmic, up.logarithmic
+    )

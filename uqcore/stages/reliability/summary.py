@@ -1,0 +1,128 @@
+"""What the report says of the probability of failure."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import xarray as xr
+
+from uqcore.space import Input
+from uqcore.stages.base import Problem
+from uqcore.stages.reliability.estimate import NEGLIGIBLE
+from uqcore.stages.reliability.figures import reliability_figures
+from uqcore.stages.reliability.result import (
+    Contrasts,
+    Failure,
+    FailureRegions,
+    LimitRuns,
+    in_scenario,
+)
+from uqcore.stages.shared.limits import Limit
+from uqcore.stages.summary import Summary, Table, counted, listing, number, percent
+
+_MATTERS = 0.05  # the least importance that is worth a mention
+
+
+def summarise_reliability(
+    result: xr.DataTree, problem: Problem, limits: Sequence[Limit]
+) -> Summary:
+    names = list(problem.scenarios) or [""]
+    found = {name: Failure.read(in_scenario(result, i)) for i, name in enumerate(names)}
+    first = found[names[0]]
+    event = " or ".join(limit.words(problem) for limit in limits)
+    given = " after calibration" if first.posterior else ""
+    answers = [
+        f"{_probability(each)} in {name}".removesuffix(" in ") for name, each in found.items()
+    ]
+    findings = [f"The probability of failure ({event}){given} is {listing(answers)}."]
+    controls = [problem.space.names[i] for i in problem.space.controls]
+    settings = list(problem.scenarios.values()) or [{}]
+    if free := [name for name in controls if any(name not in each for each in settings)]:
+        findings[0] += f" This averages over the control {listing(free)}: set it in `scenarios`."
+    if "differences" in result.children:
+        findings += _differences(Contrasts.read(result["differences"]), names)
+    findings += filter(None, (_explanation(each, name) for name, each in found.items()))
+    if first.added:
+        findings.append(
+            f"The search made {counted(first.added, 'run')} in {counted(first.waves, 'wave')}."
+        )
+    regions = FailureRegions.read(result["regions"])
+    tables = [_regions(regions, problem, limits, names)] if regions.share.size else []
+    figures = reliability_figures(result, problem, limits, found)
+    answer = Summary(findings, tables=tables, figures=figures)
+    return answer + _trust(found, LimitRuns.read(result["runs"]), problem)
+
+
+def _chance(p: float) -> str:
+    return f"{p:.3g}" if p >= 0.01 else f"{p:.1e}".replace("e-0", "e-") if p > 0 else "0"
+
+
+def _probability(found: Failure) -> str:
+    if found.probability < NEGLIGIBLE:
+        return f"under {_chance(found.probability_high)}"
+    ends = f"{_chance(found.probability_low)} to {_chance(found.probability_high)}"
+    return f"{_chance(found.probability)} ({ends})"
+
+
+def _differences(contrasts: Contrasts, names: list[str]) -> list[str]:
+    rows = zip(
+        contrasts.difference, contrasts.difference_low, contrasts.difference_high, strict=True
+    )
+    return [
+        f"From {names[0]} to {name} it changes by {middle:+.2g} ({low:+.2g} to {high:+.2g})."
+        for name, (middle, low, high) in zip(names[1:], rows, strict=True)
+    ]
+
+
+def _explanation(found: Failure, scenario: str) -> str | None:
+    if not np.isfinite(found.index) or np.isnan(found.importance).all():
+        return None
+    order = np.argsort(-found.importance)
+    shares = [
+        f"{found.input[i]} ({percent(found.importance[i])})"
+        for i in order[: max(1, int(np.sum(found.importance >= _MATTERS)))]
+    ]
+    start = f"In {scenario}, the" if scenario else "The"
+    return f"{start} reliability index is {found.index:.2f}. Failure comes most from {listing(shares)}."
+
+
+def _trust(found: dict[str, Failure], runs: LimitRuns, problem: Problem) -> Summary:
+    doubts, warnings, advice = [], [], []
+    if not next(iter(found.values())).converged:
+        doubts.append("The search for failures has not settled, so their probability is not known.")
+        more = "Raise `reliability.budget`." if problem.executable else "Add runs near the limit."
+        advice.append(more)
+    worst = max(found.values(), key=lambda each: each.crash_probability / each.probability_high)
+    if worst.crash_probability > 0:
+        sentence = (
+            f"The solver crashes at inputs whose probability is up to "
+            f"{_chance(worst.crash_probability)}. The interval's high end counts those as failures, "
+            "and its low end as safe."
+        )
+        decisive = worst.crash_probability > worst.probability_high / 2
+        (doubts if decisive else warnings).append(sentence)
+        advice += ["Mend the solver where it crashes."] if decisive else []
+    elif crashed := int(np.isnan(runs.value[0]).sum()):
+        warnings.append(f"{counted(crashed, 'run')} crashed, in no pattern, and are left out.")
+    settled = [] if doubts else ["The search for failures has settled."]
+    return Summary(warnings=warnings, doubts=doubts, advice=advice, assurances=settled)
+
+
+def _written(item: Input, value: float) -> str:
+    return str(item.typed(value)) if item.discrete else number(value, float(item.law.std()) / 10)
+
+
+def _regions(
+    regions: FailureRegions, problem: Problem, limits: Sequence[Limit], scenarios: list[str]
+) -> Table:
+    """Put a region in each column, since there are few regions and may be many inputs."""
+    rows = (
+        [["scenario", *(scenarios[i] for i in regions.scenario_position)]] if scenarios[0] else []
+    )
+    rows.append(["limit", *(limits[i].words(problem) for i in regions.limit_position)])
+    rows.append(["share of the failures", *map(percent, regions.share)])
+    rows.append(["distance in sd", *(f"{distance:.2f}" for distance in regions.distance)])
+    for item, values in zip(problem.space.inputs, regions.design_point.T, strict=True):
+        label = f"{item.name} ({item.unit})" if item.unit else item.name
+        rows.append([label, *(_written(item, value) for value in values)])
+    header = ["", *(f"region {k}" for k in range(1, len(regions.share) + 1))]
+    return Table("Design points: the likeliest way to fail in each region", header, rows)

@@ -1,0 +1,81 @@
+"""The study file's way to put a limit on an output, and the emulators of such limits."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from pydantic import model_validator
+
+from uqcore.analysis.reliability.limits import EmulatedLimit
+from uqcore.analysis.reliability.probability import Exposure
+from uqcore.arrays import Array
+from uqcore.settings import Settings
+from uqcore.stages.base import Job, Problem
+from uqcore.stages.emulator.stage import fit_number
+from uqcore.stages.shared.populations import Population
+from uqcore.stages.summary import number
+
+
+class Bounds(Settings):
+    """A threshold on an output. For an array it is on the largest value, or on the smallest."""
+
+    above: float | None = None
+    """The output is above this."""
+    below: float | None = None
+    """The output is below this."""
+
+    @model_validator(mode="after")
+    def _has_a_side(self) -> Self:
+        if self.above is None and self.below is None:
+            raise ValueError("expected `above` or `below`, as in {above: 300}")
+        return self
+
+
+@dataclass(frozen=True)
+class Limit:
+    """It is broken by an output above the threshold if `sign` is 1, or below it if `sign` is -1."""
+
+    output: str
+    sign: float
+    threshold: float
+
+    def values(self, job: Job) -> Array:
+        """Return each run's output, or of an array its worst value."""
+        y = job.y(self.output).reshape(job.size, -1)
+        return self.sign * np.fmax.reduce(self.sign * y, axis=1)
+
+    def excess(self, job: Job) -> Array:
+        """Return by how much each run breaks the limit. It is NaN for one that gave no result."""
+        return self.sign * (self.values(job) - self.threshold)
+
+    def subject(self, problem: Problem) -> str:
+        if not problem.outputs[self.output].dims:
+            return self.output
+        return f"the {'largest' if self.sign > 0 else 'smallest'} {self.output}"
+
+    def words(self, problem: Problem, *, kept: bool = False) -> str:
+        """Say what breaks it, as `stress above 300 MPa`, or with `kept` what does not."""
+        side = "above" if (self.sign > 0) != kept else "below"
+        threshold = number(self.threshold, abs(self.threshold) * 1e-4).removesuffix(".0")
+        return f"{self.subject(problem)} {side} {threshold} {problem.outputs[self.output].unit}".strip()
+
+    def emulated(self, ok: Job) -> EmulatedLimit:
+        y = self.values(ok)
+        emulator = fit_number(ok, self.output, y)
+        return EmulatedLimit(emulator, self.sign, self.threshold, float(y.std()) or 1.0)
+
+
+def limits_of(section: Mapping[str, Bounds], *, required: bool) -> list[Limit]:
+    """Return the limits of a section that says what is a failure, or else what is `required`."""
+    flip = -1.0 if required else 1.0
+    return [
+        Limit(name, flip * sign, threshold)
+        for name, bounds in section.items()
+        for sign, threshold in ((1.0, bounds.above), (-1.0, bounds.below))
+        if threshold is not None
+    ]
+
+
+def exposure_of(population: Population) -> Exposure:
+    return Exposure(population.dimension, population, population.space.allows)
