@@ -27,6 +27,14 @@ class EmulatedLimit:
         """Return how far the best estimate is from failing. It is negative at a failure."""
         return self.sign * (self.threshold - self.emulator.mean(x)) / self.scale
 
+    def excess(self, x: Array, caution: float) -> Array:
+        """Return by how much the limit is broken, with `caution` sd counted against the design."""
+        if not caution:
+            return -self.margin(x)
+        p = self.emulator.predict(x)
+        sd = np.sqrt(np.maximum(p.variance - self.emulator.noise_variance, 0))
+        return (self.sign * (p.mean - self.threshold) + caution * sd) / self.scale
+
     def chance(self, x: Array) -> tuple[Array, Array]:
         """Return the probability of breaking the limit, and the margin less three sd."""
         p = self.emulator.predict(x)

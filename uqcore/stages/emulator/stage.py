@@ -202,9 +202,14 @@ def is_noisy(problem: Problem, name: str) -> bool:
     return problem.stochastic or problem.stage(Emulation).of(name).noise is True
 
 
-def fit_number(ok: Job, name: str, y: Array) -> ScalarEmulator:
-    """Fit one number of an output's runs quickly, for a stage that fits anew after every wave."""
+def fit_number(ok: Job, name: str, y: Array, *, as_given: bool = False) -> ScalarEmulator:
+    """Fit one number of an output's runs quickly, for a stage that fits anew after every wave.
+
+    With `as_given` it is on a scale of the caller's, to which the output's own does not apply.
+    """
     options = ok.problem.stage(Emulation).of(name).model_dump(exclude={"kind", "components"})
+    if as_given:
+        options |= {"transform": "none", "mean": "auto"}
     options["noise"] = noise_setting(ok, options["noise"])
     if options["pool"] == "full":
         options["pool"] = "quick"

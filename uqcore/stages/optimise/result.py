@@ -1,19 +1,15 @@
 """The stored result of `optimise`."""
 
+from collections.abc import Callable
 from enum import StrEnum
 
 import numpy as np
-import xarray as xr
 
-from uqcore.analysis.adaptive.objectives import Emulated, Objective, Optimum
 from uqcore.analysis.adaptive.optimisation import Domain
 from uqcore.arrays import Array, Indices, Mask
-from uqcore.stages.base import Job, Labels, labels
-from uqcore.stages.optimise.searches import Seeker
-from uqcore.stages.result import Group, over, tree
-from uqcore.stages.shared.randomness import repeats_are_wasted
+from uqcore.stages.base import Labels
+from uqcore.stages.result import Group, over
 
-_ENDS = (0.025, 0.975)
 _STEPS = 61
 _SLICES = 9
 
@@ -44,6 +40,8 @@ class BestInputs(Group):
     batches: int
     spread: float
     failures: bool
+    feasible: bool = True
+    """False if nothing was found that keeps the limits. The answer is then NaN."""
 
     @property
     def of_statistic(self) -> bool:
@@ -57,6 +55,15 @@ class SearchPath(Group):
     run: Indices = over("run")
     result: Array = over("run")
     own: Mask = over("run")
+    feasible: Mask | None = over("run", optional=True)
+
+
+class Kept(Group):
+    """`limits`: each limit's output at the answer, or with random inputs its chance of holding."""
+
+    value: Array = over("limit")
+    value_low: Array | None = over("limit", optional=True)
+    value_high: Array | None = over("limit", optional=True)
 
 
 class Slices(Group):
@@ -69,56 +76,20 @@ class Slices(Group):
     high: Array = over("column", "step")
 
 
-def describe_optimum(
-    job: Job,
-    seeker: Seeker,
-    objective: Objective,
-    domain: Domain,
-    optimum: Optimum,
-) -> xr.DataTree:
-    """Return the optimum in the output's own sign, the runs' progress, and slices through it."""
-    space, ok, name, sign = job.problem.space, job.ok, seeker.output, seeker.sign
-    low, high = np.quantile(optimum.places, _ENDS, axis=0, method="nearest")
-    value, same = sign * optimum.value, (ok.x == optimum.x).all(1)
-    if isinstance(objective, Emulated) and not objective.emulator.noise_variance and same.any():
-        value = ok.y(name)[same][:1]
-    value_low, value_high = np.quantile(value, _ENDS)
-    inside, best = np.flatnonzero(domain.holds(ok.x)), None
-    if repeats_are_wasted(job.problem) and inside.size:
-        best = inside[np.argmin(sign * ok.y(name)[inside])]
-    root = BestInputs(
-        input=labels(space.names),
-        location=optimum.x,
-        location_low=np.minimum(low, optimum.x),
-        location_high=np.maximum(high, optimum.x),
-        location_draws=optimum.places,
-        value=value.mean(),
-        value_low=value_low,
-        value_high=value_high,
-        regret=float(np.quantile(optimum.value - optimum.lowest, 0.95)),
-        best_run_location=None if best is None else ok.x[best],
-        best_run_value=None if best is None else ok.y(name)[best],
-        output=name,
-        subject=seeker.subject,
-        goal=Goal.MINIMUM if sign > 0 else Goal.MAXIMUM,
-        added=job.own.size,
-        batches=len(job.notes),
-        spread=float(objective.moments(ok.x[:500])[0].std()) if np.ptp(ok.y(name)) else 0.0,
-        failures=bool(domain.failures.regions),
-    )
-    own = job.runs["run_stage"].values == job.name
-    path = SearchPath(run=job.runs["run"].values, result=job.y(name), own=own)
-    return tree(root, progress=path, slices=_slices(sign, objective, domain, optimum))
+def slices_through(
+    point: Array, domain: Domain, band: Callable[[Array], Array], steps: int = _STEPS
+) -> Slices:
+    """Move one input at a time from a point, for those that change the objective most.
 
-
-def _slices(sign: float, objective: Objective, domain: Domain, optimum: Optimum) -> Slices:
-    """Move one input at a time from the optimum, for those that change the objective most."""
-    d = len(optimum.x)
-    grid = domain.points(np.tile(np.linspace(0, 1, _STEPS)[:, None], d))
-    x = np.tile(optimum.x, (d, _STEPS, 1))
+    `band` gives the objective's middle, low and high at `(n, d)` points, as `(3, n)`.
+    """
+    d = len(point)
+    grid = domain.points(np.tile(np.linspace(0, 1, steps)[:, None], d))
+    x = np.tile(point, (d, steps, 1))
     x[np.arange(d), :, np.arange(d)] = grid.T
-    coarse = objective.moments(x[:, ::10].reshape(-1, d))[0].reshape(d, -1)
-    shown = np.sort(np.argsort(-np.ptp(coarse, axis=1))[:_SLICES])
-    draws = np.array([sign * objective.draws(x[k]) for k in shown])
-    low, high = np.quantile(draws, _ENDS, axis=1)
-    return Slices(column=shown, at=grid.T[shown], mean=draws.mean(1), low=low, high=high)
+    shown = np.arange(d)
+    if d > _SLICES:
+        changes = [np.ptp(band(line[:: steps // 6])[0]) for line in x]
+        shown = np.sort(np.argsort(np.negative(changes))[:_SLICES])
+    mean, low, high = np.swapaxes([band(x[k]) for k in shown], 0, 1)
+    return Slices(column=shown, at=grid.T[shown], mean=mean, low=low, high=high)

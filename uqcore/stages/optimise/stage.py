@@ -3,43 +3,53 @@
 import xarray as xr
 from pydantic import Field
 
-from uqcore.analysis.adaptive.objectives import (
-    find_optimum,
-)
 from uqcore.emulators.slgp import fit as density_fit
 from uqcore.errors import SettingError
 from uqcore.stages import budget
-from uqcore.stages.base import Job, Problem, Stage, Wave
+from uqcore.stages.base import Job, Problem, Stage, Trait, Wave
 from uqcore.stages.budget import Demand, Purpose, allowed
 from uqcore.stages.density.stage import FEWEST
-from uqcore.stages.optimise.result import describe_optimum
-from uqcore.stages.optimise.searches import ImprovementSeeker, Seeker, StatisticSeeker, domain_of
+from uqcore.stages.optimise.constrained import ConstrainedSeeker
+from uqcore.stages.optimise.robust import RobustSeeker
+from uqcore.stages.optimise.searches import ImprovementSeeker, Seeker, StatisticSeeker
 from uqcore.stages.optimise.summary import summarise_optimum
 from uqcore.stages.shared.checks import check_capacity, check_names
 from uqcore.stages.shared.functional import Functional, label
-from uqcore.stages.shared.randomness import require_stochastic, stand_in
+from uqcore.stages.shared.limits import Bounds, Limit, limits_of
+from uqcore.stages.shared.randomness import require_deterministic, require_stochastic, stand_in
 from uqcore.stages.summary import Summary
 
 
+class Requirement(Bounds):
+    """What an output must keep to. For an array, every value must."""
+
+    probability: float | None = Field(None, ge=0.5, le=1 - 1e-8)
+    """With random inputs, the probability with which each bound must hold."""
+
+
 class Optimise(Stage):
-    """Batches of runs that seek the best inputs within their ranges."""
+    """Batches of runs that seek the best controls, or the best inputs if none is a control."""
 
     name = "optimise"
     title = "Optimum"
     position = 64
+    version = 2
+    traits = (Trait.CHOOSES_FIRST_RUNS,)
 
     minimise: str | None = None
     """The output to make small. With neither this nor `maximise`, the study's only output."""
     maximise: str | None = None
     """The output to make large."""
     statistic: Functional | None = None
-    """For a stochastic simulator, what to optimise: `mean` (the default), `median`, `variance`,
-    `sd`, `{quantile: p}`, or the probability `{above: y}` or `{below: y}`."""
+    """With random inputs or a stochastic simulator, what to optimise: `mean` (the default),
+    `median`, `variance`, `sd`, `{quantile: p}`, or the probability `{above: y}` or `{below: y}`."""
+    subject_to: dict[str, Requirement] = {}
+    """Limits on outputs, as `{stress: {below: 300}}`."""
     batch: int | None = Field(None, ge=1, le=5000)
     """How many runs to make at a time: by default 4, or if stochastic a tenth of the budget."""
     budget: int | None = Field(None, ge=0, le=100_000)
     """The most runs to add. By default what the study's `budget` leaves, or else 20 plus 10 per
-    input, and ten times that if stochastic. With 0, the optimum is estimated from other runs."""
+    input, twice that with random inputs, and ten times if stochastic. With 0, the optimum is estimated from other runs."""
     tolerance: float = Field(1e-4, ge=0, lt=1)
     """A deterministic search ends early once, twice in a row, no run is expected to gain this
     share of the output's standard deviation."""
@@ -47,10 +57,20 @@ class Optimise(Stage):
     def output(self, problem: Problem) -> str:
         return self.minimise or self.maximise or next(iter(problem.outputs))
 
+    @property
+    def limits(self) -> list[Limit]:
+        return limits_of(self.subject_to, required=True)
+
     def seeker(self, problem: Problem) -> Seeker:
         output, sign = self.output(problem), -1.0 if self.maximise else 1.0
         if problem.stochastic:
             return StatisticSeeker(output, sign, self.statistic or "mean")
+        if _has_random_inputs(problem):
+            chances = [self.subject_to[limit.output].probability or 0.5 for limit in self.limits]
+            limits = list(zip(self.limits, chances, strict=True))
+            return RobustSeeker(output, sign, self.statistic or "mean", limits, self.tolerance)
+        if self.subject_to:
+            return ConstrainedSeeker(output, sign, self.limits, self.tolerance)
         return ImprovementSeeker(output, sign, self.tolerance)
 
     def needs(self, problem: Problem) -> tuple[str, ...]:
@@ -71,14 +91,37 @@ class Optimise(Stage):
         check_names(key, [name], problem.outputs)
         if problem.outputs[name].dims:
             raise SettingError(key, f"'{name}' is an array. Add an output that is one number.")
-        if self.statistic:
+        if self.statistic and not _has_random_inputs(problem):
             require_stochastic(problem, "optimise.statistic")
+        self._check_limits(problem)
         if not problem.executable and (self.budget or self.batch):
             raise SettingError(
                 "optimise", "a table makes no new runs. Remove `budget` and `batch`."
             )
         if isinstance(self.seeker(problem), StatisticSeeker):
             self._check_random(problem)
+
+    def _check_limits(self, problem: Problem) -> None:
+        check_names("optimise.subject_to", self.subject_to, problem.outputs)
+        for name, bounds in self.subject_to.items():
+            key = f"optimise.subject_to.{name}"
+            require_deterministic(problem, key, "make the simulator's randomness an input")
+            if (
+                bounds.above is not None
+                and bounds.below is not None
+                and bounds.above > bounds.below
+            ):
+                raise SettingError(key, "nothing is both above the one and below the other")
+            if _has_random_inputs(problem) and bounds.probability is None:
+                raise SettingError(
+                    key,
+                    "some inputs are random, so say how surely it must hold: `probability: 0.99`",
+                )
+            if bounds.probability is not None and not _has_random_inputs(problem):
+                raise SettingError(
+                    f"{key}.probability",
+                    "no input stays random. Mark those to be chosen with `control: true`.",
+                )
 
     def _check_random(self, problem: Problem) -> None:
         if "tolerance" in self.model_fields_set:
@@ -109,10 +152,11 @@ class Optimise(Stage):
 
     def compute(self, job: Job) -> xr.DataTree:
         job.progress("locating the optimum", 0, None)
-        seeker, domain = self.seeker(job.problem), domain_of(job)
-        objective = seeker.objective(job)
-        optimum = find_optimum(objective, domain, job.ok.x, job.rng("optimum"))
-        return describe_optimum(job, seeker, objective, domain, optimum)
+        return self.seeker(job.problem).result(job)
 
     def summarise(self, result: xr.DataTree, problem: Problem) -> Summary:
-        return summarise_optimum(result, problem)
+        return summarise_optimum(result, problem, self.limits)
+
+
+def _has_random_inputs(problem: Problem) -> bool:
+    return bool(problem.space.controls and problem.space.parameters)

@@ -1,15 +1,21 @@
 """What the report says of the optimum."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+
 import numpy as np
 import xarray as xr
 
 from uqcore.analysis.adaptive.optimisation import TAIL
+from uqcore.arrays import Mask
 from uqcore.space import Input
 from uqcore.stages.base import Problem
-from uqcore.stages.optimise.result import BestInputs, Goal, SearchPath, Slices
+from uqcore.stages.optimise.result import BestInputs, Goal, Kept, SearchPath, Slices
 from uqcore.stages.shared.input_figures import input_label
+from uqcore.stages.shared.limits import Limit
 from uqcore.stages.summary import (
     Band,
+    Colour,
     Figure,
     Line,
     Mark,
@@ -24,8 +30,18 @@ from uqcore.stages.summary import (
 )
 
 
-def summarise_optimum(result: xr.DataTree, problem: Problem) -> Summary:
-    found, inputs = BestInputs.read(result), problem.space.inputs
+def summarise_optimum(result: xr.DataTree, problem: Problem, limits: Sequence[Limit]) -> Summary:
+    found = BestInputs.read(result)
+    progress = _progress(found, SearchPath.read(result["progress"]))
+    kept = [_kept(Kept.read(result["limits"]), limits, problem, found)] if limits else []
+    if not found.feasible:
+        doubt = "No design was found that keeps every limit."
+        advice = "Raise `optimise.budget`, widen the ranges, or relax a limit."
+        return Summary([doubt], doubts=[doubt], advice=[advice], tables=kept, figures=[progress])
+    searched = problem.space.subset([problem.space.names.index(name) for name in found.input])
+    required = [limit.words(problem, kept=True) for limit in limits]
+    random = [name for name in problem.space.names if name not in searched.names]
+    problem, inputs = replace(problem, space=searched), searched.inputs
     subject = f"the {found.subject}" if found.of_statistic else found.subject
     unit = "" if found.of_statistic else f" {problem.outputs[found.output].unit}".rstrip()
     at, low, high = found.value, found.value_low, found.value_high
@@ -44,9 +60,14 @@ def summarise_optimum(result: xr.DataTree, problem: Problem) -> Summary:
         "With 95% probability, no other inputs are better"
         + (f" by more than {regret:.2g}{unit}." if regret else "."),
     ]
+    if limits:
+        how = "Each holds with its probability." if random else "It is a run that was made."
+        findings.insert(1, f"It keeps {listing(required)}. {how}")
+    if random:
+        findings.append(f"Only the controls were chosen, with {listing(random)} left random.")
     header = ["Input", "Optimum", "Where the true optimum may be (95%)"]
     rows = [[item.name, *place] for item, place in zip(inputs, places, strict=True)]
-    if found.best_run_value is not None and found.best_run_location is not None:
+    if found.best_run_value is not None and found.best_run_location is not None and not limits:
         gave = number(found.best_run_value, fine)
         findings.append(f"The best run gave {gave}{unit}.")
         header.append("Best run")
@@ -55,12 +76,23 @@ def summarise_optimum(result: xr.DataTree, problem: Problem) -> Summary:
     if added := found.added:
         batches = counted(found.batches, "batch", "batches")
         findings.append(f"The search added {counted(added, 'run')} in {batches}.")
-    figures = [
-        _slices(found, Slices.read(result["slices"]), problem),
-        _progress(found, SearchPath.read(result["progress"])),
-    ]
-    table = Table("The optimum", header, rows)
-    return Summary(findings, _warnings(found, problem), tables=[table], figures=figures)
+    slices = _slices(found, Slices.read(result["slices"]), problem)
+    figures = [progress, slices] if limits and not random else [slices, progress]
+    tables = [Table("The optimum", header, rows), *kept]
+    return Summary(findings, _warnings(found, problem), tables=tables, figures=figures)
+
+
+def _kept(kept: Kept, limits: Sequence[Limit], problem: Problem, found: BestInputs) -> Table:
+    title = "The limits at the optimum" if found.feasible else "The limits at the nearest miss"
+    names = [limit.words(problem, kept=True) for limit in limits]
+    if kept.value_low is None or kept.value_high is None:
+        values = [number(y, abs(y) * 1e-4) for y in kept.value]
+        return Table(title, ["Limit", "Value"], list(zip(names, values, strict=True)))
+    ends = zip(1 - kept.value, 1 - kept.value_high, 1 - kept.value_low, strict=True)
+    chances = [f"{middle:.2g} ({low:.2g} to {high:.2g})" for middle, low, high in ends]
+    return Table(
+        title, ["Limit", "Probability of breaking it"], list(zip(names, chances, strict=True))
+    )
 
 
 def _place(found: BestInputs, k: int, item: Input) -> tuple[str, str]:
@@ -121,11 +153,18 @@ def _slices(found: BestInputs, slices: Slices, problem: Problem) -> Figure:
 def _progress(found: BestInputs, path: SearchPath) -> Figure:
     y, own = path.result, path.own
     order = np.arange(1, len(y) + 1)
-    groups = (("other runs", 0, ~own), ("chosen by the search", 1, own))
+    fit = np.ones(len(y), bool) if path.feasible is None else path.feasible
+    groups: list[tuple[str, Colour, Mask]] = [
+        ("other runs", 0, ~own & fit),
+        ("chosen by the search", 1, own & fit),
+        ("breaks a limit", "grey", ~fit),
+    ]
     marks: list[Mark] = [
         Points(order[rows], y[rows], label, colour) for label, colour, rows in groups if rows.any()
     ]
     if not found.of_statistic:
         better = np.fmin if found.goal is Goal.MINIMUM else np.fmax
-        marks.append(Line(order, better.accumulate(y), "best so far", "black"))
+        marks.append(
+            Line(order, better.accumulate(np.where(fit, y, np.nan)), "best so far", "black")
+        )
     return Figure("Progress of the search", [Panel(marks, "run", found.output)])

@@ -1,0 +1,116 @@
+"""Minimise a cheap function of the inputs under cheap constraints."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import minimize
+
+from uqcore.analysis.adaptive.optimisation import Domain
+from uqcore.arrays import Array
+from uqcore.designs import sobol
+
+Programme = Callable[[Array], Array]
+"""From `(n, d)` points to `(n, 1 + m)` values of order 1: the objective, then m that must be <= 0."""
+
+_PENALTY = 1e3  # a broken constraint outweighs any gain
+_STEP = 1e-4  # of an input's range; large, since an emulator's mean has rounding noise
+_SLACK = 1e-7  # constraints are met by this much, or rounding would break half of them
+_APART = 0.15  # the least distance between two starts, in the unit cube
+
+
+@dataclass(frozen=True)
+class Solution:
+    x: Array
+    value: float
+    violation: float
+
+    @property
+    def feasible(self) -> bool:
+        return self.violation == 0
+
+
+def _cost(values: Array) -> Array:
+    return values[:, 0] + _PENALTY * _violation(values)
+
+
+def _violation(values: Array) -> Array:
+    return np.maximum(values[:, 1:], 0).sum(1)
+
+
+def solve(
+    programme: Programme,
+    domain: Domain,
+    starts: Array,
+    rng: np.random.Generator,
+    *,
+    scattered: int = 512,
+    climbs: int = 3,
+) -> Solution:
+    """Return the best point, or if none is feasible the least infeasible.
+
+    It scatters points, and refines the continuous inputs of the best few by SLSQP.
+    """
+    space = domain.space
+    x = np.vstack([starts, domain.points(sobol(max(1, scattered), len(space), rng=rng))])
+    x = _usable(domain, x, starts)
+    cost = _cost(programme(x))
+    for _ in range(3 if scattered and any(item.discrete for item in space.inputs) else 0):
+        more = _usable(domain, domain.around(x[np.argsort(cost)[:4]], scattered // 4, rng, 0.03), x)
+        x, cost = np.vstack([x, more]), np.append(cost, _cost(programme(more)))
+    u, order, chosen = space.to_unit(x), np.argsort(cost), list[int]()
+    while len(chosen) < climbs and order.size:
+        chosen.append(order[0])
+        order = order[np.linalg.norm(u[order] - u[order[0]], axis=1) > _APART]
+    climbed = np.vstack([_climb(programme, domain, u[i]) for i in chosen])
+    x = _usable(domain, np.vstack([x[chosen], climbed]), x)
+    values = programme(x)
+    # A feasible point beats any other, however slightly that one breaks a constraint.
+    best = np.lexsort((_cost(values), _violation(values) > 0))[0]
+    return Solution(x[best], float(values[best, 0]), float(_violation(values)[best]))
+
+
+def _usable(domain: Domain, x: Array, otherwise: Array) -> Array:
+    usable = domain.holds(x) & domain.space.allows(x) & domain.failures.safe(x)
+    return x[usable] if usable.any() else otherwise[:1]
+
+
+def _climb(programme: Programme, domain: Domain, start: Array) -> Array:
+    """Return points along the way from a start in the unit cube to SLSQP's local optimum.
+
+    The last may be one that cannot be run, and the others then get as near as they can.
+    """
+    free = np.flatnonzero([not item.discrete for item in domain.space.inputs])
+    known: dict[bytes, tuple[Array, Array]] = {}
+
+    def points(v: Array) -> Array:
+        u = np.tile(start, (len(v), 1))
+        u[:, free] = v
+        return domain.points(u)
+
+    def at(v: Array) -> tuple[Array, Array]:
+        """Return the values and their slopes, from one call for all the forward differences."""
+        if v.tobytes() not in known:
+            steps = np.where(v > 0.5, -_STEP, _STEP)
+            values = programme(points(np.vstack([v, v + np.diag(steps)])))
+            known[v.tobytes()] = values[0], (values[1:] - values[0]).T / steps
+        return known[v.tobytes()]
+
+    if not free.size:
+        return points(start[None, free])
+    limits = {
+        "type": "ineq",
+        "fun": lambda v: -at(v)[0][1:] - _SLACK,
+        "jac": lambda v: -at(v)[1][1:],
+    }
+    end = minimize(
+        lambda v: at(v)[0][0],
+        start[free],
+        jac=lambda v: at(v)[1][0].copy(),
+        method="SLSQP",
+        bounds=[(0, 1)] * len(free),
+        constraints=[limits] if len(at(start[free])[0]) > 1 else [],
+        options={"maxiter": 40, "ftol": 1e-8},
+    ).x
+    shares = np.array([0.5, 0.9, 0.99, 0.999, 1])[:, None]
+    return points(np.clip(start[free] + shares * (np.nan_to_num(end, nan=0.5) - start[free]), 0, 1))

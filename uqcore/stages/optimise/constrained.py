@@ -1,0 +1,95 @@
+"""Seeking the best run that keeps some limits, when no input is random."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import xarray as xr
+
+from uqcore.analysis.adaptive.constrained import BOLD, BOUND, HOPEFUL, ConstrainedSearch
+from uqcore.arrays import Array
+from uqcore.stages.base import Job, Wave, labels
+from uqcore.stages.emulator.stage import require_runs
+from uqcore.stages.optimise.margins import emulated_constraint, emulated_objective
+from uqcore.stages.optimise.result import BestInputs, Kept, slices_through
+from uqcore.stages.optimise.searches import Seeker, domain_of, first_wave
+from uqcore.stages.result import tree
+from uqcore.stages.shared.limits import Limit
+from uqcore.stages.shared.randomness import knows_all
+
+_HOPE = 10  # a hopeful gain is a bound, and is about this many times the expected gain
+
+
+@dataclass(frozen=True)
+class ConstrainedSeeker(Seeker):
+    limits: Sequence[Limit]
+    tolerance: float
+
+    def _ranked(self, ok: Job) -> tuple[Array, Array]:
+        """Return the runs' positions, the best first, and by how much each breaks the limits."""
+        excess = np.array([limit.excess(ok) for limit in self.limits])
+        broken = (np.maximum(excess, 0) / (excess.std(1, keepdims=True) + 1e-300)).sum(0)
+        broken[~(domain_of(ok).holds(ok.x) & ok.problem.space.allows(ok.x))] = np.inf
+        return np.lexsort((self.sign * ok.y(self.output), broken)), broken
+
+    def _search(self, job: Job) -> tuple[ConstrainedSearch, float]:
+        """Return the search, and the best feasible run's objective in the search's own scale."""
+        ok = require_runs(job)
+        order, broken = self._ranked(ok)
+        objective = emulated_objective(ok, self.output, self.sign)
+        limits = [emulated_constraint(ok, limit) for limit in self.limits]
+        starts = np.vstack([ok.x[order[:3]], ok.x[-3:]])
+        best = self.sign * ok.y(self.output)[order[0]] / objective.scale
+        search = ConstrainedSearch(
+            objective, limits, domain_of(job), starts, job.rng("search", job.size)
+        )
+        return search, np.inf if broken[order[0]] else float(best)
+
+    def propose(self, job: Job, room: int, batch: int | None) -> Wave | None:
+        if wave := first_wave(job, room, len(job.problem.space) + 1):
+            return wave
+        if knows_all(job.ok):
+            return None
+        search, best = self._search(job)
+        size, enough = min(room, batch or 4), _HOPE * self.tolerance
+        missed = bool(job.notes and self._ranked(job.ok)[1][-1] > 0) or room == size
+        x, hope = search.batch(size, best, enough, after_a_miss=missed)
+        before = job.notes[-1].get("hope", np.inf) if job.notes else np.inf
+        # With no feasible run, the emulators' word that there is none is no reason to stop.
+        hope = hope if np.isfinite(best) else np.inf
+        if not len(x) or max(hope, float(before)) < enough:
+            return None
+        return Wave(x, {"hope": np.array(hope)})
+
+    def result(self, job: Job) -> xr.DataTree:
+        ok, (search, best) = job.ok, self._search(job)
+        chosen, feasible = self._ranked(ok)[0][0], bool(np.isfinite(best))
+        x, value = ok.x[chosen], ok.y(self.output)[chosen]
+        others = [] if knows_all(ok) else [search.optimum(k) for k in (BOLD, HOPEFUL, BOUND)]
+        better = [each for each in others if each.feasible and each.value < best]
+        places = np.array([x, *(each.x for each in better)])
+        regret = max((best - each.value for each in better), default=0.0) * search.objective.scale
+        unless = 0.0 if feasible else np.nan  # with no feasible run, there is no answer
+        root = BestInputs(
+            input=labels(job.problem.space.names),
+            location=x + unless,
+            location_low=places.min(0) + unless,
+            location_high=places.max(0) + unless,
+            location_draws=places + unless,
+            value=value + unless,
+            value_low=value + unless,
+            value_high=value + unless,
+            regret=regret + unless,
+            best_run_location=x + unless,
+            best_run_value=value + unless,
+            feasible=feasible,
+            **self.about(job, spread=search.objective.scale),
+        )
+        kept = Kept(value=np.array([limit.values(ok)[chosen] for limit in self.limits]))
+        path = self.path(job, np.all([limit.excess(job) <= 0 for limit in self.limits], axis=0))
+
+        def band(points: Array) -> Array:
+            p = search.objective.emulator.predict(points)
+            return np.array([p.mean, *p.interval(0.95)])
+
+        return tree(root, progress=path, slices=slices_through(x, search.domain, band), limits=kept)
