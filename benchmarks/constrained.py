@@ -164,7 +164,7 @@ def three_limits(seed, batch):
     tried = simulate(*location, *np.random.default_rng(0).normal(0, 0.3, (2, 2_000_000)))
     worst = max(np.mean(tried[name] < 1) for name in limits) / 1.3499e-3
     runs = results.runs.sizes["run"]
-    return f"{location.sum() / 6.72891:.4f} of the least in {runs} runs, {worst:.2f} of the risk allowed"
+    return f"{location.sum() / 6.72891:.4f} of the least, {runs} runs, {worst:.2f} of the risk"
 
 
 def main(names, seeds, batch, budget, with_peer):

@@ -94,7 +94,7 @@ PROBLEMS = {
 
 
 def solve(name, seed):
-    """Return the estimate and its ends over the truth, the runs, whether it settled, and s a wave."""
+    """Return the estimate and its ends over the truth, the runs, if it settled, and s a wave."""
     inputs, margin, truth, _ = PROBLEMS[name]
     with tempfile.TemporaryDirectory() as store:
         study = uqcore.Study(

@@ -18,7 +18,8 @@ def with_stages(problem: Problem, settings: StudyFile) -> Problem:
         wanted = {name for name in kinds.keys() - off if kinds[name].by_default(given)} | {*asked}
     else:
         _check_only(settings.only, off)
-        asked, wanted = settings.only, set(settings.only)
+        asked = settings.only
+        wanted = {*asked, *_posteriors_used(problem, named, asked, off)}
     problem = _with_needs(problem, named, wanted, asked, off)
     if settings.only is not None:
         problem = _with_support(problem, named, off)
@@ -39,6 +40,22 @@ def _check_only(only: list[str], off: set[str]) -> None:
             )
         if name in off:
             raise SettingError("only", f"`{name}` is listed here, and is also switched off")
+
+
+def _posteriors_used(
+    problem: Problem, named: dict[str, Stage], asked: list[str], off: set[str]
+) -> set[str]:
+    """Name the calibrations that the stages of `only` would use in the whole study."""
+    kinds, given = stage_kinds(), replace(problem, stages=named)
+    offered = {
+        name
+        for name, kind in kinds.items()
+        if Trait.GIVES_POSTERIOR in kind.traits and name not in off
+        if name in named or kind.by_default(given)
+    }
+    stages = {n: named.get(n) or kind() for n, kind in kinds.items() if n in {*asked, *offered}}
+    whole = replace(problem, stages=stages)
+    return offered & {need for name in asked for need in stages[name].needs(whole)}
 
 
 def _with_needs(

@@ -32,7 +32,7 @@ class ConstrainedSearch:
     rng: np.random.Generator
 
     def optimum(self, caution: float, *, near: Array | None = None) -> Solution:
-        """Return the optimum with `caution` sd added to each constraint. It may start `near` one."""
+        """Return the optimum with `caution` sd added to each constraint, or one `near` it."""
 
         def programme(x: Array) -> Array:
             columns = [self.objective.excess(x, min(caution, 0))]
@@ -46,7 +46,7 @@ class ConstrainedSearch:
     def batch(
         self, size: int, best: float, negligible: float, *, after_a_miss: bool
     ) -> tuple[Array, float]:
-        """Return runs, and the most that the objective may yet gain on `best`, if that was sought."""
+        """Return runs, and the most that may yet be gained on `best`, if that was sought."""
         bold = self.optimum(BOLD)
         gains = bold.feasible and bold.value < best - negligible
         chosen, hope = [], np.inf
@@ -68,7 +68,7 @@ class ConstrainedSearch:
         return np.vstack([x, self._informative(size - len(x), x, bold.x)])[:size], hope
 
     def _informative(self, count: int, chosen: Array, centre: Array) -> Array:
-        """Fill a batch with points around `centre` that may be better, and of which least is known."""
+        """Fill a batch with points around `centre` that may be better, the least known first."""
         if count <= 0:
             return chosen[:0]
         domain = self.domain

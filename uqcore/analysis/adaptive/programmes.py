@@ -11,7 +11,7 @@ from uqcore.arrays import Array
 from uqcore.designs import sobol
 
 Programme = Callable[[Array], Array]
-"""From `(n, d)` points to `(n, 1 + m)` values of order 1: the objective, then m that must be <= 0."""
+"""From `(n, d)` points to `(n, 1 + m)` values of order 1: the objective, then m to keep <= 0."""
 
 _PENALTY = 1e3  # a broken constraint outweighs any gain
 _STEP = 1e-4  # of an input's range; large, since an emulator's mean has rounding noise

@@ -52,13 +52,13 @@ class RobustSearch:
     rng: np.random.Generator
 
     def points(self, designs: Array, u: Array) -> Array:
-        """Return `(n, m, d)` points: each of n designs with each of m scores of the random inputs."""
+        """Return `(n, m, d)` points: each of n designs with each of m random inputs' scores."""
         x = np.repeat(self.space.from_scores(u)[None], len(designs), axis=0)
         x[:, :, self.space.controls] = designs[:, None]
         return x
 
     def outcomes(self, count: int) -> Array:
-        """Return evenly spread scores. Each comes with its mirror image, which cancels any slope."""
+        """Return evenly spread scores. Each comes with its mirror image, to cancel any slope."""
         half = ndtri(sobol(count // 2, len(self.space), rng=0).clip(1e-9, 1 - 1e-9))
         return np.vstack([half, -half])
 
@@ -104,7 +104,7 @@ class RobustSearch:
     def optimum(
         self, caution: float, starts: Array, *, scattered: int = 128, cycles: int = _CYCLES
     ) -> tuple[Solution, list[Tail]]:
-        """Return the best design with `caution` sd counted against each limit, and the last tails."""
+        """Return the best design with `caution` sd counted against each limit, and its tails."""
         scale = float(np.nanstd(self.values(self.domain.space.sample(32, rng=0)))) or 1.0
         witnesses = np.zeros((len(self.limits), len(self.space)))
         offsets, tails = np.zeros(len(self.limits)), list[Tail]()
@@ -155,7 +155,7 @@ class RobustSearch:
 
 
 def statistic_of(which: Statistic, y: Array, *, smooth: bool) -> Array:
-    """Reduce the last axis, in which NaN is left out. A `smooth` probability has a slope to follow."""
+    """Reduce the last axis, in which NaN is left out. A `smooth` probability has a slope."""
     match which.name:
         case "mean":
             return np.nanmean(y, axis=-1)

@@ -1,4 +1,4 @@
-"""The probability of failure under an emulator, with its error, and the runs that most reduce it."""
+"""The probability of failure under an emulator, its error, and the runs that reduce that."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -77,7 +77,7 @@ class FailureSample:
         self.each = chances(limits, self.x)
         chance = chance_of_any(self.each)
         self.chance = np.where(chance < POSSIBLE, 0, np.where(chance > 1 - POSSIBLE, 1, chance))
-        # Witnesses are drawn by their share of the doubt, w sqrt(p (1 - p)). Each stands for `mass`.
+        # Witnesses are drawn by their share of the doubt, w sqrt(p (1 - p)).
         doubt = np.sqrt(self.chance * (1 - self.chance))
         self.doubt = float(self.weights @ doubt)
         rows = np.zeros(0, int)

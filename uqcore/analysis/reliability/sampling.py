@@ -22,6 +22,7 @@ Remoteness = Callable[[Array], Array]
 _WIDTHS = (1.0, 1.5, 2.0, 3.0)  # at the last, a half-space of probability 1e-8 holds 3% of draws
 _SCOUTS, _PARTICLES, _STEPS = 600, 120, 10
 _MOST_LEVELS = 12
+_ENOUGH = 10  # particles in the region, with which the descent ends
 _CLUSTERS = 12
 _PILOT = 1500
 _DEFENCE = 0.05  # the share of draws from the inputs' own law, which bounds every weight
@@ -69,14 +70,17 @@ def cover(remoteness: Remoteness, d: int, rng: np.random.Generator) -> Centres:
 
 def _descend(remoteness: Remoteness, u: Array, away: Array, rng: np.random.Generator) -> Array:
     """Return particles in the region, or else as near it as they came."""
+    found = u[:0]
     for _ in range(_MOST_LEVELS):
-        level = 0.0 if np.sum(away == 0) >= 10 else float(np.quantile(away, 0.1))
-        kept = np.flatnonzero(away <= level)
-        kept = np.resize(rng.permutation(kept), _PARTICLES)
-        u, away = _wander(remoteness, u[kept], away[kept], level, rng)
-        if level == 0:
+        if (inside := np.flatnonzero(away == 0)).size:
+            rows = np.resize(rng.permutation(inside), _PARTICLES)
+            found = np.vstack([found, _wander(remoteness, u[rows], away[rows], 0, rng)[0]])
+        if inside.size >= _ENOUGH:
             break
-    return u
+        level = float(np.quantile(away, 0.1))
+        rows = np.resize(rng.permutation(np.flatnonzero(away <= level)), _PARTICLES)
+        u, away = _wander(remoteness, u[rows], away[rows], level, rng)
+    return found if len(found) else u
 
 
 def _wander(
@@ -94,7 +98,7 @@ def _wander(
 def _around(u: Array, rng: np.random.Generator, before: Centres | None = None) -> Centres:
     """Centre a mixture on the clusters of some points, keeping a fifth of an earlier one."""
     d, distinct = u.shape[1], len(np.unique(u, axis=0))
-    # A cluster's mean is off by about sqrt(d / size), which multiplies the variance by exp(d / size).
+    # A cluster's mean is off by sqrt(d / size), which multiplies the variance by exp(d / size).
     count = int(np.clip(distinct // (2 * d), 1, _CLUSTERS))
     with warnings.catch_warnings(action="ignore"):  # an empty cluster gets no share
         means, owners = kmeans2(u, count, minit="++", rng=rng)

@@ -59,7 +59,7 @@ def _on_log_inputs(ok: Job) -> list[Job]:
 
 
 def _score(emulator: ScalarEmulator, y: Array) -> float:
-    """Return the log density of the runs, each predicted from the others, by a difference of cdfs."""
+    """Return the log density of the runs, each predicted from the others."""
     p = emulator.leave_one_out()
     low, high = p.interval(0.5)
     step = np.maximum((high - low) / 10, 1e-12 * (np.ptp(y) or 1))

@@ -100,7 +100,8 @@ class RobustSeeker(Seeker):
     def result(self, job: Job) -> xr.DataTree:
         search = self._search(job)
         found = search.optimum(_SURE, self._starts(job), cycles=4)[0]
-        hopeful = search.optimum(BOUND, found.x[None], cycles=2)[0]
+        lenient = [(limit, 1 - (1 - p) / _SAMPLED**2) for limit, p in search.limits]
+        hopeful = replace(search, limits=lenient).optimum(BOUND, found.x[None], cycles=2)[0]
         rival, gain = self._rival(search, found.x, -BOUND)
         places = np.array([found.x, hopeful.x, rival])
         value = float(search.values(found.x[None], search.outcomes(8192))[0])
@@ -155,7 +156,7 @@ def _size(search: RobustSearch, value: float) -> float:
 def _offers(
     search: RobustSearch, design: Array, tails: Sequence[Tail]
 ) -> list[tuple[float, Array]]:
-    """Offer runs at a design for each limit. One that is far from binding offers next to nothing."""
+    """Offer runs at a design for each limit. One that is far from binding offers little."""
     offers = []
     for tail in tails:
         slack = max(-tail.quantile, 0) / (3 * tail.doubt)

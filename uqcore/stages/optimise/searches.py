@@ -189,7 +189,7 @@ class StatisticSeeker(Seeker):
 
 
 def _searched(job: Job) -> Job:
-    """Return a job that sees only the controls, if there are any. The other inputs are then noise."""
+    """Return a job that sees only the controls, if there are any. Other inputs are then noise."""
     space = job.problem.space
     if not space.controls:
         return job

@@ -49,7 +49,8 @@ class Optimise(Stage):
     """How many runs to make at a time: by default 4, or if stochastic a tenth of the budget."""
     budget: int | None = Field(None, ge=0, le=100_000)
     """The most runs to add. By default what the study's `budget` leaves, or else 20 plus 10 per
-    input, twice that with random inputs, and ten times if stochastic. With 0, the optimum is estimated from other runs."""
+    input, twice that with random inputs, and ten times if stochastic.
+    With 0, the optimum is estimated from other runs."""
     tolerance: float = Field(1e-4, ge=0, lt=1)
     """A deterministic search ends early once, twice in a row, no run is expected to gain this
     share of the output's standard deviation."""

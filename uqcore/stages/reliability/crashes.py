@@ -1,40 +1,60 @@
 """The inputs at which the solver may crash, where nobody knows whether the design fails."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
+from scipy.optimize import nnls
 
+from uqcore.analysis.reliability.probability import Exposure
 from uqcore.analysis.validation.failures import FailingRegion, FailureModel
 from uqcore.arrays import Array, Mask
 from uqcore.spreading import nearest
 
-# Crashes that have no pattern are the machine's. More than this many can show that they have none.
-_FEW = 4
+_FEW = 4  # crashes that are too few to show that they have no pattern
+_MARGIN = 2.0  # a point may crash unless a run that worked is this many times nearer than a crash
 
 
 @dataclass(frozen=True)
 class Crashes:
     model: FailureModel
 
-    def __bool__(self) -> bool:
-        return bool(self.model.regions) or 0 < int(self.model.failed.sum()) <= _FEW
+    @cached_property
+    def matter(self) -> bool:
+        """Whether crashes may depend on the inputs. Those amid good runs are the machine's."""
+        crashed, worked = self._scores
+        if self.model.regions or len(crashed) <= _FEW:
+            return len(crashed) > 0
+        # A point is in the convex hull if weights that sum to 1 combine the others into it.
+        hull = np.vstack([worked.T, np.ones(len(worked))])
+        amid = [nnls(hull, np.append(point, 1))[1] < 1e-6 for point in crashed]
+        return bool(np.mean(amid) < 0.5)
+
+    @cached_property
+    def _scores(self) -> tuple[Array, Array]:
+        scores = self.model.space.marginal_scores(self.model.x)
+        return scores[self.model.failed], scores[~self.model.failed]
+
+    def _nearer_a_crash(self, x: Array, margin: float) -> Mask:
+        scores = self.model.space.marginal_scores(x)
+        to_crash, to_work = (nearest(scores, runs)[1] for runs in self._scores)
+        return to_crash < margin * to_work
 
     def likely(self, x: Array) -> Mask:
         """Flag the points at which a run would probably be wasted."""
-        inside = np.zeros(len(x), bool)
-        if self.model.regions:
-            return ~self.model.safe(x)
-        if self:
-            scores = self.model.space.marginal_scores
-            inside = self.model.failed[nearest(scores(x), scores(self.model.x))[0]]
-        return inside
+        return self._nearer_a_crash(x, 1) if self.matter else np.zeros(len(x), bool)
 
     def possible(self, x: Array) -> Mask:
-        """Flag those points, and all between a crashing region and the runs that worked."""
-        inside = self.likely(x)
-        for region in self.model.regions:
-            inside = inside | self._widest(region).holds(x)
-        return inside
+        """Flag those points, and all between them and the runs that worked."""
+        boxes = [self._widest(region).holds(x) for region in self.model.regions]
+        return np.any([self._nearer_a_crash(x, _MARGIN), *boxes], axis=0)
+
+    def probe(self, exposure: Exposure, rng: np.random.Generator) -> Array:
+        """Return the likeliest point at which a crash is likely. A run there halves the gap."""
+        centres = exposure.cover(lambda x: 1.0 * ~self.likely(x), rng)
+        u, x, weights = exposure.sample(centres, 2000, rng)
+        rows = np.flatnonzero(self.likely(x) & (weights > 0))
+        return x[rows[np.argsort((u[rows] ** 2).sum(1))[:1]]]
 
     def _widest(self, region: FailingRegion) -> FailingRegion:
         """Move each side of a region out to the nearest run that worked."""

@@ -25,6 +25,8 @@ class Risk:
     crashing: float
     """The most probability that the inputs at which the solver crashes may have."""
 
+    crashes: Crashes
+
     @property
     def width(self) -> float:
         """The relative width of the emulator's part of the interval, which runs can reduce."""
@@ -42,12 +44,12 @@ def assess_risk(
     """The low end counts no crash as a failure, and the high end counts every one."""
     sample = FailureSample(limits, exposure, count, rng, lambda x: ~crashes.likely(x))
     low, middle, high = np.quantile(sample.draws, [0.025, 0.5, 0.975])
-    if not crashes:
-        return Risk(sample, middle, low, max(high, NEGLIGIBLE), sample.draws, 0.0)
+    if not crashes.matter:
+        return Risk(sample, middle, low, max(high, NEGLIGIBLE), sample.draws, 0.0, crashes)
     crashing, error = probability_of(crashes.possible, exposure, count, rng)
     crashing = min(1.0, crashing + 2 * error)
     # Between the ends, the emulator's extrapolation into the crashes is the best guess there is.
     guess = np.median(FailureSample(limits, exposure, count, rng).draws)
     high = min(1.0, max(high + crashing, NEGLIGIBLE))
     draws = np.minimum(sample.draws + crashing * (rng.random(len(sample.draws)) < 0.5), 1)
-    return Risk(sample, float(np.clip(guess, low, high)), low, high, draws, crashing)
+    return Risk(sample, float(np.clip(guess, low, high)), low, high, draws, crashing, crashes)

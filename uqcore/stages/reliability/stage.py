@@ -29,6 +29,7 @@ from uqcore.stages.summary import Summary
 
 _WAVE_SAMPLE, _FINAL_SAMPLE = 4000, 30_000
 _MOST_INPUTS = 100
+_PROBES = 6  # runs that are spent on the edge of the crashes, half of which are expected to crash
 
 
 class Reliability(Stage):
@@ -103,15 +104,16 @@ class Reliability(Stage):
         if not job.notes or job.ok.size < FEWEST_RUNS:
             return Wave(_first_runs(job, populations, room), notes)
         risks = self._risks(job, populations, _WAVE_SAMPLE)
-        if self._is_settled(risks, job):
+        probe = _crash_probe(job, risks)
+        if self._is_settled(risks, job) and not len(probe):
             return None
         size = min(room, self.batch or max(4, job.size // 10))
         if not len(x := _next_runs(job, risks, self.tolerance, size)):
             x = _first_runs(job, populations, size)  # nothing is in doubt: look where no run is
-        estimates = [(risk.low, risk.probability, risk.high, risk.width) for risk in risks]
-        return Wave(
-            x, notes | {"estimates": np.array(estimates), "runs": np.array(job.size, float)}
-        )
+        x = np.vstack([probe, x])[:size]
+        notes["probes"] = np.array(len(probe), float)
+        estimates = [(risk.probability, risk.width) for risk in risks]
+        return Wave(x, notes | {"estimates": np.array(estimates)})
 
     def _interim_posterior(self, job: Job) -> tuple[SmoothPosterior | None, dict[str, Array]]:
         """Calibrate before the first wave and after new observations. Notes carry the result."""
@@ -136,16 +138,16 @@ class Reliability(Stage):
         return risks
 
     def _is_settled(self, risks: list[Risk], job: Job, slack: float = 1.0) -> bool:
-        """Say whether every interval is narrow, and was so before the last runs, which bore it out."""
+        """Say whether every interval is narrow, and the last runs bore out the one before."""
         tolerance = slack * self.tolerance
         if not all(risk.width <= tolerance for risk in risks):
             return False
         if not job.notes or knows_all(job.ok):
             return True
-        before = job.notes[-1].get("estimates", np.zeros((0, 4)))
+        before = job.notes[-1].get("estimates", np.zeros((0, 2)))
         return len(before) == len(risks) and all(
             width <= 2 * tolerance and _agree(risk.probability, then, tolerance)
-            for risk, (_, then, _, width) in zip(risks, before, strict=True)
+            for risk, (then, width) in zip(risks, before, strict=True)
         )
 
     def compute(self, job: Job) -> xr.DataTree:
@@ -188,6 +190,14 @@ def _allowed(population: Population, u: Array, rng: np.random.Generator) -> Arra
     reach = np.linspace(0, 1, 1000)[:, None]
     x = population(np.sqrt(1 - reach**2) * u + reach * rng.standard_normal((len(reach), len(u))))
     return x[population.space.allows(x)][:1]
+
+
+def _crash_probe(job: Job, risks: list[Risk]) -> Array:
+    """Return a run that narrows down where the solver crashes, while that widens an interval."""
+    risk = max(risks, key=lambda each: each.crashing / each.high)
+    if risk.crashing < risk.high / 10 or sum(n.get("probes", 0) for n in job.notes) >= _PROBES:
+        return job.x[:0]
+    return risk.crashes.probe(risk.sample.exposure, job.rng("probe", job.size))
 
 
 def _next_runs(job: Job, risks: list[Risk], tolerance: float, size: int) -> Array:

@@ -82,7 +82,8 @@ def _explanation(found: Failure, scenario: str) -> str | None:
         for i in order[: max(1, int(np.sum(found.importance >= _MATTERS)))]
     ]
     start = f"In {scenario}, the" if scenario else "The"
-    return f"{start} reliability index is {found.index:.2f}. Failure comes most from {listing(shares)}."
+    causes = f"Failure comes most from {listing(shares)}."
+    return f"{start} reliability index is {found.index:.2f}. {causes}"
 
 
 def _trust(found: dict[str, Failure], runs: LimitRuns, problem: Problem) -> Summary:
@@ -95,8 +96,8 @@ def _trust(found: dict[str, Failure], runs: LimitRuns, problem: Problem) -> Summ
     if worst.crash_probability > 0:
         sentence = (
             f"The solver crashes at inputs whose probability is up to "
-            f"{_chance(worst.crash_probability)}. The interval's high end counts those as failures, "
-            "and its low end as safe."
+            f"{_chance(worst.crash_probability)}. The high end counts those as failures, "
+            "and the low end as safe."
         )
         decisive = worst.crash_probability > worst.probability_high / 2
         (doubts if decisive else warnings).append(sentence)

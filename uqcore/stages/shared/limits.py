@@ -58,7 +58,8 @@ class Limit:
         """Say what breaks it, as `stress above 300 MPa`, or with `kept` what does not."""
         side = "above" if (self.sign > 0) != kept else "below"
         threshold = number(self.threshold, abs(self.threshold) * 1e-4).removesuffix(".0")
-        return f"{self.subject(problem)} {side} {threshold} {problem.outputs[self.output].unit}".strip()
+        unit = problem.outputs[self.output].unit
+        return f"{self.subject(problem)} {side} {threshold} {unit}".strip()
 
     def emulated(self, ok: Job) -> EmulatedLimit:
         y = self.values(ok)

@@ -1,0 +1,27 @@
+# A steel cantilever, solved by CalculiX (Debian's calculix-ccx). Will either stock depth sag too
+# far, and what is the lightest depth that does so once in ten thousand times?
+seed: 1
+only: [optimise, reliability, uncertainty]
+
+inputs:
+  depth: {uniform: [60, 120], control: true, unit: mm}
+  load: {scipy: {gumbel_r: {loc: 2000, scale: 200}}, unit: N}
+  modulus: {lognormal: {mean: 210000, sd: 10000}, unit: MPa}
+  width: {normal: {mean: 20, sd: 0.5}, unit: mm}
+scenarios: {stock 80: {depth: 80}, stock 90: {depth: 90}}
+
+simulator:
+  command: ccx bracket
+  templates: {bracket.inp: bracket.inp.j2}
+  timeout: 5m
+outputs:
+  sag: {from: bracket.dat, pattern: 'displacements.*\s+\d+\s+\S+\s+(\S+)', unit: mm}
+  volume: {from: bracket.dat, pattern: 'total volume.*\s+(\S+)', unit: mm^3}
+
+design: {size: 20}
+reliability:
+  failure: {sag: {above: 8}}
+optimise:
+  minimise: volume
+  subject_to: {sag: {below: 8, probability: 0.9999}}
+  budget: 24

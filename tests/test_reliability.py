@@ -1,0 +1,170 @@
+"""Probabilities of failure against exact ones.
+
+A sampled value is allowed four of its own standard errors, which it passes once in 16,000 times.
+"""
+
+import numpy as np
+import pytest
+from scipy import stats
+from studies import report, summary
+
+import uqcore
+from uqcore.analysis.reliability.probability import Exposure, probability_of
+from uqcore.errors import InputError
+
+NORMAL = {"normal": {"mean": 0, "sd": 1}}
+TAIL = stats.norm.sf
+
+
+@pytest.fixture
+def solve(tmp_path):
+    def run(simulator, inputs, failure, outputs=("y",), settings=None, **sections):
+        study = uqcore.Study(
+            inputs=dict.fromkeys(inputs, NORMAL) if isinstance(inputs, str) else inputs,
+            simulator=simulator,
+            outputs=outputs,
+            reliability={"failure": failure, **(settings or {})},
+            store=tmp_path / "study.uq",
+            **{"only": ["reliability"]} | sections,
+        )
+        return uqcore.run(study, report=False)
+
+    return run
+
+
+def holds(found, truth):
+    """The 95% interval, at twice its width, misses once in 10,000 times."""
+    middle, low, high = (found[f"probability{end}"].values for end in ("", "_low", "_high"))
+    return np.all((2 * low - middle <= truth) & (truth <= 2 * high - middle))
+
+
+@pytest.mark.parametrize(
+    ("d", "region", "truth"),
+    [
+        (40, lambda u: u.sum(1) > 5.6 * 40**0.5, TAIL(5.6)),
+        (3, lambda u: (u[:, 0] > 5) | (u[:, 1] < -4.5), TAIL(5) + TAIL(4.5)),
+        (2, lambda u: (u**2).sum(1) > 25, np.exp(-12.5)),
+        (4, lambda u: (u > 2).all(1), TAIL(2) ** 4),
+    ],
+    ids=["plane", "two sides", "ring", "corner"],
+)
+def test_a_rare_region_is_sampled_whatever_its_shape(d, region, truth):
+    exposure = Exposure(d, lambda u: u, lambda x: np.ones(len(x), bool))
+
+    found, error = probability_of(region, exposure, 20_000, np.random.default_rng(0))
+
+    assert abs(found - truth) < 4 * error < truth / 2
+
+
+def test_two_limits_with_an_inert_input_and_a_series(solve):
+    results = solve(
+        lambda a, b, idle: {"stress": 100 + 10 * a * np.array([0.5, 1, 0.2]), "gap": 9 + 2 * b},
+        {"a": NORMAL, "b": NORMAL, "idle": {"uniform": [0, 1]}},
+        {"stress": {"above": 140}, "gap": {"below": 0}},
+        {"stress": {"coords": {"t": [0, 1, 2]}, "unit": "MPa"}, "gap": {}},
+    )
+
+    found, truth = results["reliability"], TAIL(4) + TAIL(4.5)
+    assert found.attrs["converged"] and holds(found, truth) and not holds(found, TAIL(4) / 2)
+    assert found["index"] == pytest.approx(stats.norm.isf(truth), abs=0.03)
+    assert found["design_point"].values == pytest.approx([4, 0, 0.5], abs=0.1)
+    assert found["importance"].values == pytest.approx(
+        [TAIL(4) / truth, TAIL(4.5) / truth, 0], abs=0.03
+    )
+    assert results["reliability/regions"]["distance"].values == pytest.approx([4, 4.5], abs=0.05)
+    assert set(results.runs["run_stage"].values) == {"reliability"}
+    assert "the largest stress above 140 MPa or gap below 0" in report(results)
+
+
+def test_scenarios_are_side_by_side_and_an_average_over_a_control_says_so(solve):
+    inputs = {"load": NORMAL, "strength": {"uniform": [-9, 5], "control": True}}
+    problem = lambda load, strength: load - strength, inputs, {"y": {"above": 0}}
+    scenarios = {"weak": {"strength": -9}, "fair": {"strength": 3}, "good": {"strength": 5}}
+
+    results = solve(*problem, scenarios=scenarios)
+
+    assert results["reliability"]["scenario"].values.tolist() == list(scenarios)
+    assert holds(results["reliability"], np.array([1, TAIL(3), TAIL(5)]))
+    assert results["reliability/differences"]["difference"].values == pytest.approx(-1, abs=0.01)
+    assert "weak" in report(results)
+    said = summary(solve(*problem), "reliability")
+    assert "averages over the control strength" in said.findings[0]
+    assert "against each control" in said.figures[1].title
+
+
+def test_where_the_solver_crashes_is_bounded_both_ways(solve):
+    def simulate(a, b):
+        assert b < 2, "diverged"
+        return a
+
+    found = solve(simulate, "ab", {"y": {"above": 3.5}})["reliability"]
+
+    assert found["probability_low"] < TAIL(3.5) and found["probability_high"] > TAIL(2)
+    assert "crashes" in found.attrs["doubts"][0]
+
+
+def test_a_search_that_has_not_settled_says_so(solve):
+    results = solve(
+        lambda a, b: a + np.sin(4 * b), "ab", {"y": {"above": 4}}, settings={"budget": 12}
+    )
+
+    assert results.runs.sizes["run"] == 12
+    assert not results["reliability"].attrs["converged"]
+    assert "has not settled" in results["reliability"].attrs["doubts"][0]
+
+
+@pytest.mark.slow
+def test_the_slope_leads_to_a_minor_region_and_the_major_one_is_found(solve):
+    def margin(a, b):
+        return min(5 - a, 20 - 20 * (b / 3.5) ** 5)
+
+    found = solve(margin, "ab", {"y": {"below": 0}})["reliability"]
+
+    assert holds(found, TAIL(3.5) + TAIL(5))
+
+
+@pytest.mark.slow
+def test_correlated_inputs_with_other_tails(solve):
+    inputs = {name: {"lognormal": {"mu": 0, "sigma": 0.2}} for name in "ab"}
+
+    results = solve(lambda a, b: a * b, inputs, {"y": {"above": 7}}, correlations=[["a", "b", 0.6]])
+
+    assert holds(results["reliability"], TAIL(np.log(7) / (0.2 * 3.2**0.5)))
+    assert results["reliability"]["importance"].values == pytest.approx([0.5, 0.5], abs=0.05)
+
+
+@pytest.mark.slow
+def test_a_calibrated_study_uses_its_posterior(solve, tmp_path):
+    """y = a + b is seen as 1 ± 0.5, so it is N(8/9, 2/9), and a and b are anticorrelated.
+
+    From 1,000 effective draws, the index of 3 is known to a standard error of 0.075.
+    """
+    (tmp_path / "seen.csv").write_text("y\n1\n")
+
+    results = solve(
+        lambda a, b: a + b,
+        "ab",
+        {"y": {"above": 8 / 9 + 3 * (2 / 9) ** 0.5}},
+        observations={"file": tmp_path / "seen.csv", "sd": {"y": 0.5}},
+        calibration={"discrepancy": "none"},
+        design={"size": 12},
+    )
+
+    assert results["reliability"]["index"] == pytest.approx(3, abs=0.3)
+
+
+@pytest.mark.parametrize(
+    ("sections", "message"),
+    [
+        ({"reliability": {}}, "say what fails"),
+        ({"reliability": {"failure": {"z": {"above": 1}}}}, "no output 'z'"),
+        ({"reliability": {"failure": {"y": {"above": 1, "below": 2}}}}, "everything fails"),
+        ({"scenarios": {"low": {"a": 1}}}, "control: true"),
+        ({"scenarios": {"low": {"c": 7}}}, "from 0 to 1"),
+    ],
+)
+def test_mistakes_are_refused(sections, message):
+    inputs = {"a": NORMAL, "c": {"uniform": [0, 1], "control": True}}
+
+    with pytest.raises(InputError, match=message):
+        uqcore.Study(inputs=inputs, simulator=lambda a, c: a, outputs=["y"], **sections)
