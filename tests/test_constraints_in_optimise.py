@@ -162,7 +162,7 @@ def test_the_bracket_example_agrees_with_direct_runs(tmp_path, monkeypatch):
 
     found = results["reliability"]
     assert not results["optimise"].attrs["doubts"] + found.attrs["doubts"]
-    for depth, scenario in ((80, "stock 80"), (90, "stock 90")):
+    for depth, scenario in ((70, "stock 70"), (80, "stock 80")):
         low, high = (found[f"probability_{end}"].sel(scenario=scenario) for end in ("low", "high"))
         assert abs(truth(depth) - (low + high) / 2) < high - low  # twice the 95% half-width
     depth = results["optimise"]["location"].item()

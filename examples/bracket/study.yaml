@@ -8,7 +8,7 @@ inputs:
   load: {scipy: {gumbel_r: {loc: 2000, scale: 200}}, unit: N}
   modulus: {lognormal: {mean: 210000, sd: 10000}, unit: MPa}
   width: {normal: {mean: 20, sd: 0.5}, unit: mm}
-scenarios: {stock 80: {depth: 80}, stock 90: {depth: 90}}
+scenarios: {stock 70: {depth: 70}, stock 80: {depth: 80}}
 
 simulator:
   command: ccx bracket

@@ -40,6 +40,8 @@ class BestInputs(Group):
     batches: int
     spread: float
     failures: bool
+    unitless: bool = False
+    """Whether the objective is a variance or a probability, and so not in the output's unit."""
     feasible: bool = True
     """False if nothing was found that keeps the limits. The answer is then NaN."""
 

@@ -19,7 +19,7 @@ from uqcore.stages.optimise.margins import emulated_constraint, emulated_objecti
 from uqcore.stages.optimise.result import BestInputs, Kept, slices_through
 from uqcore.stages.optimise.searches import Seeker, first_wave
 from uqcore.stages.result import tree
-from uqcore.stages.shared.functional import Functional, describe, statistic
+from uqcore.stages.shared.functional import describe, statistic
 from uqcore.stages.shared.limits import Limit
 from uqcore.stages.shared.randomness import failure_model
 
@@ -30,7 +30,6 @@ _HOPE = 20  # the search ends when the optimum is known within this many times t
 
 @dataclass(frozen=True)
 class RobustSeeker(Seeker):
-    functional: Functional
     limits: Sequence[tuple[Limit, float]]
     tolerance: float
 
@@ -91,11 +90,10 @@ class RobustSeeker(Seeker):
         doubts = sds * search.objective_doubt(designs)[0]
         if search.statistic.name in ("variance", "above", "below"):  # these are in other units
             doubts = doubts * np.nanstd(values) / search.objective.scale
-        x = search.points(designs, np.zeros((1, len(search.space))))[:, 0]
-        for limit, _ in search.limits:
-            values[1:][limit.excess(x[1:], -sds) > 0] = np.inf
-        best = int(np.nanargmin(np.maximum(values, values[0]) - doubts))
-        return designs[best], float(doubts[best] - max(values[best] - values[0], 0))
+        # A design that is plainly better than this one was passed over, so it breaks a limit.
+        behind = np.where(values < values[0] - doubts, np.inf, np.maximum(values - values[0], 0))
+        best = int(np.nanargmax(doubts - behind))
+        return designs[best], float(doubts[best] - behind[best])
 
     def result(self, job: Job) -> xr.DataTree:
         search = self._search(job)

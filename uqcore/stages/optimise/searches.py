@@ -1,7 +1,7 @@
 """Seeking the optimum of a deterministic output, or of a statistic of a random one."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from math import ceil
 from typing import Any, ClassVar
 
@@ -39,6 +39,8 @@ class Seeker(ABC):
 
     output: str
     sign: float
+    functional: Functional = field(default="mean", kw_only=True)
+    """What is optimised of an output that is random."""
 
     effort: ClassVar[int] = 1
     """How many times the usual runs it takes."""
@@ -68,6 +70,7 @@ class Seeker(ABC):
             "added": job.own.size,
             "batches": len(job.notes),
             "spread": spread,
+            "unitless": statistic(self.functional).name in ("variance", "above", "below"),
             "failures": bool(failure_model(job).regions),
         }
 
@@ -149,8 +152,6 @@ class ImprovementSeeker(Seeker):
 @dataclass(frozen=True)
 class StatisticSeeker(Seeker):
     """Spreads the first three tenths of the runs evenly, and the rest where the optimum may be."""
-
-    functional: Functional
 
     effort = 10
     most_runs = 100_000

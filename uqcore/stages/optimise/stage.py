@@ -64,12 +64,13 @@ class Optimise(Stage):
 
     def seeker(self, problem: Problem) -> Seeker:
         output, sign = self.output(problem), -1.0 if self.maximise else 1.0
+        functional = self.statistic or "mean"
         if problem.stochastic:
-            return StatisticSeeker(output, sign, self.statistic or "mean")
+            return StatisticSeeker(output, sign, functional=functional)
         if _has_random_inputs(problem):
             chances = [self.subject_to[limit.output].probability or 0.5 for limit in self.limits]
             limits = list(zip(self.limits, chances, strict=True))
-            return RobustSeeker(output, sign, self.statistic or "mean", limits, self.tolerance)
+            return RobustSeeker(output, sign, limits, self.tolerance, functional=functional)
         if self.subject_to:
             return ConstrainedSeeker(output, sign, self.limits, self.tolerance)
         return ImprovementSeeker(output, sign, self.tolerance)

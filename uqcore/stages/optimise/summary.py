@@ -43,7 +43,7 @@ def summarise_optimum(result: xr.DataTree, problem: Problem, limits: Sequence[Li
     random = [name for name in problem.space.names if name not in searched.names]
     problem, inputs = replace(problem, space=searched), searched.inputs
     subject = f"the {found.subject}" if found.of_statistic else found.subject
-    unit = "" if found.of_statistic else f" {problem.outputs[found.output].unit}".rstrip()
+    unit = "" if found.unitless else f" {problem.outputs[found.output].unit}".rstrip()
     at, low, high = found.value, found.value_low, found.value_high
     if not (fine := 1e-4 * found.spread):
         return Summary([f"No inputs are best: {subject} is {number(at)}{unit} everywhere."])
@@ -61,7 +61,9 @@ def summarise_optimum(result: xr.DataTree, problem: Problem, limits: Sequence[Li
         + (f" by more than {regret:.2g}{unit}." if regret else "."),
     ]
     if limits:
-        how = "Each holds with its probability." if random else "It is a run that was made."
+        how = (
+            "That holds with the probability asked for." if random else "It is a run that was made."
+        )
         findings.insert(1, f"It keeps {listing(required)}. {how}")
     if random:
         findings.append(f"Only the controls were chosen, with {listing(random)} left random.")

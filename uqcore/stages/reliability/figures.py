@@ -63,7 +63,7 @@ def _curves(
             marks.append(Line(at, np.where(middle >= floor, middle, np.nan), name, position))
         side = "above" if limit.sign > 0 else "below"
         axis = f"threshold of {_axis(limit, problem)}"
-        panels.append(Panel(marks, axis, f"probability of being {side} it", log_y=True))
+        panels.append(Panel(marks, axis, f"probability {side} it", log_y=True))
     caption = "The band is the emulator's error. Runs were made to narrow it at the limit alone."
     return Figure("The probability against the threshold", panels, caption, columns=2)
 
