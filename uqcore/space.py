@@ -1,11 +1,13 @@
 """The uncertain inputs of a simulator and their joint distribution.
 
 A point is a row of floats in physical units, one per varying input. A categorical input is
-held as the position of its level.
+held as the position of its level, and a vector or field `k` as the inputs `k[0]`, `k[1]`, ...
 """
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -30,6 +32,8 @@ class Input:
     logarithmic: bool = False
     control: bool = False
     unit: str = ""
+    array: str = ""
+    """The name of the vector or field that it is an element of, if any."""
 
     @property
     def discrete(self) -> bool:
@@ -85,6 +89,8 @@ class Space:
     inputs: tuple[Input, ...]
     fixed: Mapping[str, Value] = field(default_factory=dict)
     correlation: Array | None = None
+    places: Mapping[str, Mapping[str, Array]] = field(default_factory=dict)
+    """By field, the coordinates of its elements along each axis."""
 
     def __len__(self) -> int:
         return len(self.inputs)
@@ -92,6 +98,40 @@ class Space:
     @property
     def names(self) -> list[str]:
         return [item.name for item in self.inputs]
+
+    @cached_property
+    def arrays(self) -> dict[str, list[int]]:
+        """The columns of each vector or field."""
+        found: dict[str, list[int]] = {}
+        for i, item in enumerate(self.inputs):
+            if item.array:
+                found.setdefault(item.array, []).append(i)
+        return found
+
+    @property
+    def keys(self) -> list[str]:
+        """The varying inputs as the study file names them, where an array is one."""
+        return list(dict.fromkeys(item.array or item.name for item in self.inputs))
+
+    @cached_property
+    def factor(self) -> Array:
+        """The upper Cholesky factor of `correlation`, which must exist."""
+        return cholesky(self.correlation)
+
+    @cached_property
+    def _alike(self) -> list[tuple[Input, slice]]:
+        """Neighbouring columns that have one law, and so can be mapped at once."""
+        found, start = [], 0
+        for _, group in groupby(self.inputs, lambda item: id(item.law)):
+            items = list(group)
+            found.append((items[0], slice(start, start := start + len(items))))
+        return found
+
+    def _probabilities(self, x: Array) -> Array:
+        p = np.empty(np.shape(x))
+        for item, columns in self._alike:
+            p[:, columns] = item.probability(x[:, columns])
+        return p
 
     @property
     def controls(self) -> list[int]:
@@ -105,8 +145,10 @@ class Space:
 
     def subset(self, columns: Sequence[int]) -> "Space":
         """Return the marginal distribution of some columns."""
+        if list(columns) == list(range(len(self))):
+            return self
         block = None if self.correlation is None else self.correlation[np.ix_(columns, columns)]
-        return Space(tuple(self.inputs[i] for i in columns), self.fixed, block)
+        return Space(tuple(self.inputs[i] for i in columns), self.fixed, block, self.places)
 
     def at(self, settings: Mapping[str, Value]) -> "Space":
         """Return this space with some inputs held. They keep their columns, and have no spread."""
@@ -127,53 +169,61 @@ class Space:
 
     def from_scores(self, u: Array) -> Array:
         """Map `(n, d)` independent standard normal scores to the inputs, far into their tails."""
-        return self.quantiles(
-            ndtr(u if self.correlation is None else u @ cholesky(self.correlation))
-        )
+        return self.quantiles(ndtr(u if self.correlation is None else u @ self.factor))
 
     def marginal_scores(self, x: Array) -> Array:
         """Return the normal score of each of `(n, d)` values in its own input's distribution."""
-        p = np.column_stack([item.probability(x[:, i]) for i, item in enumerate(self.inputs)])
+        p = self._probabilities(x)
         return ndtri(np.clip(p, _EDGE, 1 - _EDGE))
 
     def quantiles(self, p: Array) -> Array:
         """Map `(..., d)` probabilities through each input's own distribution."""
         p, x = np.asarray(p), np.empty(np.shape(p))
-        for i, item in enumerate(self.inputs):
-            x[..., i] = item.quantile(p[..., i])
+        for item, columns in self._alike:
+            x[..., columns] = item.quantile(p[..., columns])
         return x
 
     def from_unit(self, u: Array) -> Array:
         """Map `(..., d)` uniform points of the unit cube to the joint distribution."""
         if self.correlation is not None:
-            u = ndtr(ndtri(np.clip(u, _EDGE, 1 - _EDGE)) @ cholesky(self.correlation))
+            u = ndtr(ndtri(np.clip(u, _EDGE, 1 - _EDGE)) @ self.factor)
         return self.quantiles(u)
 
     def to_unit(self, x: Array) -> Array:
         """Invert `from_unit` for `(n, d)` points."""
-        p = np.column_stack([item.probability(x[:, i]) for i, item in enumerate(self.inputs)])
+        p = self._probabilities(x)
         if self.correlation is None:
             return p
         scores = ndtri(np.clip(p, _EDGE, 1 - _EDGE))
-        return ndtr(solve_triangular(cholesky(self.correlation), scores.T, trans="T").T)
+        return ndtr(solve_triangular(self.factor, scores.T, trans="T").T)
 
     def sample(self, size: int, *, rng: Seed) -> Array:
         return self.from_unit(np.random.default_rng(rng).random((size, len(self))))
 
-    def columns(self, x: Array) -> dict[str, list[Value]]:
-        """Return every input by name, fixed ones too, as the simulator receives them."""
-        varying = {
-            item.name: [item.typed(number) for number in x[:, i].tolist()]
-            for i, item in enumerate(self.inputs)
-        }
+    def columns(self, x: Array) -> dict[str, list[Any]]:
+        """Return every input by name, fixed ones too, as a run's record holds them."""
+        varying: dict[str, list[Any]] = {}
+        for i, item in enumerate(self.inputs):
+            if not item.array:
+                varying[item.name] = [item.typed(number) for number in x[:, i].tolist()]
+            elif item.array not in varying:
+                values = x[:, self.arrays[item.array]]
+                varying[item.array] = (
+                    values.round().astype(int) if item.integer else values
+                ).tolist()
         return varying | {name: [value] * len(x) for name, value in self.fixed.items()}
 
     def matrix(self, columns: Any) -> Array:
         """Invert `columns`, for anything indexed by name, such as the Dataset of runs."""
-        numbers = [
-            [item.levels.index(value) for value in np.asarray(columns[item.name], object)]
-            if item.levels
-            else columns[item.name]
-            for item in self.inputs
-        ]
+        whole = {name: np.asarray(columns[name], float) for name in self.arrays if name in columns}
+        numbers: list[Any] = []
+        for i, item in enumerate(self.inputs):
+            if item.array in whole:
+                if i == self.arrays[item.array][0]:
+                    numbers.append(whole[item.array].reshape(-1, len(self.arrays[item.array])))
+            elif item.levels:
+                given = np.asarray(columns[item.name], object)
+                numbers.append([item.levels.index(value) for value in given])
+            else:
+                numbers.append(columns[item.name])
         return np.column_stack([np.asarray(column, float) for column in numbers])

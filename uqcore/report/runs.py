@@ -4,10 +4,8 @@ from collections import Counter
 
 import numpy as np
 import xarray as xr
-from scipy import stats
 
-from uqcore.arrays import Mask
-from uqcore.space import Space
+from uqcore.arrays import Array, Mask
 from uqcore.stages.base import Problem
 from uqcore.stages.summary import Summary, Table, counted, listing
 
@@ -44,8 +42,11 @@ def summarise_runs(runs: xr.Dataset, problem: Problem) -> Summary:
     warning = f"{len(reasons):,} failed and are left out. {which}: {reason}"
     if len(reasons) == 1:
         warning = f"Run {failed['run_number'].item()} failed and is left out: {reason}"
-    names = _telling(problem.space, runs, status != "ok")
-    columns = [failed[name].values.tolist() for name in (*names, "run_number", "run_status")]
+    space, x = problem.space, problem.space.matrix(runs)
+    telling = _telling(x, status != "ok")
+    names = [space.inputs[i].name for i in telling]
+    columns = [list(map(space.inputs[i].typed, x[status != "ok", i])) for i in telling]
+    columns += [failed[name].values.tolist() for name in ("run_number", "run_status")]
     rows = list(zip(reasons, *columns, strict=True))[:_MOST_FAILURES]
     title = "Failed runs" if len(rows) == len(reasons) else f"The first {len(rows)} failed runs"
     return Summary(
@@ -56,12 +57,13 @@ def summarise_runs(runs: xr.Dataset, problem: Problem) -> Summary:
     )
 
 
-def _telling(space: Space, runs: xr.Dataset, failed: Mask) -> list[str]:
-    """Name the inputs whose values differ most between the runs that failed and the others."""
+def _telling(x: Array, failed: Mask) -> list[int]:
+    """Return the inputs whose values differ most between the runs that failed and the others."""
     if failed.all():
-        return space.names[:_MOST_INPUTS]
-    x = space.matrix(runs)
-    gaps = [
-        stats.ks_2samp(column[failed], column[~failed], method="asymp").statistic for column in x.T
-    ]
-    return [space.names[i] for i in np.argsort(np.negative(gaps), kind="stable")[:_MOST_INPUTS]]
+        return list(range(x.shape[1]))[:_MOST_INPUTS]
+    # Kolmogorov and Smirnov's statistic: the widest gap between the two distribution functions.
+    steps = np.where(failed, 1 / failed.sum(), -1 / (~failed).sum())
+    order = np.argsort(x, axis=0)
+    is_last_tie = np.diff(np.take_along_axis(x, order, 0), axis=0, append=np.inf) > 0
+    gaps = (abs(np.cumsum(steps[order], axis=0)) * is_last_tie).max(0)
+    return np.argsort(-gaps, kind="stable")[:_MOST_INPUTS].tolist()

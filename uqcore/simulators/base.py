@@ -18,7 +18,7 @@ from uqcore.simulators.outputs import Output
 if TYPE_CHECKING:
     from uqcore.space import Space
 
-Inputs = dict[str, float | int | str | bool]
+Inputs = dict[str, float | int | str | bool | list[float]]
 Status = Literal["ok", "failed", "timeout"]
 NO_RESULT = "no result"
 """The message of a run from elsewhere that has not been made yet."""

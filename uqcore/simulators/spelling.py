@@ -32,7 +32,7 @@ def as_typed(inputs: Mapping[str, Any], spellings: Spellings) -> dict[str, Any]:
     """Return a run's inputs, with each level that has a spelling of its own made `Typed`."""
     given = dict(inputs)
     for name, value in inputs.items():
-        if (text := spellings.get(name, {}).get(value)) is not None:
+        if name in spellings and (text := spellings[name].get(value)) is not None:
             given[name] = _TypedFloat(value) if isinstance(value, float) else _TypedInt(value)
             given[name].text = text
     return given
@@ -40,6 +40,8 @@ def as_typed(inputs: Mapping[str, Any], spellings: Spellings) -> dict[str, Any]:
 
 def spell(value: object) -> str:
     """Write a value in full. A float always has a point, which Fortran would otherwise supply."""
+    if isinstance(value, list):
+        return " ".join(map(spell, value))
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, float) and not isinstance(value, Typed):

@@ -34,15 +34,17 @@ def correlation_matrix(
             raise SettingError("correlations", f"'{first}' with '{second}' is given twice")
         seen.add(pair)
         matrix[i, j] = matrix[j, i] = value
-    values, vectors = np.linalg.eigh(matrix)
+    if not (linked := np.flatnonzero(np.count_nonzero(matrix, axis=0) > 1)).size:
+        return None
+    values, vectors = np.linalg.eigh(matrix[np.ix_(linked, linked)])
     if values[0] < 1e-9:
-        involved = [name for name, v in zip(names, vectors[:, 0], strict=True) if abs(v) > 0.05]
+        involved = [names[i] for i in linked[abs(vectors[:, 0]) > 0.05]]
         raise SettingError(
             "correlations",
             f"those among {', '.join(involved)} contradict one another, or make one "
             "input a function of the others. A pair that is left out has correlation 0.",
         )
-    return matrix if np.triu(matrix, 1).any() else None
+    return matrix
 
 
 def _column(name: str, inputs: Sequence[Input]) -> int:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from math import exp, inf, log, log1p, sqrt
 from typing import Annotated, Any, Self
@@ -16,8 +17,10 @@ from uqcore.settings import File, Range, Settings
 from uqcore.simulators.tables.reader import read_table
 from uqcore.space import Input, Space, Value
 from uqcore.spec.correlations import Correlation, correlation_matrix
+from uqcore.spec.fields import MAX_ELEMENTS, FieldCorrelation, read_places, with_fields
 from uqcore.spec.laws import Tabulated, scipy_law
 
+_OPTIONS = ("size", "at", "correlation", "control", "unit")  # the keys that are no distribution
 Whole = Annotated[int, Field(ge=-(2**52), le=2**52)]
 Levels = list[StrictStr] | list[StrictBool] | list[StrictInt] | list[float]
 
@@ -98,6 +101,12 @@ class InputSettings(Settings):
     """The distribution of a sample: a list of numbers, or `{file, column}`."""
     fixed: StrictBool | Annotated[Whole, Field(strict=True)] | StrictStr | float | None = None
     """A constant."""
+    size: int | None = Field(None, ge=1, le=MAX_ELEMENTS)
+    """Makes it a vector of so many values, each with the distribution."""
+    at: File | None = None
+    """Makes it a field, with a value for each row of this table, whose columns are positions."""
+    correlation: FieldCorrelation | None = None
+    """How a field's values, or those of a vector by their index, are correlated."""
     control: bool = False
     """Whether it is set in each experiment, and so is never calibrated."""
     unit: str = ""
@@ -105,16 +114,38 @@ class InputSettings(Settings):
 
     @model_validator(mode="after")
     def _has_one_law(self) -> Self:
-        kinds = [name for name in type(self).model_fields if name not in ("control", "unit")]
+        kinds = [name for name in type(self).model_fields if name not in _OPTIONS]
         given = [name for name in kinds if getattr(self, name) is not None]
         if len(given) != 1:
             raise ValueError(f"expected exactly one of {', '.join(kinds)}")
+        if self.size and self.at:
+            raise ValueError("a field has a value for each row of `at`, so it takes no `size`")
+        if self.correlation and not self.elements:
+            raise ValueError("`correlation` is between the values of an input with `at` or `size`")
+        if self.elements and (self.control or given[0] in ("fixed", "categorical")):
+            raise ValueError("a vector or field cannot be fixed, categorical or a control")
         if self.fixed is None:
             with np.errstate(all="ignore"):
                 ends = self.varying("").law.ppf([1e-9, 1 - 1e-9])
             if not (np.abs(ends).max() < 1e150 and ends[0] < ends[1]):
                 raise ValueError("its values must differ, and stay below 1e150 in size")
         return self
+
+    @cached_property
+    def places(self) -> dict[str, Array]:
+        return read_places(self.at) if self.at else {}
+
+    @property
+    def elements(self) -> int:
+        """How many values a vector or field has, or 0 for an input that is one value."""
+        return self.size or max(map(len, self.places.values()), default=0)
+
+    def expanded(self, name: str) -> list[Input]:
+        """Return the input, or each of its elements."""
+        item = self.varying(name)
+        return [replace(item, name=f"{name}[{i}]", array=name) for i in range(self.elements)] or [
+            item
+        ]
 
     def varying(self, name: str) -> Input:
         """Return the input, which must not be fixed."""
@@ -165,13 +196,24 @@ def _categorical(given: Sequence[Value] | Mapping[str, float]) -> tuple[Any, dic
 
 
 def build_space(inputs: Mapping[str, InputSettings], correlations: Sequence[Correlation]) -> Space:
-    varying = tuple(spec.varying(name) for name, spec in inputs.items() if spec.fixed is None)
+    if (count := sum(spec.elements for spec in inputs.values())) > MAX_ELEMENTS:
+        raise SettingError(
+            "inputs", f"vectors and fields may hold {MAX_ELEMENTS:,} values, not {count:,}"
+        )
+    parts = (spec.expanded(name) for name, spec in inputs.items() if spec.fixed is None)
+    varying = tuple(item for part in parts for item in part)
     if not varying:
         raise SettingError("inputs", "at least one input must vary")
     fixed = {name: spec.fixed for name, spec in inputs.items() if spec.fixed is not None}
     tables = defaultdict[object, dict[str, Array]](dict)
     for name, spec in inputs.items():
-        if isinstance(sample := spec.empirical, Column):
+        if isinstance(sample := spec.empirical, Column) and not spec.elements:
             tables[sample.file.resolve(), sample.sheet][name] = sample.values
     matrix = correlation_matrix(varying, correlations, list(tables.values()))
-    return Space(varying, fixed, matrix)
+    fields = []
+    for name, columns in Space(varying).arrays.items():
+        if correlation := inputs[name].correlation:
+            places = list(inputs[name].places.values()) or [np.arange(len(columns))]
+            fields.append((slice(columns[0], columns[-1] + 1), correlation, np.transpose(places)))
+    located = {name: spec.places for name, spec in inputs.items() if spec.at}
+    return Space(varying, fixed, with_fields(matrix, len(varying), fields), located)

@@ -45,7 +45,11 @@ def read_study(source: Source) -> tuple[StudyFile, Problem]:
 def _check_names(settings: StudyFile, source: Source) -> None:
     places = [["inputs", name] for name in settings.inputs]
     places += [["outputs", name] for name in settings.outputs]
-    grids: dict[str, np.ndarray] = {}
+    grids: dict[str, np.ndarray] = {
+        f"{name}_index": np.arange(spec.elements)
+        for name, spec in settings.inputs.items()
+        if spec.elements
+    }
     for output_name, output in settings.outputs.items():
         for name, grid in output.grids.items():
             place = ["outputs", output_name, "coords", name]
@@ -87,6 +91,7 @@ def _problem(settings: StudyFile) -> Problem:
         stage.check(problem)
     runs = most_runs(problem)
     cells = sum(output.size for output in settings.outputs.values())
+    cells += sum(map(len, space.arrays.values()))
     if cells * runs > MAX_NUMBERS:
         raise SettingError(
             "outputs",

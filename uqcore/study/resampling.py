@@ -41,9 +41,14 @@ def _is_within(study: Study, inputs: Inputs) -> bool:
     space = study.problem.space
     if inputs.keys() != study.settings.inputs.keys():
         return False
-    for item in space.inputs:
-        value, (low, high) = inputs[item.name], item.law.support()
-        if item.levels:
+    for item in {item.array or item.name: item for item in space.inputs}.values():
+        value, (low, high) = inputs[item.array or item.name], item.law.support()
+        if item.array or isinstance(value, list):
+            if not isinstance(value, list) or len(value) != len(space.arrays.get(item.array, ())):
+                return False
+            if not low <= min(value) <= max(value) <= high:
+                return False
+        elif item.levels:
             if value not in item.levels:
                 return False
         elif isinstance(value, str) or not low <= value <= high or item.typed(value) != value:

@@ -36,7 +36,8 @@ def describe_trial(study: Study, record: Record) -> str:
         f"Trial run: {outcome.status}, in {duration(record.seconds)}. {outcome.message}".strip()
     ]
     for name, given in (point.inputs | record.outcome.written).items():
-        lines.append(f"  {name} = {given:{'.7g' if isinstance(given, float) else ''}}")
+        is_numbers = isinstance(given, float | list)
+        lines.append(f"  {name} = {_shown(np.array(given)) if is_numbers else given}")
     if outcome.status == "ok":
         lines += [f"  -> {name} = {_shown(value)}" for name, value in outcome.values.items()]
     folder = study.folder.run_folder(record.number, point.key, record.simulator)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import BeforeValidator, Field
@@ -52,6 +52,7 @@ class Dakota(Settings):
 
     def parameters(self, inputs: Inputs, outputs: Mapping[str, Output], evaluation: int) -> str:
         """Return the parameters file, which asks for every output's value and no derivative."""
+        inputs = dict(pair for item in inputs.items() for pair in _variables(*item))
         reals = [(i, name) for i, name in enumerate(inputs, 1) if isinstance(inputs[name], float)]
         blocks: dict[str, list[tuple[str, object]]] = {
             "variables": list(inputs.items()),
@@ -96,6 +97,13 @@ class Dakota(Settings):
             raise Unreadable(f"{self.results_file}: {reason}") from None
         ends = np.cumsum([output.size for output in outputs.values()])
         return dict(zip(outputs, np.split(np.array(values), ends[:-1]), strict=False))
+
+
+def _variables(name: str, value: Any) -> list[tuple[str, Any]]:
+    """A vector becomes the variables NAME_1, NAME_2 and so on."""
+    if isinstance(value, list):
+        return [(f"{name}_{i}", element) for i, element in enumerate(value, 1)]
+    return [(name, value)]
 
 
 def _labels(outputs: Mapping[str, Output]) -> list[str]:

@@ -82,7 +82,7 @@ class CommandSimulator(Deck, Executable):
 
     def rehearse(self, space: "Space") -> None:
         if self.dakota and self.dakota.order is None:
-            refuse_doubt(self._order or space.names, space)
+            refuse_doubt(self._order or space.keys, space)
         levels = np.linspace(0.05, 0.95, 9)
         given = space.columns(space.quantiles(np.tile(levels[:, None], len(space))))
         seen = []
@@ -100,6 +100,8 @@ class CommandSimulator(Deck, Executable):
             fault = parsed.stderr.strip().split(": ", 2)[-1]
             raise SettingError("simulator.command", f"/bin/sh cannot read it. {fault}")
         for name, column in given.items():
+            if name in space.arrays:  # its first element stands for it
+                column, seen = [v[0] for v in column], [s | {name: s[name][0]} for s in seen]
             if len(values := {inputs[name] for inputs in seen}) < min(3, len(set(column))):
                 raise SettingError(
                     f"inputs.{name}",

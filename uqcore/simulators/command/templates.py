@@ -41,6 +41,9 @@ class _Traced(float):
             self.seen.append(value)
         return text
 
+    def as_written(self) -> float:
+        return min(self.seen, key=lambda seen: abs(seen - self), default=float(self))
+
     def __str__(self) -> str:
         return self.note(spell(float(self)))
 
@@ -173,7 +176,12 @@ class Renderer:
             for n, v in inputs.items()
             if isinstance(v, float) and not isinstance(v, Typed)
         }
-        self._variables = {**inputs, **self._traced, "run": run, "input": inputs}
+        self._lists = {
+            n: list(map(_Traced, v))
+            for n, v in inputs.items()
+            if isinstance(v, list) and isinstance(v[0], float)
+        }
+        self._variables = {**inputs, **self._traced, **self._lists, "run": run, "input": inputs}
         self._in_full: set[str] = set()
 
     def render(self, source: str) -> str:
@@ -198,8 +206,10 @@ class Renderer:
     def written(self) -> Inputs:
         """Return the inputs that were only ever written rounded, at the closest such value."""
         closest = {
-            name: min((abs(seen - value), seen) for seen in value.seen)
+            name: value.as_written()
             for name, value in self._traced.items()
             if value.seen and name not in self._in_full
         }
-        return {name: seen for name, (error, seen) in closest.items() if error}
+        lists = {name: [v.as_written() for v in values] for name, values in self._lists.items()}
+        asked: Inputs = {**self._traced, **self._lists}  # type: ignore[dict-item]
+        return {name: seen for name, seen in (closest | lists).items() if seen != asked[name]}

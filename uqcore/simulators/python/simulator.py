@@ -66,8 +66,9 @@ class PythonSimulator(Executable):
             return self._call(run, outputs)
 
     def _call(self, run: Run, outputs: Mapping[str, Output]) -> Outcome:
+        given = {k: np.array(v) if isinstance(v, list) else v for k, v in self._given(run).items()}
         try:
-            return Outcome("ok", values=numbers_of(self.python(**self._given(run)), outputs))
+            return Outcome("ok", values=numbers_of(self.python(**given), outputs))
         except Unreadable as reason:
             return Outcome("failed", str(reason))
         except (Exception, SystemExit) as error:

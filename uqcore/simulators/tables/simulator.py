@@ -25,6 +25,7 @@ from uqcore.simulators.tables.layouts import (
 )
 from uqcore.simulators.tables.reader import read_table
 from uqcore.simulators.tables.units import check_unit
+from uqcore.simulators.tables.vectors import array_values, input_matrix, input_titles
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -69,10 +70,12 @@ def read_runs(
     """
     titles = {name: output.columns or name for name, output in outputs.items()}
     dims = [dim for output in outputs.values() for dim in output.dims]
-    known = {*space.names, *space.fixed, *titles.values(), *dims}
+    known = {*input_titles(space), *space.fixed, *titles.values(), *dims}
     known |= {"run", "run_seed", "run_status", "run_message", "run_simulator"}
-    table = read_table(path, known, sheet=sheet, keys=space.names)
-    x = np.column_stack([input_column(table, table.require(i.name), i) for i in space.inputs])
+    table = read_table(
+        path, known, sheet=sheet, keys=[i.name for i in space.inputs if not i.array] or ["run"]
+    )
+    x = input_matrix(table, space)
     for name, value in space.fixed.items():
         check_fixed(table, name, value)
     if not len(table):
@@ -105,7 +108,7 @@ def read_points(
     """Return the columns `names`, typed as their inputs are, and those of `optional` that exist."""
     import pandas as pd
 
-    table = read_table(path, {*space.names, *space.fixed, *names, *optional}, keys=names)
+    table = read_table(path, {*input_titles(space), *space.fixed, *names, *optional}, keys=names)
     for name, constant in space.fixed.items():
         check_fixed(table, name, constant)
     if unused := [n for n in space.names if n not in names and table.find(n) is not None]:
@@ -113,6 +116,10 @@ def read_points(
         warnings.warn(f"{table.name}: calibrated inputs are not read: {listed}.", stacklevel=2)
     items = {item.name: item for item in space.inputs}
     columns: dict[str, object] = {}
+    for array in {items[name].array for name in names if name in items} - {""}:
+        elements = [space.names[i] for i in space.arrays[array]]
+        columns |= zip(elements, array_values(table, space, array).T, strict=True)
+    names = [name for name in names if name not in columns]
     for name in [*names, *(name for name in optional if table.find(name) is not None)]:
         if item := items.get(name):
             values = input_column(table, table.require(name), item)
@@ -121,7 +128,8 @@ def read_points(
             columns[name] = table.numbers(table.require(name), gaps=name not in names)
     if not len(table):
         raise InputError(f"{table.name} has no rows below its header")
-    return pd.DataFrame(columns, index=range(len(table)))
+    order = [name for name in (*space.names, *optional) if name in columns]
+    return pd.DataFrame(columns, index=range(len(table)))[order]
 
 
 def _seeds(table: Table) -> list[int | None]:

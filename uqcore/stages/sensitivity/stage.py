@@ -9,6 +9,7 @@ from pydantic import Field
 from uqcore.analysis.uncertainty.integration import replicate_size
 from uqcore.errors import SettingError
 from uqcore.simulators.python.functions import UserFunction
+from uqcore.space import Space
 from uqcore.stages.base import Job, Problem
 from uqcore.stages.sensitivity.decisions import check_loss, decide, wanted
 from uqcore.stages.sensitivity.request import SensitivityRequest
@@ -53,7 +54,8 @@ class Sensitivity(Analysis):
         inputs = {item.name: item for item in problem.space.inputs}
         mentioned = {f"groups.{name}": group for name, group in self.groups.items()}
         for key, names in (mentioned | {"at": list(self.at)}).items():
-            check_names(f"sensitivity.{key}", names, inputs, "'{}' is no varying input")
+            choices = [*inputs] if key == "at" else [*inputs, *problem.space.arrays]
+            check_names(f"sensitivity.{key}", names, choices, "'{}' is no varying input")
         for name, value in self.at.items():
             low, high = inputs[name].quantile(np.array([0.0, 1.0]))
             if inputs[name].levels:
@@ -64,6 +66,14 @@ class Sensitivity(Analysis):
                 raise SettingError(f"sensitivity.at.{name}", f"expected {low:g} to {high:g}")
         if self.loss:
             check_loss(self.loss, self.available(problem), problem)
+
+    def _groups(self, space: Space) -> dict[str, list[int]]:
+        """Return the columns of each group. A vector or field is one, and may be part of others."""
+        columns = {name: [i] for i, name in enumerate(space.names)} | space.arrays
+        named = {
+            k: sorted({i for name in v for i in columns[name]}) for k, v in self.groups.items()
+        }
+        return space.arrays | named
 
     def compute(self, job: Job) -> xr.DataTree:
         space, subjects = job.problem.space, self.subjects(job, self.chosen(job.problem))
@@ -77,7 +87,7 @@ class Sensitivity(Analysis):
                 cases,
                 size=replicate_size(min(samples, max(1024, 2**18 / max(1, subject.cost)))),
                 draws=draws_for(subjects) if subject.spec.size < 5000 else FEW_DRAWS,
-                groups={k: sorted(map(space.names.index, {*v})) for k, v in self.groups.items()},
+                groups=self._groups(space),
                 pairs=self.interactions,
                 curves=self.curves,
                 brief=index >= SHOWN and not asked,

@@ -1,5 +1,7 @@
 """Storing a posterior's draws, and showing the marginals of a weighted one."""
 
+from typing import Any
+
 import numpy as np
 import xarray as xr
 
@@ -112,19 +114,24 @@ def draws_dataset(space: Space, theta: Array) -> xr.Dataset:
 
     A categorical input is stored as positions in its attribute `levels`.
     """
-    variables = {
+    variables: dict[str, Any] = {
         item.name: (
             ("chain", "draw"),
             theta[..., k].round().astype(int) if item.discrete else theta[..., k],
             {"levels": list(item.levels)} if item.levels else {},
         )
         for k, item in enumerate(space.inputs)
+        if not item.array
     }
     coords = {"chain": np.arange(len(theta)), "draw": np.arange(theta.shape[1])}
+    for name, columns in space.arrays.items():
+        variables[name] = ("chain", "draw", f"{name}_index"), theta[..., columns], {}
+        coords[f"{name}_index"] = np.arange(len(columns))
     return xr.Dataset(variables, coords)
 
 
 def stored_draws(result: xr.DataTree, space: Space) -> Array:
     """Return the `posterior` of a result as `(n, d)` points of the calibrated inputs' space."""
     draws = result.children["posterior"].dataset
-    return np.column_stack([draws[name].values.ravel() for name in space.names]).astype(float)
+    count = draws.sizes["chain"] * draws.sizes["draw"]
+    return np.hstack([draws[name].values.reshape(count, -1) for name in space.keys]).astype(float)

@@ -53,6 +53,12 @@ def pending_table(study: Study, folders: Path | None = None) -> pd.DataFrame:
     points = pending_points(study)
     numbers = {point.key: number for number, point in enumerate(planned_points(study), 1)}
     table = pd.DataFrame([point.inputs for point in points], columns=list(study.settings.inputs))
+    space = study.problem.space
+    for name, columns in space.arrays.items():  # a column for each element
+        values = pd.DataFrame(
+            table.pop(name).tolist(), columns=[space.inputs[i].name for i in columns]
+        )
+        table = pd.concat([table, values], axis=1)
     table.insert(0, "run", [numbers[point.key] for point in points])
     if study.problem.stochastic:
         table["run_seed"] = [point.seed for point in points]

@@ -63,8 +63,8 @@ def _import(study: Study, file: Path, replace: bool) -> str:
             continue
         if before and _succeeded(study, before) and not replace:
             raise InputError(
-                f"{file}: the run at {inputs} is recorded with another result, so nothing was "
-                "imported. Use --replace if this file is right."
+                f"{file}: the run at {inputs!s:.300} is recorded with another result, so nothing "
+                "was imported. Use --replace if this file is right."
             )
         written = {name: value for name, value in inputs.items() if value != point.inputs[name]}
         written |= outcome.written
@@ -140,6 +140,8 @@ def _is_of(study: Study, row: Row, record: Record) -> bool:
 
 
 def _rounds_to(exact: object, value: object) -> bool:
+    if isinstance(exact, list) and isinstance(value, list):
+        return all(map(_rounds_to, exact, value))
     if not isinstance(exact, float):
         return exact == value
     return any(float(f"{exact:.{digits}g}") == value for digits in _DIGITS)
@@ -152,7 +154,7 @@ def _nearby(study: Study, rows: Sequence[Row]) -> list[list[Point]]:
     if not points or not rows:
         return [[] for _ in rows]
     ours, theirs = (
-        space.matrix({name: [inputs[name] for inputs in group] for name in space.names})
+        space.matrix({name: [inputs[name] for inputs in group] for name in space.keys})
         for group in ([point.inputs for point in points], [row[0] for row in rows])
     )
     low, high = space.quantiles(np.outer([0.01, 0.99], np.ones(len(space))))

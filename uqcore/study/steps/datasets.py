@@ -41,12 +41,18 @@ def _variable(values: Sequence[Any], kind: type) -> tuple[str, Any]:
     return "run", np.array(values, object if kind is str else kind)
 
 
-def _inputs(problem: Problem, rows: Sequence[Inputs]) -> dict[str, tuple[str, Any]]:
+def _inputs(problem: Problem, rows: Sequence[Inputs]) -> dict[str, tuple[Any, Any]]:
     example = problem.space.columns(np.zeros((1, len(problem.space))))
-    return {
-        name: _variable([row[name] for row in rows], type(values[0]))
-        for name, values in example.items()
-    }
+    variables: dict[str, tuple[Any, Any]] = {}
+    for name, [value] in example.items():
+        column = [row[name] for row in rows]
+        if isinstance(value, list):
+            values = np.array(column, type(value[0])).reshape(len(rows), len(value))
+            variables[name] = ("run", f"{name}_index"), values
+            variables[f"{name}_index"] = f"{name}_index", np.arange(len(value))
+        else:
+            variables[name] = _variable(column, type(value))
+    return variables
 
 
 def points_dataset(problem: Problem, points: Sequence[Point]) -> xr.Dataset:
@@ -104,7 +110,7 @@ def without_rounding(problem: Problem, runs: xr.Dataset) -> xr.Dataset:
     """Return the runs with every cell that varies only by rounding made constant."""
     outputs = [name for name in problem.outputs if name in runs and runs[name].size]
     numbers = [
-        runs[n].values for n in (*problem.space.names, *problem.space.fixed, *outputs) if n in runs
+        runs[n].values for n in (*problem.space.keys, *problem.space.fixed, *outputs) if n in runs
     ]
     sizes = [np.fmax.reduce(abs(v), None, initial=0) for v in numbers if v.dtype.kind in "fi"]
     for name in outputs:
@@ -123,12 +129,12 @@ def points_of(problem: Problem, datasets: Sequence[xr.Dataset]) -> list[Point]:
 
     A user's own Dataset needs only the varying inputs.
     """
-    points: dict[tuple[object, ...], Point] = {}
+    points: dict[tuple[str, str], Point] = {}
     for dataset in datasets:
-        if missing := [name for name in problem.space.names if name not in dataset]:
+        if missing := [name for name in problem.space.keys if name not in dataset]:
             raise InputError(f"These points have no values for the input '{missing[0]}'.")
         columns = problem.space.columns(problem.space.matrix(dataset))
-        size = len(columns[problem.space.names[0]])
+        size = len(columns[problem.space.keys[0]])
         defaults = {
             "run_key": [""] * size,
             "run_seed": range(size) if problem.stochastic else [0] * size,
@@ -139,7 +145,7 @@ def points_of(problem: Problem, datasets: Sequence[xr.Dataset]) -> list[Point]:
         for key, seed, stage, wave, *values in zip(*labels, *columns.values(), strict=True):
             inputs = dict(zip(columns, values, strict=True))
             key = key or point_key(inputs, seed)
-            points.setdefault((key, *values), Point(key, inputs, seed, stage, wave))
+            points.setdefault((key, point_key(inputs, seed)), Point(key, inputs, seed, stage, wave))
     return list(points.values())
 
 

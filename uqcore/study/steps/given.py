@@ -66,7 +66,7 @@ def _kind(study: Study, dataset: xr.Dataset) -> str:
     kind = dataset.attrs.get("stage", "runs")
     if kind in ("runs", "points"):
         problem = study.problem
-        for name in (*problem.space.names, *problem.outputs, "run_status", "run_stage"):
+        for name in (*problem.space.keys, *problem.outputs, "run_status", "run_stage"):
             if name not in dataset:
                 raise InputError(
                     f"This Dataset has no '{name}'. Pass on what `simulate` or a stage's task "

@@ -61,6 +61,7 @@ def _fits(study: Study, point: Point) -> bool:
     space, inputs = study.problem.space, point.inputs
     return (
         inputs.keys() == study.settings.inputs.keys()
+        and all(np.size(inputs[name]) == len(columns) for name, columns in space.arrays.items())
         and all(inputs[name] == value for name, value in space.fixed.items())
         and all(inputs[item.name] in item.levels for item in space.inputs if item.levels)
     )
