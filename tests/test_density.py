@@ -10,6 +10,7 @@ from studies import finish, report, summary, write_study
 
 from uqcore import load_study
 from uqcore.analysis.validation.density_checks import DensityScores, cross_validate
+from uqcore.emulators.packing import pack, unpack
 from uqcore.emulators.slgp.density import restore_density
 from uqcore.emulators.slgp.fit import fit_density
 from uqcore.emulators.slgp.fourier import Fourier
@@ -381,3 +382,26 @@ def test_validation_catches_an_inflated_sd_behind_right_quantiles(sd, verdict):
     )
 
     assert held.verdict() == verdict
+
+
+def test_small_counts_keep_their_spread_beside_large_ones():
+    """About 120 runs inform the lowest rate, 0.14, whose sd they give to 12%."""
+    rng, at = np.random.default_rng(3), np.array([[0.2], [0.5], [0.9]])
+    x = rng.random((600, 1))
+    emulator = fit_density(x, rng.poisson(np.exp(5 * x[:, 0] - 3)), rng=0, draws=40)
+
+    for each in (emulator, restore_density(unpack(*pack(emulator.state())))):
+        sd = np.sqrt(each.predict(at).variance)
+        assert sd == pytest.approx(np.exp((5 * at[:, 0] - 3) / 2), rel=0.25)
+
+
+def test_a_very_skewed_lognormal_has_the_sd_that_its_logarithms_imply():
+    """The sample's own error in sigma is large, so the reference is the exact model's fit."""
+    rng = np.random.default_rng(4)
+    x, logs = rng.random((1000, 1)), rng.normal(0, 2, 1000)
+    emulator = fit_density(x, np.exp(logs + 2 * x[:, 0]), rng=0, draws=40)
+
+    sd = np.sqrt(emulator.predict(np.array([[0.5]])).variance)
+    assert sd == pytest.approx(
+        stats.lognorm(logs.std(), 0, np.exp(1 + logs.mean())).std(), rel=0.25
+    )

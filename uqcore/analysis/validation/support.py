@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from itertools import combinations, combinations_with_replacement
-from math import comb
+from math import comb, prod
 
 import numpy as np
 
@@ -30,15 +30,18 @@ class Shortfall(Enum):
     """They leave a region empty."""
     SURFACE = auto()
     """They keep to a curve or surface, so that the inputs' effects cannot be told apart."""
+    FOLLOWER = auto()
+    """In them, one input is nearly a function of one or two others."""
 
 
 # A gap counts if a tenth of the points have a ratio above these. benchmarks/support.py measures how
 # often that happens to even designs, and to designs that do leave a gap.
 _MATERIAL = 0.1
-_FAR = {Shortfall.RANGE: 4.0, Shortfall.HOLE: 2.0, Shortfall.SURFACE: 10.0}
+_FAR = {Shortfall.RANGE: 4.0, Shortfall.HOLE: 2.0, Shortfall.SURFACE: 10.0, Shortfall.FOLLOWER: 2.0}
 _UNDETERMINED = 1e4  # a leverage that only a polynomial which is 0 at every run can give
 _NEAR = 0.12  # in probability: no run counts as closer to the others, or a grid would have holes
 _RUNS_PER_TERM = 2
+_SPARE_RUNS = 14  # beyond its terms, or one of many regressions fits by chance
 _CLUSTER = 0.1  # of the usual distance between runs: those closer together count as one
 _MOST_VIEWS = 200  # of pairs, and of triples
 _MOST_RUNS = 2000
@@ -102,11 +105,19 @@ def _views(space: Space, runs: Array, points: Array) -> Iterator[_View]:
     x = np.vstack([runs, points.clip(runs.min(0), runs.max(0))])
     x = _standardised(x, len(runs), [j for j in range(d) if inputs[j].logarithmic])
     smooth = [j for j in ordered if not inputs[j].discrete]
-    most = max(3, _apart(u) // _RUNS_PER_TERM)
-    for terms in _polynomials(ordered, smooth, [*pairs, *_likeliest(u, 3)]):
+    most, views = max(3, _apart(u) // _RUNS_PER_TERM), [*pairs, *_likeliest(u, 3)]
+    for terms in _polynomials(ordered, smooth, views):
         if len(terms) <= most:
             columns = tuple(sorted({j for term in terms for j in term}))
             yield Shortfall.SURFACE, columns, _leverage(x, len(runs), terms)
+    centred = np.vstack([u, v]) - 0.5
+    for view in (view for view in views if set(view) <= set(smooth)):
+        for j in view:
+            others = [k for k in view if k != j]
+            terms = _up_to(3, others)
+            terms = terms if len(terms) <= most else _up_to(2, others)
+            if len(terms) <= min(most, len(runs) - _SPARE_RUNS):
+                yield Shortfall.FOLLOWER, view, _misfit(centred, len(runs), j, terms)
 
 
 def _apart(u: Array) -> int:
@@ -149,13 +160,17 @@ def _standardised(x: Array, runs: int, logarithmic: Sequence[int]) -> Array:
     return 2 * (x - np.median(x[:runs], axis=0)) / np.where(spread > 0, spread, 1)
 
 
+def _up_to(degree: int, columns: Sequence[int]) -> list[Term]:
+    return [t for k in range(degree + 1) for t in combinations_with_replacement(columns, k)]
+
+
 def _polynomials(
     ordered: Sequence[int], smooth: Sequence[int], views: Sequence[tuple[int, ...]]
 ) -> Iterator[list[Term]]:
     """Yield sets of terms. None has a power above 2, which three levels of an input settle."""
 
     def up_to(degree: int, columns: Sequence[int], power: int = 2) -> list[Term]:
-        every = (t for k in range(degree + 1) for t in combinations_with_replacement(columns, k))
+        every = _up_to(degree, columns)
         return [t for t in every if all(t.count(j) <= (power if j in smooth else 1) for j in t)]
 
     for j in smooth:
@@ -170,13 +185,31 @@ def _polynomials(
         yield up_to(2, ordered)
 
 
+def _features(x: Array, terms: Sequence[Term]) -> Array:
+    ones = np.ones(len(x))
+    return np.array([prod((x[:, j] for j in term), start=ones) for term in terms]).T
+
+
+def _misfit(x: Array, runs: int, column: int, terms: Sequence[Term]) -> Array:
+    """Return each point's error in a regression of one column, over the largest of a run left out.
+
+    The first rows of x are the runs. A run's error without it is e / (1 - h), for its leverage h.
+    """
+    features = _features(x, terms)
+    seen = features[:runs]
+    solved = np.linalg.solve(seen.T @ seen + 1e-9 * np.eye(len(terms)), seen.T)
+    error = abs(x[:, column] - (features @ (solved @ x[:runs, column])).clip(-0.5, 0.5))
+    left_out = error[:runs] / (1 - (seen * solved.T).sum(1)).clip(1e-9)
+    return error[runs:] / max(left_out.max(), 1e-9)
+
+
 def _leverage(x: Array, runs: int, terms: Sequence[Term]) -> Array:
     """Return each point's leverage in a regression on the runs, over the largest of a run left out.
 
     The first rows of x are the runs, with terms F. A point with terms f has h = f'(F'F)⁻¹f, which
     is large if some polynomial is small at every run and not at the point.
     """
-    features = np.column_stack([x[:, term].prod(1) for term in terms])
+    features = _features(x, terms)
     sizes, axes = np.linalg.eigh(features[:runs].T @ features[:runs])
     leverage = (features @ axes) ** 2 @ (1 / sizes.clip(1e-13 * sizes[-1]))
     left_out = leverage[:runs] / (1 - leverage[:runs]).clip(1e-12)

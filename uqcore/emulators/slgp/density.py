@@ -15,8 +15,9 @@ from uqcore.emulators.quantiles import bracket_quantile
 from uqcore.emulators.slgp.fourier import Box, Fourier
 from uqcore.emulators.slgp.laws import Bins, Laws, Statistic
 from uqcore.emulators.slgp.location_scale import with_intercept
-from uqcore.emulators.slgp.logistic import normalise
+from uqcore.emulators.slgp.logistic import normalise, tilted
 from uqcore.emulators.slgp.logistic_prior import Prior
+from uqcore.emulators.slgp.rates import tilt
 from uqcore.errors import InputError
 from uqcore.sampling.hamiltonian import CHAINS
 
@@ -31,6 +32,14 @@ class Curve:
 
     def __call__(self, u: Array) -> Array:
         return self.weights @ with_intercept(self.fourier, u).T
+
+
+@dataclass(frozen=True)
+class Rate:
+    """The log mean of a count, and its negative binomial dispersion."""
+
+    curve: Curve
+    dispersion: float
 
 
 @dataclass(frozen=True)
@@ -72,6 +81,8 @@ class DensityEmulator:
     directions: Array
     weights: Array  # (draws, p, q), chain after chain
     naming: Naming = field(default_factory=Naming)
+    rate: Rate | None = None
+    """The trend of a count, if it has one."""
 
     @property
     def count(self) -> int:
@@ -90,9 +101,12 @@ class DensityEmulator:
         u, response = self.box(self.points(x)), self.response
         coefficients = self.prior.features(u, self.directions) @ self.weights
         mean, log_variance = [c(u) for c in self.trend] or np.zeros((2, self.count, len(u)))
+        base = self.bins.base
+        if self.rate:
+            base = tilted(base, tilt(self.rate.curve(u), self.rate.dispersion))
         return Laws(
             self.bins,
-            normalise(coefficients, self.bins.base)[0],
+            normalise(coefficients, base)[0],
             response.shift + response.unit * mean,
             response.unit * np.exp(log_variance / 2),
             response.logarithm,
@@ -109,7 +123,10 @@ class DensityEmulator:
     def subset(self, chosen: Indices) -> Self:
         """Return the emulator that has only these draws."""
         trend = tuple(replace(curve, weights=curve.weights[chosen]) for curve in self.trend)
-        return replace(self, trend=trend, weights=self.weights[chosen])
+        rate = self.rate
+        if rate:
+            rate = replace(rate, curve=replace(rate.curve, weights=rate.curve.weights[chosen]))
+        return replace(self, trend=trend, rate=rate, weights=self.weights[chosen])
 
     def draws(self, statistic: Statistic, count: int | None = None, *, rng: Seed = None) -> Draws:
         """Return a functional as functions of the inputs: every draw in order, or `count` of them.
@@ -158,15 +175,20 @@ class DensityEmulator:
 
 def restore_density(state: State) -> DensityEmulator:
     """Return the emulator whose `state()` this is."""
-    prior = state["prior"]
+    prior, rate = state["prior"], state.get("rate")
+
+    def curve(stored: State) -> Curve:
+        return Curve(**stored | {"fourier": Fourier(**stored["fourier"])})
+
     return DensityEmulator(
         Box(**state["box"]),
         ResponseScale(**state["response"]),
-        tuple(Curve(**c | {"fourier": Fourier(**c["fourier"])}) for c in state["trend"]),
+        tuple(map(curve, state["trend"])),
         Bins(**state["bins"]),
         Prior(**prior | {"fourier": Fourier(**prior["fourier"])}),
         state["directions"],
         state["weights"],
+        rate=Rate(curve(rate["curve"]), rate["dispersion"]) if rate else None,
     )
 
 

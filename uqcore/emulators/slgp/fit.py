@@ -9,18 +9,29 @@ import numpy as np
 from uqcore.arrays import Array, Seed
 from uqcore.emulators.kernel_names import DensityKernel
 from uqcore.emulators.naming import Naming
-from uqcore.emulators.slgp.density import Curve, DensityEmulator, ResponseScale
+from uqcore.emulators.slgp.density import Curve, DensityEmulator, Rate, ResponseScale
 from uqcore.emulators.slgp.fourier import Box, Fourier
 from uqcore.emulators.slgp.laws import BINS, Bins, atoms
-from uqcore.emulators.slgp.location_scale import LocationScale, RunSites, fit_trend, unclip
+from uqcore.emulators.slgp.location_scale import (
+    LocationScale,
+    Regression,
+    RunSites,
+    Tuning,
+    fit_trend,
+    unclip,
+)
 from uqcore.emulators.slgp.logistic import Counts, Field, cosines
 from uqcore.emulators.slgp.logistic_prior import ORDERS, SEARCHED_SITES, Prior, Search
+from uqcore.emulators.slgp.rates import fit_rate, tilt, untilted
 from uqcore.errors import InputError
 from uqcore.sampling.hamiltonian import CHAINS, hamiltonian
 
 Inference = Literal["mcmc", "laplace", "map"]
 FEWEST_RUNS = 10
 MOST_RUNS = 200_000
+_LIGHT_ODDS = np.log(1000)  # cautious tails inflate such an sd, so the runs must call for them
+_NO_SIGNAL = -20.0  # a log signal-to-noise ratio that leaves a regression only its intercept
+_SKEWED = 10  # the largest run over the median, from which the far tail decides the sd
 _MOST_WIDENING = 2.5  # a normal law has twice the sd of its top quarter
 
 
@@ -34,6 +45,8 @@ class _Form:
     counts: Counts
     offset: Array
     """For each site, the part of its runs' log density that does not depend on the field."""
+    rate: tuple[Regression, float] | None = None
+    """The log mean of a count, and its dispersion."""
 
 
 def fit_density(
@@ -76,16 +89,16 @@ def fit_density(
         form, prior = _choose(sites, _forms(sites, y, fourier, rng), Prior.usual(kernel, fourier))
     field, directions = prior.field(sites.u, form.counts)
     weights = field.matrix(_weights(field, inference, draws, rng))
-    curves = tuple(
-        Curve(
-            *fit.tuning,
-            fit.weights[None] if inference == "map" else fit.sample(len(weights), rng),
-        )
-        for fit in ((form.trend.mean, form.trend.log_variance) if form.trend else ())
-    )
+
+    def curve(fit: Regression) -> Curve:
+        drawn = fit.weights[None] if inference == "map" else fit.sample(len(weights), rng)
+        return Curve(*fit.tuning, drawn)
+
+    curves = (curve(form.trend.mean), curve(form.trend.log_variance)) if form.trend else ()
+    rate = Rate(curve(form.rate[0]), form.rate[1]) if form.rate else None
     weights = weights[..., : field.columns.max() + 1].astype(np.float32)
     return DensityEmulator(
-        box, form.response, curves, form.bins, prior, directions, weights, naming
+        box, form.response, curves, form.bins, prior, directions, weights, naming, rate
     )
 
 
@@ -105,11 +118,14 @@ def _form(
     response: ResponseScale,
     trend: LocationScale | None,
     full: Array | None = None,
+    *,
+    light: bool = False,
 ) -> _Form:
     """Bin the runs. `full` stands for `response(y)` if clipped runs have been imputed."""
     z = response(y) if full is None else full
     z, log_scale = trend.standardise(z) if trend else (z, np.zeros(len(y)))
     bins = Bins.counting(z.round()) if response == _lattice(y) else Bins.around(z)
+    bins = Bins.normal(z) if light else bins
     k, within, _ = bins.locate(z)
     waves = cosines(len(bins.base), np.arange(1, ORDERS + 1))
     sums = np.column_stack([sites.total(wave[k]) for wave in waves.T])
@@ -117,6 +133,25 @@ def _form(
     slope = np.where(bins.masses[k] | (response.clipped(y) != 0), 0, response.log_slope(y))
     offset = sites.total(bins.base[k] + within - log_scale + slope)
     return _Form(response, trend, bins, counts, offset)
+
+
+def _counted_form(
+    sites: RunSites, y: Array, lattice: ResponseScale, start: Tuning, *, tune: bool
+) -> _Form:
+    """Give the bins of a count the law that its trend predicts from the other runs."""
+    plain, k = _form(sites, y, lattice, None), lattice(y).round().astype(int) + 1
+    fit, dispersion = fit_rate(sites, (y / lattice.unit).round(), start, tune=tune)
+    base = untilted(plain.bins.means + round(lattice.shift / lattice.unit), dispersion)
+    slopes = tilt(sites.total(fit.left_out) / plain.counts.runs, dispersion)
+    counts = replace(plain.counts, base=base, tilt=slopes)
+    offset = plain.offset + sites.total(counts.bases()[sites.of_run, k] - plain.bins.base[k])
+    return _Form(lattice, None, replace(plain.bins, base=base), counts, offset, (fit, dispersion))
+
+
+def _is_count(y: Array, lattice: ResponseScale) -> bool:
+    """Say whether the values are whole numbers of steps up from 0, and more than a yes or no."""
+    least = lattice.shift / lattice.unit
+    return 0 <= least < BINS and abs(least - round(least)) < 1e-6 and len(np.unique(y)) > 2
 
 
 def _clipped_form(
@@ -156,7 +191,10 @@ def _forms(sites: RunSites, y: Array, fourier: Fourier, rng: np.random.Generator
     Ties at an end are such a mode, unless they are a tail that has been clipped.
     """
     if lattice := _lattice(y):
-        return [_form(sites, y, lattice, None)]
+        if not _is_count(y, lattice):
+            return [_form(sites, y, lattice, None)]
+        counted = _counted_form(sites, y, lattice, (fourier, 0.0), tune=True)
+        return [_form(sites, y, lattice, None), counted]
     plain = ResponseScale(False, float(np.median(y)), float(y.std()))
     if (tied := atoms(y) > 0).any():
         floor, ceiling = np.where(tied, [y.min(), y.max()], [-np.inf, np.inf]).tolist()
@@ -164,7 +202,20 @@ def _forms(sites: RunSites, y: Array, fourier: Fourier, rng: np.random.Generator
         return [_form(sites, y, plain, None), *_clipped_forms(sites, y, cut, fourier, rng)]
     scale, trend = _scale_and_trend(sites, y, plain, fourier)
     narrow = np.median(trend.log_variance.left_out) < np.log(0.02)
-    return [_form(sites, y, scale, option) for option in ([trend] if narrow else [trend, None])]
+    forms = [_form(sites, y, scale, option) for option in ([trend] if narrow else [trend, None])]
+    if scale.logarithm and y.max() > _SKEWED * np.median(y):
+        forms.append(_form(sites, y, scale, _steadied(sites, scale(y), trend), light=True))
+    return forms
+
+
+def _steadied(sites: RunSites, z: Array, trend: LocationScale) -> LocationScale:
+    """Return the trend with one spread for all inputs, unless the runs clearly call for more.
+
+    A lognormal sd is exponential in that variance, so a wiggle that fits noise would multiply it.
+    """
+    flat = trend.log_variance.tuning[0], _NO_SIGNAL
+    steady = fit_trend(sites, z, trend.mean.tuning, flat, tune=False)
+    return steady if trend.log_score(z) - steady.log_score(z) < np.log(20) else trend
 
 
 def _clipped_forms(
@@ -204,6 +255,9 @@ def _scale_and_trend(
 
 def _form_like(sites: RunSites, y: Array, like: DensityEmulator, rng: np.random.Generator) -> _Form:
     if like.bins.lattice and (lattice := _lattice(y)):
+        if like.rate and _is_count(y, lattice):
+            tuning = like.rate.curve.fourier, like.rate.curve.log_signal
+            return _counted_form(sites, y, lattice, tuning, tune=False)
         return _form(sites, y, lattice, None)
     response, seen = like.response, like.response.clipped(y) == 0
     beyond = not response.floor <= y.min() <= y.max() <= response.ceiling
@@ -211,11 +265,11 @@ def _form_like(sites: RunSites, y: Array, like: DensityEmulator, rng: np.random.
     if like.bins.lattice or flat or beyond or (response.logarithm and y.min() <= 0):
         return _forms(sites, y, like.prior.fourier, rng)[0]
     if not like.trend:
-        return _form(sites, y, response, None)
+        return _form(sites, y, response, None, light=like.bins.light)
     held = [(curve.fourier, curve.log_signal) for curve in like.trend]
     trend = fit_trend(sites.of(seen), response(y[seen]), held[0], held[1], tune=False)
     if seen.all():
-        return _form(sites, y, response, trend)
+        return _form(sites, y, response, trend, light=like.bins.light)
     return _clipped_form(sites, y, response, trend, rng, tune=False)
 
 
@@ -225,10 +279,11 @@ def _choose(sites: RunSites, forms: list[_Form], start: Prior) -> tuple[_Form, P
     searches = [
         Search(
             sites.u[kept],
-            replace(f.counts, runs=f.counts.runs[kept], sums=f.counts.sums[kept]),
+            f.counts.at(kept),
             start,
         ).climb(5, 0.7)
         for f in forms
     ]
-    best = np.argmax([s.score + f.offset[kept].sum() for s, f in zip(searches, forms, strict=True)])
+    scores = [s.score + f.offset[kept].sum() for s, f in zip(searches, forms, strict=True)]
+    best = np.argmax([s + _LIGHT_ODDS * f.bins.light for s, f in zip(scores, forms, strict=True)])
     return forms[best], searches[best].climb(10, 0.4).best

@@ -5,11 +5,12 @@ from functools import cached_property
 from typing import Literal, Self
 
 import numpy as np
-from scipy.special import log_ndtr
+from scipy.special import log_ndtr, ndtr
 
 from uqcore.arrays import Array, Indices, Mask
 
 BINS = 128
+_NORMAL_REACH = 9.0  # in sds: the variance of a lognormal with sigma 3 lies about 6 out
 _SIDES = np.array([-1.0, 1.0])
 StatisticName = Literal["mean", "median", "quantile", "variance", "sd", "above", "below"]
 
@@ -47,6 +48,8 @@ class Bins:
     masses: Mask  # (K,), the thin bins that stand for the single value at their middle
     lattice: bool = False
     """Whether z takes whole values only, one in each bin."""
+    light: bool = False
+    """Whether the base is a normal law."""
 
     @classmethod
     def around(cls, z: Array) -> Self:
@@ -76,6 +79,21 @@ class Bins:
         masses = np.zeros(len(base), bool)
         masses[[1, -2]] = shares > 0
         return cls(edges, np.logaddexp(base, floor), 8 * np.diff(edges)[[0, -1]], masses)
+
+    @classmethod
+    def normal(cls, z: Array) -> Self:
+        """Give the bins a normal law with the runs' mean and sd, far out into its tails.
+
+        The mean and sd of a logarithm's exponential come from tails that no run reaches, so the
+        cautious tails of `around` would inflate them many times.
+        """
+        reach = np.arcsinh(_NORMAL_REACH / 2)
+        scores = 2 * np.sinh(np.linspace(-reach, reach, BINS - 1))
+        half = np.diff(ndtr(np.append(-np.inf, scores[: BINS // 2])))
+        base, edges = np.log(np.append(half, half[::-1])), z.mean() + z.std() * scores
+        return cls(
+            edges, base, np.full(2, z.std() / _NORMAL_REACH), np.zeros(BINS, bool), light=True
+        )
 
     @classmethod
     def counting(cls, z: Array) -> Self:

@@ -22,22 +22,30 @@ def cosines(bins: int, orders: Indices) -> Array:
     return np.cos(np.pi * np.outer((np.arange(bins) + 0.5) / bins, orders))
 
 
+def tilted(base: Array, tilt: Array) -> Array:
+    """Return the `(..., K)` base with `tilt` more in each bin than in the one before."""
+    bases = base + tilt[..., None] * np.arange(len(base))
+    return bases - bases.max(-1, keepdims=True)
+
+
 def normalise(coefficients: Array, base: Array) -> tuple[Array, Array]:
     """Return the bins' probabilities and the log normaliser, from `(..., q)` coefficients.
 
-    Nearly all of the time goes here, so it works in place and in single precision.
+    `base` is `(K,)`, or has leading axes too. Nearly all of the time goes here, so it works in
+    place and in single precision.
     """
-    q = coefficients.shape[-1]
-    waves = cosines(len(base), np.arange(1, q + 1)).astype(np.float32)
+    q, bins = coefficients.shape[-1], base.shape[-1]
+    waves = cosines(bins, np.arange(1, q + 1)).astype(np.float32)
     mass: NDArray[Any] = coefficients.reshape(-1, q).astype(np.float32) @ waves.T
-    mass += base.astype(np.float32)
+    by_site = mass.reshape(*coefficients.shape[:-1], bins)
+    by_site += base.astype(np.float32)
     top = mass.max(1, keepdims=True)
     mass -= top
     np.exp(np.maximum(mass, -60, out=mass), out=mass)
-    total = mass @ np.ones(len(base), np.float32)
+    total = mass @ np.ones(bins, np.float32)
     mass /= total[:, None]
     shape = coefficients.shape[:-1]
-    return mass.reshape(*shape, len(base)), (top[:, 0] + np.log(total, dtype=float)).reshape(shape)
+    return mass.reshape(*shape, bins), (top[:, 0] + np.log(total, dtype=float)).reshape(shape)
 
 
 @dataclass(frozen=True)
@@ -47,6 +55,14 @@ class Counts:
     base: Array  # (K,)
     runs: Array  # (sites,)
     sums: Array  # (sites, q): each response feature, summed over the site's runs
+    tilt: Array | None = None  # (sites,): what each further bin adds to the base there
+
+    def at(self, sites: slice) -> "Counts":
+        tilt = None if self.tilt is None else self.tilt[sites]
+        return Counts(self.base, self.runs[sites], self.sums[sites], tilt)
+
+    def bases(self, sites: slice = slice(None)) -> Array:
+        return self.base if self.tilt is None else tilted(self.base, self.tilt[sites])
 
 
 @dataclass(frozen=True)
@@ -101,16 +117,18 @@ class Field:
         value, gradient = -(weights**2).sum(-1) / 2, -weights
         for part in blocks(len(counts.runs), value.size * len(counts.base), elements=2**17):
             coefficients, runs = self.features[part] @ matrix, counts.runs[part]
-            mass, normaliser = normalise(coefficients, counts.base)
+            mass, normaliser = normalise(coefficients, counts.bases(part))
             # Σ over sites of c·sums - runs log Z(c), for coefficients c, (..., sites, q). Its
             # gradient in c is sums - runs E[cosines].
             value = value + (coefficients * counts.sums[part]).sum((-2, -1)) - normaliser @ runs
             gradient += self._project(counts.sums[part] - runs[:, None] * (mass @ waves), part)
         return value, gradient
 
-    def _moments(self, coefficients: Array) -> Array:
+    def _moments(self, coefficients: Array, part: slice = slice(None)) -> Array:
         """Return the mean of each cosine at each site, from order 0 to twice the highest."""
-        return (normalise(coefficients, self.counts.base)[0] @ self._waves).astype(float)
+        return (normalise(coefficients[part], self.counts.bases(part))[0] @ self._waves).astype(
+            float
+        )
 
     def _factor(self, coefficients: Array) -> Array:
         """Return the upper Cholesky factor of minus the Hessian."""
@@ -118,7 +136,7 @@ class Field:
         second, first = np.zeros((orders * p, p)), np.zeros((size, size))
         for part in blocks(len(coefficients), orders * p, elements=2**20):
             a = self.features[part] * np.sqrt(self.counts.runs[part, None])
-            moments = self._moments(coefficients[part])
+            moments = self._moments(coefficients, part)
             second += (moments[:, :, None] * a[:, None, :]).reshape(len(a), -1).T @ a
             means = a[:, self.rows] * moments[:, self.columns + 1]
             first += means.T @ means

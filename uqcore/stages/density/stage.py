@@ -53,6 +53,7 @@ class Density(Stage):
     name = "density"
     title = "Output distribution"
     position = 52
+    version = 2
     adaptive = False
     traits = (Trait.EMULATES,)
 

@@ -1,6 +1,7 @@
 """Working out the sensitivities of one output, in every scenario."""
 
 from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -55,11 +56,10 @@ class SensitivityRequest:
     def run(self) -> xr.Dataset:
         subject, names = self.subject, labels(self.subject.space.names)
         surrogate = subject.surrogate(self.draws, self.rng)
-        seed = self.rng.integers(2**63)  # every scenario has the same draws, so errors cancel
         coords = {INPUT: names, OTHER: names, GROUP: labels(list(self.groups))}
         groups, rankings = {}, []
         for name, case in self.scenarios.items():
-            work = replace(self, rng=np.random.default_rng(seed))
+            work = replace(self, rng=deepcopy(self.rng))  # the same numbers, so errors cancel
             found, ranking = work._in_scenario(surrogate, case)
             rankings.append(ranking.at(slice(len(names))))
             if name:

@@ -37,6 +37,17 @@ class Support:
     """How many independent runs the successful ones are worth. Infinite if all points were run."""
     reach: Reach
 
+    @property
+    def unknown(self) -> Array:
+        """The probability that the output at each point is unknown.
+
+        The runs give the failing share only roughly, so its standard error is added everywhere.
+        """
+        share = self.reach.failing
+        return np.maximum(
+            self.beyond, self.failing + np.sqrt(share * (1 - share) / self.witnesses)
+        ).clip(0, 1)
+
 
 def support_of(job: Job, points: Array) -> Support:
     """Compare all of a job's runs, failed ones too, with a random sample of the inputs."""

@@ -1,6 +1,7 @@
 """Carrying samples of the inputs through one output's emulator, in every scenario."""
 
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass
 
 import numpy as np
@@ -54,10 +55,10 @@ class Propagation:
     def run(self) -> tuple[list[OutputLaw], Array, list[Array]]:
         """Return each scenario's result, and the basis and each one's scores for `loadings`."""
         subject, surrogate = self.subject, self.subject.surrogate(self.draws, self.rng)
-        seed = self.rng.integers(2**63)  # every scenario has the same draws, so errors cancel
         laws, scores, done = [], [], []
         for name, case in self.scenarios.items():
-            rng, values = np.random.default_rng(seed), Evaluations.of(surrogate, case.samples)
+            rng = deepcopy(self.rng)  # every scenario has the same draws, so errors cancel
+            values = Evaluations.of(surrogate, case.samples)
             plain = moments(surrogate, values, subject.runs, rng=rng)
             outcome = surrogate, values
             if self.plateaus:
@@ -77,7 +78,7 @@ class Propagation:
             scattered, gap = with_scatter(*outcome, rng), case.support.beyond.any()
             laws.append(OutputLaw(subject, found, *scattered, {THRESHOLD: self.limits}, bool(gap)))
             scores.append(np.concatenate(values.best))
-        add_densities(laws, self.rng)
+        add_densities(laws, rng)
         return laws, surrogate.basis, scores
 
     def _widened(
@@ -95,7 +96,7 @@ class Propagation:
             never, always = chance.value < _UNREACHED, chance.value > 1 - _UNREACHED
         chance = unknowns.witnessed(chance, never, always, support.witnesses)
         found = plain | {Law.exceedance.name: chance}
-        unknown, gap = np.maximum(support.beyond, support.failing), support.beyond.any()
+        unknown, gap = support.unknown, support.beyond.any()
         if not unknown.any():
             return found
         parts = []
