@@ -104,7 +104,8 @@ def test_failed_runs_may_have_had_any_value(tmp_path, method):
 
     law = results["uncertainty/y"]
     assert holds(law, "exceedance", np.array([0.51, 0])) and holds(law, "exceedance", [0.79, 0.3])
-    assert law["exceedance_high"][1] < 0.5 and law["exceedance_low"][0] > 0.35
+    # At most the failing 0.3, its error of 0.1, and the 0.16 that 21 runs cannot rule out.
+    assert law["exceedance_high"][1] < 0.6 and law["exceedance_low"][0] > 0.35
     median = law.sel(quantile_level=0.5)
     assert holds(median, "quantile", 0.79) and median["quantile_high"] < 0.95
     assert law["quantile_high"][-1] == np.inf and holds(law, "mean", 0.5)
