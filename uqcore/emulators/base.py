@@ -5,7 +5,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from uqcore.arrays import Array, Mask, Seed
+from uqcore.emulators.limits import UNLIMITED, Limits
 
 State = dict[str, Any]
 """A fitted emulator as nested dicts and lists of arrays, numbers and text, with its `kind`."""
@@ -28,6 +31,10 @@ class Prediction(ABC):
     def cdf(self, y: Array) -> Array:
         """Return the probability that each output is at most `y`."""
 
+    def rank(self, y: Array) -> Array:
+        """Return `cdf`, but with half of the probability of exactly `y`, as on a floor."""
+        return (self.cdf(np.nextafter(y, -np.inf)) + self.cdf(y)) / 2
+
 
 @dataclass(frozen=True)
 class Components:
@@ -41,6 +48,12 @@ class Components:
     basis: Array  # (k, r)
     scores: Sequence["ScalarEmulator"]
     residual: Array  # (k, s)
+    limits: Array | None = None  # (2, k)
+    """The least and greatest value of each cell, to which the sum is cut back."""
+
+    def held(self, y: Array) -> Array:
+        """Return `(..., k)` values within the limits."""
+        return y if self.limits is None else np.clip(y, *self.limits)
 
 
 class Emulator(ABC):
@@ -81,6 +94,9 @@ class Emulator(ABC):
 class ScalarEmulator(Emulator):
     """An emulator of one number."""
 
+    limits: Limits = UNLIMITED
+    """Nothing that it predicts or draws lies beyond these."""
+
     @property
     @abstractmethod
     def dof(self) -> float:
@@ -89,7 +105,15 @@ class ScalarEmulator(Emulator):
     @property
     @abstractmethod
     def noise_variance(self) -> float:
-        """The variance of the runs' own noise, or 0 where they have none."""
+        """The variance of the runs' own noise, averaged over them, or 0 where they have none."""
+
+    @abstractmethod
+    def noise_at(self, x: Array) -> Array:
+        """Return the variance of the noise at each point."""
+
+    def components(self) -> Components:
+        limits = None if self.limits == UNLIMITED else np.array(self.limits)[:, None]
+        return Components(np.zeros(1), np.ones((1, 1)), [self], np.zeros((1, 0)), limits)
 
     @abstractmethod
     def joint(self, x: Array) -> tuple[Array, Array]:

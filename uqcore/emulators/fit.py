@@ -25,12 +25,17 @@ def fit_emulator(
     kind: KindName = "auto",
     components: int | None = None,
     coords: Sequence[Array] = (),
+    valid: ArrayLike | None = None,
     **options: Any,
 ) -> Emulator:
     """Fit an emulator to runs `x`, `(n, d)` in any units, and their outputs `y`.
 
     If `x` is a DataFrame, its columns of text are categorical, and the emulator matches the
     columns of any table of points by name.
+
+    Nothing is predicted outside `valid`, a pair such as `(0, 1)` or `(0, inf)`, whose ends may
+    differ by column of `y`. Jumps, floors, ceilings and noise that varies are found from the runs,
+    unless `pool` is "single".
 
     The columns at the positions `logarithmic` are modelled on a log scale, and those at
     `categorical` hold the codes of levels with no order. The options, of which each "auto" is
@@ -59,7 +64,9 @@ def fit_emulator(
     options |= {"rng": rng, "logarithmic": logarithmic, "categorical": categorical}
     fit: Fit = partial(fit_scalar, **options)
     if y.ndim != 2:
-        return fit(x, y)
+        return fit(x, y, valid=valid)
     check_kind(kind, y.shape[1], components, options.get("transform", "auto"))
     pool = options.get("pool", "full")
-    return fit_outputs(x, y, fit=fit, kind=kind, components=components, coords=coords, pool=pool)
+    return fit_outputs(
+        x, y, fit=fit, kind=kind, components=components, coords=coords, pool=pool, valid=valid
+    )

@@ -1,44 +1,53 @@
-"""The predictive distribution of a pool: a mixture of transformed Student-t variables."""
+"""Predictions that are mixtures of transformed Student-t variables, each held within limits."""
 
+from abc import abstractmethod
 from collections.abc import Sequence
-from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 from scipy.optimize.elementwise import find_root
 
-from uqcore.arrays import Array, Indices, blocks
-from uqcore.emulators.base import Prediction
+from uqcore.arrays import Array, Indices, Mask, blocks
+from uqcore.emulators.base import Prediction, ScalarEmulator
 from uqcore.emulators.gp.process.conditioned import Process
+from uqcore.emulators.gp.training import Training
 from uqcore.errors import InputError
 
 
+class Part(NamedTuple):
+    """One member's share in the prediction at each point, and its law on its transformed scale."""
+
+    member: Process
+    weight: Array
+    centre: Array
+    variance: Array
+    dof: float
+
+    def scale(self, points: Indices | slice = slice(None)) -> Array:
+        return np.sqrt(self.variance[points] * (1 - 2 / self.dof))
+
+
 class Mixture(Prediction):
-    """The outputs, given each member's mean and variance, in `parts`, on its transformed scale."""
+    """The outputs, given parts that share one scaling. What passes a limit piles up on it."""
 
-    def __init__(
-        self,
-        members: Sequence[Process],
-        weights: Array,
-        parts: Sequence[tuple[Array, Array]],
-        dof: float,
-    ) -> None:
-        self._weights, self._transforms, self._dof = weights, [m.transform for m in members], dof
-        self._low, self._span = low, span = members[0].runs.low, members[0].runs.span
-        self._centres, self._variances = np.array(parts).swapaxes(0, 1)
-        means, variances = np.empty_like(self._centres), np.empty_like(self._centres)
-        for k, member in enumerate(members):
+    def __init__(self, parts: Sequence[Part]) -> None:
+        self._parts, self._weights = parts, np.array([part.weight for part in parts])
+        self._low, self._span = parts[0].member.runs.low, parts[0].member.runs.span
+        self._limits = np.unique([part.member.runs.limits for part in parts])
+        means, variances = np.empty((2, *self._weights.shape))
+        for k, (member, _, centre, variance, dof) in enumerate(parts):
             for rows in blocks(means.shape[1], 64):
-                part = self._centres[k, rows], self._variances[k, rows]
-                means[k, rows], variances[k, rows] = member.moments(*part, dof)
-        mean = weights @ means
-        self.mean = low + span * mean
+                means[k, rows], variances[k, rows] = member.moments(
+                    centre[rows], variance[rows], dof
+                )
+        mean = (self._weights * means).sum(0)
+        self.mean = self._unscaled(mean)
         # The law of total variance over the members, from (members, n) moments.
-        self.variance = span**2 * (weights @ (variances + (means - mean) ** 2))
+        self.variance = self._span**2 * (self._weights * (variances + (means - mean) ** 2)).sum(0)
 
-    @cached_property
-    def _scales(self) -> Array:
-        return np.sqrt(self._variances * (1 - 2 / self._dof))
+    def _unscaled(self, scaled: Array) -> Array:
+        return np.clip(self._low + self._span * scaled, self._limits[0], self._limits[-1])
 
     def interval(self, level: float = 0.95) -> tuple[Array, Array]:
         if not 0 < level < 1:
@@ -49,32 +58,68 @@ class Mixture(Prediction):
         y = np.asarray(y, dtype=float)
         if not self._span:
             return (y >= self.mean).astype(float)
-        return self._cdf((y - self._low) / self._span, slice(None))
+        return self._cdf((y - self._low) / self._span, y, slice(None))
 
-    def _cdf(self, scaled: Array, points: Indices | slice) -> Array:
-        shares = [
-            special.stdtr(self._dof, (transform.forward(scaled) - centre[points]) / scale[points])
-            for transform, centre, scale in zip(
-                self._transforms, self._centres, self._scales, strict=True
-            )
-        ]
-        return np.clip(np.tensordot(self._weights, shares, 1), 0, 1)
+    def _cdf(self, scaled: Array, y: Array, points: Indices | slice) -> Array:
+        """Take the outputs both scaled and as they are, in which a limit is exact."""
+        total = np.zeros(())
+        for part in self._parts:
+            low, high = part.member.runs.limits
+            z = (part.member.transform.forward(scaled) - part.centre[points]) / part.scale(points)
+            share = np.where(y >= high, 1, np.where(y < low, 0, special.stdtr(part.dof, z)))
+            total = total + part.weight[points] * share
+        return np.clip(total, 0, 1)
 
     def _quantile(self, p: float) -> Array:
         """Solve for the mixture's quantile, which lies between those of its members."""
-        latent = self._centres + self._scales * special.stdtrit(self._dof, p)
-        ends = np.array([t.inverse(z) for t, z in zip(self._transforms, latent, strict=True)])
-        quantile = self._weights @ ends
-        if len(ends) > 1 and quantile.size:
+        latent = (t.centre + t.scale() * special.stdtrit(t.dof, p) for t in self._parts)
+        ends = np.array([t.member.output(z) for t, z in zip(self._parts, latent, strict=True)])
+        quantile = (self._weights * ends).sum(0)
+        if len(ends) == 1 or not quantile.size:
+            return self._unscaled(quantile)
+        # The distribution function has a step at each limit, which may hold the quantile.
+        on_step = np.full(len(quantile), np.nan)
+        for limit in self._limits[np.isfinite(self._limits)]:
+            below, upto = self.cdf(np.nextafter(limit, -np.inf)), self.cdf(limit)
+            on_step[(below < p) & (p <= upto)] = limit
+        free = np.flatnonzero(np.isnan(on_step))
+
+        def miss(scaled: Array, points: Indices) -> Array:
             # On the probit scale the distribution function is nearly straight.
-            found = find_root(
-                lambda y, i: (
-                    special.ndtri(self._cdf(y, i).clip(1e-16, 1 - 1e-16)) - special.ndtri(p)
-                ),
-                (ends.min(axis=0), ends.max(axis=0)),
-                args=(np.arange(len(quantile)),),
-                tolerances={"fatol": 1e-6},
-                maxiter=40,
-            )
-            quantile = np.where(np.isfinite(found.x), found.x, quantile)
-        return self._low + self._span * quantile
+            share = self._cdf(scaled, self._low + self._span * scaled, points)
+            return special.ndtri(share.clip(1e-16, 1 - 1e-16)) - special.ndtri(p)
+
+        least, most = ends.min(axis=0)[free], ends.max(axis=0)[free]
+        margin = 1e-12 + 1e-9 * (most - least)  # one member may have all the weight
+        bracket = least - margin, most + margin
+        found = find_root(miss, bracket, args=(free,), tolerances={"fatol": 1e-6}, maxiter=60)
+        quantile[free] = np.where(np.isfinite(found.x), found.x, quantile[free])
+        return np.where(np.isnan(on_step), self._unscaled(quantile), on_step)
+
+
+class MixedEmulator(ScalarEmulator):
+    """An emulator whose predictions are a `Mixture`."""
+
+    runs: Training
+
+    @abstractmethod
+    def parts(self, x: Array) -> list[Part]:
+        """Return the parts of the prediction at checked points."""
+
+    @abstractmethod
+    def left_out_parts(self) -> list[Part]:
+        """Return the parts at every run of the study, each given the others."""
+
+    def predict(self, x: Array) -> Prediction:
+        return Mixture(self.parts(self.runs.points(x)))
+
+    def leave_one_out(self) -> Prediction:
+        """Predict each run from the others, leaving exact repeats out together.
+
+        The parameters have seen the run, so the errors are smaller than those at new points, and
+        the variances are not inflated for the fitting of the parameters.
+        """
+        return Mixture(self.left_out_parts())
+
+    def outside(self, x: Array) -> Mask:
+        return self.runs.scaling.outside(self.runs.points(x))

@@ -5,23 +5,25 @@ from dataclasses import asdict
 
 import numpy as np
 
-from uqcore.arrays import Array, Mask, Seed, blocks
-from uqcore.emulators.base import Components, Draws, Prediction, ScalarEmulator, State
-from uqcore.emulators.gp.mixture import Mixture
+from uqcore.arrays import Array, Seed, blocks
+from uqcore.emulators.base import Draws, State
+from uqcore.emulators.gp.mixture import MixedEmulator, Part
 from uqcore.emulators.gp.process.conditioned import Process
+from uqcore.emulators.gp.process.model import Model, Structure
 from uqcore.emulators.gp.process.paths import Paths
 from uqcore.emulators.gp.training import Training
+from uqcore.emulators.limits import UNLIMITED
 from uqcore.errors import InputError
 
 _FREQUENCIES = 640  # shared among the members' draws
 
 
-class PooledEmulator(ScalarEmulator):
+class PooledEmulator(MixedEmulator):
     """A mixture of processes. `predict`, `joint` and `draws` all describe that one mixture."""
 
     def __init__(self, members: Sequence[Process], weights: Array, dof: float) -> None:
         self.members, self.weights, self._dof = members, weights, dof
-        self.runs: Training = members[0].runs
+        self.runs, self.limits = members[0].runs, members[0].runs.limits
 
     @property
     def dof(self) -> float:
@@ -29,36 +31,67 @@ class PooledEmulator(ScalarEmulator):
 
     @property
     def noise_variance(self) -> float:
-        """Under a transform the noise varies with the output: this is its mean over the runs."""
         if not self.members[0].noisy:
             return 0.0
-        y = self.runs.scaled
-        noise = [m.noise * np.mean(m.transform.slope(y) ** -2) for m in self.members]
-        return float(self.runs.span**2 * (self.weights @ noise))
+        return float(np.mean(self._noise(self.runs.scaled) * self.runs.run_loudness))
+
+    def noise_at(self, x: Array) -> Array:
+        x = self.runs.points(x)
+        if not self.members[0].noisy:
+            return np.zeros(len(x))
+        scaled = ((self.mean(x) - self.runs.low) / self.runs.span).clip(0, 1)
+        return self._noise(scaled) * self.runs.loudness_at(self.runs.scaling(x))
+
+    def _noise(self, scaled: Array) -> Array:
+        """Under a transform, the noise varies with the output."""
+        noise = [m.noise * m.transform.slope(scaled) ** -2 for m in self.members]
+        return self.runs.span**2 * (self.weights @ noise)
+
+    def _unscaled(self, scaled: Array) -> Array:
+        return np.clip(self.runs.low + self.runs.span * scaled, *self.limits)
 
     def mean(self, x: Array) -> Array:
         x = self.runs.points(x)
         mean = np.zeros(len(x))
+        if self.limits[0] == self.limits[1]:
+            return mean + self.limits[0]
         for rows in blocks(len(x), 16 + len(self.runs.scaling.owners)):
             at = x[rows], self.runs.scaling(x[rows])
+            loudness = self.runs.loudness_at(at[1])
             for weight, member in zip(self.weights, self.members, strict=True):
                 if member.straight:
-                    mean[rows] += weight * member.transform.inverse(member.mean(*at))
+                    mean[rows] += weight * member.output(member.mean(*at))
                 else:
                     centre, variance = member.marginal(*at)
-                    part = member.moments(centre, variance + member.noise, self.dof)
+                    part = member.moments(centre, variance + member.noise * loudness, self.dof)
                     mean[rows] += weight * part[0]
-        return self.runs.low + self.runs.span * mean
+        return self._unscaled(mean)
 
-    def predict(self, x: Array) -> Prediction:
-        x = self.runs.points(x)
-        parts = np.empty((len(self.members), 2, len(x)))
+    def parts(self, x: Array) -> list[Part]:
+        return self._parts(self._marginals(x))
+
+    def left_out_parts(self) -> list[Part]:
+        whole = self.runs.whole
+        moments = np.empty((len(self.members), 2, len(whole.rows)))
+        unseen = np.setdiff1d(whole.index, self.runs.index)
+        moments[..., unseen] = self._marginals(whole.x[whole.rows[unseen]])
+        moments[..., self.runs.index] = [member.leave_one_out() for member in self.members]
+        return self._parts(moments[..., whole.position])
+
+    def _marginals(self, x: Array) -> Array:
+        """Return the members' means and variances with noise, as `(members, 2, n)`."""
+        moments = np.empty((len(self.members), 2, len(x)))
         for rows in blocks(len(x), 16 + len(self.runs.scaling.owners)):
             unit = self.runs.scaling(x[rows])
-            for part, member in zip(parts, self.members, strict=True):
+            loudness = self.runs.loudness_at(unit)
+            for part, member in zip(moments, self.members, strict=True):
                 part[:, rows] = member.marginal(x[rows], unit)
-                part[1, rows] += member.noise
-        return Mixture(self.members, self.weights, list(parts), self.dof)
+                part[1, rows] += member.noise * loudness
+        return moments
+
+    def _parts(self, moments: Array) -> list[Part]:
+        each = zip(self.members, self.weights, moments, strict=True)
+        return [Part(m, np.full(len(a[0]), w), a[0], a[1], self.dof) for m, w, a in each]
 
     def joint(self, x: Array) -> tuple[Array, Array]:
         """Return the mixture's moments. A transform is taken to leave correlations as they are."""
@@ -69,9 +102,10 @@ class PooledEmulator(ScalarEmulator):
         for some in blocks(len(sets) if n else 0, n * max(n, len(self.runs.rows), d)):
             points = sets[some].reshape(-1, d)
             unit, means = self.runs.scaling(points), []
+            loudness = self.runs.loudness_at(unit).reshape(-1, n)
             for weight, member in zip(self.weights, self.members, strict=True):
                 centre, part = member.joint(points, unit, n)
-                total = part.diagonal(axis1=1, axis2=2) + member.noise
+                total = part.diagonal(axis1=1, axis2=2) + member.noise * loudness
                 centre, variance = member.moments(centre, total, self.dof)
                 # Rescale the member's covariance, (sets, n, n), to its variance in output units.
                 stretch = self.runs.span * np.sqrt(weight * variance / total)
@@ -84,10 +118,11 @@ class PooledEmulator(ScalarEmulator):
             # A mixture's covariance is Σ w_k C_k + Σ w_k (m_k - m)(m_k - m)'.
             between = (stacked - mean[some, :, None]) * self.runs.span * np.sqrt(self.weights)
             covariance[some] += between @ between.mT
-        mean = self.runs.low + self.runs.span * mean
-        return mean.reshape(*shape, n), covariance.reshape(*shape, n, n)
+        return self._unscaled(mean).reshape(*shape, n), covariance.reshape(*shape, n, n)
 
     def draws(self, count: int, *, rng: Seed) -> Draws:
+        if self.limits[0] == self.limits[1]:
+            return lambda x: np.tile(self.mean(x), (count, 1))
         rng = np.random.default_rng(rng)
         # Systematic sampling gives each member its share of the draws.
         edges = np.cumsum(self.weights)[:-1]
@@ -105,31 +140,16 @@ class PooledEmulator(ScalarEmulator):
             values = np.empty((count, len(x)))
             for rows in blocks(len(x), count + len(self.runs.scaling.owners)):
                 unit = self.runs.scaling(x[rows])
+                loudness = self.runs.loudness_at(unit)[:, None]
                 for member, own, paths in groups:
-                    z, inverse = paths(x[rows], unit), member.transform.inverse
-                    sd = member.noise**0.5
+                    z, output = paths(x[rows], unit), member.output
+                    sd = np.sqrt(member.noise * loudness)
                     # The mean over the noise, by the two-point Gauss rule.
-                    y = (inverse(z - sd) + inverse(z + sd)) / 2 if sd else inverse(z)
-                    values[own, rows] = self.runs.low + self.runs.span * y.T
+                    y = (output(z - sd) + output(z + sd)) / 2 if member.noise else output(z)
+                    values[own, rows] = self._unscaled(y.T)
             return values
 
         return evaluate
-
-    def leave_one_out(self) -> Prediction:
-        """Predict each run from the others, leaving exact repeats out together.
-
-        The parameters have seen the run, so the errors are smaller than those at new points, and
-        the variances are not inflated for the fitting of the parameters.
-        """
-        parts = [member.leave_one_out() for member in self.members]
-        parts = [(m[self.runs.position], v[self.runs.position]) for m, v in parts]
-        return Mixture(self.members, self.weights, parts, self.dof)
-
-    def outside(self, x: Array) -> Mask:
-        return self.runs.scaling.outside(self.runs.points(x))
-
-    def components(self) -> Components:
-        return Components(np.zeros(1), np.ones((1, 1)), [self], np.zeros((1, 0)))
 
     def state(self) -> State:
         runs = self.runs
@@ -140,6 +160,7 @@ class PooledEmulator(ScalarEmulator):
             )
         members = [
             {"structure": asdict(m.structure), "theta": m.theta, "inflation": m.inflation}
+            | ({"censoring": m.censoring._asdict()} if m.censoring else {})
             for m in self.members
         ]
         training = {
@@ -155,4 +176,19 @@ class PooledEmulator(ScalarEmulator):
             training["levels"] = dict(runs.naming.levels)
         rest = {"members": members, "weights": self.weights, "dof": self.dof}
         rest["noisy"] = self.members[0].noisy
+        if runs.whole is not runs:
+            rest["index"] = runs.index
+        if runs.limits != UNLIMITED:
+            rest["limits"] = list(runs.limits)
+        if runs.loudness:
+            rest["loudness"] = runs.loudness.state()
         return {"kind": "scalar", "training": training} | rest
+
+
+def constant_pool(runs: Training) -> PooledEmulator:
+    """Return the emulator of runs that all have one value."""
+    structure, value = Structure(form="radial"), runs.y[runs.rows[0]]
+    theta = Model(structure, runs.scaling.owners, runs.fixed_transform).centre
+    dof = 3.0 if runs.span else max(len(runs.y) - 1.0, 3.0)
+    member = Process(runs.take(np.arange(1)).within((value, value)), structure, theta)
+    return PooledEmulator([member], np.ones(1), dof)

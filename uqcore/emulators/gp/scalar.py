@@ -1,6 +1,7 @@
 """Fit and restore the emulator of one number."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import get_args
 
 import numpy as np
@@ -10,14 +11,21 @@ from scipy import special
 from uqcore.arrays import Array, Seed
 from uqcore.emulators.base import ScalarEmulator, State
 from uqcore.emulators.gp import options
-from uqcore.emulators.gp.pool import PooledEmulator
-from uqcore.emulators.gp.process.conditioned import Process
-from uqcore.emulators.gp.process.model import Model, Structure
+from uqcore.emulators.gp.latent.field import Field
+from uqcore.emulators.gp.mixture import MixedEmulator
+from uqcore.emulators.gp.noise import with_varying_noise
+from uqcore.emulators.gp.pool import PooledEmulator, constant_pool
+from uqcore.emulators.gp.process.conditioned import Censoring, Process
+from uqcore.emulators.gp.process.model import Structure
 from uqcore.emulators.gp.process.posterior import ParameterPosterior
 from uqcore.emulators.gp.selection import SEARCHED, Choices, search, weigh
 from uqcore.emulators.gp.training import Training
 from uqcore.emulators.gp.trend import Mean
+from uqcore.emulators.limits import UNLIMITED, signed_limits, valid_range
 from uqcore.emulators.naming import Levels, Naming
+from uqcore.emulators.regimes.fit import Smooth, fit_regimes
+from uqcore.emulators.regimes.gate import Gate
+from uqcore.emulators.regimes.split import SplitEmulator
 from uqcore.errors import InputError, suggest
 
 _FAINT = 0.005**2  # a smaller share of the variance is fine detail, unless noise is known of
@@ -45,6 +53,7 @@ def fit_scalar(
     length_scales: str = "auto",
     transform: str = "auto",
     noise: options.Noise = "auto",
+    valid: ArrayLike | None = None,
 ) -> ScalarEmulator:
     """Fit an emulator of one number. The options are those of `fit_emulator`."""
     _check("pool", pool, options.PoolName)
@@ -59,42 +68,64 @@ def fit_scalar(
     runs = Training(
         x, y, naming=Naming(names, levels or {}), mean=mean, transform=transform, **columns
     )
+    valid = valid_range(valid, runs.y)
     if not runs.span:
-        return _constant(runs)
+        return constant_pool(runs)
     if runs.conflicting and noise is False:
         raise InputError("Runs at the same point differ, so they cannot be fitted without noise.")
-    rng = np.random.default_rng(rng)
-    found = search(runs, Choices(pool, kernel, form, noise), rng)
-    emulator = _assemble(found, runs, pool, length_scales, rng)
-    if noise == "auto" and not runs.conflicting and emulator.noise_variance < _FAINT * runs.y.var():
-        for member in emulator.members:
-            member.noisy = False
-    return emulator
+    choices = Choices(pool, kernel, form, noise)
+    fit = partial(_smooth, choices=choices, method=length_scales, rng=np.random.default_rng(rng))
+    if pool == "single":
+        return fit(runs.within(tuple(valid))).pool()
+    low, high = signed_limits(runs.y, valid)
+    noisy = noise is True or runs.conflicting
+    return fit_regimes(runs.within((float(low), float(high))), fit, noisy=noisy)
 
 
-def restore_scalar(state: State) -> ScalarEmulator:
+def _smooth(runs: Training, choices: Choices, method: str, rng: np.random.Generator) -> Smooth:
+    found = search(runs, choices, rng)
+
+    def pool() -> PooledEmulator:
+        noise = max(posterior.noise for posterior in found)
+        audible = choices.pool != "single" and noise > _FAINT * runs.scaled.var()
+        varying = with_varying_noise(found, rng) if audible else []
+        own = runs.with_loudness(varying[0].runs.loudness) if varying else runs
+        emulator = _assemble(varying or found, own, choices.pool, method, rng)
+        known = choices.noise != "auto" or runs.conflicting or varying
+        if not known and emulator.noise_variance < _FAINT * runs.y.var():
+            for member in emulator.members:
+                member.noisy = False
+        return emulator
+
+    return Smooth(found, pool)
+
+
+def restore_scalar(state: State) -> MixedEmulator:
     """Return the scalar emulator whose `state()` this is. It is factorised when first used."""
+    if state["kind"] == "split":
+        pieces = restore_scalar(state["inside"]), restore_scalar(state["beside"])
+        return SplitEmulator(Gate.restore(state["gate"]), *pieces)
     training = dict(state["training"])
     names = training.pop("names")
     unknown = {names[j]: None for j in training["categorical"]} if names else {}
     runs = Training(naming=Naming(names, training.pop("levels", unknown)), **training)
-    members = [Process(runs, Structure(**m["structure"]), m["theta"]) for m in state["members"]]
-    for member, stored in zip(members, state["members"], strict=True):
+    runs = runs.within(state.get("limits", UNLIMITED))
+    if "index" in state:
+        runs = runs.take(state["index"])
+    if "loudness" in state:
+        runs = runs.with_loudness(Field.restore(state["loudness"]))
+    members = []
+    for stored in state["members"]:
+        censoring = Censoring(**stored["censoring"]) if "censoring" in stored else None
+        member = Process(runs, Structure(**stored["structure"]), stored["theta"], censoring)
         member.inflation, member.noisy = stored["inflation"], state["noisy"]
+        members.append(member)
     return PooledEmulator(members, state["weights"], state["dof"])
 
 
 def _check(option: str, value: object, choices: object) -> None:
     if value not in get_args(choices):
         raise InputError(f"There is no {option} {value!r}. {suggest(value, get_args(choices))}")
-
-
-def _constant(runs: Training) -> PooledEmulator:
-    structure = Structure(form="radial")
-    theta = Model(structure, runs.scaling.owners, runs.fixed_transform).centre
-    return PooledEmulator(
-        [Process(runs, structure, theta)], np.ones(1), max(len(runs.y) - 1.0, 3.0)
-    )
 
 
 def _places(pool: str, n: int) -> int:

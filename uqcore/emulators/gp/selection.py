@@ -38,7 +38,8 @@ CANDIDATES = {
 }
 SEARCHED = 200
 """Up to this many runs, every candidate is fitted to all of them."""
-_NOISE_EVIDENCE = 3.0  # the log Bayes factor at which runs are taken to be noisy
+DECISIVE = 3.0
+"""The log Bayes factor at which the runs are taken to show a feature, such as noise."""
 _MUCH_WORSE = 1.5  # a ratio of leave-one-out errors that chance seldom gives
 _LOUD = {"nugget": np.array([-2.0])}
 _MANY = 40  # inputs, beyond which few structures are tried, but each for longer
@@ -118,8 +119,7 @@ def _finish(
     (n, d), structure = runs.unit.shape, winner.structure
     effort = Effort(n / 1000, 30) if thorough else Effort(n / 40, 7 if d <= 20 else 20)
     found = ParameterPosterior(structure, runs, winner.groups, effort)
-    noise = found.model.nugget(found.at.theta) * found.at.solved.squares / n
-    if noise > 0.01 * runs.scaled.var():
+    if found.noise > 0.01 * runs.scaled.var():
         # Start again from length scales of about twice the spacing of the runs, n^(-1/d).
         rates = np.full(runs.x.shape[1], np.log(n) / d - 0.7)
         start = {"rate": rates, "anova_rate": rates}
@@ -163,7 +163,7 @@ def _round(
 
 
 def _merit(posterior: ParameterPosterior) -> float:
-    return posterior.evidence - _NOISE_EVIDENCE * posterior.structure.noisy
+    return posterior.evidence - DECISIVE * posterior.structure.noisy
 
 
 def _rival(posterior: ParameterPosterior, effort: Effort) -> ParameterPosterior:

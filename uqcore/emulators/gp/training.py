@@ -9,19 +9,30 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from uqcore.arrays import Array, Indices
+from uqcore.emulators.gp.latent.field import Field
 from uqcore.emulators.gp.options import MOST_INPUTS, MOST_RUNS
 from uqcore.emulators.gp.process.transforms import Transform
 from uqcore.emulators.gp.scaling import Scaling, finite
 from uqcore.emulators.gp.trend import Mean, Trend
+from uqcore.emulators.limits import UNLIMITED, Limits
 from uqcore.emulators.naming import Naming
 from uqcore.errors import InputError
 
 _RESOLUTION = 2.0**-24  # runs that agree to this share of each range are the same run
 _GRAIN = 2.0**-32
+_LEVEL_BEYOND = 0.75  # a trend in the noise stops this far from the middle of an input's range
+_MOST_DOUBT = 1.0  # of a log variance: far from the runs, the far tail would set the noise
 
 
 class Training:
-    """`x` and `y` are as given. `unit` and `scaled`, in [0, 1], hold the distinct runs, `rows`."""
+    """`x` and `y` are as given. `unit` and `scaled`, in [0, 1], hold the distinct runs, `rows`.
+
+    A piece of an output learns from only some of them: those at `index` in the `whole`.
+    """
+
+    limits: Limits = UNLIMITED
+    loudness: Field | None = None
+    """The log of the factor by which the noise's variance varies, if it does."""
 
     def __init__(
         self,
@@ -58,6 +69,12 @@ class Training:
         if transform in ("log", "sqrt"):
             self.scaled = scaled[self.rows]  # whose smallest values matter
         self._trends: dict[str, Trend] = {}
+        self.index, self.run_loudness = np.arange(len(self.rows)), np.ones(len(self.rows))
+        self._whole: Training | None = None
+
+    @property
+    def whole(self) -> "Training":
+        return self._whole or self
 
     def points(self, x: ArrayLike, *, sets: bool = False) -> Array:
         """Check points to predict at: a table, `(n, d)`, or `(..., n, d)` if in `sets`."""
@@ -70,12 +87,44 @@ class Training:
         """Return at most `size` of the distinct runs, at random, on the same scales."""
         if size >= len(self.rows):
             return self
-        chosen: Indices = rng.permutation(len(self.rows))[:size]
+        return self.take(rng.permutation(len(self.rows))[:size])
+
+    def take(self, chosen: Indices) -> Self:
+        """Return some of the distinct runs, on the same scales."""
         part = copy(self)
         part.rows, part.unit = self.rows[chosen], self.unit[chosen]
-        part.scaled = self.scaled[chosen]
-        part._trends = {}
+        part.scaled, part.index = self.scaled[chosen], self.index[chosen]
+        part.run_loudness = self.run_loudness[chosen]
+        part._trends, part._whole = {}, self.whole
         return part
+
+    def within(self, limits: Limits) -> Self:
+        """Return the same runs, of an output that cannot pass `limits`."""
+        same = copy(self)
+        same.limits = float(limits[0]), float(limits[1])
+        return same
+
+    def with_values(self, scaled: Array) -> Self:
+        """Return the same points with other values, which need no transform."""
+        other = copy(self)
+        other.scaled, other.fixed_transform = scaled, Transform()
+        return other
+
+    def with_loudness(self, loudness: Field | None) -> Self:
+        same = copy(self)
+        same.loudness = loudness
+        same.run_loudness = same.loudness_at(self.unit)
+        return same
+
+    def loudness_at(self, unit: Array) -> Array:
+        """Return the factor on the noise's variance at scaled points.
+
+        It errs on the loud side of what is plausible, as that decides whether intervals hold.
+        """
+        if self.loudness is None:
+            return np.ones(len(unit))
+        mean, variance = self.loudness.marginal(unit.clip(-_LEVEL_BEYOND, _LEVEL_BEYOND))
+        return np.exp(mean + np.minimum(variance, _MOST_DOUBT))
 
     def trend(self, name: str) -> Trend:
         """Return the trend of that name, where "own" is the user's."""

@@ -3,7 +3,7 @@
 import numpy as np
 
 from uqcore.arrays import Array, Mask, Seed
-from uqcore.emulators.base import Components, Draws, Prediction, ScalarEmulator, State
+from uqcore.emulators.base import Draws, Prediction, ScalarEmulator, State
 from uqcore.emulators.multi.linear import LinearEmulator
 
 
@@ -30,6 +30,8 @@ class JointOutput(ScalarEmulator):
         """The same as an array of one cell, whose `components` show what the scores leave out."""
         pairs = zip(self.alone.form.basis[0], whole.form.scores, strict=True)
         self._terms = [(weight, score) for weight, score in pairs if weight]
+        if (limits := self.alone.form.limits) is not None:
+            self.limits = float(limits[0, 0]), float(limits[1, 0])
 
     @property
     def dof(self) -> float:
@@ -38,6 +40,10 @@ class JointOutput(ScalarEmulator):
     @property
     def noise_variance(self) -> float:
         return float(sum(weight**2 * score.noise_variance for weight, score in self._terms))
+
+    def noise_at(self, x: Array) -> Array:
+        noise = np.zeros(len(self.outside(x)))
+        return sum((weight**2 * score.noise_at(x) for weight, score in self._terms), noise)
 
     def mean(self, x: Array) -> Array:
         return self.alone.mean(x)[:, 0]
@@ -54,7 +60,7 @@ class JointOutput(ScalarEmulator):
         for weight, part, spread in parts:
             mean += weight * part
             covariance += weight**2 * spread
-        return mean, covariance
+        return mean.clip(*self.limits), covariance
 
     def draws(self, count: int, *, rng: Seed) -> Draws:
         functions = self.alone.draws(count, rng=rng)
@@ -65,9 +71,6 @@ class JointOutput(ScalarEmulator):
 
     def outside(self, x: Array) -> Mask:
         return self.whole.outside(x)
-
-    def components(self) -> Components:
-        return Components(np.zeros(1), np.ones((1, 1)), [self], np.zeros((1, 0)))
 
     def state(self) -> State:
         return {"kind": "column", "index": self.index, "whole": self.whole.state()}

@@ -12,6 +12,7 @@ from scipy import stats
 
 from uqcore.arrays import Array
 from uqcore.emulators.base import Components
+from uqcore.emulators.limits import cell_limits, valid_range
 from uqcore.emulators.multi.cells import Cells, Fit, standardise
 from uqcore.emulators.multi.coregional import fit_coregional
 from uqcore.emulators.multi.gaps import fill_gaps
@@ -53,6 +54,7 @@ def fit_outputs(
     components: int | None = None,
     coords: Sequence[Array] = (),
     pool: str = "full",
+    valid: ArrayLike | None = None,
 ) -> LinearEmulator:
     """Fit `(n, k)` outputs, where NaN is a missing value, with `fit` for each scalar process.
 
@@ -62,9 +64,10 @@ def fit_outputs(
     is the one that `fit` uses.
     """
     quick = partial(fit, pool="quick") if pool == "full" else fit
-    y = fill_gaps(
-        _checked(x, y, coords), partial(fit_principal, x, fit=partial(quick, transform="auto"))
-    )
+    y = _checked(x, y, coords)
+    valid = valid_range(valid, y)
+    y = fill_gaps(y, partial(fit_principal, x, fit=partial(quick, transform="auto")))
+    y = y.clip(*valid) if np.isfinite(valid).any() else y
     common_unit = len(coords) > 0
     cells = standardise(y, common_unit=common_unit)
     if not cells.varying.any():
@@ -76,10 +79,12 @@ def fit_outputs(
         "coregional": partial(fit_coregional, x, cells, fit=fit, count=components),
         "index": partial(fit_index, x, cells, fit=fit, coords=coords, count=components),
         "groups": partial(fit_groups, x, cells, fit=fit),
-        "independent": partial(_fit_independent, x, y, cells, fit),
+        "independent": partial(_fit_independent, x, y, cells, fit, valid),
     }
     tried = _candidates(cells, components, common_unit) if kind == "auto" else [kind]
-    fitted = {name: LinearEmulator(kinds[name](), name) for name in tried}
+    limits = cell_limits(y, valid)
+    held = partial(replace, limits=limits if np.isfinite(limits).any() else None)
+    fitted = {name: LinearEmulator(held(kinds[name]()), name) for name in tried}
     if len(fitted) == 1:
         return fitted[tried[0]]
     return _best(fitted, {name: _squares(e, y, cells) for name, e in fitted.items()}, common_unit)
@@ -139,10 +144,10 @@ def _best(
     return replace(fitted[best], candidates=errors)
 
 
-def _fit_independent(x: Array, y: Array, cells: Cells, fit: Fit) -> Components:
+def _fit_independent(x: Array, y: Array, cells: Cells, fit: Fit, valid: Array) -> Components:
     """Give each cell an emulator of its own, in its own units."""
     varying = np.flatnonzero(cells.varying)
     basis = (np.arange(y.shape[1])[:, None] == varying).astype(float)
-    scores = [fit(x, y[:, cell]) for cell in varying]
+    scores = [fit(x, y[:, cell], valid=valid[:, cell]) for cell in varying]
     centre = np.where(cells.varying, 0.0, cells.centre)
     return Components(centre, basis, scores, np.zeros((len(basis), 0)))

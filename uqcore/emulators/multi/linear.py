@@ -19,14 +19,16 @@ class LinearPrediction(Prediction):
     """The marginal distribution of each cell.
 
     A cell that is a multiple of one score has that score's distribution, skew included. A sum of
-    several is taken as a Student-t with its mean and variance.
+    several is taken as a Student-t with its mean and variance. Its mean and intervals are then cut
+    back to the cell's limits.
     """
 
     def __init__(self, emulator: "LinearEmulator", scores: Sequence[Prediction]) -> None:
         form = emulator.form
         self._form, self._scores, self._pure = form, scores, emulator.pure
         self._dof = max(3.0, min(score.dof for score in form.scores))
-        self.mean = form.centre + np.column_stack([p.mean for p in scores]) @ form.basis.T
+        self._centre = form.centre + np.column_stack([p.mean for p in scores]) @ form.basis.T
+        self.mean = form.held(self._centre)
         self.variance = np.column_stack([p.variance for p in scores]) @ (form.basis**2).T
         self.variance += emulator.residual_variance
 
@@ -35,21 +37,24 @@ class LinearPrediction(Prediction):
 
     def interval(self, level: float = 0.95) -> tuple[Array, Array]:
         half = self._scale() * special.stdtrit(self._dof, 0.5 + level / 2)
-        low, high = self.mean - half, self.mean + half
+        low, high = self._centre - half, self._centre + half
         for cell, j in self._pure:
             ends = np.array(self._scores[j].interval(level)) * self._form.basis[cell, j]
             low[:, cell], high[:, cell] = self._form.centre[cell] + ends
-        return low, high
+        return self._form.held(low), self._form.held(high)
 
     def cdf(self, y: Array) -> Array:
         y, scale = np.broadcast_to(y, self.mean.shape), self._scale()
         with np.errstate(divide="ignore", invalid="ignore"):
-            p = special.stdtr(self._dof, (y - self.mean) / scale)
+            p = special.stdtr(self._dof, (y - self._centre) / scale)
         p = np.where(scale == 0, y >= self.mean, p)
         for cell, j in self._pure:
             score = (y[:, cell] - self._form.centre[cell]) / self._form.basis[cell, j]
             p[:, cell] = self._scores[j].cdf(score)
-        return p
+        if self._form.limits is None:
+            return p
+        low, high = self._form.limits
+        return np.where(np.isnan(p), p, np.where(y >= high, 1, np.where(y < low, 0, p)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,12 +83,14 @@ class LinearEmulator(Emulator):
 
     def select(self, cells: Indices) -> "LinearEmulator":
         """Return the emulator of some cells alone."""
-        centre, basis, scores, residual = vars(self.form).values()
-        return replace(self, form=Components(centre[cells], basis[cells], scores, residual[cells]))
+        centre, basis, scores, residual, limits = vars(self.form).values()
+        limits = None if limits is None else limits[:, cells]
+        form = Components(centre[cells], basis[cells], scores, residual[cells], limits)
+        return replace(self, form=form)
 
     def mean(self, x: Array) -> Array:
         scores = np.column_stack([score.mean(x) for score in self.form.scores])
-        return self.form.centre + scores @ self.form.basis.T
+        return self.form.held(self.form.centre + scores @ self.form.basis.T)
 
     def predict(self, x: Array) -> Prediction:
         return LinearPrediction(self, [score.predict(x) for score in self.form.scores])
@@ -92,7 +99,10 @@ class LinearEmulator(Emulator):
         """Draw whole functions. Like noise, the residual is left out: it is no function of x."""
         rng = np.random.default_rng(rng)
         scores = [score.draws(count, rng=rng) for score in self.form.scores]
-        return lambda x: self.form.centre + np.stack([f(x) for f in scores], -1) @ self.form.basis.T
+        form = self.form
+        return lambda x: form.held(
+            form.centre + np.stack([f(x) for f in scores], -1) @ form.basis.T
+        )
 
     def leave_one_out(self) -> Prediction:
         return LinearPrediction(self, [score.leave_one_out() for score in self.form.scores])
@@ -111,5 +121,7 @@ class LinearEmulator(Emulator):
 def restore_linear(state: State, score: Callable[[State], ScalarEmulator]) -> LinearEmulator:
     """Return the emulator whose `state()` this is, with each score rebuilt by `score`."""
     scores = [score(part) for part in state["scores"]]
-    form = Components(state["centre"], state["basis"], scores, state["residual"])
+    form = Components(
+        state["centre"], state["basis"], scores, state["residual"], state.get("limits")
+    )
     return LinearEmulator(form, state["method"], state["candidates"])

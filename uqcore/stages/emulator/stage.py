@@ -8,11 +8,12 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from uqcore.arrays import Array, Mask
+from uqcore.arrays import Array
 from uqcore.emulators.base import Emulator, ScalarEmulator, State
 from uqcore.emulators.fit import fit_emulator
 from uqcore.emulators.gp.options import MOST_INPUTS, MOST_RUNS
 from uqcore.emulators.gp.terms import check_terms
+from uqcore.emulators.limits import UNLIMITED
 from uqcore.emulators.multi.column import JointOutput
 from uqcore.emulators.multi.fit import check_kind
 from uqcore.emulators.multi.linear import LinearEmulator
@@ -39,6 +40,7 @@ class Emulation(EmulatorOptions, Stage):
     name = "emulator"
     title = "Emulator"
     position = 50
+    version = 2
     usual = True
     traits = (Trait.EMULATES, Trait.DIAGNOSTIC)
 
@@ -218,13 +220,6 @@ def fit_number(ok: Job, name: str, y: Array, *, as_given: bool = False) -> Scala
     return emulator
 
 
-def fit_membership(ok: Job, name: str, member: Mask) -> Emulator:
-    """Fit an emulator of 1 for the runs in which an output has some property, and 0 for others."""
-    return fit_emulator(
-        ok.x, member.astype(float), rng=ok.rng("member", name), pool="quick", **_columns(ok.problem)
-    )
-
-
 def _columns(problem: Problem) -> dict[str, Any]:
     inputs = problem.space.inputs
     return {
@@ -240,10 +235,13 @@ def _fit(ok: Job, name: str, y: Array) -> tuple[str, Callable[[], Emulator]]:
     problem = ok.problem
     options = problem.stage(Emulation).of(name).model_dump()
     options["noise"] = noise_setting(ok, options["noise"])
+    options["valid"] = problem.outputs[name].valid
     if y.ndim == 1:
         del options["kind"], options["components"]
     else:
         options["coords"] = list(problem.outputs[name].grids.values())
+    if name in (joint := problem.stage(Emulation).joint):
+        options["valid"] = tuple(np.array([problem.outputs[n].valid or UNLIMITED for n in joint]).T)
     return name, partial(
         fit_emulator, ok.x, y, rng=ok.rng("fit", name), **options | _columns(problem)
     )

@@ -1,6 +1,7 @@
 """One Student-t process, conditioned on the runs. Its outputs are scaled and transformed."""
 
 from functools import cache, cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
@@ -11,14 +12,27 @@ from uqcore.emulators.gp.process.model import JITTER, Model, Structure
 from uqcore.emulators.gp.training import Training
 
 _SLIGHT_BEND = 0.02  # skew times sd: the mean is then within a hundredth of an sd of the median
+_REACH = 8  # typical errors: a limit that is farther from the runs does not move the mean
+_NODES, _NODES_AT_LIMIT = 9, 31  # a limit puts a kink in what is integrated
 
 
 @cache
-def _quadrature(dof: float) -> tuple[Array, Array]:
+def _quadrature(dof: float, count: int) -> tuple[Array, Array]:
     """Return nodes and weights for a Student-t variable of unit variance."""
-    nodes, weights = special.roots_hermitenorm(9)
+    nodes, weights = special.roots_hermitenorm(count)
+    nodes, weights = nodes[weights > 1e-7], weights[weights > 1e-7]
     nodes, weights = special.stdtrit(dof, special.ndtr(nodes)), weights / weights.sum()
     return nodes / np.sqrt(weights @ nodes**2), weights
+
+
+class Censoring(NamedTuple):
+    """What stands for the last runs, where they show only that the process is past a limit."""
+
+    values: Array
+    shares: Array
+    """The variances of those values, over σ²."""
+    variance: float
+    """σ², as the other runs gave it."""
 
 
 class Process:
@@ -30,7 +44,10 @@ class Process:
     both in physical units, `x`, and scaled, `unit`.
     """
 
-    def __init__(self, runs: Training, structure: Structure, theta: Array) -> None:
+    def __init__(
+        self, runs: Training, structure: Structure, theta: Array, censoring: Censoring | None = None
+    ) -> None:
+        self.censoring = censoring
         self.runs, self.structure, self.theta = runs, structure, theta
         self.inflation = 1.0
         self.noisy = structure.noisy
@@ -41,22 +58,38 @@ class Process:
         self.coordinates = self.model.coordinates(theta)
         self.points = self.coordinates(runs.unit)
         self.dof = len(self.points) - self.trend.size
+        self.limits = (np.array(runs.limits) - runs.low) / (runs.span or 1)
+        self.z, self._blur = self.transform.forward(runs.scaled), np.zeros(len(self.points))
+        if censoring:
+            self.z = np.append(self.z[: -len(censoring.values)], censoring.values)
+            self._blur[-len(censoring.values) :] = censoring.shares
 
     @cached_property
-    def solved(self) -> Factorisation:
-        """The factorisation, with the least jitter that rounding allows."""
-        basis, z = self.runs.basis(self.structure.mean), self.transform.forward(self.runs.scaled)
-        jitter = JITTER * max(1, len(z) / 1000)
+    def _factorised(self) -> tuple[Factorisation, float, Array]:
+        """The factorisation, the least jitter that rounding allows, and the whole diagonal."""
+        basis, jitter = self.runs.basis(self.structure.mean), JITTER * max(1, len(self.z) / 1000)
         while True:
+            diagonal = jitter + self.nugget * self.runs.run_loudness + self._blur
             try:
                 matrix = self.kernel.among(self.points)
-                return Factorisation(matrix, jitter + self.nugget, basis, z)
+                return Factorisation(matrix, diagonal, basis, self.z), jitter, diagonal
             except np.linalg.LinAlgError:
                 jitter *= 10
 
     @property
+    def solved(self) -> Factorisation:
+        return self._factorised[0]
+
+    @property
+    def diagonal(self) -> Array:
+        """What is added to each run's correlation with itself."""
+        return self._factorised[2]
+
+    @property
     def variance(self) -> float:
         """The estimate of σ²."""
+        if self.censoring:
+            return self.censoring.variance
         return self.solved.squares / max(self.dof - 2, 1)
 
     @property
@@ -66,25 +99,40 @@ class Process:
     @property
     def jitter(self) -> float:
         """The share of σ² that is white but not noise, and so counts as uncertainty."""
-        return max(self.solved.nugget - self.nugget * self.noisy, JITTER)
+        return self._factorised[1] + (0.0 if self.noisy else self.nugget)
+
+    @cached_property
+    def _typical_sd(self) -> float:
+        return float(np.sqrt(self.inflation * self.leave_one_out()[1].mean()))
+
+    @cached_property
+    def limited(self) -> bool:
+        """Whether a limit is near enough to the runs to cut off some of their predictions."""
+        finite = self.limits[np.isfinite(self.limits)]
+        if not (finite.size and self.runs.span):
+            return False
+        distance = abs(self.transform.forward(finite)[:, None] - self.z).min()
+        return bool(self.censoring or distance < _REACH * self._typical_sd)
 
     @cached_property
     def straight(self) -> bool:
-        """Whether the transform bends so little over an error that the mean is the median."""
-        if self.transform.linear:
-            return True
-        variance = self.inflation * self.leave_one_out()[1].mean()
-        return bool(
-            abs(self.transform.skew) * variance**0.5 < _SLIGHT_BEND and not self.transform.power
-        )
+        """Whether the output bends so little over an error that the mean is the median."""
+        if self.limited or self.transform.linear:
+            return not self.limited
+        bend = abs(self.transform.skew) * self._typical_sd
+        return bend < _SLIGHT_BEND and not self.transform.power
+
+    def output(self, z: Array) -> Array:
+        """Return the scaled outputs for values of the process."""
+        return np.clip(self.transform.inverse(z), *self.limits)
 
     def moments(self, mean: Array, variance: Array, dof: float) -> tuple[Array, Array]:
-        """Return the mean and variance of a Student-t variable once the transform is undone."""
-        if self.transform.linear:
-            return mean, variance
-        nodes, weights = _quadrature(dof)
-        values = self.transform.inverse(mean[..., None] + np.sqrt(variance)[..., None] * nodes)
-        centre = self.transform.inverse(mean) if self.straight else values @ weights
+        """Return the mean and variance of the `output` for a Student-t variable."""
+        if self.transform.linear and not self.limited:
+            return self.output(mean), variance
+        nodes, weights = _quadrature(dof, _NODES_AT_LIMIT if self.limited else _NODES)
+        values = self.output(mean[..., None] + np.sqrt(variance)[..., None] * nodes)
+        centre = self.output(mean) if self.straight else values @ weights
         return centre, (values - centre[..., None]) ** 2 @ weights
 
     def mean(self, x: Array, unit: Array) -> Array:
@@ -135,8 +183,10 @@ class Process:
         # The error of run i is α_i / P_ii, and its variance σ² / P_ii (Dubrule, 1983).
         precisions = self.solved.precisions()
         errors = self.solved.alpha / precisions
+        if self.censoring:
+            return self.z - errors, self.variance * (1 / precisions - self._blur).clip(JITTER)
         squares = self.solved.squares
         # σ² is estimated without the run too, which takes α_i² / P_ii from z'Pz.
         others = np.maximum(squares - errors * self.solved.alpha, 1e-12 * squares)
         variance = (others / max(self.dof - 3, 1) if self.dof > 1 else squares) / precisions
-        return self.transform.forward(self.runs.scaled) - errors, variance
+        return self.z - errors, variance

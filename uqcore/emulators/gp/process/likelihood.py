@@ -16,8 +16,8 @@ class Factorisation:
     Holds L⁻¹ for A = L L', and an orthonormal Q with L⁻¹H = Q R. The correlations are destroyed.
     """
 
-    def __init__(self, matrix: Array, nugget: float, basis: Array, z: Array) -> None:
-        n, self.nugget = len(z), nugget
+    def __init__(self, matrix: Array, nugget: Array | float, basis: Array, z: Array) -> None:
+        n = len(z)
         matrix.flat[:: n + 1] += nugget
         # A = L L', (n, n). A is symmetric, so its transpose serves as Fortran order with no copy.
         factor, failed = lapack.dpotrf(matrix.T, lower=True, overwrite_a=True)
@@ -73,13 +73,22 @@ class MarginalLikelihood:
     is the transformed output over the geometric mean of its slope (Box and Cox, 1964).
     """
 
-    def __init__(self, model: Model, theta: Array, unit: Array, basis: Array, y: Array) -> None:
+    def __init__(
+        self,
+        model: Model,
+        theta: Array,
+        unit: Array,
+        basis: Array,
+        y: Array,
+        loudness: Array | float = 1.0,
+    ) -> None:
         self.model, self.theta, self.y = model, theta, y
+        self._nuggets = model.nugget(theta) * loudness
         self.kernel = model.kernel(theta)
         self._velocities = model.coordinates(theta).velocities(unit)
         self.points = self._velocities[0]  # a point is its own derivative in the log rate
         self.matrix = self.kernel.among(self.points)
-        nugget = JITTER + model.nugget(theta)
+        nugget = JITTER + self._nuggets
         self.solved = Factorisation(self.matrix.copy(), nugget, basis, self._output(0.0))
         self.cost = self.solved.half_log_det + self.solved.dof / 2 * np.log(self.solved.squares)
 
@@ -117,9 +126,9 @@ class MarginalLikelihood:
             slopes.append([precision * alpha @ change])
             variates.append([-(2**0.5) * change])
         if model.structure.noisy:
-            # For the log of the nugget η, dA = η I.
-            slopes.append([model.nugget(self.theta) * weights.trace() / 2])
-            variates.append([model.nugget(self.theta) * alpha])
+            # For the log of the nugget, dA is the diagonal of the runs' own nuggets.
+            slopes.append([(self._nuggets * weights.diagonal()).sum() / 2])
+            variates.append([self._nuggets * alpha])
         return np.concatenate(slopes), np.concatenate(variates).T
 
     @cached_property

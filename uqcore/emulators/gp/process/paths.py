@@ -40,8 +40,8 @@ class Paths:
         )
         seen = np.tile(np.arange(frequencies + _ROUGH) < frequencies, 2)
         # Matheron's rule: f + kriging of (z - f), for prior draws f at the runs, (n, count).
-        prior = _waves(process.points, smooth) @ self._weights[seen]
-        prior += np.sqrt(solved.nugget) * scales * rng.normal(size=prior.shape)
+        prior = waves(process.points, smooth) @ self._weights[seen]
+        prior += np.sqrt(process.diagonal)[:, None] * scales * rng.normal(size=prior.shape)
         beta, alpha = solved.solve(prior)
         self._beta, self._alpha = solved.beta[:, None] - beta, solved.alpha[:, None] - alpha
 
@@ -51,21 +51,21 @@ class Paths:
         values, points = process.trend(x, unit) @ self._beta, process.coordinates(unit)
         for rows in blocks(len(x), len(self._weights), elements=2**16):
             values[rows] += process.kernel(points[rows], process.points) @ self._alpha
-            values[rows] += _waves(points[rows], self._frequencies) @ self._weights
+            values[rows] += waves(points[rows], self._frequencies) @ self._weights
         return values
 
 
-def _waves(points: Array, frequencies: Array) -> Array:
+def waves(points: Array, frequencies: Array) -> Array:
     """Return cosines, then sines. Both follow from one tangent, which is far quicker."""
     # With t = tan(a / 2): cos a = 2 / (1 + t²) - 1, and sin a = 2 t / (1 + t²).
     tangent = np.tan(points @ (frequencies / 2))
-    waves = np.empty((len(points), 2, tangent.shape[1]))
+    both = np.empty((len(points), 2, tangent.shape[1]))
     twice = tangent * tangent
     twice += 1
     np.divide(2, twice, out=twice)
-    np.subtract(twice, 1, out=waves[:, 0])
-    np.multiply(twice, tangent, out=waves[:, 1])
-    return waves.reshape(len(points), -1)
+    np.subtract(twice, 1, out=both[:, 0])
+    np.multiply(twice, tangent, out=both[:, 1])
+    return both.reshape(len(points), -1)
 
 
 class _Spectrum:
@@ -116,8 +116,8 @@ class _Spectrum:
     def _carried(self, factors: Array) -> Array:
         frequencies, carried = factors[: self._d] * factors[self._d :], np.empty(factors.shape[1])
         for some in blocks(len(carried), len(self._points), elements=2**16):
-            waves = _waves(self._points, frequencies[:, some])
-            errors = (waves[:_PROBES] - self._kriging @ waves[_PROBES:]) ** 2
+            values = waves(self._points, frequencies[:, some])
+            errors = (values[:_PROBES] - self._kriging @ values[_PROBES:]) ** 2
             carried[some] = (1 / self._variance @ errors).reshape(2, -1).sum(axis=0)
         return carried / _PROBES + 1e-30
 
@@ -138,7 +138,7 @@ class _Spectrum:
             for old, proposed in ((factors, new), (ratios, new_ratios), (carried, new_carried)):
                 np.copyto(old, proposed, where=moved)
         # The waves make up the share of the variance that white noise does not.
-        white = process.solved.nugget * (self._kriging**2).sum(axis=1) + process.jitter
+        white = self._kriging**2 @ process.diagonal + process.jitter
         total = max(1 - np.mean(white / self._variance), 0)
         return factors[: self._d] * factors[self._d :], np.sqrt(total / count / carried)
 

@@ -51,7 +51,12 @@ class ParameterPosterior:
         theta = np.minimum(np.maximum(theta, self.model.low), self.model.high)
         try:
             return MarginalLikelihood(
-                self.model, theta, self.runs.unit, self.basis, self.runs.scaled
+                self.model,
+                theta,
+                self.runs.unit,
+                self.basis,
+                self.runs.scaled,
+                self.runs.run_loudness,
             )
         except np.linalg.LinAlgError:
             return None
@@ -111,6 +116,11 @@ class ParameterPosterior:
     def groups(self) -> dict[str, Array]:
         """The mode, by group of parameters."""
         return {name: self.at.theta[slot] for name, slot in self.model.slots.items()}
+
+    @property
+    def noise(self) -> float:
+        """The variance that the nugget stands for, in the units of the scaled output."""
+        return self.model.nugget(self.at.theta) * self.at.solved.squares / len(self.runs.rows)
 
     @cached_property
     def root(self) -> Array:

@@ -1,0 +1,1 @@
+"""Outputs with jumps and plateaus: smooth pieces, and gates that say where each holds."""

@@ -1,0 +1,150 @@
+"""Decide whether an output is one smooth piece or several, and fit them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from uqcore.arrays import Mask
+from uqcore.emulators.gp.mixture import MixedEmulator
+from uqcore.emulators.gp.pool import PooledEmulator, constant_pool
+from uqcore.emulators.gp.process.conditioned import Process
+from uqcore.emulators.gp.process.posterior import ParameterPosterior
+from uqcore.emulators.gp.selection import DECISIVE, SEARCHED
+from uqcore.emulators.gp.training import Training
+from uqcore.emulators.regimes.gate import fit_gate
+from uqcore.emulators.regimes.jumps import FEWEST_BESIDE, MOST_JUMPS, SKETCH, likely_jumps
+from uqcore.emulators.regimes.plateaus import are_levels, censored, find_plateaus
+from uqcore.emulators.regimes.split import SplitEmulator
+from uqcore.errors import InputError
+
+_FEWEST_RUNS = 10  # below which no jump is looked for
+_FEWEST_LIVE = 3
+_CLEAR = 1e-9  # of the output's range: beside a plateau, the output is at least this far from it
+
+
+@dataclass(frozen=True)
+class Smooth:
+    """One smooth piece: the structures at their modes, and how to make a pool of them."""
+
+    found: Sequence[ParameterPosterior]
+    pool: Callable[[], PooledEmulator]
+
+    @property
+    def evidence(self) -> float:
+        return max(posterior.evidence for posterior in self.found)
+
+
+FitSmooth = Callable[[Training], Smooth]
+
+
+def fit_regimes(runs: Training, fit: FitSmooth, *, noisy: bool) -> MixedEmulator:
+    """Fit the runs with their plateaus and jumps. Ties among `noisy` runs only set limits."""
+    plateaus = find_plateaus(runs)
+    if not plateaus:
+        return _with_jumps(runs, fit, fit(runs), MOST_JUMPS)[0]()
+    y, tied = runs.y[runs.rows], np.any(plateaus, axis=0)
+    floor, ceiling = plateaus[0][y.argmin()], plateaus[-1][y.argmax()]
+    low, high = y.min() if floor else runs.limits[0], y.max() if ceiling else runs.limits[1]
+    runs = runs.within((low, high))
+    plain = fit(runs).pool()
+    if noisy or are_levels(plain, tied):
+        return plain
+    gap = _CLEAR * runs.span
+    clear = runs.within((low + gap * floor, high - gap * ceiling))
+    live, emulator = ~tied, _beside_plateaus(clear, ~tied, fit)
+    if emulator is None:
+        live = plateaus.pop()
+        emulator = constant_pool(runs.take(np.flatnonzero(live)))
+    inner, evidence = emulator, 0.0
+    for plateau in plateaus:
+        live = live | plateau
+        gate, part = fit_gate(runs.unit[live], plateau[live])
+        emulator = SplitEmulator(gate, constant_pool(runs.take(np.flatnonzero(plateau))), emulator)
+        evidence += part
+    # Where the output meets its floor at an angle, its own values say best where that is.
+    signs = 1.0 * (ceiling & (y == high)) - 1.0 * (floor & (y == low))
+    if (
+        isinstance(inner, PooledEmulator)
+        and len(inner.runs.rows) == (signs == 0).sum()
+        and (tied == (signs != 0)).all()
+    ):
+        cut_off, rival = censored(inner, runs, signs)
+        if rival > evidence:
+            return cut_off
+    return emulator
+
+
+def _beside_plateaus(runs: Training, live: Mask, fit: FitSmooth) -> MixedEmulator | None:
+    """Fit the runs that are on no plateau, with the help of the others if they are too few."""
+    if not live.any():
+        return None
+    own = runs.take(np.flatnonzero(live))
+    if live.sum() < _FEWEST_LIVE or (smooth := _attempt(fit, own)) is None:
+        return fit(runs).pool()
+    return _with_jumps(own, fit, smooth, MOST_JUMPS - 1)[0]()
+
+
+def _attempt(fit: FitSmooth, runs: Training) -> Smooth | None:
+    try:
+        return fit(runs)
+    except InputError:  # the user's mean has more terms than this piece has runs
+        return None
+
+
+def _with_jumps(
+    runs: Training, fit: FitSmooth, smooth: Smooth, depth: int
+) -> tuple[Callable[[], MixedEmulator], float]:
+    """Return how to build the likelier of one piece and two, and its log evidence."""
+    whole = smooth.pool, smooth.evidence
+    sides = _sides(runs, smooth.found[0]) if depth and len(runs.rows) >= _FEWEST_RUNS else None
+    if sides is None:
+        return whole
+    gate, evidence = fit_gate(runs.unit, sides)
+    builders = []
+    for side in (sides, ~sides):
+        own = runs.take(np.flatnonzero(side))
+        if (piece := _attempt(fit, own)) is None:
+            return whole
+        build, part = _with_jumps(own, fit, piece, depth - 1)
+        builders.append(build)
+        evidence += part
+    # With many runs, each evidence is that of a sample, so the sketch in `_sides` has decided.
+    if len(runs.rows) <= SEARCHED and evidence < smooth.evidence + 2 * DECISIVE:
+        return whole
+    return lambda: SplitEmulator(gate, builders[0](), builders[1]()), evidence
+
+
+def _sides(runs: Training, plain: ParameterPosterior) -> Mask | None:
+    """Return the runs on one side of a jump, if a quick fit of each side bears it out."""
+    sample = runs.subset(SEARCHED, np.random.default_rng(0))
+    if sample is not runs:
+        plain = ParameterPosterior(plain.structure, sample, plain.groups, SKETCH)
+    if not (jumps := likely_jumps(plain)):
+        return None
+    cells = [np.ones(len(sample.rows), bool)]
+    fewest = max(FEWEST_BESIDE, plain.basis.shape[1] + 1)
+    cuts = []
+    for jump in jumps:
+        for cell in list(cells):
+            if min((cell & jump).sum(), (cell & ~jump).sum()) >= fewest:
+                cuts.append((sample.unit[cell], jump[cell]))
+                cells.append(cell & ~jump)
+                cell &= jump
+    if not cuts or len(cuts[0][1]) < len(sample.rows):
+        return None
+    pieces = (sample.take(np.flatnonzero(cell)) for cell in cells)
+    fits = [ParameterPosterior(plain.structure, piece, {}, SKETCH) for piece in pieces]
+    gain = sum(piece.evidence for piece in fits) - plain.evidence - 2 * DECISIVE
+    if gain < 0 or gain + sum(fit_gate(*cut)[1] for cut in cuts) < 0:
+        return None
+    sides = cuts[0][1]
+    if sample is runs:
+        return sides
+    # Each of the other runs joins the side of the piece that predicts it best.
+    x, y = runs.x[runs.rows], runs.y[runs.rows]
+    pools = [
+        PooledEmulator([Process(p.runs, p.structure, p.at.theta)], np.ones(1), 10) for p in fits
+    ]
+    nearest = np.argmin([abs(pool.mean(x) - y) for pool in pools], axis=0)
+    return np.array([sides[cell].all() for cell in cells])[nearest]
