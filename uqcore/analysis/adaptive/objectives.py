@@ -42,7 +42,7 @@ class Emulated(Objective):
 
     def moments(self, x: Array) -> tuple[Array, Array]:
         p = self.emulator.predict(x)
-        return self.sign * p.mean, np.maximum(p.variance - self.emulator.noise_variance, 0)
+        return self.sign * p.mean, np.maximum(p.variance - self.emulator.noise_at(x), 0)
 
     def draws(self, x: Array) -> Array:
         mean, covariance = self.emulator.joint(x)

@@ -106,7 +106,7 @@ def next_runs(
 
     def gain(x: Array) -> Array:
         p = emulator.predict(x)
-        variance = p.variance - emulator.noise_variance
+        variance = p.variance - emulator.noise_at(x)
         return expected_improvement(sign * p.mean, variance, best) * (1 - failures.probability(x))
 
     starts = runs[np.argsort(values)[:8]]

@@ -129,4 +129,4 @@ def _shortlist(error: Array, size: int, rng: Seed) -> tuple[Indices, Array]:
 
 def _variance(score: ScalarEmulator, x: Array) -> Array:
     variance = score.predict(x).variance
-    return np.maximum(variance - score.noise_variance, 1e-6 * variance)
+    return np.maximum(variance - score.noise_at(x), 1e-6 * variance)

@@ -22,20 +22,27 @@ class Evaluations:
 
     best: Array  # (samples, n, r)
     drawn: Array  # (count, n, r)
+    loudness: Array | None = None  # (samples, n)
 
     @classmethod
     def of(cls, surrogate: Surrogate, samples: Sequence[Array]) -> "Evaluations":
         best = np.concatenate([surrogate.best(x) for x in samples])
-        return cls(best, surrogate.draws(samples[0]))
+        loudness = np.array([*map(surrogate.loudness, samples)]) if surrogate.loudness else None
+        return cls(best, surrogate.draws(samples[0]), loudness)
+
+    def scatter(self) -> Array:
+        """Return the factor on the scatter's sd at each point of each sample."""
+        return np.ones(self.best.shape[:2]) if self.loudness is None else np.sqrt(self.loudness)
 
 
 def with_scatter(
     surrogate: Surrogate, scores: Evaluations, rng: np.random.Generator
 ) -> tuple[Array, Array]:
     """Return the first cell of new runs at the points: by the emulator's mean, and by its draws."""
-    sd = np.sqrt(surrogate.noise[0] + surrogate.residual[0])
+    sd = np.sqrt(surrogate.noise[0] + surrogate.residual[0]) * scores.scatter()
     shift = surrogate.centre[0] + sd * rng.normal(size=scores.best.shape[:2])
-    return scores.best @ surrogate.basis[0] + shift, scores.drawn @ surrogate.basis[0] + shift[0]
+    best, drawn = scores.best @ surrogate.basis[0], scores.drawn @ surrogate.basis[0]
+    return surrogate.held(best + shift, slice(1)), surrogate.held(drawn + shift[0], slice(1))
 
 
 def moments(
@@ -51,7 +58,8 @@ def moments(
     best, drawn = scores.best - centre, scores.drawn - centre
     first = Integral(scores.best.mean(1), scores.drawn.mean(1))
     second = Integral(surrogate.product(best, best), _variance(surrogate, drawn, best[:1]))
-    unseen, scatter = np.sqrt(surrogate.residual / runs), surrogate.residual + surrogate.noise
+    noise = surrogate.noise * np.mean(scores.scatter() ** 2)
+    unseen, scatter = np.sqrt(surrogate.residual / runs), surrogate.residual + noise
     means = np.column_stack([first.versions(rng), np.append(0, rng.normal(size=len(drawn)))])
     basis = np.column_stack([surrogate.basis, unseen])
     mean = [Estimate.of(basis[b] @ means.T) for b in blocks(len(basis), len(means))]
@@ -65,12 +73,12 @@ def moments(
     inputs, emulator = np.concatenate([part for _, part in surrogate.unpack(sources)]).clip(0).T
     whole = (inputs + emulator + scatter).clip(np.finfo(float).tiny)
     return {
-        "mean": Estimate.joined(mean).map(lambda shift: surrogate.centre + shift),
+        "mean": Estimate.joined(mean).map(lambda shift: surrogate.held(surrogate.centre + shift)),
         "sd": Estimate.joined(sd),
         "mean_emulator_sd": np.sqrt(surrogate.variance(first.shifts) + unseen**2),
         "mean_sampling_sd": np.sqrt(surrogate.variance(first.replicates) / len(best)),
         "emulator_share": (emulator + surrogate.residual) / whole,
-        "noise_share": surrogate.noise / whole,
+        "noise_share": noise / whole,
     }
 
 
@@ -101,7 +109,7 @@ def tails(
     holds a new run, with the emulator's uncertainty and the noise too. These are not linear in
     the scores, so each cell is sorted, and a large field gets fewer points and draws.
     """
-    limits = np.array(thresholds)[None] - surrogate.centre[:, None]
+    limits = surrogate.offsets(thresholds)
     seed, probabilities = rng.integers(2**63), [*levels, *RANGE]
     found, exceeded, ranges, inner = [], [], [], []
 
@@ -122,14 +130,14 @@ def tails(
     unseen = np.where(surrogate.basis.any(1), _NONE_SEEN / best[0].size, 0)  # if no point got there
     (low, high), (inputs_low, inputs_high) = (np.concatenate(e).T for e in (ranges, inner))
     return {
-        "quantile": Estimate.joined(found).map(lambda q: surrogate.centre + q.T),
+        "quantile": Estimate.joined(found).map(lambda q: surrogate.held(surrogate.centre + q.T)),
         "exceedance": exceedance._replace(
             low=np.minimum(exceedance.low, 1 - unseen), high=np.maximum(exceedance.high, unseen)
         ),
-        "range_low": surrogate.centre + low,
-        "range_high": surrogate.centre + high,
-        "inputs_range_low": surrogate.centre + inputs_low,
-        "inputs_range_high": surrogate.centre + inputs_high,
+        "range_low": surrogate.held(surrogate.centre + low),
+        "range_high": surrogate.held(surrogate.centre + high),
+        "inputs_range_low": surrogate.held(surrogate.centre + inputs_low),
+        "inputs_range_high": surrogate.held(surrogate.centre + inputs_high),
     }
 
 
@@ -146,7 +154,7 @@ def paired_differences(
     Both have the same drawn functions, scatter and random inputs, so the errors in common cancel.
     """
     seed, parts = rng.integers(2**63), []
-    limits = np.array(thresholds)[None] - this[0].centre[:, None]
+    limits = this[0].offsets(thresholds)
 
     def averages(y: Array, block: slice) -> Array:
         """Return `(versions, cells, 1 + thresholds)` from `(cells, versions, n)` values."""
@@ -178,6 +186,7 @@ def _cells(
     n = min(n, 2 ** max(7, int(np.log2(_SORTED / (2 * samples * k)))))
     count = min(count, max(39, _SORTED // (n * k)))
     noise = rng.permuted(np.tile(ndtri((np.arange(n) + 0.5) / n), (samples, 1)), axis=1)[..., None]
+    noise *= scores.scatter()[:, :n, None]
     best = np.concatenate([scores.best[:, :n], noise], axis=-1)
     sizes = np.sqrt(_scatter_factors(runs, count, rng))[:, None, None]
     drawn = np.concatenate([scores.drawn[:count, :n], sizes / sizes.mean() * noise[0]], axis=-1)
@@ -189,4 +198,9 @@ def _cells(
     parts = [part.astype(precision) for part in (best * [*[1] * r, 0], best, drawn, mixed)]
     for block in blocks(k, n * count, elements=2**21):
         rows = basis[block].astype(precision)
-        yield block, tuple(np.tensordot(rows, part, (1, -1)) for part in parts)
+        values = tuple(np.tensordot(rows, part, (1, -1)) for part in parts)
+        if surrogate.limits is not None:
+            ends = surrogate.limits[:, block] - surrogate.centre[block]
+            for y in values:
+                np.clip(y.T, *ends.astype(precision), out=y.T)
+        yield block, values

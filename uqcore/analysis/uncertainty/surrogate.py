@@ -1,6 +1,6 @@
 """An emulated output as the uncertainty and sensitivity analyses see it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -31,6 +31,9 @@ class Surrogate:
     """The variance of the patterns that the scores leave out."""
     noise: Array  # (k,)
     """The variance of the runs' own scatter."""
+    limits: Array | None = None  # (2, k)
+    loudness: Callable[[Array], Array] | None = None
+    """For a noisy scalar, the variance of the scatter at some points, over `noise`."""
 
     @classmethod
     def of(
@@ -39,6 +42,8 @@ class Surrogate:
         """Return the mean of an emulator, and `count` functions drawn from it."""
         parts = emulator.components()
         drawn = [score.draws(count, rng=rng) for score in parts.scores]
+        first = parts.scores[0]
+        noisy = len(parts.basis) == len(parts.scores) == 1 and first.noise_variance
         return cls(
             parts.centre,
             parts.basis,
@@ -46,6 +51,8 @@ class Surrogate:
             lambda x: np.stack([draw(x) for draw in drawn], axis=-1),
             np.square(parts.residual).sum(1),
             parts.basis**2 @ np.array([score.noise_variance for score in parts.scores]),
+            parts.limits,
+            (lambda x: first.noise_at(x) / first.noise_variance) if noisy else None,
         ).standardised(space.sample(256, rng=rng))
 
     @classmethod
@@ -67,6 +74,15 @@ class Surrogate:
         zero = np.zeros(len(values))
         best, draws = (lambda x, m=m: np.zeros((m, len(x), 1)) for m in (1, count))
         return cls(values, zero[:, None], best, draws, zero, zero)
+
+    def held(self, y: Array, cells: slice = slice(None)) -> Array:
+        """Return `(..., cells)` values within their limits."""
+        return y if self.limits is None else np.clip(y, *self.limits[:, cells])
+
+    def offsets(self, thresholds: Sequence[float]) -> Array:
+        """Return `(k, t)` thresholds less the centres, which rounding cannot lift a floor above."""
+        rounding = 1e-12 * abs(self.basis).sum(1) + 4e-16 * abs(self.centre) * self.basis.any(1)
+        return np.array(thresholds)[None] - self.centre[:, None] + rounding[:, None]
 
     def standardised(self, x: Array) -> "Surrogate":
         """Return the same output with scores near 0 and of size 1, whose squares lose no digits."""

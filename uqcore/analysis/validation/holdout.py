@@ -88,7 +88,7 @@ def hold_out(
     dof = max(3.0, min(score.dof for score in form.scores))
     fitted = len(form.scores[0].leave_one_out().mean)
     dof = dof if exact else max(dof, fitted - 1.0)
-    arrays = (y, p.mean, np.sqrt(p.variance), *p.interval(0.95), p.cdf(y))
+    arrays = (y, p.mean, np.sqrt(p.variance), *p.interval(0.95), p.rank(y))
     y, mean, sd, low, high, cdf = (a.reshape(len(x), -1) for a in arrays)
     rounding = 1e-14 * abs(y)
     error = np.where(abs(y - mean) > rounding, y - mean, 0.0)
@@ -98,7 +98,7 @@ def hold_out(
 
     score_errors, blur = _project(form, error, np.sqrt(np.mean(sd**2, axis=0)))
     roots = [
-        square_root(score.joint(x)[1] + score.noise_variance * np.eye(len(x)), floor=floor)
+        square_root(score.joint(x)[1] + np.diag(score.noise_at(x)), floor=floor)
         for score, floor in zip(form.scores, blur + 1e-20 * (score_errors**2).mean(0), strict=True)
     ]
     parts = [uncorrelate(e, root) for e, root in zip(score_errors.T, roots, strict=True)]

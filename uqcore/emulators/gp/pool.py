@@ -39,7 +39,9 @@ class PooledEmulator(MixedEmulator):
         x = self.runs.points(x)
         if not self.members[0].noisy:
             return np.zeros(len(x))
-        scaled = ((self.mean(x) - self.runs.low) / self.runs.span).clip(0, 1)
+        scaled = np.zeros(len(x))
+        if not all(member.transform.linear for member in self.members):
+            scaled = ((self.mean(x) - self.runs.low) / self.runs.span).clip(0, 1)
         return self._noise(scaled) * self.runs.loudness_at(self.runs.scaling(x))
 
     def _noise(self, scaled: Array) -> Array:

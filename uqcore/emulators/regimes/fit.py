@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TypeGuard
 
 import numpy as np
 
@@ -14,12 +15,13 @@ from uqcore.emulators.gp.selection import DECISIVE, SEARCHED
 from uqcore.emulators.gp.training import Training
 from uqcore.emulators.regimes.gate import fit_gate
 from uqcore.emulators.regimes.jumps import FEWEST_BESIDE, MOST_JUMPS, SKETCH, likely_jumps
-from uqcore.emulators.regimes.plateaus import are_levels, censored, find_plateaus
+from uqcore.emulators.regimes.plateaus import censored, find_plateaus, is_gridded, predicts_ties
 from uqcore.emulators.regimes.split import SplitEmulator
 from uqcore.errors import InputError
 
 _FEWEST_RUNS = 10  # below which no jump is looked for
 _FEWEST_LIVE = 3
+_SLIGHT_SKEW = 0.7  # the transform then changes the slope by less than a factor of 2
 _CLEAR = 1e-9  # of the output's range: beside a plateau, the output is at least this far from it
 
 
@@ -47,9 +49,10 @@ def fit_regimes(runs: Training, fit: FitSmooth, *, noisy: bool) -> MixedEmulator
     floor, ceiling = plateaus[0][y.argmin()], plateaus[-1][y.argmax()]
     low, high = y.min() if floor else runs.limits[0], y.max() if ceiling else runs.limits[1]
     runs = runs.within((low, high))
-    plain = fit(runs).pool()
-    if noisy or are_levels(plain, tied):
-        return plain
+    if noisy or is_gridded(runs):
+        plain = fit(runs).pool()
+        if noisy or predicts_ties(plain, tied):
+            return plain
     gap = _CLEAR * runs.span
     clear = runs.within((low + gap * floor, high - gap * ceiling))
     live, emulator = ~tied, _beside_plateaus(clear, ~tied, fit)
@@ -62,17 +65,22 @@ def fit_regimes(runs: Training, fit: FitSmooth, *, noisy: bool) -> MixedEmulator
         gate, part = fit_gate(runs.unit[live], plateau[live])
         emulator = SplitEmulator(gate, constant_pool(runs.take(np.flatnonzero(plateau))), emulator)
         evidence += part
-    # Where the output meets its floor at an angle, its own values say best where that is.
     signs = 1.0 * (ceiling & (y == high)) - 1.0 * (floor & (y == low))
-    if (
-        isinstance(inner, PooledEmulator)
-        and len(inner.runs.rows) == (signs == 0).sum()
-        and (tied == (signs != 0)).all()
-    ):
+    if (tied == (signs != 0)).all() and _may_be_cut_off(inner, ~tied):
         cut_off, rival = censored(inner, runs, signs)
-        if rival > evidence:
+        if rival > max(evidence, -DECISIVE):
             return cut_off
     return emulator
+
+
+def _may_be_cut_off(inner: MixedEmulator, live: Mask) -> TypeGuard[PooledEmulator]:
+    """Say whether an output meets its floor at an angle, so that its values show where that is.
+
+    One that needs a strong skew levels off as it nears the floor, or falls ever more steeply.
+    """
+    if not isinstance(inner, PooledEmulator) or len(inner.runs.rows) != live.sum():
+        return False
+    return bool(inner.weights @ [abs(m.transform.skew) for m in inner.members] < _SLIGHT_SKEW)
 
 
 def _beside_plateaus(runs: Training, live: Mask, fit: FitSmooth) -> MixedEmulator | None:

@@ -34,12 +34,15 @@ def find_plateaus(runs: Training) -> list[Mask]:
     return [group == k for k in np.flatnonzero(common)]
 
 
-def are_levels(pool: PooledEmulator, tied: Mask) -> bool:
-    """Say whether ties come from inputs that repeat, as on a grid, and are predicted already."""
+def is_gridded(runs: Training) -> bool:
+    """Say whether some input repeats its values, which gives ties where there is no plateau."""
+    return any(1 < len(np.unique(column)) <= len(column) / 2 for column in runs.unit.T)
+
+
+def predicts_ties(pool: PooledEmulator, tied: Mask) -> bool:
     runs = pool.runs
-    repeats = any(len(np.unique(column)) <= len(column) / 2 for column in runs.unit.T)
     errors = (pool.leave_one_out().mean - runs.y)[runs.rows[tied]]
-    return repeats and bool(np.sqrt(np.mean(errors**2)) < _EXACT * runs.span)
+    return bool(np.sqrt(np.mean(errors**2)) < _EXACT * runs.span)
 
 
 def censored(pool: PooledEmulator, runs: Training, signs: Array) -> tuple[PooledEmulator, float]:

@@ -11,7 +11,6 @@ from uqcore.analysis.uncertainty import unknowns
 from uqcore.analysis.uncertainty.closed_form import exact_mean
 from uqcore.analysis.uncertainty.distributions import density, extent
 from uqcore.analysis.uncertainty.integration import Estimate
-from uqcore.analysis.uncertainty.plateaus import Plateau, flattened
 from uqcore.analysis.uncertainty.propagation import (
     RANGE,
     Evaluations,
@@ -46,7 +45,6 @@ class Propagation:
     scenarios: Mapping[str, Circumstance]
     levels: Sequence[float]
     limits: Sequence[float]
-    plateaus: Sequence[Plateau]
     controls: Sequence[int]
     """The columns to draw the output against."""
     draws: int
@@ -61,8 +59,6 @@ class Propagation:
             values = Evaluations.of(surrogate, case.samples)
             plain = moments(surrogate, values, subject.runs, rng=rng)
             outcome = surrogate, values
-            if self.plateaus:
-                outcome = flattened(surrogate, values, case.samples, self.plateaus, rng=rng)
             plain |= tails(*outcome, subject.runs, self.levels, self.limits, rng=rng)
             if not (name or case.prior is not None) and isinstance(subject.emulator, Emulator):
                 plain |= exact_mean(subject.emulator, case.space)
@@ -151,4 +147,4 @@ class Propagation:
 
 def _cells(surrogate: Surrogate, scores: Array, cells: slice) -> Array:
     """Return the `(n, cells)` values that `(n, r)` scores stand for."""
-    return surrogate.centre[cells] + scores @ surrogate.basis[cells].T
+    return surrogate.held(surrogate.centre[cells] + scores @ surrogate.basis[cells].T, cells)

@@ -9,14 +9,12 @@ from pydantic import BeforeValidator, Field, PrivateAttr, ValidationInfo, field_
 
 from uqcore.analysis.uncertainty.distributions import loadings
 from uqcore.analysis.uncertainty.integration import REPLICATES, replicate_size
-from uqcore.analysis.uncertainty.plateaus import Plateau, tied
 from uqcore.arrays import Array
-from uqcore.emulators.base import Emulator
+from uqcore.emulators.limits import tied
 from uqcore.errors import SettingError
 from uqcore.settings import digest
 from uqcore.stages.base import Job, Problem, Wave, labels
 from uqcore.stages.budget import Demand
-from uqcore.stages.emulator.stage import fit_membership
 from uqcore.stages.result import together
 from uqcore.stages.shared.checks import check_names, check_room
 from uqcore.stages.shared.circumstances import (
@@ -29,7 +27,7 @@ from uqcore.stages.shared.circumstances import (
 from uqcore.stages.shared.grids import SHOWN
 from uqcore.stages.shared.layout import by_scenario
 from uqcore.stages.shared.posteriors import stored_draws
-from uqcore.stages.shared.randomness import knows_all, repeats_are_wasted
+from uqcore.stages.shared.randomness import repeats_are_wasted
 from uqcore.stages.shared.subjects import Analysis, Subject, draws_for, load
 from uqcore.stages.shared.support import Reach
 from uqcore.stages.summary import Summary
@@ -184,7 +182,6 @@ class Uncertainty(Analysis):
                 cases,
                 self._levels,
                 self._limits(subject),
-                _plateaus(ok, subject),
                 _drawn_controls(job.problem) if index < SHOWN else [],
                 draws_for(subjects),
                 job.rng("output", subject.name),
@@ -223,18 +220,6 @@ class Uncertainty(Analysis):
 
 def _drawn_controls(problem: Problem) -> list[int]:
     return [] if problem.scenarios else averaged_controls(problem)[:_MOST_CONTROLS]
-
-
-def _plateaus(ok: Job, subject: Subject) -> list[Plateau]:
-    """Return the floor and the ceiling of a deterministic scalar, if it has any."""
-    if subject.spec.dims or not isinstance(subject.emulator, Emulator) or knows_all(ok):
-        return []
-    y = ok.y(subject.name)
-    return [
-        Plateau(value, side, fit_membership(ok, subject.name, y == value))
-        for value, side in ((y.min(), 1), (y.max(), -1))
-        if tied(y, value)
-    ]
 
 
 def _at_plateau(ok: Job, subject: Subject, limits: Sequence[float]) -> bool:
