@@ -77,7 +77,7 @@ def fit_scalar(
     fit = partial(_smooth, choices=choices, method=length_scales, rng=np.random.default_rng(rng))
     if pool == "single":
         return fit(runs.within(tuple(valid))).pool()
-    low, high = signed_limits(runs.y, valid)
+    low, high = valid if transform == "none" else signed_limits(runs.y, valid)
     noisy = noise is True or runs.conflicting
     return fit_regimes(runs.within((float(low), float(high))), fit, noisy=noisy)
 

@@ -66,11 +66,17 @@ class _Lens:
         lengths = self.lengths - pull[self.ranked].cumsum(1) ** 2
         return replace(self, projector=self.projector - np.outer(pull, pull), lengths=lengths)
 
-    def cuts(self, count: int) -> list[Mask]:
-        """Return the best cut in each of the best orders."""
-        costs = self.cost(self.alpha[self.ranked].cumsum(1), self.lengths)
+    def cuts(self, count: int, orders: slice = slice(None)) -> list[Mask]:
+        """Return the best cut in each of the best of some orders."""
+        ranked = self.ranked[orders]
+        costs = self.cost(self.alpha[ranked].cumsum(1), self.lengths[orders])
         best = np.argsort(costs.min(axis=1))[:count]
-        return [np.argsort(self.ranked[k]) <= costs[k].argmin() for k in best]
+        return [np.argsort(ranked[k]) <= costs[k].argmin() for k in best]
+
+    def gaps(self, count: int) -> list[Mask]:
+        """Return the cuts at the widest gaps between the outputs."""
+        ordered = np.sort(self.z)[FEWEST_BESIDE - 1 : len(self.z) + 1 - FEWEST_BESIDE]
+        return [self.z > ordered[k] for k in np.argsort(-np.diff(ordered))[:count]]
 
     def polish(self, sides: Mask) -> Mask:
         """Move one run at a time to the other side, for as long as that pays."""
@@ -95,8 +101,12 @@ class _Lens:
 
     def best(self, earlier: list[Mask]) -> tuple[float, list[Mask]]:
         """Return the best jumps: the earlier ones, a single one, or a staircase."""
-        tried, stairs = [earlier, *([cut] for cut in self.cuts(_POLISHED))], self.cuts(1)
-        while len(stairs) < min(MOST_JUMPS, len(self.z) // _RUNS_PER_JUMP):
+        most, stairs = min(MOST_JUMPS, len(self.z) // _RUNS_PER_JUMP), self.cuts(1)
+        # The last two orders follow the earlier sides, whose stray patches they mend.
+        singles = self.cuts(_POLISHED) + (self.cuts(2, slice(-2, None)) if earlier else [])
+        tried = [earlier, *([cut] for cut in singles)]
+        tried.append(min(map(self.gaps, range(1, most + 1)), key=self.charged))
+        while len(stairs) < most:
             stairs = stairs + reduce(_Lens.given, stairs, self).cuts(1)
             for k in range(len(stairs) - 1):  # the first ones were misled by the last
                 stairs[k] = self._without(stairs, k).cuts(1)[0]
@@ -124,9 +134,10 @@ def likely_jumps(plain: ParameterPosterior) -> list[Mask]:
     tall: list[Mask] = []
     for _ in range(_ROUNDS):
         # Surfaces that follow the output, and the sides so far, make cuts too.
-        targets, bowl = np.column_stack([z, *jumps]), np.hstack([plane, runs.unit**2])
+        targets, bowl = np.column_stack([z, *jumps[:1]]), np.hstack([plane, runs.unit**2])
         flat, bent = (a @ np.linalg.lstsq(a, targets)[0] for a in (plane, bowl))
-        orders = [z, z - flat[:, 0], flat, bent, runs.unit, fitted.at.points @ directions]
+        orders = [z, z - flat[:, 0], runs.unit, fitted.at.points @ directions]
+        orders += [flat[:, 0], bent[:, 0], flat[:, -1], bent[:, -1]]
         lenses = _lenses(fitted, z, np.column_stack(orders).T)
         cost, found, lens = min(((*a.best(jumps), a) for a in lenses), key=lambda each: each[0])
         if not found or cost > least - 1:
