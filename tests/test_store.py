@@ -18,6 +18,7 @@ from uqcore.store.folder import StudyFolder
 from uqcore.store.journals import JournalReader, JournalWriter
 from uqcore.store.ledger import Ledger
 from uqcore.store.records import Point, Record
+from uqcore.store.small_arrays import small_arrays, write_small
 
 
 @pytest.fixture
@@ -147,3 +148,14 @@ def test_a_folder_of_other_files_is_never_taken_over(tmp_path):
 
     with pytest.raises(InputError, match="not a study folder"):
         StudyFolder(tmp_path).create()
+
+
+def test_small_arrays_are_read_by_zarr_as_if_it_had_written_them(tmp_path):
+    grid = np.array([[1.5, np.nan, -np.inf], [4, 5, 6]])
+    dataset = xr.Dataset({"grid": (("b", "a"), grid.T), "one": 2.5, "whole": ("a", [1, 2])})
+    dataset[["whole"]].to_zarr(tmp_path / "group", consolidated=False, zarr_format=3)
+
+    for name in small_arrays(dataset):
+        write_small(tmp_path / "group" / name, dataset.variables[name])
+
+    xr.testing.assert_identical(xr.open_zarr(tmp_path / "group", consolidated=False), dataset)

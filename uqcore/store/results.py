@@ -16,6 +16,7 @@ from uqcore.store import checksums
 from uqcore.store.files import read_json, scratch_name, sync, write_json
 from uqcore.store.folder import StudyFolder
 from uqcore.store.overview import CHECKSUM, result_names
+from uqcore.store.small_arrays import small_arrays, write_small
 
 
 class DamagedResult(UqflowError):
@@ -33,7 +34,11 @@ def save(folder: StudyFolder, name: str, result: xr.DataTree) -> None:
             }
             dataset = dataset.assign(text).assign_attrs(children=list(node.children))
             dataset.attrs["variables"] = list(dataset.data_vars)
-            dataset.to_zarr(new, group=node.path, mode="a", consolidated=False, zarr_format=3)
+            small = small_arrays(dataset)
+            rest = dataset.drop_vars(small)
+            rest.to_zarr(new, group=node.path, mode="a", consolidated=False, zarr_format=3)
+            for variable in small:
+                write_small(new / node.path.lstrip("/") / variable, dataset.variables[variable])
         checksums.seal(new)  # so nothing need be flushed: what a power cut spoils is made again
         _mark_as_group(target)
         if (target / name).exists():

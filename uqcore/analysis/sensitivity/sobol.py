@@ -28,6 +28,14 @@ def rough_totals(
     return squares / (squares.sum() or 1)
 
 
+def relative_error(surrogate: Surrogate, x: Array) -> float:
+    """Return the emulator's typical error at some points, over the output's sd."""
+    best = surrogate.best(x)
+    error, spread = surrogate.draws(x) - best, best - best.mean(1, keepdims=True)
+    squares = [surrogate.summed(surrogate.product(each, each)).mean() for each in (error, spread)]
+    return float(np.sqrt(max(squares[0], 0) / squares[1])) if squares[1] > 0 else 0.0
+
+
 def sobol_indices(
     surrogate: Surrogate,
     space: Space,
@@ -107,9 +115,16 @@ def interaction_indices(
     """Return the second-order index of each pair of independent inputs, over all the cells.
 
     With D = f(A_ij) - f(A_i) - f(A_j) + f(A), it is E[f(B) D] / V, and at most E[D^2] / 4V (Liu
-    and Owen, 2006). D is exactly 0 for a pair that does not interact, and so is the error.
+    and Owen, 2006). D is exactly 0 for a pair that does not interact, and so is the error, so
+    a pair gets all the points only if an eighth of them leave it in question.
     """
+    found = np.array(_second_order(surrogate, space, pairs, sampler.thinned(8)))
+    if (open_ := found[2] >= _MINOR).any():
+        found[:, open_] = _second_order(surrogate, space, pairs[open_], sampler)
+    return Estimate(*found)
 
+
+def _second_order(surrogate: Surrogate, space: Space, pairs: Indices, sampler: Sampler) -> Estimate:
     def variances(f: Functions, u: Array) -> Array:
         a, b = Sample.of(space, u[0]), Sample.of(space, u[1])
         at_a, at_b, whole = _centred(surrogate, f(a.x), f(b.x))

@@ -15,6 +15,7 @@ from uqcore.analysis.sensitivity.sobol import (
     fixable,
     interaction_indices,
     likely_pairs,
+    relative_error,
     rough_totals,
     sobol_indices,
 )
@@ -33,6 +34,7 @@ _STEPS, _SURFACE_STEPS, _SURFACES = 21, 9, 3
 _COSTLY = 10  # scalar emulators, from which curves and pairs are worked out more coarsely
 _VISIBLE = 0.05  # the share of the variance from which a surface, or a brief curve, shows something
 _BRIEF_STEPS = 5
+_VAGUE = 0.15  # an emulator's error over the sd, from which its indices are unsure by about 0.05
 _Indices = list[tuple[Stored, Shares]]
 
 
@@ -43,6 +45,8 @@ class SensitivityRequest:
     subject: Subject
     scenarios: Mapping[str, Circumstance]
     size: int
+    least_size: int
+    """The size of a sample where the emulator's own error would hide the gain from more."""
     draws: int
     groups: Mapping[str, Sequence[int]]
     pairs: int
@@ -72,7 +76,9 @@ class SensitivityRequest:
         subject, space, d = self.subject, case.space, len(case.space)
         sets = [*([i] for i in range(d)), *self.groups.values()]
         rough = rough_totals(surrogate, space, rng=self.rng)
-        sampler = Sampler(self.size, np.argsort(-rough, kind="stable"), self.rng)
+        vague = relative_error(surrogate, case.samples[0][:32]) > _VAGUE
+        size = min(self.size, self.least_size) if vague else self.size
+        sampler = Sampler(size, np.argsort(-rough, kind="stable"), self.rng)
         found: Variables = {}
         if case.prior is None:
             indices = self._of_laws(surrogate, space, sets, sampler, rough)
@@ -116,7 +122,7 @@ class SensitivityRequest:
         first, total = sobol_indices(surrogate, space, sets, sampler, rough)
         if space.correlation is None:
             return [(Sensitivities.first, first), (Sensitivities.total, total)]
-        shapley = shapley_effects(surrogate, space, sets, replace(sampler, size=2 * self.size))
+        shapley = shapley_effects(surrogate, space, sets, replace(sampler, size=2 * sampler.size))
         return _dependent(shapley, first, total)
 
     def _indices(self, indices: _Indices) -> Variables:

@@ -86,6 +86,7 @@ class Sensitivity(Analysis):
                 subject,
                 cases,
                 size=replicate_size(min(samples, max(1024, 2**18 / max(1, subject.cost)))),
+                least_size=replicate_size(self.samples or 2048),
                 draws=draws_for(subjects) if subject.spec.size < 5000 else FEW_DRAWS,
                 groups=self._groups(space),
                 pairs=self.interactions,
