@@ -4,6 +4,7 @@ A and B are independent samples of the inputs, and A_S is A with the inputs S ta
 """
 
 from collections.abc import Sequence
+from copy import deepcopy
 
 import numpy as np
 
@@ -118,7 +119,7 @@ def interaction_indices(
     and Owen, 2006). D is exactly 0 for a pair that does not interact, and so is the error, so
     a pair gets all the points only if an eighth of them leave it in question.
     """
-    found = np.array(_second_order(surrogate, space, pairs, sampler.thinned(8)))
+    found = np.array(_second_order(surrogate, space, pairs, deepcopy(sampler).thinned(8)))
     if (open_ := found[2] >= _MINOR).any():
         found[:, open_] = _second_order(surrogate, space, pairs[open_], sampler)
     return Estimate(*found)
