@@ -1,11 +1,15 @@
 """Drawing one panel on matplotlib's axes. Every label is set as plain text."""
 
 import textwrap
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis, XAxis
 from matplotlib.colors import CenteredNorm, Normalize
+from matplotlib.dates import AutoDateLocator, DateFormatter
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
 from uqcore.report.keys import colour_of
@@ -16,6 +20,7 @@ from uqcore.stages.summary import (
     Heatmap,
     Histogram,
     Line,
+    Mark,
     Panel,
     Points,
     Rule,
@@ -26,6 +31,14 @@ _MOST_POINTS = 20_000
 _MOST_DOTS, _MOST_SHAPES = 500, 5000
 _MOST_NAMES = 20  # on one axis; with more, only every so many are written
 _LETTERS_PER_INCH = 11
+# By the least number of days that an axis spans.
+_DATE_SPELLINGS = (
+    (1100, "%Y"),
+    (93, "%b\n%Y"),
+    (3, "%d %b\n%Y"),
+    (0.01, "%H:%M\n%d %b"),
+    (0, "%X"),
+)
 
 
 def wrapped(label: str, inches: float = 9.0) -> str:
@@ -35,8 +48,9 @@ def wrapped(label: str, inches: float = 9.0) -> str:
 def draw_panel(axes: Axes, panel: Panel, width: float, height: float) -> dict[str, Any]:
     """Draw a panel of this size in inches, and return its entries for the figure's legend."""
     groups = [mark for mark in panel.marks if isinstance(mark, Bars)]
-    legend = {}
+    legend, names = {}, _names_across(panel)
     for mark in panel.marks:
+        mark = _by_position(mark, names) if names else mark
         if isinstance(mark, Heatmap):
             _heatmap(axes, mark)
             continue
@@ -56,7 +70,45 @@ def draw_panel(axes: Axes, panel: Panel, width: float, height: float) -> dict[st
             axis.set_major_locator(LogLocator(numticks=6))
             axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
             axis.set_minor_locator(NullLocator())
+        elif isinstance(locator, AutoDateLocator):
+            _date_ticks(axis)
+    if names:
+        _name_ticks(axes.xaxis, names)
     return legend
+
+
+def _names_across(panel: Panel) -> list[str]:
+    """Return the names along the horizontal axis, if that is what it holds."""
+    places = (np.ravel(m.x) for m in panel.marks if isinstance(m, Line | Band | Points))
+    return list(dict.fromkeys(name for at in places if at.dtype.kind in "OTU" for name in at))
+
+
+def _by_position(mark: Mark, names: list[str]) -> Mark:
+    """Turn a curve over names into dots and a band into bars, as nothing lies between names."""
+    if not isinstance(mark, Line | Band | Points):
+        return mark
+    position = {name: i for i, name in enumerate(names)}
+    x = np.array([position[name] for name in np.ravel(mark.x)], float)
+    if isinstance(mark, Band):
+        return Points(x, np.full(len(x), np.nan), mark.label, mark.colour, mark.low, mark.high)
+    if isinstance(mark, Line):
+        y = np.ravel(mark.y)
+        return Points(np.resize(x, len(y)), y, mark.label, mark.colour)
+    return replace(mark, x=x)
+
+
+def _name_ticks(axis: Axis, names: Sequence[object]) -> None:
+    shown = range(0, len(names), -(-len(names) // _MOST_NAMES))
+    turn = 90 if isinstance(axis, XAxis) else 0
+    axis.set_ticks(shown, [wrapped(str(names[i]), 1.5) for i in shown], rotation=turn)
+
+
+def _date_ticks(axis: Axis) -> None:
+    """Write whole dates, since a year that is set apart in a corner would be cut off."""
+    days = np.ptp(axis.get_view_interval())
+    spelling = next(text for least, text in _DATE_SPELLINGS if days >= least)
+    axis.set_major_locator(AutoDateLocator(minticks=2, maxticks=5))
+    axis.set_major_formatter(DateFormatter(spelling))
 
 
 def _is_wide(low: float, high: float) -> bool:
@@ -66,7 +118,8 @@ def _is_wide(low: float, high: float) -> bool:
 def _is_whole(panel: Panel, axis: str) -> bool:
     """Say whether a panel's dots all lie at whole numbers, as runs and categories do."""
     places = [getattr(mark, axis) for mark in panel.marks if isinstance(mark, Points)]
-    return bool(places) and all(np.array_equal(at, np.round(at)) for at in places)
+    numbers = all(np.asarray(at).dtype.kind in "biuf" for at in places)
+    return bool(places) and numbers and all(np.array_equal(at, np.round(at)) for at in places)
 
 
 def _draw(axes: Axes, mark: Line | Band | Points | Histogram | Rule) -> Any:
@@ -127,10 +180,7 @@ def _heatmap(axes: Axes, mark: Heatmap) -> None:
         named = values.dtype.kind in "OTU"
         ticks.append(np.arange(len(values)) if named else values)
         if named:
-            turn = 90 if axis is axes.xaxis else 0
-            shown = slice(None, None, -(-len(values) // _MOST_NAMES))
-            names = [wrapped(str(name), 1.5) for name in values[shown]]
-            axis.set_ticks(ticks[-1][shown], names, rotation=turn)
+            _name_ticks(axis, values.tolist())
     colours = "RdBu_r" if mark.diverging else "viridis"
     mesh = axes.pcolormesh(*ticks, np.asarray(mark.values, float).T, cmap=colours, norm=norm)
     mesh.set_rasterized(True)

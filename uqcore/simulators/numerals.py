@@ -7,7 +7,8 @@ from collections.abc import Iterable
 import numpy as np
 
 from uqcore.arrays import Array
-from uqcore.simulators.outputs import MAX_CELLS, Unreadable
+from uqcore.simulators.coordinates import MAX_CELLS
+from uqcore.simulators.outputs import Unreadable
 
 # Fortran writes D or Q for E, and leaves the letter out when the exponent needs its column.
 _NUMBER = re.compile(

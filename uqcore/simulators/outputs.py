@@ -9,16 +9,17 @@ from pathlib import PurePosixPath
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from uqcore.arrays import Array
 from uqcore.errors import suggest
 from uqcore.settings import Range, Settings
+from uqcore.simulators.coordinates import MAX_CELLS, Along, Coordinate, Values
 
 if TYPE_CHECKING:
     from uqcore.simulators.base import Outcome
 
-MAX_CELLS = 10_000_000
 UNNAMED = "return"
 """The key of a value that a function returned bare, which stands for a study's only output."""
 
@@ -47,43 +48,12 @@ RunFile = Annotated[str, AfterValidator(_inside)]
 Key = str | Annotated[int, Field(ge=1)]
 
 
-class Grid(Settings):
-    """Evenly spaced coordinates."""
-
-    start: int | float
-    """The first value."""
-    stop: int | float
-    """The last value, which is included."""
-    step: int | float = Field(1, gt=0)
-    """The spacing."""
-
-    @model_validator(mode="after")
-    def _is_sensible(self) -> Self:
-        if self.stop < self.start:
-            raise ValueError(f"stop ({self.stop}) is below start ({self.start})")
-        if (self.stop - self.start) / self.step > MAX_CELLS:
-            raise ValueError(f"more than {MAX_CELLS:,} values")
-        if self.size == 1 and self.stop > self.start:
-            raise ValueError(f"a step of {self.step} passes stop at once. Give a smaller `step`")
-        return self
-
-    @property
-    def size(self) -> int:
-        return int((self.stop - self.start) / self.step + 1e-9) + 1
-
-    def values(self) -> Array:
-        values = self.start + self.step * np.arange(self.size)
-        if values.dtype.kind != "f":
-            return np.asarray(values)
-        digits = 14 - int(np.log10(max(abs(self.start), abs(self.stop), self.step)))
-        return np.array([round(value, digits) + 0.0 for value in values.tolist()])
-
-
 class Output(Settings):
     """One result of the simulator: a number, or an array over coordinates."""
 
-    coords: dict[str, Grid | list[int] | list[float]] = {}
-    """For an array, the values of each coordinate, in the order of its axes."""
+    coords: dict[str, Values] = {}
+    """For an array, the values of each coordinate, in the order of its axes: numbers, names,
+    dates or times of day. Nothing is interpolated between names."""
     unit: str = ""
     """Shown in the report."""
     valid: Range | None = None
@@ -108,9 +78,9 @@ class Output(Settings):
     @classmethod
     def _has_grids(cls, coords: dict[str, Any]) -> dict[str, Any]:
         for name, grid in coords.items():
-            if isinstance(grid, list) and (not grid or len(set(grid)) < len(grid)):
+            if isinstance(grid, list) and not (grid and Coordinate.of(grid).is_distinct):
                 raise ValueError(f"'{name}' needs at least one value, and none twice")
-        if prod(g.size if isinstance(g, Grid) else len(g) for g in coords.values()) > MAX_CELLS:
+        if prod(map(len, coords.values())) > MAX_CELLS:
             raise ValueError(f"an output can have at most {MAX_CELLS:,} values")
         return coords
 
@@ -141,12 +111,38 @@ class Output(Settings):
         return [group for group in range(1, pattern.groups + 1) if group not in others] or [0]
 
     @cached_property
+    def axes(self) -> dict[str, Coordinate]:
+        """Each coordinate, which can `label` a place along it."""
+        return {name: Coordinate.of(given) for name, given in self.coords.items()}
+
+    @property
     def grids(self) -> dict[str, Array]:
-        """The values of each coordinate."""
-        return {
-            name: grid.values() if isinstance(grid, Grid) else np.asarray(grid)
-            for name, grid in self.coords.items()
-        }
+        """The values of each coordinate as numbers: positions for names, and days for dates."""
+        return {name: axis.grid for name, axis in self.axes.items()}
+
+    @property
+    def labels(self) -> dict[str, NDArray[Any]]:
+        """The values of each coordinate as results hold them."""
+        return {name: axis.labels for name, axis in self.axes.items()}
+
+    @property
+    def named(self) -> tuple[bool, ...]:
+        """Whether each coordinate is names, along which nothing is interpolated or correlated."""
+        return tuple(axis.kind is Along.NAMES for axis in self.axes.values())
+
+    @property
+    def wording(self) -> list[object]:
+        """The coordinates that are more than plain numbers, as JSON-like data for a digest."""
+        return [
+            (
+                dim,
+                axis.kind.name,
+                axis.names,
+                axis.clock and (str(axis.clock.origin), axis.clock.step),
+            )
+            for dim, axis in self.axes.items()
+            if axis.kind is not Along.NUMBERS or axis.clock
+        ]
 
     @property
     def dims(self) -> tuple[str, ...]:
@@ -154,7 +150,7 @@ class Output(Settings):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return tuple(len(grid) for grid in self.grids.values())
+        return tuple(map(len, self.coords.values()))
 
     @property
     def size(self) -> int:
@@ -211,10 +207,11 @@ def _on_grid(name: str, output: Output, value: Array, given: Mapping[str, Array]
             return value  # the grid that was returned belongs to another output
         raise Unreadable(f"'{name}' has shape {value.shape}, but its coordinates have {shape}")
     value = value.reshape(shape)
-    for axis, (dim, grid) in enumerate(output.grids.items()):
-        if (points := own[axis]) is not None and not np.array_equal(points, grid):
-            moved = _interpolated(name, dim, np.ravel(points), np.moveaxis(value, axis, -1), grid)
-            value = np.moveaxis(moved, -1, axis)
+    for k, (dim, axis) in enumerate(output.axes.items()):
+        if (points := own[k]) is not None and not np.array_equal(points, axis.codes):
+            bring = _picked if axis.names else _interpolated
+            moved = bring(name, dim, np.ravel(points), np.moveaxis(value, k, -1), axis)
+            value = np.moveaxis(moved, -1, k)
     return value
 
 
@@ -228,17 +225,29 @@ def _unstacked(name: str, value: Array, own: list[Any]) -> tuple[Array, list[Any
     return array, list(axes)
 
 
-def _interpolated(name: str, dim: str, points: Array, value: Array, grid: Array) -> Array:
+def _picked(name: str, dim: str, codes: Array, value: Array, axis: Coordinate) -> Array:
+    """Put the last axis in the order of the study's names, and leave out other names."""
+    position = {code: i for i, code in enumerate(codes.tolist())}
+    for label, code in zip(axis.names, axis.codes.tolist(), strict=True):
+        if code not in position:
+            raise Unreadable(f"the run gave no '{name}' for {dim} '{label}'")
+    return value[..., [position[code] for code in axis.codes.tolist()]]
+
+
+def _interpolated(name: str, dim: str, points: Array, value: Array, axis: Coordinate) -> Array:
     """Interpolate linearly along the last axis. Of a repeated point, the last value counts."""
+    if axis.clock:  # another calendar has days that ours lacks
+        points, value = points[~np.isnan(points)], value[..., ~np.isnan(points)]
     if not points.size or not np.isfinite(points).all():
         raise Unreadable(f"the run's '{dim}' for '{name}' is empty or not finite")
     points, last = np.unique(points[::-1], return_index=True)
     value = value[..., ::-1][..., last]
-    slack = tolerance(grid)
+    grid, slack = axis.grid, axis.tolerance
     if grid.min() < points[0] - slack or grid.max() > points[-1] + slack:
         raise Unreadable(
-            f"'{name}' does not cover {dim} from {grid.min():g} to {grid.max():g}: "
-            f"the run gave {points[0]:g} to {points[-1]:g}"
+            f"'{name}' does not cover {dim} from {axis.label(grid.min())} to "
+            f"{axis.label(grid.max())}: the run gave {axis.label(points[0])} to "
+            f"{axis.label(points[-1])}"
         )
     position = np.interp(grid, points, np.arange(len(points)))
     nearest = np.rint(position).astype(int)
@@ -248,9 +257,3 @@ def _interpolated(name: str, dim: str, points: Array, value: Array, grid: Array)
     # A cell beside a masked one keeps its value where the grids differ only by rounding.
     same = (abs(points[nearest] - grid) <= slack) & np.isnan(mixed)
     return np.where(same, value[..., nearest], mixed)
-
-
-def tolerance(grid: Array) -> float:
-    """Return how far a printed or single-precision coordinate may be from its place on a grid."""
-    step = np.diff(np.sort(grid)).min() if len(grid) > 1 else np.inf
-    return float(min(1e-5 * np.abs(grid).max(), 1e-2 * step))

@@ -48,6 +48,8 @@ def _plain(value: Any) -> Any:
     if isinstance(getattr(value, "dist", None), stats.rv_continuous | stats.rv_discrete):
         return _distribution(value)
     if hasattr(value, "__array__"):
+        if (array := np.asarray(value)).dtype.kind == "M":
+            return array.astype("datetime64[us]").tolist()
         return np.asarray(value).tolist()
     return value
 

@@ -51,7 +51,7 @@ def _check_names(settings: StudyFile, source: Source) -> None:
         if spec.elements
     }
     for output_name, output in settings.outputs.items():
-        for name, grid in output.grids.items():
+        for name, grid in output.labels.items():
             place = ["outputs", output_name, "coords", name]
             if name not in grids:
                 places.append(place)

@@ -2,24 +2,37 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields
+from datetime import date
+from typing import Annotated
 
 import numpy as np
-from pydantic import PositiveFloat, field_validator
+from pydantic import BeforeValidator, PositiveFloat, field_validator
 
 from uqcore.arrays import Array, Indices
 from uqcore.errors import InputError, SettingError, suggest
 from uqcore.settings import File, Settings
-from uqcore.simulators.outputs import Output, tolerance
-from uqcore.simulators.tables.columns import Table
-from uqcore.simulators.tables.layouts import check_fixed, input_column, is_template, spread_columns
+from uqcore.simulators.coordinates import Coordinate
+from uqcore.simulators.outputs import Output
+from uqcore.simulators.tables.columns import FileTable
+from uqcore.simulators.tables.layouts import (
+    check_fixed,
+    coordinate_column,
+    input_column,
+    is_template,
+    spread_columns,
+)
 from uqcore.simulators.tables.reader import read_table
 from uqcore.simulators.tables.units import check_unit
 from uqcore.space import Input, Space
 from uqcore.stages.base import Observed
 
 _LABEL = re.compile(r"|unnamed.*|(.*[ _])?(id|index|row|no\.?|number|run|rep|replicate)", re.I)
+
+
+def _date_as_text(value: object) -> object:
+    return str(value) if isinstance(value, date) else value
 
 
 class ObservationFile(Settings):
@@ -39,8 +52,10 @@ class ObservationFile(Settings):
     """Each output's measurement error, as a number or a column. It is estimated where left out."""
     bias: dict[str, float | str] = {}
     """How much an output's instrument is known to read too high, as a number or a column."""
-    at: dict[str, bool | float | str] = {}
+    at: dict[str, bool | float | Annotated[str, BeforeValidator(_date_as_text)]] = {}
     """Controls and coordinates that are the same in every row, and so have no column."""
+    date_format: str | None = None
+    """How dates are written, as in `%d/%m/%Y`, where the table leaves that in doubt."""
     ignore: list[str] = []
     """Columns that are not to be used."""
 
@@ -72,11 +87,11 @@ def read_observations(
     }
 
 
-def _snapped(values: Array, grid: Array) -> Array:
+def _snapped(values: Array, axis: Coordinate) -> Array:
     """Put rounded coordinates on their nodes, so that they draw on no missing neighbour."""
-    nodes = np.sort(grid)
+    nodes = np.sort(axis.grid)
     nearest = nodes[np.searchsorted(nodes[:-1] + np.diff(nodes) / 2, values)]
-    return np.where(np.abs(values - nearest) <= tolerance(grid), nearest, values)
+    return np.where(np.abs(values - nearest) <= axis.tolerance, nearest, values)
 
 
 class _Reader:
@@ -99,7 +114,8 @@ class _Reader:
                     raise SettingError(f"observations.{key}", f"'{name}' is not {kind}. {hint}")
         errors = [c for c in (*file.sd.values(), *file.bias.values()) if isinstance(c, str)]
         titles = {*map(self._title, [*outputs, *settings]), *errors, *space.fixed}
-        self.table = read_table(file.file, titles, sheet=file.sheet)
+        names = [n for output in outputs.values() for a in output.axes.values() for n in a.names]
+        self.table = read_table(file.file, titles, sheet=file.sheet, hints=names)
         self.ignored = {self.table.find(title) for title in file.ignore}
         self.used = {self.table.find(title) for title in titles} | self.ignored
 
@@ -129,7 +145,8 @@ class _Reader:
         column = None if is_template(title) else table.find(title)
         columns, places = [] if column is None else [column], None
         if column is None and output.dims:
-            columns, places = spread_columns(table, title, output)
+            rowwise = [dim for dim in output.dims if self._is_given(dim)]
+            columns, places = spread_columns(table, title, output, rowwise)
         if not columns and name in {*self.file.columns, *self.file.sd, *self.file.bias}:
             table.require(title, self._renaming(name))
         if self.ignored.issuperset(columns):
@@ -141,11 +158,18 @@ class _Reader:
         copies = np.column_stack([table.copies.get(c, np.zeros(len(table), bool)) for c in columns])
         rows, cells = np.nonzero(~np.isnan(values) & ~copies)
         coords = np.empty((len(rows), len(output.dims)))
-        for axis, (dim, grid) in enumerate(output.grids.items()):
-            given = self._setting(dim, rows) if places is None else places[cells, axis]
-            span = grid.min(), grid.max()
-            inside = self._within(dim, given, rows, span, tolerance(grid), "its `coords`")
-            coords[:, axis] = _snapped(inside, grid)
+        for k, (dim, axis) in enumerate(output.axes.items()):
+            in_title = places is not None and not np.isnan(places[:, k]).any()
+            given = (
+                places[cells, k]
+                if places is not None and in_title
+                else self._place(dim, axis, rows)
+            )
+            span = axis.grid.min(), axis.grid.max()
+            inside = self._within(
+                dim, given, rows, span, axis.tolerance, "its `coords`", axis.label
+            )
+            coords[:, k] = _snapped(inside, axis)
         controls = [self._control(item, rows) for item in self.controls]
         return Observed(
             values[rows, cells] - self._error(self.file.bias.get(name, 0.0), rows, sd=False),
@@ -154,17 +178,28 @@ class _Reader:
             coords,
         )
 
-    def _cells(self, name: str, rows: Indices) -> tuple[Table, int]:
+    def _cells(self, name: str, rows: Indices) -> tuple[FileTable, int]:
         """Return a table of only these rows, and its column for a control or a coordinate."""
         if name in self.file.at:
-            cells = np.full(len(rows), str(self.file.at[name]), np.dtypes.StringDType())
-            return Table("observations.at", [name], [cells], [1] * len(rows)), 0
+            text = str(self.file.at[name]).removesuffix(".0")
+            return FileTable.of("observations.at", name, [text] * len(rows)), 0
         column = self.table.require(self._title(name), self._renaming(name))
         return self.table.part(column, rows), 0
 
-    def _setting(self, name: str, rows: Indices) -> Array:
+    def _is_given(self, name: str) -> bool:
+        return name in self.file.at or self.table.find(self._title(name)) is not None
+
+    def _place(self, name: str, axis: Coordinate, rows: Indices) -> Array:
         table, column = self._cells(name, rows)
-        return table.numbers(column)
+        places = axis.places(coordinate_column(table, column, axis, self.file.date_format))
+        for row in np.flatnonzero(np.isnan(places))[:1]:
+            if not (axis.names and (text := table.text(row, column))):
+                raise InputError(table.fault(row, column))
+            raise InputError(
+                f"{table.place(row, column)}: '{text:.40}' is not among the output's `coords`. "
+                f"{suggest(text, axis.names)}"
+            )
+        return places
 
     def _control(self, item: Input, rows: Indices) -> Array:
         values = input_column(*self._cells(item.name, rows), item)
@@ -180,14 +215,15 @@ class _Reader:
         span: tuple[float, float],
         slack: float,
         key: str,
+        label: Callable[[float], str] = "{:g}".format,
     ) -> Array:
         outside = np.flatnonzero((values < span[0] - slack) | (values > span[1] + slack))
         if outside.size:
             raise InputError(
                 f"{self.table.name}, row {self.table.rows[rows[outside[0]]]}: {name} is "
-                f"{values[outside[0]]:g}, but the simulator covers {span[0]:g} to {span[1]:g}. "
-                f"Check the units, widen {key}, or remove the measurements outside "
-                f"({outside.size} in all)."
+                f"{label(values[outside[0]])}, but the simulator covers {label(span[0])} to "
+                f"{label(span[1])}. Check the units, widen {key}, or remove the measurements "
+                f"outside ({outside.size} in all)."
             )
         return np.clip(values, *span)
 

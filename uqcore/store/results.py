@@ -107,7 +107,10 @@ def _group(place: Path | LocalStore) -> tuple[xr.Dataset, list[str]]:
     """Return one group, and the names of its children."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Object at .* is not recognized")  # a stray file
-        dataset = xr.open_zarr(place, consolidated=False, chunks=None, decode_timedelta=False)
+        dates = xr.coders.CFDatetimeCoder(time_unit="us")  # nanoseconds end in the year 2262
+        dataset = xr.open_zarr(
+            place, consolidated=False, chunks=None, decode_times=dates, decode_timedelta=False
+        )
     dataset.attrs.pop(CHECKSUM, None)
     text = {
         k: xr.Variable(v.dims, np.asarray(v.values, object), v.attrs)

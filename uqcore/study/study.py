@@ -152,7 +152,7 @@ class Study:
         """A digest of the simulator, inputs and grids to which a result's arrays refer."""
         space = self.problem.space
         grids = [
-            (name, [(dim, grid.tolist()) for dim, grid in output.grids.items()])
+            (name, [(dim, grid.tolist()) for dim, grid in output.grids.items()], *output.wording)
             for name, output in self.problem.outputs.items()
         ]
         return digest(self.identity, self.sampling, space.names, space.controls, grids)

@@ -13,6 +13,7 @@ from uqcore.emulators.kernel_names import DiscrepancyKernel
 
 Law = Any
 """A number that is known, or a prior with the `ppf` of a frozen `scipy.stats` distribution."""
+_APART = 1e4  # a total of gaps at which every kernel is 0 to rounding
 
 
 def _matern52(squares: Array) -> Array:
@@ -38,6 +39,8 @@ class Axes:
     unordered: Mask
     """Along these, all unequal values are 1 apart."""
     logarithmic: Mask
+    named: tuple[int, ...] = ()
+    """The columns that hold names. Places with different names are independent."""
 
     def __len__(self) -> int:
         return len(self.unordered)
@@ -47,6 +50,7 @@ class Axes:
 
     def spans(self, places: Array) -> Array:
         spans = np.ptp(self.warp(places), axis=0)
+        spans[list(self.named)] = 0  # so there is no length to learn
         return np.where(self.unordered, np.sign(spans), spans)
 
     def correlation(self, kernel: DiscrepancyKernel, a: Array, b: Array, lengths: Array) -> Array:
@@ -61,6 +65,8 @@ class Axes:
             gaps = np.abs(a[:, k, None] - b[:, k])
             terms = np.sign(gaps) if unordered else gaps**power
             total += terms * lengths[:, k, None, None] ** -power
+        for k in self.named:
+            total[:, a[:, k, None] != b[:, k]] = _APART
         return shape(total)
 
 

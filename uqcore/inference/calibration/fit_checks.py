@@ -71,6 +71,10 @@ def _pattern(output: Likelihood, scores: Array) -> float:
     points = axes.warp(places) / np.where(spans > 0, spans, 1)
     pairs = np.unique(np.sort(KDTree(points).query(points, k=2)[1], axis=1), axis=0)
     pairs = pairs[pairs[:, 0] != pairs[:, 1]]
+    for k in axes.named:
+        pairs = pairs[places[pairs[:, 0], k] == places[pairs[:, 1], k]]
+    if not len(pairs):
+        return 1.0
     products = scores[pairs].prod(1) / max(np.mean(scores**2), 1e-300)
     return float(stats.norm.sf(products.sum() / np.sqrt(len(pairs))))
 

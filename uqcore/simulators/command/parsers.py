@@ -11,9 +11,11 @@ import numpy as np
 
 from uqcore.arrays import Array
 from uqcore.errors import InputError, suggest
+from uqcore.simulators.coordinates import MAX_CELLS, Along, Coordinate
 from uqcore.simulators.numerals import number, numbers
-from uqcore.simulators.outputs import MAX_CELLS, Key, Output, Unreadable
-from uqcore.simulators.tables.netcdf import NETCDF, open_netcdf
+from uqcore.simulators.outputs import Key, Output, Unreadable
+from uqcore.simulators.tables.layouts import coordinate_column
+from uqcore.simulators.tables.netcdf import NETCDF, dated, open_netcdf
 from uqcore.simulators.tables.reader import open_text, read_table
 
 MAX_TEXT_BYTES = 200_000_000
@@ -106,7 +108,12 @@ def _matches(text: str, output: Output) -> Found:
     def gather(*wanted: Key) -> Array:
         return numbers(" ".join(m[group] or "" for m in pattern.finditer(text) for group in wanted))
 
-    return gather(*groups), {dim: gather(dim) for dim in dims}
+    def along(dim: str) -> Array:
+        if output.axes[dim].kind is Along.NUMBERS:
+            return gather(dim)
+        return _encoded([m[dim] or "" for m in pattern.finditer(text)], output.axes[dim])
+
+    return gather(*groups), {dim: along(dim) for dim in dims}
 
 
 def _plain(text: str) -> Array:
@@ -138,21 +145,38 @@ def _positions(matrix: Array, key: int, output: Output) -> Found:
     return column(key), {dim: column(position) for dim, position in output.coord_keys.items()}
 
 
+def _encoded(values: Any, axis: Coordinate) -> Array:
+    if axis.kind is Along.NUMBERS and not axis.clock:
+        return _floats(values)
+    try:
+        return axis.encode(values)
+    except ValueError as reason:
+        raise Unreadable(f"a coordinate holds {reason}") from None
+
+
 def _with_grids(
-    get: Callable[[str], Array], has: Callable[[str], bool], key: Key, output: Output
+    get: Callable[[str], Any], has: Callable[[str], bool], key: Key, output: Output
 ) -> Found:
     keys = {dim: dim for dim in output.dims if has(dim)} | output.coord_keys
-    return get(str(key)), {dim: get(str(other)) for dim, other in keys.items()}
+    grids = {dim: _encoded(get(str(other)), output.axes[dim]) for dim, other in keys.items()}
+    return _floats(get(str(key))), grids
 
 
 def _columns(path: Path, key: str, output: Output) -> Found:
-    table = read_table(path, {key, *output.dims, *map(str, output.coord_keys.values())})
-
-    def get(name: str) -> Array:
-        remedy = "Name it with `key`." if name == key and output.key is None else ""
-        return table.numbers(table.require(name, remedy), gaps=True)
-
-    return _with_grids(get, lambda name: table.find(name) is not None, key, output)
+    titles = {dim: str(output.coord_keys.get(dim, dim)) for dim in output.dims}
+    names = {dim: axis for dim, axis in output.axes.items() if axis.names}
+    table = read_table(path, {key, *titles.values(), *(n for a in names.values() for n in a.names)})
+    grids = {
+        dim: coordinate_column(table, table.require(title), output.axes[dim])
+        for dim, title in titles.items()
+        if dim in output.coord_keys or table.find(title) is not None
+    }
+    across = [dim for dim in names if dim not in grids]
+    if len(across) == 1 and table.find(key) is None:  # a column for each name
+        columns = [table.numbers(table.require(n), gaps=True) for n in names[across[0]].names]
+        return np.stack(columns, axis=min(1, output.dims.index(across[0]))), grids
+    remedy = "Name it with `key`." if output.key is None else ""
+    return table.numbers(table.require(key, remedy), gaps=True), grids
 
 
 def _json(text: str, key: Key, output: Output) -> Found:
@@ -181,7 +205,7 @@ def _json(text: str, key: Key, output: Output) -> Found:
         except Unreadable:
             return False
 
-    return _with_grids(lambda name: _floats(find(name)), has, key, output)
+    return _with_grids(find, has, key, output)
 
 
 def _follow(node: Any, path: str) -> Any:
@@ -221,7 +245,7 @@ def _numpy(path: Path, key: Key, output: Output) -> Found:
             matrix = _floats(data)
             return _positions(matrix, key, output) if isinstance(key, int) else (matrix, {})
         names = data.dtype.names if isinstance(data, np.ndarray) else data.files
-        return _with_grids(lambda n: _floats(_entry(data, names, n)), names.count, key, output)
+        return _with_grids(lambda n: _entry(data, names, n), names.count, key, output)
     except Unreadable:
         raise
     except Exception as error:  # a damaged file fails in any of zipfile, zlib, ast and numpy
@@ -240,10 +264,12 @@ def _netcdf(path: Path, key: str, output: Output) -> Found:
     with open_netcdf(path) as data:
         order = [output.coord_keys.get(dim, dim) for dim in output.dims]
 
-        def get(name: str) -> Array:
+        clocked = [n for n, axis in zip(order, output.axes.values(), strict=True) if axis.clock]
+
+        def get(name: str) -> Any:
             variable = _entry(data, data.variables, name)
             if name == key and set(order) <= set(variable.dims):
                 variable = variable.transpose(*order, ...)
-            return _floats(variable.values)
+            return (dated(variable) if name in clocked else variable).values
 
         return _with_grids(get, lambda name: name in data.variables, key, output)

@@ -195,7 +195,9 @@ class CommandSimulator(Deck, Executable):
     def reading(self, outputs: Mapping[str, Output]) -> str:
         others = _unsourced(outputs)
         sourced = [
-            digest(name, output.source, output.dims, output.pattern and output.size)[:10]
+            digest(
+                name, output.source, output.dims, output.pattern and output.size, *output.wording
+            )[:10]
             for name, output in outputs.items()
             if name not in others
         ]

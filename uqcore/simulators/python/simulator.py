@@ -14,6 +14,7 @@ from uqcore.arrays import Array
 from uqcore.errors import SettingError
 from uqcore.settings import File, locate
 from uqcore.simulators.base import FULL_DISK, KILLS, DiskFull, Executable, Killed, Outcome, Run
+from uqcore.simulators.coordinates import Along, Coordinate
 from uqcore.simulators.outputs import UNNAMED, Output, Unreadable
 from uqcore.simulators.python.functions import GivenFunction, UserFunction
 from uqcore.simulators.python.reads import Reads, named_files, watching_import
@@ -97,20 +98,59 @@ def numbers_of(result: Any, outputs: Mapping[str, Output]) -> dict[str, Array]:
     if result is None:
         raise Unreadable("the function returned nothing: expected {output: number or array}")
     values = {}
+    axes = {dim: axis for output in outputs.values() for dim, axis in output.axes.items()}
     for name, value in _named(result, outputs).items():
+        if axes and (axis := axes.get(str(name).rpartition(".")[2])) and name not in outputs:
+            values |= _coordinate(str(name), value, axis)
+            continue
         if type(value) is float:
             values[str(name)] = np.array(value)
             continue
         if hasattr(value, "dims") and hasattr(value, "coords"):  # an xarray DataArray
             if name in outputs and set(value.dims) == set(outputs[name].dims):
                 value = value.transpose(*outputs[name].dims)
-            axes = {dim: _array(value[dim]) for dim in value.dims if dim in value.coords}
-            values |= {f"{name}.{dim}": axis for dim, axis in axes.items() if axis is not None}
+            for dim in (dim for dim in value.dims if dim in value.coords):
+                values |= _coordinate(f"{name}.{dim}", value[dim], axes.get(dim))
+        elif name in outputs and outputs[name].dims:
+            value, labels = _labelled(value, outputs[name])
+            for dim, given in labels.items():
+                values |= _coordinate(f"{name}.{dim}", given, axes[dim])
         if (array := _array(value)) is not None:
             values[str(name)] = array
         elif name in outputs or name == UNNAMED:
             raise Unreadable(f"'{name}' is not a real number or an array of them: {value!r:.80}")
     return values
+
+
+def _labelled(value: Any, output: Output) -> tuple[Any, dict[str, Any]]:
+    """Split a mapping by name, or a pandas Series or DataFrame, into its numbers and its labels."""
+    if isinstance(value, Mapping) and any(output.named):
+        place = output.named.index(True)
+        try:
+            stacked = np.stack(list(value.values()), axis=place)
+        except ValueError:
+            return value, {}
+        return stacked, {output.dims[place]: list(map(str, value))}
+    if not hasattr(value, "iloc") or value.ndim != len(output.dims):
+        return value, {}
+    has_names = [i.dtype.kind == "O" and i.inferred_type == "string" for i in value.axes]
+    if any(output.named) and has_names == list(output.named[::-1]) != list(output.named):
+        value = value.T
+    indices = zip(output.axes.items(), value.axes, strict=True)
+    return value, {
+        dim: index
+        for (dim, axis), index in indices
+        if axis.kind is not Along.NUMBERS and index.dtype.kind not in "biuf"
+    }
+
+
+def _coordinate(key: str, value: Any, axis: Coordinate | None) -> dict[str, Array]:
+    if axis is None or (axis.kind is Along.NUMBERS and not axis.clock):
+        return {} if (array := _array(value)) is None else {key: array}
+    try:
+        return {key: axis.encode(value)}
+    except ValueError as reason:
+        raise Unreadable(f"the run's '{key}' holds {reason}") from None
 
 
 def _named(result: Any, outputs: Mapping[str, Output]) -> Mapping[Any, Any]:

@@ -38,7 +38,7 @@ def _plain(text: str, mark: str) -> float | None:
 
 
 @dataclass(frozen=True)
-class Table:
+class FileTable:
     """Columns of text under a header. A netCDF file's columns are numbers, or arrays of them."""
 
     name: str
@@ -50,10 +50,17 @@ class Table:
     """The names that will be looked for, none of which may take another's column."""
     mark: str = "."
     """The decimal mark that the table's numbers show, or "" if they do not agree on one."""
-    axes: dict[int, dict[str, Array | None]] = field(default_factory=dict)
+    axes: dict[int, dict[str, NDArray[Any] | None]] = field(default_factory=dict)
     """For a column of arrays, its further dimensions and their coordinates."""
     copies: dict[int, Mask] = field(default_factory=dict)
     """For a netCDF variable that lacks one of the rows' dimensions, the rows that repeat it."""
+    counts: dict[str, NDArray[Any]] = field(default_factory=dict)
+    """For a netCDF dimension of times, the numbers that stand for its dates."""
+
+    @classmethod
+    def of(cls, name: str, title: str, texts: Sequence[str]) -> "FileTable":
+        """Return a table of one column, for text that is to be read as cells are."""
+        return cls(name, [title], [np.array(texts, np.dtypes.StringDType())], [1] * len(texts))
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -97,10 +104,10 @@ class Table:
             raise InputError(f"{self.name} has no column '{name}'. {hint} {remedy}".rstrip())
         return column
 
-    def part(self, column: int, rows: Indices) -> "Table":
+    def part(self, column: int, rows: Indices) -> "FileTable":
         """Return a table of one column and some of the rows."""
         lines = np.asarray(self.rows)[rows].tolist()
-        return Table(
+        return FileTable(
             self.name, [self.header[column]], [self.columns[column][rows]], lines, (), self.mark
         )
 

@@ -1,15 +1,18 @@
 """How a table's columns hold a study's inputs, and an array that is spread over several."""
 
 import re
+from collections.abc import Collection
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from uqcore.arrays import Array
 from uqcore.errors import InputError, suggest
+from uqcore.simulators.coordinates import COUNTED, Along, Coordinate
+from uqcore.simulators.dates import UnclearDates, read_dates
 from uqcore.simulators.numerals import readings
 from uqcore.simulators.outputs import Output
-from uqcore.simulators.tables.columns import Table, spellings
+from uqcore.simulators.tables.columns import FileTable, spellings
 from uqcore.simulators.tables.units import check_unit
 
 if TYPE_CHECKING:
@@ -17,9 +20,10 @@ if TYPE_CHECKING:
 
 _FIELD = re.compile(r"\{([^{}:]*)[^{}]*\}")
 _COORDINATE = r"(-?(?:\d+(?:[.,]\d*)?|\.\d+)(?:e[+-]?\d+)?)"
+_MOMENT = r"(\d[\d/.:T -]*\d)"
 
 
-def input_column(table: Table, column: int, item: "Input") -> Array:
+def input_column(table: FileTable, column: int, item: "Input") -> Array:
     """Return a column as entries of points: numbers, or for a categorical input, positions."""
     check_unit(table, column, item.unit)
     if item.levels:
@@ -41,6 +45,38 @@ def input_column(table: Table, column: int, item: "Input") -> Array:
     return values
 
 
+def coordinate_column(
+    table: FileTable, column: int, axis: Coordinate, spelling: str | None = None
+) -> Array:
+    """Return a column as the `codes` of a coordinate, with NaN where it is blank."""
+    if axis.kind is Along.NUMBERS and np.isfinite(table.loose_numbers(column)).any():
+        return table.numbers(column, gaps=True)
+    texts = [table.text(row, column) for row in range(len(table))]
+    try:
+        if axis.kind is Along.NUMBERS and not axis.clock:
+            if texts and not np.isnat(read_dates(texts[:1])[0]):
+                raise InputError(
+                    f"{table.place(0, column)}: '{texts[0]}' is a date, and the study's `coords` "
+                    "are plain numbers. Give them as dates, or say what they count, as in "
+                    "`units: days since 2024-03-01`."
+                )
+            return table.numbers(column, gaps=True)
+        codes = axis.read(texts, spelling)
+    except UnclearDates as unclear:
+        row = unclear.args[0]
+        raise InputError(
+            f"{table.place(row, column)}: in '{texts[row]}', the day or the month may come first. "
+            "Write dates as 2024-03-01, or give `observations` a `date_format` such as '%d/%m/%Y'."
+        ) from None
+    for row in np.flatnonzero(np.isnan(codes) & ~table.blank(column))[:1]:
+        hint = f" The column holds {COUNTED}." if axis.clock and readings(texts[row]) else ""
+        kind = Along.DATES if axis.clock else axis.kind
+        raise InputError(
+            f"{table.place(row, column)}: '{texts[row]:.40}' is not {kind.value}.{hint}"
+        )
+    return codes
+
+
 def _position(text: str, levels: tuple["Value", ...]) -> int | None:
     exact = [i for i, level in enumerate(levels) if text in (str(level), f"'{level}")]
     near = exact or [i for i, level in enumerate(levels) if _spells(text, level)]
@@ -55,7 +91,7 @@ def _spells(text: str, value: "Value") -> bool:
     return any(abs(number - value) <= 1e-6 * abs(value) for number in readings(text).values())
 
 
-def check_fixed(table: Table, name: str, value: "Value") -> None:
+def check_fixed(table: FileTable, name: str, value: "Value") -> None:
     """Refuse a table whose column for a fixed input, if it has one, holds another value."""
     if (column := table.find(name)) is None:
         return
@@ -71,34 +107,60 @@ def is_template(columns: str | None) -> bool:
     return bool(_FIELD.search(columns or ""))
 
 
-def spread_columns(table: Table, title: str, output: Output) -> tuple[list[int], Array]:
+def spread_columns(
+    table: FileTable, title: str, output: Output, rowwise: Collection[str] = ()
+) -> tuple[list[int], Array]:
     """Return the columns of an array's cells, and `(columns, dims)` coordinates.
 
     `title` is a template such as `T_{year}`, or a name that the coordinates follow, as in
     `T_1850`, `T1850` or `T[1850]`. Coordinates match as numbers, however they are spelt.
+    Those that are `rowwise` have columns of their own, and are NaN unless a template names them.
     """
     if is_template(title):
-        parts = _FIELD.split(title)
-        dims, pattern = parts[1::2], _COORDINATE.join(map(re.escape, parts[::2]))
+        words, dims = _FIELD.split(title)[::2], _FIELD.split(title)[1::2]
+        between = list(map(re.escape, words))
     else:
-        dims = list(output.dims)
-        pattern = rf"{re.escape(title)}[ _@\[(]?{'[ _,]+'.join([_COORDINATE] * len(dims))}[\])]?"
-    if sorted(dims) != sorted(output.dims):
+        dims = [dim for dim in output.dims if dim not in rowwise] or list(output.dims)
+        between = [rf"{re.escape(title)}[ _@\[(]?", *["[ _,]+"] * (len(dims) - 1), r"[\])]?"]
+    if sorted([*dims, *set(rowwise) - set(dims)]) != sorted(output.dims):
         raise InputError(f"'{title}' must name each of the coordinates once: {output.dims}")
+    fields = [_field(output.axes[dim]) for dim in dims]
+    found = matching_titles(table, "".join(map(str.__add__, between, [*fields, ""])))
+    if not found and len(dims) == 1 and output.axes[dims[0]].names and not is_template(title):
+        found = matching_titles(table, fields[0])  # the names alone
+    coords = np.full((len(found), len(output.dims)), np.nan)
+    for k, dim in enumerate(dims):
+        texts, axis = [groups[k] for groups in found.values()], output.axes[dim]
+        if axis.kind is Along.NUMBERS:
+            places = np.array([float(text.replace(",", ".")) for text in texts])
+        else:
+            titles = FileTable.of(table.name, title, texts)
+            places = axis.places(coordinate_column(titles, 0, axis))
+        coords[:, output.dims.index(dim)] = places
+    return list(found), coords
+
+
+def _field(axis: Coordinate) -> str:
+    """Return the pattern of a coordinate's value within a column's title."""
+    if axis.names:
+        return f"((?i:{'|'.join(map(re.escape, axis.names))}))"
+    return _COORDINATE if axis.kind is Along.NUMBERS else _MOMENT
+
+
+def matching_titles(table: FileTable, pattern: str) -> dict[int, tuple[str, ...]]:
+    """Return the pattern's groups in each title that it fits. Case counts, if it can."""
     for flags in (re.NOFLAG, re.IGNORECASE):
         spelt = re.compile(rf"(?:{pattern})(?:\s*[(\[].*)?", flags)
         matches = {c: spelt.fullmatch(t) for c, t in enumerate(table.header)}
         found = {c: m for c, m in matches.items() if m and table.header[c] not in table.expected}
         if found:
             break
-    places = [[float(text.replace(",", ".")) for text in m.groups()] for m in found.values()]
-    coords = np.reshape(places, (len(found), len(dims)))
-    return list(found), coords[:, [dims.index(dim) for dim in output.dims]]
+    return {column: match.groups() for column, match in found.items()}
 
 
 def column_title(title: str, output: Output, place: Array) -> str:
     """Return the name of the column that holds the cell at these coordinates."""
-    spelt = {dim: f"{value:.12g}" for dim, value in zip(output.dims, place, strict=True)}
+    spelt = {dim: output.axes[dim].label(at) for dim, at in zip(output.dims, place, strict=True)}
     if is_template(title):
         return _FIELD.sub(lambda field: spelt[field[1]], title)
     return "_".join([title, *spelt.values()])

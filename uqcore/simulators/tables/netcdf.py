@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from uqcore.errors import InputError
-from uqcore.simulators.tables.columns import Table
+from uqcore.simulators.dates import calendar_texts
+from uqcore.simulators.tables.columns import FileTable
 
 NETCDF = (b"CDF\x01", b"CDF\x02", b"CDF\x05", b"\x89HDF")
 """How such a file starts."""
@@ -33,17 +34,30 @@ def open_netcdf(path: Path) -> Iterator[Any]:
         raise InputError(f"{path.name} cannot be read as netCDF: {error}") from None
 
 
-def netcdf_table(path: Path, expected: Collection[str], keys: Collection[str]) -> Table:
+def is_dated(variable: Any) -> bool:
+    return " since " in str(variable.attrs.get("units", ""))
+
+
+def dated(variable: Any) -> Any:
+    """Return a variable of times as text, by its own origin, unit and calendar. Others stay."""
+    if not is_dated(variable):
+        return variable
+    calendar = variable.attrs.get("calendar", "standard")
+    texts = calendar_texts(variable.values, variable.attrs["units"], calendar)
+    return variable.copy(data=np.array(texts, object).reshape(variable.shape))
+
+
+def netcdf_table(path: Path, expected: Collection[str], keys: Collection[str]) -> FileTable:
     """Return a row for each element of the variables `keys`. Others may have further axes."""
     with open_netcdf(path) as data:
         header = list(data.variables)
-        names = Table(path.name, header, list(np.arange(len(header))[:, None]), [], expected)
+        names = FileTable(path.name, header, list(np.arange(len(header))[:, None]), [], expected)
         found = {n: header[c] for n in expected if (c := names.find(n)) is not None}
         over = {
             d: data.sizes[d] for key in sorted(keys) if key in found for d in data[found[key]].dims
         }
         size = prod(over.values())
-        columns, axes, copies = [], {}, {}
+        columns, axes, copies, counts = [], {}, {}, {}
         for column, name in enumerate(header):
             variable = data.variables[name]
             rest = {dim: n for dim, n in variable.sizes.items() if dim not in over}
@@ -52,14 +66,20 @@ def netcdf_table(path: Path, expected: Collection[str], keys: Collection[str]) -
                 continue
             if size * prod(rest.values()) > MAX_VALUES:
                 raise InputError(f"{path.name}: '{name}' has more than {MAX_VALUES:,} values")
+            variable = dated(variable) if name in found.values() else variable
             columns.append(_cells(variable.set_dims(over | rest).values, (size, *rest.values())))
             if rest:
-                axes[column] = {d: data[d].values if d in header else None for d in rest}
+                axes[column] = {
+                    d: dated(data.variables[d]).values if d in header else None for d in rest
+                }
+                counts |= {d: data[d].values for d in rest if d in header and is_dated(data[d])}
             if size and not set(over) <= set(variable.dims):
                 copied = np.ones(tuple(over.values()), bool)
                 copied[tuple(slice(None) if d in variable.dims else 0 for d in over)] = False
                 copies[column] = copied.ravel()
-    return Table(path.name, header, columns, range(1, size + 1), expected, ".", axes, copies)
+    return FileTable(
+        path.name, header, columns, range(1, size + 1), expected, ".", axes, copies, counts
+    )
 
 
 def _cells(values: NDArray[Any], shape: tuple[int, ...]) -> NDArray[Any]:

@@ -9,6 +9,7 @@ import json
 import re
 import warnings
 from collections.abc import Collection, Iterable, Iterator
+from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TextIO
@@ -18,7 +19,7 @@ from numpy.typing import NDArray
 
 from uqcore.errors import InputError, suggest
 from uqcore.simulators.numerals import readings
-from uqcore.simulators.tables.columns import GAPS, Table, spellings
+from uqcore.simulators.tables.columns import GAPS, FileTable, spellings
 from uqcore.simulators.tables.netcdf import NETCDF, netcdf_table
 
 MAX_BYTES = 500_000_000
@@ -36,11 +37,17 @@ Fit = tuple[int, bool, int]
 
 
 def read_table(
-    path: Path, expected: Collection[str], *, sheet: str | None = None, keys: Collection[str] = ()
-) -> Table:
+    path: Path,
+    expected: Collection[str],
+    *,
+    sheet: str | None = None,
+    keys: Collection[str] = (),
+    hints: Collection[str] = (),
+) -> FileTable:
     """Read a table in which some of the `expected` names head columns.
 
     In netCDF, the rows run over the dimensions of the variables `keys`, or else of all expected.
+    `hints` are further titles that help to find the header.
     """
     try:
         with path.open("rb") as file:
@@ -50,11 +57,11 @@ def read_table(
         if path.stat().st_size > MAX_BYTES:
             raise InputError(f"{path.name} is larger than {MAX_BYTES // 10**6} MB: use netCDF")
         if start == b"PK\x03\x04":
-            return _workbook(path, expected, sheet)
+            return replace(_workbook(path, {*expected, *hints}, sheet), expected=expected)
         if start in (b"\xd0\xcf\x11\xe0", b"PAR1", b"\x93NUM") or start[:2] == b"\x1f\x8b":
             raise InputError(f"{path.name} is in a format that is not read: save it as CSV or xlsx")
         with open_text(path) as text:
-            return _delimited(path.name, text, expected)
+            return replace(_delimited(path.name, text, {*expected, *hints}), expected=expected)
     except (OSError, csv.Error) as error:
         raise InputError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
 
@@ -65,7 +72,7 @@ def open_text(path: Path) -> TextIO:
         return path.open(encoding=json.detect_encoding(file.read(4)), errors="replace")
 
 
-def _delimited(name: str, file: TextIO, expected: Collection[str]) -> Table:
+def _delimited(name: str, file: TextIO, expected: Collection[str]) -> FileTable:
     head = file.readlines(_HEAD_BYTES)
     fits = {
         separator: _header(
@@ -122,7 +129,7 @@ def _header(rows: Iterable[Row], expected: Collection[str]) -> tuple[Fit, int]:
     return best
 
 
-def _table(name: str, rows: Iterator[Row], expected: Collection[str], separator: str) -> Table:
+def _table(name: str, rows: Iterator[Row], expected: Collection[str], separator: str) -> FileTable:
     rows = (row for row in rows if any(map(str.strip, row[1])))
     if (first := next(rows, None)) is None:
         raise InputError(f"{name} is empty")
@@ -138,7 +145,7 @@ def _table(name: str, rows: Iterator[Row], expected: Collection[str], separator:
     cells = np.concatenate(chunks)
     data = _data_rows(cells)
     mark = _decimal_mark(cells[data], separator)
-    return Table(name, header, list(cells[data].T), lines[data], expected, mark)
+    return FileTable(name, header, list(cells[data].T), lines[data], expected, mark)
 
 
 def _body(
@@ -208,7 +215,7 @@ def _decimal_mark(cells: NDArray[Any], separator: str) -> str:
     return marks.pop() if len(marks) == 1 and separator else ""
 
 
-def _workbook(path: Path, expected: Collection[str], sheet: str | None) -> Table:
+def _workbook(path: Path, expected: Collection[str], sheet: str | None) -> FileTable:
     import openpyxl
 
     try:

@@ -14,11 +14,12 @@ from uqcore.errors import InputError
 from uqcore.settings import File
 from uqcore.simulators.base import NO_RESULT, Inputs, Outcome, Simulator
 from uqcore.simulators.numerals import numbers
-from uqcore.simulators.outputs import Output, Unreadable, tolerance
-from uqcore.simulators.tables.columns import Table
+from uqcore.simulators.outputs import Output, Unreadable
+from uqcore.simulators.tables.columns import FileTable
 from uqcore.simulators.tables.layouts import (
     check_fixed,
     column_title,
+    coordinate_column,
     input_column,
     is_template,
     spread_columns,
@@ -132,7 +133,7 @@ def read_points(
     return pd.DataFrame(columns, index=range(len(table)))[order]
 
 
-def _seeds(table: Table) -> list[int | None]:
+def _seeds(table: FileTable) -> list[int | None]:
     if (column := table.find("run_seed")) is None:
         return [None] * len(table)
     seeds: list[int | None] = []
@@ -142,7 +143,7 @@ def _seeds(table: Table) -> list[int | None]:
     return seeds
 
 
-def _cells(table: Table, title: str, output: Output) -> _Cells:
+def _cells(table: FileTable, title: str, output: Output) -> _Cells:
     column = None if is_template(title) else table.find(title)
     if column is None and output.dims:
         columns = _grid_columns(table, title, output)
@@ -161,22 +162,22 @@ def _cells(table: Table, title: str, output: Output) -> _Cells:
         values, grids = _variable(table, column, output)
     elif output.dims and any(table.find(dim) is not None for dim in output.dims):
         values = table.loose_numbers(column)
-        along = {dim: table.numbers(table.require(dim), gaps=True) for dim in output.dims}
+        along = {d: coordinate_column(table, table.require(d), a) for d, a in output.axes.items()}
     else:
         values = _lists(table, column, output) if output.dims else table.loose_numbers(column)
     return _Cells(values, np.full(values[0].size, column), table.blank(column), grids, along)
 
 
-def _grid_columns(table: Table, title: str, output: Output) -> Indices:
+def _grid_columns(table: FileTable, title: str, output: Output) -> Indices:
     """Return the column of each cell of an array. Columns off its grid are left out."""
     found, coords = spread_columns(table, title, output)
     if table.header[0] == "eval_id" and coords.ravel().tolist() == [*range(1, output.size + 1)]:
         return np.array(found)  # Dakota counts the cells of a field
     on_grid, places = np.ones(len(found), bool), []
-    for given, grid in zip(coords.T, output.grids.values(), strict=True):
-        order = np.argsort(grid)
+    for given, axis in zip(coords.T, output.axes.values(), strict=True):
+        grid, order = axis.grid, np.argsort(axis.grid)
         places.append(order[np.rint(np.interp(given, grid[order], range(len(grid)))).astype(int)])
-        on_grid &= abs(grid[places[-1]] - given) <= tolerance(grid)
+        on_grid &= abs(grid[places[-1]] - given) <= axis.tolerance
     columns = np.full(output.size, -1)
     cells = np.ravel_multi_index(places, output.shape)[on_grid]
     for cell, column in zip(cells, np.array(found, int)[on_grid], strict=True):
@@ -199,21 +200,25 @@ def _grid_columns(table: Table, title: str, output: Output) -> Indices:
     return columns
 
 
-def _variable(table: Table, column: int, output: Output) -> tuple[Array, dict[str, Array]]:
+def _variable(table: FileTable, column: int, output: Output) -> tuple[Array, dict[str, Array]]:
     """Return a netCDF variable with its axes in the output's order, and their coordinates."""
     axes, values = table.axes[column], table.columns[column]
     if values.dtype.kind not in "biuf":
         raise InputError(f"{table.name}: '{table.header[column]}' does not hold numbers")
     if set(axes) == set(output.dims):
         values = values.transpose(0, *(1 + list(axes).index(dim) for dim in output.dims))
-    grids = {dim: axes.get(dim) for dim in output.dims}
-    numeric = {
-        d: g.astype(float) for d, g in grids.items() if g is not None and g.dtype.kind in "iuf"
-    }
-    return values.astype(float), numeric
+    grids = {}
+    for dim, axis in output.axes.items():
+        given = axes.get(dim) if axis.clock else table.counts.get(dim, axes.get(dim))
+        if given is not None and (axis.names or axis.clock or given.dtype.kind in "iuf"):
+            try:
+                grids[dim] = axis.encode(given)
+            except ValueError as reason:
+                raise InputError(f"{table.name}: '{dim}' holds {reason}.") from None
+    return values.astype(float), grids
 
 
-def _lists(table: Table, column: int, output: Output) -> Array:
+def _lists(table: FileTable, column: int, output: Output) -> Array:
     """Read a column whose every cell lists a whole array, as pandas saves one."""
     values = np.full((len(table), output.size), np.nan)
     for row in np.flatnonzero(~table.blank(column)).tolist():
@@ -228,7 +233,7 @@ def _lists(table: Table, column: int, output: Output) -> Array:
 
 
 def _runs(
-    table: Table, x: Array, seeds: list[int | None], cells: Collection[_Cells]
+    table: FileTable, x: Array, seeds: list[int | None], cells: Collection[_Cells]
 ) -> list[list[int]]:
     """Return the rows of each run. Where coordinates come round again, a replicate starts."""
     along = [np.nan_to_num(axis, nan=np.inf) for part in cells for axis in part.along.values()]
@@ -259,7 +264,7 @@ def _gaps(part: _Cells, runs: list[list[int]]) -> dict[int, int]:
     return dict(zip(rows.tolist(), part.columns[gaps[rows].argmax(axis=1)].tolist(), strict=True))
 
 
-def _declared_failure(table: Table, row: int) -> Outcome | None:
+def _declared_failure(table: FileTable, row: int) -> Outcome | None:
     status, message = (
         "" if (column := table.find(name)) is None else table.text(row, column)
         for name in ("run_status", "run_message")
@@ -271,7 +276,10 @@ def _declared_failure(table: Table, row: int) -> Outcome | None:
 
 
 def _outcome(
-    table: Table, rows: list[int], cells: Mapping[str, _Cells], gaps: Mapping[str, dict[int, int]]
+    table: FileTable,
+    rows: list[int],
+    cells: Mapping[str, _Cells],
+    gaps: Mapping[str, dict[int, int]],
 ) -> Outcome:
     if all(part.blank[row] for part in cells.values() for row in rows):
         return Outcome("failed", NO_RESULT)

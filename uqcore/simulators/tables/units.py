@@ -4,7 +4,7 @@ import re
 import unicodedata
 
 from uqcore.errors import InputError
-from uqcore.simulators.tables.columns import Table
+from uqcore.simulators.tables.columns import FileTable
 
 _IN_TITLE = re.compile(r"[(\[]([^()\[\]]+)[)\]]\s*$")
 _PREFIXED = re.compile(r"([nμumckMG]?)((?:Pa|Hz|Wh|Ω|ohm|bar|mol|[VAWNJFHLmgs])(?![a-zA-Z]).*)")
@@ -21,7 +21,7 @@ def _parts(unit: str) -> tuple[str, str]:
     return "", unit
 
 
-def check_unit(table: Table, column: int, unit: str) -> None:
+def check_unit(table: FileTable, column: int, unit: str) -> None:
     """Refuse a title such as `stress (kPa)` for an output in MPa.
 
     Units are free text, so only another SI prefix or temperature scale is surely a difference.

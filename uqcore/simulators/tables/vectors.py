@@ -7,7 +7,7 @@ import numpy as np
 
 from uqcore.arrays import Array
 from uqcore.errors import InputError
-from uqcore.simulators.tables.columns import Table
+from uqcore.simulators.tables.columns import FileTable
 from uqcore.simulators.tables.layouts import input_column
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ def input_titles(space: "Space") -> set[str]:
     return {*space.keys, *elements}
 
 
-def input_matrix(table: Table, space: "Space") -> Array:
+def input_matrix(table: FileTable, space: "Space") -> Array:
     """Return a table's points."""
     x = np.empty((len(table), len(space)))
     for i, item in enumerate(space.inputs):
@@ -32,7 +32,7 @@ def input_matrix(table: Table, space: "Space") -> Array:
     return x
 
 
-def array_values(table: Table, space: "Space", name: str) -> Array:
+def array_values(table: FileTable, space: "Space", name: str) -> Array:
     """Read `k[0]`, `k_0` or `k0` and so on, counted from 0 or from 1, or a netCDF variable `k`."""
     item, size = space.inputs[space.arrays[name][0]], len(space.arrays[name])
     whole = table.header.index(name) if name in table.header else None

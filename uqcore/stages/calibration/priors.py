@@ -15,7 +15,7 @@ from uqcore.inference.calibration.likelihood import Likelihood
 from uqcore.settings import Settings
 from uqcore.stages.base import Problem
 from uqcore.stages.shared.checks import PositiveRange, check_names
-from uqcore.stages.shared.observed import axis_names, extent, with_priors
+from uqcore.stages.shared.observed import axes_of, axis_names, extent, with_priors
 
 Belief = PositiveFloat | PositiveRange
 
@@ -43,6 +43,11 @@ class OutputPriors(Settings):
         if self.noise and not np.isnan(problem.observations[name].sd).any():
             raise SettingError(f"{key}.noise", f"every observation of {name} already has its sd.")
         check_names(f"{key}.length", self.length, axes, "'{}' is no control or coordinate")
+        for k in axes_of(problem, name).named:
+            if axes[k] in self.length:
+                raise SettingError(
+                    f"{key}.length", f"'{axes[k]}' holds names, which have no distance."
+                )
 
     def apply(
         self, output: Likelihood, problem: Problem, name: str, kernel: DiscrepancyKernel | None

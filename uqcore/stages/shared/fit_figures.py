@@ -4,8 +4,9 @@ import numpy as np
 from scipy import special
 
 from uqcore.arrays import Array
+from uqcore.simulators.outputs import Output
 from uqcore.stages.base import Problem
-from uqcore.stages.shared.fits import OutputFit
+from uqcore.stages.shared.fits import OutputFit, curve_axis
 from uqcore.stages.shared.observed import axes_of
 from uqcore.stages.summary import Band, Colour, Figure, Line, Mark, Panel, Points, Rule, number
 
@@ -16,7 +17,9 @@ def prediction(name: str, node: OutputFit, problem: Problem) -> Figure:
     panels: list[Panel] = []
     for curve in np.unique(node.curve):
         panels += _along_curve(name, node, curve, label, problem)
-    on_curves = np.isin(node.site_at[:, :-1], node.curve_at[:, :-1]).all(1)
+    k = curve_axis(axes_of(problem, name))
+    others = np.arange(len(node.axes)) != k
+    on_curves = np.isin(node.site_at[:, others], node.curve_at[:, others]).all(1)
     if not panels or not on_curves.all():
         panels += _at_sites(node, label)
     return Figure(
@@ -31,10 +34,13 @@ def prediction(name: str, node: OutputFit, problem: Problem) -> Figure:
 def _along_curve(
     name: str, node: OutputFit, curve: int, label: str, problem: Problem
 ) -> list[Panel]:
-    along = node.curve == curve
-    x, others = node.curve_at[along, -1], node.curve_at[along][0, :-1]
-    here = (node.site_at[:, :-1] == others).all(1)
-    at, y = node.site_at[here, -1], node.site_value[here]
+    along, k = node.curve == curve, curve_axis(axes_of(problem, name))
+    first, spec = node.curve_at[along][0], problem.outputs[name]
+    here = np.delete(node.site_at == first, k, axis=1).all(1)
+    x, at = (
+        _shown(spec, node.axes[k], a) for a in (node.curve_at[along, k], node.site_at[here, k])
+    )
+    y = node.site_value[here]
     prior, simulator, _, real = node.on_curves[..., along]
     exact = not node.kernel
     whole: list[Mark] = [Band(x, prior[2], prior[3], "simulator before calibration", "grey")]
@@ -49,12 +55,16 @@ def _along_curve(
         Points(at, miss, "observed", "black", **bars),
     ]
     axes = node.axes
-    where = _where(axes, others, problem)
-    log = bool(axes_of(problem, name).logarithmic[-1])
+    where = _where(name, axes, first, k, problem)
+    log = bool(axes_of(problem, name).logarithmic[k])
     return [
-        Panel(whole, axes[-1], label, where or "Prediction", log_x=log),
-        Panel(gaps, axes[-1], label, "Difference from the calibrated simulator", log_x=log),
+        Panel(whole, axes[k], label, where or "Prediction", log_x=log),
+        Panel(gaps, axes[k], label, "Difference from the calibrated simulator", log_x=log),
     ]
+
+
+def _shown(spec: Output, axis: str, at: Array) -> Array:
+    return spec.axes[axis].shown(at) if axis in spec.axes else at
 
 
 def _ribbon(x: Array, statistics: Array, label: str, colour: Colour) -> list[Mark]:
@@ -95,26 +105,36 @@ def discrepancy(name: str, node: OutputFit, problem: Problem) -> Figure | None:
     if not node.kernel or not node.axes:
         return None
     curve, panels = node.curve, []
-    log = bool(axes_of(problem, name).logarithmic[-1])
+    spec, along = problem.outputs[name], curve_axis(axes_of(problem, name))
+    log = bool(axes_of(problem, name).logarithmic[along])
     for k in np.unique(curve):
         at, bands = (
             node.curve_at[curve == k],
             node.on_curves[2][:, curve == k],
         )
-        marks: list[Mark] = [Rule("y", 0), *_ribbon(at[:, -1], bands, "", 2)]
+        marks: list[Mark] = [
+            Rule("y", 0),
+            *_ribbon(_shown(spec, node.axes[along], at[:, along]), bands, "", 2),
+        ]
         panels.append(
             Panel(
                 marks,
-                node.axes[-1],
+                node.axes[along],
                 name,
-                _where(node.axes, at[0, :-1], problem),
+                _where(name, node.axes, at[0], along, problem),
                 log_x=log,
             )
         )
     if not panels:
         mean, _, low, high = node.at_sites[2]
         for axis, at in zip(node.axes[:6], node.site_at.T, strict=False):
-            panels.append(Panel([Rule("y", 0), Points(at, mean, "", 2, low, high)], axis, name))
+            panels.append(
+                Panel(
+                    [Rule("y", 0), Points(_shown(spec, axis, at), mean, "", 2, low, high)],
+                    axis,
+                    name,
+                )
+            )
     caption = (
         "Reality minus the simulator, with 95% bands. They are wider than those of the real system "
         "because other inputs would leave another discrepancy."
@@ -122,10 +142,12 @@ def discrepancy(name: str, node: OutputFit, problem: Problem) -> Figure | None:
     return Figure(f"{name}: the discrepancy", panels, caption)
 
 
-def _where(axes: list[str], values: Array, problem: Problem) -> str:
-    whole = {item.name: item for item in problem.space.inputs if item.discrete}
-    pairs = zip(axes, values, strict=False)
-    return ", ".join(f"{a} = {whole[a].typed(x) if a in whole else number(x)}" for a, x in pairs)
+def _where(name: str, axes: list[str], place: Array, along: int, problem: Problem) -> str:
+    """Say where a curve lies on the axes that it does not run along."""
+    whole = {item.name: item.typed for item in problem.space.inputs if item.discrete}
+    spell = whole | {dim: axis.label for dim, axis in problem.outputs[name].axes.items()}
+    pairs = (pair for k, pair in enumerate(zip(axes, place, strict=True)) if k != along)
+    return ", ".join(f"{axis} = {spell.get(axis, number)(x)}" for axis, x in pairs)
 
 
 def left_out(name: str, node: OutputFit) -> Figure | None:

@@ -6,7 +6,7 @@ import numpy as np
 
 from uqcore.arrays import Array, Indices
 from uqcore.emulators.kernel_names import DiscrepancyKernel
-from uqcore.inference.calibration.discrepancy import Errors
+from uqcore.inference.calibration.discrepancy import Axes, Errors
 from uqcore.inference.calibration.fit_checks import misfit
 from uqcore.inference.calibration.likelihood import Likelihood
 from uqcore.inference.calibration.real_system import STATISTICS, forecast, leave_one_out, simulated
@@ -72,25 +72,32 @@ def describe_fit(
     )
 
 
+def curve_axis(axes: Axes) -> int:
+    """Return the axis along which curves are drawn: the last that does not hold names."""
+    return max(set(range(len(axes))) - set(axes.named), default=-1)
+
+
 def _curves(problem: Problem, name: str, output: Likelihood) -> tuple[np.ndarray, Array]:
-    """Return places along the last axis, through the best observed values of the others.
+    """Return places along the curves' axis, through the best observed values of the others.
 
     Each place comes with the number of its curve. Scattered observations have no curves.
     """
     places, axes = output.sites.places, output.priors.axes
-    if not len(axes) or axes.unordered[-1]:
+    k, controls = curve_axis(axes), problem.space.controls
+    if k < 0 or axes.unordered[k]:
         return np.empty(0, int), places[:0]
-    others, counts = np.unique(places[:, :-1], axis=0, return_counts=True)
-    best = np.sort(np.argsort(-counts, kind="stable")[:_CURVES])
+    others, counts = np.unique(np.delete(places, k, axis=1), axis=0, return_counts=True)
+    best = np.sort(np.argsort(-counts, kind="stable")[: _CURVES * (2 if axes.named else 1)])
     others = others[best[counts[best] >= (1 if len(others) == 1 else 4)]]
-    if grids := list(problem.outputs[name].grids.values()):
-        values = np.sort(grids[-1])[:: -(-len(grids[-1]) // _CURVE_POINTS)]
-        values = np.union1d(values, places[:, -1]) if len(places) <= _CURVE_POINTS else values
+    if k >= len(controls):
+        grid = list(problem.outputs[name].grids.values())[k - len(controls)]
+        values = np.sort(grid)[:: -(-len(grid) // _CURVE_POINTS)]
+        values = np.union1d(values, places[:, k]) if len(places) <= _CURVE_POINTS else values
     else:
-        spacing = np.geomspace if axes.logarithmic[-1] else np.linspace
-        low, high = extent(problem, name)[:, -1]
+        spacing = np.geomspace if axes.logarithmic[k] else np.linspace
+        low, high = extent(problem, name)[:, k]
         values = spacing(low, high, _CONTROL_POINTS)
-        whole = problem.space.inputs[problem.space.controls[-1]].integer
+        whole = problem.space.inputs[controls[k]].integer
         values = np.unique(values.round()) if whole else values
     curve = np.repeat(np.arange(len(others)), len(values))
-    return curve, np.column_stack([others[curve], np.tile(values, len(others))])
+    return curve, np.insert(others[curve], k, np.tile(values, len(others)), axis=1)

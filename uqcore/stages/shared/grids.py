@@ -3,9 +3,11 @@
 from collections.abc import Hashable, Mapping, Sequence
 from math import isinf
 
+import numpy as np
 import xarray as xr
 
 from uqcore.analysis.uncertainty.integration import Estimate
+from uqcore.simulators.dates import spell_date
 from uqcore.stages.result import Group
 from uqcore.stages.shared.layout import per_cell
 from uqcore.stages.summary import Heatmap, Panel, estimate, listing, number
@@ -56,7 +58,13 @@ def in_scenario(name: str) -> str:
 
 
 def place(cell: xr.Dataset | xr.DataArray, dims: Sequence[Hashable]) -> str:
-    return ", ".join(f"{dim} = {float(cell[dim]):g}" for dim in dims)
+    return ", ".join(f"{dim} = {_spelt(cell[dim].values[()])}" for dim in dims)
+
+
+def _spelt(value: object) -> str:
+    if isinstance(value, np.datetime64):
+        return spell_date(value)
+    return value if isinstance(value, str) else f"{value:g}"
 
 
 def oriented(across: Hashable, up: Hashable) -> tuple[Hashable, Hashable]:

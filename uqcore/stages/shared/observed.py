@@ -41,6 +41,7 @@ def axes_of(problem: Problem, name: str) -> Axes:
     return Axes(
         np.array([bool(item.levels) for item in controls] + plain, bool),
         np.array([item.logarithmic for item in controls] + plain, bool),
+        tuple(len(controls) + k for k, named in enumerate(problem.outputs[name].named) if named),
     )
 
 

@@ -44,7 +44,7 @@ def warn_outside(outside: Mask) -> None:
 def _elements(problem: Problem, names: list[str]) -> tuple[pd.DataFrame, dict[str, np.ndarray]]:
     """Return the coordinates of one point's rows, and each output's cell on them, or -1."""
     specs = {name: problem.outputs[name] for name in names}
-    grids = {dim: grid for spec in specs.values() for dim, grid in spec.grids.items()}
+    grids = {dim: grid for spec in specs.values() for dim, grid in spec.labels.items()}
     widest = {frozenset(spec.dims): spec for spec in reversed(specs.values())}
     pieces = [
         pd.DataFrame(

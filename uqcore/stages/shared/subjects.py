@@ -110,7 +110,9 @@ class Subject:
     def dataset(self, found: Variables, coords: Mapping[str, Any]) -> xr.Dataset:
         flags = CONSTANT.holding(self.constant.reshape(self.spec.shape), *self.spec.dims)
         used = {dim for dims, _ in found.values() for dim in dims}
-        grids = {name: grid for name, grid in {**coords, **self.spec.grids}.items() if name in used}
+        grids = {
+            name: grid for name, grid in {**coords, **self.spec.labels}.items() if name in used
+        }
         unit, feature = self.spec.unit, None
         if self.functional:
             feature = describe(self.functional, self.name)

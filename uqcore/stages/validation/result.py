@@ -113,7 +113,7 @@ def _maps(held: Holdout, spec: Output) -> xr.Dataset:
     tested = np.where(held.tested > 0, held.tested, np.nan)
     maps = (held.covered / tested, np.sqrt(held.squared / tested))
     named = zip(MAPS, maps, strict=True)
-    return xr.Dataset({key: (spec.dims, v.reshape(spec.shape)) for key, v in named}, spec.grids)
+    return xr.Dataset({key: (spec.dims, v.reshape(spec.shape)) for key, v in named}, spec.labels)
 
 
 def _left_out(emulator: LinearEmulator, seen: Job, name: str, cells: Indices) -> xr.Dataset:

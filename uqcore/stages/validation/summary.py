@@ -246,8 +246,8 @@ def _array_figures(name: str, node: xr.DataTree, spec: Output) -> list[Figure]:
     coverage = _over_cells(maps["cell_coverage"], "share", "Coverage of the 95% intervals", 0.95)
     panels = []
     for i, cell in enumerate(left_out["run_shown"].values):
-        place = zip(spec.grids.items(), np.unravel_index(cell, spec.shape), strict=True)
-        title = ", ".join(f"{dim} = {grid[at]:g}" for (dim, grid), at in place)
+        place = zip(spec.axes.items(), np.unravel_index(cell, spec.shape), strict=True)
+        title = ", ".join(f"{dim} = {axis.label(axis.grid[at])}" for (dim, axis), at in place)
         arrays = [left_out[key].values[:, i] for key in ("observed", "mean", "low", "high")]
         panels.append(_agreement(arrays[0], arrays[1], arrays[2], arrays[3], title))
     where = "Blank cells are constant or missing. Coverage should scatter around 0.95."

@@ -95,7 +95,7 @@ def runs_dataset(
             if outcome.status == "ok":
                 values[row] = outcome.values[name]
         variables[name] = (("run", *output.dims), values)
-        runs = runs.assign_coords(output.grids)
+        runs = runs.assign_coords(output.labels)
     variables |= {
         "run_status": _variable(["pending" if o is _PENDING else o.status for o in outcomes], str),
         "run_message": _variable([outcome.message for outcome in outcomes], str),
@@ -159,5 +159,6 @@ def content_digest(runs: xr.Dataset) -> str:
         if is_text:
             total.update("\0".join(map(str, values.ravel())).encode())
         else:
+            values = values.astype("datetime64[ms]") if values.dtype.kind == "M" else values
             total.update(np.ascontiguousarray(values).tobytes())
     return total.hexdigest()[:20]
