@@ -60,8 +60,10 @@ def test_a_study_of_named_wells_and_dates(tmp_path):
     results.to_netcdf(tmp_path / "all.nc")
     with xr.open_datatree(tmp_path / "all.nc") as tree:
         assert tree["uncertainty/head"]["date"].values[-1] == np.datetime64("2020-04-01")
-    page = report(results)
-    assert "well = East-2" in page and "Mar" in page
+    report(results)
+    panels = [axes for figure in results.figures("calibration") for axes in figure.axes]
+    curve = next(axes for axes in panels if axes.get_title() == "well = East-2")
+    assert any("Mar" in tick.get_text() for tick in curve.get_xticklabels())
 
 
 @pytest.mark.parametrize(

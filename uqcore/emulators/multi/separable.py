@@ -19,6 +19,7 @@ from uqcore.emulators.multi.principal import affordable, best_count, truncation_
 from uqcore.emulators.multi.shared import Shared, plain_process
 
 _MOST_CHOSEN = 60
+_APART = 1e3  # between cells with different names, which no length scale can then correlate
 _MAIN_SHARE = 0.999
 _GROUPED = 0.5  # cells are grouped while the mean size of their correlations is above this
 
@@ -79,8 +80,11 @@ def fit_index(
     parameters of A and of C are estimated in turn. Each cell keeps its own mean and scale.
     """
     axes = list(coords) or [np.arange(len(cells.centre), dtype=float)]
-    grids = np.meshgrid(*axes, indexing="ij")
-    places = np.column_stack([(g.ravel() - g.min()) / (np.ptp(g) or 1) for g in grids])
+    scaled = [
+        _APART * np.arange(len(g)) if g.dtype.kind in "OTU" else (g - g.min()) / (np.ptp(g) or 1)
+        for g in map(np.asarray, axes)
+    ]
+    places = np.column_stack([g.ravel() for g in np.meshgrid(*scaled, indexing="ij")])
     places, z = places[cells.varying], cells.z
     shared = Shared(plain_process(x, cells.scores[:, 0], fit))
     theta = np.append(np.ones(places.shape[1]), -8.0)

@@ -189,7 +189,9 @@ class Experiment:
         observed, space = self.observations[name], self.problem.space
         keys = [*(space.names[i] for i in space.controls), *self.problem.outputs[name].dims]
         values = [*observed.controls[row], *observed.coords[row]]
-        place = ", ".join(f"{key} {value:g}" for key, value in zip(keys, values, strict=True))
+        spell = {dim: axis.label for dim, axis in self.problem.outputs[name].axes.items()}
+        pairs = zip(keys, values, strict=True)
+        place = ", ".join(f"{key} {spell.get(key, '{:g}'.format)(value)}" for key, value in pairs)
         return f"{name} at {place}" if place else name
 
     @cached_property

@@ -239,7 +239,8 @@ def _fit(ok: Job, name: str, y: Array) -> tuple[str, Callable[[], Emulator]]:
     if y.ndim == 1:
         del options["kind"], options["components"]
     else:
-        options["coords"] = list(problem.outputs[name].grids.values())
+        axes = problem.outputs[name].axes.values()
+        options["coords"] = [axis.labels if axis.names else axis.grid for axis in axes]
     if name in (joint := problem.stage(Emulation).joint):
         options["valid"] = tuple(np.array([problem.outputs[n].valid or UNLIMITED for n in joint]).T)
     return name, partial(
