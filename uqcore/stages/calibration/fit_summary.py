@@ -8,7 +8,7 @@ from uqcore.arrays import Array
 from uqcore.stages.base import Problem
 from uqcore.stages.calibration.result import ErrorDraws
 from uqcore.stages.shared.fits import OutputFit
-from uqcore.stages.shared.observed import left_out
+from uqcore.stages.shared.observed import axes_of, left_out
 from uqcore.stages.summary import Summary, Table, estimate, listing, number
 
 MOST_OUTPUTS = 4
@@ -22,7 +22,7 @@ class ObservedOutput(OutputFit, ErrorDraws):
 
 
 def summarise_fits(outputs: Mapping[str, ObservedOutput], problem: Problem) -> Summary:
-    total = Summary(warnings=list(_cautions(outputs)), tables=[_errors_table(outputs)])
+    total = Summary(warnings=list(_cautions(outputs)), tables=[_errors_table(outputs, problem)])
     many = [name for name, node in outputs.items() if len(node.site_value) >= _FEW]
     for name in many[:MOST_OUTPUTS]:
         total += Summary(list(_findings(name, outputs[name], problem.outputs[name].unit)))
@@ -124,11 +124,15 @@ def _misfits(name: str, node: ObservedOutput) -> Iterator[str]:
         )
 
 
-def _errors_table(outputs: Mapping[str, ObservedOutput]) -> Table:
+def _errors_table(outputs: Mapping[str, ObservedOutput], problem: Problem) -> Table:
     rows: list[list[str | int]] = []
     for name, node in outputs.items():
         kind = {None: "none", "exponential": "ar1", "matern52": "gp"}[node.kernel]
-        lengths = [f"{axis}: {_spread(node.length[..., k])}" for k, axis in enumerate(node.axes)]
+        named = axes_of(problem, name).named
+        lengths = [
+            f"{axis}: {'independent' if k in named else _spread(node.length[..., k])}"
+            for k, axis in enumerate(node.axes)
+        ]
         sizes = [_spread(node.discrepancy_sd), "; ".join(lengths)] if kind != "none" else ["", ""]
         noise = _spread(node.noise_sd) if np.isnan(node.observed_sd).any() else "as stated"
         rows.append([name, len(node.observed), noise, kind, *sizes])
