@@ -142,8 +142,9 @@ def tails(
 
 
 def paired_differences(
-    this: tuple[Surrogate, Evaluations],
-    base: tuple[Surrogate, Evaluations],
+    surrogate: Surrogate,
+    this: Evaluations,
+    base: Evaluations,
     runs: int,
     thresholds: Sequence[float],
     *,
@@ -154,21 +155,23 @@ def paired_differences(
     Both have the same drawn functions, scatter and random inputs, so the errors in common cancel.
     """
     seed, parts = rng.integers(2**63), []
-    limits = this[0].offsets(thresholds)
+    limits = surrogate.offsets(thresholds)
 
     def averages(y: Array, block: slice) -> Array:
         """Return `(versions, cells, 1 + thresholds)` from `(cells, versions, n)` values."""
         above = (y[:, :, None] > limits[block, None, :, None]).mean(-1)
         return np.concatenate([y.mean(-1, keepdims=True), above], axis=-1).swapaxes(0, 1)
 
-    ours, theirs = (_cells(*each, runs, np.random.default_rng(seed)) for each in (this, base))
+    ours, theirs = (
+        _cells(surrogate, each, runs, np.random.default_rng(seed)) for each in (this, base)
+    )
     for (block, one), (_, other) in zip(ours, theirs, strict=True):
         changes = (averages(one[i], block) - averages(other[i], block) for i in (1, 2))
         versions = Integral(*changes).versions(np.random.default_rng(seed), expected=True)
         parts.append(Estimate.of(np.moveaxis(versions, 0, -1)))
     found = Estimate.joined(parts).map(np.transpose)
     # The patterns that the emulator leaves out may differ too, as in `moments`.
-    unseen, (value, low, high) = 1.96 * np.sqrt(2 * this[0].residual / runs), found.at(0)
+    unseen, (value, low, high) = 1.96 * np.sqrt(2 * surrogate.residual / runs), found.at(0)
     mean = Estimate(
         value, value - np.hypot(value - low, unseen), value + np.hypot(high - value, unseen)
     )

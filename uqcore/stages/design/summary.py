@@ -118,13 +118,14 @@ def _failures(found: RunMap, failures: Failures, problem: Problem) -> Summary:
     if problem.having(Trait.EMULATES):
         consequence = "and results there are extrapolated from the runs that succeeded"
     else:
-        consequence = "and the results leave out the runs that failed"
+        consequence = "where the outputs are unknown"
     warning += f" That is {percent(failures.share)} of the input probability, {consequence}."
     rows: list[list[str | int]] = [
         [r["words"], r["runs"], r["failed"], percent(r["share"])] for r in regions
     ]
     table = Table("Where runs fail", ["Region", "Runs", "Failed", "Input probability"], rows)
-    return Summary(warnings=[warning], tables=[table])
+    step = f"Find out why runs fail with {regions[0]['words']}, or narrow the inputs to avoid it."
+    return Summary(warnings=[warning], tables=[table], advice=[step])
 
 
 def _map(found: RunMap, failures: Failures | None, problem: Problem) -> Figure:

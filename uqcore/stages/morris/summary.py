@@ -27,6 +27,7 @@ def summarise_screening(output: str, found: Screening) -> Summary:
     return Summary(
         [finding],
         warnings,
+        advice=[f"If only {output} matters, fix {listing(idle)} to save runs."] if idle else [],
         tables=[Table(f"Effects on {output}", header, rows)],
         figures=[Figure(f"Screening of {output}", [Panel(bars, f"change in {output}")], caption)],
     )

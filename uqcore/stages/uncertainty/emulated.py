@@ -58,20 +58,21 @@ class Propagation:
             rng = deepcopy(self.rng)  # every scenario has the same draws, so errors cancel
             values = Evaluations.of(surrogate, case.samples)
             plain = moments(surrogate, values, subject.runs, rng=rng)
-            outcome = surrogate, values
-            plain |= tails(*outcome, subject.runs, self.levels, self.limits, rng=rng)
+            plain |= tails(surrogate, values, subject.runs, self.levels, self.limits, rng=rng)
             if not (name or case.prior is not None) and isinstance(subject.emulator, Emulator):
                 plain |= exact_mean(subject.emulator, case.space)
-            found = self._widened(plain, *outcome, case)
-            done.append((outcome, (plain, found)))
+            found = self._widened(plain, surrogate, values, case)
+            done.append((values, (plain, found)))
             if name:
-                paired = paired_differences(outcome, done[0][0], subject.runs, self.limits, rng=rng)
+                paired = paired_differences(
+                    surrogate, values, done[0][0], subject.runs, self.limits, rng=rng
+                )
                 found |= differences(paired, done[-1][1], done[0][1])
             if case.prior is not None:
                 found |= self._before(surrogate, case.prior)
             if self.controls and subject.emulator:
                 found |= self._by_control(surrogate.average(), case)
-            scattered, gap = with_scatter(*outcome, rng), case.support.beyond.any()
+            scattered, gap = with_scatter(surrogate, values, rng), case.support.beyond.any()
             laws.append(OutputLaw(subject, found, *scattered, {THRESHOLD: self.limits}, bool(gap)))
             scores.append(np.concatenate(values.best))
         add_densities(laws, rng)
