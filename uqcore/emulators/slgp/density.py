@@ -178,7 +178,7 @@ def restore_density(state: State) -> DensityEmulator:
     prior, rate = state["prior"], state.get("rate")
 
     def curve(stored: State) -> Curve:
-        return Curve(**stored | {"fourier": Fourier(**stored["fourier"])})
+        return Curve(Fourier(**stored["fourier"]), stored["log_signal"], stored["weights"])
 
     return DensityEmulator(
         Box(**state["box"]),

@@ -96,7 +96,7 @@ class SensitivityRequest:
             def curve(i: int, p: Array, share: float) -> Estimate:
                 return draws.main_effect(i, space.inputs[i].quantile(p))
 
-        gap = case.support.beyond.any()
+        gap = bool(case.support.beyond.any())
         if gap:
             indices = [
                 (s, x.unknown(np.inf if s is Sensitivities.fixing_error else 1)) for s, x in indices

@@ -212,7 +212,9 @@ def _tables(title: str, node: xr.Dataset) -> list[Table]:
         for row, i in zip(rows, order, strict=True):
             slope, at = slopes.at(i), float(Sensitivities.derivative_at.of(node)[i])
             row += (
-                ["", ""] if np.isnan(slope.value) else [worded(slope, abs(slope.value)), number(at)]
+                ["", ""]
+                if np.isnan(slope.value)
+                else [worded(slope, abs(float(slope.value))), number(at)]
             )
     tables = [Table(f"Sensitivity of {title}", ["input", *header, *extra], rows)]
     if GROUP in node.dims:
