@@ -4,20 +4,27 @@ A point is a row of floats in physical units, one per varying input. A categoric
 held as the position of its level, and a vector or field `k` as the inputs `k[0]`, `k[1]`, ...
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import groupby
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from scipy.linalg import cholesky, solve_triangular
 from scipy.special import ndtr, ndtri
+from scipy.stats import qmc
 
 from uqcore.arrays import Array, Mask, Seed
+from uqcore.errors import UqflowError
+from uqcore.formulas import Formula
 
 Value = float | int | str | bool
+LEAST_SHARE = 1e-4
+"""The share of the inputs' probability below which constraints are too tight to sample."""
+_BATCH = 2**13  # points that are tried against the constraints at once
+_DIGITS = 14  # of a formula's value, so that its last bits do not depend on the machine
 _EDGE = 1e-12  # keeps quantiles of unbounded inputs finite
 
 
@@ -82,6 +89,10 @@ class Held:
     var = std
 
 
+def _operand(values: Sequence[Value]) -> NDArray[Any]:
+    return np.array(values, object if isinstance(values[0], str) else float)
+
+
 @dataclass(frozen=True)
 class Space:
     """Varying inputs, fixed ones, and the correlation matrix of a Gaussian copula."""
@@ -91,6 +102,10 @@ class Space:
     correlation: Array | None = None
     places: Mapping[str, Mapping[str, Array]] = field(default_factory=dict)
     """By field, the coordinates of its elements along each axis."""
+    derived: Mapping[str, Formula] = field(default_factory=dict)
+    """The inputs that are worked out from others, each after those that it uses."""
+    constraints: tuple[Formula, ...] = ()
+    """The distribution is conditioned on these."""
 
     def __len__(self) -> int:
         return len(self.inputs)
@@ -144,11 +159,18 @@ class Space:
         return [i for i, item in enumerate(self.inputs) if not item.control]
 
     def subset(self, columns: Sequence[int]) -> "Space":
-        """Return the marginal distribution of some columns."""
+        """Return the marginal distribution of some columns, with the constraints among them."""
         if list(columns) == list(range(len(self))):
             return self
         block = None if self.correlation is None else self.correlation[np.ix_(columns, columns)]
-        return Space(tuple(self.inputs[i] for i in columns), self.fixed, block, self.places)
+        kept = set(columns)
+        return replace(
+            self,
+            inputs=tuple(self.inputs[i] for i in columns),
+            correlation=block,
+            derived={n: f for n, f in self.derived.items() if kept.issuperset(self.sources(f))},
+            constraints=tuple(f for f in self.constraints if kept.issuperset(self.sources(f))),
+        )
 
     def at(self, settings: Mapping[str, Value]) -> "Space":
         """Return this space with some inputs held. They keep their columns, and have no spread."""
@@ -165,10 +187,81 @@ class Space:
 
     def allows(self, x: Array) -> Mask:
         """Flag the `(n, d)` points that meet the constraints between the inputs."""
-        return np.ones(len(x), bool)
+        if not (self.constraints and len(x)):
+            return np.ones(len(x), bool)
+        columns = self.operands(x)
+        return np.asarray(np.all([each.holds(columns) for each in self.constraints], axis=0))
+
+    def operands(self, x: Array) -> dict[str, NDArray[Any]]:
+        """Return every input at `(n, d)` points, by name, as a formula takes it."""
+        found: dict[str, NDArray[Any]] = {name: x[:, at] for name, at in self.arrays.items()}
+        for i, item in enumerate(self.inputs):
+            if item.levels:
+                found[item.name] = _operand(item.levels)[x[:, [i]].round().astype(int)]
+            elif not item.array:
+                found[item.name] = x[:, [i]]
+        found |= {name: _operand([value])[None] for name, value in self.fixed.items()}
+        for name, formula in self.derived.items():
+            found[name] = formula(found).astype(float)
+        return found
+
+    def sources(self, formula: Formula) -> list[int]:
+        """Return the columns that a formula depends on."""
+        found = {i for i, it in enumerate(self.inputs) if (it.array or it.name) in formula.names}
+        for name in formula.names & self.derived.keys():
+            found.update(self.sources(self.derived[name]))
+        return sorted(found)
+
+    @cached_property
+    def unconstrained(self) -> "Space":
+        """These inputs before they are conditioned on the constraints."""
+        return replace(self, constraints=()) if self.constraints else self
+
+    @cached_property
+    def share(self) -> float:
+        """The probability that the unconstrained inputs meet the constraints."""
+        met = tried = 0
+        for u in self._allowed_batches(0) if self.constraints else ():
+            met, tried = met + len(u), tried + _BATCH
+            if met >= _BATCH or tried * LEAST_SHARE >= 20:
+                return met / tried
+        return 1.0
+
+    def _allowed_batches(self, seed: Seed) -> Iterator[Array]:
+        """Yield the points of a Sobol sequence in the unit cube that meet the constraints."""
+        sequence = qmc.Sobol(len(self), rng=np.random.default_rng(seed))
+        while True:
+            u = sequence.random(_BATCH)
+            yield u[self.allows(self.unconstrained.from_unit(u))]
+
+    def redrawn(self, u: Array) -> Array:
+        """Replace each of `(..., d)` points of the unit cube that would break a constraint.
+
+        This is rejection sampling, so uniform points give exactly the conditioned distribution.
+        The first such point seeds the replacements, so a longer sample starts with a shorter one.
+        """
+        if not self.constraints:
+            return u
+        flat = np.array(u, float).reshape(-1, len(self))
+        if not len(broken := np.flatnonzero(~self.allows(self.unconstrained.from_unit(flat)))):
+            return u
+        if self.share < LEAST_SHARE:
+            raise UqflowError("Hardly any point of the inputs meets the `constraints`.")
+        batches = self._allowed_batches(np.random.default_rng(flat[broken[0]].view(np.uint64)))
+        while len(broken):
+            fresh = next(batches)[: len(broken)]
+            flat[broken[: len(fresh)]], broken = fresh, broken[len(fresh) :]
+        return flat.reshape(np.shape(u))
+
+    def allowed_scores(self, z: Array) -> Array:
+        """Do as `redrawn` does, for standard normal scores."""
+        return ndtri(self.redrawn(ndtr(z)).clip(_EDGE, 1 - _EDGE)) if self.constraints else z
 
     def from_scores(self, u: Array) -> Array:
-        """Map `(n, d)` independent standard normal scores to the inputs, far into their tails."""
+        """Map `(n, d)` independent standard normal scores to the inputs, far into their tails.
+
+        It is smooth, and ignores the constraints: `allows` says which points count.
+        """
         return self.quantiles(ndtr(u if self.correlation is None else u @ self.factor))
 
     def marginal_scores(self, x: Array) -> Array:
@@ -185,6 +278,7 @@ class Space:
 
     def from_unit(self, u: Array) -> Array:
         """Map `(..., d)` uniform points of the unit cube to the joint distribution."""
+        u = self.redrawn(u)
         if self.correlation is not None:
             u = ndtr(ndtri(np.clip(u, _EDGE, 1 - _EDGE)) @ self.factor)
         return self.quantiles(u)
@@ -211,7 +305,25 @@ class Space:
                 varying[item.array] = (
                     values.round().astype(int) if item.integer else values
                 ).tolist()
+        whole = {item.array or item.name for item in self.inputs if item.integer}
+        whole |= {item.name for item in self.inputs if item.levels and type(item.levels[0]) is int}
+        whole |= {name for name, value in self.fixed.items() if type(value) is int}
+        operands = self.operands(x) if self.derived else {}
+        for name, formula in self.derived.items():
+            values = np.broadcast_to(operands[name], (len(x), 1))[:, 0]
+            if formula.is_whole(whole):
+                whole.add(name)
+                varying[name] = [round(value) for value in np.nan_to_num(values).tolist()]
+            else:
+                varying[name] = [float(f"{value:.{_DIGITS}g}") for value in values.tolist()]
         return varying | {name: [value] * len(x) for name, value in self.fixed.items()}
+
+    def agrees(self, inputs: Mapping[str, Any]) -> bool:
+        """Say whether a recorded run had the values that the formulas now give."""
+        if not self.derived:
+            return True
+        now = self.columns(self.matrix({name: [inputs[name]] for name in self.keys}))
+        return all(inputs[name] == now[name][0] for name in self.derived)
 
     def matrix(self, columns: Any) -> Array:
         """Invert `columns`, for anything indexed by name, such as the Dataset of runs."""

@@ -84,6 +84,7 @@ def show_plan(study: "Study") -> None:
     problem, space = study.problem, study.problem.space
     inputs = [item.name + " (control)" * item.control for item in space.inputs if not item.array]
     inputs += [f"{name} ({len(columns):,} values)" for name, columns in space.arrays.items()]
+    inputs += [f"{name} = {formula.text}" for name, formula in space.derived.items()]
     inputs += [f"{name} = {value}" for name, value in space.fixed.items()]
     outputs = [
         name + f" ({' x '.join(map(str, output.shape))})" * bool(output.dims)

@@ -92,10 +92,11 @@ def find_region(
     rng, d = np.random.default_rng(rng), len(match.prior)
 
     def score(z: Array, level: float) -> Array:
-        found = match.by_output(match.prior.from_unit(ndtr(z))).max(1)
-        return np.where(found <= level, -found, -np.inf)
+        theta = match.prior.unconstrained.from_unit(ndtr(z))
+        found = match.by_output(theta).max(1)
+        return np.where((found <= level) & match.prior.allows(theta), -found, -np.inf)
 
-    z = rng.standard_normal((count, d))
+    z = match.prior.allowed_scores(rng.standard_normal((count, d)))
     points, volume, variance = Particles(z, score(z, np.inf), 0.6, 0), 1.0, 0.0
     for step in range(_MOST_LEVELS + 1):
         progress("levels of implausibility", step, None)

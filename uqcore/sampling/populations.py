@@ -38,18 +38,24 @@ class Coordinates:
         return self if whole else Coordinates(self.space.subset(columns.tolist()))
 
     def from_unit(self, u: Array) -> Array:
+        u = self.space.redrawn(u)
         return np.where(self.bounded, u, ndtri(np.clip(u, 1e-12, 1 - 1e-12)))
 
     def physical(self, v: Array) -> Array:
-        return self.space.from_unit(np.where(self.bounded, v, ndtr(v)))
+        return self.space.unconstrained.from_unit(np.where(self.bounded, v, ndtr(v)))
 
     def log_prior(self, v: Array) -> Array:
         inside = (np.abs(v[:, self.bounded] - 0.5) <= 0.5).all(1)
-        return np.where(inside, -(v[:, ~self.bounded] ** 2 + np.log(2 * np.pi)).sum(1) / 2, -np.inf)
+        density = -(v[:, ~self.bounded] ** 2 + np.log(2 * np.pi)).sum(1) / 2
+        return np.where(inside & self.allows(v), density - np.log(self.space.share), -np.inf)
 
-    def reflect(self, v: Array) -> Array:
-        """Fold points back into the prior's support."""
-        return np.where(self.bounded, 1 - np.abs(v % 2 - 1), v)
+    def allows(self, v: Array) -> Mask:
+        return self.space.allows(self.physical(v) if self.space.constraints else v)
+
+    def reflect(self, v: Array, before: Array) -> Array:
+        """Fold moved points back into the prior's support. A move past a constraint is undone."""
+        v = np.where(self.bounded, 1 - np.abs(v % 2 - 1), v)
+        return np.where(self.allows(v)[:, None], v, before)
 
 
 def effective_size(weights: Array) -> float:
@@ -82,7 +88,7 @@ def informed(coordinates: Coordinates, v: Array, weights: Array) -> Indices:
     exponentially with their number. Of a few parameters, all are returned.
     """
     d, size = v.shape[1], effective_size(weights)
-    if d <= _FEW:
+    if d <= _FEW or coordinates.space.constraints:
         return np.arange(d)
     scores = np.where(coordinates.bounded, ndtri(np.clip(v, 1e-9, 1 - 1e-9)), v)
     mean, covariance = moments(scores, weights)
@@ -147,4 +153,4 @@ def smooth_draws(
         )
         shrink = start.std(0) / np.maximum(moved.std(0), 1e-300)
         draws[mine] = np.where(free, start.mean(0) + (moved - moved.mean(0)) * shrink, start)
-    return coordinates.reflect(draws)
+    return coordinates.reflect(draws, v[chosen])

@@ -23,6 +23,8 @@ class Target:
     size: int
     passive: int = 0
     """How many trailing columns the data barely inform. Their prior is their proposal."""
+    allowed: Callable[[Array], Array] = np.asarray
+    """Redraws the scores that the prior's constraints rule out, where the likelihood is 0."""
 
     @property
     def active(self) -> int:
@@ -46,7 +48,7 @@ def temper(target: Target, count: int, *, rng: Seed, progress: OnProgress = sile
     Each rise keeps half of the effective sample. The particles are then resampled and moved.
     """
     rng = np.random.default_rng(rng)
-    z = rng.standard_normal((count, target.size))
+    z = target.allowed(rng.standard_normal((count, target.size)))
     particles, power = Particles(z, target.log_likelihood(z), 0.6, count), 0.0
     for level in range(_MOST_LEVELS):
         progress("levels of tempering", level, None)

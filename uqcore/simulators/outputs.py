@@ -58,6 +58,8 @@ class Output(Settings):
     """Shown in the report."""
     valid: Range | None = None
     """A run with a value outside [low, high] has failed."""
+    formula: str | None = None
+    """Of other outputs and inputs, as in `stress / load` or `max(head)`. It costs no run."""
     from_: RunFile | None = Field(None, alias="from")
     """Command: `stdout`, `stderr` or a file in the run's folder, where `*` matches any text.
     Without a `pattern`, it is read as JSON, NumPy, netCDF, a table or plain numbers."""
@@ -86,6 +88,8 @@ class Output(Settings):
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
+        if self.formula is not None and (self.coords or len(self.source) > 1):
+            raise ValueError("a `formula` goes only with `unit` and `valid`")
         if self.reduce and self.coords:
             raise ValueError("`reduce` gives one number, so it cannot go with `coords`")
         if self.pattern is not None and (self.key is not None or self.coord_keys):
@@ -157,11 +161,16 @@ class Output(Settings):
         return prod(self.shape)
 
 
+def simulated(outputs: Mapping[str, Output]) -> dict[str, Output]:
+    """Return the outputs that the simulator itself gives, which are those with no formula."""
+    return {name: output for name, output in outputs.items() if output.formula is None}
+
+
 def judge(outcome: "Outcome", outputs: Mapping[str, Output]) -> "Outcome":
     """Return an ok outcome with exactly the declared outputs and shapes, or as failed and why."""
     if outcome.status != "ok":
         return outcome
-    given = outcome.values
+    given, outputs = outcome.values, simulated(outputs)
     if UNNAMED in given and len(outputs) == 1:
         given = {next(iter(outputs)): given[UNNAMED]} | given
     try:
@@ -169,6 +178,15 @@ def judge(outcome: "Outcome", outputs: Mapping[str, Output]) -> "Outcome":
     except Unreadable as reason:
         return replace(outcome, status="failed", message=f"{reason}\n{outcome.message}".strip())
     return replace(outcome, values=values)
+
+
+def with_value(outcome: "Outcome", name: str, output: Output, value: Array) -> "Outcome":
+    """Return an ok outcome with a formula's value too, or as failed if that is not valid."""
+    try:
+        value = _conform(name, output, {name: value})
+    except Unreadable as reason:
+        return replace(outcome, status="failed", message=f"by its formula, {reason}")
+    return replace(outcome, values=outcome.values | {name: value})
 
 
 def _conform(name: str, output: Output, given: Mapping[str, Array]) -> Array:

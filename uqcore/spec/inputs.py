@@ -101,6 +101,8 @@ class InputSettings(Settings):
     """The distribution of a sample: a list of numbers, or `{file, column}`."""
     fixed: StrictBool | Annotated[Whole, Field(strict=True)] | StrictStr | float | None = None
     """A constant."""
+    formula: str | None = None
+    """Of other inputs, as in `1 - sand - silt`. The simulator gets it; the emulator does not."""
     size: int | None = Field(None, ge=1, le=MAX_ELEMENTS)
     """Makes it a vector of so many values, each with the distribution."""
     at: File | None = None
@@ -122,14 +124,22 @@ class InputSettings(Settings):
             raise ValueError("a field has a value for each row of `at`, so it takes no `size`")
         if self.correlation and not self.elements:
             raise ValueError("`correlation` is between the values of an input with `at` or `size`")
-        if self.elements and (self.control or given[0] in ("fixed", "categorical")):
-            raise ValueError("a vector or field cannot be fixed, categorical or a control")
-        if self.fixed is None:
+        if self.elements and (self.control or given[0] in ("fixed", "formula", "categorical")):
+            raise ValueError(
+                "a vector or field cannot be fixed, a formula, categorical or a control"
+            )
+        if self.formula is not None and self.control:
+            raise ValueError("a formula cannot be a control, but the inputs in it can")
+        if self.varies:
             with np.errstate(all="ignore"):
                 ends = self.varying("").law.ppf([1e-9, 1 - 1e-9])
             if not (np.abs(ends).max() < 1e150 and ends[0] < ends[1]):
                 raise ValueError("its values must differ, and stay below 1e150 in size")
         return self
+
+    @property
+    def varies(self) -> bool:
+        return self.fixed is None and self.formula is None
 
     @cached_property
     def places(self) -> dict[str, Array]:
@@ -200,7 +210,7 @@ def build_space(inputs: Mapping[str, InputSettings], correlations: Sequence[Corr
         raise SettingError(
             "inputs", f"vectors and fields may hold {MAX_ELEMENTS:,} values, not {count:,}"
         )
-    parts = (spec.expanded(name) for name, spec in inputs.items() if spec.fixed is None)
+    parts = (spec.expanded(name) for name, spec in inputs.items() if spec.varies)
     varying = tuple(item for part in parts for item in part)
     if not varying:
         raise SettingError("inputs", "at least one input must vary")

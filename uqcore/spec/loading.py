@@ -7,9 +7,11 @@ from pydantic import ValidationError
 
 from uqcore.errors import SettingError
 from uqcore.simulators.base import Executable
+from uqcore.simulators.outputs import simulated
 from uqcore.spec.inputs import build_space
 from uqcore.spec.messages import explain
 from uqcore.spec.observations import read_observations
+from uqcore.spec.relations import check_constraints, with_formulas, with_relations
 from uqcore.spec.scenarios import read_scenarios
 from uqcore.spec.schema import StudyFile, study_model
 from uqcore.spec.selection import with_stages
@@ -74,23 +76,27 @@ def _check_names(settings: StudyFile, source: Source) -> None:
 
 def _problem(settings: StudyFile) -> Problem:
     space = build_space(settings.inputs, settings.correlations)
-    settings.simulator.check(list(settings.inputs), settings.outputs)
+    formulas = {name: spec.formula for name, spec in settings.inputs.items()}
+    space = with_relations(space, formulas, settings.constraints)
+    outputs = with_formulas(settings.outputs, space)
+    settings.simulator.check(list(settings.inputs), simulated(outputs))
     settings.simulator.rehearse(space)
     problem = Problem(
         settings.seed,
         space,
-        settings.outputs,
-        read_observations(settings.observations, space, settings.outputs),
+        outputs,
+        read_observations(settings.observations, space, outputs),
         settings.simulator.stochastic,
         isinstance(settings.simulator, Executable),
         settings.budget,
         scenarios=read_scenarios(settings.scenarios, space),
     )
+    check_constraints(problem)
     problem = with_stages(problem, settings)
     for stage in problem.stages.values():
         stage.check(problem)
     runs = most_runs(problem)
-    cells = sum(output.size for output in settings.outputs.values())
+    cells = sum(output.size for output in outputs.values())
     cells += sum(map(len, space.arrays.values()))
     if cells * runs > MAX_NUMBERS:
         raise SettingError(

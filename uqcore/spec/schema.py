@@ -93,6 +93,9 @@ class StudyFile(Settings):
     correlations: list[Correlation] = []
     """Dependence between inputs, as `[first, second, correlation]`. It is the correlation of their
     normal scores (a Gaussian copula), which for normal inputs is that of their values."""
+    constraints: list[str] = Field([], max_length=100)
+    """Conditions on the inputs, such as `silt < sand`. Their distribution is conditioned on these,
+    and no point that breaks one is run."""
     scenarios: dict[str, dict[str, StrictBool | StrictInt | StrictStr | float]] = Field(
         {}, max_length=20
     )

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from uqcore.arrays import Array, Mask
 from uqcore.progress import OnProgress, counting, silent
 from uqcore.settings import Settings, digest
-from uqcore.simulators.outputs import Output
+from uqcore.simulators.outputs import Output, simulated
 from uqcore.space import Space, Value
 from uqcore.stages.budget import Demand, allowance
 from uqcore.stages.summary import Summary
@@ -72,6 +72,11 @@ class Problem:
     stages: Mapping[str, "Stage"] = field(default_factory=dict)
     scenarios: Mapping[str, Mapping[str, Value]] = field(default_factory=dict)
     """Settings of the controls, by name. `Space.at` gives the inputs in one of them."""
+
+    @property
+    def simulated(self) -> dict[str, Output]:
+        """The outputs that are not formulas."""
+        return simulated(self.outputs)
 
     def having(self, trait: Trait) -> list[str]:
         """Name the study's stages that have a trait, in order."""

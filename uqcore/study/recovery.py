@@ -134,7 +134,7 @@ def _read_from_folder(study: Study, simulator: Executable, record: Record) -> Re
     """Return a record with what its kept folder gives, so that it can be read again later."""
     if not isinstance(simulator, CommandSimulator):
         return None
-    outputs = study.problem.outputs
+    outputs = study.problem.simulated
     for version in study.ledger.versions:
         kept = study.folder.run_folder(record.number, record.point.key, version)
         if (outcome := simulator.read_finished(kept, outputs)) is not None:

@@ -53,4 +53,6 @@ def _is_within(study: Study, inputs: Inputs) -> bool:
                 return False
         elif isinstance(value, str) or not low <= value <= high or item.typed(value) != value:
             return False
-    return all(inputs[name] == value for name, value in space.fixed.items())
+    return all(inputs[name] == value for name, value in space.fixed.items()) and space.agrees(
+        inputs
+    )

@@ -145,14 +145,22 @@ class Study:
             for name, spec in self.settings.inputs.items()
         }
         correlations = self.settings.model_dump(mode="json", include={"correlations"})
-        return digest(self.settings.seed, inputs, correlations, self.problem.stochastic)
+        constraints = sorted("".join(text.split()) for text in self.settings.constraints)
+        return digest(
+            self.settings.seed, inputs, correlations, self.problem.stochastic, *constraints
+        )
 
     @property
     def layout(self) -> str:
         """A digest of the simulator, inputs and grids to which a result's arrays refer."""
         space = self.problem.space
         grids = [
-            (name, [(dim, grid.tolist()) for dim, grid in output.grids.items()], *output.wording)
+            (
+                name,
+                [(dim, grid.tolist()) for dim, grid in output.grids.items()],
+                *output.wording,
+                *filter(None, [output.formula]),
+            )
             for name, output in self.problem.outputs.items()
         ]
         return digest(self.identity, self.sampling, space.names, space.controls, grids)

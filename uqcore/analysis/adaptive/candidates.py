@@ -25,7 +25,7 @@ def every_point(space: Space, most: int) -> Array | None:
     axes = np.meshgrid(*(np.arange(low, high + 1.0) for low, high in ends), indexing="ij")
     x = np.column_stack([axis.ravel() for axis in axes])
     possible = [i.law.cdf(c) > i.law.cdf(c - 1) for i, c in zip(space.inputs, x.T, strict=True)]
-    return x[np.all(possible, axis=0)]
+    return x[np.all(possible, axis=0) & space.allows(x)]
 
 
 def candidates(space: Space, size: int, old: Array, *, rng: Seed) -> Array:
@@ -68,6 +68,10 @@ def with_every_level(space: Space, x: Array, old: Array, *, rng: Seed) -> Array:
                 column = np.append(x[order, j], old[:, j])
                 _, kind, sizes = np.unique(column, return_inverse=True, return_counts=True)
                 counts = sizes[kind[: len(x)]]
+                if space.constraints:
+                    moved = x[order]
+                    moved[:, j] = value
+                    counts = counts * space.allows(moved)
                 if counts.max() > least:
                     x[order[counts.argmax()], j] = value
         order = np.roll(order, len(x) // 3)

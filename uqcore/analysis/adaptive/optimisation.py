@@ -34,14 +34,14 @@ class Domain:
         """Map the unit cube to the inputs, short of their unbounded tails."""
         ends = np.array([item.law.support() for item in self.space.inputs], float)
         low, high = np.where(np.isfinite(ends), 0, TAIL).T
-        x = self.space.from_unit(np.clip(u, low, 1 - high))
+        x = self.space.unconstrained.from_unit(np.clip(u, low, 1 - high))
         x = np.where((u <= 0) & (low == 0), ends[:, 0], x)
         return np.where((u >= 1) & (high == 0), ends[:, 1], x)
 
     def holds(self, x: Array) -> Mask:
-        """Flag the points within the inputs' ranges. Imported runs need not be."""
+        """Flag the points within the inputs' ranges and constraints. Imported runs need not be."""
         low, high = np.array([item.law.support() for item in self.space.inputs], float).T
-        return ((low <= x) & (x <= high)).all(1)
+        return ((low <= x) & (x <= high)).all(1) & self.space.allows(x)
 
     def around(self, x: Array, count: int, rng: np.random.Generator, finest: float) -> Array:
         """Return points near the rows of `x`, at every scale down to `finest` of the ranges."""
@@ -69,13 +69,15 @@ class Domain:
             x = np.vstack(
                 [x, starts[self.holds(starts)], self.around(starts, _CHILDREN, rng, 1e-3)]
             )
+            if self.space.constraints:
+                x = np.vstack([x[self.holds(x)], self.space.sample(_CHILDREN, rng=rng)])
             x = x[is_new(x, x[:0])]
         x = x[self.failures.safe(x)]
         value = merit(x)
         for step in range(rounds):
             parents = x[np.argsort(-value)[: max(2, 32 >> step)]]
             more = self.around(parents, _CHILDREN, rng, 1e-2 / (1 + step) ** 2)
-            more = more[is_new(more, x)]
+            more = more[is_new(more, x) & self.space.allows(more)]
             if len(more := more[self.failures.safe(more)]):
                 x, value = np.vstack([x, more]), np.append(value, merit(more))
         order = np.argsort(-value)

@@ -9,6 +9,7 @@ from scipy.optimize import minimize
 from uqcore.analysis.adaptive.optimisation import Domain
 from uqcore.arrays import Array
 from uqcore.designs import sobol
+from uqcore.space import Space
 
 Programme = Callable[[Array], Array]
 """From `(n, d)` points to `(n, 1 + m)` values of order 1: the objective, then m to keep <= 0."""
@@ -71,8 +72,15 @@ def solve(
 
 
 def _usable(domain: Domain, x: Array, otherwise: Array) -> Array:
-    usable = domain.holds(x) & domain.space.allows(x) & domain.failures.safe(x)
+    usable = domain.holds(x) & domain.failures.safe(x)
     return x[usable] if usable.any() else otherwise[:1]
+
+
+def _excesses(space: Space, x: Array) -> list[Array]:
+    """Return by how much the inputs' own inequalities are broken, so that a climb follows them."""
+    columns = space.operands(x) if space.constraints else {}
+    found = [excess for each in space.constraints for excess in each.excesses(columns)]
+    return [np.nan_to_num(excess) for excess in found if np.shape(excess)[:1] == (len(x),)]
 
 
 def _climb(programme: Programme, domain: Domain, start: Array) -> Array:
@@ -92,7 +100,8 @@ def _climb(programme: Programme, domain: Domain, start: Array) -> Array:
         """Return the values and their slopes, from one call for all the forward differences."""
         if v.tobytes() not in known:
             steps = np.where(v > 0.5, -_STEP, _STEP)
-            values = programme(points(np.vstack([v, v + np.diag(steps)])))
+            x = points(np.vstack([v, v + np.diag(steps)]))
+            values = np.hstack([programme(x), *_excesses(domain.space, x)])
             known[v.tobytes()] = values[0], (values[1:] - values[0]).T / steps
         return known[v.tobytes()]
 

@@ -47,10 +47,18 @@ class Drawn:
 def marginals(space: Space, x: Array) -> Space:
     """Return the inputs with the distributions that they each have in `x`."""
     laws = map(Drawn, np.sort(x.T))
-    return Space(
-        tuple(replace(item, law=law) for item, law in zip(space.inputs, laws, strict=True)),
-        space.fixed,
-    )
+    inputs = tuple(replace(item, law=law) for item, law in zip(space.inputs, laws, strict=True))
+    return replace(space, inputs=inputs, correlation=None)
+
+
+def as_constrained(space: Space) -> Space:
+    """Return the inputs with the distributions that their constraints leave to each, to show."""
+    if not space.constraints:
+        return space
+    drawn = marginals(space, space.sample(2**14, rng=0)).inputs
+    bound = {i for each in space.constraints for i in space.sources(each)}
+    inputs = tuple(drawn[i] if i in bound else item for i, item in enumerate(space.inputs))
+    return replace(space, inputs=inputs)
 
 
 @dataclass(frozen=True)
@@ -82,10 +90,13 @@ class GivenDraws:
         for columns in sets:
             moved = self.x.copy()
             moved[..., list(columns)] = others[..., list(columns)]
+            # A swap that breaks a constraint is not made, and the others count for more.
+            allowed = np.array([self.space.allows(x) for x in moved])
+            moved, share = np.where(allowed[..., None], moved, self.x), allowed.mean() or 1.0
             step = np.concatenate([self.surrogate.best(x) for x in moved]) - plain
-            best.append(product(step, step) / 2)
+            best.append(product(step, step) / 2 / share)
             step = self.surrogate.draws(moved[0]) - first
-            drawn.append(product(step, step) / 2)
+            drawn.append(product(step, step) / 2 / share)
         integral = Integral(np.stack(best, axis=1), np.stack(drawn, axis=1))
         return Shares.of(self.surrogate, integral.versions(self.rng), np.inf)
 

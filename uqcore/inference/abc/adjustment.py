@@ -37,7 +37,7 @@ def adjust(
         adjusted[rows] = centre + residual
         variance += (error * weights[rows].sum() / weights.sum()) ** 2
     free = coordinates.continuous
-    return coordinates.reflect(np.where(free, adjusted, v)), np.sqrt(variance) * free
+    return coordinates.reflect(np.where(free, adjusted, v), v), np.sqrt(variance) * free
 
 
 class _Ridge:

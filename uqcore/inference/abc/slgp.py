@@ -96,4 +96,5 @@ class DistanceField:
         )
         # Scattered runs tell the emulator as much as replicates, and show it more of the space.
         jitter = 0.1 * candidates.std(0) * rng.normal(size=(count, d))
-        return self.coordinates.reflect(candidates[np.resize(chosen, count)] + jitter)
+        centres = candidates[np.resize(chosen, count)]
+        return self.coordinates.reflect(centres + jitter, centres)

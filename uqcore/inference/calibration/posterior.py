@@ -28,10 +28,14 @@ class Posterior:
     def target(self) -> Target:
         passive = sum(len(output.dof) for output in self.outputs)
         active = len(self.prior) + sum(output.priors.size for output in self.outputs)
-        return Target(self.log_likelihood, active + passive, passive)
+        return Target(self.log_likelihood, active + passive, passive, self._allowed)
+
+    def _allowed(self, z: Array) -> Array:
+        d = len(self.prior)
+        return np.hstack([self.prior.allowed_scores(z[:, :d]), z[:, d:]])
 
     def theta(self, z: Array) -> Array:
-        return self.prior.from_unit(ndtr(z[..., : len(self.prior)]))
+        return self.prior.unconstrained.from_unit(ndtr(z[..., : len(self.prior)]))
 
     def errors(self, z: Array) -> list[Errors]:
         sizes = [o.priors.size for o in self.outputs] + [len(o.dof) for o in self.outputs]
@@ -40,7 +44,8 @@ class Posterior:
 
     def log_likelihood(self, z: Array) -> Array:
         theta = self.theta(z)
-        return np.sum([o(theta, e) for o, e in zip(self.outputs, self.errors(z), strict=True)], 0)
+        total = np.sum([o(theta, e) for o, e in zip(self.outputs, self.errors(z), strict=True)], 0)
+        return np.where(self.prior.allows(theta), total, -np.inf)
 
     def watched(self, z: Array) -> Array:
         """Return what must converge: θ in its own units, and the scores of the errors."""

@@ -34,6 +34,7 @@ def check_order(order: Sequence[str], names: Sequence[str]) -> None:
 def refuse_doubt(names: Sequence[str], space: "Space") -> None:
     """Refuse inputs that Dakota may have given to the driver in another order."""
     types = {name: f"fixed {type(value).__name__}" for name, value in space.fixed.items()}
+    types |= dict.fromkeys(space.derived, "formula")
     for item in space.inputs:
         family = getattr(getattr(item.law, "dist", None), "name", "histogram")
         kind = f"set of {type(item.levels[0]).__name__}" if item.levels else family

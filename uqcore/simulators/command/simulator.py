@@ -84,7 +84,8 @@ class CommandSimulator(Deck, Executable):
         if self.dakota and self.dakota.order is None:
             refuse_doubt(self._order or space.keys, space)
         levels = np.linspace(0.05, 0.95, 9)
-        given = space.columns(space.quantiles(np.tile(levels[:, None], len(space))))
+        u = np.tile(levels[:, None], len(space))
+        given = space.columns(space.from_unit(u) if space.constraints else space.quantiles(u))
         seen = []
         for row in range(len(levels)):
             inputs = {name: column[row] for name, column in given.items()}

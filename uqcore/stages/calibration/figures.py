@@ -10,7 +10,7 @@ from uqcore.space import Input
 from uqcore.stages.base import Problem
 from uqcore.stages.calibration.result import LearntInputs, Updates
 from uqcore.stages.shared.input_figures import marginal, scatter_matrix
-from uqcore.stages.shared.observed import prior_of
+from uqcore.stages.shared.observed import prior_of, shown_prior
 from uqcore.stages.summary import (
     Band,
     Figure,
@@ -25,7 +25,7 @@ _MOST_MARGINALS, _MOST_PAIRS = 12, 5
 
 def _best_learnt(result: xr.DataTree, problem: Problem, most: int) -> list[Input]:
     order = np.argsort(-LearntInputs.read(result["inputs"]).learnt, kind="stable")
-    return [prior_of(problem).inputs[k] for k in np.sort(order[:most])]
+    return [shown_prior(problem).inputs[k] for k in np.sort(order[:most])]
 
 
 def marginals(result: xr.DataTree, problem: Problem) -> Figure:
@@ -45,13 +45,17 @@ def pairs(result: xr.DataTree, problem: Problem) -> Figure | None:
 
 def correlations(result: xr.DataTree, problem: Problem) -> list[tuple[str, str, float]]:
     """Return the rank correlations between inputs that the prior does not have, largest first."""
-    prior = prior_of(problem)
+    prior = shown_prior(problem)
     draws = np.stack([result["posterior"][name].to_numpy().ravel() for name in prior.names])
     ranks = stats.zscore(
         stats.rankdata(draws, axis=1) + 1e-3 * (np.arange(draws.shape[1]) % 2), axis=1
     )
     after = ranks @ ranks.T / draws.shape[1]
     before = np.zeros_like(after) if prior.correlation is None else prior.correlation
+    if prior.constraints:
+        before = np.corrcoef(
+            stats.rankdata(prior_of(problem).sample(4096, rng=0).T, axis=1)
+        ).reshape(after.shape)
     found = [
         (prior.names[i], prior.names[j], float(after[i, j]))
         for i, j in combinations(range(len(prior)), 2)

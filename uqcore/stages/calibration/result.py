@@ -7,6 +7,7 @@ from typing import Any, TypedDict
 import numpy as np
 import xarray as xr
 
+from uqcore.analysis.sensitivity.given_draws import as_constrained
 from uqcore.arrays import Array, Indices
 from uqcore.emulators.base import Emulator
 from uqcore.inference.calibration import identification
@@ -153,7 +154,10 @@ def describe(
 
 def _inputs(posterior: Posterior, z: Array, chains: Chains, confounding: Array) -> LearntInputs:
     theta = posterior.theta(z)
-    pairs, d = list(zip(posterior.prior.inputs, theta.T, strict=True)), theta.shape[1]
+    pairs, d = (
+        list(zip(as_constrained(posterior.prior).inputs, theta.T, strict=True)),
+        theta.shape[1],
+    )
     low, median, high = np.quantile(theta, [0.025, 0.5, 0.975], axis=0, method="inverted_cdf")
     shift, factor = identification.prior_sensitivity(posterior, z)
     return LearntInputs(

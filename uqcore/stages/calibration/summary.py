@@ -11,7 +11,7 @@ from uqcore.stages.calibration import figures
 from uqcore.stages.calibration.fit_summary import MOST_OUTPUTS, ObservedOutput, summarise_fits
 from uqcore.stages.calibration.result import Calibrated, LearntInputs
 from uqcore.stages.shared import fit_figures
-from uqcore.stages.shared.observed import prior_of, summarise_failures
+from uqcore.stages.shared.observed import shown_prior, summarise_failures
 from uqcore.stages.summary import Summary, Table, estimate, listing, number
 
 _UNIDENTIFIED = 0.12  # the largest gap between prior and posterior distribution functions
@@ -48,7 +48,7 @@ def summarise(result: xr.DataTree, problem: Problem) -> Summary:
 def _parameters(result: xr.DataTree, problem: Problem) -> Summary:
     inputs, said = LearntInputs.read(result["inputs"]), {}
     rows: list[list[str | int]] = []
-    for k, item in enumerate(prior_of(problem).inputs):
+    for k, item in enumerate(shown_prior(problem).inputs):
         low, middle, high = item.law.ppf([0.025, 0.5, 0.975])
         before = "" if item.levels else _interval(item, middle, low, high)
         if item.levels:
@@ -73,7 +73,7 @@ def _interval(item: Input, middle: float, low: float, high: float) -> str:
 
 
 def _identification(result: xr.DataTree, problem: Problem) -> Summary:
-    inputs, prior = LearntInputs.read(result["inputs"]), prior_of(problem)
+    inputs, prior = LearntInputs.read(result["inputs"]), shown_prior(problem)
     names, findings, warnings = inputs.input, [], []
     blind = inputs.learnt < _UNIDENTIFIED
     if ties := [pair for pair in figures.correlations(result, problem) if abs(pair[2]) > 0.8]:

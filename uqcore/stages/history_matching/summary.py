@@ -9,7 +9,7 @@ from uqcore.space import Input
 from uqcore.stages.base import Problem
 from uqcore.stages.history_matching.result import Implausibilities, Matched, RuledOut, Volumes
 from uqcore.stages.shared.input_figures import input_label, marginal, scatter_matrix
-from uqcore.stages.shared.observed import prior_of, summarise_failures
+from uqcore.stages.shared.observed import shown_prior, summarise_failures
 from uqcore.stages.summary import (
     Figure,
     Line,
@@ -30,7 +30,7 @@ _MOST_INPUTS, _MOST_PAIRS = 6, 5
 
 
 def summarise(result: xr.DataTree, problem: Problem, allowed: Mapping[str, float]) -> Summary:
-    inputs, outputs = prior_of(problem).inputs, RuledOut.read(result["outputs"])
+    inputs, outputs = shown_prior(problem).inputs, RuledOut.read(result["outputs"])
     rows = [
         [name, f"{float(share):.0%}", number(float(least))]
         for name, share, least in zip(outputs.output, outputs.ruled_out, outputs.least, strict=True)
@@ -86,7 +86,7 @@ def _empty(result: xr.DataTree, inputs: list[Input], allowed: Mapping[str, float
 
 
 def _region(result: xr.DataTree, problem: Problem) -> Summary:
-    found, region, inputs = Matched.read(result), result["region"], prior_of(problem).inputs
+    found, region, inputs = Matched.read(result), result["region"], shown_prior(problem).inputs
     widths = [np.ptp(item.probability(region[item.name].to_numpy())) for item in inputs]
     ranked = [inputs[k] for k in np.argsort(widths, kind="stable")]
     left = {item.name: _range(item, region[item.name].to_numpy()) for item in inputs}

@@ -33,6 +33,8 @@ class Morris(Stage):
             raise SettingError(self.name, reason)
         if problem.space.correlation is not None:
             raise SettingError("morris", "it moves one input at a time, so none may be correlated")
+        if problem.space.constraints:
+            raise SettingError("morris", "it moves one input at a time, which `constraints` forbid")
         check_room(problem, self, 2 * (len(problem.space) + 1))
 
     def demand(self, problem: Problem) -> Demand:

@@ -80,15 +80,16 @@ class SensitivityRequest:
         size = min(self.size, self.least_size) if vague else self.size
         sampler = Sampler(size, np.argsort(-rough, kind="stable"), self.rng)
         found: Variables = {}
-        if case.prior is None:
+        if case.prior is None and not space.constraints:
             indices = self._of_laws(surrogate, space, sets, sampler, rough)
 
             def curve(i: int, p: Array, share: float) -> Estimate:
                 inner = sampler.thinned(32 if share > self.negligible else 128)
                 return main_effect(surrogate, space, i, p, inner)
         else:
-            before = rough_totals(surrogate, space, rng=self.rng, size=512)
-            found |= Sensitivities.prior_share.holding(before)
+            if not space.constraints:
+                before = rough_totals(surrogate, space, rng=self.rng, size=512)
+                found |= Sensitivities.prior_share.holding(before)
             space = marginals(space, np.concatenate(case.samples))
             draws = GivenDraws.of(surrogate, space, case.samples, self.rng)
             indices = _of_draws(draws, sets)

@@ -66,8 +66,10 @@ def summarise_sensitivity(
 
 def _basis(problem: Problem, reach: Reach, posterior: bool) -> Summary:
     findings, warnings = [], []
-    if posterior or problem.space.correlation is not None:
+    if posterior or problem.space.correlation is not None or problem.space.constraints:
         cause = "Calibration links the inputs" if posterior else "The inputs are correlated"
+        if problem.space.constraints and not posterior:
+            cause = "Constraints link the inputs"
         findings.append(
             f"{cause}, so Shapley effects replace Sobol indices. They add up to 1, and dependent "
             "inputs share the variance that they explain jointly."

@@ -37,7 +37,16 @@ def scenarios_of(problem: Problem) -> Mapping[str, Mapping[str, Value]]:
 def held(space: Space, settings: Mapping[str, Value], x: Array) -> Array:
     """Return the points with a scenario's controls set."""
     columns, x = [space.names.index(name) for name in settings], x.copy()
+    seed = x[:1].flatten().view(np.uint64)
     x[:, columns] = space.at(settings).quantiles(np.full(len(space), 0.5))[columns]
+    if len(x) and any(set(columns) & set(space.sources(each)) for each in space.constraints):
+        # Other inputs depend on these settings: the controls, and any that are tied to them.
+        tied = any(
+            len({space.inputs[i].control for i in space.sources(c)}) > 1 for c in space.constraints
+        )
+        again = slice(None) if tied else space.controls
+        fresh = space.at(settings).sample(len(x), rng=np.random.default_rng(seed))
+        x[:, again] = fresh[:, again]
     return x
 
 

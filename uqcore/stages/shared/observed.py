@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from uqcore.analysis.sensitivity.given_draws import as_constrained
 from uqcore.arrays import Array
 from uqcore.emulators.base import Emulator
 from uqcore.errors import SettingError, UqflowError
@@ -24,6 +25,11 @@ UNOBSERVED = "'{}' is not an observed output"
 
 def prior_of(problem: Problem) -> Space:
     return problem.space.subset(problem.space.parameters)
+
+
+def shown_prior(problem: Problem) -> Space:
+    """Return the prior with each input's own distribution, as any constraints leave it."""
+    return as_constrained(prior_of(problem))
 
 
 def sites_of(observed: Observed) -> Sites:

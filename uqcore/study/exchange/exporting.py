@@ -47,7 +47,7 @@ def pending_points(study: Study) -> list[Point]:
 
 def pending_table(study: Study, folders: Path | None = None) -> pd.DataFrame:
     """Return a row per pending point, with empty columns for the outputs."""
-    simulator, outputs = study.simulator, study.problem.outputs
+    simulator, outputs = study.simulator, study.problem.simulated
     if folders and not isinstance(simulator, CommandSimulator):
         raise InputError("--folders: only a `command` simulator has run folders.")
     points = pending_points(study)

@@ -42,10 +42,10 @@ def _read(study: Study, file: Path) -> list[tuple[Row, Path | None]]:
     """Return each row, with its run's folder if it has one."""
     problem, same = study.problem, alike(study.folder, study.identity)
     if file.is_dir() and isinstance(study.simulator, CommandSimulator):
-        found = study.simulator.collect(file, problem.outputs, same)
+        found = study.simulator.collect(file, problem.simulated, same)
         return [(row, folder) for folder, row in found.items()]
     versions = [mark(parts) for parts in (study.definition, *same)]
-    rows = read_runs(file, problem.space, problem.outputs, versions=versions)
+    rows = read_runs(file, problem.space, problem.simulated, versions=versions)
     return [(row, None) for row in rows]
 
 
@@ -136,6 +136,7 @@ def _is_of(study: Study, row: Row, record: Record) -> bool:
     return all(
         _rounds_to(asked[name], value) or _rounds_to(before.written.get(name), value)
         for name, value in inputs.items()
+        if name not in study.problem.space.derived
     )
 
 

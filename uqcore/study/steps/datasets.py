@@ -10,8 +10,9 @@ import xarray as xr
 
 from uqcore.analysis.validation.rounding import only_rounding
 from uqcore.errors import InputError
+from uqcore.formulas import Formula
 from uqcore.simulators.base import Inputs, Outcome
-from uqcore.simulators.outputs import judge
+from uqcore.simulators.outputs import judge, with_value
 from uqcore.stages.base import Problem
 from uqcore.store.records import Point, Record
 
@@ -68,13 +69,38 @@ def points_dataset(problem: Problem, points: Sequence[Point]) -> xr.Dataset:
 def outcomes_of(problem: Problem, records: Sequence[Record | None]) -> list[Outcome]:
     """Check records against the outputs. An array may lack only the cells that every run lacks."""
     outcomes = [judge(r.outcome, problem.outputs) if r else _PENDING for r in records]
-    for name in (name for name, output in problem.outputs.items() if output.dims):
+    for name in (name for name, output in problem.simulated.items() if output.dims):
         good = {row: o.values[name] for row, o in enumerate(outcomes) if o.status == "ok"}
         mask = reduce(np.logical_and, map(np.isnan, good.values()), np.array(True))
         for row, values in good.items():
             if gaps := np.count_nonzero(np.isnan(values)) - np.count_nonzero(mask):
                 reason = f"'{name}' is NaN in {gaps:,} cells where other runs have values"
                 outcomes[row] = Outcome("failed", reason)
+    made = [(row, r) for row, r in enumerate(records) if r and outcomes[row].status == "ok"]
+    if made and any(output.formula for output in problem.outputs.values()):
+        seen = [record.point.inputs | record.outcome.written for _, record in made]
+        worked = _with_formulas(problem, seen, [outcomes[row] for row, _ in made])
+        for (row, _), outcome in zip(made, worked, strict=True):
+            outcomes[row] = outcome
+    return outcomes
+
+
+def _with_formulas(
+    problem: Problem, inputs: Sequence[Inputs], outcomes: list[Outcome]
+) -> list[Outcome]:
+    """Add the outputs that are formulas. No record holds them, so they can change at no cost."""
+    space = problem.space
+    columns = space.operands(space.matrix({k: [row[k] for row in inputs] for k in space.keys}))
+    for name, output in problem.outputs.items():
+        if output.formula is None:
+            columns[name] = np.array([outcome.values[name].ravel() for outcome in outcomes])
+    for name, output in problem.outputs.items():
+        if output.formula is not None:
+            columns[name] = Formula(output.formula)(columns).astype(float)
+            outcomes = [
+                with_value(outcome, name, output, value) if outcome.status == "ok" else outcome
+                for outcome, value in zip(outcomes, columns[name], strict=True)
+            ]
     return outcomes
 
 

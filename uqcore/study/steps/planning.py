@@ -43,7 +43,7 @@ def existing_points(study: Study) -> list[Point]:
     if isinstance(study.simulator, TableSimulator):
         repeats = Counter[str]()
         table, sheet = study.simulator.table, study.simulator.sheet
-        rows = read_runs(table, problem.space, problem.outputs, sheet=sheet)
+        rows = read_runs(table, problem.space, problem.simulated, sheet=sheet)
         for number, (inputs, seed, outcome) in enumerate(rows, 1):
             key = point_key(inputs, seed)
             repeats[key] += 1
@@ -64,6 +64,7 @@ def _fits(study: Study, point: Point) -> bool:
         and all(np.size(inputs[name]) == len(columns) for name, columns in space.arrays.items())
         and all(inputs[name] == value for name, value in space.fixed.items())
         and all(inputs[item.name] in item.levels for item in space.inputs if item.levels)
+        and space.agrees(inputs)
     )
 
 
@@ -242,6 +243,7 @@ def _seeded(job: Job, wave: Wave) -> StoredWave:
     x = np.asarray(wave.x, float)
     if not np.isfinite(x).all():
         raise UqflowError(f"{job.name} proposed a point that is not finite.")
+    x = x[job.problem.space.allows(x)]  # whatever a stage proposes, these are never run
     seeds = np.zeros(len(x), np.int64)
     if job.problem.stochastic:
         used = job.runs["run_seed"].values

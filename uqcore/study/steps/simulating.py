@@ -13,6 +13,7 @@ from uqcore.runner.dispatch import Dispatcher, Pool, Progress
 from uqcore.settings import digest
 from uqcore.simulators.base import Executable, Outcome, Run
 from uqcore.simulators.outputs import judge
+from uqcore.space import Space
 from uqcore.store import overview
 from uqcore.store.records import Point, Record
 from uqcore.study.changes import settle_change
@@ -58,12 +59,18 @@ def simulate(
     return some.assign_attrs(digest=content_digest(some))
 
 
+def _is_allowed(space: Space, point: Point) -> bool:
+    return bool(space.allows(space.matrix({k: [point.inputs[k]] for k in space.keys}))[0])
+
+
 def _vetted(study: Study, points: Sequence[Point], planned: Sequence[Point]) -> Iterator[Point]:
     """Yield the points. One that was edited, or that no stage asked for, is the user's own."""
-    keys = {point.key for point in planned}
+    keys, space = {point.key for point in planned}, study.problem.space
     for point in points:
         record = study.ledger.records.get(point.key)
         asked = record.point.inputs if record else point.inputs
+        if space.constraints and not (record or _is_allowed(space, point)):
+            raise InputError(f"The point {point.inputs!s:.300} breaks the study's `constraints`.")
         if record and point.inputs not in (asked, asked | record.outcome.written):
             point = replace(point, key=point_key(point.inputs, point.seed))
         yield point if point.key in keys else replace(point, stage=USER, wave=0)
@@ -85,7 +92,7 @@ def _dispatch(
 
 
 def setup_of(study: Study) -> Setup:
-    simulator, outputs = study.simulator, study.problem.outputs
+    simulator, outputs = study.simulator, study.problem.simulated
     if not isinstance(simulator, Executable):
         raise UqflowError("A table of runs cannot make new ones.")
     return Setup(
@@ -147,7 +154,7 @@ def stale_readings(study: Study, records: Iterable[Record]) -> list[Record]:
     """Return the records whose files were read otherwise than the study file now says."""
     if not isinstance(simulator := study.simulator, Executable):
         return []
-    reading = simulator.reading(study.problem.outputs)
+    reading = simulator.reading(study.problem.simulated)
     return [record for record in records if record.reading not in (None, reading)]
 
 
