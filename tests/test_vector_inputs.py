@@ -38,7 +38,7 @@ def test_a_function_gets_an_array_and_sensitivity_takes_it_as_a_group(tmp_path):
 @pytest.mark.parametrize(
     "simulator",
     [
-        "{command: awk -f sum.awk deck, templates: {deck: deck.j2}}",
+        "{command: awk -f sum.awk deck, files: [sum.awk], templates: {deck: deck.j2}}",
         """{command: sh driver.sh, dakota: {order: [k, b]}}""",
     ],
     ids=["template", "dakota"],
