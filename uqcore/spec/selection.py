@@ -6,6 +6,8 @@ from uqcore.errors import SettingError, suggest
 from uqcore.spec.schema import StudyFile, stage_kinds
 from uqcore.stages.base import Problem, Stage, Trait
 
+_OVER_THE_PRIOR = ("design", "validation", "emulator", "sensitivity")
+
 
 def with_stages(problem: Problem, settings: StudyFile) -> Problem:
     """Add the stages that are named and the default ones, or those of `only`, and their needs."""
@@ -16,6 +18,8 @@ def with_stages(problem: Problem, settings: StudyFile) -> Problem:
         asked = list(named)
         given = replace(problem, stages=named)
         wanted = {name for name in kinds.keys() - off if kinds[name].by_default(given)} | {*asked}
+        if _with(problem, named, wanted).having(Trait.BY_RUNS_ALONE):
+            wanted = {name for name in wanted if name in asked or name not in _OVER_THE_PRIOR}
     else:
         _check_only(settings.only, off)
         asked = settings.only
@@ -30,6 +34,11 @@ def with_stages(problem: Problem, settings: StudyFile) -> Problem:
             "that it names, such as `density: {}`, `abc: {budget: 1000}` or `design: {size: 100}`",
         )
     return replace(problem, stages={n: s.settled(problem) for n, s in problem.stages.items()})
+
+
+def _with(problem: Problem, named: dict[str, Stage], wanted: set[str]) -> Problem:
+    kinds = stage_kinds().items()
+    return replace(problem, stages={n: named.get(n) or kind() for n, kind in kinds if n in wanted})
 
 
 def _check_only(only: list[str], off: set[str]) -> None:
@@ -53,9 +62,10 @@ def _posteriors_used(
         if Trait.GIVES_POSTERIOR in kind.traits and name not in off
         if name in named or kind.by_default(given)
     }
-    stages = {n: named.get(n) or kind() for n, kind in kinds.items() if n in {*asked, *offered}}
-    whole = replace(problem, stages=stages)
-    return offered & {need for name in asked for need in stages[name].needs(whole)}
+    whole = _with(problem, named, {*asked, *offered})
+    return offered & {
+        need for name in asked for need in whole.stages[name].settled(whole).needs(whole)
+    }
 
 
 def _with_needs(
@@ -63,8 +73,8 @@ def _with_needs(
 ) -> Problem:
     """Add what the stages need. One that was not asked for goes off with a stage that it needs."""
     while True:
-        stages = {n: named.get(n) or kind() for n, kind in stage_kinds().items() if n in wanted}
-        problem = replace(problem, stages=stages)
+        problem = _with(problem, named, wanted)
+        stages = {name: stage.settled(problem) for name, stage in problem.stages.items()}
         unmet = [
             (n, need) for n in stages for need in stages[n].needs(problem) if need not in wanted
         ]

@@ -41,6 +41,8 @@ class Trait(Enum):
     """It serves the stages that answer a question, so the report folds it away."""
     GIVES_POSTERIOR = auto()
     """Its result has the group `posterior`, with draws of the inputs that are not controls."""
+    BY_RUNS_ALONE = auto()
+    """It spends the runs itself, so the study has no emulator over the prior unless it asks."""
     CHOOSES_FIRST_RUNS = auto()
     """It can start from no runs, so that under `only` the study needs no design."""
     NEEDS_PRIOR_DRAWS = auto()
@@ -80,7 +82,7 @@ class Problem:
 
     def having(self, trait: Trait) -> list[str]:
         """Name the study's stages that have a trait, in order."""
-        return [name for name, stage in self.stages.items() if trait in stage.traits]
+        return [name for name, stage in self.stages.items() if stage.has(trait, self)]
 
     def stage(self, kind: type[S]) -> S:
         """Return a stage's settings, or its defaults if the study does not run it."""
@@ -201,6 +203,10 @@ class Stage(Settings):
     def by_default(cls, problem: Problem) -> bool:
         """Say whether a study that does not mention this stage runs it."""
         return cls.usual and not problem.stochastic
+
+    def has(self, trait: Trait, problem: Problem) -> bool:
+        """Say whether it has a trait in this study. Most stages always have their `traits`."""
+        return trait in self.traits
 
     def settled(self, problem: Problem) -> Self:
         """Return the stage with the defaults filled in that depend on the study's other stages."""

@@ -19,6 +19,8 @@ class Purpose(Enum):
     """The stage's own question. It gets what it asks for, while the budget lasts."""
     SPREAD = auto()
     """The first look at the inputs. It leaves room for a test and for adaptive stages."""
+    LEARN = auto()
+    """Waves that can use any number of runs. They take all that the other stages leave."""
     TOP_UP = auto()
     """More of the same, up to a total, unless the user has set the size of the first look."""
     TEST = auto()
@@ -64,6 +66,12 @@ def allowance(problem: "Problem", demand: Demand) -> int:
         return max(0, demand.runs - allowed(problem, Purpose.SPREAD))
     if demand.chosen or problem.budget is None:
         return demand.runs
+    if demand.purpose is Purpose.LEARN:
+        others = (stage.demand(problem) for stage in problem.stages.values())
+        asked = sum(
+            allowance(problem, each) for each in others if each.purpose is not Purpose.LEARN
+        )
+        return max(problem.budget - asked, problem.budget // 2)
     third = problem.budget // 3
     if demand.purpose is Purpose.TEST and _any_adaptive(problem):
         return min(demand.runs, third)
@@ -82,7 +90,9 @@ def most_runs(problem: "Problem") -> int:
 
 
 def _any_adaptive(problem: "Problem") -> bool:
-    return any(stage.adaptive and stage.most_runs(problem) for stage in problem.stages.values())
+    waiting = [stage for stage in problem.stages.values() if stage.adaptive]
+    learns = any(stage.demand(problem).purpose is Purpose.LEARN for stage in waiting)
+    return learns or any(stage.most_runs(problem) for stage in waiting)
 
 
 def room(stage: "Stage", job: "Job") -> int:

@@ -1,11 +1,15 @@
 """The user's priors on an output's discrepancy and observation error."""
 
+from dataclasses import replace
+
 import numpy as np
 from pydantic import PositiveFloat
 
+from uqcore.arrays import Array
 from uqcore.emulators.kernel_names import DiscrepancyKernel
 from uqcore.errors import SettingError
 from uqcore.inference.calibration.discrepancy import (
+    ErrorPriors,
     Law,
     between,
     default_length,
@@ -15,7 +19,7 @@ from uqcore.inference.calibration.likelihood import Likelihood
 from uqcore.settings import Settings
 from uqcore.stages.base import Problem
 from uqcore.stages.shared.checks import PositiveRange, check_names
-from uqcore.stages.shared.observed import axes_of, axis_names, extent, with_priors
+from uqcore.stages.shared.observed import axes_of, axis_names, extent
 
 Belief = PositiveFloat | PositiveRange
 
@@ -53,11 +57,26 @@ class OutputPriors(Settings):
         self, output: Likelihood, problem: Problem, name: str, kernel: DiscrepancyKernel | None
     ) -> Likelihood:
         """Give a likelihood with no discrepancy its kernel and these priors."""
+        errors = self.errors(
+            output.priors, problem, name, kernel, output.sites.places, output.spread
+        )
+        return replace(output, priors=errors)
+
+    def errors(
+        self,
+        plain: ErrorPriors,
+        problem: Problem,
+        name: str,
+        kernel: DiscrepancyKernel | None,
+        places: Array,
+        spread: float,
+    ) -> ErrorPriors:
+        """Add these priors, and a discrepancy, to the `plain` ones of errors at some places."""
         if self.noise:
-            output = with_priors(output, noise=_law(self.noise))
+            plain = replace(plain, noise=_law(self.noise))
         if kernel is None:
-            return output
-        axes, places, lengths = output.priors.axes, output.sites.places, []
+            return plain
+        axes, lengths = plain.axes, []
         spans, whole = axes.spans(places), axes.spans(extent(problem, name))
         for k, axis in enumerate(axis_names(problem, name)):
             if axis in self.length:
@@ -66,8 +85,8 @@ class OutputPriors(Settings):
                 lengths.append(default_length(kernel, axes.warp(places)[:, k], spans[k]))
             else:  # observations at one value say nothing of this length
                 lengths.append(float(whole[k]) / 3 or 1.0)
-        sd = _law(self.sd) if self.sd else default_size(output.spread)
-        return with_priors(output, kernel=kernel, sd=sd, lengths=lengths)
+        sd = _law(self.sd) if self.sd else default_size(spread)
+        return replace(plain, kernel=kernel, sd=sd, lengths=lengths)
 
 
 def _law(belief: float | tuple[float, float]) -> Law:

@@ -2,16 +2,19 @@
 
 import warnings
 from collections.abc import Mapping
-from typing import Literal
+from functools import partial
+from typing import Literal, Self
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 from pydantic import Field
 
+from uqcore.arrays import Array
 from uqcore.emulators.base import Emulator
 from uqcore.emulators.kernel_names import DiscrepancyKernel
-from uqcore.errors import SettingError
+from uqcore.errors import InputError, SettingError
+from uqcore.inference.calibration.discrepancy import ErrorPriors, default_size
 from uqcore.inference.calibration.identification import widening
 from uqcore.inference.calibration.likelihood import MOST_DENSE
 from uqcore.inference.calibration.next_runs import choose_runs
@@ -21,6 +24,15 @@ from uqcore.sampling.chains import run_chains
 from uqcore.sampling.tempering import temper
 from uqcore.stages.base import Job, Problem, Stage, Trait, Wave
 from uqcore.stages.budget import Demand, Purpose, room
+from uqcore.stages.calibration.ensemble.members import members_of, observed_settings
+from uqcore.stages.calibration.ensemble.result import describe_ensemble
+from uqcore.stages.calibration.ensemble.summary import summarise_ensemble
+from uqcore.stages.calibration.ensemble.waves import (
+    FEWEST_MEMBERS,
+    fit_ensemble,
+    next_wave,
+    usual_members,
+)
 from uqcore.stages.calibration.priors import OutputPriors
 from uqcore.stages.calibration.result import describe
 from uqcore.stages.calibration.stored import beyond_design, history_of, news_of, predict_real
@@ -38,6 +50,10 @@ KERNELS: dict[str, DiscrepancyKernel | None] = {
     "ar1": "exponential",
     "none": None,
 }
+_FEW_UNKNOWNS = 15  # with more, an emulator over the whole prior needs too many runs
+_MOST_SETTINGS = 10
+_MOST_ROWS = 4000
+_WITH_UPDATES = 4
 _NEGLIGIBLE = 1.03  # refinement ends when the emulator widens the posterior by less than this
 
 
@@ -54,6 +70,12 @@ class Calibration(Stage):
     usual = True
     traits = (Trait.GIVES_POSTERIOR,)
 
+    method: Literal["auto", "emulator", "ensemble"] = "auto"
+    """`emulator` samples the posterior through an emulator. `ensemble` closes in on it by waves of
+    runs, and is what `auto` chooses above 15 unknowns if the simulator can be run."""
+    budget: int | None = Field(None, ge=FEWEST_MEMBERS, le=100_000)
+    """For `ensemble`, the runs of its waves. By default what the study's `budget` leaves beside the
+    forecasts, or else 12 for each unknown, from 300 to 900, at each observed setting."""
     discrepancy: Kind | dict[str, Kind] = "gp"
     """How reality may differ from the simulator, for all outputs or by output: smoothly (`gp`),
     roughly, like an autoregression (`ar1`), or not at all (`none`)."""
@@ -74,11 +96,29 @@ class Calibration(Stage):
             problem
         )
 
+    def by_ensemble(self, problem: Problem) -> bool:
+        if self.method != "auto" or not problem.observations:
+            return self.method == "ensemble"
+        unknowns = [problem.space.inputs[i] for i in problem.space.parameters]
+        suits = problem.executable and not any(item.levels for item in unknowns)
+        # Every member is run at every observed setting, which many settings make too dear.
+        few_settings = len(observed_settings(problem)) <= _MOST_SETTINGS
+        return len(unknowns) > _FEW_UNKNOWNS and suits and few_settings
+
+    def has(self, trait: Trait, problem: Problem) -> bool:
+        return self.by_ensemble(problem) if trait is Trait.BY_RUNS_ALONE else trait in self.traits
+
+    def settled(self, problem: Problem) -> Self:
+        return self.model_copy(update={"method": "ensemble"}) if self.by_ensemble(problem) else self
+
+    def scheme(self) -> object:
+        return self.method if self.method == "ensemble" else None
+
     def needs(self, problem: Problem) -> tuple[str, ...]:
-        return ("emulator",)
+        return () if self.by_ensemble(problem) else ("emulator",)
 
     def follows(self, problem: Problem) -> tuple[str, ...]:
-        return ("emulator", "refine")
+        return () if self.by_ensemble(problem) else ("emulator", "refine")
 
     def kind(self, name: str) -> Kind:
         given = self.discrepancy
@@ -87,6 +127,12 @@ class Calibration(Stage):
     def check(self, problem: Problem) -> None:
         observed.check_observations(problem, self.name)
         observed.check_parameters(problem, self.name)
+        if self.by_ensemble(problem):
+            self._check_ensemble(problem)
+        elif self.budget:
+            raise SettingError(
+                "calibration.budget", "this is for `method: ensemble`. Use `refine`."
+            )
         by_output = self.discrepancy if isinstance(self.discrepancy, dict) else {}
         for key, names in (("discrepancy", by_output), ("priors", self.priors)):
             check_names(f"calibration.{key}", names, problem.observations, observed.UNOBSERVED)
@@ -100,6 +146,28 @@ class Calibration(Stage):
                     f"discrepancy and over {MOST_DENSE} distinct places, give it for all or none.",
                 )
 
+    def _check_ensemble(self, problem: Problem) -> None:
+        key, space = "calibration.method", problem.space
+        if not problem.executable:
+            raise SettingError(key, "an ensemble makes new runs, which a table cannot")
+        if levels := [space.inputs[i].name for i in space.parameters if space.inputs[i].levels]:
+            raise SettingError(key, f"an ensemble cannot learn the categorical '{levels[0]}'")
+        if (count := sum(len(rows.values) for rows in problem.observations.values())) > _MOST_ROWS:
+            raise SettingError(key, f"an ensemble takes {_MOST_ROWS:,} observations, not {count:,}")
+        if self.most_runs(problem) < (
+            fewest := 2 * FEWEST_MEMBERS * len(observed_settings(problem))
+        ):
+            raise SettingError(key, f"an ensemble needs a budget of at least {fewest:,} runs")
+
+    def _errors_of(self, problem: Problem, name: str, places: Array, spread: float) -> ErrorPriors:
+        noise = default_size(spread) if np.isnan(problem.observations[name].sd).any() else 0.0
+        plain, kernel = (
+            ErrorPriors(noise, observed.axes_of(problem, name)),
+            KERNELS[self.kind(name)],
+        )
+        own = self.priors.get(name, OutputPriors())
+        return own.errors(plain, problem, name, kernel, places, spread)
+
     def posterior(self, job: Job, fitted: Mapping[str, Emulator]) -> Posterior:
         problem, outputs = job.problem, []
         for name in problem.observations:
@@ -109,11 +177,20 @@ class Calibration(Stage):
         return prepare(observed.prior_of(problem), outputs, rng=job.rng("pilot"))
 
     def demand(self, problem: Problem) -> Demand:
-        return Demand(purpose=Purpose.FOCUS)
+        if not self.by_ensemble(problem):
+            return Demand(purpose=Purpose.FOCUS)
+        if self.budget:
+            return Demand(self.budget, chosen=True)
+        # With no budget at all, there is room for the waves that new observations call for.
+        usual = _WITH_UPDATES * usual_members(problem) * len(observed_settings(problem))
+        return Demand(problem.budget or usual, Purpose.LEARN)
 
     def propose(self, job: Job) -> Wave | None:
         if (count := room(self, job)) <= 0:
             return None
+        if self.by_ensemble(job.problem):
+            planned = bool(self.budget or job.problem.budget)
+            return next_wave(job, count, partial(self._errors_of, job.problem), planned=planned)
         rng = job.rng("wave", len(job.notes))
         posterior = self.posterior(job, fit_emulators(job, list(job.problem.observations)))
         z = rng.permutation(
@@ -137,6 +214,10 @@ class Calibration(Stage):
         )
 
     def compute(self, job: Job) -> xr.DataTree:
+        if self.by_ensemble(job.problem):
+            job.progress("conditioning on the observations", 0, None)
+            errors_of = partial(self._errors_of, job.problem)
+            return describe_ensemble(job, fit_ensemble(job, members_of(job), errors_of))
         fitted = emulators(job)
         posterior = self.posterior(job, fitted)
         chains = run_chains(
@@ -156,10 +237,13 @@ class Calibration(Stage):
         return result
 
     def summarise(self, result: xr.DataTree, problem: Problem) -> Summary:
-        return summarise(result, problem)
+        return (summarise_ensemble if self.by_ensemble(problem) else summarise)(result, problem)
 
     def predict(self, job: Job, result: xr.DataTree, points: pd.DataFrame) -> pd.DataFrame:
-        problem = job.problem
+        if self.by_ensemble(problem := job.problem):
+            raise InputError(
+                "An ensemble has no emulator to predict with. List the settings under `scenarios`."
+            )
         space = problem.space.subset(problem.space.controls)
         controls = space.matrix(points) if len(space) else np.empty((len(points), 0))
         fitted = emulators(job)

@@ -1,6 +1,7 @@
 """A study's observations beside its emulators, as the stages that compare the two need them."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -39,6 +40,15 @@ def sites_of(observed: Observed) -> Sites:
 def axis_names(problem: Problem, name: str) -> list[str]:
     """Name what an output's discrepancy can depend on: the controls, then its coordinates."""
     return [*problem.space.subset(problem.space.controls).names, *problem.outputs[name].dims]
+
+
+def axis_values(problem: Problem, name: str, axis: int, values: Array) -> Any:
+    """Return positions along one of `axis_names` as the study file writes them."""
+    controls = problem.space.controls
+    if axis >= len(controls):
+        return list(problem.outputs[name].axes.values())[axis - len(controls)].shown(values)
+    item = problem.space.inputs[controls[axis]]
+    return [item.typed(value) for value in values] if item.levels else values
 
 
 def axes_of(problem: Problem, name: str) -> Axes:

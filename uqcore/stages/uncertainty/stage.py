@@ -13,7 +13,7 @@ from uqcore.arrays import Array
 from uqcore.emulators.limits import tied
 from uqcore.errors import SettingError
 from uqcore.settings import digest
-from uqcore.stages.base import Job, Problem, Wave, labels
+from uqcore.stages.base import Job, Problem, Trait, Wave, labels
 from uqcore.stages.budget import Demand
 from uqcore.stages.result import together
 from uqcore.stages.shared.checks import check_names, check_room
@@ -46,6 +46,7 @@ Thresholds = Annotated[
     ),
 ]
 _RUNS, _MOST_RUNS = 1000, 100_000
+_FORECASTS = 100  # runs in each scenario after an ensemble, unless a quarter of a budget is kept
 _MOST_CONTROLS = 3  # to draw an output against
 _SAMPLE = "sample"  # the note on a wave that holds its draws from the posterior
 
@@ -59,7 +60,8 @@ class Uncertainty(Analysis):
     version = 2
 
     method: Literal["emulator", "monte_carlo"] = "emulator"
-    """`monte_carlo` runs the simulator itself at random inputs, and needs no emulator."""
+    """`monte_carlo` runs the simulator itself at random inputs, and needs no emulator. It is the
+    default after an ensemble calibration."""
     samples: int | None = Field(None, ge=FEWEST_RUNS, le=2**19)
     """How many points to evaluate: by default up to 16,384 of the emulator, or 1,000 runs in
     each scenario. With r outputs and components in all, at most 524,288 / r points are used."""
@@ -86,6 +88,12 @@ class Uncertainty(Analysis):
 
     def settled(self, problem: Problem) -> Self:
         stage = super().settled(problem).model_copy()
+        if stage.forecasts and problem.having(Trait.BY_RUNS_ALONE):
+            share = (problem.budget or 0) // 4 // len(scenarios_of(problem))
+            usual: dict[str, object] = {"method": "monte_carlo"}
+            if "method" not in self.model_fields_set or self.method == "monte_carlo":
+                usual["samples"] = self.samples or max(FEWEST_RUNS, share or _FORECASTS)
+                stage = stage.model_copy(update=usual)
         parts: list[object] = [*problem.scenarios.values()]
         for name in stage.calibrators(problem):
             seen = problem.observations.items()

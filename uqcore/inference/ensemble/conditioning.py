@@ -1,0 +1,153 @@
+"""The prior, conditioned on the observations through a linear model of them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg import cho_factor, cho_solve, cholesky, eigh, solve_triangular
+from scipy.optimize import minimize
+
+from uqcore.arrays import Array
+from uqcore.inference.calibration.discrepancy import ErrorPriors, Errors
+from uqcore.inference.ensemble.regression import Linearisation
+
+_STATES = 10  # draws of the errors' unknowns, over which the posterior is a mixture
+_WORK = 3e9  # the chain takes this over m³ steps for m observations, between the two limits below
+_FEWEST_STEPS, _MOST_STEPS = 60, 500
+
+
+@dataclass(frozen=True)
+class Readings:
+    """The observations of one output."""
+
+    values: Array
+    sd: Array  # NaN where it is to be estimated
+    places: Array
+    priors: ErrorPriors
+
+    def errors(self, scores: Array) -> Errors:
+        return self.priors.errors(scores[None], np.ones((1, 0)))
+
+    def covariance(self, scores: Array) -> Array:
+        """Return that of the observation error and the discrepancy, given their unknowns' scores."""
+        errors = self.errors(scores)
+        noise = np.where(np.isnan(self.sd), errors.noise[0], self.sd)
+        return np.diag(noise**2) + self.priors.covariance(self.places, self.places, errors)[0]
+
+
+class LinearPosterior:
+    """z ~ N(0, R) and y = a + G z + e, where e has the covariance C + N(φ).
+
+    C is that of the linear model's residuals, and N that of the observation errors and the
+    discrepancies, whose unknowns φ have standard normal priors.
+    """
+
+    def __init__(
+        self,
+        model: Linearisation,
+        factor: Array | None,
+        readings: Sequence[Readings],
+        rng: np.random.Generator,
+    ) -> None:
+        """`factor` is U in R = U'U, or None for independent unknowns."""
+        self.model, self.readings, self._factor = model, readings, factor
+        # With z = U'u for independent u, the slopes on u are G U'.
+        self._slopes = model.slopes if factor is None else model.slopes @ factor.T
+        self._signal = self._slopes @ self._slopes.T
+        self.observed = np.concatenate([each.values for each in readings])
+        self._surprise = self.observed - model.level + model.slopes @ model.centre
+        self._residual = model.covariance
+        self._ends = np.cumsum([each.priors.size for each in readings])
+        self.states = self._draw_states(rng)
+
+    def scores_of(self, state: Array) -> list[Array]:
+        return np.split(state, self._ends[:-1])
+
+    def noise(self, state: Array) -> Array:
+        """Return N(φ), with a jitter that keeps exact observations from making it singular."""
+        matrix, start = np.zeros_like(self._signal), 0
+        for each, scores in zip(self.readings, self.scores_of(state), strict=True):
+            rows = slice(start, start := start + len(each.values))
+            matrix[rows, rows] = each.covariance(scores)
+        return matrix + 1e-10 * np.diag(
+            (self._signal + self._residual + matrix).diagonal() + 1e-290
+        )
+
+    def _cost(self, state: Array) -> float:
+        """Return -log p(φ | y), where y - a ~ N(0, G R G' + C + N)."""
+        lower = cholesky(self._signal + self._residual + self.noise(state), lower=True)
+        white = solve_triangular(lower, self._surprise, lower=True)
+        return float((white @ white + state @ state) / 2 + np.log(lower.diagonal()).sum())
+
+    def _draw_states(self, rng: np.random.Generator) -> Array:
+        """Climb to the mode of φ, and then move one of its parts at a time by Metropolis steps."""
+        if not (size := int(self._ends[-1])):
+            return np.zeros((1, 0))
+        steps = int(np.clip(_WORK / len(self.observed) ** 3, _FEWEST_STEPS, _MOST_STEPS))
+        options = {"maxfun": steps // 2, "eps": 1e-4}
+        found = minimize(self._cost, np.zeros(size), bounds=[(-6, 6)] * size, options=options)
+        state, cost, widths, chain = found.x, found.fun, np.full(size, 0.4), []
+        for step in range(steps):
+            moved, k = state.copy(), step % size
+            moved[k] += widths[k] * rng.standard_normal()
+            if taken := cost - (there := self._cost(moved)) > np.log(rng.random()):
+                state, cost = moved, there
+            if step < steps // 3:  # towards taking about 45% of the steps
+                widths[k] *= 1.25 if taken else 0.83
+            chain.append(state)
+        return np.array(chain)[np.linspace(steps // 3, steps - 1, _STATES).astype(int)]
+
+    def draws(self, count: int, rng: np.random.Generator) -> Array:
+        """Draw scores. A prior draw u with an error e becomes u + G'S⁻¹(y - a - G u - e)."""
+        u = rng.standard_normal((count, self._slopes.shape[1]))
+        for k, state in enumerate(self.states):
+            own, error = u[k :: len(self.states)], self._residual + self.noise(state)
+            e = rng.standard_normal((len(own), len(error))) @ cholesky(error)
+            misses = self._surprise - own @ self._slopes.T - e
+            own += cho_solve(cho_factor(self._signal + error), misses.T).T @ self._slopes
+        return u if self._factor is None else u @ self._factor
+
+    @cached_property
+    def typical_noise(self) -> Array:
+        return np.mean([self.noise(state) for state in self.states], axis=0)
+
+    @cached_property
+    def _total(self) -> tuple[Array, bool]:
+        return cho_factor(self._signal + self._residual + self.typical_noise)
+
+    @cached_property
+    def learnt(self) -> float:
+        """The number of unknowns that the observations have in effect fixed: tr(S⁻¹ G R G')."""
+        return float(np.trace(cho_solve(self._total, self._signal)))
+
+    @cached_property
+    def strain(self) -> float:
+        """The squared distance of the posterior mean from the prior's, in the prior's sd."""
+        mean = cho_solve(self._total, self._surprise) @ self._slopes
+        return float(mean @ mean)
+
+    @cached_property
+    def misfit(self) -> float:
+        """The squared size of all that the prior did not expect. It follows χ²(m)."""
+        return float(self._surprise @ cho_solve(self._total, self._surprise))
+
+    def drift(self, z: Array) -> float:
+        """Return how far this posterior's mean is from that of members drawn from the one before.
+
+        It is the root mean square over the directions that the observations inform, in the sd that
+        the members have along each.
+        """
+        informed, directions = eigh(
+            self._signal, self._signal + self._residual + self.typical_noise
+        )
+        if not (directions := directions[:, informed > 0.5]).size:
+            return 0.0
+        mean = self._signal @ cho_solve(self._total, self._surprise) @ directions
+        members = z @ self.model.slopes.T @ directions
+        return float(np.sqrt(np.mean((members.mean(0) - mean) ** 2 / (members.var(0) + 1e-300))))
+
+    @cached_property
+    def curvature(self) -> float:
+        """What the linear model misses, summed over the observations, in their errors' variance."""
+        return float(np.trace(cho_solve(cho_factor(self.typical_noise), self._residual)))

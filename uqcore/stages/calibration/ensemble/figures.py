@@ -1,0 +1,151 @@
+"""The figures of an ensemble calibration."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import xarray as xr
+from scipy.interpolate import griddata
+
+from uqcore.arrays import Array, Indices
+from uqcore.space import Space
+from uqcore.stages.base import Problem
+from uqcore.stages.calibration.ensemble.result import MemberFits, Unknowns
+from uqcore.stages.shared.input_figures import marginal
+from uqcore.stages.shared.observed import axes_of, axis_names, axis_values, prior_of
+from uqcore.stages.shared.posteriors import stored_draws
+from uqcore.stages.summary import Band, Figure, Heatmap, Line, Mark, Panel, Points, Rule
+
+_MOST_SERIES = 60  # with more, the observations are drawn in one panel
+_MOST_LINES = 8
+_MOST_MARGINALS = 9
+_PIXELS = 60
+
+
+def _along(name: str, fit: MemberFits, problem: Problem) -> int | None:
+    """Return the ordered axis that is observed at the most values, if any is at several."""
+    counts = np.array([len(np.unique(column)) for column in fit.observed_at.T], int)
+    axes = axes_of(problem, name)
+    counts[axes.unordered] = counts[list(axes.named)] = 0
+    return int(counts.argmax()) if counts.max(initial=0) > 1 else None
+
+
+def series_of(name: str, fit: MemberFits, problem: Problem) -> dict[str, Indices]:
+    """Return the rows of each observed series, such as a well's, in their order along it."""
+    along, rows = _along(name, fit, problem), np.flatnonzero(fit.used)
+    names, at = axis_names(problem, name), fit.observed_at
+    others = [k for k in range(len(names)) if k != along and np.ptp(at[:, k])]
+    places, owners = np.unique(at[rows][:, others], axis=0, return_inverse=True)
+    if along is None or len(places) > _MOST_SERIES:
+        return {"": rows}
+    series = {}
+    for number, place in enumerate(places):
+        words = [
+            f"{names[k]} {axis_values(problem, name, k, place[[j]])[0]}"
+            for j, k in enumerate(others)
+        ]
+        own = rows[owners.ravel() == number]
+        series[", ".join(words)] = own[np.argsort(at[own, along], kind="stable")]
+    return series
+
+
+def fit_figure(name: str, fit: MemberFits, problem: Problem) -> Figure:
+    along, series, unit = (
+        _along(name, fit, problem),
+        series_of(name, fit, problem),
+        problem.outputs[name].unit,
+    )
+    label, panels = f"{name} ({unit})" if unit else name, []
+    for title, rows in series.items():
+        first, last, seen = fit.first_band[:, rows], fit.last_band[:, rows], fit.observed[rows]
+        if along is None or np.any(np.diff(fit.observed_at[rows, along]) < 0):
+            marks: list[Mark] = [Points(seen, last[1], "last wave", 0, last[0], last[2])]
+            marks.append(Line([seen.min(), seen.max()], [seen.min(), seen.max()], colour="grey"))
+            panels.append(Panel(marks, f"observed {label}", f"simulated {label}"))
+            continue
+        at = axis_values(problem, name, along, fit.observed_at[rows, along])
+        marks = [
+            Band(at, first[0], first[2], "first wave", "grey"),
+            Band(at, last[0], last[2], "last wave"),
+            Line(at, last[1]),
+            Points(at, seen, "observed", "black"),
+        ]
+        panels.append(Panel(marks, axis_names(problem, name)[along], label, title))
+    return Figure(f"The fit to {name}", panels, "Bands hold 95% of a wave's members.")
+
+
+def misfit_figure(fits: Mapping[str, MemberFits], problem: Problem) -> Figure:
+    panels = []
+    for name, fit in fits.items():
+        misfits = {
+            t: np.sqrt(fit.misfit[:, rows].mean(1))
+            for t, rows in series_of(name, fit, problem).items()
+        }
+        worst = sorted(misfits, key=lambda title: -misfits[title][-1])[:_MOST_LINES]
+        marks: list[Mark] = [Line(fit.wave, misfits[t], t, k) for k, t in enumerate(worst)]
+        marks.append(Points(fit.wave, np.sqrt(np.nanmean(fit.misfit, axis=1)), "all", "black"))
+        panels.append(Panel([*marks, Rule("y", 1)], "wave", f"misfit of {name}", log_y=True))
+    caption = (
+        "The misfit is the members' typical miss, in the observations' errors. About 1 is right."
+    )
+    return Figure("The misfit, wave by wave", panels, caption, columns=2)
+
+
+def field_figures(result: xr.DataTree, problem: Problem) -> list[Figure]:
+    """Draw each vector or field before and after, and how much of its spread is left."""
+    prior, figures = prior_of(problem), []
+    found = Unknowns.read(result["inputs"])
+    for name, columns in prior.arrays.items():
+        item, places = prior.inputs[columns[0]], dict(prior.places.get(name, {}))
+        scale = np.log10 if item.logarithmic else np.asarray
+        label = f"log10 {name}" if item.logarithmic else name
+        before = scale(item.quantile(np.array([0.025, 0.5, 0.975])))
+        axes = {axis: at for axis, at in places.items() if np.ptp(at)}
+        if len(axes) == 2:
+            draws = result["posterior"][name].values[0, 0]
+            maps = {
+                "before: the median": (np.full(len(columns), before[1]), label, before[::2]),
+                "after: the median": (scale(found.median[columns]), label, before[::2]),
+                "after: one draw": (scale(draws), label, before[::2]),
+                "after: sd over the prior's": (found.width_over_prior[columns], "", (0, 1)),
+            }
+            panels = [_map(axes, title, *parts) for title, parts in maps.items()]
+        else:
+            axis, at = (
+                next(iter(axes.items())) if len(axes) == 1 else ("index", np.arange(len(columns)))
+            )
+            order = np.argsort(at)
+            low, middle, high = (
+                scale(v[columns])[order] for v in (found.low, found.median, found.high)
+            )
+            ends = at[order][[0, -1]]
+            marks: list[Mark] = [
+                Band(ends, before[[0, 0]], before[[2, 2]], "before", "grey"),
+                Band(at[order], low, high, "after"),
+                Line(at[order], middle),
+            ]
+            panels = [Panel(marks, axis, label)]
+        figures.append(Figure(f"{name} before and after", panels, columns=2))
+    return figures
+
+
+def _map(axes: dict[str, Array], title: str, values: Array, label: str, ends: object) -> Panel:
+    """Colour each pixel as the nearest element of the field."""
+    (across, x), (up, y) = axes.items()
+    grid = [np.linspace(at.min(), at.max(), _PIXELS) for at in (x, y)]
+    image = griddata((x, y), values, tuple(np.meshgrid(*grid, indexing="ij")), method="nearest")
+    low, high = np.asarray(ends, float)
+    return Panel([Heatmap(grid[0], grid[1], image, label, limits=(low, high))], across, up, title)
+
+
+def marginal_figures(result: xr.DataTree, found: Unknowns, prior: Space) -> list[Figure]:
+    """Draw the single unknowns of which most was learnt."""
+    single = [i for i in np.argsort(found.width_over_prior) if not prior.inputs[i].array]
+    if not single:
+        return []
+    draws = stored_draws(result, prior)
+    return [
+        Figure(
+            "The posterior",
+            [marginal(prior.inputs[i], draws[:, i]) for i in single[:_MOST_MARGINALS]],
+        )
+    ]

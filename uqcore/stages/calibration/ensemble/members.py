@@ -1,0 +1,76 @@
+"""An ensemble's members: the unknowns' values, each run at every observed setting of the controls."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from uqcore.arrays import Array, Indices, Mask
+from uqcore.inference.calibration.interpolation import interpolation
+from uqcore.stages.base import Job, Problem
+
+
+def observed_settings(problem: Problem) -> Array:
+    """Return the different `(s, c)` settings of the controls at which something was observed."""
+    return np.unique(np.vstack([rows.controls for rows in problem.observations.values()]), axis=0)
+
+
+def at_settings(problem: Problem, theta: Array) -> Array:
+    """Return the runs of `(n, p)` members, with each member's runs together."""
+    space, settings = problem.space, observed_settings(problem)
+    x = np.empty((len(theta), len(settings), len(space)))
+    x[:, :, space.parameters], x[:, :, space.controls] = theta[:, None], settings
+    return x.reshape(-1, len(space))
+
+
+@dataclass(frozen=True)
+class Members:
+    """Those whose runs all succeeded, in the order of their waves."""
+
+    theta: Array  # (n, p)
+    waves: Indices  # (n,)
+    rows: Indices  # (n, s), the positions of their runs in the job
+    simulated: Mapping[str, Array]
+    """By output, `(n, m)` values where it was observed. A column is NaN if it is never given."""
+    failed: int
+
+    def __len__(self) -> int:
+        return len(self.theta)
+
+    @property
+    def latest(self) -> Mask:
+        return self.waves == self.waves.max()
+
+
+def members_of(job: Job) -> Members:
+    """Gather the stage's own runs into members. Imported runs count as a wave before the first."""
+    problem, space, x = job.problem, job.problem.space, job.x
+    settings, stages = observed_settings(problem), job.runs["run_stage"].values
+    waves = np.where(stages == job.name, job.runs["run_wave"].values, -1)
+    # A template may have rounded a control, so runs go to the nearest setting if that is close.
+    sizes = np.maximum(abs(settings).max(0, initial=0), 1e-300)
+    gaps = abs((x[:, None, space.controls] - settings) / sizes).max(2, initial=0)
+    found: dict[tuple[int, bytes], dict[int, int]] = {}
+    theta = x[:, space.parameters]
+    for row in np.flatnonzero(np.isin(stages, (job.name, "import")) & (gaps.min(1) < 1e-3)):
+        found.setdefault((waves[row], theta[row].tobytes()), {})[gaps[row].argmin()] = row
+    whole = [
+        [runs[s] for s in sorted(runs)] for runs in found.values() if len(runs) == len(settings)
+    ]
+    rows = np.reshape(whole, (-1, len(settings))).astype(int)
+    worked = job.succeeded[rows].all(1)
+    rows = rows[worked][np.argsort(waves[rows[worked, 0]], kind="stable")]
+    simulated = {name: _where_observed(job, name, rows, settings) for name in problem.observations}
+    return Members(theta[rows[:, 0]], waves[rows[:, 0]], rows, simulated, int(np.sum(~worked)))
+
+
+def _where_observed(job: Job, name: str, rows: Indices, settings: Array) -> Array:
+    observed, output = job.problem.observations[name], job.problem.outputs[name]
+    y = job.y(name).reshape(job.size, output.size)
+    missing = np.isnan(y[rows.ravel()]).any(0)
+    weights = interpolation(list(output.grids.values()), observed.coords, missing)
+    values = np.empty((len(rows), len(observed.values)))
+    for s, setting in enumerate(settings):
+        here = np.flatnonzero((observed.controls == setting).all(1))
+        values[:, here] = (weights[here] @ y[rows[:, s]].T).T
+    return values

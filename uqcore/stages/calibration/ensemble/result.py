@@ -1,0 +1,144 @@
+"""What an ensemble calibration stores."""
+
+import numpy as np
+import xarray as xr
+from scipy import stats
+
+from uqcore.arrays import Array, Indices, Mask
+from uqcore.stages.base import Job, Labels, labels
+from uqcore.stages.calibration.ensemble.waves import FEWEST_MEMBERS, EnsembleFit
+from uqcore.stages.result import Group, over
+from uqcore.stages.shared.posteriors import draws_dataset
+
+_CHAINS = 4  # the draws are independent, and are split only because readers expect chains
+_MOST_DRAWS, _MOST_VALUES = 4000, 4_000_000
+_BAND = (0.025, 0.5, 0.975)
+_ALARM = 1e-3  # the false-alarm rate of each test of the prior against the data
+# Members of an unchanged posterior drift by 1 / sqrt(members). One sd means that it has moved off.
+_DRIFT = 1.0
+# What the linear model misses may add this much to the errors' variance, on average and in all.
+_CURVED, _CURVED_IN_ALL = 0.5, 2.0
+
+
+class EnsembleChecks(Group):
+    """The root: how the calibration went, and what its last wave says of it."""
+
+    method: str
+    waves: int
+    members: int
+    failed_members: int
+    learnt: float
+    """The number of unknowns that the observations have in effect fixed."""
+    drift: float
+    curvature: float
+    collapsed: bool
+    curved: bool
+    underdetermined: bool
+    conflict: bool
+    misfit: bool
+    converged: bool
+
+
+class Unknowns(Group):
+    """`inputs`: each unknown's posterior, and its sd over the prior's in normal scores."""
+
+    input: Labels = over("input")
+    mean: Array = over("input")
+    sd: Array = over("input")
+    low: Array = over("input")
+    median: Array = over("input")
+    high: Array = over("input")
+    width_over_prior: Array = over("input")
+
+
+class MemberFits(Group):
+    """`outputs/OUT`: the observations beside the members. Bands are low, median and high."""
+
+    observed: Array = over("row")
+    observed_sd: Array = over("row")
+    observed_at: Array = over("row", "axis")
+    used: Mask = over("row")
+    first_band: Array = over("end", "row")
+    last_band: Array = over("end", "row")
+    wave: Indices = over("wave")
+    misfit: Array = over("wave", "row")
+    """The mean over a wave's members of the squared miss, in the errors' sd."""
+    noise_sd: float = over()
+    discrepancy_sd: float = over()
+
+
+def describe_ensemble(job: Job, fit: EnsembleFit) -> xr.DataTree:
+    prior, members = fit.prior, fit.members
+    count = min(_MOST_DRAWS, max(400, _MOST_VALUES // len(prior))) // _CHAINS * _CHAINS
+    theta = fit.draws(job, count, job.rng("draws"))
+    low, median, high = np.quantile(theta, _BAND, axis=0)
+    unknowns = Unknowns(
+        input=labels(prior.names),
+        mean=theta.mean(0),
+        sd=theta.std(0),
+        low=low,
+        median=median,
+        high=high,
+        width_over_prior=prior.marginal_scores(theta).std(0),
+    )
+    last = job.runs.isel(run=members.rows[members.latest].ravel())
+    groups = {
+        "/": _checks(fit).dataset(),
+        "posterior": draws_dataset(prior, theta.reshape(_CHAINS, -1, len(prior))),
+        "inputs": unknowns.dataset(),
+        "members": last.drop_attrs(),
+    }
+    start = 0
+    for k, name in enumerate(job.problem.observations):
+        rows = slice(start, start := start + int(fit.used[name].sum()))
+        groups[f"outputs/{name}"] = _fits(job, fit, k, name, rows).dataset()
+    return xr.DataTree.from_dict(groups)
+
+
+def _checks(fit: EnsembleFit) -> EnsembleChecks:
+    """The last wave is fresh runs from the posterior as it stood, which test the final one."""
+    members, posterior, unknowns = fit.members, fit.posterior, len(fit.prior)
+    m, waves = len(posterior.observed), len(np.unique(members.waves))
+    drift = posterior.drift(fit.prior.marginal_scores(members.theta[members.latest]))
+    missed = posterior.curvature > _CURVED_IN_ALL + _CURVED * m
+    # With fewer members than unknowns, what is missed may be slopes that no run has shown.
+    underdetermined = missed and len(members) < unknowns + FEWEST_MEMBERS
+    collapsed = drift > _DRIFT or waves < 2
+    curved = missed and not underdetermined
+    return EnsembleChecks(
+        method="ensemble",
+        waves=waves,
+        members=len(members),
+        failed_members=members.failed,
+        learnt=posterior.learnt,
+        drift=drift,
+        curvature=posterior.curvature / m,
+        collapsed=bool(collapsed),
+        curved=bool(curved),
+        underdetermined=bool(underdetermined),
+        # Under the prior, the strain is a sum of χ²(1) terms whose weights add up to `learnt`.
+        conflict=bool(stats.chi2.sf(posterior.strain, posterior.learnt + 1) < _ALARM),
+        misfit=bool(stats.chi2.sf(posterior.misfit, m) < _ALARM),
+        converged=not (collapsed or curved),
+    )
+
+
+def _fits(job: Job, fit: EnsembleFit, k: int, name: str, rows: slice) -> MemberFits:
+    observed, members, posterior = job.problem.observations[name], fit.members, fit.posterior
+    y, waves = members.simulated[name], np.unique(members.waves)
+    variance = np.full(len(observed.values), np.nan)
+    variance[fit.used[name]] = posterior.typical_noise.diagonal()[rows]
+    squares = (y - observed.values) ** 2 / variance
+    errors = [posterior.readings[k].errors(posterior.scores_of(s)[k]) for s in posterior.states]
+    return MemberFits(
+        observed=observed.values,
+        observed_sd=observed.sd,
+        observed_at=np.hstack([observed.controls, observed.coords]),
+        used=fit.used[name],
+        first_band=np.quantile(y[members.waves == waves[0]], _BAND, axis=0),
+        last_band=np.quantile(y[members.latest], _BAND, axis=0),
+        wave=waves + 1,
+        misfit=np.array([squares[members.waves == wave].mean(0) for wave in waves]),
+        noise_sd=float(np.median([each.noise for each in errors])),
+        discrepancy_sd=float(np.median([each.sd for each in errors])),
+    )

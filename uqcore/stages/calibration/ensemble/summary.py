@@ -1,0 +1,103 @@
+"""What the report says of an ensemble calibration."""
+
+import numpy as np
+import xarray as xr
+
+from uqcore.stages.base import Problem
+from uqcore.stages.calibration.ensemble.figures import (
+    field_figures,
+    fit_figure,
+    marginal_figures,
+    misfit_figure,
+    series_of,
+)
+from uqcore.stages.calibration.ensemble.result import EnsembleChecks, MemberFits, Unknowns
+from uqcore.stages.shared.observed import left_out, prior_of
+from uqcore.stages.summary import Summary, Table, counted, estimate, number
+
+_MOST_ROWS = 40
+_MORE = "Raise `calibration.budget`."
+
+
+def summarise_ensemble(result: xr.DataTree, problem: Problem) -> Summary:
+    checks, unknowns = EnsembleChecks.read(result), Unknowns.read(result["inputs"])
+    fits = {name: MemberFits.read(result[f"outputs/{name}"]) for name in problem.observations}
+    first, last = np.sqrt(np.nanmean(np.hstack([fit.misfit for fit in fits.values()]), axis=1))[
+        [0, -1]
+    ]
+    count = sum(int(fit.used.sum()) for fit in fits.values())
+    findings = [
+        f"Calibrated, the simulator misses the {counted(count, 'observation')} by {last:.2g} times "
+        f"their error, down from {first:.2g}.",
+        f"They fix about {checks.learnt:.0f} of the {len(unknowns.input):,} unknowns' degrees of freedom.",
+        f"The calibration ran {counted(checks.members, 'member')} in {counted(checks.waves, 'wave')}.",
+    ]
+    for name, fit in fits.items():
+        sizes = {"observation error": fit.noise_sd, "discrepancy": fit.discrepancy_sd}
+        unit = problem.outputs[name].unit
+        findings += [
+            f"The {kind} of {name} has an sd of about {number(size)} {unit}".rstrip() + "."
+            for kind, size in sizes.items()
+            if size
+        ]
+    warnings = [left_out(n, name) for name, fit in fits.items() if (n := int(np.sum(~fit.used)))]
+    figures = [fit_figure(name, fit, problem) for name, fit in fits.items()]
+    figures += [misfit_figure(fits, problem), *field_figures(result, problem)]
+    figures += marginal_figures(result, unknowns, prior_of(problem))
+    tables = [_unknowns(unknowns), _misfits(fits, problem)]
+    return Summary(findings, warnings, tables=tables, figures=figures) + _trust(checks)
+
+
+def _trust(checks: EnsembleChecks) -> Summary:
+    doubts, warnings, advice = [], [], []
+    if checks.collapsed:
+        doubts.append(
+            "The ensemble has collapsed or not yet settled: fresh runs from its posterior point to "
+            "another one."
+        )
+        advice.append(_MORE)
+    if checks.curved:
+        doubts.append(
+            "The posterior is too curved for an ensemble: within it, the simulator departs from a "
+            f"plane by {np.sqrt(checks.curvature):.2g} times the observations' error."
+        )
+        advice.append(f"{_MORE} If that does not help, use `method: emulator`.")
+    if checks.conflict:
+        doubts.append("The prior conflicts with the data, which call for inputs that it rules out.")
+        advice.append("Widen the inputs' distributions, or check the observations and their units.")
+    elif checks.misfit:
+        doubts.append("The simulator cannot match the observations within their errors.")
+        advice.append("Check the observations' `sd`, or allow for a `discrepancy`.")
+    if checks.underdetermined:
+        warnings.append("With fewer members than unknowns, the posterior is wider than it need be.")
+    if checks.failed_members:
+        said = f"{counted(checks.failed_members, 'member')} failed, and the posterior does not avoid such inputs."
+        (doubts if checks.failed_members > checks.members else warnings).append(said)
+    passed = [] if doubts else ["Fresh runs from the posterior bear the calibration out."]
+    return Summary(warnings=warnings, doubts=doubts, advice=advice, assurances=passed)
+
+
+def _unknowns(found: Unknowns) -> Table:
+    order = np.argsort(found.width_over_prior, kind="stable")[:_MOST_ROWS]
+    rows = [
+        [
+            found.input[i],
+            estimate(found.median[i], found.low[i], found.high[i]),
+            f"{found.width_over_prior[i]:.0%}",
+        ]
+        for i in order
+    ]
+    title = (
+        "The unknowns" if len(order) == len(found.input) else "The unknowns that were learnt best"
+    )
+    return Table(title, ["input", "median (95% interval)", "width, of the prior's"], rows)
+
+
+def _misfits(fits: dict[str, MemberFits], problem: Problem) -> Table:
+    rows: list[list[str | int | float]] = []
+    for name, fit in fits.items():
+        for title, own in series_of(name, fit, problem).items():
+            first, last = np.sqrt(fit.misfit[:, own].mean(1))[[0, -1]]
+            rows.append([f"{name} {title}".strip(), len(own), float(first), float(last)])
+    header = ["group", "observations", "first wave", "last wave"]
+    return Table("Misfit by group, in the observations' errors", header, rows)
