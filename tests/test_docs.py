@@ -20,6 +20,7 @@ from uqcore.spec.schema import stage_kinds, study_model
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 EXAMPLES = sorted(ROOT.glob("examples/*/*.yaml"))
+APART = ("bracket", "wellfield")  # these need a solver, and have tests of their own
 FENCE = re.compile(r'^```(\w+)(?: title="([^"]+)")?( append)?\n(.*?)^```', re.MULTILINE | re.DOTALL)
 
 # What a snippet of stages is added to: a study with the names that the manual uses.
@@ -73,7 +74,7 @@ def test_an_example_is_a_valid_study(example):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("example", EXAMPLES, ids=label)
+@pytest.mark.parametrize("example", [e for e in EXAMPLES if e.parent.name not in APART], ids=label)
 def test_an_example_finishes_with_no_doubt(example, tmp_path):
     shutil.copytree(example.parent, tmp_path / "copy", ignore=shutil.ignore_patterns("*.uq"))
 

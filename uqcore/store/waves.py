@@ -86,7 +86,8 @@ class Waves:
         waves = []
         for content in _contents(self._path):
             with np.load(io.BytesIO(content), allow_pickle=False) as file:
-                columns = [file["names"].tolist().index(name) for name in self._names]
+                position = {name: i for i, name in enumerate(file["names"].tolist())}
+                columns = [position[name] for name in self._names]
                 notes = {k.removeprefix("note_"): file[k] for k in file if k.startswith("note_")}
                 waves.append(StoredWave(file["x"][:, columns], file["seeds"], notes))
         return waves

@@ -30,7 +30,7 @@ class Readings:
         return self.priors.errors(scores[None], np.ones((1, 0)))
 
     def covariance(self, scores: Array) -> Array:
-        """Return that of the observation error and the discrepancy, given their unknowns' scores."""
+        """Return that of the observation error and the discrepancy, given their unknowns."""
         errors = self.errors(scores)
         noise = np.where(np.isnan(self.sd), errors.noise[0], self.sd)
         return np.diag(noise**2) + self.priors.covariance(self.places, self.places, errors)[0]

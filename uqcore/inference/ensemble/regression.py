@@ -10,7 +10,9 @@ _RIDGES = np.logspace(-9, 1, 11)  # as shares of the mean squared length of a me
 _WINDOWS = (1, 2, 3)  # the numbers of latest waves that are tried, beside all of them
 _MOST_MEMBERS = 1500  # in one regression, whose cost is cubic in them
 _PLENTY = 3  # with this many members for each unknown, there is no need to localise
-_ROUNDS, _MOST_LOCAL = 6, 72
+_NEGLIGIBLE = 0.1  # nor for a value whose residuals are below this share of its error
+_FEWEST_LOCAL = 24  # members, to choose a few unknowns and test them in three folds
+_ROUNDS, _MOST_LOCAL = 6, 72  # of choosing, and the unknowns that one value may depend on
 
 
 @dataclass(frozen=True)
@@ -47,13 +49,13 @@ def linearise(z: Array, y: Array, waves: Indices, sd: Array) -> Linearisation:
     fits = {count: _ridge(z[-count:] - centre, y[-count:], latest) for count in counts}
     count = min(fits, key=lambda count: error(fits[count]))
     slopes, residuals = fits[count]
-    if count < _PLENTY * z.shape[1] and count >= 24:
-        local, own = _localised(z[-count:] - centre, y[-count:], latest)
-        better = np.mean(own**2, axis=0) < np.mean(residuals**2, axis=0)
-        slopes, residuals = (
-            np.where(better[:, None], local, slopes),
-            np.where(better, own, residuals),
-        )
+    sizes = np.mean(residuals**2, axis=0)
+    wanting = np.flatnonzero(sizes > (_NEGLIGIBLE * sd) ** 2)
+    if _FEWEST_LOCAL <= count < _PLENTY * z.shape[1]:
+        x = z[-count:] - centre
+        kept, own = _localised(x, y[-count:, wanting], latest, sizes[wanting])
+        slopes[wanting[kept]] = _pursuit(x, y[-count:, wanting[kept]])
+        residuals[:, wanting[kept]] = own
     # The model is to hold where the latest wave is, so it goes through that wave's mean.
     return Linearisation(centre, y[-latest:].mean(0), slopes, residuals - residuals.mean(0), count)
 
@@ -80,18 +82,20 @@ def _ridge(x: Array, y: Array, latest: int) -> tuple[Array, Array]:
     return (u @ duals).T @ x, residuals
 
 
-def _localised(x: Array, y: Array, latest: int) -> tuple[Array, Array]:
-    """Return slopes on the few unknowns that each value depends on, and honest residuals.
+def _localised(x: Array, y: Array, latest: int, to_beat: Array) -> tuple[Indices, Array]:
+    """Return the columns of y that a few unknowns predict better, and their latest residuals.
 
     Choosing unknowns flatters the fit to the rows that chose them. So residuals come from three
-    folds, each predicted by a fit to the others.
+    folds, each predicted by a fit to the others. A column drops out once it is plainly worse.
     """
-    folds, residuals = np.arange(len(x)) % 3, np.empty_like(y)
-    for fold in range(3):
-        seen, held = folds != fold, folds == fold
-        slopes = _pursuit(x[seen], y[seen])
-        residuals[held] = y[held] - y[seen].mean(0) - (x[held] - x[seen].mean(0)) @ slopes.T
-    return _pursuit(x, y), residuals[-latest:]
+    folds, residuals, kept = np.arange(len(x)) % 3, np.full_like(y, np.nan), np.arange(y.shape[1])
+    for fold, allowed in enumerate((1.5, 1.2, 1.0)):
+        seen, held = folds != fold, np.flatnonzero(folds == fold)
+        known = y[seen][:, kept]
+        predicted = known.mean(0) + (x[held] - x[seen].mean(0)) @ _pursuit(x[seen], known).T
+        residuals[np.ix_(held, kept)] = y[np.ix_(held, kept)] - predicted
+        kept = kept[np.nanmean(residuals[-latest:, kept] ** 2, axis=0) < allowed * to_beat[kept]]
+    return kept, residuals[-latest:, kept]
 
 
 def _pursuit(x: Array, y: Array) -> Array:
@@ -116,7 +120,7 @@ def _pursuit(x: Array, y: Array) -> Array:
 
 
 def _least_squares(rows: Array, y: Array) -> tuple[Array, Array]:
-    """Return the slopes on `(q, n)` regressors of unit length, and the sizes of their t statistics."""
+    """Return the slopes on `(q, n)` regressors of unit length, and their |t| statistics."""
     inverse = np.linalg.inv(rows @ rows.T + 1e-10 * np.eye(len(rows)))
     fit = inverse @ (rows @ y)
     variance = np.sum((y - fit @ rows) ** 2) / max(1, len(y) - len(rows)) + 1e-14 * (y @ y) + 1e-300

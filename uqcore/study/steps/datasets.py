@@ -1,6 +1,7 @@
 """Points and runs as Datasets over `run`."""
 
 import hashlib
+from array import array
 from collections.abc import Mapping, Sequence
 from functools import reduce
 from typing import Any
@@ -24,8 +25,14 @@ _INCIDENTAL = ("run_seconds", "run_message", "run_number")
 
 def point_key(inputs: Inputs, *more: object) -> str:
     """Return the digest of a point's inputs and its seed, whatever the inputs' order."""
-    text = repr((sorted(inputs.items()), more))
+    values = {k: _packed(v) if isinstance(v, list) else v for k, v in inputs.items()}
+    text = repr((sorted(values.items()), more))
     return hashlib.blake2b(text.encode(), digest_size=10).hexdigest()
+
+
+def _packed(vector: list[float]) -> bytes:
+    """Stand in for a vector, which would be slow to spell out."""
+    return hashlib.blake2b(array("d", vector), digest_size=16).digest()
 
 
 def make_points(

@@ -84,9 +84,7 @@ def misfit_figure(fits: Mapping[str, MemberFits], problem: Problem) -> Figure:
         marks: list[Mark] = [Line(fit.wave, misfits[t], t, k) for k, t in enumerate(worst)]
         marks.append(Points(fit.wave, np.sqrt(np.nanmean(fit.misfit, axis=1)), "all", "black"))
         panels.append(Panel([*marks, Rule("y", 1)], "wave", f"misfit of {name}", log_y=True))
-    caption = (
-        "The misfit is the members' typical miss, in the observations' errors. About 1 is right."
-    )
+    caption = "The misfit is the members' typical miss, in the observations' errors. It should end at 1 to 1.4."
     return Figure("The misfit, wave by wave", panels, caption, columns=2)
 
 
@@ -102,10 +100,11 @@ def field_figures(result: xr.DataTree, problem: Problem) -> list[Figure]:
         axes = {axis: at for axis, at in places.items() if np.ptp(at)}
         if len(axes) == 2:
             draws = result["posterior"][name].values[0, 0]
+            first = prior.sample(1, rng=0)[0]
             maps = {
-                "before: the median": (np.full(len(columns), before[1]), label, before[::2]),
-                "after: the median": (scale(found.median[columns]), label, before[::2]),
+                "before: one draw": (scale(first[columns]), label, before[::2]),
                 "after: one draw": (scale(draws), label, before[::2]),
+                "after: the median": (scale(found.median[columns]), label, before[::2]),
                 "after: sd over the prior's": (found.width_over_prior[columns], "", (0, 1)),
             }
             panels = [_map(axes, title, *parts) for title, parts in maps.items()]

@@ -1,4 +1,4 @@
-"""An ensemble's members: the unknowns' values, each run at every observed setting of the controls."""
+"""An ensemble's members: values of the unknowns, each run at every observed setting."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -29,8 +29,9 @@ def summarise_ensemble(result: xr.DataTree, problem: Problem) -> Summary:
     findings = [
         f"Calibrated, the simulator misses the {counted(count, 'observation')} by {last:.2g} times "
         f"their error, down from {first:.2g}.",
-        f"They fix about {checks.learnt:.0f} of the {len(unknowns.input):,} unknowns' degrees of freedom.",
-        f"The calibration ran {counted(checks.members, 'member')} in {counted(checks.waves, 'wave')}.",
+        f"The observations fix about {checks.learnt:.0f} combinations of the "
+        f"{len(unknowns.input):,} unknowns.",
+        f"It ran {counted(checks.members, 'member')} in {counted(checks.waves, 'wave')}.",
     ]
     for name, fit in fits.items():
         sizes = {"observation error": fit.noise_sd, "discrepancy": fit.discrepancy_sd}
@@ -71,7 +72,8 @@ def _trust(checks: EnsembleChecks) -> Summary:
     if checks.underdetermined:
         warnings.append("With fewer members than unknowns, the posterior is wider than it need be.")
     if checks.failed_members:
-        said = f"{counted(checks.failed_members, 'member')} failed, and the posterior does not avoid such inputs."
+        failed = counted(checks.failed_members, "member")
+        said = f"{failed} failed, and the posterior does not avoid such inputs."
         (doubts if checks.failed_members > checks.members else warnings).append(said)
     passed = [] if doubts else ["Fresh runs from the posterior bear the calibration out."]
     return Summary(warnings=warnings, doubts=doubts, advice=advice, assurances=passed)

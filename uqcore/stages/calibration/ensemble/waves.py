@@ -66,7 +66,7 @@ def _allowed(problem: Problem, draw: Callable[[], Array], count: int) -> Array:
 def fit_ensemble(job: Job, members: Members, errors_of: ErrorsOf) -> EnsembleFit:
     if len(members) < FEWEST_MEMBERS:
         raise UqflowError(
-            f"An ensemble needs {FEWEST_MEMBERS} members whose runs succeed, and has {len(members)}."
+            f"An ensemble needs {FEWEST_MEMBERS} members that succeed, and has {len(members)}."
         )
     readings, columns, weights, used = [], [], [], {}
     for name, observed in job.problem.observations.items():
@@ -85,7 +85,7 @@ def fit_ensemble(job: Job, members: Members, errors_of: ErrorsOf) -> EnsembleFit
             np.maximum(np.nan_to_num(observed.sd[given], nan=spread / 10), 1e-9 * spread)
         )
     prior, waves = prior_of(job.problem), members.waves.copy()
-    # A last wave that failures or the budget left small cannot judge a fit, so it joins the one before.
+    # A last wave that failures left small cannot judge a fit, so it joins the one before.
     waves[waves > waves[-FEWEST_MEMBERS]] = waves[-FEWEST_MEMBERS]
     scores = prior.marginal_scores(members.theta)
     model = linearise(scores, np.hstack(columns), waves, np.concatenate(weights))
