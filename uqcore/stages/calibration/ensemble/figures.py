@@ -84,7 +84,7 @@ def misfit_figure(fits: Mapping[str, MemberFits], problem: Problem) -> Figure:
         marks: list[Mark] = [Line(fit.wave, misfits[t], t, k) for k, t in enumerate(worst)]
         marks.append(Points(fit.wave, np.sqrt(np.nanmean(fit.misfit, axis=1)), "all", "black"))
         panels.append(Panel([*marks, Rule("y", 1)], "wave", f"misfit of {name}", log_y=True))
-    caption = "The misfit is the members' typical miss, in the observations' errors. It should end at 1 to 1.4."
+    caption = "The misfit is the members' typical miss, in errors. It should end at 1 to 1.4."
     return Figure("The misfit, wave by wave", panels, caption, columns=2)
 
 
