@@ -83,7 +83,7 @@ def test_a_grid_has_the_values_that_one_would_type():
         ({"from": "../x"}, "inside the run's folder"),
         ({"coords": {"t": [1, 1]}}, "none twice"),
         ({"coords": {c: {"start": 0, "stop": 999} for c in "abc"}}, "at most 10,000,000"),
-        ({**SERIES, "columns": "T_{time}"}, "'time' is not among `coords`"),
+        ({**SERIES, "coord_keys": {"time": 1}}, "'time' is not among `coords`"),
     ],
 )
 def test_an_output_that_cannot_work_is_refused(settings, message):

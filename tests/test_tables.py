@@ -11,7 +11,7 @@ from studies import finish
 
 from uqcore.errors import InputError
 from uqcore.simulators.outputs import Output, judge
-from uqcore.simulators.tables.simulator import read_points, read_runs
+from uqcore.simulators.tables.simulator import RunFiles, read_points, read_runs
 from uqcore.space import Input, Space
 from uqcore.spec.observations import ObservationFile, read_observations
 
@@ -92,7 +92,7 @@ def test_a_workbook_is_read_from_the_sheet_that_has_the_columns(tmp_path):
 
     with pytest.raises(InputError, match="have the same columns"):
         rows(path)
-    assert rows(path, sheet="Runs") == EXPECTED[:1]
+    assert rows(RunFiles([path], sheet="Runs")) == EXPECTED[:1]
 
 
 def test_netcdf_arrays_are_matched_by_their_coordinates(tmp_path):
@@ -185,28 +185,32 @@ def test_points_cannot_move_a_fixed_or_a_calibrated_input_unnoticed(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("ours", "theirs", "refused"),
+    ("ours", "theirs", "value"),
     [
-        ("V", "mV", True),
-        ("MPa", "kPa", True),
-        ("mm", "m", True),
-        ("mg/m³", "µg/m3", True),
-        ("°C", "K", True),
-        ("°C", "deg C", False),
-        ("µm", "um", False),
-        ("MPa", "N/mm2", False),
-        ("m", "measured", False),
-        ("", "mV", False),
+        ("V", "mV", 0.002),
+        ("MPa", "psi", 0.01378951),
+        ("mg/m³", "µg/m3", 0.002),
+        ("°C", "K", -271.15),
+        ("K", "C", 275.15),
+        ("m", "ft above datum", 0.6096),
+        ("km/h", "m s-1", 7.2),
+        ("°C", "deg C", 2),
+        ("MPa", "N/mm2", 2),
+        ("m", "measured", 2),
+        ("", "mV", 2),
+        ("m", "kg", None),
+        ("MPa", "KPA", None),
     ],
 )
-def test_a_column_that_is_surely_in_another_unit_is_refused(tmp_path, ours, theirs, refused):
+def test_a_column_in_another_unit_is_converted_or_refused(tmp_path, ours, theirs, value):
     outputs = {"peak": Output(unit=ours)}
-    runs = saved(tmp_path, CLEAN.replace("peak", f"peak ({theirs})"))
-    seen = ObservationFile(file=saved(tmp_path, f"load,peak [{theirs}]\n1,2\n", "seen.csv"))
+    runs = saved(tmp_path, CLEAN.replace("peak", f"peak ({theirs})").replace("1234.5", "2"))
+    seen = ObservationFile(file=saved(tmp_path, f"load,peak\n-,{theirs}\n1,2\n", "seen.csv"))
 
-    for read, source in ((read_runs, runs), (read_observations, [seen])):
-        with pytest.raises(InputError, match="never converted") if refused else nullcontext():
-            read(source, SPACE, outputs)
+    with nullcontext() if value else pytest.raises(InputError, match=theirs):
+        assert rows(runs, outputs)[0]["peak"] == pytest.approx(value)
+    with nullcontext() if value else pytest.raises(InputError, match=theirs):
+        assert read_observations([seen], SPACE, outputs)["peak"].values == pytest.approx([value])
 
 
 def test_a_study_lists_the_gap_in_its_table(tmp_path):

@@ -74,6 +74,10 @@ class Simulator(Settings):
     stochastic: bool = False
     """Whether the result is random. The function or template then also receives `seed`."""
 
+    missing: list[float] | None = None
+    """Values that mean "no result", such as `[-9999]`. By default, those of the usual codes that
+    stand apart from an output's other values."""
+
     @abstractmethod
     def check(self, names: Collection[str], outputs: Mapping[str, Output]) -> None:
         """Raise `SettingError` if it cannot work with these inputs and outputs."""

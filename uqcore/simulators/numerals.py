@@ -18,7 +18,7 @@ _NUMBER = re.compile(
         (?:[edq](?P<power>[+-]?\d++)|(?<=[.\d])(?P<bare>[+-]\d{3})(?![.\d]))?""",
     re.IGNORECASE | re.VERBOSE | re.ASCII,
 )
-_WORD = re.compile(r"[^\s,;\[\]]+")
+_WORD = re.compile(r"[^\s,;\[\]()]+(?:(?<=nan)\(\w*\))?", re.IGNORECASE)
 _REPEAT = re.compile(r"(\d{1,8})\*(?!\*)(.+)", re.ASCII)
 _GROUPED = {
     ".": re.compile(r"[+-]?[1-9]\d{0,2}(?:[, '’]\d{3})+(?:\.\d*)?"),

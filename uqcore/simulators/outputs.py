@@ -16,6 +16,7 @@ from uqcore.arrays import Array
 from uqcore.errors import suggest
 from uqcore.settings import Range, Settings
 from uqcore.simulators.coordinates import MAX_CELLS, Along, Coordinate, Values
+from uqcore.simulators.units import conversion, decode_unit, unit_key
 
 if TYPE_CHECKING:
     from uqcore.simulators.base import Outcome
@@ -55,7 +56,7 @@ class Output(Settings):
     """For an array, the values of each coordinate, in the order of its axes: numbers, names,
     dates or times of day. Nothing is interpolated between names."""
     unit: str = ""
-    """Shown in the report."""
+    """Shown in the report. A column or netCDF variable in another unit is converted to it."""
     valid: Range | None = None
     """A run with a value outside [low, high] has failed."""
     formula: str | None = None
@@ -74,7 +75,8 @@ class Output(Settings):
     reduce: Literal["first", "last", "min", "max", "mean", "sum"] | None = None
     """Command: how to make one number of all those that were read."""
     columns: str | None = None
-    """Table: the output's column, or for an array its columns, such as `T_{year}`."""
+    """Table: the output's column, or for an array its columns, such as `T_{year}`. Their titles
+    give the values of a coordinate that `coords` leaves out."""
 
     @field_validator("coords")
     @classmethod
@@ -96,7 +98,7 @@ class Output(Settings):
             raise ValueError("give a `pattern` or a `key`, not both")
         if self.pattern is not None and len(self.value_groups) > 1 and self.size == 1:
             raise ValueError("the pattern has several groups: write the others as (?:...)")
-        for name in [*self.coord_keys, *re.findall(r"\{([^{}:]*)[^{}]*\}", self.columns or "")]:
+        for name in self.coord_keys:
             if name not in self.coords:
                 raise ValueError(f"'{name}' is not among `coords`. {suggest(name, self.coords)}")
         return self
@@ -195,6 +197,11 @@ def _conform(name: str, output: Output, given: Mapping[str, Array]) -> Array:
             raise Unreadable("with several outputs, the function must return {output: value}")
         raise Unreadable(f"the run gave no output '{name}'. {suggest(name, given)}")
     value = np.asarray(given[name], float)
+    if output.unit and unit_key(name) in given:
+        try:
+            value = conversion(decode_unit(given[unit_key(name)]), output.unit)(value)
+        except ValueError as reason:
+            raise Unreadable(f"'{name}' {reason}") from None
     if output.coords:
         value = _on_grid(name, output, value, given)
         if np.isnan(value).all():

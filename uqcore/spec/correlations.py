@@ -1,17 +1,55 @@
 """The `correlations` section, and the Gaussian copula that it describes."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import Annotated
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, ValidationInfo
 from scipy import stats
 
 from uqcore.arrays import Array
-from uqcore.errors import SettingError, suggest
+from uqcore.errors import InputError, SettingError, suggest
+from uqcore.settings import locate
+from uqcore.simulators.tables.reader import read_table
 from uqcore.space import Input
 
+_ROUNDING = 1e-6
 Correlation = tuple[str, str, Annotated[float, Field(gt=-1, lt=1)]]
+
+
+def from_matrix(given: object, info: ValidationInfo) -> object:
+    """Turn the name of a file that holds a matrix into the list of its pairs."""
+    if not isinstance(given, str):
+        return given
+    names = (info.context or {}).get("inputs", [])
+    table = read_table(locate(Path(given), info), names)
+    columns = {name: column for name in names if (column := table.find(name)) is not None}
+    order, labelled = sorted(columns, key=columns.__getitem__), 0 not in columns.values()
+    if len(table.header) - labelled != len(order) or len(table) != len(order):
+        raise InputError(
+            f"{table.name}: expected a row and a column for each of some inputs, under their "
+            f"names, not {len(table)} rows under {', '.join(table.header):.200}"
+        )
+    rows = list(range(len(order)))
+    if labelled:
+        labels = [table.text(row, 0) for row in rows]
+        by_label = replace(table, header=labels, columns=list(np.arange(len(rows))[:, None]))
+        rows = [by_label.require(name) for name in order]
+    matrix = np.column_stack([table.numbers(columns[name], gaps=True)[rows] for name in order])
+    for blank in (np.triu_indices_from(matrix, 1), np.tril_indices_from(matrix, -1)):
+        if not np.nan_to_num(matrix[blank]).any():  # a triangle may be left empty, or zero
+            matrix[blank] = matrix.T[blank]
+    matrix = np.nan_to_num(np.where(np.isnan(matrix), matrix.T, matrix))
+    expected = np.where(np.eye(len(order), dtype=bool), 1, matrix.T)
+    for i, j in np.argwhere(abs(matrix - expected) > _ROUNDING):
+        raise InputError(
+            f"{table.place(rows[i], columns[order[j]])}: expected {expected[i, j]:g}. A matrix of "
+            "correlations is symmetric, with 1 on its diagonal."
+        )
+    pairs = np.argwhere(np.triu(matrix, 1)).tolist()
+    return [(order[i], order[j], float(matrix[i, j])) for i, j in pairs]
 
 
 def correlation_matrix(

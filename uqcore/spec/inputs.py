@@ -14,6 +14,7 @@ from scipy import stats
 from uqcore.arrays import Array
 from uqcore.errors import SettingError
 from uqcore.settings import File, Range, Settings
+from uqcore.simulators.tables.columns import FileTable
 from uqcore.simulators.tables.reader import read_table
 from uqcore.space import Input, Space, Value
 from uqcore.spec.correlations import Correlation, correlation_matrix
@@ -73,11 +74,20 @@ class Column(Settings):
     """The title of the column. Gaps in it are skipped."""
     sheet: str | None = None
     """The sheet of a workbook, if several have that column."""
+    missing: list[float | str] | None = None
+    """Values that mean a gap, such as `[-9999]`."""
 
     @cached_property
+    def table(self) -> FileTable:
+        return read_table(self.file, [self.column], sheet=self.sheet)
+
+    def in_unit(self, unit: str) -> Array:
+        return self.table.conversion(self.table.require(self.column), unit)(self.values)
+
+    @property
     def values(self) -> Array:
-        table = read_table(self.file, [self.column], sheet=self.sheet)
-        return table.numbers(table.require(self.column), gaps=True)
+        table = self.table
+        return table.measured(table.require(self.column), self.missing, "empirical")
 
 
 class InputSettings(Settings):
@@ -112,7 +122,7 @@ class InputSettings(Settings):
     control: bool = False
     """Whether it is set in each experiment, and so is never calibrated."""
     unit: str = ""
-    """Shown in the report."""
+    """Shown in the report. A table's column in another unit is converted to it."""
 
     @model_validator(mode="after")
     def _has_one_law(self) -> Self:
@@ -182,12 +192,12 @@ class InputSettings(Settings):
         if self.scipy:
             return scipy_law(*next(iter(self.scipy.items())))
         if self.empirical is not None:
-            return _empirical(self.empirical), {}
+            return _empirical(self.empirical, self.unit), {}
         return _categorical(self.categorical or [])
 
 
-def _empirical(sample: Sequence[float] | Column) -> Tabulated:
-    values = sample.values if isinstance(sample, Column) else np.array(sample)
+def _empirical(sample: Sequence[float] | Column, unit: str) -> Tabulated:
+    values = sample.in_unit(unit) if isinstance(sample, Column) else np.array(sample)
     values = values[~np.isnan(values)]
     if len(values) < 2:
         raise ValueError(f"expected a sample of at least 2 numbers, not {len(values)}")

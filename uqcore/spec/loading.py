@@ -1,12 +1,14 @@
 """From a study file to its settings and its Problem, or to one message that names the mistake."""
 
 import re
+from typing import Any
 
 import numpy as np
 from pydantic import ValidationError
 
 from uqcore.errors import SettingError
 from uqcore.simulators.base import Executable
+from uqcore.simulators.coordinates import Coordinate
 from uqcore.simulators.outputs import simulated
 from uqcore.spec.inputs import build_space
 from uqcore.spec.messages import explain
@@ -16,10 +18,12 @@ from uqcore.spec.scenarios import read_scenarios
 from uqcore.spec.schema import StudyFile, study_model
 from uqcore.spec.selection import with_stages
 from uqcore.spec.source import Source
+from uqcore.spec.titles import with_titled_coords
 from uqcore.stages.base import Problem
 from uqcore.stages.budget import most_runs
 
 MAX_NUMBERS = 500_000_000  # in all runs together, which are held in memory
+_FEWEST_RUNS = 3
 
 _RESERVED = re.compile(r"run|run_.*|input|chain|draw")
 _UNSTORABLE = re.compile(r"\s*|\.+|__.*|zarr\.json|.*[/\\\x00-\x1f].*|.{101,}", re.DOTALL)
@@ -35,8 +39,15 @@ def read_study(source: Source) -> tuple[StudyFile, Problem]:
         settings = model.model_validate(source.data, context=context)
     except ValidationError as error:
         raise explain(error, model, source) from None
-    _check_names(settings, source)
     try:
+        known = [*settings.inputs, *settings.outputs]
+        outputs = {
+            name: with_titled_coords(name, output, settings.simulator, known)
+            for name, output in settings.outputs.items()
+        }
+        settings = settings.model_copy(update={"outputs": outputs})
+        _check_size(sum(output.size for output in outputs.values()), _FEWEST_RUNS)
+        _check_names(settings, source)
         problem = _problem(settings)
     except SettingError as error:
         raise source.error(error.key.split("."), error.reason) from None
@@ -47,17 +58,19 @@ def read_study(source: Source) -> tuple[StudyFile, Problem]:
 def _check_names(settings: StudyFile, source: Source) -> None:
     places = [["inputs", name] for name in settings.inputs]
     places += [["outputs", name] for name in settings.outputs]
-    grids: dict[str, np.ndarray] = {
-        f"{name}_index": np.arange(spec.elements)
+    grids: dict[str, Any] = {
+        f"{name}_index": range(spec.elements)
         for name, spec in settings.inputs.items()
         if spec.elements
     }
     for output_name, output in settings.outputs.items():
-        for name, grid in output.labels.items():
+        for name, grid in output.coords.items():
             place = ["outputs", output_name, "coords", name]
             if name not in grids:
                 places.append(place)
-            if not np.array_equal(grids.setdefault(name, grid), grid):
+            if (shared := grids.setdefault(name, grid)) != grid and not np.array_equal(
+                Coordinate.of(shared).labels, Coordinate.of(grid).labels
+            ):
                 raise source.error(place, "outputs that share a coordinate must share its values")
     # Each name becomes a folder in the results, so the disk decides whether case tells two apart.
     swapped = source.path.with_name(source.path.name.swapcase())
@@ -81,15 +94,18 @@ def _problem(settings: StudyFile) -> Problem:
     outputs = with_formulas(settings.outputs, space)
     settings.simulator.check(list(settings.inputs), simulated(outputs))
     settings.simulator.rehearse(space)
+    notes: list[str] = []
     problem = Problem(
         settings.seed,
         space,
         outputs,
-        read_observations(settings.observations, space, outputs),
+        read_observations(settings.observations, space, outputs, notes),
         settings.simulator.stochastic,
         isinstance(settings.simulator, Executable),
         settings.budget,
         scenarios=read_scenarios(settings.scenarios, space),
+        missing=settings.simulator.missing,
+        notes=notes,
     )
     check_constraints(problem)
     problem = with_stages(problem, settings)
@@ -98,10 +114,14 @@ def _problem(settings: StudyFile) -> Problem:
     runs = most_runs(problem)
     cells = sum(output.size for output in outputs.values())
     cells += sum(map(len, space.arrays.values()))
+    _check_size(cells, runs)
+    return problem
+
+
+def _check_size(cells: int, runs: int) -> None:
     if cells * runs > MAX_NUMBERS:
         raise SettingError(
             "outputs",
             f"{runs:,} runs of {cells:,} values are more than the {MAX_NUMBERS:,} "
             "numbers that a study can hold",
         )
-    return problem

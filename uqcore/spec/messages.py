@@ -101,6 +101,7 @@ def _reason(alternatives: list[ErrorDetails], allowed: Sequence[str]) -> str:
     expected = []
     for details in alternatives:
         text = re.sub(r" or instance of \w+", "", details["msg"])
+        text = "the path of a file" if details["type"] == "path_type" else text
         for theirs, ours in _WORDS.items():
             text = text.replace(theirs, ours)
         expected.append(text.removeprefix("expected "))

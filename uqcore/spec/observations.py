@@ -14,7 +14,7 @@ from uqcore.arrays import Array, Indices
 from uqcore.errors import InputError, SettingError, suggest
 from uqcore.settings import File, Settings
 from uqcore.simulators.coordinates import Coordinate
-from uqcore.simulators.outputs import Output
+from uqcore.simulators.outputs import Key, Output
 from uqcore.simulators.tables.columns import FileTable
 from uqcore.simulators.tables.layouts import (
     check_fixed,
@@ -24,11 +24,12 @@ from uqcore.simulators.tables.layouts import (
     spread_columns,
 )
 from uqcore.simulators.tables.reader import read_table
-from uqcore.simulators.tables.units import check_unit
 from uqcore.space import Input, Space
 from uqcore.stages.base import Observed
 
-_LABEL = re.compile(r"|unnamed.*|(.*[ _])?(id|index|row|no\.?|number|run|rep|replicate)", re.I)
+_LABEL = re.compile(
+    r"|un(named|titled).*|(.*[ _])?(id|index|row|no\.?|number|run|rep|replicate)", re.I
+)
 
 
 def _date_as_text(value: object) -> object:
@@ -45,9 +46,11 @@ class ObservationFile(Settings):
     """A CSV, TSV, white-space, xlsx or netCDF file."""
     sheet: str | None = None
     """The sheet of a workbook. By default, the one that has those columns."""
-    columns: dict[str, str] = {}
-    """The file's name for an output, control or coordinate, where it differs. An array may lie
-    over several columns, such as `T_{year}`."""
+    columns: dict[str, Key] = {}
+    """The file's title for an output, control or coordinate, where it differs, or its position
+    from 1. An array may lie over several columns, such as `T_{year}`."""
+    missing: list[float | str] | None = None
+    """Values that mean no measurement, such as `[-99.99]`."""
     sd: dict[str, PositiveFloat | str] = {}
     """Each output's measurement error, as a number or a column. It is estimated where left out."""
     bias: dict[str, float | str] = {}
@@ -68,9 +71,15 @@ class ObservationFile(Settings):
 
 
 def read_observations(
-    files: Sequence[ObservationFile], space: Space, outputs: Mapping[str, Output]
+    files: Sequence[ObservationFile],
+    space: Space,
+    outputs: Mapping[str, Output],
+    notes: list[str] | None = None,
 ) -> dict[str, Observed]:
-    """Return the measurements of each output that has any, in the order of files and rows."""
+    """Return the measurements of each output that has any, in the order of files and rows.
+
+    A sentence on each conversion is added to `notes`.
+    """
     parts = defaultdict(list)
     readers = [_Reader(file, space, outputs) for file in files]
     for reader in readers:
@@ -78,6 +87,8 @@ def read_observations(
             parts[name].append(observed)
     for reader in readers:
         reader.check_spare_columns([name for name in outputs if name not in parts])
+        if notes is not None:
+            notes += reader.table.notes
     return {
         name: Observed(
             *(np.concatenate([getattr(p, f.name) for p in parts[name]]) for f in fields(Observed))
@@ -115,12 +126,16 @@ class _Reader:
         errors = [c for c in (*file.sd.values(), *file.bias.values()) if isinstance(c, str)]
         titles = {*map(self._title, [*outputs, *settings]), *errors, *space.fixed}
         names = [n for output in outputs.values() for a in output.axes.values() for n in a.names]
-        self.table = read_table(file.file, titles, sheet=file.sheet, hints=names)
+        positions = {name: at for name, at in file.columns.items() if isinstance(at, int)}
+        width = max(positions.values(), default=0)
+        table = read_table(file.file, titles, sheet=file.sheet, hints=names, width=width)
+        self.table = table.renamed(positions)
         self.ignored = {self.table.find(title) for title in file.ignore}
         self.used = {self.table.find(title) for title in titles} | self.ignored
 
     def _title(self, name: str) -> str:
-        return self.file.columns.get(name, name)
+        title = self.file.columns.get(name, name)
+        return title if isinstance(title, str) else name
 
     def _renaming(self, name: str) -> str:
         if name in self.file.columns:
@@ -151,10 +166,10 @@ class _Reader:
             table.require(title, self._renaming(name))
         if self.ignored.issuperset(columns):
             return None
-        for each in columns:
-            check_unit(table, each, output.unit)
         self.used.update(columns)
-        values = np.column_stack([table.numbers(c, gaps=True) for c in columns])
+        values = np.column_stack(
+            [table.conversion(c, output.unit)(self._measured(table, c)) for c in columns]
+        )
         copies = np.column_stack([table.copies.get(c, np.zeros(len(table), bool)) for c in columns])
         rows, cells = np.nonzero(~np.isnan(values) & ~copies)
         coords = np.empty((len(rows), len(output.dims)))
@@ -172,8 +187,9 @@ class _Reader:
             coords[:, k] = _snapped(inside, axis)
         controls = [self._control(item, rows) for item in self.controls]
         return Observed(
-            values[rows, cells] - self._error(self.file.bias.get(name, 0.0), rows, sd=False),
-            self._error(self.file.sd.get(name, np.nan), rows, sd=True),
+            values[rows, cells]
+            - self._error(self.file.bias.get(name, 0.0), rows, output, columns[0], sd=False),
+            self._error(self.file.sd.get(name, np.nan), rows, output, columns[0], sd=True),
             np.reshape(controls, (len(controls), len(rows))).T,
             coords,
         )
@@ -227,11 +243,19 @@ class _Reader:
             )
         return np.clip(values, *span)
 
-    def _error(self, given: float | str, rows: Indices, *, sd: bool) -> Array:
+    def _measured(self, table: FileTable, column: int) -> Array:
+        return table.measured(column, self.file.missing, "observations")
+
+    def _error(
+        self, given: float | str, rows: Indices, output: Output, beside: int, *, sd: bool
+    ) -> Array:
+        """Return an error in the output's unit. A column with none has that of the one `beside`."""
         if not isinstance(given, str):
             return np.full(len(rows), given)
         table = self.table.part(self.table.require(given), rows)
-        values = table.numbers(0, gaps=sd)
+        values = self._measured(table, 0) if sd else table.numbers(0)
+        source, column = (table, 0) if table.unit(0) else (self.table, beside)
+        values = values * source.conversion(column, output.unit).factor
         if sd and (values <= 0).any():
             raise InputError(f"{table.place(int((values <= 0).argmax()), 0)}: sd must be above 0")
         return values

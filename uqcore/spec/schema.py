@@ -24,7 +24,7 @@ from uqcore.simulators.outputs import Output
 from uqcore.simulators.python.simulator import PythonSimulator
 from uqcore.simulators.tables.simulator import TableSimulator
 from uqcore.spec.cluster import Cluster
-from uqcore.spec.correlations import Correlation
+from uqcore.spec.correlations import Correlation, from_matrix
 from uqcore.spec.inputs import InputSettings
 from uqcore.spec.observations import ObservationFile
 from uqcore.stages.base import Stage
@@ -90,9 +90,13 @@ class StudyFile(Settings):
     unless `validation` is listed or has a `size`."""
     inputs: dict[str, InputSettings] = Field(min_length=1, max_length=MAX_INPUTS)
     """The simulator's inputs, by name."""
-    correlations: list[Correlation] = []
+    correlations: Annotated[
+        list[Correlation],
+        BeforeValidator(from_matrix, json_schema_input_type=list[Correlation] | str),
+    ] = []
     """Dependence between inputs, as `[first, second, correlation]`. It is the correlation of their
-    normal scores (a Gaussian copula), which for normal inputs is that of their values."""
+    normal scores (a Gaussian copula), which for normal inputs is that of their values. Or a file
+    that holds their matrix, under the inputs' names."""
     constraints: list[str] = Field([], max_length=100)
     """Conditions on the inputs, such as `silt < sand`. Their distribution is conditioned on these,
     and no point that breaks one is run."""

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML
+from ruamel.yaml import YAML, composer
 from ruamel.yaml.error import YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 
@@ -17,6 +17,7 @@ from uqcore.store.folder import StudyFolder
 MAX_BYTES = 500_000
 MAX_VALUES = 200_000
 MAX_DEPTH = 30
+_TOO_DEEP = (RecursionError, getattr(composer, "MaxDepthExceededError", RecursionError))
 
 Keys = Sequence[str | int]
 
@@ -55,6 +56,8 @@ class Source:
             self.spellings = keep_spelling(self._root, self.data)
         except InputError:
             raise
+        except _TOO_DEEP:
+            raise InputError(f"{path}: this is too deeply nested for a study file.") from None
         except (YAMLError, ValueError, TypeError, LookupError, AssertionError) as error:
             mark = getattr(error, "problem_mark", None)
             line = f", line {mark.line + 1}" if mark else ""

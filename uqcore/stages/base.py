@@ -74,6 +74,10 @@ class Problem:
     stages: Mapping[str, "Stage"] = field(default_factory=dict)
     scenarios: Mapping[str, Mapping[str, Value]] = field(default_factory=dict)
     """Settings of the controls, by name. `Space.at` gives the inputs in one of them."""
+    missing: Sequence[float] | None = None
+    """The simulator's codes for no result, if they are declared."""
+    notes: Sequence[str] = ()
+    """A sentence on each conversion in reading the observations."""
 
     @property
     def simulated(self) -> dict[str, Output]:
@@ -197,6 +201,8 @@ class Stage(Settings):
     """False if `propose` reads no output, so that it need not wait for earlier runs to end."""
     usual: ClassVar[bool] = False
     """Whether a deterministic study runs it unasked. A stochastic one runs only what it names."""
+    capacity: ClassVar[float] = np.inf
+    """The most runs that it can be computed from."""
     traits: ClassVar[tuple[Trait, ...]] = ()
 
     @classmethod

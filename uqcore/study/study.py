@@ -10,8 +10,9 @@ import xarray as xr
 from uqcore.errors import InputError
 from uqcore.report.sections import Section
 from uqcore.settings import digest
-from uqcore.simulators.base import Executable
+from uqcore.simulators.base import Executable, Inputs, Outcome
 from uqcore.simulators.python.simulator import PythonSimulator
+from uqcore.simulators.tables.simulator import TableSimulator, read_runs
 from uqcore.spec.keywords import Keywords
 from uqcore.spec.loading import read_study
 from uqcore.spec.source import Source, study_file
@@ -117,8 +118,26 @@ class Study:
 
     @cached_property
     def cautions(self) -> list[str]:
-        """What is probably a mistake in the study file, but may be meant."""
-        return self.simulator.cautions(list(self.settings.inputs))
+        """What is probably a mistake in the study file, but may be meant; and conversions."""
+        notes = dict.fromkeys([*self.problem.notes, *self.tabled[1]])
+        return [*self.simulator.cautions(list(self.settings.inputs)), *notes]
+
+    @cached_property
+    def tabled(self) -> tuple[list[tuple[Inputs, int | None, Outcome]], list[str]]:
+        """The runs of a table simulator, and a sentence on each conversion in reading them."""
+        if not isinstance(self.simulator, TableSimulator):
+            return [], []
+        files = self.simulator.source
+        rows = read_runs(files, self.problem.space, self.problem.simulated)
+        made = sum(outcome.status == "ok" for _, _, outcome in rows)
+        for stage in self.problem.stages.values():
+            if made > stage.capacity:
+                raise self.source.error(
+                    ["simulator", "table"],
+                    f"it has {made:,} runs, and `{stage.name}` takes at most {stage.capacity:,}. "
+                    f"Keep a part of them, or set `{stage.name}: false`.",
+                )
+        return rows, files.notes
 
     @cached_property
     def version(self) -> str:

@@ -3,7 +3,7 @@
 import json
 import re
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +11,16 @@ import numpy as np
 
 from uqcore.arrays import Array
 from uqcore.errors import InputError, suggest
+from uqcore.simulators.command.logs import by_position, in_parts
 from uqcore.simulators.coordinates import MAX_CELLS, Along, Coordinate
+from uqcore.simulators.missing import is_code, likely_codes, remedy
 from uqcore.simulators.numerals import number, numbers
 from uqcore.simulators.outputs import Key, Output, Unreadable
+from uqcore.simulators.tables.columns import GAPS, FileTable
 from uqcore.simulators.tables.layouts import coordinate_column
-from uqcore.simulators.tables.netcdf import NETCDF, dated, open_netcdf
+from uqcore.simulators.tables.netcdf import NETCDF, dated, open_netcdf, unit_of
 from uqcore.simulators.tables.reader import open_text, read_table
+from uqcore.simulators.units import encode_unit, unit_key
 
 MAX_TEXT_BYTES = 200_000_000
 _REDUCTIONS: dict[str, Callable[[Array], Any]] = {
@@ -29,10 +33,13 @@ _REDUCTIONS: dict[str, Callable[[Array], Any]] = {
 }
 
 Found = tuple[Array, dict[str, Array]]
-"""An output's values, and those of its coordinates that the file holds."""
+"""An output's values, and those of its coordinates that the file holds, and perhaps its unit."""
+_UNIT = "/"  # the key of the unit, which no coordinate can have
 
 
-def read_output(folder: Path, name: str, output: Output) -> dict[str, Array]:
+def read_output(
+    folder: Path, name: str, output: Output, missing: Sequence[float] | None = None
+) -> dict[str, Array]:
     """Return an output under its name, and its own grids as `NAME.COORD`, or raise `Unreadable`."""
     source = output.from_ or "stdout"
     try:
@@ -40,13 +47,28 @@ def read_output(folder: Path, name: str, output: Output) -> dict[str, Array]:
         if not values.size:
             raise Unreadable("it holds no number")
         if output.reduce:
-            with np.errstate(all="ignore"):
-                values = np.asarray(_REDUCTIONS[output.reduce](values.ravel()))
+            values = _reduced(values.ravel(), output.reduce, missing)
         if values.size > 1 and not output.coords:
             raise Unreadable(f"found {values.size} numbers. Give the output `coords` or `reduce`.")
     except (Unreadable, InputError) as reason:
         raise Unreadable(f"cannot read '{name}' from {source}: {reason}") from None
-    return {name: values} | {f"{name}.{dim}": grid for dim, grid in grids.items()}
+    keys = {dim: unit_key(name) if dim == _UNIT else f"{name}.{dim}" for dim in grids}
+    return {name: values} | {keys[dim]: grid for dim, grid in grids.items()}
+
+
+def _reduced(values: Array, how: str, missing: Sequence[float] | None) -> Array:
+    """Make one number. Codes for no value are left out, unless the first or last is wanted."""
+    if how not in ("first", "last"):
+        for code in likely_codes(values) if missing is None else ():
+            raise Unreadable(remedy(code, "simulator"))
+        if not (values := values[~is_code(values, missing or ())]).size:
+            raise Unreadable("every value is `missing`")
+    with np.errstate(all="ignore"):
+        return np.asarray(_REDUCTIONS[how](values))
+
+
+def _with_unit(found: Found, unit: str) -> Found:
+    return (found[0], found[1] | {_UNIT: encode_unit(unit)}) if unit else found
 
 
 def locate_file(folder: Path, name: str) -> Path:
@@ -80,19 +102,25 @@ def _read(path: Path, name: str, output: Output) -> Found:
     if start == b"\x93NUM" or path.suffix in (".npy", ".npz"):
         return _numpy(path, key, output)
     if start == b"PK\x03\x04":
-        return _columns(path, str(key), output)
+        return _named(path, key, output)
     text = read_text(path)
     if path.suffix == ".json" or text.lstrip().startswith("{"):
         return _json(text, key, output)
     if isinstance(key, int):
-        return _positions(_rows(text), key, output)
+        return _placed(by_position(path.name, text, key), key, output)
     if output.key is None:
         try:
             return _plain(text), {}
         except Unreadable:
             if len(text.split()) == 1:
                 raise
-    return _columns(path, key, output)
+    try:
+        return _named(path, key, output)
+    except InputError:
+        others = [str(output.coord_keys.get(dim, dim)) for dim in output.dims]
+        if (table := in_parts(path.name, text, key, others)) is None:
+            raise
+        return _columns(table, key, output)
 
 
 def _matches(text: str, output: Output) -> Found:
@@ -125,17 +153,6 @@ def _plain(text: str) -> Array:
     return values.reshape(-1, across) if matrix else values
 
 
-def _rows(text: str) -> Array:
-    """Return the lines that start with a number, as a matrix."""
-    starts = ((line, re.split(r"[\s,;]", line.strip(), maxsplit=1)[0]) for line in text.split("\n"))
-    lines = [line for line, word in starts if re.match(r"[+-]?\.?\d|\*{3,}", word) or number(word)]
-    numbers("\n".join(lines))  # applies the limit on size
-    rows = [numbers(line) for line in lines]
-    if len({len(row) for row in rows}) != 1:
-        raise Unreadable("expected rows of numbers, all of one length")
-    return np.array(rows)
-
-
 def _positions(matrix: Array, key: int, output: Output) -> Found:
     def column(position: Key) -> Array:
         if matrix.ndim != 2 or isinstance(position, str) or position > matrix.shape[1]:
@@ -162,10 +179,22 @@ def _with_grids(
     return _floats(get(str(key))), grids
 
 
-def _columns(path: Path, key: str, output: Output) -> Found:
+def _named(path: Path, key: Key, output: Output) -> Found:
+    titles = [str(output.coord_keys.get(dim, dim)) for dim in output.dims]
+    names = [name for axis in output.axes.values() for name in axis.names]
+    if isinstance(key, int):
+        return _placed(read_table(path, titles, width=key), key, output)
+    return _columns(read_table(path, {key, *titles, *names}), key, output)
+
+
+def _placed(table: FileTable, key: int, output: Output) -> Found:
+    titles = {"value": key} | {str(at): at for at in output.coord_keys.values()}
+    return _columns(table.renamed(titles), "value", output)
+
+
+def _columns(table: FileTable, key: str, output: Output) -> Found:
     titles = {dim: str(output.coord_keys.get(dim, dim)) for dim in output.dims}
     names = {dim: axis for dim, axis in output.axes.items() if axis.names}
-    table = read_table(path, {key, *titles.values(), *(n for a in names.values() for n in a.names)})
     grids = {
         dim: coordinate_column(table, table.require(title), output.axes[dim])
         for dim, title in titles.items()
@@ -175,8 +204,21 @@ def _columns(path: Path, key: str, output: Output) -> Found:
     if len(across) == 1 and table.find(key) is None:  # a column for each name
         columns = [table.numbers(table.require(n), gaps=True) for n in names[across[0]].names]
         return np.stack(columns, axis=min(1, output.dims.index(across[0]))), grids
-    remedy = "Name it with `key`." if output.key is None else ""
-    return table.numbers(table.require(key, remedy), gaps=True), grids
+    column = table.require(key, "Name it with `key`." if output.key is None else "")
+    cells = [table.text(row, column) for row in range(len(table))]
+    if cells and cells[0].startswith("("):
+        if output.reduce:
+            raise Unreadable(f"'{key}' is a vector. Give a component's position as `key`.")
+        return _plain("\n".join(cells)), grids
+    values = table.loose_numbers(column)
+    for row in np.flatnonzero(np.isnan(values)).tolist():
+        if cells[row].lower() not in GAPS and number(cells[row]) is None:
+            raise InputError(table.fault(row, column))
+    if not output.dims:  # a blank is a step at which nothing was written, but NaN is a result
+        values = values[
+            [not np.isnan(x) or number(c) is not None for x, c in zip(values, cells, strict=True)]
+        ]
+    return _with_unit((values, grids), table.unit(column))
 
 
 def _json(text: str, key: Key, output: Output) -> Found:
@@ -272,4 +314,5 @@ def _netcdf(path: Path, key: str, output: Output) -> Found:
                 variable = variable.transpose(*order, ...)
             return (dated(variable) if name in clocked else variable).values
 
-        return _with_grids(get, lambda name: name in data.variables, key, output)
+        found = _with_grids(get, lambda name: name in data.variables, key, output)
+        return _with_unit(found, unit_of(data.variables[key]))

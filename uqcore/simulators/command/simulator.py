@@ -197,7 +197,12 @@ class CommandSimulator(Deck, Executable):
         others = _unsourced(outputs)
         sourced = [
             digest(
-                name, output.source, output.dims, output.pattern and output.size, *output.wording
+                name,
+                output.source,
+                output.dims,
+                output.pattern and output.size,
+                *output.wording,
+                *([self.missing] if output.reduce and self.missing is not None else []),
             )[:10]
             for name, output in outputs.items()
             if name not in others
@@ -258,7 +263,7 @@ class CommandSimulator(Deck, Executable):
         for name, output in outputs.items():
             if name not in others:
                 self.check_written(folder, output.from_ or "stdout")
-                values |= read_output(folder, name, output)
+                values |= read_output(folder, name, output, self.missing)
         return values
 
 

@@ -3,8 +3,8 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -13,8 +13,12 @@ from numpy.typing import NDArray
 
 from uqcore.arrays import Array, Indices, Mask
 from uqcore.errors import InputError, suggest
+from uqcore.simulators.missing import is_code, likely_codes, remedy
 from uqcore.simulators.numerals import readings
+from uqcore.simulators.units import Conversion, conversion
 
+UNTITLED = "untitled "
+"""How the titles start that are made up for a table with no header."""
 GAPS = {"", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "none", "missing"} | set("-–—.?")
 _UNIT = re.compile(r"(?:\s+|(?!.[-\d., ]+.$))(\([^()]*\)|\[[^\[\]]*\])$")  # but not T[1850]
 _SPACING = re.compile(r"[\s_-]+")
@@ -56,6 +60,10 @@ class FileTable:
     """For a netCDF variable that lacks one of the rows' dimensions, the rows that repeat it."""
     counts: dict[str, NDArray[Any]] = field(default_factory=dict)
     """For a netCDF dimension of times, the numbers that stand for its dates."""
+    units: dict[int, str] = field(default_factory=dict)
+    """The units that are given apart from the titles."""
+    notes: list[str] = field(default_factory=list)
+    """A sentence on each conversion that was made, for the user."""
 
     @classmethod
     def of(cls, name: str, title: str, texts: Sequence[str]) -> "FileTable":
@@ -93,23 +101,66 @@ class FileTable:
             return first
         return None
 
-    def require(self, name: str, remedy: str = "") -> int:
+    def require(self, name: str, advice: str = "") -> int:
         if (column := self.find(name)) is None:
             spare = [title for title in self.header if title and title not in self.expected]
             hint = suggest(name, spare) if spare else ""
             if not hint.startswith("Did"):
                 hint = f"Its columns are: {', '.join(self.header[:20]):.400}."
+            if all(map(readings, self.header[1:] or self.header)):
+                hint = f"If it has no header, give positions, as in `columns: {{{name}: 1}}`."
             if any("\ufffd" in title for title in spare):
                 hint += " Its letters are not in UTF-8: save it as 'CSV UTF-8'."
-            raise InputError(f"{self.name} has no column '{name}'. {hint} {remedy}".rstrip())
+            raise InputError(f"{self.name} has no column '{name}'. {hint} {advice}".rstrip())
         return column
 
     def part(self, column: int, rows: Indices) -> "FileTable":
         """Return a table of one column and some of the rows."""
         lines = np.asarray(self.rows)[rows].tolist()
-        return FileTable(
-            self.name, [self.header[column]], [self.columns[column][rows]], lines, (), self.mark
+        header, cells, units = (
+            [self.header[column]],
+            [self.columns[column][rows]],
+            {0: self.unit(column)},
         )
+        return FileTable(
+            self.name, header, cells, lines, (), self.mark, units=units, notes=self.notes
+        )
+
+    def renamed(self, titles: Mapping[str, str | int]) -> "FileTable":
+        """Return the table with new names for some columns, given by title or position from 1."""
+        header, units = list(self.header), dict(self.units)
+        for name, title in titles.items():
+            column = title - 1 if isinstance(title, int) else self.require(title)
+            if column >= len(header):
+                raise InputError(f"{self.name} has {len(header)} columns, so none at {title}")
+            header = [f"{h} as given" if h == name else h for h in header]
+            header[column], units[column] = name, self.unit(column)
+        return replace(self, header=header, units=units)
+
+    def unit(self, column: int) -> str:
+        given = _UNIT.search(self.header[column])
+        return self.units.get(column) or (given[1][1:-1].strip() if given else "")
+
+    def conversion(self, column: int, unit: str) -> Conversion:
+        """Return the way from a column's unit to the study's, and note it."""
+        place = f"{self.name}: column '{self.header[column]}'"
+        try:
+            found = conversion(self.unit(column), unit)
+        except ValueError as reason:
+            raise InputError(f"{place} {reason}. Correct whichever is wrong.") from None
+        if found.said:
+            self.notes.append(f"{place} {found.said}")
+        return found
+
+    def measured(self, column: int, missing: Sequence[float | str] | None, section: str) -> Array:
+        """Return a column with NaN for its gaps and the `missing` codes, which `section` lists."""
+        words = [code for code in missing or () if isinstance(code, str)]
+        values = self.numbers(column, gaps=True, words=words)
+        for code in likely_codes(values) if missing is None else ():
+            place = self.place(int((values == code).argmax()), column)
+            raise InputError(f"{place}: {remedy(code, section)}")
+        codes = (code for code in missing or () if not isinstance(code, str))
+        return np.where(is_code(values, codes), np.nan, values)
 
     def text(self, row: int, column: int) -> str:
         return str(self.columns[column][row]).strip()
@@ -139,14 +190,15 @@ class FileTable:
         values = [_plain(text, self.mark) for text in texts]
         return np.array([self._number(i, column) if v is None else v for i, v in enumerate(values)])
 
-    def numbers(self, column: int, *, gaps: bool = False) -> Array:
+    def numbers(self, column: int, *, gaps: bool = False, words: Collection[str] = ()) -> Array:
         """Return a column of finite numbers; with `gaps`, NaN where a value is left out."""
         if column in self.axes:
             dims = ", ".join(self.axes[column])
             raise InputError(f"{self.name}: '{self.header[column]}' should not vary along {dims}")
         values = self.loose_numbers(column)
         bad = np.flatnonzero(~np.isfinite(values)).tolist()
-        bad = [row for row in bad if not gaps or self.text(row, column).lower() not in GAPS]
+        blanks = GAPS | {word.lower() for word in words}
+        bad = [row for row in bad if not gaps or self.text(row, column).lower() not in blanks]
         if bad:
             more = ", ".join(str(self.rows[row]) for row in bad[1:9]) + ", ..." * (len(bad) > 9)
             raise InputError(self.fault(bad[0], column) + (more and f" (see also row {more})"))

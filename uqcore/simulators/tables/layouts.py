@@ -10,22 +10,21 @@ from uqcore.arrays import Array
 from uqcore.errors import InputError, suggest
 from uqcore.simulators.coordinates import COUNTED, Along, Coordinate
 from uqcore.simulators.dates import UnclearDates, read_dates
+from uqcore.simulators.missing import likely_codes
 from uqcore.simulators.numerals import readings
 from uqcore.simulators.outputs import Output
 from uqcore.simulators.tables.columns import FileTable, spellings
-from uqcore.simulators.tables.units import check_unit
 
 if TYPE_CHECKING:
     from uqcore.space import Input, Value
 
-_FIELD = re.compile(r"\{([^{}:]*)[^{}]*\}")
-_COORDINATE = r"(-?(?:\d+(?:[.,]\d*)?|\.\d+)(?:e[+-]?\d+)?)"
+FIELD = re.compile(r"\{([^{}:]*)[^{}]*\}")
+NUMERAL = r"(-?(?:\d+(?:[.,]\d*)?|\.\d+)(?:e[+-]?\d+)?)"
 _MOMENT = r"(\d[\d/.:T -]*\d)"
 
 
 def input_column(table: FileTable, column: int, item: "Input") -> Array:
     """Return a column as entries of points: numbers, or for a categorical input, positions."""
-    check_unit(table, column, item.unit)
     if item.levels:
         texts = [table.text(row, column) for row in range(len(table))]
         positions = {text: _position(text, item.levels) for text in set(texts)}
@@ -34,7 +33,15 @@ def input_column(table: FileTable, column: int, item: "Input") -> Array:
                 hint = suggest(text, map(str, item.levels))
                 raise InputError(f"{table.place(row, column)}: no level {text[:40]!r}. {hint}")
         return np.array([positions[text] for text in texts], float)
-    values = table.numbers(column)
+    given = table.numbers(column)
+    convert = table.conversion(column, item.unit)
+    values = convert(given)
+    for code in likely_codes(given):
+        if not item.law.ppf(1e-9) <= convert(np.array(code)) <= item.law.ppf(1 - 1e-9):
+            raise InputError(
+                f"{table.place(int((given == code).argmax()), column)}: {code:.7g} looks like a "
+                "code for no value, and no input may be missing. Fill it in, or remove the row."
+            )
     for applies, wrong, kind in (
         (item.integer, values != np.rint(values), "a whole number"),
         (item.logarithmic, values <= 0, "a positive number"),
@@ -104,7 +111,7 @@ def check_fixed(table: FileTable, name: str, value: "Value") -> None:
 
 
 def is_template(columns: str | None) -> bool:
-    return bool(_FIELD.search(columns or ""))
+    return bool(FIELD.search(columns or ""))
 
 
 def spread_columns(
@@ -117,7 +124,7 @@ def spread_columns(
     Those that are `rowwise` have columns of their own, and are NaN unless a template names them.
     """
     if is_template(title):
-        words, dims = _FIELD.split(title)[::2], _FIELD.split(title)[1::2]
+        words, dims = FIELD.split(title)[::2], FIELD.split(title)[1::2]
         between = list(map(re.escape, words))
     else:
         dims = [dim for dim in output.dims if dim not in rowwise] or list(output.dims)
@@ -144,7 +151,7 @@ def _field(axis: Coordinate) -> str:
     """Return the pattern of a coordinate's value within a column's title."""
     if axis.names:
         return f"((?i:{'|'.join(map(re.escape, axis.names))}))"
-    return _COORDINATE if axis.kind is Along.NUMBERS else _MOMENT
+    return NUMERAL if axis.kind is Along.NUMBERS else _MOMENT
 
 
 def matching_titles(table: FileTable, pattern: str) -> dict[int, tuple[str, ...]]:
@@ -162,5 +169,5 @@ def column_title(title: str, output: Output, place: Array) -> str:
     """Return the name of the column that holds the cell at these coordinates."""
     spelt = {dim: output.axes[dim].label(at) for dim, at in zip(output.dims, place, strict=True)}
     if is_template(title):
-        return _FIELD.sub(lambda field: spelt[field[1]], title)
+        return FIELD.sub(lambda field: spelt[field[1]], title)
     return "_".join([title, *spelt.values()])

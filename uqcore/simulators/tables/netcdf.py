@@ -15,6 +15,7 @@ from uqcore.simulators.tables.columns import FileTable
 
 NETCDF = (b"CDF\x01", b"CDF\x02", b"CDF\x05", b"\x89HDF")
 """How such a file starts."""
+_FILLS = {"_FillValue", "missing_value"}
 MAX_VALUES = 200_000_000
 
 
@@ -22,16 +23,23 @@ MAX_VALUES = 200_000_000
 def open_netcdf(path: Path) -> Iterator[Any]:
     """Open a netCDF file as an xarray Dataset, with times left as the numbers that it holds."""
     import xarray as xr
+    from netCDF4 import default_fillvals
 
     try:
-        with xr.open_dataset(
-            path, engine="netcdf4", decode_times=False, decode_timedelta=False
-        ) as data:
-            yield data
+        with xr.open_dataset(path, engine="netcdf4", decode_cf=False) as raw:
+            for variable in raw.variables.values():
+                # What was never written holds the default fill, which xarray does not know.
+                if variable.dtype.kind == "f" and not _FILLS & variable.attrs.keys():
+                    variable.attrs["_FillValue"] = variable.dtype.type(default_fillvals["f8"])
+            yield xr.decode_cf(raw, decode_times=False, decode_timedelta=False)
     except InputError:
         raise
     except (OSError, ValueError, TypeError, RuntimeError) as error:
         raise InputError(f"{path.name} cannot be read as netCDF: {error}") from None
+
+
+def unit_of(variable: Any) -> str:
+    return "" if is_dated(variable) else str(variable.attrs.get("units", ""))
 
 
 def is_dated(variable: Any) -> bool:
@@ -57,7 +65,7 @@ def netcdf_table(path: Path, expected: Collection[str], keys: Collection[str]) -
             d: data.sizes[d] for key in sorted(keys) if key in found for d in data[found[key]].dims
         }
         size = prod(over.values())
-        columns, axes, copies, counts = [], {}, {}, {}
+        columns, axes, copies, counts, units = [], {}, {}, {}, {}
         for column, name in enumerate(header):
             variable = data.variables[name]
             rest = {dim: n for dim, n in variable.sizes.items() if dim not in over}
@@ -67,6 +75,7 @@ def netcdf_table(path: Path, expected: Collection[str], keys: Collection[str]) -
             if size * prod(rest.values()) > MAX_VALUES:
                 raise InputError(f"{path.name}: '{name}' has more than {MAX_VALUES:,} values")
             variable = dated(variable) if name in found.values() else variable
+            units[column] = unit_of(variable)
             columns.append(_cells(variable.set_dims(over | rest).values, (size, *rest.values())))
             if rest:
                 axes[column] = {
@@ -78,7 +87,7 @@ def netcdf_table(path: Path, expected: Collection[str], keys: Collection[str]) -
                 copied[tuple(slice(None) if d in variable.dims else 0 for d in over)] = False
                 copies[column] = copied.ravel()
     return FileTable(
-        path.name, header, columns, range(1, size + 1), expected, ".", axes, copies, counts
+        path.name, header, columns, range(1, size + 1), expected, ".", axes, copies, counts, units
     )
 
 

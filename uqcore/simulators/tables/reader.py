@@ -12,6 +12,7 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
+from statistics import mode
 from typing import Any, TextIO
 
 import numpy as np
@@ -19,18 +20,18 @@ from numpy.typing import NDArray
 
 from uqcore.errors import InputError, suggest
 from uqcore.simulators.numerals import readings
-from uqcore.simulators.tables.columns import GAPS, FileTable, spellings
+from uqcore.simulators.tables.columns import UNTITLED, FileTable, spellings
+from uqcore.simulators.tables.margins import BRACKETED, data_end, has_units
 from uqcore.simulators.tables.netcdf import NETCDF, netcdf_table
 
 MAX_BYTES = 500_000_000
 MAX_CELLS = 20_000_000
 _HEAD_ROWS, _HEAD_BYTES = 1000, 2_000_000
 _TEXT = np.dtypes.StringDType()
-_WORD = re.compile(r""""([^"]*)"(?!\S)|'([^']*)'(?!\S)|(\S+)""")
-_UNIT = re.compile(r"\(.*\)|\[.*\]")
+_WORD = re.compile(r""""([^"]*)"(?!\S)|'([^']*)'(?!\S)|(\([^()]*\))(?!\S)|(\S+)""")
+_QUOTED = re.compile(r"""^(['"])(.*?)\1?$""")
 _RULE = re.compile(r"[-=:+_|` ]*")
 _NOT_A_COMMENT = re.compile(r"#(\d+|[A-Z/0]+[!?A]|#{2,})")
-_TOTAL = re.compile(r"(grand |sub)?(totals?|sum|mean|average)\W*", re.IGNORECASE)
 
 Row = tuple[int, list[str]]
 Fit = tuple[int, bool, int]
@@ -43,12 +44,15 @@ def read_table(
     sheet: str | None = None,
     keys: Collection[str] = (),
     hints: Collection[str] = (),
+    width: int = 0,
 ) -> FileTable:
     """Read a table in which some of the `expected` names head columns.
 
     In netCDF, the rows run over the dimensions of the variables `keys`, or else of all expected.
-    `hints` are further titles that help to find the header.
+    `hints` are further titles that help to find the header. With `width`, so many columns are
+    wanted by position, and there need be no header.
     """
+    titles = {*expected, *hints}
     try:
         with path.open("rb") as file:
             start = file.read(4)
@@ -57,11 +61,11 @@ def read_table(
         if path.stat().st_size > MAX_BYTES:
             raise InputError(f"{path.name} is larger than {MAX_BYTES // 10**6} MB: use netCDF")
         if start == b"PK\x03\x04":
-            return replace(_workbook(path, {*expected, *hints}, sheet), expected=expected)
+            return replace(_workbook(path, titles, sheet, width), expected=expected)
         if start in (b"\xd0\xcf\x11\xe0", b"PAR1", b"\x93NUM") or start[:2] == b"\x1f\x8b":
             raise InputError(f"{path.name} is in a format that is not read: save it as CSV or xlsx")
         with open_text(path) as text:
-            return replace(_delimited(path.name, text, {*expected, *hints}), expected=expected)
+            return replace(_delimited(path.name, text, titles, width), expected=expected)
     except (OSError, csv.Error) as error:
         raise InputError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
 
@@ -72,25 +76,59 @@ def open_text(path: Path) -> TextIO:
         return path.open(encoding=json.detect_encoding(file.read(4)), errors="replace")
 
 
-def _delimited(name: str, file: TextIO, expected: Collection[str]) -> FileTable:
+def _delimited(name: str, file: TextIO, expected: Collection[str], width: int) -> FileTable:
     head = file.readlines(_HEAD_BYTES)
-    fits = {
-        separator: _header(
-            [(n, next(_split([line], separator))[1]) for n, line in enumerate(head[:_HEAD_ROWS])],
-            expected,
-        )
+    splits = {
+        separator: [
+            (n, next(_split([line], separator))[1]) for n, line in enumerate(head[:_HEAD_ROWS])
+        ]
         for separator in "\t;,| "
     }
+    fits = {separator: _header(rows, expected) for separator, rows in splits.items()}
     separator = max(fits, key=lambda key: fits[key][0])
-    start = fits[separator][1]
+    (matches, *_), start = fits[separator]
+    if width and not matches:
+        shares = {key: _numeric_share(rows, width) for key, rows in splits.items()}
+        separator = max(shares, key=shares.__getitem__)
+        if separator == "," and shares[" "] >= shares[","] > 0 and ", " not in head[-1]:
+            raise InputError(
+                f"{name}: in {head[-1].strip()[:60]!r}, a comma may part cells or decimals. Give "
+                "the file a header, or tabs between its cells."
+            )
+        return _table(
+            name, _headed(_split(chain(head, file), separator), width), expected, separator
+        )
     rows = ((start + n, cells) for n, cells in _split(chain(head[start:], file), separator))
     return _table(name, rows, expected, separator)
+
+
+def _numeric_share(rows: list[Row], width: int) -> float:
+    cells = [cell for _, cells in rows[-50:] if len(cells) >= width for cell in cells]
+    return sum(bool(readings(cell)) for cell in cells) / max(1, len(cells))
+
+
+def _headed(rows: Iterator[Row], width: int) -> Iterator[Row]:
+    """Start at the first row of data, under the titles that it has, or else under made-up ones."""
+    head = [row for row in islice(rows, _HEAD_ROWS) if any(map(str.strip, row[1]))]
+    data = [
+        k
+        for k, (_, cells) in enumerate(head)
+        if len(cells) >= width and any(map(readings, cells)) and not _is_remark(cells, 0)
+    ]
+    if data:
+        usual = mode(len(head[k][1]) for k in reversed(data))
+        first = next(k for k in data if len(head[k][1]) == usual)
+        if first and len(head[first - 1][1]) == usual:
+            yield head[first - 1]
+        else:
+            yield 0, [f"{UNTITLED}{k + 1}" for k in range(usual)]
+        yield from chain(head[first:], rows)
 
 
 def _split(lines: Iterable[str], separator: str) -> Iterator[Row]:
     if separator == " ":
         for n, line in enumerate(lines, 1):
-            quoted = '"' in line or "'" in line
+            quoted = '"' in line or "'" in line or "(" in line
             yield n, ["".join(word) for word in _WORD.findall(line)] if quoted else line.split()
         return
     csv.field_size_limit(MAX_BYTES)
@@ -101,13 +139,13 @@ def _split(lines: Iterable[str], separator: str) -> Iterator[Row]:
 
 def _titles(cells: list[str], separator: str = "") -> list[str]:
     """Clean a header row, which numpy, gnuplot and Dakota begin with a comment sign."""
-    titles = [cell.strip().strip("'\"\ufeff") for cell in cells]
+    titles = [_QUOTED.sub(r"\2", cell.strip().strip("\ufeff")) for cell in cells]
     titles[:1] = [title.lstrip("#%! ") for title in titles[:1]]
     if separator != " ":
         return titles
     joined: list[str] = []
     for title in titles[cells[0] in ("#", "%", "!") :]:
-        if joined and _UNIT.fullmatch(title):
+        if joined and BRACKETED.fullmatch(title):
             joined[-1] += f" {title}"
         else:
             joined.append(title)
@@ -143,9 +181,16 @@ def _table(name: str, rows: Iterator[Row], expected: Collection[str], separator:
         if len(lines) * len(header) > MAX_CELLS:
             raise InputError(f"{name} has more than {MAX_CELLS:,} cells")
     cells = np.concatenate(chunks)
-    data = _data_rows(cells)
+    start = int(has_units(cells))
+    units = {
+        c: BRACKETED.sub(r"\1\2", u.strip()) if u.strip()[:1] in "([" else u.strip()
+        for c, u in enumerate(cells[0] if start else ())
+    }
+    loose = {spellings(name)[1] for name in expected}
+    wanted = [c for c, title in enumerate(header) if spellings(title)[2] in loose]
+    data = slice(start, data_end(cells, start, wanted))
     mark = _decimal_mark(cells[data], separator)
-    return FileTable(name, header, list(cells[data].T), lines[data], expected, mark)
+    return FileTable(name, header, list(cells[data].T), lines[data], expected, mark, units=units)
 
 
 def _body(
@@ -180,26 +225,6 @@ def _is_remark(cells: list[str], width: int) -> bool:
     return bool(_RULE.fullmatch(text) and re.search("---|===|```", lead))
 
 
-def _data_rows(cells: NDArray[Any]) -> slice:
-    """Leave out a row of units below the header, and totals and notes below the table."""
-    start, stop = 0, len(cells)
-    if stop > 1 and not any(map(readings, cells[0])):
-        pairs = zip(cells[0], cells[1], strict=True)
-        units = [top.strip() for top, below in pairs if top.strip() and readings(below)]
-        words = [unit for unit in units if unit.lower() not in GAPS and "***" not in unit]
-        dashes = len(units) > 1 and {cell.strip() for cell in cells[0]} <= {"-", ""}
-        start = int(dashes or any(len(units) > 1 or _UNIT.fullmatch(word) for word in words))
-    while stop > start + 1:
-        filled = [(i, cell.strip()) for i, cell in enumerate(cells[stop - 1]) if cell.strip()]
-        column, label = filled[0]
-        total = _TOTAL.fullmatch(label) and not _TOTAL.fullmatch(cells[start, column].strip())
-        note = len(filled) == 1 < cells.shape[1] and " " in label and not readings(label)
-        if not (total or note):
-            break
-        stop -= 1
-    return slice(start, stop)
-
-
 def _decimal_mark(cells: NDArray[Any], separator: str) -> str:
     commas = cells[np.strings.find(cells, ",") >= 0]
     with_comma = [found for found in map(readings, commas[:10_000]) if found]
@@ -215,7 +240,7 @@ def _decimal_mark(cells: NDArray[Any], separator: str) -> str:
     return marks.pop() if len(marks) == 1 and separator else ""
 
 
-def _workbook(path: Path, expected: Collection[str], sheet: str | None) -> FileTable:
+def _workbook(path: Path, expected: Collection[str], sheet: str | None, width: int) -> FileTable:
     import openpyxl
 
     try:
@@ -233,6 +258,8 @@ def _workbook(path: Path, expected: Collection[str], sheet: str | None) -> FileT
                     f"{path.name}: the sheets {' and '.join(map(repr, equals))} have the same "
                     "columns. Name one with `sheet`, or save it by itself."
                 )
+            if width and not fits[best][0][0]:
+                return _table(path.name, _headed(_sheet(pages[best]), width), expected, "")
             rows = (row for row in _sheet(pages[best]) if row[0] >= fits[best][1])
             return _table(path.name, rows, expected, separator="")
     except InputError:

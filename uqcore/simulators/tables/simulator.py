@@ -3,29 +3,28 @@
 import warnings
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import reduce
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
+from pydantic import Field
 
-from uqcore.arrays import Array, Indices, Mask
-from uqcore.errors import InputError
+from uqcore.arrays import Array
+from uqcore.errors import InputError, SettingError, suggest
 from uqcore.settings import File
 from uqcore.simulators.base import NO_RESULT, Inputs, Outcome, Simulator
-from uqcore.simulators.numerals import numbers
-from uqcore.simulators.outputs import Output, Unreadable
+from uqcore.simulators.outputs import Key, Output
+from uqcore.simulators.tables.cells import OutputCells, cells_of, converted
 from uqcore.simulators.tables.columns import FileTable
+from uqcore.simulators.tables.joining import joined
 from uqcore.simulators.tables.layouts import (
     check_fixed,
-    column_title,
-    coordinate_column,
     input_column,
-    is_template,
-    spread_columns,
 )
 from uqcore.simulators.tables.reader import read_table
-from uqcore.simulators.tables.units import check_unit
+from uqcore.simulators.tables.status import Succeeded, declared_failures
 from uqcore.simulators.tables.vectors import array_values, input_matrix, input_titles
 
 if TYPE_CHECKING:
@@ -37,32 +36,64 @@ if TYPE_CHECKING:
 class TableSimulator(Simulator):
     """Runs that exist already. Nothing is executed."""
 
-    table: File
-    """A CSV, TSV, white-space, xlsx or netCDF file with a column for each input and output."""
+    table: File | Annotated[list[File], Field(min_length=1, max_length=20)]
+    """A CSV, TSV, white-space, xlsx or netCDF file with a column for each input and output.
+    Several files are joined on a column that they share, or else row by row."""
     sheet: str | None = None
     """The sheet of a workbook. By default, the one that has those columns."""
+    columns: dict[str, Key] = {}
+    """The title, or the position from 1, of an input's or output's column, where it differs."""
+    succeeded: dict[str, list[str | bool | int]] | None = None
+    """Columns that tell how runs ended, each with its words for success: `{flag: [0]}`. By
+    default, those with a usual title such as `status`, and the usual words."""
+
+    @property
+    def source(self) -> "RunFiles":
+        paths = self.table if isinstance(self.table, list) else [self.table]
+        return RunFiles(paths, self.sheet, self.columns, self.succeeded, self.missing)
 
     def check(self, names: Collection[str], outputs: Mapping[str, Output]) -> None:
         self._check_keys(outputs, "table", allowed={"columns"})
+        known = [*names, *outputs, *(dim for output in outputs.values() for dim in output.dims)]
+        for name in (name for name in self.columns if name not in known):
+            raise SettingError(
+                "simulator.columns",
+                f"'{name}' is no input, output or coordinate. {suggest(name, known)}",
+            )
 
 
 @dataclass(frozen=True)
-class _Cells:
-    """One output's part of a table."""
+class RunFiles:
+    """The files of a table of runs, and how to read them."""
 
-    values: Array  # (rows, ...)
-    columns: Indices  # the column of each of a row's values, flattened
-    blank: Mask  # (rows,)
-    grids: dict[str, Array]  # the coordinates that every row shares
-    along: dict[str, Array]  # the coordinates of each row, where a run takes many rows
+    paths: Sequence[Path]
+    sheet: str | None = None
+    columns: Mapping[str, Key] = field(default_factory=dict)
+    succeeded: Succeeded | None = None
+    missing: Sequence[float] | None = None
+    notes: list[str] = field(default_factory=list)
+    """Reading adds a sentence here on each conversion."""
+
+    def read(self, known: Collection[str], inputs: Collection[str]) -> FileTable:
+        titles = [title for title in self.columns.values() if isinstance(title, str)]
+        positions = [at for at in self.columns.values() if isinstance(at, int)]
+        width = max(positions, default=0)
+        if len(self.paths) > 1:  # positions count on through the files
+            width = min(width, 1)
+        tables = [
+            read_table(path, known, sheet=self.sheet, keys=inputs, hints=titles, width=width)
+            for path in self.paths
+        ]
+        if not positions:
+            tables.sort(key=lambda table: -sum(table.find(name) is not None for name in inputs))
+        return replace(reduce(joined, tables).renamed(self.columns), notes=self.notes)
 
 
 def read_runs(
-    path: Path,
+    files: Path | RunFiles,
     space: "Space",
     outputs: Mapping[str, Output],
     *,
-    sheet: str | None = None,
     versions: Collection[str] = (),
 ) -> list[tuple[Inputs, int | None, Outcome]]:
     """Return the inputs, the seed if it is given, and the outcome of each run in a table.
@@ -73,9 +104,8 @@ def read_runs(
     dims = [dim for output in outputs.values() for dim in output.dims]
     known = {*input_titles(space), *space.fixed, *titles.values(), *dims}
     known |= {"run", "run_seed", "run_status", "run_message", "run_simulator"}
-    table = read_table(
-        path, known, sheet=sheet, keys=[i.name for i in space.inputs if not i.array] or ["run"]
-    )
+    files = RunFiles([files]) if isinstance(files, Path) else files
+    table = files.read(known, [i.name for i in space.inputs if not i.array] or ["run"])
     x = input_matrix(table, space)
     for name, value in space.fixed.items():
         check_fixed(table, name, value)
@@ -89,7 +119,11 @@ def read_runs(
                     "simulator. If the change cannot alter results, import with `--changed reuse`, "
                     "or remove that column."
                 )
-    cells = {name: _cells(table, titles[name], output) for name, output in outputs.items()}
+    cells = {
+        name: converted(table, cells_of(table, titles[name], output), output, files.missing)
+        for name, output in outputs.items()
+    }
+    failures = declared_failures(table, files.succeeded)
     seeds, inputs = _seeds(table), space.columns(x)
     runs = _runs(table, x, seeds, cells.values())
     gaps = {name: _gaps(part, runs) for name, part in cells.items()}
@@ -97,7 +131,7 @@ def read_runs(
         (
             {name: column[rows[0]] for name, column in inputs.items()},
             seeds[rows[0]],
-            _declared_failure(table, rows[0]) or _outcome(table, rows, cells, gaps),
+            next(filter(None, map(failures.get, rows)), None) or _outcome(table, rows, cells, gaps),
         )
         for rows in runs
     ]
@@ -130,6 +164,8 @@ def read_points(
     if not len(table):
         raise InputError(f"{table.name} has no rows below its header")
     order = [name for name in (*space.names, *optional) if name in columns]
+    for note in table.notes:
+        warnings.warn(note, stacklevel=2)
     return pd.DataFrame(columns, index=range(len(table)))[order]
 
 
@@ -143,97 +179,8 @@ def _seeds(table: FileTable) -> list[int | None]:
     return seeds
 
 
-def _cells(table: FileTable, title: str, output: Output) -> _Cells:
-    column = None if is_template(title) else table.find(title)
-    if column is None and output.dims:
-        columns = _grid_columns(table, title, output)
-        values = np.column_stack([table.loose_numbers(c) for c in columns])
-        blank = np.asarray(np.isnan(values).all(axis=1))
-        for c in columns if blank.any() else ():
-            blank &= table.blank(c)
-        return _Cells(values.reshape(-1, *output.shape), columns, blank, {}, {})
-    column = table.require(title)
-    check_unit(table, column, output.unit)
-    grids: dict[str, Array] = {}
-    along: dict[str, Array] = {}
-    if not output.dims and column in table.axes:
-        table.numbers(column)  # which says that it is an array
-    if column in table.axes:
-        values, grids = _variable(table, column, output)
-    elif output.dims and any(table.find(dim) is not None for dim in output.dims):
-        values = table.loose_numbers(column)
-        along = {d: coordinate_column(table, table.require(d), a) for d, a in output.axes.items()}
-    else:
-        values = _lists(table, column, output) if output.dims else table.loose_numbers(column)
-    return _Cells(values, np.full(values[0].size, column), table.blank(column), grids, along)
-
-
-def _grid_columns(table: FileTable, title: str, output: Output) -> Indices:
-    """Return the column of each cell of an array. Columns off its grid are left out."""
-    found, coords = spread_columns(table, title, output)
-    if table.header[0] == "eval_id" and coords.ravel().tolist() == [*range(1, output.size + 1)]:
-        return np.array(found)  # Dakota counts the cells of a field
-    on_grid, places = np.ones(len(found), bool), []
-    for given, axis in zip(coords.T, output.axes.values(), strict=True):
-        grid, order = axis.grid, np.argsort(axis.grid)
-        places.append(order[np.rint(np.interp(given, grid[order], range(len(grid)))).astype(int)])
-        on_grid &= abs(grid[places[-1]] - given) <= axis.tolerance
-    columns = np.full(output.size, -1)
-    cells = np.ravel_multi_index(places, output.shape)[on_grid]
-    for cell, column in zip(cells, np.array(found, int)[on_grid], strict=True):
-        if columns[cell] >= 0:
-            both = f"'{table.header[columns[cell]]}' and '{table.header[column]}'"
-            raise InputError(f"{table.name}: the columns {both} hold the same cell of '{title}'")
-        columns[cell] = column
-    if (columns < 0).any():
-        index = np.unravel_index(columns.argmin(), output.shape)
-        place = np.array([grid[i] for grid, i in zip(output.grids.values(), index, strict=True)])
-        hint = "Check its `coords`."
-        if not found:
-            long = ", ".join(f"'{name}'" for name in (*output.dims, title))
-            hint = "Name its columns with `columns`"
-            hint += "." if is_template(title) else f", or give a row to each value, under {long}."
-        raise InputError(
-            f"{table.name} has no column '{column_title(title, output, place)}': it holds "
-            f"{(columns >= 0).sum()} of the output's {output.size} values. {hint}"
-        )
-    return columns
-
-
-def _variable(table: FileTable, column: int, output: Output) -> tuple[Array, dict[str, Array]]:
-    """Return a netCDF variable with its axes in the output's order, and their coordinates."""
-    axes, values = table.axes[column], table.columns[column]
-    if values.dtype.kind not in "biuf":
-        raise InputError(f"{table.name}: '{table.header[column]}' does not hold numbers")
-    if set(axes) == set(output.dims):
-        values = values.transpose(0, *(1 + list(axes).index(dim) for dim in output.dims))
-    grids = {}
-    for dim, axis in output.axes.items():
-        given = axes.get(dim) if axis.clock else table.counts.get(dim, axes.get(dim))
-        if given is not None and (axis.names or axis.clock or given.dtype.kind in "iuf"):
-            try:
-                grids[dim] = axis.encode(given)
-            except ValueError as reason:
-                raise InputError(f"{table.name}: '{dim}' holds {reason}.") from None
-    return values.astype(float), grids
-
-
-def _lists(table: FileTable, column: int, output: Output) -> Array:
-    """Read a column whose every cell lists a whole array, as pandas saves one."""
-    values = np.full((len(table), output.size), np.nan)
-    for row in np.flatnonzero(~table.blank(column)).tolist():
-        try:
-            values[row] = numbers(table.text(row, column)).reshape(output.size)
-        except (Unreadable, ValueError):
-            raise InputError(
-                f"{table.place(row, column)}: expected a list of {output.size} numbers, or a "
-                f"column '{output.dims[0]}' that says which of them each row holds"
-            ) from None
-    return values.reshape(-1, *output.shape)
-
-
 def _runs(
-    table: FileTable, x: Array, seeds: list[int | None], cells: Collection[_Cells]
+    table: FileTable, x: Array, seeds: list[int | None], cells: Collection[OutputCells]
 ) -> list[list[int]]:
     """Return the rows of each run. Where coordinates come round again, a replicate starts."""
     along = [np.nan_to_num(axis, nan=np.inf) for part in cells for axis in part.along.values()]
@@ -249,7 +196,7 @@ def _runs(
     return list(runs.values())
 
 
-def _gaps(part: _Cells, runs: list[list[int]]) -> dict[int, int]:
+def _gaps(part: OutputCells, runs: list[list[int]]) -> dict[int, int]:
     """Return the column of each row's first missing value. What every run lacks is a mask."""
     gaps = ~np.isfinite(part.values).reshape(len(part.values), -1)
     filled = np.asarray(~gaps.all(axis=1)).tolist()
@@ -264,21 +211,10 @@ def _gaps(part: _Cells, runs: list[list[int]]) -> dict[int, int]:
     return dict(zip(rows.tolist(), part.columns[gaps[rows].argmax(axis=1)].tolist(), strict=True))
 
 
-def _declared_failure(table: FileTable, row: int) -> Outcome | None:
-    status, message = (
-        "" if (column := table.find(name)) is None else table.text(row, column)
-        for name in ("run_status", "run_message")
-    )
-    if status.lower() not in ("failed", "timeout"):
-        return None
-    reason = message or f"{table.name}, row {table.rows[row]}: marked as {status}"
-    return Outcome("timeout" if status.lower() == "timeout" else "failed", reason)
-
-
 def _outcome(
     table: FileTable,
     rows: list[int],
-    cells: Mapping[str, _Cells],
+    cells: Mapping[str, OutputCells],
     gaps: Mapping[str, dict[int, int]],
 ) -> Outcome:
     if all(part.blank[row] for part in cells.values() for row in rows):

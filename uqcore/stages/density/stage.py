@@ -51,6 +51,7 @@ class Density(Stage):
     """
 
     name = "density"
+    capacity = MOST_RUNS
     title = "Output distribution"
     position = 52
     version = 2

@@ -1,13 +1,21 @@
 """The `design` section: the first runs, spread over the inputs, and a map of all the runs."""
 
+from collections import Counter
+from pathlib import Path
+
 import numpy as np
 import xarray as xr
-from pydantic import Field
+from pydantic import Field, PrivateAttr
 
 from uqcore.analysis.adaptive.candidates import with_every_level, without_repeats
 from uqcore.arrays import Array
 from uqcore.designs import METHODS, Method
-from uqcore.errors import SettingError
+from uqcore.errors import InputError, SettingError
+from uqcore.settings import File, file_digest
+from uqcore.simulators.tables.layouts import check_fixed
+from uqcore.simulators.tables.reader import read_table
+from uqcore.simulators.tables.vectors import input_matrix, input_titles
+from uqcore.space import Space
 from uqcore.stages.base import Job, Problem, Stage, Trait, Wave
 from uqcore.stages.budget import Demand, Purpose
 from uqcore.stages.design.result import describe_design
@@ -35,10 +43,31 @@ class Design(Stage):
     """How the points are placed. Changing it starts a new design."""
     replicates: int = Field(1, ge=1, le=MOST_RUNS)
     """For a stochastic simulator, the number of runs at each point."""
+    points: File | None = None
+    """A table of your own points, with a column for each input, in place of `size` and `method`."""
+
+    _given: Array | None = PrivateAttr(None)
+
+    def _own_points(self, file: Path, space: Space) -> Array:
+        if self._given is None:
+            table = read_table(file, {*input_titles(space), *space.fixed}, keys=space.keys)
+            x = input_matrix(table, space)
+            for name, value in space.fixed.items():
+                check_fixed(table, name, value)
+            if not len(x):
+                raise InputError(f"{table.name} has no rows below its header")
+            for row in np.flatnonzero(~space.allows(x)):
+                raise InputError(
+                    f"{table.name}, row {table.rows[row]}: it breaks the `constraints`"
+                )
+            self._given = x
+        return self._given
 
     def check(self, problem: Problem) -> None:
         if not problem.executable and (given := sorted(self.model_fields_set)):
             raise SettingError(f"design.{given[0]}", "a table makes no new runs. Remove it.")
+        if self.points and (given := sorted(self.model_fields_set & {"size", "method"})):
+            raise SettingError(f"design.{given[0]}", "`points` gives the design. Remove one.")
         if self.replicates > 1 and repeats_are_wasted(problem):
             raise SettingError(
                 "design.replicates",
@@ -51,14 +80,19 @@ class Design(Stage):
             )
 
     def demand(self, problem: Problem) -> Demand:
+        if self.points:
+            runs = len(self._own_points(self.points, problem.space)) * self.replicates
+            return Demand(runs, Purpose.SPREAD, chosen=True, batch=self.replicates)
         runs = (self.size or 10 * len(problem.space)) * self.replicates
         return Demand(runs, Purpose.SPREAD, chosen=self.size is not None, batch=self.replicates)
 
     def scheme(self) -> object:
-        return self.method
+        return file_digest(self.points) if self.points else self.method
 
     def propose(self, job: Job) -> Wave | None:
         problem, space = job.problem, job.problem.space
+        if self.points:
+            return self._remaining(job, self._own_points(self.points, space))
         discrete = all(item.discrete for item in space.inputs)
         if discrete and not repeats_are_wasted(problem):
             old, short = job.x[:: self.replicates], job.x[:0]
@@ -78,12 +112,21 @@ class Design(Stage):
         x = np.vstack([short, np.repeat(x, self.replicates, axis=0)])
         return Wave(x) if len(x) else None
 
+    def _remaining(self, job: Job, points: Array) -> Wave | None:
+        """Return the user's points that lack runs. A repeated row is a replicate."""
+        made, rows = Counter(map(tuple, job.own.x.tolist())), []
+        for row in np.repeat(points, self.replicates, axis=0).tolist():
+            made[tuple(row)] -= 1
+            if made[tuple(row)] < 0:
+                rows.append(row)
+        return Wave(np.array(rows)) if rows else None
+
     def _missing_replicates(self, job: Job) -> Array:
         points, counts = np.unique(job.own.x, axis=0, return_counts=True)
         return np.repeat(points, np.maximum(self.replicates - counts, 0), axis=0)
 
     def compute(self, job: Job) -> xr.DataTree:
-        return describe_design(job, self.method)
+        return describe_design(job, "points" if self.points else self.method)
 
     def summarise(self, result: xr.DataTree, problem: Problem) -> Summary:
         return summarise_design(result, problem)

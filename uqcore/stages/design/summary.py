@@ -24,6 +24,7 @@ from uqcore.stages.summary import (
 )
 
 _METHODS = {
+    "points": "your own table",
     "maximin_latin_hypercube": "a maximin Latin hypercube",
     "latin_hypercube": "a Latin hypercube",
     "maximin": "a maximin design",

@@ -38,6 +38,7 @@ class Emulation(EmulatorOptions, Stage):
     """The statistical stand-in for the simulator, fitted to every run that succeeded."""
 
     name = "emulator"
+    capacity = MOST_RUNS
     title = "Emulator"
     position = 50
     version = 2

@@ -1,5 +1,6 @@
 """Recording runs that were made elsewhere."""
 
+import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace as revised
@@ -13,7 +14,7 @@ from uqcore.errors import InputError
 from uqcore.simulators.base import NO_RESULT, Inputs, Outcome
 from uqcore.simulators.command.simulator import CommandSimulator
 from uqcore.simulators.outputs import judge
-from uqcore.simulators.tables.simulator import read_runs
+from uqcore.simulators.tables.simulator import RunFiles, read_runs
 from uqcore.store import receipts
 from uqcore.store.definitions import alike, mark
 from uqcore.store.records import Point, Record
@@ -45,7 +46,10 @@ def _read(study: Study, file: Path) -> list[tuple[Row, Path | None]]:
         found = study.simulator.collect(file, problem.simulated, same)
         return [(row, folder) for folder, row in found.items()]
     versions = [mark(parts) for parts in (study.definition, *same)]
-    rows = read_runs(file, problem.space, problem.simulated, versions=versions)
+    files = RunFiles([file], missing=problem.missing)
+    rows = read_runs(files, problem.space, problem.simulated, versions=versions)
+    for note in files.notes:
+        warnings.warn(note, stacklevel=2)
     return [(row, None) for row in rows]
 
 

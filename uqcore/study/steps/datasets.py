@@ -3,6 +3,7 @@
 import hashlib
 from array import array
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import reduce
 from typing import Any
 
@@ -13,7 +14,8 @@ from uqcore.analysis.validation.rounding import only_rounding
 from uqcore.errors import InputError
 from uqcore.formulas import Formula
 from uqcore.simulators.base import Inputs, Outcome
-from uqcore.simulators.outputs import judge, with_value
+from uqcore.simulators.missing import is_code, likely_codes, remedy
+from uqcore.simulators.outputs import UNNAMED, judge, with_value
 from uqcore.stages.base import Problem
 from uqcore.store.records import Point, Record
 
@@ -75,7 +77,8 @@ def points_dataset(problem: Problem, points: Sequence[Point]) -> xr.Dataset:
 
 def outcomes_of(problem: Problem, records: Sequence[Record | None]) -> list[Outcome]:
     """Check records against the outputs. An array may lack only the cells that every run lacks."""
-    outcomes = [judge(r.outcome, problem.outputs) if r else _PENDING for r in records]
+    given, codes = _without_codes(problem, [r.outcome if r else _PENDING for r in records])
+    outcomes = [judge(outcome, problem.outputs) for outcome in given]
     for name in (name for name, output in problem.simulated.items() if output.dims):
         good = {row: o.values[name] for row, o in enumerate(outcomes) if o.status == "ok"}
         mask = reduce(np.logical_and, map(np.isnan, good.values()), np.array(True))
@@ -83,6 +86,9 @@ def outcomes_of(problem: Problem, records: Sequence[Record | None]) -> list[Outc
             if gaps := np.count_nonzero(np.isnan(values)) - np.count_nonzero(mask):
                 reason = f"'{name}' is NaN in {gaps:,} cells where other runs have values"
                 outcomes[row] = Outcome("failed", reason)
+    for row, said in codes.items():
+        if outcomes[row].status != "ok":
+            outcomes[row] = replace(outcomes[row], message=said)
     made = [(row, r) for row, r in enumerate(records) if r and outcomes[row].status == "ok"]
     if made and any(output.formula for output in problem.outputs.values()):
         seen = [record.point.inputs | record.outcome.written for _, record in made]
@@ -90,6 +96,30 @@ def outcomes_of(problem: Problem, records: Sequence[Record | None]) -> list[Outc
         for (row, _), outcome in zip(made, worked, strict=True):
             outcomes[row] = outcome
     return outcomes
+
+
+def _without_codes(
+    problem: Problem, outcomes: list[Outcome]
+) -> tuple[list[Outcome], dict[int, str]]:
+    """Put NaN for the codes that mean no result. Also return a message for each run with one."""
+    said = {}
+    for name in (*problem.simulated, UNNAMED):
+        given = {
+            row: outcome.values[name]
+            for row, outcome in enumerate(outcomes)
+            if outcome.status == "ok" and name in outcome.values
+        }
+        codes = problem.missing
+        if codes is None and given:
+            codes = likely_codes(np.concatenate([np.ravel(values) for values in given.values()]))
+        for row, values in given.items() if codes else ():
+            if (coded := is_code(values, codes or ())).any():
+                blanked = outcomes[row].values | {name: np.where(coded, np.nan, values)}
+                outcomes[row], code = replace(outcomes[row], values=blanked), values[coded][0]
+                said[row] = f"'{name}' is {code:.7g}, which means no result"
+                if problem.missing is None:
+                    said[row] = f"'{name}': {remedy(code, 'simulator')}"
+    return outcomes, said
 
 
 def _with_formulas(

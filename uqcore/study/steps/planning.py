@@ -11,7 +11,7 @@ import xarray as xr
 
 from uqcore.errors import UqflowError
 from uqcore.settings import digest
-from uqcore.simulators.tables.simulator import TableSimulator, read_runs
+from uqcore.simulators.tables.simulator import TableSimulator
 from uqcore.spec.schema import stage_kinds
 from uqcore.stages.base import Job, Mapper, Stage, Wave
 from uqcore.store.records import Point, Record
@@ -39,12 +39,10 @@ def proposers(study: Study) -> list[Stage]:
 
 def existing_points(study: Study) -> list[Point]:
     """Return the runs that no stage proposed: a table's rows, then those imported."""
-    problem, ledger, points = study.problem, study.ledger, []
+    ledger, points = study.ledger, []
     if isinstance(study.simulator, TableSimulator):
         repeats = Counter[str]()
-        table, sheet = study.simulator.table, study.simulator.sheet
-        rows = read_runs(table, problem.space, problem.simulated, sheet=sheet)
-        for number, (inputs, seed, outcome) in enumerate(rows, 1):
+        for number, (inputs, seed, outcome) in enumerate(study.tabled[0], 1):
             key = point_key(inputs, seed)
             repeats[key] += 1
             point = Point(point_key(inputs, seed, _TABLE, repeats[key]), inputs, seed or 0, _TABLE)

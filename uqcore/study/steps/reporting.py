@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from ruamel.yaml import YAML
@@ -11,6 +12,7 @@ from uqcore.report.page import Page, render_page
 from uqcore.report.runs import summarise_runs
 from uqcore.report.sections import Section
 from uqcore.settings import digest
+from uqcore.simulators.units import conversion, decode_unit, unit_key
 from uqcore.stages.base import Trait
 from uqcore.stages.summary import Summary
 from uqcore.store import overview
@@ -27,7 +29,12 @@ def section_of(study: Study, name: str) -> Section:
     result = result_of(study, name)
     if name == "runs":
         summary = summarise_runs(result.to_dataset(), study.problem)
-        return Section(name, "Runs", summary + Summary(warnings=study.cautions), diagnostic=True)
+        return Section(
+            name,
+            "Runs",
+            summary + Summary(warnings=[*study.cautions, *_conversions(study)]),
+            diagnostic=True,
+        )
     key = name, result.attrs["digest"]
     if key not in study.drawn:
         stage = stage_of(study, name)
@@ -112,3 +119,14 @@ def _with_names(value: object) -> object:
     if isinstance(value, dict):
         return {key: _with_names(item) for key, item in value.items()}
     return getattr(value, "__name__", type(value).__name__) if callable(value) else value
+
+
+def _conversions(study: Study) -> list[str]:
+    """Say which outputs the solver wrote in another unit, going by one of its runs."""
+    good = (r.outcome.values for r in study.ledger.records.values() if r.status == "ok")
+    values, notes = next(good, {}), []
+    for name, output in study.problem.outputs.items():
+        with suppress(KeyError, ValueError):  # no unit, or one that has failed the runs
+            if said := conversion(decode_unit(values[unit_key(name)]), output.unit).said:
+                notes.append(f"The solver's '{name}' {said}")
+    return notes
