@@ -1,6 +1,7 @@
 """Accuracy, coverage and fitting time of emulators, at ten runs for each input."""
 
 import argparse
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -52,23 +53,20 @@ def report(rows):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sets", nargs="+", choices=SETS, default=["tune", "confirm"])
-    parser.add_argument("--peers", nargs="*", choices=FITS, default=list(FITS))
+    parser.add_argument("--peers", nargs="*", choices=FITS, default=[], help="to run now")
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument(
         "--recorded",
-        help="a CSV of other peers' results, with the columns set, function, seed, peer, nrmse, "
-        "ncrps and coverage; its times are not used",
+        default=Path(__file__).with_name("recorded") / "functions.csv",
+        help="a CSV of peers' results on the same designs",
     )
     options = parser.parse_args()
     fits = list(dict.fromkeys(["uqflow", *options.peers]))
-    if not options.recorded and all(fit.startswith("uqflow") for fit in fits):
-        parser.error("name a peer to compare with, or give --recorded")
-    rows = pd.DataFrame(measure(options.sets, fits, options.seeds))
-    if options.recorded:
-        old = pd.read_csv(options.recorded).assign(fit_cpu=np.nan)
-        wanted = old.set.isin(options.sets) & old.seed.isin(options.seeds) & ~old.peer.isin(fits)
-        rows = pd.concat([rows, old[wanted]])
-    report(rows)
+    old = pd.read_csv(options.recorded).assign(fit_cpu=np.nan)
+    old = old[old.set.isin(options.sets) & old.seed.isin(options.seeds) & ~old.peer.isin(fits)]
+    if old.empty and all(fit.startswith("uqflow") for fit in fits):
+        parser.error("no results are recorded for these cases: name some --peers")
+    report(pd.concat([pd.DataFrame(measure(options.sets, fits, options.seeds)), old]))
 
 
 if __name__ == "__main__":

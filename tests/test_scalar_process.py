@@ -152,7 +152,7 @@ def test_the_search_finds_the_mode(one_length_scale):
     assert posterior.at.theta[0] == pytest.approx(mode, abs=0.15 * sd)
 
 
-@pytest.mark.parametrize(("method", "slack"), [("langevin", 0.2), ("mcmc", 0.2), ("laplace", 0.7)])
+@pytest.mark.parametrize(("method", "slack"), [("mcmc", 0.2), ("laplace", 0.7)])
 def test_draws_of_a_length_scale_follow_its_posterior(one_length_scale, method, slack):
     posterior, _, mean, sd = one_length_scale
 

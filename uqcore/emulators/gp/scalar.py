@@ -18,7 +18,7 @@ from uqcore.emulators.gp.pool import PooledEmulator, constant_pool
 from uqcore.emulators.gp.process.conditioned import Censoring, Process
 from uqcore.emulators.gp.process.model import Structure
 from uqcore.emulators.gp.process.posterior import ParameterPosterior
-from uqcore.emulators.gp.selection import SEARCHED, Choices, search, weigh
+from uqcore.emulators.gp.selection import SEARCHED, Choices, is_hard, search, weigh
 from uqcore.emulators.gp.training import Training
 from uqcore.emulators.gp.trend import Mean
 from uqcore.emulators.limits import UNLIMITED, signed_limits, valid_range
@@ -30,8 +30,10 @@ from uqcore.errors import InputError, suggest
 
 _FAINT = 0.005**2  # a smaller share of the variance is fine detail, unless noise is known of
 _DRAWN = 16  # the members when Laplace's approximation or MCMC is asked for
-# Optimism is factor * (1 + 2 g / n) ** power. These made 95% intervals hold 95% on test functions.
-_DRAWN_FACTOR, _DRAWN_POWER, _MODE_POWER = 0.75, 2.4, 3.3
+# Optimism is (1 + 2 g / n) ** power. These made 95% intervals hold 95% on test functions. The
+# spread among many members covers a part of it.
+_POWER_OF_MANY, _POWER_OF_FEW = 2.5, 3.3
+_SLIGHT = 0.03  # a structure with less weight is not worth the time that it takes to predict
 _TAIL_RUNS = 8  # the larger leave-one-out errors are judged where about this many lie beyond
 _HALF_TRUST = 25  # the runs at which those errors get half of their say
 _RATIO_LIMITS = (0.05, 20)  # so that a few freak errors cannot set the variance
@@ -128,9 +130,9 @@ def _check(option: str, value: object, choices: object) -> None:
         raise InputError(f"There is no {option} {value!r}. {suggest(value, get_args(choices))}")
 
 
-def _places(pool: str, n: int) -> int:
-    """Return how many members a pool may have: with more runs, each costs more and adds less."""
-    return {"single": 1, "quick": 2, "full": 6 if n <= SEARCHED else 3}[pool]
+def _places(pool: str, found: Sequence[ParameterPosterior], n: int) -> int:
+    """Return how many members a pool may have. They add less where errors are small anyway."""
+    return {"single": 1, "quick": 2, "full": 8 if n <= SEARCHED and is_hard(found) else 3}[pool]
 
 
 def _assemble(
@@ -142,24 +144,20 @@ def _assemble(
 ) -> PooledEmulator:
     """Share the pool's places among the structures, and fill them with parameters."""
     n, weights = len(runs.rows), weigh(found)
-    if method == "auto":
-        method = "langevin" if pool == "full" and n <= SEARCHED else "mode"
-    counts = _apportion(weights, _DRAWN if method in ("laplace", "mcmc") else _places(pool, n))
+    drawn, places = method in ("laplace", "mcmc"), _places(pool, found, n)
+    ranks = np.argsort(np.argsort(-weights))
+    counts = _apportion(weights, _DRAWN) if drawn else (ranks < places) & (weights > _SLIGHT)
+    power = _POWER_OF_MANY if drawn or (pool == "full" and n <= SEARCHED) else _POWER_OF_FEW
     members, shares = [], []
     for posterior, weight, count in zip(found, weights, counts, strict=True):
         if not count:
             continue
-        drawn = method != "mode"
-        draw = {
-            "langevin": posterior.langevin,
-            "laplace": posterior.laplace,
-            "mcmc": posterior.mcmc,
-        }
-        thetas = draw[method](count, rng) if drawn else [posterior.at.theta]
+        draw = posterior.laplace if method == "laplace" else posterior.mcmc
+        thetas = draw(int(count), rng) if drawn else [posterior.at.theta]
         for theta in thetas:
             member = Process(runs, posterior.structure, theta)
             if pool != "single":
-                member.inflation = _inflation(member, posterior.determined, drawn=drawn)
+                member.inflation = _inflation(member, posterior.determined, power)
             members.append(member)
             shares.append(weight / len(thetas))
     dof: float = min(member.dof for member in members)
@@ -172,24 +170,28 @@ def _dof(n: int) -> float:
     return 10 + n / 50
 
 
-def _inflation(member: Process, determined: float, *, drawn: bool) -> float:
+def _inflation(member: Process, determined: float, power: float) -> float:
     """Return the factor by which a member's variance understates its errors at new points.
 
     One part is the optimism of a fit with g well-determined parameters. Like Akaike's final
-    prediction error it grows as 1 + 2 g / n, here to a power that was set on test functions, and
-    that is lower if the parameters are drawn. The other is the size of the larger leave-one-out
-    errors against their predicted size, which is trusted more as the runs grow.
+    prediction error it grows as 1 + 2 g / n, here to a `power`. The other is the size of the
+    larger leave-one-out errors against their predicted size, which is trusted more as the runs
+    grow.
     """
     n = len(member.points)
-    growth = 1 + 2 * determined / n
-    optimism = max(1, _DRAWN_FACTOR * growth**_DRAWN_POWER) if drawn else growth**_MODE_POWER
+    optimism = (1 + 2 * determined / n) ** power
     mean, variance = member.leave_one_out()
     squares = (member.transform.forward(member.runs.scaled) - mean) ** 2 / variance
     level, dof = np.clip(1 - _TAIL_RUNS / n, 0.7, 0.95), _dof(n)
     # That quantile of the square of a Student-t variable with unit variance.
     expected = special.stdtrit(dof, (1 + level) / 2) ** 2 * (1 - 2 / dof)
     ratio = np.clip(np.quantile(squares, level) / expected, *_RATIO_LIMITS)
-    return float(optimism * ratio ** (n / (n + _HALF_TRUST)))
+    factor = float(optimism * ratio ** (n / (n + _HALF_TRUST)))
+    if factor < 1 or n < _HALF_TRUST:
+        return factor
+    # Errors cannot grow much past the output's own spread, which this many runs have shown.
+    unexplained = variance.mean() / max(member.z.var(), variance.mean())
+    return float(factor / (1 + (factor - 1) * unexplained))
 
 
 def _apportion(weights: Array, places: int) -> list[int]:

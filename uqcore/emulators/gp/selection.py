@@ -7,7 +7,6 @@ import numpy as np
 from scipy import special
 
 from uqcore.arrays import Array
-from uqcore.emulators.gp.process.conditioned import Process
 from uqcore.emulators.gp.process.model import Structure
 from uqcore.emulators.gp.process.posterior import Effort, ParameterPosterior
 from uqcore.emulators.gp.training import Training
@@ -36,12 +35,20 @@ CANDIDATES = {
         Structure("matern52", "anova", warped=True, skewed=True),
     ],
 }
+ROUGH = [
+    Structure("matern32", "radial", warped=True, skewed=True),
+    Structure("matern12", "radial", warped=True, skewed=True),
+    Structure("matern32", "radial", "linear", warped=True, skewed=True),
+    Structure("matern32", "anova", warped=True, skewed=True),
+]
+"""What the full pool also tries on an output that is hard to predict, as most real ones are."""
 SEARCHED = 200
 """Up to this many runs, every candidate is fitted to all of them."""
 DECISIVE = 3.0
 """The log Bayes factor at which the runs are taken to show a feature, such as noise."""
-_MUCH_WORSE = 1.5  # a ratio of leave-one-out errors that chance seldom gives
+_HARD = 0.01  # the leave-one-out error, over the output's sd, from which it may be rough
 _LOUD = {"nugget": np.array([-2.0])}
+_FEWEST_ROUGH = 20  # fewer runs cannot tell how rough an output is
 _MANY = 40  # inputs, beyond which few structures are tried, but each for longer
 _COSTLY = 50_000  # runs times inputs, beyond which only radial kernels predict quickly enough
 
@@ -56,8 +63,8 @@ class Choices:
     noise: str | bool
 
 
-def structures(runs: Training, choices: Choices) -> list[Structure]:
-    """Return the pool's candidates with the user's choices imposed, without those that repeat."""
+def structures(runs: Training, choices: Choices, listed: Sequence[Structure]) -> list[Structure]:
+    """Return candidates with the user's choices imposed, without those that repeat."""
     n, d = runs.unit.shape
     imposed: dict[str, str | bool] = {"noisy": choices.noise is True or runs.conflicting}
     if choices.kernel != "auto":
@@ -76,8 +83,7 @@ def structures(runs: Training, choices: Choices) -> list[Structure]:
     tied = max((runs.scaled < 1e-9).sum(), (runs.scaled > 1 - 1e-9).sum())
     if runs.transform != "auto" or n < 8 or tied > max(2, n / 20):
         imposed["skewed"] = False
-    pool = "quick" if choices.pool == "full" and d > _MANY else choices.pool
-    tried = (replace(s, **imposed) for s in CANDIDATES[pool])  # type: ignore[arg-type]
+    tried = (replace(s, **imposed) for s in listed)  # type: ignore[arg-type]
     return list(dict.fromkeys(tried))
 
 
@@ -88,17 +94,21 @@ def search(runs: Training, choices: Choices, rng: np.random.Generator) -> list[P
     set by most of the runs, up to 2,000. There are more steps with few inputs, which make
     them cheap, and with many, which make the search long.
     """
-    candidates, (n, d) = structures(runs, choices), runs.unit.shape
+    n, d = runs.unit.shape
+    pool = "quick" if choices.pool == "full" and d > _MANY else choices.pool
+    candidates = structures(runs, choices, CANDIDATES[pool])
     nothing: Mapping[str, Array] = {}
     everyone = [(structure, nothing) for structure in candidates]
     doubt = choices.noise == "auto" and not runs.conflicting
     terms = max(runs.trend(structure.mean).size for structure in candidates)
     first = max(100, min(10 * d, SEARCHED), 4 * d, 2 * terms)
     if n <= max(SEARCHED, first):
-        return _round(everyone, runs, Effort(0.02 * max(1, n / 100)), doubt=doubt)
+        found = _round(everyone, runs, Effort(0.02 * max(1, n / 100)), doubt=doubt)
+        return found + _rough(found, choices)
     steps = int(np.clip(70 / d, 7, 20)) if d <= 20 else 30
     found = _round(everyone, runs.subset(first, rng), Effort(0.3, steps + 5), doubt=doubt)
-    entries = [(posterior.structure, posterior.groups) for posterior in _finalists(found)]
+    finalists = _finalists(found + _rough(found, choices))
+    entries = [(posterior.structure, posterior.groups) for posterior in finalists]
     if n <= max(500, 2 * first):
         return _round(entries, runs, Effort(n / 500, 20), doubt=doubt)
 
@@ -110,6 +120,25 @@ def search(runs: Training, choices: Choices, rng: np.random.Generator) -> list[P
     share = 1 if choices.pool == "single" else np.clip(np.sqrt(3 / d), 0.6, 1)
     sample = runs.subset(max(500, 2 * first, min(int(n * share), 2000)), rng)
     return [_finish(winner, candidates[:2], sample, thorough=choices.pool == "single")]
+
+
+def is_hard(found: Sequence[ParameterPosterior]) -> bool:
+    """Say whether even the best structure has errors that are a noticeable share of the spread."""
+    best = max(found, key=_merit)
+    return bool(best.left_out_error > _HARD * best.runs.scaled.std())
+
+
+def _rough(found: Sequence[ParameterPosterior], choices: Choices) -> list[ParameterPosterior]:
+    """Fit the rough structures, from the warps and the skew of the best so far."""
+    best = max(found, key=_merit)
+    runs, start = best.runs, {k: v for k, v in best.groups.items() if k in ("bend", "skew")}
+    n, d = runs.unit.shape
+    if choices.pool != "full" or n < _FEWEST_ROUGH or not is_hard(found):
+        return []
+    listed = structures(runs, choices, [s for s in ROUGH if s.form == "radial" or d <= _MANY])
+    fresh = (replace(structure, noisy=best.structure.noisy) for structure in listed)
+    tried = {posterior.structure for posterior in found}
+    return [ParameterPosterior(s, runs, start, Effort(0.2, 15)) for s in fresh if s not in tried]
 
 
 def _finish(
@@ -132,7 +161,7 @@ def _finalists(found: Sequence[ParameterPosterior]) -> list[ParameterPosterior]:
     """Return the best two, and the best of each kernel: more runs may favour another."""
     ranked = [found[i] for i in np.argsort(-weigh(found), kind="stable")]
     kernels = [posterior.structure.kernel for posterior in ranked]
-    leaders = {kernels.index(kernel) for kernel in kernels if kernel != "matern32"}
+    leaders = {kernels.index(kernel) for kernel in kernels if kernel != "matern12"}
     return [posterior for i, posterior in enumerate(ranked) if i < 2 or i in leaders]
 
 
@@ -176,23 +205,9 @@ def _rival(posterior: ParameterPosterior, effort: Effort) -> ParameterPosterior:
 def weigh(posteriors: Sequence[ParameterPosterior]) -> Array:
     """Return weights from the tempered evidence.
 
-    The more parameters the best structure has fitted, the more of its lead may be luck, so the
-    log evidences are divided by 1 + g / 2 for its g well-determined ones. A skewed structure can
-    gain evidence by fitting the small outputs at the expense of the large, so it is dropped if
-    its leave-one-out error, in the output's units, is much the worse.
+    Of a structure's g well-determined parameters, each costs it a half. The more the best one has
+    fitted, the more of its lead may be luck, so the scores are divided by 1 + g / 2.
     """
-    scores = np.array([posterior.evidence for posterior in posteriors])
-    scores /= 1 + posteriors[int(scores.argmax())].determined / 2
-    skewed = np.array([posterior.structure.skewed for posterior in posteriors])
-    if skewed.any() and not skewed.all():
-        errors = np.array([_left_out_error(posterior) for posterior in posteriors])
-        scores[
-            skewed & (errors > _MUCH_WORSE * errors[~skewed][scores[~skewed].argmax()])
-        ] = -np.inf
-    return special.softmax(scores)
-
-
-def _left_out_error(posterior: ParameterPosterior) -> float:
-    process = Process(posterior.runs, posterior.structure, posterior.at.theta)
-    mean = process.moments(*process.leave_one_out(), dof=10.0)[0]
-    return float(np.linalg.norm(mean - posterior.runs.scaled))
+    scores = np.array([posterior.evidence - posterior.determined / 2 for posterior in posteriors])
+    luck = 1 + posteriors[int(scores.argmax())].determined / 2
+    return special.softmax(scores / luck)

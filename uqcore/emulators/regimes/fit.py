@@ -10,8 +10,9 @@ from uqcore.arrays import Mask
 from uqcore.emulators.gp.mixture import MixedEmulator
 from uqcore.emulators.gp.pool import PooledEmulator, constant_pool
 from uqcore.emulators.gp.process.conditioned import Process
+from uqcore.emulators.gp.process.model import Structure
 from uqcore.emulators.gp.process.posterior import ParameterPosterior
-from uqcore.emulators.gp.selection import DECISIVE, SEARCHED
+from uqcore.emulators.gp.selection import DECISIVE, SEARCHED, is_hard
 from uqcore.emulators.gp.training import Training
 from uqcore.emulators.regimes.gate import fit_gate
 from uqcore.emulators.regimes.jumps import FEWEST_BESIDE, MOST_JUMPS, SKETCH, likely_jumps
@@ -105,9 +106,19 @@ def _with_jumps(
 ) -> tuple[Callable[[], MixedEmulator], float]:
     """Return how to build the likelier of one piece and two, and its log evidence."""
     whole = smooth.pool, smooth.evidence
-    sides = _sides(runs, smooth.found[0]) if depth and len(runs.rows) >= _FEWEST_RUNS else None
-    if sides is None:
+    if not depth or len(runs.rows) < _FEWEST_RUNS or not is_hard(smooth.found):
         return whole
+    sample, plain = runs.subset(SEARCHED, np.random.default_rng(0)), smooth.found[0]
+    if sample is not runs:
+        structure = Structure(form="radial", noisy=plain.structure.noisy)
+        plain = ParameterPosterior(structure, sample, {}, SKETCH)
+    if (sides := _sides(runs, plain)) is None:
+        return whole
+    # With many runs the evidences are of unlike samples, so one sample decides.
+    if sample is not runs:
+        trial = fit(sample)
+        if _with_jumps(sample, fit, trial, depth)[1] == trial.evidence:
+            return whole
     gate, evidence = fit_gate(runs.unit, sides)
     builders = []
     for side in (sides, ~sides):
@@ -117,17 +128,19 @@ def _with_jumps(
         build, part = _with_jumps(own, fit, piece, depth - 1)
         builders.append(build)
         evidence += part
-    # With many runs, each evidence is that of a sample, so the sketch in `_sides` has decided.
-    if len(runs.rows) <= SEARCHED and evidence < smooth.evidence + 2 * DECISIVE:
+    # Two pieces have twice the parameters with which to be lucky.
+    luck = max(smooth.found, key=lambda posterior: posterior.evidence).determined
+    if sample is runs and evidence < smooth.evidence + 2 * DECISIVE + luck:
         return whole
     return lambda: SplitEmulator(gate, builders[0](), builders[1]()), evidence
 
 
 def _sides(runs: Training, plain: ParameterPosterior) -> Mask | None:
-    """Return the runs on one side of a jump, if a quick fit of each side bears it out."""
-    sample = runs.subset(SEARCHED, np.random.default_rng(0))
-    if sample is not runs:
-        plain = ParameterPosterior(plain.structure, sample, plain.groups, SKETCH)
+    """Return the runs on one side of a jump, if a quick fit of each side bears it out.
+
+    `plain` is a simple process, of the runs or of a sample of them.
+    """
+    sample = plain.runs
     if not (jumps := likely_jumps(plain)):
         return None
     cells = [np.ones(len(sample.rows), bool)]
@@ -147,7 +160,7 @@ def _sides(runs: Training, plain: ParameterPosterior) -> Mask | None:
     if gain < 0 or gain + sum(fit_gate(*cut)[1] for cut in cuts) < 0:
         return None
     sides = cuts[0][1]
-    if sample is runs:
+    if len(sample.rows) == len(runs.rows):
         return sides
     # Each of the other runs joins the side of the piece that predicts it best.
     x, y = runs.x[runs.rows], runs.y[runs.rows]

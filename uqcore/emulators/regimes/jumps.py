@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
+from itertools import compress
 from typing import Self
 
 import numpy as np
@@ -149,11 +150,14 @@ def likely_jumps(plain: ParameterPosterior) -> list[Mask]:
         fitted = ParameterPosterior(
             plain.structure, runs.with_values(z - offsets), fitted.groups, SKETCH
         )
-        error = np.sqrt(np.mean((fitted.at.solved.alpha / fitted.at.solved.precisions()) ** 2))
+        squares = (fitted.at.solved.alpha / fitted.at.solved.precisions()) ** 2
         # Steps of one height can trade runs, so it is their sum that says where each run is.
         levels = np.unique(offsets)
-        tall = [offsets > level for level in levels[:-1][np.diff(levels) > _TALL * error]]
-        if np.ptp(offsets) < _TALL / 2 * error:
+        cuts = [offsets > level for level in levels[:-1]]
+        # Each side is judged by itself, since a few runs in a long tail have errors of their own.
+        errors = np.sqrt([max(squares[cut].mean(), squares[~cut].mean()) for cut in cuts])
+        tall = list(compress(cuts, np.diff(levels) > _TALL * errors))
+        if np.ptp(offsets) < _TALL / 2 * np.sqrt(squares.mean()):
             break
     return tall
 

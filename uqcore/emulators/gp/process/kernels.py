@@ -86,6 +86,9 @@ FAMILIES = {
         lambda h: _POWER * np.maximum(h, 1e-12) ** (_POWER - 2),
         _stable_scale,
     ),
+    "matern12": Family(
+        0.6, lambda h: np.exp(-h), lambda h: 1 / np.maximum(h, 1e-12), _matern_scale(0.5)
+    ),
     "matern32": Family(
         3**0.5, lambda h: (1 + h) * np.exp(-h), lambda h: 1 / (1 + h), _matern_scale(1.5)
     ),

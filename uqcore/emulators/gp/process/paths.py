@@ -14,10 +14,10 @@ from uqcore.emulators.gp.process.conditioned import Process
 
 _EDGES = np.append(0.25 ** np.arange(23), 0.0)  # strata of the uniform numbers behind a frequency
 _MASS = -np.diff(_EDGES)
-_PROBES = 128
+_PROBES = 64
 _ROUGH = 16
 _ROUNDS = 5
-_SWEEPS = 20
+_SWEEPS = 12
 
 
 class Paths:
@@ -91,7 +91,7 @@ class _Spectrum:
         broad = self._mass + min(1, 3 / latents) * tails
         self._odds = broad = broad / broad.sum(axis=1, keepdims=True)
         for _ in range(_ROUNDS):
-            strata, factors, ratios = self._propose(768)
+            strata, factors, ratios = self._propose(512)
             shares = _truncated(ratios.prod(axis=0) * self._carried(factors))
             seen = np.array([np.bincount(s, shares, len(tails)) for s in strata])
             seen[:, :-1] = convolve1d(seen[:, :-1], [0.1, 0.8, 0.1])

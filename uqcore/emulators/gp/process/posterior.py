@@ -14,8 +14,6 @@ from uqcore.emulators.gp.training import Training
 from uqcore.sampling.hamiltonian import CHAINS, hamiltonian
 
 _GUESS_WEIGHT = 3.0  # the guess at a group's spread counts as this many inputs
-_PERSISTENCE = 0.85  # of the momentum from step to step, which keeps the chain from dithering
-_WARM_UP, _THINNING = 8, 10  # few steps, as the chain starts at the mode and each is costly
 
 
 class Effort(NamedTuple):
@@ -122,6 +120,11 @@ class ParameterPosterior:
         """The variance that the nugget stands for, in the units of the scaled output."""
         return self.model.nugget(self.at.theta) * self.at.solved.squares / len(self.runs.rows)
 
+    @property
+    def left_out_error(self) -> float:
+        """The root mean square leave-one-out error, on the scale of `noise`."""
+        return float(np.sqrt(np.mean((self.at.solved.alpha / self.at.solved.precisions()) ** 2)))
+
     @cached_property
     def root(self) -> Array:
         """A triangular square root of the covariance in Laplace's approximation."""
@@ -162,28 +165,6 @@ class ParameterPosterior:
         offsets = rng.normal(size=(-(-count // 2), len(self.root))) @ self.root.T
         draws = self.at.theta + np.vstack([offsets, -offsets])[:count]
         return list(np.clip(draws, self.model.low, self.model.high))
-
-    def langevin(self, count: int, rng: np.random.Generator) -> list[Array]:
-        """Draw cheaply, from one short Metropolis-adjusted Langevin chain (Horowitz, 1991)."""
-        at, step, speed, draws = self.at, 0.5, rng.normal(size=len(self.root)), []
-        for i in range(-_WARM_UP, _THINNING * count):
-            # Partly refresh the momentum, then take one leapfrog step in whitened coordinates.
-            speed = _PERSISTENCE * speed + np.sqrt(1 - _PERSISTENCE**2) * rng.normal(
-                size=len(speed)
-            )
-            moving = speed - step / 2 * self._gradient(at) @ self.root
-            new, chance = self._likelihood(at.theta + step * self.root @ moving), 0.0
-            if new is not None:
-                moving -= step / 2 * self._gradient(new) @ self.root
-                gain = self._cost(at) - self._cost(new) + (speed @ speed - moving @ moving) / 2
-                chance = np.exp(min(gain, 0))
-            if rng.random() < chance and new is not None:
-                at, speed, step = new, moving, step * 1.05
-            else:
-                speed, step = -speed, step * 0.75
-            if i >= 0 and (i + 1) % _THINNING == 0:
-                draws.append(at.theta)
-        return draws
 
     def mcmc(self, count: int, rng: np.random.Generator) -> list[Array]:
         """Draw from several chains of Hamiltonian Monte Carlo."""
