@@ -18,6 +18,7 @@ FORMULAS = {
     "gaussian": lambda h: np.exp(-(h**2) / 2),
     "cauchy": lambda h: 1 / (1 + h**2),
     "power_exponential": lambda h: np.exp(-(h**1.9)),
+    "matern12": lambda h: np.exp(-h),
     "matern32": lambda h: (1 + h) * np.exp(-h),
     "matern52": lambda h: (1 + h + h**2 / 3) * np.exp(-h),
 }

@@ -33,6 +33,7 @@ _DRAWN = 16  # the members when Laplace's approximation or MCMC is asked for
 # Optimism is (1 + 2 g / n) ** power. These made 95% intervals hold 95% on test functions. The
 # spread among many members covers a part of it.
 _POWER_OF_MANY, _POWER_OF_FEW = 2.5, 3.3
+_MOST_PLACES = 8
 _SLIGHT = 0.03  # a structure with less weight is not worth the time that it takes to predict
 _TAIL_RUNS = 8  # the larger leave-one-out errors are judged where about this many lie beyond
 _HALF_TRUST = 25  # the runs at which those errors get half of their say
@@ -132,7 +133,11 @@ def _check(option: str, value: object, choices: object) -> None:
 
 def _places(pool: str, found: Sequence[ParameterPosterior], n: int) -> int:
     """Return how many members a pool may have. They add less where errors are small anyway."""
-    return {"single": 1, "quick": 2, "full": 8 if n <= SEARCHED and is_hard(found) else 3}[pool]
+    return {
+        "single": 1,
+        "quick": 2,
+        "full": _MOST_PLACES if n <= SEARCHED and is_hard(found) else 3,
+    }[pool]
 
 
 def _assemble(
@@ -147,7 +152,7 @@ def _assemble(
     drawn, places = method in ("laplace", "mcmc"), _places(pool, found, n)
     ranks = np.argsort(np.argsort(-weights))
     counts = _apportion(weights, _DRAWN) if drawn else (ranks < places) & (weights > _SLIGHT)
-    power = _POWER_OF_MANY if drawn or (pool == "full" and n <= SEARCHED) else _POWER_OF_FEW
+    power = _POWER_OF_MANY if drawn or places == _MOST_PLACES else _POWER_OF_FEW
     members, shares = [], []
     for posterior, weight, count in zip(found, weights, counts, strict=True):
         if not count:

@@ -38,8 +38,9 @@ def _distances(a: Array, b: Array) -> Array:
     if a.shape[1] < 24:
         return cdist(a, b)
     # Quicker for many inputs, whose points are too far apart for the cancellation to matter.
-    squares = np.vecdot(a, a)[:, None] + np.vecdot(b, b) - 2 * a @ b.T
-    return np.sqrt(np.maximum(squares, 0))
+    norms = np.vecdot(a, a)[:, None] + np.vecdot(b, b)
+    squares = norms - 2 * a @ b.T
+    return np.sqrt(np.where(squares > 1e-14 * norms, squares, 0))  # so that equal points stay so
 
 
 def _gaussian(h: Array) -> Array:

@@ -17,7 +17,7 @@ _MASS = -np.diff(_EDGES)
 _PROBES = 64
 _ROUGH = 16
 _ROUNDS = 5
-_SWEEPS = 12
+_SWEEPS = 20
 
 
 class Paths:
