@@ -7,6 +7,7 @@ from studies import finish, summary, write_study
 
 from uqcore import load_study
 from uqcore.errors import InputError
+from uqcore.stages.shared.populations import calibrator
 
 MODEL = """
 import numpy as np
@@ -154,13 +155,20 @@ def check_values(results):
     for key in stages.keys() & {"emulator", "density"}:
         fitted = (results.emulators if key == "emulator" else results.densities)[name]
         assert np.std(fitted.predict(x[:200]).mean - y[:200]) < close
-    if "uncertainty" in stages and stages["uncertainty"].inputs == "prior":
+    if "uncertainty" in stages and stages["uncertainty"].forecasts:
+        draws, after = results[f"{calibrator(problem)}/posterior"], x.copy()
+        for i in space.parameters:
+            after[:, i] = np.resize(draws[space.names[i]].values, len(x))
+        mean = simulated(problem, after, name).mean()
+        assert results[f"uncertainty/{name}"]["mean"] == pytest.approx(mean, abs=close)
+    elif "uncertainty" in stages:
         kept = x[:, 0] <= space.fixed.get("limit", 9) if problem.stochastic else slice(None)
         found = results[f"uncertainty/{name}"]
         assert [found["mean"], found["sd"]] == pytest.approx(
             [y[kept].mean(), y[kept].std()], abs=close
         )
-    if "sensitivity" in stages and y.std() and space.correlation is None:
+    independent = space.correlation is None and not calibrator(problem)
+    if "sensitivity" in stages and y.std() and independent:
         moved = np.column_stack([np.roll(x[:, 0], 1), x[:, 1:]])
         total = np.mean((simulated(problem, moved, name)[:, 0] - y) ** 2) / (2 * y.var())
         assert results[f"sensitivity/{name}"]["total"][0] == pytest.approx(total, abs=0.1)
@@ -232,12 +240,12 @@ def test_what_cannot_work_is_refused_by_its_key(tmp_path, parts, reason):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("calibrator", [CALIBRATE, "abc: {budget: 400}\ncalibration: false"])
-def test_a_posterior_level_is_not_mistaken_for_its_position(tmp_path, calibrator):
+@pytest.mark.parametrize("section", [CALIBRATE, "abc: {budget: 400}\ncalibration: false"])
+def test_a_posterior_level_is_not_mistaken_for_its_position(tmp_path, section):
     inputs = "inputs: {a: {uniform: [0, 0.2]}, kind: {categorical: [1, 0]}}"
     files = FILES | {"y_csv": "y\n1.4\n"}  # only the level 0 gives more than 0.54
 
-    results = finish(tmp_path, study(inputs, seen("y"), calibrator, AFTER), **files)
+    results = finish(tmp_path, study(inputs, seen("y"), section, AFTER), **files)
 
     assert results["uncertainty/y"]["mean"] == pytest.approx(1.4, abs=0.05)
 

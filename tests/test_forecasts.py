@@ -84,10 +84,11 @@ def test_shares_over_draws_follow_a_curved_ridge():
     space = marginals(Space(tuple(Input(n, stats.norm()) for n in "abc")), x.reshape(-1, 3))
     draws = GivenDraws.of(surrogate, space, list(x), rng)
 
-    shapley, explained = draws.shares([[0], [1], [2], [0, 1]], np.full(3, 1 / 3))
+    shapley, explained, left = draws.shares([[0], [1], [2], [0, 1]], np.full(3, 1 / 3))
 
     assert shapley.overall.value == pytest.approx([0.25, 0.25, 0.5, 0.5], abs=0.04)
     assert explained.overall.value == pytest.approx([0, 0, 0.5, 0.5], abs=0.04)
+    assert left.overall.value == pytest.approx([0.5] * 4, abs=0.04)
     assert (shapley.overall.high - shapley.overall.low < 0.12).all()
     assert draws.main_effect(2, np.array([-1.0, 1])).value == pytest.approx([-0.1, 0.1], abs=0.02)
 

@@ -100,8 +100,8 @@ class GivenDraws:
         integral = Integral(np.stack(best, axis=1), np.stack(drawn, axis=1))
         return Shares.of(self.surrogate, integral.versions(self.rng), np.inf)
 
-    def shares(self, sets: Sequence[Sequence[int]], rough: Array) -> tuple[Shares, Shares]:
-        """Return each set's Shapley effect and Var E[Y | X_S], as shares of the variance.
+    def shares(self, sets: Sequence[Sequence[int]], rough: Array) -> tuple[Shares, ...]:
+        """Return each set's Shapley effect, Var E[Y | X_S] / V and E Var[Y | all but S] / V.
 
         What the polynomials miss could be any input's doing, and widens every interval.
         """
@@ -116,7 +116,11 @@ class GivenDraws:
             found = _Regression(self.surrogate, gram / rows, moments / rows, uses)
             steps = np.mean([found.steps(order) for order in (*orders, *orders[:, ::-1])], axis=0)
             shapley = [steps[list(columns)].sum(0) for columns in sets]
-            return np.stack([steps.sum(0), *shapley, *map(found.explained, sets)], axis=1)
+            whole = steps.sum(0)
+            left = [
+                whole - found.explained(np.delete(range(d), columns).tolist()) for columns in sets
+            ]
+            return np.stack([whole, *shapley, *map(found.explained, sets), *left], axis=1)
 
         # The jackknife over the samples gives the sampling error, and removes most of the bias of
         # a regression. Each has orders of its own, so their error is in it too.
@@ -137,8 +141,8 @@ class GivenDraws:
         missed = self.best - features @ linalg.lstsq(gram, moment)[0]
         residual = self.surrogate.variance(missed.reshape(samples * n, -1))
         wider = replace(self.surrogate, residual=self.surrogate.residual + residual)
-        both = Shares.of(wider, versions)
-        return both.at(slice(len(sets))), both.at(slice(len(sets), None))
+        every = Shares.of(wider, versions)
+        return tuple(every.at(rows) for rows in np.arange(3 * len(sets)).reshape(3, -1))
 
     def main_effect(self, column: int, at: Array) -> Estimate:
         """Return E[Y | X_i] - E[Y] of the average over cells, at the values `at`."""
@@ -186,7 +190,7 @@ class _Regression:
         return np.array([self._variance(components[:, last[terms] == at]) for at in place])
 
     def explained(self, columns: Sequence[int]) -> Array:
-        within = np.flatnonzero(~np.delete(self.uses, columns, axis=1).any(1))
+        within = np.flatnonzero(~np.delete(self.uses, np.array(columns, int), axis=1).any(1))
         return self._variance(self._components(within)[:, 1:])
 
 

@@ -92,7 +92,7 @@ class SensitivityRequest:
                 found |= Sensitivities.prior_share.holding(before)
             space = marginals(space, np.concatenate(case.samples))
             draws = GivenDraws.of(surrogate, space, case.samples, self.rng)
-            indices = _of_draws(draws, sets)
+            indices = _of_draws(draws, sets, calibrated=case.prior is not None)
 
             def curve(i: int, p: Array, share: float) -> Estimate:
                 return draws.main_effect(i, space.inputs[i].quantile(p))
@@ -202,10 +202,14 @@ def _dependent(shapley: Shares, explained: Shares, fixing: Shares) -> _Indices:
     return list(zip(stored, (shapley, explained, fixing), strict=True))
 
 
-def _of_draws(draws: GivenDraws, sets: Sequence[Sequence[int]]) -> _Indices:
+def _of_draws(draws: GivenDraws, sets: Sequence[Sequence[int]], *, calibrated: bool) -> _Indices:
     fixing = draws.fixing_errors(sets)
     rough = fixing.overall.value[: len(draws.space)]
-    return _dependent(*draws.shares(sets, rough / (rough.sum() or 1)), fixing)
+    shapley, explained, left = draws.shares(sets, rough / (rough.sum() or 1))
+    ranking, *others = _dependent(shapley, explained, fixing)
+    # So that a study has `first` and `total` whether or not it has observations yet.
+    sobol = [(Sensitivities.first, explained), (Sensitivities.total, left)] if calibrated else []
+    return [ranking, *sobol, *others]
 
 
 def _change(shares: Shares, base: Shares) -> Estimate:
