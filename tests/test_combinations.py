@@ -172,7 +172,12 @@ def check_values(results):
         moved = np.column_stack([np.roll(x[:, 0], 1), x[:, 1:]])
         total = np.mean((simulated(problem, moved, name)[:, 0] - y) ** 2) / (2 * y.var())
         assert results[f"sensitivity/{name}"]["total"][0] == pytest.approx(total, abs=0.1)
-    if "optimise" in stages:
+    if "optimise" in stages and space.controls and space.parameters:
+        chosen, lowest = x.copy(), x.copy()  # the output rises with its control
+        chosen[:, space.controls], lowest[:, space.controls] = results["optimise"]["location"], 0
+        best, least = (simulated(problem, at, name).mean() for at in (chosen, lowest))
+        assert best <= least + close
+    elif "optimise" in stages:
         output = results["optimise"].attrs["output"]
         best = simulated(problem, results["optimise"]["location"].values[None], output)
         assert best.item() <= simulated(problem, x, output).min() + close
