@@ -28,6 +28,7 @@ BROKEN = {
     "oblique": (lambda a, b: np.cos(2 * a) + 2 * a * b + (a + 0.6 * b > 0.9), 1.3),
     "island": (lambda a, b: 0.5 * a * b + ((a - 0.45) ** 2 + (b - 0.5) ** 2 < 0.11), 0.8),
     "stairs": (lambda a, b: 0.4 * np.sin(2 * a) + np.floor(3 * b), 1.7),
+    "two planes": (lambda a, b: 0.3 * a - 0.2 * b + (b > 0.35), 0.5),
     "kink": (lambda a, b: np.maximum(0, np.sin(2 * a) + b - 1.1), 0),
     "gentle onset": (lambda a, b: np.maximum(0, a + b**2 - 0.9) ** 2, 0),
     "switched off": (lambda a, b: (1 + a * b) * (b < 0.55), 0),

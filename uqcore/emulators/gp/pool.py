@@ -16,6 +16,9 @@ from uqcore.emulators.limits import UNLIMITED
 from uqcore.errors import InputError
 
 _FREQUENCIES = 640  # shared among the members' draws
+# Of the output's range. A piece that is a plane errs only by the rounding of its runs, which would
+# otherwise count as a miss beside the real errors at the piece's edge.
+_ROUNDING = 1e-8
 
 
 class PooledEmulator(MixedEmulator):
@@ -93,7 +96,8 @@ class PooledEmulator(MixedEmulator):
 
     def _parts(self, moments: Array) -> list[Part]:
         each = zip(self.members, self.weights, moments, strict=True)
-        return [Part(m, np.full(len(a[0]), w), a[0], a[1], self.dof) for m, w, a in each]
+        least = 0.0 if self.runs.whole is self.runs else _ROUNDING**2
+        return [Part(m, np.full(len(a[0]), w), a[0], a[1] + least, self.dof) for m, w, a in each]
 
     def joint(self, x: Array) -> tuple[Array, Array]:
         """Return the mixture's moments. A transform is taken to leave correlations as they are."""

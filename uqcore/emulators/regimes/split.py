@@ -53,13 +53,13 @@ class SplitEmulator(MixedEmulator):
             return inside, first
         n, points = x.shape[-2], x.reshape(-1, x.shape[-1])
         p, unit = self._chance(points).reshape(-1, n), self.runs.scaling(points)
-        sets, sides = unit.reshape(len(p), n, -1), np.empty((len(p), n, n))
+        sets, within = unit.reshape(len(p), n, -1), np.empty((len(p), n, n))
         for some in blocks(len(p), n * max(n, len(self.gate.signs))):
-            sides[some] = self.gate.covariance(sets[some], p[some])
-        p, sides, step = p.reshape(inside.shape), sides.reshape(first.shape), inside - beside
+            within[some] = self.gate.covariance(sets[some], p[some])
+        chance, sides, step = p.reshape(inside.shape), within.reshape(first.shape), inside - beside
         # For y = s f + (1 - s) g: Cov = E[ss'] C_f + E[(1 - s)(1 - s')] C_g + Cov(s, s') ΔΔ'.
-        covariance = (_outer(p) + sides) * first + (_outer(1 - p) + sides) * second
-        return np.clip(beside + p * step, *self.limits), covariance + sides * _outer(step)
+        covariance = (_outer(chance) + sides) * first + (_outer(1 - chance) + sides) * second
+        return np.clip(beside + chance * step, *self.limits), covariance + sides * _outer(step)
 
     def draws(self, count: int, *, rng: Seed) -> Draws:
         rng = np.random.default_rng(rng)
