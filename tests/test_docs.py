@@ -11,6 +11,7 @@ from pathlib import Path
 
 import jsonschema
 import pytest
+from extras import ready
 from ruamel.yaml import YAML
 from studies import report, update, write_study
 
@@ -78,7 +79,8 @@ def test_an_example_is_a_valid_study(example):
 def test_an_example_finishes_with_no_doubt(example, tmp_path):
     shutil.copytree(example.parent, tmp_path / "copy", ignore=shutil.ignore_patterns("*.uq"))
 
-    results = update(tmp_path / "copy" / example.name)
+    with ready(tmp_path / "copy"):
+        results = update(tmp_path / "copy" / example.name)
 
     assert [doubt for name in results.computed for doubt in results[name].attrs["doubts"]] == []
     assert "<img" in report(results)

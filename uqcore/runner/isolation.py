@@ -133,5 +133,6 @@ def _serve(setup: Setup, runs: Sequence[Run], pipe: Connection) -> None:
         except BaseException as error:
             result = Outcome("failed", f"{type(error).__name__}: {error}\n{traceback.format_exc()}")
         usable = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss < limit
+        usable &= not setup.simulator.fresh_process
         pipe.send((result, usable, resource.getrusage(resource.RUSAGE_CHILDREN) != children))
     pipe.recv_bytes()  # until it is ended, as an exit right after an answer can look like a crash

@@ -5,8 +5,9 @@ import signal
 from abc import abstractmethod
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, ClassVar, Literal
 
 from pydantic import Field
 
@@ -68,6 +69,10 @@ class Run:
     folder: Path
 
 
+def missing_extra(module: str, extra: str) -> str | None:
+    return None if find_spec(module) else f"This simulator needs: pip install 'uqflow[{extra}]'"
+
+
 class Simulator(Settings):
     """The settings that every kind of simulator has."""
 
@@ -100,6 +105,9 @@ class Simulator(Settings):
 class Executable(Simulator):
     """A simulator that can make new runs."""
 
+    fresh_process: ClassVar[bool] = False
+    """Whether no process may make two runs."""
+
     timeout: Duration | None = None
     """A run that takes longer is ended, with every process that it started."""
     retries: int = Field(3, ge=0, le=100)
@@ -116,6 +124,10 @@ class Executable(Simulator):
     @abstractmethod
     def execute(self, run: Run, outputs: Mapping[str, Output]) -> Outcome:
         """Make one run, or raise `Interrupted`. The caller isolates it and enforces the timeout."""
+
+    def lacks(self) -> str | None:
+        """Return a sentence on what this machine lacks to make any run."""
+        return None
 
     def warm_up(self) -> None:
         """Do, once per runner process, the imports that every run needs."""

@@ -69,11 +69,11 @@ class Output(Settings):
     and an array all of them. Groups named after coordinates give the run's own grid."""
     key: Key | None = None
     """Command: the column (by name, or position from 1), the JSON path such as `tip.force`, or the
-    netCDF or `.npz` variable. The output's own name by default."""
+    netCDF or `.npz` variable. For an FMU, its variable. The output's own name by default."""
     coord_keys: dict[str, Key] = {}
     """Command: the same for each coordinate, where the file has another name for it."""
     reduce: Literal["first", "last", "min", "max", "mean", "sum"] | None = None
-    """Command: how to make one number of all those that were read."""
+    """Command or FMU: how to make one number of all those that were read."""
     columns: str | None = None
     """Table: the output's column, or for an array its columns, such as `T_{year}`. Their titles
     give the values of a coordinate that `coords` leaves out."""

@@ -20,9 +20,11 @@ import uqcore.stages
 from uqcore.errors import suggest
 from uqcore.settings import Settings
 from uqcore.simulators.command.simulator import CommandSimulator
+from uqcore.simulators.fmu import FmuSimulator
 from uqcore.simulators.outputs import Output
 from uqcore.simulators.python.simulator import PythonSimulator
 from uqcore.simulators.tables.simulator import TableSimulator
+from uqcore.simulators.umbridge import BridgeSimulator
 from uqcore.spec.cluster import Cluster
 from uqcore.spec.correlations import Correlation, from_matrix
 from uqcore.spec.inputs import InputSettings
@@ -37,6 +39,8 @@ _KINDS: dict[str, type[Settings]] = {
     "python": PythonSimulator,
     "command": CommandSimulator,
     "table": TableSimulator,
+    "fmu": FmuSimulator,
+    "umbridge": BridgeSimulator,
 }
 
 
@@ -49,7 +53,7 @@ def _kind(simulator: Any) -> str:
     for key in given:
         if key not in known:
             raise ValueError(f"unknown key '{key}'. {suggest(key, known)}")
-    raise ValueError("expected exactly one of the keys python, command and table")
+    raise ValueError("expected exactly one of the keys python, command, table, fmu and umbridge")
 
 
 def _one_kind(simulator: Any) -> Any:
@@ -70,7 +74,9 @@ def _switch(section: Any) -> Any:
 AnySimulator = Annotated[
     Annotated[PythonSimulator, Tag("<python>")]
     | Annotated[CommandSimulator, Tag("<command>")]
-    | Annotated[TableSimulator, Tag("<table>")],
+    | Annotated[TableSimulator, Tag("<table>")]
+    | Annotated[FmuSimulator, Tag("<fmu>")]
+    | Annotated[BridgeSimulator, Tag("<umbridge>")],
     Discriminator(_kind),
     BeforeValidator(_one_kind),
 ]
@@ -105,7 +111,7 @@ class StudyFile(Settings):
     )
     """Named settings of the controls. Results over the inputs are given for each."""
     simulator: AnySimulator
-    """What makes a run: one of `python`, `command` and `table`."""
+    """What makes a run: one of `python`, `command`, `table`, `fmu` and `umbridge`."""
     outputs: dict[str, Annotated[Output, BeforeValidator(_empty)]] = Field(
         min_length=1, max_length=MAX_OUTPUTS
     )

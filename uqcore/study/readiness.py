@@ -2,6 +2,7 @@
 
 import shutil
 
+from uqcore.simulators.base import Executable
 from uqcore.simulators.command.simulator import CommandSimulator
 from uqcore.spec.cluster import available_cores
 from uqcore.stages.budget import most_runs
@@ -26,6 +27,8 @@ def obstacles(study: Study) -> list[str]:
         return found
     if cluster.cores > (cores := available_cores()):
         found.append(f"A run asks for {cluster.cores} cores, and this machine has {cores}.")
+    if isinstance(simulator, Executable) and not cluster.setup and (lack := simulator.lacks()):
+        found.append(lack)
     program = simulator.missing_program() if isinstance(simulator, CommandSimulator) else None
     if program and not cluster.setup:
         found.append(f"This machine has no program '{program}', so runs made here would fail.")

@@ -47,7 +47,7 @@ def read_output(
         if not values.size:
             raise Unreadable("it holds no number")
         if output.reduce:
-            values = _reduced(values.ravel(), output.reduce, missing)
+            values = reduced(values.ravel(), output.reduce, missing)
         if values.size > 1 and not output.coords:
             raise Unreadable(f"found {values.size} numbers. Give the output `coords` or `reduce`.")
     except (Unreadable, InputError) as reason:
@@ -56,7 +56,7 @@ def read_output(
     return {name: values} | {keys[dim]: grid for dim, grid in grids.items()}
 
 
-def _reduced(values: Array, how: str, missing: Sequence[float] | None) -> Array:
+def reduced(values: Array, how: str, missing: Sequence[float] | None) -> Array:
     """Make one number. Codes for no value are left out, unless the first or last is wanted."""
     if how not in ("first", "last"):
         for code in likely_codes(values) if missing is None else ():

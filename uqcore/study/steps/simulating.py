@@ -82,13 +82,16 @@ def _dispatch(
     pool: Callable[[], AbstractContextManager[Pool]],
     watch: Callable[[Progress], None],
 ) -> None:
+    setup, cluster = setup_of(study), study.settings.cluster
+    if cluster.kind == "local" and not cluster.setup and (lack := setup.simulator.lacks()):
+        raise UqflowError(lack)
     with study.board.working("runs", "starting") as activity, pool() as opened:
 
         def follow(progress: Progress) -> None:
             activity.follow(progress)
             watch(progress)
 
-        Dispatcher(setup_of(study), study.ledger, orders, opened).run(follow)
+        Dispatcher(setup, study.ledger, orders, opened).run(follow)
 
 
 def setup_of(study: Study) -> Setup:

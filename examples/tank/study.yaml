@@ -1,0 +1,15 @@
+# A Functional Mock-up Unit: a tank that fills from a pipe and drains through an orifice.
+# Needs `pip install 'uqflow[fmu]'`. This FMU comes as source, so first run `sh build.sh`.
+seed: 1
+
+inputs:                                       # parameters of the model, by name
+  inflow: {uniform: [0.015, 0.025], unit: m3/s}
+  orifice: {normal: {mean: 0.005, sd: 0.0002}, unit: m2}
+
+simulator:
+  fmu: tank.fmu
+  timeout: 1m
+
+outputs:
+  level: {unit: m, coords: {time: {start: 20, stop: 400, step: 20}}}
+  highest: {key: level, reduce: max, unit: cm}

@@ -1,0 +1,44 @@
+/* A tank of 1 m2, with as much of FMI 3 co-simulation as a plain run calls. */
+#include <math.h>
+#include <stdbool.h>
+#include <stdlib.h>
+
+enum { TIME, INFLOW, ORIFICE, LEVEL, COUNT };
+enum { OK };
+
+/* Torricelli's law: water leaves at the speed sqrt(2 g h). */
+static double rise(const double *tank, double level) {
+    return tank[INFLOW] - tank[ORIFICE] * sqrt(2 * 9.81 * fmax(level, 0));
+}
+
+void *fmi3InstantiateCoSimulation() {
+    double *tank = calloc(COUNT, sizeof(double));
+    tank[INFLOW] = 0.02;
+    tank[ORIFICE] = 0.005;
+    tank[LEVEL] = 0.2;
+    return tank;
+}
+
+int fmi3SetFloat64(double *tank, const unsigned *which, size_t count, const double *values) {
+    for (size_t i = 0; i < count; i++) tank[which[i]] = values[i];
+    return OK;
+}
+
+int fmi3GetFloat64(double *tank, const unsigned *which, size_t count, double *values) {
+    for (size_t i = 0; i < count; i++) values[i] = tank[which[i]];
+    return OK;
+}
+
+int fmi3DoStep(double *tank, double time, double step, bool final, bool *event, bool *stop,
+               bool *early, double *reached) {
+    double midpoint = tank[LEVEL] + step / 2 * rise(tank, tank[LEVEL]);
+    tank[LEVEL] += step * rise(tank, midpoint);
+    *reached = tank[TIME] = time + step;
+    *event = *stop = *early = false;
+    return OK;
+}
+
+int fmi3EnterInitializationMode() { return OK; }
+int fmi3ExitInitializationMode() { return OK; }
+int fmi3Terminate() { return OK; }
+void fmi3FreeInstance(double *tank) { free(tank); }
