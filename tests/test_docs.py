@@ -43,6 +43,11 @@ def label(path):
     return str(path.relative_to(ROOT))
 
 
+def as_json(data):
+    """An editor sees YAML's dates as text."""
+    return json.loads(json.dumps(data, default=str))
+
+
 def sections(page):
     found = FENCE.findall(page.read_text())
     return [(text, YAML(typ="safe").load(text)) for kind, *_, text in found if kind == "yaml"]
@@ -55,7 +60,9 @@ def test_links_lead_somewhere_and_study_files_fit_the_schema(page):
     schema = jsonschema.Draft202012Validator(study_model().model_json_schema() | {"required": []})
 
     assert [link for link in links if not (page.parent / link).exists()] == []
-    assert [e.message for _, data in sections(page) for e in schema.iter_errors(data)] == []
+    assert [
+        e.message for _, data in sections(page) for e in schema.iter_errors(as_json(data))
+    ] == []
 
 
 def test_the_reference_is_what_the_code_says():

@@ -75,7 +75,8 @@ class Formula:
         except (SyntaxError, ValueError, RecursionError, MemoryError):
             raise ValueError(
                 f"'{self.text:.80}' cannot be read as a formula. Put any name that is not a plain "
-                "word, or that Python reserves, between `backticks`."
+                "word, or that Python reserves, between `backticks`, and a formula that has a "
+                "comma in quotes."
             ) from None
         if len(nodes := list(ast.walk(tree))) > _MOST_PARTS:
             raise ValueError("this formula is too long")

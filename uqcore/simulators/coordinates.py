@@ -6,6 +6,7 @@ from midnight to a time. Results hold the names and dates themselves.
 
 import hashlib
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date, datetime
@@ -33,8 +34,8 @@ _CALENDAR_STEP = re.compile(r"(\d+) *(?:(w|weeks?)|(mo|months?)|(y|yr|years?))")
 _SINCE = re.compile(r"(day|hour|minute|second)s? since (.+)")
 _SECONDS = {"day": 86400, "hour": 3600, "minute": 60, "second": 1}
 COUNTED = (
-    "numbers, where the study has dates. Give its `coords` as numbers too, with `units` such as "
-    "'days since 2024-03-01'"
+    "numbers, where the study has dates. Write them as dates, or give its `coords` as numbers "
+    "too, with `units` such as 'days since 2024-03-01'"
 )
 _ISO_DATE = re.compile(r"\d{4}-\d\d(-\d\d([T ].+)?)?")
 
@@ -61,6 +62,10 @@ class Clock:
         if not found or np.isnat(origin := read_dates([found[2]])[0]):
             raise ValueError(f"expected units such as 'days since 2024-03-01', not '{units}'")
         return cls(origin, _SECONDS[found[1]])
+
+    @property
+    def unit(self) -> str:
+        return next(word for word, length in _SECONDS.items() if length == self.step)
 
     def count(self, dates: NDArray[np.datetime64]) -> Array:
         return np.asarray((dates - self.origin) / np.timedelta64(self.step, "s"))
@@ -191,7 +196,7 @@ def name_code(name: str) -> float:
 
     It does not depend on the study's list of names, which may change after the run.
     """
-    name = name.strip().casefold()
+    name = unicodedata.normalize("NFKC", name).strip().casefold()
     if re.fullmatch(r"0|[1-9]\d{0,11}", name):
         return float(name)
     return -float(int(hashlib.sha256(name.encode()).hexdigest()[:13], 16))

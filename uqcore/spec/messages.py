@@ -78,6 +78,8 @@ def explain(error: ValidationError, model: type[BaseModel], source: Source) -> I
 def _instead_of(key: str, allowed: Sequence[str]) -> str:
     if key.partition(":")[0] in allowed:
         return "Put a space after the colon."
+    if "formula" in allowed and ")" in key and "(" not in key:
+        return "Put a formula that has a comma in quotes, and a list in square brackets."
     if key.endswith(")") and "(" not in key:
         return "Write a list in square brackets, as in [1, 2]."
     if (ours := _ELSEWHERE.get(key.lower())) in allowed:

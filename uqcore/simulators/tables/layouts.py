@@ -57,7 +57,8 @@ def coordinate_column(
 ) -> Array:
     """Return a column as the `codes` of a coordinate, with NaN where it is blank."""
     if axis.kind is Along.NUMBERS and np.isfinite(table.loose_numbers(column)).any():
-        return table.numbers(column, gaps=True)
+        convert = table.conversion(column, axis.clock.unit if axis.clock else "")
+        return convert(table.numbers(column, gaps=True))
     texts = [table.text(row, column) for row in range(len(table))]
     try:
         if axis.kind is Along.NUMBERS and not axis.clock:
