@@ -62,6 +62,9 @@ def censored(pool: PooledEmulator, runs: Training, signs: Array) -> tuple[Pooled
     members, evidences = [], []
     for old in pool.members:
         (mean,), (covariance,) = old.joint(x, unit, len(flat))
+        # Where the runs explain nearly everything, rounding leaves some eigenvalues below 0.
+        values, vectors = np.linalg.eigh(covariance)
+        covariance = vectors * abs(values) @ vectors.T
         noise = old.noise * both.run_loudness[-len(flat) :] + 1e-8 * covariance.diagonal().max()
         edges = old.transform.forward(runs.scaled[flat]) - mean
         sites, evidence, _ = propagate(covariance + np.diag(noise), beyond(signs[flat], edges))
