@@ -81,12 +81,13 @@ def test_a_code_among_its_like_is_a_value():
 @pytest.mark.parametrize(
     ("table", "said"),
     [
-        (marked("run_status", [0, 0, 0, 1]), "'0' may mean success or failure.*`succeeded"),
+        (marked("run_status", [0, 0, 0, 1]), "'0' may or may not mean.*`succeeded"),
+        (marked("failed", [0, 0, 0, 1]), "'1' may or may not mean.*`succeeded"),
         (CLEAN + "4,-9999,2,3\n", "row 5, column 'gap': -9999"),
         (CLEAN.partition("\n")[2], "no header.*`columns"),
         (CLEAN + "4,2,2,3\n" * 9998, "10,001 runs, and `emulator` takes at most 10,000"),
     ],
-    ids=range(4),
+    ids=range(5),
 )
 def test_a_doubtful_table_is_refused(tmp_path, table, said):
     with pytest.raises(InputError, match=said):

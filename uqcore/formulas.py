@@ -48,7 +48,12 @@ _FUNCTIONS = (
     *("arctan", "sinh", "cosh", "tanh", "radians", "degrees", *_ROUNDINGS),
 )
 # Of one array, these run over its cells that have a value. Of several things, across them.
-_REDUCTIONS = {"max": np.ma.max, "min": np.ma.min, "mean": np.ma.mean, "sum": np.ma.sum}
+_REDUCTIONS: dict[str, Any] = {
+    "max": np.ma.max,
+    "min": np.ma.min,
+    "mean": np.ma.mean,
+    "sum": np.ma.sum,
+}
 
 
 @dataclass(frozen=True)

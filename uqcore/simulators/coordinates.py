@@ -9,7 +9,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import date, datetime
+from datetime import UTC, date, datetime
 from enum import Enum
 from typing import Annotated, Any, Self
 
@@ -126,7 +126,7 @@ class DateGrid(Settings):
     @field_validator("start", "stop")
     @classmethod
     def _is_in_utc(cls, moment: datetime) -> datetime:
-        return as_date(moment).item()
+        return moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment
 
     @field_validator("step", mode="before")
     @classmethod
@@ -225,7 +225,7 @@ class Coordinate:
             return cls(_DAYS.count(dates), Along.DATES, clock=_DAYS)
         if np.isfinite(hours := np.array([time_of_day(text) for text in given])).all():
             return cls(hours, Along.TIMES)
-        return cls(np.arange(len(given)), Along.NAMES, tuple(given))
+        return cls(np.arange(len(given), dtype=float), Along.NAMES, tuple(given))
 
     @property
     def labels(self) -> NDArray[Any]:

@@ -197,7 +197,7 @@ def _describe(fmu: Path) -> tuple[dict[str, dict[str, str]], dict[str, str]]:
         raise ValueError(f"{fmu.name} is not an FMU: {error}") from None
     if not (version := root.get("fmiVersion", "")).startswith(("2.", "3.")):
         raise ValueError(f"{fmu.name} is of FMI {version}. Export it for FMI 2 or 3.")
-    units = {}
+    units: dict[str | None, str] = {}
     for declared in root.iterfind("TypeDefinitions/*"):
         for part in declared.iterfind(".[@unit]"), declared.iterfind("*[@unit]"):
             units |= {declared.get("name"): each.attrib["unit"] for each in part}

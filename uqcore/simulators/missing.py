@@ -1,7 +1,7 @@
 """Numbers that stand for "no value", such as -9999."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -13,6 +13,7 @@ _USUAL = re.compile(
     r"|-2\.147484e\+09|-?3\.402823e\+38|9\.96921e\+36"
 )
 _HUGE = 1e20
+_SMALL = 100
 
 
 def is_code(values: Array, codes: Iterable[float]) -> Mask:
@@ -36,6 +37,15 @@ def likely_codes(values: Array) -> list[float]:
         return [code for code in ends if code < 0 or code >= _HUGE]
     low, high = rest.min(), rest.max()
     return [c for c in ends if max(low - c, c - high) > high - low or c < 0 <= low]
+
+
+def likely_codes_among(runs: Sequence[Array]) -> list[float]:
+    """Return the `likely_codes` of all runs together. Large arrays are joined only if need be."""
+    if runs[0].size > _SMALL:
+        ends = (f.reduce(v, axis=None) for v in runs if v.size for f in (np.fmin, np.fmax))
+        if not any(map(_is_usual, ends)):
+            return []
+    return likely_codes(np.concatenate([np.ravel(values) for values in runs]))
 
 
 def _is_usual(value: float) -> bool:

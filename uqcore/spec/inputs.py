@@ -233,7 +233,7 @@ def build_space(inputs: Mapping[str, InputSettings], correlations: Sequence[Corr
     fields = []
     for name, columns in Space(varying).arrays.items():
         if correlation := inputs[name].correlation:
-            places = list(inputs[name].places.values()) or [np.arange(len(columns))]
+            places = list(inputs[name].places.values()) or [np.arange(float(len(columns)))]
             fields.append((slice(columns[0], columns[-1] + 1), correlation, np.transpose(places)))
     located = {name: spec.places for name, spec in inputs.items() if spec.at}
     return Space(varying, fixed, with_fields(matrix, len(varying), fields), located)

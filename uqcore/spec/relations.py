@@ -92,7 +92,8 @@ def with_formulas(outputs: Mapping[str, Output], space: Space) -> dict[str, Outp
             if len({array.dims for array in arrays}) > 1:
                 raise ValueError("the arrays in it must have the same `coords`, in the same order")
             coords = arrays[0].coords if arrays else {}
-            found[name] = Output(unit=outputs[name].unit, valid=outputs[name].valid, coords=coords)
+            kept = outputs[name].model_dump(include={"unit", "valid"})
+            found[name] = Output.model_validate(kept | {"coords": coords})
             columns[name] = formula(columns).astype(float)
             if columns[name].shape[1] != found[name].size:
                 raise ValueError("take the sum, mean, max or min of a vector input")

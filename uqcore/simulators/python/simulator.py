@@ -97,7 +97,7 @@ def numbers_of(result: Any, outputs: Mapping[str, Output]) -> dict[str, Array]:
     """Return a copy of every number and array in what a function returned, by name."""
     if result is None:
         raise Unreadable("the function returned nothing: expected {output: number or array}")
-    values = {}
+    values: dict[str, Array] = {}
     axes = {dim: axis for output in outputs.values() for dim, axis in output.axes.items()}
     for name, value in _named(result, outputs).items():
         if axes and (axis := axes.get(str(name).rpartition(".")[2])) and name not in outputs:

@@ -65,7 +65,8 @@ def netcdf_table(path: Path, expected: Collection[str], keys: Collection[str]) -
             d: data.sizes[d] for key in sorted(keys) if key in found for d in data[found[key]].dims
         }
         size = prod(over.values())
-        columns, axes, copies, counts, units = [], {}, {}, {}, {}
+        columns, axes, copies, units = [], {}, {}, {}
+        counts: dict[str, NDArray[Any]] = {}
         for column, name in enumerate(header):
             variable = data.variables[name]
             rest = {dim: n for dim, n in variable.sizes.items() if dim not in over}

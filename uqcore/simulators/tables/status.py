@@ -11,9 +11,9 @@ _GOOD |= {"completed", "converged", "passed", "pass", "good", "valid", "normal",
 _BAD = ("fail", "err", "crash", "diverg", "abort", "kill", "cancel", "time", "not", "false")
 _YES, _NO = {"true", "yes", "y", "1"}, {"false", "no", "n", "0"}
 # Titles of columns that tell, with the words that mean success under each.
-_TELLING = dict.fromkeys(("run_status", "status", "state", "outcome", "job_status"), _GOOD)
+_TELLING = dict.fromkeys(("run_status", "status", "job_status", "state"), _GOOD)
 _TELLING |= dict.fromkeys(("success", "succeeded", "converged", "ok"), _GOOD | _YES)
-_TELLING |= dict.fromkeys(("failed", "crashed", "diverged"), _NO)
+_TELLING |= dict.fromkeys(("crashed", "diverged", "failed"), _NO)
 _TELLING |= {title: {"0"} for title in ("exit_code", "exit_status", "return_code", "returncode")}
 
 Succeeded = Mapping[str, Sequence[str | int | bool]]
@@ -48,13 +48,17 @@ def _status_columns(table: FileTable, succeeded: Succeeded | None) -> dict[int, 
             continue
         words = _words(table, column)
         unknown = {word for word in words if word and word not in good}
-        if good & set(words) or all(word.startswith(_BAD) for word in unknown):
+        if title == "state" and not any(word.startswith(_BAD) for word in unknown):
+            continue  # of something other than the run
+        # What `failed` may be the run, or the structure in it.
+        is_clear = good & set(words) or all(word.startswith(_BAD) for word in unknown)
+        if is_clear and not (title == "failed" and unknown):
             found[column] = good | {""}
-        elif is_ours or (title == "status" and len(unknown) > 1):
+        elif is_ours or title == "failed" or (title == "status" and len(unknown) > 1):
             row = next(row for row, word in enumerate(words) if word in unknown)
             raise InputError(
-                f"{table.place(row, column)}: '{table.text(row, column):.40}' may mean success or "
-                f"failure. Write `ok` for success, or give the simulator "
-                f"`succeeded: {{{table.header[column]}: [WORD]}}`."
+                f"{table.place(row, column)}: '{table.text(row, column):.40}' may or may not mean "
+                f"that the run failed. Give the simulator `succeeded: {{{table.header[column]}: "
+                "[WORD]}`, or `succeeded: {}` to ignore it. In a file to import, write `ok`."
             )
     return found

@@ -56,7 +56,7 @@ class Design(Stage):
                 check_fixed(table, name, value)
             if not len(x):
                 raise InputError(f"{table.name} has no rows below its header")
-            for row in np.flatnonzero(~space.allows(x)):
+            for row in np.flatnonzero(~space.allows(x)).tolist():
                 raise InputError(
                     f"{table.name}, row {table.rows[row]}: it breaks the `constraints`"
                 )

@@ -14,7 +14,7 @@ from uqcore.analysis.validation.rounding import only_rounding
 from uqcore.errors import InputError
 from uqcore.formulas import Formula
 from uqcore.simulators.base import Inputs, Outcome
-from uqcore.simulators.missing import is_code, likely_codes, remedy
+from uqcore.simulators.missing import is_code, likely_codes_among, remedy
 from uqcore.simulators.outputs import UNNAMED, judge, with_value
 from uqcore.stages.base import Problem
 from uqcore.store.records import Point, Record
@@ -111,7 +111,7 @@ def _without_codes(
         }
         codes = problem.missing
         if codes is None and given:
-            codes = likely_codes(np.concatenate([np.ravel(values) for values in given.values()]))
+            codes = likely_codes_among([np.asarray(values) for values in given.values()])
         for row, values in given.items() if codes else ():
             if (coded := is_code(values, codes or ())).any():
                 blanked = outcomes[row].values | {name: np.where(coded, np.nan, values)}
