@@ -90,7 +90,8 @@ def _by_position(mark: Mark, names: list[str]) -> Mark:
     position = {name: i for i, name in enumerate(names)}
     x = np.array([position[name] for name in np.ravel(mark.x)], float)
     if isinstance(mark, Band):
-        return Points(x, np.full(len(x), np.nan), mark.label, mark.colour, mark.low, mark.high)
+        sides = np.ravel(x[:, None] + [-0.2, 0.2, np.nan])
+        return replace(mark, x=sides, low=np.repeat(mark.low, 3), high=np.repeat(mark.high, 3))
     if isinstance(mark, Line):
         y = np.ravel(mark.y)
         return Points(np.resize(x, len(y)), y, mark.label, mark.colour)

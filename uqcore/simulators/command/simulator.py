@@ -102,7 +102,8 @@ class CommandSimulator(Deck, Executable):
             raise SettingError("simulator.command", f"/bin/sh cannot read it. {fault}")
         for name, column in given.items():
             if name in space.arrays:  # its first element stands for it
-                column, seen = [v[0] for v in column], [s | {name: s[name][0]} for s in seen]
+                column = [value[0] for value in column]
+                seen = [each | {name: np.ravel(each[name])[0]} for each in seen]
             if len(values := {inputs[name] for inputs in seen}) < min(3, len(set(column))):
                 raise SettingError(
                     f"inputs.{name}",

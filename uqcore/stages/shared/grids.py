@@ -80,6 +80,8 @@ def maps(
     """Return a map of each layer, and a caption. Further axes are cut where `weight` peaks."""
     *cut, down, across = weight.dims
     across, down = oriented(across, down)
+    if weight[across].dtype.kind in "OTU":  # names are easier to read down the side
+        across, down = down, across
     peak = {dim: at for dim, at in weight.argmax(...).items() if dim in cut}  # type: ignore[union-attr]
     panels = []
     for title, layer in layers.items():
