@@ -34,7 +34,7 @@ def load(folder, **sections):
         ({"design": "{size: 1e12}"}, "design.size: expected"),
         ({"design": "{size: 5, size: 6}"}, "line 4: the key 'size' is repeated"),
         ({"design": "{method: sobel}"}, "Did you mean 'sobol'?"),
-        ({"design": "40"}, "not 40. Its keys are: size, method, replicates."),
+        ({"design": "40"}, "not 40. Its keys are: size, method, replicates, points."),
         ({"design": "{runs: 40}"}, "design.runs: unknown key. Did you mean 'size'?"),
         ({"design": "{size:40}"}, "Put a space after the colon."),
         ({"design": "\n\tsize: 40"}, "Indent with spaces"),
