@@ -9,6 +9,7 @@ import pytest
 from scipy.stats import qmc
 
 from uqcore.emulators.base import ScalarEmulator
+from uqcore.emulators.fidelity.fit import fit_levels
 from uqcore.emulators.fit import fit_emulator
 from uqcore.emulators.multi.column import JointOutput
 from uqcore.emulators.packing import pack, unpack
@@ -26,6 +27,11 @@ def fit(y, **options):
     return fit_emulator(X, y, rng=0, **{"pool": "quick"} | options)
 
 
+def linked(cheap, costly):
+    levels = [(X[:50], cheap[:50]), (X, costly)]
+    return fit_levels(levels, rng=0, pool="quick")
+
+
 KINDS = {
     "process": lambda: fit(WAVE, pool="single"),
     "pool": lambda: fit(np.exp(WAVE), pool="full"),
@@ -37,6 +43,9 @@ KINDS = {
     "constant": lambda: fit(np.full(len(X), 2.5)),
     "array": lambda: fit(SERIES, kind="principal"),
     "bounded array": lambda: fit(SERIES**2, kind="independent", valid=(0, np.inf), pool="single"),
+    "levels": lambda: linked(WAVE + A, 2 * WAVE + B),
+    "unrelated levels": lambda: linked(WAVE, A * B),
+    "levels of an array": lambda: linked(SERIES, 1.1 * SERIES + A[:, None] ** 2),
     "column": lambda: JointOutput(fit(SERIES, kind="separable"), 1),
 }
 

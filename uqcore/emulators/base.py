@@ -111,6 +111,10 @@ class ScalarEmulator(Emulator):
     def noise_at(self, x: Array) -> Array:
         """Return the variance of the noise at each point."""
 
+    def cheaper_shares(self, x: Array) -> Array:
+        """Return the share of the variance that a run at each cheaper level would remove, `(l, n)`."""
+        return np.zeros((0, len(x)))
+
     def components(self) -> Components:
         limits = None if self.limits == UNLIMITED else np.array(self.limits)[:, None]
         return Components(np.zeros(1), np.ones((1, 1)), [self], np.zeros((1, 0)), limits)

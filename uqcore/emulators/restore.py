@@ -1,6 +1,7 @@
 """Rebuild a stored emulator."""
 
-from uqcore.emulators.base import Emulator, State
+from uqcore.emulators.base import Emulator, ScalarEmulator, State
+from uqcore.emulators.fidelity.emulator import restore_level
 from uqcore.emulators.gp.scalar import restore_scalar
 from uqcore.emulators.multi.column import JointOutput
 from uqcore.emulators.multi.linear import restore_linear
@@ -9,7 +10,11 @@ from uqcore.emulators.multi.linear import restore_linear
 def restore(state: State) -> Emulator:
     """Return the emulator whose `state()` this is."""
     if state["kind"] == "linear":
-        return restore_linear(state, restore_scalar)
+        return restore_linear(state, _scalar)
     if state["kind"] == "column":
-        return JointOutput(restore_linear(state["whole"], restore_scalar), state["index"])
-    return restore_scalar(state)
+        return JointOutput(restore_linear(state["whole"], _scalar), state["index"])
+    return _scalar(state)
+
+
+def _scalar(state: State) -> ScalarEmulator:
+    return restore_level(state, _scalar) if state["kind"] == "level" else restore_scalar(state)

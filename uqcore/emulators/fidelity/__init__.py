@@ -1,0 +1,1 @@
+"""Emulators of a costly simulator that borrow from its cheaper versions."""

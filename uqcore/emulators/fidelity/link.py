@@ -1,0 +1,174 @@
+"""How a level follows the one below it: a small Gaussian process, for many hyperparameters at once.
+
+With m(x) the prediction of the level below, and s(x) its sd,
+
+    y(x) = c + ρ m + κ m² + β'x + δ(x) + m γ(x) + r s e(x)
+
+This is Kennedy and O'Hagan's (2000) model with a scale ρ + γ(x) that may vary. δ and γ are Matérn 5/2
+processes, and e is the standardised error of the level below. The coefficients are integrated out.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import logsumexp, ndtr
+
+from uqcore.arrays import Array
+from uqcore.sampling.populations import effective_size, systematic
+
+# The decades over which each sd has a uniform prior, in units of the outputs' spread. The low ends
+# stand for "absent", which a cheap level that is nearly exact must be able to show.
+_DECADES = {
+    "delta": (-4.0, 0.3),
+    "gamma": (-4.5, 0.0),
+    "rho": (-2.5, 0.5),
+    "kappa": (-4.5, -0.3),
+    "beta": (-4.5, 0.3),
+    "noise": (-9.0, -0.5),
+}
+_LENGTH, _COMMON, _OWN = 0.7, 0.7, 0.9  # a length's median over sqrt(d), and its logarithm's sds
+_CONSTANT = 3.0  # the sd of c
+_JITTER = 1e-11
+_WORK = 4e7  # the particles are this over n² (n + d) for n runs, between the two limits below
+_FEWEST, _MOST = 24, 240
+_MOVES = 6
+KEPT = 16
+
+
+class Sites(NamedTuple):
+    """Points as the link sees them. Leading axes are independent sets."""
+
+    unit: Array  # (..., n, d), the inputs scaled to the runs' box
+    mean: Array  # (..., n), of the level below, centred and scaled
+    sd: Array  # (..., n)
+
+
+def matern(squares: Array) -> Array:
+    r = np.sqrt(5 * np.maximum(squares, 0))
+    return (1 + r + r**2 / 3) * np.exp(-np.minimum(r, 60))
+
+
+def _squares(a: Array, b: Array) -> Array:
+    return (a**2).sum(-1)[..., :, None] + (b**2).sum(-1)[..., None, :] - 2 * a @ b.mT
+
+
+@dataclass(frozen=True)
+class Links:
+    """k values of the hyperparameters, given as standard normal scores."""
+
+    scores: Array  # (k, size(d))
+    related: bool
+    """If not, the level below is left out."""
+    zero: float
+    """Where 0 lies in the scale of m, from which γ's effect grows."""
+    spacing: float
+    """The correlation length of e, which is about the gap between the runs below."""
+    gain: float = 1.0
+    """r, the estimate of ρ."""
+
+    @staticmethod
+    def size(d: int) -> int:
+        return len(_DECADES) + 1 + d
+
+    def sd(self, name: str) -> Array:
+        low, high = _DECADES[name]
+        if name in ("gamma", "rho", "kappa") and not self.related:
+            return np.zeros(len(self.scores))
+        if name == "delta" and not self.related:
+            low = -1.0
+        return 10 ** (low + (high - low) * ndtr(self.scores[:, list(_DECADES).index(name)]))
+
+    @property
+    def lengths(self) -> Array:
+        common, own = self.scores[:, [len(_DECADES)]], self.scores[:, len(_DECADES) + 1 :]
+        return _LENGTH * np.sqrt(own.shape[1]) * np.exp(_COMMON * common + _OWN * own)
+
+    def prior_mean(self, at: Sites) -> Array:
+        """ρ is expected to be 1."""
+        return at.mean * self.related
+
+    def _each(self, values: Array, at: Sites) -> Array:
+        """Shape one value for each link so that it multiplies `(k, ..., n, something)`."""
+        return values.reshape(len(self.scores), *(1,) * at.mean.ndim, -1)
+
+    def features(self, at: Sites) -> Array:
+        """Return `(k, ..., n, q)` terms whose coefficients have unit variance."""
+        m = at.mean[..., None]
+        terms = [
+            self._each(np.full(len(self.scores), _CONSTANT), at) * np.ones_like(m),
+            self._each(self.sd("rho"), at) * m,
+            self._each(self.sd("kappa"), at) * m**2,
+            self._each(self.sd("beta"), at) * (at.unit - 0.5),
+        ]
+        return np.concatenate(terms, axis=-1)
+
+    def amplitudes(self, at: Sites) -> Array:
+        """Return `(k, ..., n, 2)` factors of δ and γ, which then have unit variance."""
+        height = (at.mean[..., None] - self.zero) / np.hypot(1, self.zero)
+        delta = self._each(self.sd("delta"), at) * np.ones_like(height)
+        return np.concatenate([delta, self._each(self.sd("gamma"), at) * height], axis=-1)
+
+    def inherited(self, at: Sites) -> Array:
+        """Return the sd that the error of the level below passes on."""
+        return at.sd * self.gain * self.related
+
+    def covariance(self, a: Sites, b: Sites) -> Array:
+        """Return the prior covariances, as `(k, ..., n, m)`."""
+        if b.mean.ndim < a.mean.ndim:
+            b = Sites(*(part[(None,) * (a.mean.ndim - b.mean.ndim)] for part in b))
+        lengths = self._each(self.lengths, a)
+        smooth = matern(_squares(a.unit / lengths, b.unit / lengths))
+        smooth *= self.amplitudes(a) @ self.amplitudes(b).mT
+        below = matern(_squares(a.unit / self.spacing, b.unit / self.spacing))
+        below *= self.inherited(a)[..., :, None] * self.inherited(b)[..., None, :]
+        return smooth + below + self.features(a) @ self.features(b).mT
+
+    def variance(self, at: Sites) -> Array:
+        own = (self.amplitudes(at) ** 2).sum(-1) + (self.features(at) ** 2).sum(-1)
+        return own + self.inherited(at) ** 2
+
+    def factor(self, runs: Sites) -> Array:
+        """Return the lower Cholesky factors of the runs' covariances, `(k, n, n)`."""
+        matrices = self.covariance(runs, runs)
+        nugget = self.sd("noise") ** 2 + _JITTER * np.trace(matrices, axis1=1, axis2=2)
+        return np.linalg.cholesky(matrices + nugget[:, None, None] * np.eye(len(runs.mean)))
+
+    def log_likelihood(self, runs: Sites, y: Array) -> Array:
+        factor = self.factor(runs)
+        white = np.linalg.solve(factor, (y - self.prior_mean(runs))[None, :, None])[..., 0]
+        return -(white**2).sum(1) / 2 - np.log(np.diagonal(factor, axis1=1, axis2=2)).sum(1)
+
+
+def sample_links(
+    prior: Links, runs: Sites, y: Array, rng: np.random.Generator
+) -> tuple[Array, float]:
+    """Return draws of the hyperparameters' scores, and the log evidence, by tempering.
+
+    A few runs leave them very uncertain, so no single best value would give honest intervals.
+    """
+    n, d = runs.unit.shape
+
+    def likelihood(scores: Array) -> Array:
+        return Links(scores, prior.related, prior.zero, prior.spacing, prior.gain).log_likelihood(
+            runs, y
+        )
+
+    count = int(np.clip(_WORK / (n**2 * (n + 20 * d)) / 10, _FEWEST, _MOST))
+    scores = rng.standard_normal((count, Links.size(d)))
+    fit, heat, evidence = likelihood(scores), 0.0, 0.0
+    while heat < 1:
+        step = 1 - heat
+        while effective_size(np.exp(step * (fit - fit.max()))) < count / 3:
+            step *= 0.7
+        evidence += float(logsumexp(step * fit) - np.log(count))
+        heat = 1.0 if step == 1 - heat else heat + step
+        rows = systematic(np.exp(step * (fit - fit.max())), count, rng)
+        scores, fit = scores[rows], fit[rows]
+        for _ in range(_MOVES):
+            # Crank-Nicolson steps of some of the scores, as long as the particles are spread.
+            length = np.clip(scores.std(0), 0.1, 0.95) * (rng.random(scores.shape) < 0.4)
+            moved = np.sqrt(1 - length**2) * scores + length * rng.standard_normal(scores.shape)
+            taken = heat * ((there := likelihood(moved)) - fit) > np.log(rng.random(count))
+            scores, fit = np.where(taken[:, None], moved, scores), np.where(taken, there, fit)
+    return rng.permutation(scores)[:KEPT], evidence
