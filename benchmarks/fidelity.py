@@ -2,7 +2,7 @@
 
 python benchmarks/fidelity.py [NAME ...] [--seeds 3] [--cost]
 
-Each has 10 cheap and 2 costly runs per input, and at least 5 costly ones, at some of the cheap points.
+Each has 10 cheap and 2 costly runs per input, and at least 5 costly ones, all at cheap points.
 """
 
 import argparse

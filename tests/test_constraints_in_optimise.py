@@ -149,7 +149,7 @@ def test_the_bracket_example_agrees_with_direct_runs(tmp_path, monkeypatch):
 
     def truth(depth):
         direct = uqcore.Study(
-            inputs=written["inputs"] | {"depth": {"fixed": depth}},
+            inputs=written["inputs"] | {"depth": {"fixed": depth}, "mesh": {"fixed": "fine"}},
             simulator=written["simulator"],
             outputs=written["outputs"],
             only=["design"],

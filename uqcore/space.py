@@ -64,6 +64,23 @@ class Input:
 
 
 @dataclass(frozen=True)
+class Fidelity:
+    """The input that chooses a version of the simulator. Every result is of its last level."""
+
+    name: str
+    levels: tuple[Value, ...]
+    costs: tuple[float, ...] | None = None
+    """Each level's over the last one's, or None if they are to be measured."""
+
+    @property
+    def last(self) -> int:
+        return len(self.levels) - 1
+
+    def positions(self, values: Any) -> Array:
+        return np.array([self.levels.index(value) for value in np.asarray(values, object)], float)
+
+
+@dataclass(frozen=True)
 class Held:
     """The distribution of an input that is held at one value."""
 
@@ -106,6 +123,8 @@ class Space:
     """The inputs that are worked out from others, each after those that it uses."""
     constraints: tuple[Formula, ...] = ()
     """The distribution is conditioned on these."""
+    fidelity: Fidelity | None = None
+    """It is no column of a point, since it is neither averaged over nor searched."""
 
     def __len__(self) -> int:
         return len(self.inputs)
@@ -295,8 +314,14 @@ class Space:
         return self.from_unit(np.random.default_rng(rng).random((size, len(self))))
 
     def columns(self, x: Array) -> dict[str, list[Any]]:
-        """Return every input by name, fixed ones too, as a run's record holds them."""
+        """Return every input by name, fixed ones too, as a run's record holds them.
+
+        The level of fidelity is the last, unless `x` has its position in one more column.
+        """
         varying: dict[str, list[Any]] = {}
+        if fidelity := self.fidelity:
+            at = x[:, -1] if x.shape[1] > len(self) else np.full(len(x), fidelity.last)
+            varying[fidelity.name], x = [fidelity.levels[round(k)] for k in at], x[:, : len(self)]
         for i, item in enumerate(self.inputs):
             if not item.array:
                 varying[item.name] = [item.typed(number) for number in x[:, i].tolist()]
@@ -318,8 +343,17 @@ class Space:
                 varying[name] = [float(f"{value:.{_DIGITS}g}") for value in values.tolist()]
         return varying | {name: [value] * len(x) for name, value in self.fixed.items()}
 
+    def with_levels(self, columns: Any) -> Array:
+        """Return `matrix`, and the level of fidelity in one more column if that is given."""
+        if self.fidelity and self.fidelity.name in columns:
+            levels = self.fidelity.positions(columns[self.fidelity.name])
+            return np.column_stack([self.matrix(columns), levels])
+        return self.matrix(columns)
+
     def agrees(self, inputs: Mapping[str, Any]) -> bool:
-        """Say whether a recorded run had the values that the formulas now give."""
+        """Say whether a recorded run had a known level, and the values that formulas now give."""
+        if self.fidelity and inputs[self.fidelity.name] not in self.fidelity.levels:
+            return False
         if not self.derived:
             return True
         now = self.columns(self.matrix({name: [inputs[name]] for name in self.keys}))

@@ -8,6 +8,7 @@ inputs:
   load: {scipy: {gumbel_r: {loc: 2000, scale: 200}}, unit: N}
   modulus: {lognormal: {mean: 210000, sd: 10000}, unit: MPa}
   width: {normal: {mean: 20, sd: 0.5}, unit: mm}
+  mesh: {fidelity: {coarse: 1, fine: 16}}
 scenarios: {stock 70: {depth: 70}, stock 80: {depth: 80}}
 
 simulator:
@@ -18,10 +19,10 @@ outputs:
   sag: {from: bracket.dat, pattern: 'displacements.*\s+\d+\s+\S+\s+(\S+)', unit: mm}
   volume: {from: bracket.dat, pattern: 'total volume.*\s+(\S+)', unit: mm^3}
 
-design: {size: 20}
+design: {size: 10}
 reliability:
   failure: {sag: {above: 8}}
 optimise:
   minimise: volume
   subject_to: {sag: {below: 8, probability: 0.9999}}
-  budget: 24
+  budget: 12

@@ -112,7 +112,7 @@ class ScalarEmulator(Emulator):
         """Return the variance of the noise at each point."""
 
     def cheaper_shares(self, x: Array) -> Array:
-        """Return the share of the variance that a run at each cheaper level would remove, `(l, n)`."""
+        """Return the share of variance that a run at each cheaper level removes, `(l, n)`."""
         return np.zeros((0, len(x)))
 
     def components(self) -> Components:

@@ -31,7 +31,11 @@ def summarise_runs(runs: xr.Dataset, problem: Problem) -> Summary:
     origins = listing([f"{count:,} {_origin(stage)}" for stage, count in stages.items()])
     cost = f", in {duration(seconds)} of simulator time" if seconds else ""
     findings = [f"{np.sum(status == 'ok'):,} of {len(status):,} runs succeeded ({origins}){cost}."]
-    if problem.budget and len(status) - stages["import"] >= problem.budget:
+    if (
+        problem.budget
+        and not problem.space.fidelity
+        and len(status) - stages["import"] >= problem.budget
+    ):
         findings.append(f"The budget of {problem.budget:,} runs is spent.")
     failed = runs.isel(run=np.flatnonzero(status != "ok"))
     if not failed.sizes["run"]:

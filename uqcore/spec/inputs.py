@@ -18,6 +18,7 @@ from uqcore.simulators.tables.columns import FileTable
 from uqcore.simulators.tables.reader import read_table
 from uqcore.space import Input, Space, Value
 from uqcore.spec.correlations import Correlation, correlation_matrix
+from uqcore.spec.fidelity import Level, fidelity_of
 from uqcore.spec.fields import MAX_ELEMENTS, FieldCorrelation, read_places, with_fields
 from uqcore.spec.laws import Tabulated, scipy_law
 
@@ -113,6 +114,9 @@ class InputSettings(Settings):
     """A constant."""
     formula: str | None = None
     """Of other inputs, as in `1 - sand - silt`. The simulator gets it; the emulator does not."""
+    fidelity: Levels | dict[StrictStr | StrictInt | float, Level] | None = None
+    """Versions of the simulator, from the cheapest to the one that every result describes:
+    `{coarse: 1, fine: 20}` with their costs, or a list if those are to be measured."""
     size: int | None = Field(None, ge=1, le=MAX_ELEMENTS)
     """Makes it a vector of so many values, each with the distribution."""
     at: File | None = None
@@ -140,6 +144,10 @@ class InputSettings(Settings):
             )
         if self.formula is not None and self.control:
             raise ValueError("a formula cannot be a control, but the inputs in it can")
+        if self.fidelity is not None:
+            if self.control or self.elements:
+                raise ValueError("a fidelity is no control, vector or field")
+            fidelity_of("", self.fidelity)
         if self.varies:
             with np.errstate(all="ignore"):
                 ends = self.varying("").law.ppf([1e-9, 1 - 1e-9])
@@ -149,7 +157,7 @@ class InputSettings(Settings):
 
     @property
     def varies(self) -> bool:
-        return self.fixed is None and self.formula is None
+        return self.fixed is None and self.formula is None and self.fidelity is None
 
     @cached_property
     def places(self) -> dict[str, Array]:
@@ -236,4 +244,8 @@ def build_space(inputs: Mapping[str, InputSettings], correlations: Sequence[Corr
             places = list(inputs[name].places.values()) or [np.arange(float(len(columns)))]
             fields.append((slice(columns[0], columns[-1] + 1), correlation, np.transpose(places)))
     located = {name: spec.places for name, spec in inputs.items() if spec.at}
-    return Space(varying, fixed, with_fields(matrix, len(varying), fields), located)
+    fidelities = [fidelity_of(n, spec.fidelity) for n, spec in inputs.items() if spec.fidelity]
+    if len(fidelities) > 1:
+        raise SettingError(f"inputs.{fidelities[1].name}", "only one input can be the fidelity")
+    matrix = with_fields(matrix, len(varying), fields)
+    return Space(varying, fixed, matrix, located, fidelity=next(iter(fidelities), None))

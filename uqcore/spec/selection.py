@@ -92,6 +92,9 @@ def _with_needs(
 def _with_support(problem: Problem, named: dict[str, Stage], off: set[str]) -> Problem:
     """Under `only`, add the first runs that an emulator needs, and a test of it that needs none."""
     named, wanted = dict(named), set(problem.stages)
+    for name, kind in stage_kinds().items():
+        if Trait.ACCOMPANIES in kind.traits and kind.by_default(problem):
+            wanted.add(name)
     starts_itself = problem.having(Trait.CHOOSES_FIRST_RUNS)
     if "design" in named or (problem.having(Trait.EMULATES) and not starts_itself):
         wanted.add("design")

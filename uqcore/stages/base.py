@@ -8,6 +8,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
+from math import ceil
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 
@@ -15,7 +16,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from uqcore.arrays import Array, Mask
+from uqcore.arrays import Array, Indices, Mask
 from uqcore.progress import OnProgress, counting, silent
 from uqcore.settings import Settings, digest
 from uqcore.simulators.outputs import Output, simulated
@@ -41,6 +42,8 @@ class Trait(Enum):
     """It serves the stages that answer a question, so the report folds it away."""
     GIVES_POSTERIOR = auto()
     """Its result has the group `posterior`, with draws of the inputs that are not controls."""
+    ACCOMPANIES = auto()
+    """It makes no runs, and says what the others rest on. If on by default, `only` keeps it."""
     BY_RUNS_ALONE = auto()
     """It spends the runs itself, so the study has no emulator over the prior unless it asks."""
     CHOOSES_FIRST_RUNS = auto()
@@ -100,6 +103,8 @@ class Wave:
 
     x: Array
     notes: Mapping[str, Array] = field(default_factory=dict)
+    levels: Indices | None = None
+    """The position of each run's level of fidelity. By default, the last."""
 
 
 def _no_interim(stage: str) -> xr.DataTree:
@@ -132,6 +137,10 @@ class Job:
     """Told `(what, done, total)` as a long computation goes on. It is never sent to a worker."""
     interim: Callable[[str], xr.DataTree] = _no_interim
     """While points are being proposed, computes a stage's result from the runs so far."""
+    cheaper_runs: Sequence[xr.Dataset] = ()
+    """The runs at each cheaper level of fidelity. `runs` holds only those at the last."""
+    costs: Sequence[float] = (1.0,)
+    """Of a run at each level, over that at the last."""
     stream: str | None = None
     """The name that seeds `rng` in place of the stage's, for work that several stages share."""
 
@@ -147,6 +156,18 @@ class Job:
     def where(self, chosen: Any) -> "Job":
         """Return this job with only some of its runs, chosen by a mask or by position."""
         return replace(self, runs=self.runs.isel(run=np.asarray(chosen)))
+
+    @property
+    def levels(self) -> list["Job"]:
+        """This job with the runs of each level of fidelity in turn, the cheapest first."""
+        every = [*self.cheaper_runs, self.runs]
+        return [replace(self, runs=runs, cheaper_runs=every[:k]) for k, runs in enumerate(every)]
+
+    @property
+    def spent(self) -> int:
+        """How much of the budget this stage's own runs have taken."""
+        sizes = [level.own.size for level in self.levels]
+        return ceil(np.dot(sizes, self.costs[: len(sizes)]) - 1e-9)
 
     @property
     def own(self) -> "Job":

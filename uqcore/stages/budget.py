@@ -91,6 +91,7 @@ def most_runs(problem: "Problem") -> int:
 
 def _any_adaptive(problem: "Problem") -> bool:
     waiting = [stage for stage in problem.stages.values() if stage.adaptive]
+    waiting = [stage for stage in waiting if stage.demand(problem).purpose is not Purpose.SPREAD]
     learns = any(stage.demand(problem).purpose is Purpose.LEARN for stage in waiting)
     return learns or any(stage.most_runs(problem) for stage in waiting)
 
@@ -98,7 +99,7 @@ def _any_adaptive(problem: "Problem") -> bool:
 def room(stage: "Stage", job: "Job") -> int:
     """Return how many more runs a stage may propose now."""
     problem, purpose = job.problem, stage.demand(job.problem).purpose
-    most, made = stage.most_runs(problem), job.own.size
+    most, made = stage.most_runs(problem), job.spent
     if purpose is Purpose.FOCUS:
         # A wave is chosen whole, and then cut to the budget.
         left = most - made - int(made_for(job, Purpose.REFINE).sum())

@@ -63,14 +63,26 @@ def make_runs(study: Study, steps: Steps[Started], *, retry_failed: bool = False
             waiting.append(steps.propose(study, stage.name, *runs, *waiting))
             continue
         if waiting:
-            runs, waiting = [steps.simulate(study, None, *runs, *waiting)], []
+            runs, waiting = [_simulate(study, steps, None, *runs, *waiting)], []
         while (points := steps.propose(study, stage.name, *runs)).sizes["run"]:
-            runs = [steps.simulate(study, stage.name, *runs, points)]
+            runs = [_simulate(study, steps, stage.name, *runs, points)]
     if spare := spare_points(study):
         waiting.append(points_dataset(study.problem, spare))
     if waiting or not runs:
-        runs = [steps.simulate(study, None, *runs, *waiting)]
+        runs = [_simulate(study, steps, None, *runs, *waiting)]
     return runs[0]
+
+
+def _simulate(
+    study: Study, steps: Steps[Started], stage: str | None, *points: xr.Dataset
+) -> xr.Dataset:
+    """A level of fidelity with needs of its own is run first, apart from the rest."""
+    fidelity = study.problem.space.fidelity
+    for level in fidelity.levels if fidelity else ():
+        if fidelity and (view := study.at_level(level)) is not study:
+            own = (each.isel(run=each[fidelity.name].values == level) for each in points)
+            steps.simulate(view, stage, *own)
+    return steps.simulate(study, stage, *points)
 
 
 def _analyse(study: Study, steps: Steps[Started], runs: xr.Dataset) -> None:

@@ -13,6 +13,7 @@ from uqcore.settings import digest
 from uqcore.simulators.base import Executable, Inputs, Outcome
 from uqcore.simulators.python.simulator import PythonSimulator
 from uqcore.simulators.tables.simulator import TableSimulator, read_runs
+from uqcore.space import Value
 from uqcore.spec.keywords import Keywords
 from uqcore.spec.loading import read_study
 from uqcore.spec.source import Source, study_file
@@ -92,6 +93,23 @@ class Study:
         view.shelf, view.opened = self.folder.beside(name), {}
         return view
 
+    def at_level(self, level: Value) -> "Study":
+        """Return this study with the cores, memory and timeout of one level of fidelity."""
+        assert self.problem.space.fidelity
+        given = self.settings.inputs[self.problem.space.fidelity.name].fidelity
+        needs = (
+            given[level].model_dump(exclude_none=True, exclude={"cost"})
+            if isinstance(given, dict)
+            else {}
+        )
+        if not (needs and isinstance(self.simulator, Executable)):
+            return self
+        view, timeout = copy(self), needs.pop("timeout", self.simulator.timeout)
+        view.simulator = self.simulator.model_copy(update={"timeout": timeout})
+        cluster = self.settings.cluster.model_copy(update=needs)
+        view.settings = self.settings.model_copy(update={"cluster": cluster})
+        return view
+
     def move(self, cluster: str | None = None, workers: int | None = None) -> None:
         """Make runs elsewhere than the file says, as `--cluster` and `--workers` do."""
         moved = self.settings.cluster.overridden(cluster, workers)
@@ -163,6 +181,8 @@ class Study:
             name: spec.model_dump(mode="json", exclude={"control", "unit"}, exclude_defaults=True)
             for name, spec in self.settings.inputs.items()
         }
+        if fidelity := self.problem.space.fidelity:  # whose costs and needs decide no point
+            inputs[fidelity.name] = {"fidelity": fidelity.levels}
         correlations = self.settings.model_dump(mode="json", include={"correlations"})
         constraints = sorted("".join(text.split()) for text in self.settings.constraints)
         return digest(

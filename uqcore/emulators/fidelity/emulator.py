@@ -70,7 +70,7 @@ class Frame:
 
 @dataclass(eq=False)
 class LevelEmulator(ScalarEmulator):
-    """A mixture of links to the level below and, with weight 1 - `trust`, this level's runs alone."""
+    """A mixture of links to the level below and, with weight 1 - `trust`, these runs alone."""
 
     below: ScalarEmulator
     alone: ScalarEmulator | None
@@ -116,7 +116,7 @@ class LevelEmulator(ScalarEmulator):
         return x
 
     def _given_runs(self, at: Sites) -> tuple[Array, Array]:
-        """Return each link's mean, and V = K(x, runs) L⁻ᵀ, by which the covariance falls by V V'."""
+        """Return each link's mean, and V = K(x, runs) L⁻ᵀ, whose V V' the covariance loses."""
         shape = (len(self._white), *(1,) * (at.mean.ndim - 1), len(self.y), -1)
         v = self.links.covariance(at, self._runs) @ self._whitener.mT.reshape(shape)
         return self.links.prior_mean(at) + (v @ self._white.reshape(shape))[..., 0], v
@@ -168,12 +168,14 @@ class LevelEmulator(ScalarEmulator):
         return np.clip(mean, *self.limits).reshape(*shape, n), covariance.reshape(*shape, n, n)
 
     def draws(self, count: int, *, rng: Seed) -> Draws:
-        """Draw from each link's prior by Fourier features, and correct by the runs (Matheron's rule)."""
+        """Draw each link's prior by Fourier features, and correct it by Matheron's rule."""
         rng = np.random.default_rng(rng)
         linked = round(self.trust * count) if self.alone else count
-        others = (
-            self.alone.draws(count - linked, rng=rng) if self.alone and linked < count else None
-        )
+        others = None
+        if self.alone and linked < count:
+            others = self.alone.draws(count - linked, rng=rng)
+            if not linked:
+                return others
         k, (n, d) = len(self._white), self._runs.unit.shape
         each, order = -(-linked // k), rng.permutation(count)
         prior = _prior_draws(self.links, self._runs, each, rng)
@@ -198,7 +200,7 @@ class LevelEmulator(ScalarEmulator):
         return evaluate
 
     def leave_one_out(self) -> Prediction:
-        """With P the inverse covariance, a run is missed by (P r)_i / P_ii, with variance 1 / P_ii."""
+        """With P the inverse covariance, run i is missed by (P r)_i / P_ii, of variance 1/P_ii."""
         precision = (self._whitener**2).sum(1)
         misses = (self._whitener.mT @ self._white[..., None])[..., 0] / precision
         variance = self.inflation * self.frame.spread**2 * ((1 / precision).mean(0) + misses.var(0))

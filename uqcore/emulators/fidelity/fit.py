@@ -21,14 +21,15 @@ Level = tuple[Array, Array]
 """The points `(n, d)` and outputs of the runs at one level."""
 
 FEWEST_ALONE = 3
-_DECIDED = 0.01  # a part of the mixture with less weight is dropped
+# A level below that is less likely to be related is left out, lest it spoil a good fit.
+_DOUBTED, _SURE = 0.25, 0.99
 _MOST_LINKED = 300  # with more runs, a level has no need of the one below, and linking is slow
 _MOST_SCORES, _LEFT_OUT = 12, 1e-6  # of an array, and the share of its variance that they may miss
-# The link's variance is multiplied by 1 + this / n: n runs cannot show all the ways it may be wrong.
+# The link's variance is multiplied by 1 + this / n: n runs cannot show every way it may be wrong.
 _CAUTION = 3.0
 
 
-def fit_levels(levels: Sequence[Level], *, rng: Seed, **options: Any) -> Emulator:
+def fit_levels(levels: Sequence[Level], /, *, rng: Seed, **options: Any) -> Emulator:
     """Return an emulator of the last level. The options are those of `fit_emulator`.
 
     The levels need not share points. A cheaper one with too few runs is passed over.
@@ -57,7 +58,7 @@ def _fit_number(
     trust, alone = 1.0, None
     if len(y) >= FEWEST_ALONE:
         trust = float(expit(evidence - _evidence_alone(prior, runs, scaled, rng)))
-        trust = round(trust) if min(trust, 1 - trust) < _DECIDED else trust
+        trust = 0.0 if trust < _DOUBTED else 1.0 if trust > _SURE else trust
         alone = fit_emulator(x, y, rng=rng, **options) if trust < 1 else None
     assert alone is None or isinstance(alone, ScalarEmulator)
     low, high = options.get("valid") or UNLIMITED

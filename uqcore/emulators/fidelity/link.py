@@ -4,8 +4,9 @@ With m(x) the prediction of the level below, and s(x) its sd,
 
     y(x) = c + ρ m + κ m² + β'x + δ(x) + m γ(x) + r s e(x)
 
-This is Kennedy and O'Hagan's (2000) model with a scale ρ + γ(x) that may vary. δ and γ are Matérn 5/2
-processes, and e is the standardised error of the level below. The coefficients are integrated out.
+This is Kennedy and O'Hagan's (2000) model with a scale ρ + γ(x) that may vary. δ and γ are
+Matérn 5/2 processes, and e is the standardised error of the level below. The coefficients are
+integrated out.
 """
 
 from dataclasses import dataclass

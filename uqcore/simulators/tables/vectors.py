@@ -18,18 +18,23 @@ def input_titles(space: "Space") -> set[str]:
     """Return the titles by which a header is known. A few elements stand for an array's."""
     spellings = ("{}[{}]", "{}_{}", "{}{}")
     elements = {form.format(name, i) for name in space.arrays for form in spellings for i in (1, 2)}
-    return {*space.keys, *elements}
+    return {*space.keys, *elements, *([space.fidelity.name] if space.fidelity else [])}
 
 
 def input_matrix(table: FileTable, space: "Space") -> Array:
-    """Return a table's points."""
+    """Return a table's points, with their level of fidelity in one more column."""
     x = np.empty((len(table), len(space)))
     for i, item in enumerate(space.inputs):
         if not item.array:
             x[:, i] = input_column(table, table.require(item.name), item)
     for name, columns in space.arrays.items():
         x[:, columns] = array_values(table, space, name)
-    return x
+    if not (fidelity := space.fidelity):
+        return x
+    from uqcore.space import Input  # which needs SciPy, as a runner must not
+
+    item = Input(fidelity.name, None, levels=fidelity.levels)
+    return np.column_stack([x, input_column(table, table.require(fidelity.name), item)])
 
 
 def array_values(table: FileTable, space: "Space", name: str) -> Array:

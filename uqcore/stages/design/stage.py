@@ -2,6 +2,7 @@
 
 from collections import Counter
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 import xarray as xr
@@ -20,6 +21,7 @@ from uqcore.stages.base import Job, Problem, Stage, Trait, Wave
 from uqcore.stages.budget import Demand, Purpose
 from uqcore.stages.design.result import describe_design
 from uqcore.stages.design.summary import summarise_design
+from uqcore.stages.shared.levels import FEWEST_COSTLY, nested, split, spread
 from uqcore.stages.shared.randomness import repeats_are_wasted
 from uqcore.stages.summary import Summary
 
@@ -33,7 +35,6 @@ class Design(Stage):
     title = "Design"
     position = 10
     traits = (Trait.DIAGNOSTIC,)
-    adaptive = False
     usual = True
 
     size: int | None = Field(None, ge=1, le=MOST_RUNS)
@@ -63,6 +64,17 @@ class Design(Stage):
             self._given = x
         return self._given
 
+    _times_levels: bool = PrivateAttr(False)
+
+    @property
+    def adaptive(self) -> bool:  # type: ignore[override]
+        return self._times_levels
+
+    def settled(self, problem: Problem) -> Self:
+        stage, fidelity = self.model_copy(), problem.space.fidelity
+        stage._times_levels = bool(fidelity and not fidelity.costs)
+        return stage
+
     def check(self, problem: Problem) -> None:
         if not problem.executable and (given := sorted(self.model_fields_set)):
             raise SettingError(f"design.{given[0]}", "a table makes no new runs. Remove it.")
@@ -83,7 +95,10 @@ class Design(Stage):
         if self.points:
             runs = len(self._own_points(self.points, problem.space)) * self.replicates
             return Demand(runs, Purpose.SPREAD, chosen=True, batch=self.replicates)
-        runs = (self.size or 10 * len(problem.space)) * self.replicates
+        d = len(problem.space)
+        runs = (
+            self.size or (max(7, 5 * d) if problem.space.fidelity else 10 * d)
+        ) * self.replicates
         return Demand(runs, Purpose.SPREAD, chosen=self.size is not None, batch=self.replicates)
 
     def scheme(self) -> object:
@@ -93,6 +108,8 @@ class Design(Stage):
         problem, space = job.problem, job.problem.space
         if self.points:
             return self._remaining(job, self._own_points(self.points, space))
+        if space.fidelity:
+            return self._at_levels(job)
         discrete = all(item.discrete for item in space.inputs)
         if discrete and not repeats_are_wasted(problem):
             old, short = job.x[:: self.replicates], job.x[:0]
@@ -120,6 +137,19 @@ class Design(Stage):
             if made[tuple(row)] < 0:
                 rows.append(row)
         return Wave(np.array(rows)) if rows else None
+
+    def _at_levels(self, job: Job) -> Wave | None:
+        """Share the design's cost among the levels, after a few runs at each if that is unknown."""
+        have = [level.size for level in job.levels]
+        if self._times_levels and not job.notes:
+            return nested(job, spread(job, FEWEST_COSTLY), [FEWEST_COSTLY] * len(have))
+        total = float(self.most_runs(job.problem))
+        if job.runs_left is not None:
+            total = min(total, job.runs_left + float(np.dot(have, job.costs)))
+        if total - np.dot(have, job.costs) < 1:
+            return None
+        wanted = np.subtract(split(total, job.costs, len(job.problem.space)), have).clip(0)
+        return nested(job, spread(job, wanted.max()), wanted.tolist()) if wanted.any() else None
 
     def _missing_replicates(self, job: Job) -> Array:
         points, counts = np.unique(job.own.x, axis=0, return_counts=True)

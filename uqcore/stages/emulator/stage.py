@@ -10,7 +10,7 @@ import xarray as xr
 
 from uqcore.arrays import Array
 from uqcore.emulators.base import Emulator, ScalarEmulator, State
-from uqcore.emulators.fit import fit_emulator
+from uqcore.emulators.fidelity.fit import Level, fit_levels
 from uqcore.emulators.gp.options import MOST_INPUTS, MOST_RUNS
 from uqcore.emulators.gp.terms import check_terms
 from uqcore.emulators.limits import UNLIMITED
@@ -30,6 +30,8 @@ from uqcore.stages.shared.randomness import first_runs, knows_all, noise_setting
 from uqcore.stages.shared.support import prior_support
 from uqcore.stages.summary import Summary
 
+Values = Callable[[Job], Array]
+"""What to emulate, of the runs at any level of fidelity."""
 FEWEST_RUNS = 3
 _KEPT = 8
 
@@ -162,10 +164,15 @@ def emulators(job: Job) -> Mapping[str, Emulator]:
     return load_emulators(job.results["emulator"])
 
 
+def fewest_runs(job: Job) -> int:
+    """With cheaper runs to lean on, two at the last level can be fitted, and so three be tested."""
+    return FEWEST_RUNS - any(level.ok.size >= FEWEST_RUNS for level in job.levels[:-1])
+
+
 def require_runs(job: Job) -> Job:
     """Return the job's successful runs, or say why no emulator can be fitted to them."""
     ok = job.ok
-    if ok.size < FEWEST_RUNS and not (ok.size == 2 and knows_all(ok)):
+    if ok.size < fewest_runs(ok) and not (ok.size == 2 and knows_all(ok)):
         raise UqflowError(
             f"An emulator needs at least {FEWEST_RUNS} successful runs, and there "
             f"{'is' if ok.size == 1 else 'are'} {ok.size} of {job.size}. Add runs, or mend those "
@@ -181,9 +188,9 @@ def fit_emulators(job: Job, names: Sequence[str] | None = None) -> dict[str, Emu
     ok, joint = require_runs(job), job.problem.stage(Emulation).joint
     names = list(job.problem.outputs if names is None else names)
     alone = [name for name in names if name not in joint]
-    fits = [_fit(ok, name, ok.y(name)) for name in alone]
+    fits = [_fit(ok, name, partial(Job.y, output=name)) for name in alone]
     if len(alone) < len(names):
-        fits.append(_fit(ok, joint[0], np.column_stack([ok.y(name) for name in joint])))
+        fits.append(_fit(ok, joint[0], lambda at: np.column_stack([at.y(name) for name in joint])))
     results = [restore(state) for state in job.each("fitting emulators", _fitted, fits)]
     fitted = dict(zip(alone, results, strict=False))
     if len(alone) < len(names):
@@ -197,7 +204,7 @@ def is_plain(problem: Problem, name: str) -> bool:
     settings = problem.stage(Emulation)
     own, alone = settings.of(name), not (problem.outputs[name].dims or name in settings.joint)
     untouched = own.length_scales in ("auto", "mode") and own.transform in ("auto", "none")
-    return alone and untouched and own.pool == "single"
+    return alone and untouched and own.pool == "single" and not problem.space.fidelity
 
 
 def is_noisy(problem: Problem, name: str) -> bool:
@@ -205,7 +212,7 @@ def is_noisy(problem: Problem, name: str) -> bool:
     return problem.stochastic or problem.stage(Emulation).of(name).noise is True
 
 
-def fit_number(ok: Job, name: str, y: Array, *, as_given: bool = False) -> ScalarEmulator:
+def fit_number(ok: Job, name: str, values: Values, *, as_given: bool = False) -> ScalarEmulator:
     """Fit one number of an output's runs quickly, for a stage that fits anew after every wave.
 
     With `as_given` it is on a scale of the caller's, to which the output's own does not apply.
@@ -216,9 +223,15 @@ def fit_number(ok: Job, name: str, y: Array, *, as_given: bool = False) -> Scala
     options["noise"] = noise_setting(ok, options["noise"])
     if options["pool"] == "full":
         options["pool"] = "quick"
-    emulator = fit_emulator(ok.x, y, rng=ok.rng("number", name), **options | _columns(ok.problem))
+    emulator = fit_levels(
+        _levels(ok, values), rng=ok.rng("number", name), **options | _columns(ok.problem)
+    )
     assert isinstance(emulator, ScalarEmulator)
     return emulator
+
+
+def _levels(ok: Job, values: Values) -> list[Level]:
+    return [(level.ok.x, values(level.ok)) for level in ok.levels]
 
 
 def _columns(problem: Problem) -> dict[str, Any]:
@@ -231,22 +244,21 @@ def _columns(problem: Problem) -> dict[str, Any]:
     }
 
 
-def _fit(ok: Job, name: str, y: Array) -> tuple[str, Callable[[], Emulator]]:
+def _fit(ok: Job, name: str, values: Values) -> tuple[str, Callable[[], Emulator]]:
     """Return an output's name, and its fit as a call that can be sent to a worker."""
     problem = ok.problem
     options = problem.stage(Emulation).of(name).model_dump()
     options["noise"] = noise_setting(ok, options["noise"])
     options["valid"] = problem.outputs[name].valid
-    if y.ndim == 1:
+    levels = _levels(ok, values)
+    if levels[-1][1].ndim == 1:
         del options["kind"], options["components"]
     else:
         axes = problem.outputs[name].axes.values()
         options["coords"] = [axis.labels if axis.names else axis.grid for axis in axes]
     if name in (joint := problem.stage(Emulation).joint):
         options["valid"] = tuple(np.array([problem.outputs[n].valid or UNLIMITED for n in joint]).T)
-    return name, partial(
-        fit_emulator, ok.x, y, rng=ok.rng("fit", name), **options | _columns(problem)
-    )
+    return name, partial(fit_levels, levels, rng=ok.rng("fit", name), **options | _columns(problem))
 
 
 def _fitted(item: tuple[str, Callable[[], Emulator]]) -> State:

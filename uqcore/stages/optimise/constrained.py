@@ -14,6 +14,7 @@ from uqcore.stages.optimise.margins import emulated_constraint, emulated_objecti
 from uqcore.stages.optimise.result import BestInputs, Kept, slices_through
 from uqcore.stages.optimise.searches import Seeker, domain_of, first_wave
 from uqcore.stages.result import tree
+from uqcore.stages.shared.levels import at_best_levels
 from uqcore.stages.shared.limits import Limit
 from uqcore.stages.shared.randomness import knows_all
 
@@ -59,7 +60,8 @@ class ConstrainedSeeker(Seeker):
         hope = hope if np.isfinite(best) else np.inf
         if not len(x) or max(hope, float(before)) < enough:
             return None
-        return Wave(x, {"hope": np.array(hope)})
+        emulators = [each.emulator for each in (search.objective, *search.limits)]
+        return at_best_levels(job, emulators, x, {"hope": np.array(hope)})
 
     def result(self, job: Job) -> xr.DataTree:
         ok, (search, best) = job.ok, self._search(job)

@@ -18,7 +18,7 @@ _DECADES = 20  # an input whose ends have this ratio may act through its logarit
 def emulated_objective(ok: Job, output: str, sign: float) -> EmulatedLimit:
     """Return an output as a limit at 0, whose excess is `sign` times the output over its scale."""
     y = ok.y(output)
-    fits = [fit_number(job, output, y) for job in (ok, *_on_log_inputs(ok))]
+    fits = [fit_number(job, output, lambda at: at.y(output)) for job in (ok, *_on_log_inputs(ok))]
     # Far from the optimum an output can be huge, so the better runs set the scale.
     better = np.sort(sign * y)[: len(y) // 2 + 1]
     scale = max(float(better.std()), min(float(y.std()), abs(float(np.median(better))))) or 1.0
@@ -34,8 +34,12 @@ def emulated_constraint(ok: Job, limit: Limit) -> EmulatedLimit:
     reach = min(abs(g.max()), abs(g.min())) if g.min() < 0 < g.max() else abs(g).min()
     if not 0 < _LOPSIDED * reach < abs(g).max():
         return plain
-    t = np.arcsinh(g / reach)
-    compressed = fit_number([ok, *_on_log_inputs(ok)][-1], limit.output, t, as_given=True)
+
+    def tamed(at: Job) -> Array:
+        return np.arcsinh(limit.excess(at) / reach)
+
+    t = tamed(ok)
+    compressed = fit_number([ok, *_on_log_inputs(ok)][-1], limit.output, tamed, as_given=True)
     # The density of g is that of t times dt/dg = 1 / sqrt(s² + g²).
     score = _score(compressed, t) - np.log(np.hypot(reach, g)).sum()
     if score < _score(plain.emulator, limit.values(ok)):

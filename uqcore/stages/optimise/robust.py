@@ -20,6 +20,7 @@ from uqcore.stages.optimise.result import BestInputs, Kept, slices_through
 from uqcore.stages.optimise.searches import Seeker, first_wave
 from uqcore.stages.result import tree
 from uqcore.stages.shared.functional import describe, statistic
+from uqcore.stages.shared.levels import at_best_levels
 from uqcore.stages.shared.limits import Limit
 from uqcore.stages.shared.randomness import failure_model
 
@@ -76,7 +77,8 @@ class RobustSeeker(Seeker):
         offers += list(zip(doubts / search.objective.scale, points, strict=True))
         x = np.array([point for _, point in sorted(offers, key=lambda offer: -offer[0])])
         x = x[is_new(x, job.x) & job.problem.space.allows(x) & failure_model(job).safe(x)]
-        return Wave(x[: min(room, batch or 4)], {"hope": np.array(hope)}) if len(x) else None
+        emulators = [search.objective.emulator, *(limit.emulator for limit, _ in search.limits)]
+        return at_best_levels(job, emulators, x[: min(room, batch or 4)], {"hope": np.array(hope)})
 
     def _rival(self, search: RobustSearch, design: Array, sds: float) -> tuple[Array, float]:
         """Return the design that would be best if the objective's emulator erred in its favour.

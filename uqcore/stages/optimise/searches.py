@@ -28,6 +28,7 @@ from uqcore.stages.emulator.stage import FEWEST_RUNS, emulators, fit_emulators
 from uqcore.stages.optimise.result import BestInputs, Goal, SearchPath, slices_through
 from uqcore.stages.result import tree
 from uqcore.stages.shared.functional import Functional, describe, statistic
+from uqcore.stages.shared.levels import at_best_levels, first_at_levels, spread
 from uqcore.stages.shared.randomness import failure_model, first_runs, repeats_are_wasted
 
 _ENDS = (0.025, 0.975)
@@ -146,7 +147,7 @@ class ImprovementSeeker(Seeker):
         before = job.notes[-1].get("gain", [np.inf])[0] if job.notes else np.inf
         if not len(x) or max(before, gain / scale) < self.tolerance:
             return None
-        return Wave(x, {"gain": np.array([gain / scale])})
+        return at_best_levels(job, [emulator], x, {"gain": np.array([gain / scale])})
 
 
 @dataclass(frozen=True)
@@ -199,9 +200,12 @@ def _searched(job: Job) -> Job:
 
 def first_wave(job: Job, room: int, count: int) -> Wave | None:
     """Return a spread of runs, unless `count` have succeeded already."""
+    count = (count + 1) // 2 if job.cheaper_runs else count
     if (missing := max(count, FEWEST_RUNS) - job.ok.size) <= 0:
         return None
     space, rng = job.problem.space, job.rng("first", job.size)
+    if job.cheaper_runs:
+        return first_at_levels(job, spread(job, 3 * missing), costly=min(missing, room))
     u = maximin_latin_hypercube(
         min(missing, room), len(space), rng=rng, existing=space.to_unit(job.x)
     )

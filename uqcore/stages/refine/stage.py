@@ -19,6 +19,7 @@ from uqcore.stages.refine.result import RefinedOutput, Refinement
 from uqcore.stages.refine.summary import summarise_refinement
 from uqcore.stages.shared.checks import check_names
 from uqcore.stages.shared.examination import examine
+from uqcore.stages.shared.levels import at_best_levels
 from uqcore.stages.shared.randomness import failure_model, settled_points
 from uqcore.stages.summary import Summary
 from uqcore.stages.validation.result import Judgement
@@ -83,7 +84,8 @@ class Refine(Stage):
         each = list(maps.values())
         chosen = best_batch(each, excess, size, rng=job.rng("batch", job.size))
         notes = {f"error_{name}": np.array([error]) for name, error in errors.items()}
-        return Wave(each[0].pool[chosen], notes | {"runs": np.array([job.size], float)})
+        notes["runs"] = np.array([job.size], float)
+        return at_best_levels(job, [one.emulator for one in each], each[0].pool[chosen], notes)
 
     def _maps(self, job: Job) -> dict[str, ErrorMap]:
         """Map each output's error over the points that are new and likely to succeed, if any."""

@@ -22,6 +22,7 @@ from uqcore.stages.reliability.estimate import NEGLIGIBLE, Risk, assess_risk
 from uqcore.stages.reliability.result import describe_reliability
 from uqcore.stages.reliability.summary import summarise_reliability
 from uqcore.stages.shared.checks import check_names
+from uqcore.stages.shared.levels import at_best_levels, first_at_levels
 from uqcore.stages.shared.limits import Bounds, Limit, exposure_of, limits_of
 from uqcore.stages.shared.populations import Population, SmoothPosterior, calibrator
 from uqcore.stages.shared.randomness import failure_model, knows_all, require_deterministic
@@ -102,7 +103,8 @@ class Reliability(Stage):
         posterior, notes = self._interim_posterior(job)
         populations = _populations(job.problem, posterior)
         if not job.notes or job.ok.size < FEWEST_RUNS:
-            return Wave(_first_runs(job, populations, room), notes)
+            x = _first_runs(job, populations, room)
+            return first_at_levels(job, x, notes, costly=max(FEWEST_RUNS, len(x) // 3))
         risks = self._risks(job, populations, _WAVE_SAMPLE)
         probe = _crash_probe(job, risks)
         if self._is_settled(risks, job) and not len(probe):
@@ -113,7 +115,8 @@ class Reliability(Stage):
         x = np.vstack([probe, x])[:size]
         notes["probes"] = np.array(len(probe), float)
         estimates = [(risk.probability, risk.width) for risk in risks]
-        return Wave(x, notes | {"estimates": np.array(estimates)})
+        emulators = [limit.emulator for limit in risks[0].sample.limits]
+        return at_best_levels(job, emulators, x, notes | {"estimates": np.array(estimates)})
 
     def _interim_posterior(self, job: Job) -> tuple[SmoothPosterior | None, dict[str, Array]]:
         """Calibrate before the first wave and after new observations. Notes carry the result."""

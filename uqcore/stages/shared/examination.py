@@ -13,6 +13,7 @@ from uqcore.stages.base import Job
 from uqcore.stages.budget import Purpose, made_for
 from uqcore.stages.emulator.stage import (
     FEWEST_RUNS,
+    fewest_runs,
     fit_emulators,
     is_noisy,
     is_plain,
@@ -98,4 +99,4 @@ def _rounds(ok: Job) -> tuple[Scheme, list[Mask]]:
     if fresh.sum() >= _FEWEST_TESTS and (~fresh).sum() >= FEWEST_RUNS and not refined:
         return Scheme.FRESH, [fresh]
     rounds = folds(ok.x, rng=ok.rng("folds"))
-    return Scheme.CROSS_VALIDATION, [rows for rows in rounds if (~rows).sum() >= FEWEST_RUNS]
+    return Scheme.CROSS_VALIDATION, [rows for rows in rounds if (~rows).sum() >= fewest_runs(ok)]

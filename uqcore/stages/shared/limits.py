@@ -63,7 +63,7 @@ class Limit:
 
     def emulated(self, ok: Job) -> EmulatedLimit:
         y = self.values(ok)
-        emulator = fit_number(ok, self.output, y)
+        emulator = fit_number(ok, self.output, self.values)
         return EmulatedLimit(emulator, self.sign, self.threshold, float(y.std()) or 1.0)
 
 

@@ -54,7 +54,11 @@ def support_of(job: Job, points: Array) -> Support:
     space, ok = job.problem.space, job.ok
     if knows_all(ok):
         return Support(np.zeros(len(points), bool), np.zeros(len(points)), np.inf, Reach())
-    gaps = find_gaps(space, job.x, points)
+    gaps = find_gaps(
+        space,
+        np.unique(np.vstack([at.x for at in job.levels]), axis=0) if job.cheaper_runs else job.x,
+        points,
+    )
     beyond = np.any([np.zeros(len(points), bool), *(gap.beyond for gap in gaps)], axis=0)
     failing = failure_model(job).probability(points)
     reach = Reach(

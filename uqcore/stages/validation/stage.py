@@ -52,7 +52,10 @@ class Validation(Stage):
         return ("emulator",)
 
     def demand(self, problem: Problem) -> Demand:
-        runs = max(10, 3 * len(problem.space)) if self.size is None else self.size
+        usual = (
+            0 if problem.space.fidelity else max(10, 3 * len(problem.space))
+        )  # too dear to spare
+        runs = usual if self.size is None else self.size
         return Demand(runs, Purpose.TEST, chosen=self.size is not None)
 
     def propose(self, job: Job) -> Wave | None:

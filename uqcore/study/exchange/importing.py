@@ -122,6 +122,8 @@ def _points(study: Study, rows: Sequence[Row]) -> Iterator[Point]:
         further = Point(
             point_key(inputs, IMPORTED, key, repeats[key] + 1), inputs, seed or 0, IMPORTED
         )
+        if fidelity := study.problem.space.fidelity:
+            nearby = [p for p in nearby if p.inputs[fidelity.name] == inputs[fidelity.name]]
         free = [p for p in nearby if p.key not in taken and seed in (None, p.seed)]
         same = (p for p in free if p.key in records and _is_of(study, row, records[p.key]))
         wanting = (p for p in free if p.key not in records or not _succeeded(study, records[p.key]))

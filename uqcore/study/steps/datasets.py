@@ -196,7 +196,7 @@ def points_of(problem: Problem, datasets: Sequence[xr.Dataset]) -> list[Point]:
     for dataset in datasets:
         if missing := [name for name in problem.space.keys if name not in dataset]:
             raise InputError(f"These points have no values for the input '{missing[0]}'.")
-        columns = problem.space.columns(problem.space.matrix(dataset))
+        columns = problem.space.columns(problem.space.with_levels(dataset))
         size = len(columns[problem.space.keys[0]])
         defaults = {
             "run_key": [""] * size,

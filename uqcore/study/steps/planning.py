@@ -1,10 +1,11 @@
 """Which runs a study wants: those that exist already, and the waves that its stages propose."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 from itertools import compress
+from math import floor, inf
 
 import numpy as np
 import xarray as xr
@@ -16,6 +17,7 @@ from uqcore.spec.schema import stage_kinds
 from uqcore.stages.base import Job, Mapper, Stage, Wave
 from uqcore.store.records import Point, Record
 from uqcore.store.waves import StoredWave, Waves, schemes_of
+from uqcore.study.steps.costs import level_costs, pricing
 from uqcore.study.steps.datasets import (
     USER,
     content_digest,
@@ -27,6 +29,7 @@ from uqcore.study.steps.datasets import (
 from uqcore.study.study import Study
 
 IMPORTED = "import"
+_ROUNDING = 1e-9  # of a sum of costs
 _TABLE = "table"
 _ALLOWED = "allowed"  # a note on each wave: the most runs that its stage could then ask for
 
@@ -74,8 +77,13 @@ def _scheme(study: Study, stage: Stage) -> str:
     return digest(study.identity, study.sampling, stage.scheme())
 
 
+def _columns(study: Study) -> list[str]:
+    space = study.problem.space
+    return [*space.names, space.fidelity.name] if space.fidelity else space.names
+
+
 def waves_of(study: Study, stage: Stage) -> Waves:
-    return Waves(study.folder, stage.name, _scheme(study, stage), study.problem.space.names)
+    return Waves(study.folder, stage.name, _scheme(study, stage), _columns(study))
 
 
 def _points(study: Study, stage: str, index: int, wave: StoredWave) -> list[Point]:
@@ -112,7 +120,7 @@ def _of_idle_stages(study: Study) -> list[Point]:
             schemes = schemes_of(study.folder, name, _origin(study))
             usual = _scheme(study, study.problem.stage(kind))
             for scheme in sorted({*schemes, usual}):
-                waves = Waves(study.folder, name, scheme, study.problem.space.names).read()
+                waves = Waves(study.folder, name, scheme, _columns(study)).read()
                 points += [p for i, wave in enumerate(waves) for p in _points(study, name, i, wave)]
     return distinct([point for point in points if point.key in records])
 
@@ -124,24 +132,36 @@ def distinct(points: Sequence[Point]) -> list[Point]:
     return list(first.values())
 
 
-def _sizes(study: Study) -> dict[str, int]:
+def _sizes(study: Study) -> dict[str, float]:
     """Return how much of the budget each stage has taken, whether or not it is still on."""
-    sizes = Counter(point.stage for point in _of_idle_stages(study))
+    sizes, price, costs = (
+        defaultdict[str, float](float),
+        pricing(study),
+        np.array(level_costs(study)),
+    )
+    for point in _of_idle_stages(study):
+        sizes[point.stage] += price(point)
     for stage in proposers(study):
-        sizes[stage.name] = sum(len(wave.x) for wave in waves_of(study, stage).read())
+        for wave in waves_of(study, stage).read():
+            is_levelled = study.problem.space.fidelity is not None
+            sizes[stage.name] += (
+                costs[wave.x[:, -1].astype(int)].sum() if is_levelled else len(wave.x)
+            )
     return sizes
 
 
-def _was_lowered(study: Study, stage: Stage, size: int) -> bool:
+def _was_lowered(study: Study, stage: Stage, size: float) -> bool:
     """A stage can also be over its size because earlier waves no longer count, as in ABC."""
     most = stage.most_runs(study.problem)
-    return size > most and bool(waves_of(study, stage).read()[-1].notes.get(_ALLOWED, size) > most)
+    return size > most + _ROUNDING and bool(
+        waves_of(study, stage).read()[-1].notes.get(_ALLOWED, size) > most
+    )
 
 
 def _withdraw_excess(study: Study) -> None:
     """If a size or the budget was lowered, take back the points that have not been run."""
     sizes, budget, records = _sizes(study), study.problem.budget, study.ledger.records
-    over_budget = budget is not None and sum(sizes.values()) > budget
+    over_budget = budget is not None and sum(sizes.values()) > budget + _ROUNDING
     for stage in proposers(study):
         if over_budget or _was_lowered(study, stage, sizes[stage.name]):
             waves, needed = waves_of(study, stage), 0
@@ -155,10 +175,18 @@ def _withdraw_excess(study: Study) -> None:
 
 def job_for(study: Study, stage: Stage, runs: xr.Dataset, mapper: Mapper = map) -> Job:
     budget = study.problem.budget
-    left = None if budget is None else max(0, budget - sum(_sizes(study).values()))
+    left = (
+        None if budget is None else max(0, floor(budget - sum(_sizes(study).values()) + _ROUNDING))
+    )
     notes = [wave.notes for wave in waves_of(study, stage).read()]
     runs = without_rounding(study.problem, runs)
-    return Job(study.problem, stage.name, runs, notes=notes, runs_left=left, map=mapper)
+    job = Job(study.problem, stage.name, runs, notes=notes, runs_left=left, map=mapper)
+    if not (fidelity := study.problem.space.fidelity):
+        return job
+    *cheaper, last = (
+        runs.isel(run=runs[fidelity.name].values == level) for level in fidelity.levels
+    )
+    return replace(job, runs=last, cheaper_runs=cheaper, costs=level_costs(study))
 
 
 def state_digest(study: Study, stage: Stage, runs: str) -> str:
@@ -214,7 +242,7 @@ def _next_wave(study: Study, stage: Stage, known: Sequence[Point], mapper: Mappe
         notes = {**wave.notes, _ALLOWED: np.array(stage.most_runs(study.problem), float)}
         stored = _seeded(job, replace(wave, notes=notes))
         points = _points(study, stage.name, len(job.notes), stored)
-        fresh = list(_fresh(points, known, job.runs_left))
+        fresh = list(_fresh(points, known, job.runs_left, pricing(study)))
         if any(fresh):
             waves.write(
                 len(job.notes), replace(stored, x=stored.x[fresh], seeds=stored.seeds[fresh])
@@ -231,7 +259,9 @@ def _interim(study: Study, asking: Job) -> Callable[[str], xr.DataTree]:
     def result(name: str) -> xr.DataTree:
         stage = study.problem.stages[name]
         needed = {need: result(need) for need in stage.needs(study.problem)}
-        job = job_for(study, stage, asking.runs, asking.map)
+        job = replace(
+            job_for(study, stage, asking.runs, asking.map), cheaper_runs=asking.cheaper_runs
+        )
         return stage.compute(replace(job, results=needed, progress=asking.progress))
 
     return result
@@ -241,7 +271,12 @@ def _seeded(job: Job, wave: Wave) -> StoredWave:
     x = np.asarray(wave.x, float)
     if not np.isfinite(x).all():
         raise UqflowError(f"{job.name} proposed a point that is not finite.")
-    x = x[job.problem.space.allows(x)]  # whatever a stage proposes, these are never run
+    allowed = job.problem.space.allows(x)  # whatever a stage proposes, no other is ever run
+    if fidelity := job.problem.space.fidelity:
+        x = np.column_stack(
+            [x, np.full(len(x), fidelity.last) if wave.levels is None else wave.levels]
+        )
+    x = x[allowed]
     seeds = np.zeros(len(x), np.int64)
     if job.problem.stochastic:
         used = job.runs["run_seed"].values
@@ -250,12 +285,17 @@ def _seeded(job: Job, wave: Wave) -> StoredWave:
     return StoredWave(x, seeds, wave.notes)
 
 
-def _fresh(points: Sequence[Point], known: Sequence[Point], most: int | None) -> Iterator[bool]:
+def _fresh(
+    points: Sequence[Point],
+    known: Sequence[Point],
+    most: int | None,
+    price: Callable[[Point], float],
+) -> Iterator[bool]:
     """Flag the points that are new, as far as the budget goes."""
-    seen = {point.key for point in known}
-    limit = None if most is None else len(seen) + most
+    seen, left = {point.key for point in known}, inf if most is None else most + _ROUNDING
     for point in points:
-        fresh = point.key not in seen and len(seen) != limit
+        fresh = point.key not in seen and price(point) <= left
         if fresh:
             seen.add(point.key)
+            left -= price(point)
         yield fresh

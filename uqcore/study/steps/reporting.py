@@ -99,6 +99,8 @@ def _by_interest(study: Study, names: Sequence[str]) -> list[str]:
         stage = study.problem.stages[name]
         if name in only:
             return 0, only.index(name)
+        if Trait.ACCOMPANIES in stage.traits:
+            return 3, 0
         return (2, stage.position) if stage.usual else (1, -stage.position)
 
     return sorted(names, key=rank)

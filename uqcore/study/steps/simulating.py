@@ -117,7 +117,7 @@ def _made(study: Study, points: Sequence[Point]) -> list[Record]:
 
 def _orders(study: Study, points: Sequence[Point], everything: Sequence[Point]) -> list[Order]:
     """Return an order for each point that has no record, or one that no longer answers."""
-    if not isinstance(simulator := study.simulator, Executable):
+    if not study.problem.executable:
         return []
     ledger, wanted, made = study.ledger, {p.key for p in points}, _made(study, everything)
     missing = [point for point in points if point.key not in ledger.records]
@@ -127,12 +127,18 @@ def _orders(study: Study, points: Sequence[Point], everything: Sequence[Point]) 
     for record, status in zip(made, statuses, strict=True):
         if status == "ok" or record.point.stage == IMPORTED or record.point.key not in wanted:
             continue
-        patient = status == "timeout" and (simulator.timeout or inf) > record.seconds
+        patient = status == "timeout" and _timeout(study, record.point) > record.seconds
         if hopeless or patient or record.point.key in study.retry:
             study.retry.discard(record.point.key)
             missing.append(record.point)
     numbers = {point.key: number for number, point in enumerate(everything, 1)}
     return [Order(point, numbers[point.key], ledger.revision(point.key) + 1) for point in missing]
+
+
+def _timeout(study: Study, point: Point) -> float:
+    if fidelity := study.problem.space.fidelity:
+        study = study.at_level(point.inputs[fidelity.name])  # type: ignore[arg-type]
+    return getattr(study.simulator, "timeout", None) or inf
 
 
 def read_again(study: Study, points: Sequence[Point]) -> None:

@@ -1,0 +1,165 @@
+"""Studies with cheaper levels of the simulator, whose results must describe the last."""
+
+import os
+import time
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+from studies import report, summary
+
+import uqcore
+from uqcore.designs import maximin_latin_hypercube
+from uqcore.emulators.fidelity.fit import fit_levels
+from uqcore.errors import InputError
+
+UNIT, NORMAL = {"uniform": [0, 1]}, {"normal": {"mean": 0, "sd": 1}}
+MESH = {"fidelity": {"coarse": 1, "fine": 20}}
+X, NEW = maximin_latin_hypercube(30, 2, rng=0), np.random.default_rng(0).random((500, 2))
+
+
+def truth(a, b):
+    return np.sin(2 * np.pi * a) * np.cos(3 * b) + 2 * b
+
+
+def simulate(a, b, mesh):
+    return truth(a, b) if mesh == "fine" else 0.8 * truth(a, b) + 0.3 * a - 1
+
+
+@pytest.fixture
+def run(tmp_path):
+    def study(simulator=simulate, inputs=None, outputs=("y",), **sections):
+        inputs = {"a": UNIT, "b": UNIT, "mesh": MESH} | (inputs or {})
+        sections |= {"store": tmp_path / "study.uq", "emulator": {"pool": "quick"}}
+        return uqcore.run(
+            uqcore.Study(inputs=inputs, simulator=simulator, outputs=outputs, **sections),
+            report=False,
+        )
+
+    return study
+
+
+def cost(results):
+    return np.where(results.runs["mesh"] == "fine", 1, 1 / 20).sum()
+
+
+def error(emulator):
+    return np.sqrt(np.mean((emulator.mean(NEW) - truth(*NEW.T)) ** 2))
+
+
+def test_a_budget_is_split_and_the_results_are_of_the_last_level(run):
+    results = run(only=["uncertainty"], budget=9)
+
+    assert 8 < cost(results) <= 9 + 1e-9 and results.runs.sizes["run"] > 40
+    # The coarse level's mean is -0.05.
+    assert results["uncertainty/y"]["mean"] == pytest.approx(1, abs=0.03)
+    assert results["validation"].attrs["method"] == "cross-validation"
+    assert results.predict({"a": 0.25, "b": 0.0})["y_mean"][0] == pytest.approx(1, abs=0.1)
+    assert "saved" in summary(results, "fidelity").findings[1]
+    assert "The levels against each other" in report(results)
+    assert run(only=["uncertainty"], budget=9).runs.identical(results.runs)
+
+
+def test_a_related_level_helps_and_an_unrelated_one_does_no_harm():
+    costly = X[:12], truth(*X[:12].T)
+    alone = error(uqcore.fit_emulator(*costly, rng=0))
+
+    helped = fit_levels([(X, simulate(*X.T, "coarse")), costly], rng=0)
+    misled = fit_levels([(X, np.cos(9 * X[:, 0] * X[:, 1])), costly], rng=0)
+
+    assert error(helped) < alone / 3 and helped.trust > 0.5
+    assert error(misled) < 1.1 * alone and misled.trust < 0.5
+
+
+def test_a_table_of_three_levels_and_a_series_is_tested_on_three_costly_runs(run, tmp_path):
+    x = np.vstack([X, NEW[:8], NEW[8:11]])
+    table = pd.DataFrame({"a": x[:, 0], "b": x[:, 1], "mesh": [10] * 30 + [40] * 8 + [160] * 3})
+    table["y"] = truth(*x.T) * (1 - 2 / table["mesh"])
+    for t in (1, 2, 3):
+        table[f"s_{t}"] = t * table["y"]
+    table.to_csv(tmp_path / "runs.csv", index=False)
+    outputs = {"y": {}, "s": {"coords": {"t": [1, 2, 3]}, "columns": "s_{t}"}}
+    mesh = {"mesh": {"fidelity": [10, 40, 160]}}
+
+    results = run({"table": tmp_path / "runs.csv"}, mesh, outputs, only=["emulator"])
+
+    assert results["validation"].sizes["run"] == 3
+    exact = truth(*NEW.T) * (1 - 2 / 160)
+    low, high = results.emulators["s"].predict(NEW).interval(0.95)
+    assert np.mean((low[:, 1] < 2 * exact) & (2 * exact < high[:, 1])) > 0.9
+    assert np.median(high[:, 1] - low[:, 1]) < 2 * exact.std()
+
+
+@pytest.mark.slow
+def test_costs_are_measured_and_a_level_has_needs_of_its_own(run):
+    def timed(a, b, mesh):
+        time.sleep(0.3 if mesh == "fine" else 0.01)
+        return {"y": a, "cores": float(os.environ["UQFLOW_CORES"])}
+
+    levels = {"fidelity": {"coarse": None, "fine": {"cores": 2, "timeout": "1m"}}}
+
+    results = run(
+        {"python": timed},
+        {"mesh": levels},
+        ["y", "cores"],
+        only=["design"],
+        fidelity=False,
+        budget=8,
+    )
+
+    runs = results.table("runs").groupby("mesh")["cores"]
+    assert runs.mean().to_dict() == {"coarse": 1, "fine": 2}
+    assert runs.size()["coarse"] > 2 * runs.size()["fine"]
+
+
+@pytest.mark.slow
+def test_reliability_is_that_of_the_last_level(run):
+    def sag(a, b, mesh):
+        return (a + 0.2 * b**2 + 10) * (1 if mesh == "fine" else 0.9)
+
+    failure = {"failure": {"y": {"above": 13.5}}}
+
+    results = run(sag, {"a": NORMAL, "b": NORMAL}, only=["reliability"], reliability=failure)
+
+    b = stats.norm.ppf((np.arange(10**5) + 0.5) / 10**5)
+    assert results["reliability"]["probability"] == pytest.approx(
+        stats.norm.sf(3.5 - 0.2 * b**2).mean(), rel=0.25
+    )
+    assert cost(results) < 25
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("stage", ["optimise", "refine", "calibration"])
+def test_other_stages_work_on_the_last_level(run, stage, tmp_path):
+    (tmp_path / "seen.csv").write_text("y\n2.5\n")
+    seen = {"observations": {"file": tmp_path / "seen.csv", "sd": {"y": 0.01}}}
+    sections = {
+        "optimise": {"optimise": {"maximise": "y", "budget": 12}},
+        "refine": {"refine": {"budget": 8, "target": 0.01}, "design": {"size": 5}},
+        "calibration": seen | {"calibration": {"discrepancy": "none"}},
+    }
+
+    results = run(only=[stage], **sections[stage])
+
+    if stage == "optimise":
+        assert results["optimise"]["value"] == pytest.approx(2 - np.cos(3), abs=0.02)
+    elif stage == "refine":
+        assert error(results.emulators["y"]) < 0.03 and cost(results) <= 13
+    else:
+        draws = results["calibration/posterior"]
+        assert np.median(truth(draws["a"], draws["b"])) == pytest.approx(2.5, abs=0.05)
+    assert report(results)
+
+
+@pytest.mark.parametrize(
+    ("levels", "message"),
+    [
+        (["fine"], "2 to 4"),
+        ({"fine": 20, "coarse": 1}, "from the cheapest"),
+        ({"a": 1, "b": None}, "every level"),
+    ],
+)
+def test_mistakes_are_refused(run, levels, message):
+    with pytest.raises(InputError, match=message):
+        run(inputs={"mesh": {"fidelity": levels}})
