@@ -44,7 +44,7 @@ KINDS = {
     "array": lambda: fit(SERIES, kind="principal"),
     "bounded array": lambda: fit(SERIES**2, kind="independent", valid=(0, np.inf), pool="single"),
     "levels": lambda: linked(WAVE + A, 2 * WAVE + B),
-    "unrelated levels": lambda: linked(WAVE, A * B),
+    "unrelated levels": lambda: linked(WAVE, np.sin(8 * A * B)),
     "levels of an array": lambda: linked(SERIES, 1.1 * SERIES + A[:, None] ** 2),
     "column": lambda: JointOutput(fit(SERIES, kind="separable"), 1),
 }
