@@ -15,7 +15,7 @@ from uqcore.emulators.slgp.density import restore_density
 from uqcore.emulators.slgp.fit import fit_density
 from uqcore.emulators.slgp.fourier import Fourier
 from uqcore.emulators.slgp.laws import Bins, Laws, Statistic
-from uqcore.emulators.slgp.logistic import Counts, Field, cosines
+from uqcore.emulators.slgp.logistic import Counts, LogisticField, cosines
 from uqcore.errors import InputError
 from uqcore.inference.abc.lookahead import choose_points, squared_error
 from uqcore.sampling.hamiltonian import hamiltonian
@@ -62,7 +62,7 @@ def test_laplace_covariance_inverts_the_numerical_hessian():
     sums = cosines(16, np.arange(1, 5))[rng.integers(16, size=30)]
     rows, columns = np.nonzero(np.ones((3, 4)))
     counts = Counts(np.zeros(16), np.ones(30), sums)
-    field = Field(counts, rng.normal(size=(30, 3)), rows, columns, rng.uniform(0.5, 1, 12))
+    field = LogisticField(counts, rng.normal(size=(30, 3)), rows, columns, rng.uniform(0.5, 1, 12))
 
     mode = field.mode(tolerance=1e-8)
 

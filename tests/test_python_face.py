@@ -18,7 +18,7 @@ from studies import finish
 
 import uqcore
 from uqcore.errors import InputError, UqflowError
-from uqcore.simulators.python.objects import Reach
+from uqcore.simulators.python.objects import Reachable
 from uqcore.stages.summary import Table
 from uqcore.study.running import ChangeNotice, is_up_to_date
 
@@ -132,7 +132,7 @@ def simulate(x):
 def identity(cells):
     space = {"__name__": "__main__"}
     exec(cells, space)
-    return Reach(space["simulate"]).digest
+    return Reachable(space["simulate"]).digest
 
 
 @pytest.mark.parametrize(
@@ -149,7 +149,7 @@ def test_identity_covers_what_the_function_reaches_and_no_more(old, new, same):
 
 
 def test_identity_is_the_same_in_another_process():
-    script = f"{CELLS}\nfrom uqcore.simulators.python.objects import Reach as R\n"
+    script = f"{CELLS}\nfrom uqcore.simulators.python.objects import Reachable as R\n"
     script += "print(R(simulate).digest)"
     said = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
 

@@ -23,7 +23,7 @@ def valid_range(valid: ArrayLike | None, y: Array) -> Array:
     except (TypeError, ValueError):
         raise InputError(f"Expected valid to be a pair, low and high, not {valid!r}.") from None
     if np.isnan(ends).any() or (y < low).any() or (y > high).any():
-        raise InputError(f"Expected every output to be within valid, which is {valid}.")
+        raise InputError(f"Expected every output to be within valid, which is {valid!r}.")
     return ends
 
 

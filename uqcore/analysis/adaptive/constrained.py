@@ -84,7 +84,7 @@ class ConstrainedSearch:
             e.emulator.joint(x)[1] / e.scale**2 for e in (self.objective, *self.limits)
         )
         assert isinstance(covariance, np.ndarray)
-        picked = []
+        picked: list[int] = []
         for step in range(min(len(x), len(chosen) + count)):
             variance = covariance.diagonal().copy()
             variance[picked] = -np.inf

@@ -81,7 +81,7 @@ class RobustSearch:
             excess = limit.excess(x := points(u), caution)
             weights = weights * self.space.allows(x) / allowed
             order = np.argsort(-excess)
-            place = min(np.searchsorted(np.cumsum(weights[order]), 1 - p), len(u) - 1)
+            place = min(int(np.searchsorted(np.cumsum(weights[order]), 1 - p)), len(u) - 1)
             return float(excess[order[place]]), excess
 
         d, rng = len(self.space), self.rng

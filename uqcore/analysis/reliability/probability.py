@@ -157,7 +157,7 @@ def probability_of(
     region: Callable[[Array], Mask], exposure: Exposure, count: int, rng: np.random.Generator
 ) -> tuple[float, float]:
     """Return the probability of a region that is known exactly, and its standard error."""
-    centres = exposure.cover(lambda x: 1.0 * ~region(x), rng)
+    centres = exposure.cover(lambda x: np.where(region(x), 0.0, 1.0), rng)
     _, x, weights = exposure.sample(centres, count, rng)
     terms = weights * region(x)
     return float(terms.sum()), float(np.sqrt(count) * terms.std())

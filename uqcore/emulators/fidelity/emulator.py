@@ -9,7 +9,7 @@ from scipy import special
 
 from uqcore.arrays import Array, Mask, Seed, blocks
 from uqcore.emulators.base import Draws, Prediction, ScalarEmulator, State
-from uqcore.emulators.fidelity.link import Links, Sites
+from uqcore.emulators.fidelity.link import Links, Places
 from uqcore.emulators.limits import Limits
 from uqcore.emulators.naming import Naming
 from uqcore.errors import InputError
@@ -58,11 +58,11 @@ class Frame:
         marks = [(x[..., [j]] == np.arange(n)) / 2**0.5 for j, n in enumerate(self.levels) if n]
         return np.concatenate([scaled[..., self.levels == 0], *marks], axis=-1)
 
-    def sites(self, x: Array, below: ScalarEmulator) -> Sites:
+    def sites(self, x: Array, below: ScalarEmulator) -> Places:
         p = below.predict(flat := x.reshape(-1, x.shape[-1]))
         sd = np.sqrt(np.maximum(p.variance - below.noise_at(flat), 0))
         parts = ((p.mean - self.centre) / self.spread, sd / self.spread)
-        return Sites(self.unit(x), *(part.reshape(x.shape[:-1]) for part in parts))
+        return Places(self.unit(x), *(part.reshape(x.shape[:-1]) for part in parts))
 
     def scaled(self, y: Array) -> Array:
         return (y - self.centre - self.offset) / self.spread
@@ -97,13 +97,13 @@ class LevelEmulator(ScalarEmulator):
         return np.full(len(self._points(x)), self.noise_variance)
 
     @cached_property
-    def _runs(self) -> Sites:
+    def _runs(self) -> Places:
         return self.frame.sites(self.x, self.below)
 
     @cached_property
     def _whitener(self) -> Array:
         """L⁻¹ for each link's covariance of the runs, L L'."""
-        return np.linalg.inv(self.links.factor(self._runs))
+        return np.asarray(np.linalg.inv(self.links.factor(self._runs)), float)
 
     @cached_property
     def _white(self) -> Array:
@@ -115,7 +115,7 @@ class LevelEmulator(ScalarEmulator):
             raise InputError(f"Expected points with {self.x.shape[1]} inputs, not {x.shape}.")
         return x
 
-    def _given_runs(self, at: Sites) -> tuple[Array, Array]:
+    def _given_runs(self, at: Places) -> tuple[Array, Array]:
         """Return each link's mean, and V = K(x, runs) L⁻ᵀ, whose V V' the covariance loses."""
         shape = (len(self._white), *(1,) * (at.mean.ndim - 1), len(self.y), -1)
         v = self.links.covariance(at, self._runs) @ self._whitener.mT.reshape(shape)
@@ -142,9 +142,8 @@ class LevelEmulator(ScalarEmulator):
 
     def predict(self, x: Array) -> Prediction:
         mean, variance = self._moments(x := self._points(x))
-        return self._mixed(
-            mean, variance + self.noise_variance, self.alone and self.alone.predict(x)
-        )
+        other = self.alone.predict(x) if self.alone else None
+        return self._mixed(mean, variance + self.noise_variance, other)
 
     def mean(self, x: Array) -> Array:
         return self.predict(x).mean
@@ -205,7 +204,7 @@ class LevelEmulator(ScalarEmulator):
         misses = (self._whitener.mT @ self._white[..., None])[..., 0] / precision
         variance = self.inflation * self.frame.spread**2 * ((1 / precision).mean(0) + misses.var(0))
         mean = self.y - self.frame.spread * misses.mean(0)
-        return self._mixed(mean, variance, self.alone and self.alone.leave_one_out())
+        return self._mixed(mean, variance, self.alone.leave_one_out() if self.alone else None)
 
     def cheaper_shares(self, x: Array) -> Array:
         inherited = self.links.inherited(self.frame.sites(x := self._points(x), self.below))
@@ -249,8 +248,8 @@ def restore_level(state: State, scalar: Callable[[State], ScalarEmulator]) -> Le
 
 
 def _prior_draws(
-    links: Links, runs: Sites, count: int, rng: np.random.Generator
-) -> Callable[[Sites], Array]:
+    links: Links, runs: Places, count: int, rng: np.random.Generator
+) -> Callable[[Places], Array]:
     """Return `count` functions for each of the k links, which give `(k, n, count)` values."""
     k, d = len(links.scores), runs.unit.shape[1]
     # A Matérn 5/2 process has Student-t frequencies with 5 degrees of freedom.
@@ -261,7 +260,7 @@ def _prior_draws(
     weights = rng.standard_normal((3, k, _FREQUENCIES, count)) * np.sqrt(2 / _FREQUENCIES)
     coefficients = rng.standard_normal((k, links.features(runs).shape[-1], count))
 
-    def evaluate(at: Sites) -> Array:
+    def evaluate(at: Places) -> Array:
         waves, amplitudes = np.cos(at.unit @ smooth + phases), links.amplitudes(at)
         values = amplitudes[..., :1] * (waves @ weights[0]) + amplitudes[..., 1:] * (
             waves @ weights[1]

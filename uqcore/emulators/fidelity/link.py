@@ -37,7 +37,7 @@ _MOVES = 6
 KEPT = 16
 
 
-class Sites(NamedTuple):
+class Places(NamedTuple):
     """Points as the link sees them. Leading axes are independent sets."""
 
     unit: Array  # (..., n, d), the inputs scaled to the runs' box
@@ -85,15 +85,15 @@ class Links:
         common, own = self.scores[:, [len(_DECADES)]], self.scores[:, len(_DECADES) + 1 :]
         return _LENGTH * np.sqrt(own.shape[1]) * np.exp(_COMMON * common + _OWN * own)
 
-    def prior_mean(self, at: Sites) -> Array:
+    def prior_mean(self, at: Places) -> Array:
         """ρ is expected to be 1."""
         return at.mean * self.related
 
-    def _each(self, values: Array, at: Sites) -> Array:
+    def _each(self, values: Array, at: Places) -> Array:
         """Shape one value for each link so that it multiplies `(k, ..., n, something)`."""
         return values.reshape(len(self.scores), *(1,) * at.mean.ndim, -1)
 
-    def features(self, at: Sites) -> Array:
+    def features(self, at: Places) -> Array:
         """Return `(k, ..., n, q)` terms whose coefficients have unit variance."""
         m = at.mean[..., None]
         terms = [
@@ -104,20 +104,20 @@ class Links:
         ]
         return np.concatenate(terms, axis=-1)
 
-    def amplitudes(self, at: Sites) -> Array:
+    def amplitudes(self, at: Places) -> Array:
         """Return `(k, ..., n, 2)` factors of δ and γ, which then have unit variance."""
         height = (at.mean[..., None] - self.zero) / np.hypot(1, self.zero)
         delta = self._each(self.sd("delta"), at) * np.ones_like(height)
         return np.concatenate([delta, self._each(self.sd("gamma"), at) * height], axis=-1)
 
-    def inherited(self, at: Sites) -> Array:
+    def inherited(self, at: Places) -> Array:
         """Return the sd that the error of the level below passes on."""
         return at.sd * self.gain * self.related
 
-    def covariance(self, a: Sites, b: Sites) -> Array:
+    def covariance(self, a: Places, b: Places) -> Array:
         """Return the prior covariances, as `(k, ..., n, m)`."""
         if b.mean.ndim < a.mean.ndim:
-            b = Sites(*(part[(None,) * (a.mean.ndim - b.mean.ndim)] for part in b))
+            b = Places(*(part[(None,) * (a.mean.ndim - b.mean.ndim)] for part in b))
         lengths = self._each(self.lengths, a)
         smooth = matern(_squares(a.unit / lengths, b.unit / lengths))
         smooth *= self.amplitudes(a) @ self.amplitudes(b).mT
@@ -125,24 +125,24 @@ class Links:
         below *= self.inherited(a)[..., :, None] * self.inherited(b)[..., None, :]
         return smooth + below + self.features(a) @ self.features(b).mT
 
-    def variance(self, at: Sites) -> Array:
+    def variance(self, at: Places) -> Array:
         own = (self.amplitudes(at) ** 2).sum(-1) + (self.features(at) ** 2).sum(-1)
         return own + self.inherited(at) ** 2
 
-    def factor(self, runs: Sites) -> Array:
+    def factor(self, runs: Places) -> Array:
         """Return the lower Cholesky factors of the runs' covariances, `(k, n, n)`."""
         matrices = self.covariance(runs, runs)
         nugget = self.sd("noise") ** 2 + _JITTER * np.trace(matrices, axis1=1, axis2=2)
         return np.linalg.cholesky(matrices + nugget[:, None, None] * np.eye(len(runs.mean)))
 
-    def log_likelihood(self, runs: Sites, y: Array) -> Array:
+    def log_likelihood(self, runs: Places, y: Array) -> Array:
         factor = self.factor(runs)
         white = np.linalg.solve(factor, (y - self.prior_mean(runs))[None, :, None])[..., 0]
         return -(white**2).sum(1) / 2 - np.log(np.diagonal(factor, axis1=1, axis2=2)).sum(1)
 
 
 def sample_links(
-    prior: Links, runs: Sites, y: Array, rng: np.random.Generator
+    prior: Links, runs: Places, y: Array, rng: np.random.Generator
 ) -> tuple[Array, float]:
     """Return draws of the hyperparameters' scores, and the log evidence, by tempering.
 

@@ -20,7 +20,7 @@ from uqcore.emulators.slgp.location_scale import (
     fit_trend,
     unclip,
 )
-from uqcore.emulators.slgp.logistic import Counts, Field, cosines
+from uqcore.emulators.slgp.logistic import Counts, LogisticField, cosines
 from uqcore.emulators.slgp.logistic_prior import ORDERS, SEARCHED_SITES, Prior, Search
 from uqcore.emulators.slgp.rates import fit_rate, tilt, untilted
 from uqcore.errors import InputError
@@ -102,7 +102,9 @@ def fit_density(
     )
 
 
-def _weights(field: Field, inference: Inference, draws: int, rng: np.random.Generator) -> Array:
+def _weights(
+    field: LogisticField, inference: Inference, draws: int, rng: np.random.Generator
+) -> Array:
     mode = field.mode()
     if inference == "map":
         return mode.weights[None]

@@ -77,7 +77,7 @@ class Mode:
 
 
 @dataclass(frozen=True)
-class Field:
+class LogisticField:
     """The model at the sites. Its weights are standard normal, and W[rows, columns] = sd * them."""
 
     counts: Counts

@@ -13,7 +13,7 @@ from scipy.special import log_softmax
 from uqcore.arrays import Array, blocks
 from uqcore.emulators.kernel_names import DensityKernel
 from uqcore.emulators.slgp.fourier import LENGTH_SD, Fourier, spectrum
-from uqcore.emulators.slgp.logistic import Counts, Field, Mode
+from uqcore.emulators.slgp.logistic import Counts, LogisticField, Mode
 
 ORDERS = 32
 SEARCHED_SITES = 1500
@@ -40,7 +40,7 @@ class Prior:
         frequency = np.pi * np.arange(1, ORDERS + 1) * np.exp(shape[1::2, None])
         return shape[::2, None] + (np.log(2) + log_softmax(spectrum(self.kernel, frequency), 1)) / 2
 
-    def field(self, u: Array, counts: Counts) -> tuple[Field, Array]:
+    def field(self, u: Array, counts: Counts) -> tuple[LogisticField, Array]:
         """Return the model at the sites, and the directions of feature space that it keeps.
 
         Those are the principal ones at the sites and at mixtures of their coordinates, which
@@ -60,7 +60,7 @@ class Prior:
         rows, columns = np.nonzero(variance >= min(cut, variance[1:].max()))
         directions = directions[:, : rows.max()]
         features = np.vstack([self.features(u[b], directions) for b in blocks(len(u), size)])
-        return Field(counts, features, rows, columns, sd[rows, columns]), directions
+        return LogisticField(counts, features, rows, columns, sd[rows, columns]), directions
 
     def features(self, u: Array, directions: Array) -> Array:
         return np.column_stack([np.ones(len(u)), self.fourier(u) @ directions])
@@ -105,7 +105,7 @@ class Search:
             prior = Prior(prior.kernel, prior.fourier.at(lengths), shape)
         return found
 
-    def _slope(self, prior: Prior, field: Field, directions: Array, mode: Mode) -> Array:
+    def _slope(self, prior: Prior, field: LogisticField, directions: Array, mode: Mode) -> Array:
         by_sd, by_feature = field.evidence_slopes(mode)
         at = np.minimum(field.rows, 1), field.columns
         changes = [

@@ -12,7 +12,7 @@ from uqcore.inference.calibration.real_system import Gaussians, LeftOut
 
 
 @dataclass(frozen=True)
-class Reach:
+class Attainable:
     """How the observations lie against all that the simulator can give."""
 
     beyond: int
@@ -25,7 +25,7 @@ class Reach:
     high: float
 
 
-def reach(output: Likelihood, tried: Gaussians, noise: float) -> Reach:
+def reach(output: Likelihood, tried: Gaussians, noise: float) -> Attainable:
     """Compare each site with the range over the parameters `tried`, plus the emulator's error.
 
     An estimated noise is capped at the output's spread, since it grows to excuse any miss.
@@ -37,7 +37,7 @@ def reach(output: Likelihood, tried: Gaussians, noise: float) -> Reach:
     worst = int(gap.argmax())
     ends = tried.means[:, worst].min(), tried.means[:, worst].max()
     far = gap[worst] > high.max() - low.min()
-    return Reach(int(np.sum(gap > 0)), bool(far), float(y[worst]), *map(float, ends))
+    return Attainable(int(np.sum(gap > 0)), bool(far), float(y[worst]), *map(float, ends))
 
 
 @dataclass(frozen=True)

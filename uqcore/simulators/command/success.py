@@ -8,7 +8,7 @@ from pathlib import Path
 from uqcore.settings import Settings
 from uqcore.simulators.base import KILLS, Killed
 from uqcore.simulators.command.parsers import locate_file
-from uqcore.simulators.command.shell.parts import Part, crashed_parts
+from uqcore.simulators.command.shell.parts import CrashedPart, crashed_parts
 from uqcore.simulators.outputs import Pattern, RunFile, Unreadable
 from uqcore.simulators.tables.reader import open_text
 
@@ -50,7 +50,7 @@ class Success(Settings):
             if -status in KILLS or status - 128 in KILLS:  # the second is a shell's report
                 raise Killed(f"{who} {_ending(status)}")
 
-    def _crashes(self, folder: Path) -> list[Part]:
+    def _crashes(self, folder: Path) -> list[CrashedPart]:
         return [part for part in crashed_parts(folder) if part.status not in self.exit_codes]
 
     def _search(self, folder: Path, pattern: str) -> str | None:

@@ -24,7 +24,7 @@ from uqcore.simulators.python.dependencies import (
     find_module,
 )
 from uqcore.simulators.python.imports import Snapshot, Sources, snapshot
-from uqcore.simulators.python.objects import Reach
+from uqcore.simulators.python.objects import Reachable
 
 
 @dataclass(frozen=True)
@@ -118,7 +118,7 @@ class GivenFunction(UserFunction):
 def _of_object(function: Callable[..., Any]) -> GivenFunction:
     name = getattr(function, "__name__", type(function).__name__)
     try:
-        reach = Reach(function)
+        reach = Reachable(function)
         pickled = reach.pickled()
     except (TypeError, ValueError, RecursionError, pickle.PicklingError) as error:
         raise ValueError(

@@ -28,7 +28,7 @@ _BOOKKEEPING = {"__dict__", "__weakref__", "__doc__", "__module__", "__firstline
 _BOOKKEEPING |= {"__slotnames__", "__annotations__", "__dataclass_fields__", "__dataclass_params__"}
 
 
-class Reach:
+class Reachable:
     """All that a function reaches. `texts` are the strings among that, which may name files."""
 
     def __init__(self, function: object) -> None:
@@ -77,7 +77,7 @@ class Reach:
         elif type(value) in (dict, MappingProxyType):
             yield from (part for item in value.items() for part in item)
         elif isinstance(value, set | frozenset):  # whose order differs between processes
-            yield from sorted(value, key=lambda item: Reach(item).digest)
+            yield from sorted(value, key=lambda item: Reachable(item).digest)
         elif type(value) in (np.ndarray, np.memmap) and not value.dtype.hasobject:
             yield from (str(value.dtype), value.shape, value.tobytes())
         elif isinstance(value, Path):

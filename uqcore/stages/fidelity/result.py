@@ -11,7 +11,7 @@ class LevelRuns(Group):
     cost: Array = over("fidelity_level")
 
 
-class Comparison(Group):
+class LevelPairs(Group):
     """An output's group: the last level's runs, beside the level below at the same points."""
 
     costly: Array = over("run")

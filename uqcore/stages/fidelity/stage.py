@@ -11,7 +11,7 @@ from uqcore.errors import SettingError
 from uqcore.spreading import farthest
 from uqcore.stages.base import Job, Problem, Stage, Trait
 from uqcore.stages.emulator.stage import FEWEST_RUNS, Values, fit_number, require_runs
-from uqcore.stages.fidelity.result import Comparison, LevelRuns
+from uqcore.stages.fidelity.result import LevelPairs, LevelRuns
 from uqcore.stages.fidelity.summary import summarise_levels
 from uqcore.stages.result import tree
 from uqcore.stages.shared.randomness import require_deterministic
@@ -57,7 +57,7 @@ class Levels(Stage):
         return summarise_levels(result, problem)
 
 
-def _compared(ok: Job, name: str) -> Comparison | None:
+def _compared(ok: Job, name: str) -> LevelPairs | None:
     """Compare an output's last level with the one below. An array is judged by its mean."""
 
     def values(at: Job) -> Array:
@@ -70,7 +70,7 @@ def _compared(ok: Job, name: str) -> Comparison | None:
     p = emulator.predict(space.sample(1000, rng=ok.rng("probes")))
     error = float(np.sqrt(p.variance.mean() / (p.mean.var() + p.variance.mean())))
     equal, at_least = _runs_alone(ok.levels[-2].ok, name, values, error)
-    return Comparison(
+    return LevelPairs(
         costly=y,
         cheap=emulator.below.mean(ok.x),
         trust=emulator.trust,

@@ -4,7 +4,7 @@ import numpy as np
 import xarray as xr
 
 from uqcore.stages.base import Problem
-from uqcore.stages.fidelity.result import Comparison, LevelRuns
+from uqcore.stages.fidelity.result import LevelPairs, LevelRuns
 from uqcore.stages.summary import Figure, Line, Panel, Points, Summary, Table, counted, listing
 
 _LOOSE = 0.95  # with a lower correlation, the level below misleads in some region
@@ -23,7 +23,7 @@ def summarise_levels(result: xr.DataTree, problem: Problem) -> Summary:
         spent = float(made.runs[-1])
     warnings, panels = [], []
     for name, node in result.children.items():
-        found = Comparison.read(node)
+        found = LevelPairs.read(node)
         if found.trust < 0.5:
             warnings.append(
                 f"For {name}, {cheap} appears unrelated to {last}, and counts for little."
@@ -50,7 +50,7 @@ def summarise_levels(result: xr.DataTree, problem: Problem) -> Summary:
     )
 
 
-def _saving(name: str, found: Comparison, last: str, spent: float) -> str:
+def _saving(name: str, found: LevelPairs, last: str, spent: float) -> str:
     if (saved := round(found.runs_alone - spent)) < 1:
         return f"For {name}, the cheaper runs were not seen to save any."
     size = "at least" if found.at_least else "about"

@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from uqcore.analysis.adaptive.constrained import BOLD, BOUND, HOPEFUL, ConstrainedSearch
-from uqcore.arrays import Array
+from uqcore.arrays import Array, Indices
 from uqcore.stages.base import Job, Wave, labels
 from uqcore.stages.emulator.stage import require_runs
 from uqcore.stages.optimise.margins import emulated_constraint, emulated_objective
@@ -26,7 +26,7 @@ class ConstrainedSeeker(Seeker):
     limits: Sequence[Limit]
     tolerance: float
 
-    def _ranked(self, ok: Job) -> tuple[Array, Array]:
+    def _ranked(self, ok: Job) -> tuple[Indices, Array]:
         """Return the runs' positions, the best first, and by how much each breaks the limits."""
         excess = np.array([limit.excess(ok) for limit in self.limits])
         broken = (np.maximum(excess, 0) / (excess.std(1, keepdims=True) + 1e-300)).sum(0)

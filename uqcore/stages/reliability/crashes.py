@@ -51,7 +51,7 @@ class Crashes:
 
     def probe(self, exposure: Exposure, rng: np.random.Generator) -> Array:
         """Return the likeliest point at which a crash is likely. A run there halves the gap."""
-        centres = exposure.cover(lambda x: 1.0 * ~self.likely(x), rng)
+        centres = exposure.cover(lambda x: np.where(self.likely(x), 0.0, 1.0), rng)
         u, x, weights = exposure.sample(centres, 2000, rng)
         rows = np.flatnonzero(self.likely(x) & (weights > 0))
         return x[rows[np.argsort((u[rows] ** 2).sum(1))[:1]]]

@@ -27,7 +27,7 @@ def reliability_figures(
     result: xr.DataTree, problem: Problem, limits: Sequence[Limit], found: Mapping[str, Failure]
 ) -> list[Figure]:
     runs = LimitRuns.read(result["runs"])
-    figures = [_curves(result["curves"], problem, limits, found)]
+    figures = [_curves(result.children["curves"], problem, limits, found)]
     if "controls" in result.children:
         figures.append(_controls(ByControl.read(result["controls"]), problem))
     importance = np.nan_to_num([each.importance for each in found.values()])

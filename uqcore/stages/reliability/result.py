@@ -65,7 +65,7 @@ class ByControl(Group):
     chance: Array = over("column", "bin")
 
 
-class Contrasts(Group):
+class RiskDifferences(Group):
     """`differences`: each later scenario's probability less the first one's."""
 
     difference: Array = over("contrast")
@@ -151,11 +151,11 @@ def _regions(regions: list[tuple[int, FailureRegion]], d: int) -> FailureRegions
     )
 
 
-def _contrasts(risks: Sequence[Risk]) -> Contrasts:
+def _contrasts(risks: Sequence[Risk]) -> RiskDifferences:
     first, *others = risks
     low, high = np.quantile([risk.draws - first.draws for risk in others], [0.025, 0.975], axis=1)
     middle = np.array([risk.probability - first.probability for risk in others])
-    return Contrasts(
+    return RiskDifferences(
         difference=middle,
         difference_low=np.minimum(low, middle),
         difference_high=np.maximum(high, middle),

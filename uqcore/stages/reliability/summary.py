@@ -10,10 +10,10 @@ from uqcore.stages.base import Problem
 from uqcore.stages.reliability.estimate import NEGLIGIBLE
 from uqcore.stages.reliability.figures import reliability_figures
 from uqcore.stages.reliability.result import (
-    Contrasts,
     Failure,
     FailureRegions,
     LimitRuns,
+    RiskDifferences,
     in_scenario,
 )
 from uqcore.stages.shared.limits import Limit
@@ -39,7 +39,7 @@ def summarise_reliability(
     if free := [name for name in controls if any(name not in each for each in settings)]:
         findings[0] += f" This averages over the control {listing(free)}: set it in `scenarios`."
     if "differences" in result.children:
-        findings += _differences(Contrasts.read(result["differences"]), names)
+        findings += _differences(RiskDifferences.read(result["differences"]), names)
     findings += filter(None, (_explanation(each, name) for name, each in found.items()))
     if first.added:
         findings.append(
@@ -63,7 +63,7 @@ def _probability(found: Failure) -> str:
     return f"{_chance(found.probability)} ({ends})"
 
 
-def _differences(contrasts: Contrasts, names: list[str]) -> list[str]:
+def _differences(contrasts: RiskDifferences, names: list[str]) -> list[str]:
     rows = zip(
         contrasts.difference, contrasts.difference_low, contrasts.difference_high, strict=True
     )
@@ -87,7 +87,8 @@ def _explanation(found: Failure, scenario: str) -> str | None:
 
 
 def _trust(found: dict[str, Failure], runs: LimitRuns, problem: Problem) -> Summary:
-    doubts, warnings, advice = [], [], []
+    doubts, advice = [], []
+    warnings: list[str] = []
     if not next(iter(found.values())).converged:
         doubts.append("The search for failures has not settled, so their probability is not known.")
         more = "Raise `reliability.budget`." if problem.executable else "Add runs near the limit."

@@ -9,7 +9,7 @@ from scipy.spatial.distance import cdist
 
 from uqcore.arrays import Array, blocks
 from uqcore.emulators.base import State
-from uqcore.emulators.gp.latent.propagation import Sites, Tilt, invert, propagate
+from uqcore.emulators.gp.latent.propagation import StandIns, Tilt, invert, propagate
 from uqcore.emulators.gp.process.kernels import FAMILIES
 
 MOST_SITES = 400
@@ -80,7 +80,7 @@ class Field:
 
     unit: Array
     kernel: FieldKernel
-    sites: Sites
+    sites: StandIns
 
     @cached_property
     def inverse(self) -> Array:
@@ -105,7 +105,7 @@ class Field:
 
     @classmethod
     def restore(cls, state: State) -> "Field":
-        sites = Sites(state["values"], state["variances"])
+        sites = StandIns(state["values"], state["variances"])
         return cls(state["unit"], FieldKernel(state["theta"]), sites)
 
 
@@ -121,7 +121,8 @@ def fit_field(unit: Array, tilt: Tilt, start: Field | None = None) -> tuple[Fiel
         # At a fixed point the sites do not move the evidence, whose slope is tr((αα' - B) dK) / 2.
         alpha = inverse @ sites.values
         slope = kernel.gradient(unit, np.outer(alpha, alpha) - inverse) - theta / _PRIOR_SD**2
-        tried.append((Field(unit, kernel, sites), evidence - theta @ theta / _PRIOR_SD**2 / 2))
+        posterior = evidence - float(theta @ theta) / _PRIOR_SD**2 / 2
+        tried.append((Field(unit, kernel, sites), posterior))
         return -tried[-1][1], -slope
 
     theta = start.kernel.theta if start else np.zeros(unit.shape[1] + 4)

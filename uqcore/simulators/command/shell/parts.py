@@ -61,7 +61,7 @@ class Role(StrEnum):
 
 
 @dataclass(frozen=True)
-class Part:
+class CrashedPart:
     """A part of a command that ended with a status other than 0."""
 
     status: int
@@ -77,13 +77,13 @@ class Part:
         return self.role == Role.FEEDS or self.status not in _BROKEN_PIPE
 
 
-def crashed_parts(folder: Path) -> list[Part]:
+def crashed_parts(folder: Path) -> list[CrashedPart]:
     """Return the parts of the run in this folder that crashed or were ended, earliest first."""
     if not (folder / NOTES).exists():
         return []
     notes = (folder / NOTES).read_text(errors="replace")
     found = re.findall(rf"^(\d+) ({'|'.join(Role)}) (.*)$", notes, re.MULTILINE)
-    parts = (Part(int(status), Role(role), program) for status, role, program in found)
+    parts = (CrashedPart(int(status), Role(role), program) for status, role, program in found)
     return [part for part in parts if part.crashed]
 
 

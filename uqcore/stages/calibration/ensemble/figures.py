@@ -99,7 +99,7 @@ def field_figures(result: xr.DataTree, problem: Problem) -> list[Figure]:
         before = scale(item.quantile(np.array([0.025, 0.5, 0.975])))
         axes = {axis: at for axis, at in places.items() if np.ptp(at)}
         if len(axes) == 2:
-            draws = result["posterior"][name].values[0, 0]
+            draws = result["posterior"].dataset[name].values[0, 0]
             first = prior.sample(1, rng=0)[0]
             maps = {
                 "before: one draw": (scale(first[columns]), label, before[::2]),

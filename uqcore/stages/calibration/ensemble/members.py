@@ -53,7 +53,7 @@ def members_of(job: Job) -> Members:
     found: dict[tuple[int, bytes], dict[int, int]] = {}
     theta = x[:, space.parameters]
     for row in np.flatnonzero(np.isin(stages, (job.name, "import")) & (gaps.min(1) < 1e-3)):
-        found.setdefault((waves[row], theta[row].tobytes()), {})[gaps[row].argmin()] = row
+        found.setdefault((waves[row], theta[row].tobytes()), {})[gaps[row].argmin()] = int(row)
     whole = [
         [runs[s] for s in sorted(runs)] for runs in found.values() if len(runs) == len(settings)
     ]
@@ -67,7 +67,7 @@ def members_of(job: Job) -> Members:
 def _where_observed(job: Job, name: str, rows: Indices, settings: Array) -> Array:
     observed, output = job.problem.observations[name], job.problem.outputs[name]
     y = job.y(name).reshape(job.size, output.size)
-    missing = np.isnan(y[rows.ravel()]).any(0)
+    missing = np.asarray(np.isnan(y[rows.ravel()]).any(0))
     weights = interpolation(list(output.grids.values()), observed.coords, missing)
     values = np.empty((len(rows), len(observed.values)))
     for s, setting in enumerate(settings):

@@ -70,7 +70,7 @@ def fit_ensemble(job: Job, members: Members, errors_of: ErrorsOf) -> EnsembleFit
         )
     readings, columns, weights, used = [], [], [], {}
     for name, observed in job.problem.observations.items():
-        used[name] = given = np.isfinite(members.simulated[name]).all(0)
+        used[name] = given = np.asarray(np.isfinite(members.simulated[name]).all(0))
         if not given.any():
             raise UqflowError(f"The simulator gives no value of {name} where it was observed.")
         y = members.simulated[name][:, given]
