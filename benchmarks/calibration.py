@@ -23,11 +23,12 @@ import uqcore
 from uqcore.emulators.fit import fit_emulator
 from uqcore.inference.bayes_factor.factor import Test, bayes_factor
 from uqcore.inference.calibration.real_system import forecast, spaced
+from uqcore.inputs import Input
 from uqcore.sampling.chains import run_chains
 from uqcore.sampling.convergence import diagnose
 from uqcore.sampling.tempering import temper
 from uqcore.simulators.outputs import Output
-from uqcore.space import Input, Space
+from uqcore.space import Space
 from uqcore.stages.base import Job, Observed, Problem
 from uqcore.stages.calibration.stage import Calibration
 from uqcore.stages.emulator.stage import emulators

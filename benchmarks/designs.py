@@ -14,8 +14,9 @@ from scipy.spatial.distance import pdist
 
 from uqcore.analysis.validation.design_quality import quality
 from uqcore.designs import METHODS, maximin_latin_hypercube, sobol
+from uqcore.inputs import Input
 from uqcore.simulators.outputs import Output
-from uqcore.space import Input, Space
+from uqcore.space import Space
 from uqcore.stages.base import Job, Problem
 from uqcore.stages.design.stage import Design
 from uqcore.stages.emulator.stage import Emulation, fit_emulators

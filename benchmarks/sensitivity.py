@@ -19,8 +19,9 @@ from uqcore.analysis.uncertainty.propagation import Evaluations, moments
 from uqcore.analysis.uncertainty.surrogate import Surrogate
 from uqcore.designs import maximin_latin_hypercube
 from uqcore.emulators.fit import fit_emulator
+from uqcore.inputs import Input
 from uqcore.simulators.outputs import Output
-from uqcore.space import Input, Space
+from uqcore.space import Space
 from uqcore.stages.base import Job, Problem
 from uqcore.stages.emulator.stage import Emulation
 from uqcore.stages.sensitivity.stage import Sensitivity

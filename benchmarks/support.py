@@ -11,7 +11,8 @@ from scipy import stats
 
 from uqcore.analysis.validation.support import find_gaps
 from uqcore.designs import latin_hypercube
-from uqcore.space import Input, Space
+from uqcore.inputs import Input
+from uqcore.space import Space
 
 LAWS = {"uniform": stats.uniform(), "normal": stats.norm(), "skewed": stats.lognorm(1)}
 

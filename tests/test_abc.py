@@ -10,9 +10,10 @@ from uqcore import load_study, run
 from uqcore.errors import InputError, UqflowError
 from uqcore.inference.abc.adjustment import adjust
 from uqcore.inference.abc.samplers import accept, propose_step
+from uqcore.inputs import Input
 from uqcore.runner.threads import ThreadPool
 from uqcore.sampling.populations import Coordinates, modes
-from uqcore.space import Input, Space
+from uqcore.space import Space
 from uqcore.study.changes import settle_change
 from uqcore.study.steps.planning import propose
 from uqcore.study.steps.simulating import simulate

@@ -10,7 +10,8 @@ from uqcore.analysis.uncertainty.propagation import Evaluations, moments
 from uqcore.analysis.uncertainty.surrogate import Surrogate
 from uqcore.emulators.slgp.fit import fit_density
 from uqcore.emulators.slgp.laws import Statistic
-from uqcore.space import Input, Space
+from uqcore.inputs import Input
+from uqcore.space import Space
 
 U = "{uniform: [0, 1]}"
 QUICK = "simulator: {python: model.py:f}\nemulator: {pool: quick}\nsensitivity: false\n"

@@ -15,11 +15,12 @@ from studies import finish, update, write_study
 
 from uqcore import load_study
 from uqcore.errors import InputError
+from uqcore.inputs import Input
 from uqcore.simulators.base import Interrupted, Run
 from uqcore.simulators.command.simulator import CommandSimulator
 from uqcore.simulators.command.templates import width
 from uqcore.simulators.outputs import Output, judge
-from uqcore.space import Input, Space
+from uqcore.space import Space
 
 Y = {"y": Output(pattern=r"y=(\S+)")}
 HOSTILE = "a b 'c' \"d\" $(touch hit) `touch hit` ; touch hit # \\ <script> *\n$HOME"

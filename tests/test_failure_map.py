@@ -5,7 +5,8 @@ from studies import finish, report, summary
 
 from uqcore.analysis.validation.failures import fit_failures
 from uqcore.designs import sobol
-from uqcore.space import Input, Space
+from uqcore.inputs import Input
+from uqcore.space import Space
 
 SPACE = Space(
     (

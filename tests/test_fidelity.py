@@ -113,6 +113,14 @@ def test_costs_are_measured_and_a_level_has_needs_of_its_own(run):
     assert runs.size()["coarse"] > 2 * runs.size()["fine"]
 
 
+def test_ones_own_points_keep_their_levels(run, tmp_path):
+    (tmp_path / "mine.csv").write_text("a,b,mesh\n0.1,0.2,coarse\n0.1,0.2,fine\n0.5,0.6,coarse\n")
+
+    results = run(only=["design"], fidelity=False, design={"points": tmp_path / "mine.csv"})
+
+    assert results.runs["mesh"].values.tolist() == ["coarse", "fine", "coarse"]
+
+
 @pytest.mark.slow
 def test_reliability_is_that_of_the_last_level(run):
     def sag(a, b, mesh):

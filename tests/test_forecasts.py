@@ -7,7 +7,8 @@ from studies import finish, report, summary
 
 from uqcore.analysis.sensitivity.given_draws import GivenDraws, marginals
 from uqcore.analysis.uncertainty.surrogate import Surrogate
-from uqcore.space import Input, Space
+from uqcore.inputs import Input
+from uqcore.space import Space
 
 STUDY = """
     inputs:

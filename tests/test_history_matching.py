@@ -8,7 +8,8 @@ from studies import finish, report, summary
 from uqcore import fit_emulator
 from uqcore.inference.calibration.response import EmulatedCode, respond
 from uqcore.inference.history_matching import Comparison, Match, find_region, three_sigma
-from uqcore.space import Input, Space
+from uqcore.inputs import Input
+from uqcore.space import Space
 
 STUDY = """
 inputs: {a: {uniform: [-1, 1]}, b: {uniform: [-1, 1]}}

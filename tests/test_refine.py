@@ -7,7 +7,8 @@ from uqcore import fit_emulator, load_study
 from uqcore.analysis.adaptive.refinement import ErrorMap, best_batch
 from uqcore.designs import maximin_latin_hypercube, sobol
 from uqcore.errors import InputError
-from uqcore.space import Input, Space
+from uqcore.inputs import Input
+from uqcore.space import Space
 
 SQUARE = Space((Input("a", stats.uniform()), Input("b", stats.uniform())))
 POOL = sobol(1024, 2, rng=0)

@@ -139,3 +139,31 @@ def test_an_optimum_on_a_constraint(tmp_path):
     runs = finish(tmp_path, text, model_py=model)["runs"]
     assert (runs["run_status"] == "ok").all()
     assert float(runs["y"].min()) == pytest.approx(0.08, abs=0.005)
+
+
+@pytest.mark.slow
+def test_a_failure_probability_is_of_the_constrained_inputs(tmp_path):
+    text = TRIANGLE + "only: [reliability]\nreliability: {failure: {y: {above: 0.95}}}"
+    results = finish(tmp_path, text, model_py=MODEL)
+    found = results["reliability"]
+    assert (results["runs"]["run_status"] == "ok").all()
+    # P(a > 0.95) is 0.05² on the triangle, and 0.05 on the square.
+    assert float(found["probability"]) == pytest.approx(0.05**2, rel=0.15)
+
+
+@pytest.mark.slow
+def test_an_ensemble_keeps_to_the_constraints(tmp_path):
+    text = TRIANGLE + "observations: {file: seen.csv, sd: {y: 0.02}}\nbudget: 200\n"
+    text += "calibration: {method: ensemble, discrepancy: none}\nonly: [calibration]"
+    results = finish(tmp_path, text, model_py=MODEL, seen_csv="y\n0.6\n")
+    draws = results["calibration/posterior"]
+    assert (results["runs"]["run_status"] == "ok").all() and (draws["a"] < draws["b"]).all()
+    assert float(draws["b"].mean()) == pytest.approx(0.8, abs=0.04)
+
+
+@pytest.mark.slow
+def test_refinement_spends_its_budget_within_the_constraints(tmp_path):
+    model = MODEL.replace('"y": a', '"y": abs(a - 0.3) ** 0.5 + 1 / (gap + 0.05)')
+    text = TRIANGLE + "only: [refine]\nrefine: {budget: 8, target: 1e-6}\nemulator: {pool: single}"
+    runs = finish(tmp_path, text, model_py=model)["runs"]
+    assert (runs["run_status"] == "ok").all() and (runs["run_stage"] == "refine").sum() == 8

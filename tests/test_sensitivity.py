@@ -16,7 +16,8 @@ from uqcore.analysis.sensitivity.sobol import (
 )
 from uqcore.analysis.uncertainty.integration import Sampler, quantiles
 from uqcore.analysis.uncertainty.surrogate import Surrogate
-from uqcore.space import Input, Space
+from uqcore.inputs import Input
+from uqcore.space import Space
 
 A = np.array([0, 1, 4.5, 9, 99])
 G_PARTS = 1 / (3 * (1 + A) ** 2)

@@ -14,7 +14,8 @@ from uqcore.analysis.uncertainty.integration import Estimate
 from uqcore.analysis.validation.rounding import only_rounding
 from uqcore.analysis.validation.support import effective_runs, find_gaps
 from uqcore.designs import latin_hypercube
-from uqcore.space import Input, Space
+from uqcore.inputs import Input
+from uqcore.space import Space
 from uqcore.stages.base import Observed
 from uqcore.stages.emulator.result import shown_inert
 from uqflow.terminal import doubts

@@ -10,9 +10,10 @@ from scipy import stats
 from studies import finish
 
 from uqcore.errors import InputError
+from uqcore.inputs import Input
 from uqcore.simulators.outputs import Output, judge
 from uqcore.simulators.tables.simulator import RunFiles, read_points, read_runs
-from uqcore.space import Input, Space
+from uqcore.space import Space
 from uqcore.spec.observations import ObservationFile, read_observations
 
 SPACE = Space(

@@ -10,7 +10,8 @@ from uqcore.analysis.uncertainty.monte_carlo import sample_statistics
 from uqcore.analysis.uncertainty.propagation import Evaluations, moments, tails
 from uqcore.analysis.uncertainty.surrogate import Surrogate
 from uqcore.errors import InputError
-from uqcore.space import Input, Space
+from uqcore.inputs import Input
+from uqcore.space import Space
 
 NORMALS = "{a: {normal: {mean: 0, sd: 1}}, b: {normal: {mean: 0, sd: 1}}}"
 NO_EMULATOR = "design: false\nvalidation: false\nemulator: false\n"

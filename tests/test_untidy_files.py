@@ -131,7 +131,7 @@ def test_correlations_from_a_matrix(tmp_path, matrix):
 
 
 def test_a_design_of_ones_own_points(tmp_path):
-    text = PYTHON + "design: {points: runs.csv}\nonly: [design]\n"
+    text = PYTHON + "design: {points: runs.csv}\n"
     points = pending_points(load(tmp_path, text, model_py=MODEL))
     assert [list(point.inputs.values()) for point in points] == [[1, 2], [3, 1], [5, 7]]
     with pytest.raises(InputError, match="row 3: it breaks the `constraints`"):

@@ -11,7 +11,7 @@ from itertools import groupby
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 from scipy.linalg import cholesky, solve_triangular
 from scipy.special import ndtr, ndtri
 from scipy.stats import qmc
@@ -19,91 +19,12 @@ from scipy.stats import qmc
 from uqcore.arrays import Array, Mask, Seed
 from uqcore.errors import UqflowError
 from uqcore.formulas import Formula
+from uqcore.inputs import EDGE, Fidelity, Held, Input, Value
 
-Value = float | int | str | bool
 LEAST_SHARE = 1e-4
 """The share of the inputs' probability below which constraints are too tight to sample."""
 _BATCH = 2**13  # points that are tried against the constraints at once
 _DIGITS = 14  # of a formula's value, so that its last bits do not depend on the machine
-_EDGE = 1e-12  # keeps quantiles of unbounded inputs finite
-
-
-@dataclass(frozen=True)
-class Input:
-    """One varying input. `law` is a frozen `scipy.stats` distribution, or acts as one."""
-
-    name: str
-    law: Any
-    integer: bool = False
-    levels: tuple[Value, ...] = ()
-    logarithmic: bool = False
-    control: bool = False
-    unit: str = ""
-    array: str = ""
-    """The name of the vector or field that it is an element of, if any."""
-
-    @property
-    def discrete(self) -> bool:
-        return self.integer or bool(self.levels)
-
-    def typed(self, number: float) -> Value:
-        """Return what the simulator receives for this entry of a point."""
-        if self.levels:
-            return self.levels[round(number)]
-        return round(number) if self.integer else float(number)
-
-    def quantile(self, p: Array) -> Array:
-        """Return the values below which the input falls with probabilities `p`."""
-        return np.asarray(self.law.ppf(np.clip(p, _EDGE, 1 - _EDGE)), float)
-
-    def probability(self, x: Array) -> Array:
-        """Return the distribution function; for a discrete input, the middle of its step."""
-        if self.discrete:
-            return (self.law.cdf(x) + self.law.cdf(x - 1)) / 2
-        return self.law.cdf(x)
-
-
-@dataclass(frozen=True)
-class Fidelity:
-    """The input that chooses a version of the simulator. Every result is of its last level."""
-
-    name: str
-    levels: tuple[Value, ...]
-    costs: tuple[float, ...] | None = None
-    """Each level's over the last one's, or None if they are to be measured."""
-
-    @property
-    def last(self) -> int:
-        return len(self.levels) - 1
-
-    def positions(self, values: Any) -> Array:
-        return np.array([self.levels.index(value) for value in np.asarray(values, object)], float)
-
-
-@dataclass(frozen=True)
-class Held:
-    """The distribution of an input that is held at one value."""
-
-    value: float
-
-    def ppf(self, p: ArrayLike) -> Array:
-        return np.full(np.shape(p), self.value)
-
-    def cdf(self, x: ArrayLike) -> Array:
-        return (np.asarray(x) >= self.value).astype(float)
-
-    def support(self) -> tuple[float, float]:
-        return self.value, self.value
-
-    def median(self) -> float:
-        return self.value
-
-    mean = median
-
-    def std(self) -> float:
-        return 0.0
-
-    var = std
 
 
 def _operand(values: Sequence[Value]) -> NDArray[Any]:
@@ -274,7 +195,7 @@ class Space:
 
     def allowed_scores(self, z: Array) -> Array:
         """Do as `redrawn` does, for standard normal scores."""
-        return ndtri(self.redrawn(ndtr(z)).clip(_EDGE, 1 - _EDGE)) if self.constraints else z
+        return ndtri(self.redrawn(ndtr(z)).clip(EDGE, 1 - EDGE)) if self.constraints else z
 
     def from_scores(self, u: Array) -> Array:
         """Map `(n, d)` independent standard normal scores to the inputs, far into their tails.
@@ -286,7 +207,7 @@ class Space:
     def marginal_scores(self, x: Array) -> Array:
         """Return the normal score of each of `(n, d)` values in its own input's distribution."""
         p = self._probabilities(x)
-        return ndtri(np.clip(p, _EDGE, 1 - _EDGE))
+        return ndtri(np.clip(p, EDGE, 1 - EDGE))
 
     def quantiles(self, p: Array) -> Array:
         """Map `(..., d)` probabilities through each input's own distribution."""
@@ -299,7 +220,7 @@ class Space:
         """Map `(..., d)` uniform points of the unit cube to the joint distribution."""
         u = self.redrawn(u)
         if self.correlation is not None:
-            u = ndtr(ndtri(np.clip(u, _EDGE, 1 - _EDGE)) @ self.factor)
+            u = ndtr(ndtri(np.clip(u, EDGE, 1 - EDGE)) @ self.factor)
         return self.quantiles(u)
 
     def to_unit(self, x: Array) -> Array:
@@ -307,7 +228,7 @@ class Space:
         p = self._probabilities(x)
         if self.correlation is None:
             return p
-        scores = ndtri(np.clip(p, _EDGE, 1 - _EDGE))
+        scores = ndtri(np.clip(p, EDGE, 1 - EDGE))
         return ndtr(solve_triangular(self.factor, scores.T, trans="T").T)
 
     def sample(self, size: int, *, rng: Seed) -> Array:

@@ -11,9 +11,9 @@ from scipy import stats
 
 from uqcore.arrays import Array
 from uqcore.errors import InputError, SettingError, suggest
+from uqcore.inputs import Input
 from uqcore.settings import locate
 from uqcore.simulators.tables.reader import read_table
-from uqcore.space import Input
 
 _ROUNDING = 1e-6
 Correlation = tuple[str, str, Annotated[float, Field(gt=-1, lt=1)]]

@@ -5,8 +5,8 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, ByteSize, Field, PositiveFloat
 
+from uqcore.inputs import Fidelity, Value
 from uqcore.settings import Duration, Settings
-from uqcore.space import Fidelity, Value
 
 
 class LevelNeeds(Settings):

@@ -13,10 +13,11 @@ from scipy import stats
 
 from uqcore.arrays import Array
 from uqcore.errors import SettingError
+from uqcore.inputs import Input, Value
 from uqcore.settings import File, Range, Settings
 from uqcore.simulators.tables.columns import FileTable
 from uqcore.simulators.tables.reader import read_table
-from uqcore.space import Input, Space, Value
+from uqcore.space import Space
 from uqcore.spec.correlations import Correlation, correlation_matrix
 from uqcore.spec.fidelity import Level, fidelity_of
 from uqcore.spec.fields import MAX_ELEMENTS, FieldCorrelation, read_places, with_fields

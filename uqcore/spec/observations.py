@@ -12,6 +12,7 @@ from pydantic import BeforeValidator, PositiveFloat, field_validator
 
 from uqcore.arrays import Array, Indices
 from uqcore.errors import InputError, SettingError, suggest
+from uqcore.inputs import Input
 from uqcore.settings import File, Settings
 from uqcore.simulators.coordinates import Coordinate
 from uqcore.simulators.outputs import Key, Output
@@ -24,7 +25,7 @@ from uqcore.simulators.tables.layouts import (
     spread_columns,
 )
 from uqcore.simulators.tables.reader import read_table
-from uqcore.space import Input, Space
+from uqcore.space import Space
 from uqcore.stages.base import Observed
 
 _LABEL = re.compile(

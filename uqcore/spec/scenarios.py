@@ -5,7 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from uqcore.errors import SettingError, suggest
-from uqcore.space import Input, Space, Value
+from uqcore.inputs import Input, Value
+from uqcore.space import Space
 
 
 def read_scenarios(

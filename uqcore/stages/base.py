@@ -17,10 +17,11 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from uqcore.arrays import Array, Indices, Mask
+from uqcore.inputs import Value
 from uqcore.progress import OnProgress, counting, silent
 from uqcore.settings import Settings, digest
 from uqcore.simulators.outputs import Output, simulated
-from uqcore.space import Space, Value
+from uqcore.space import Space
 from uqcore.stages.budget import Demand, allowance
 from uqcore.stages.summary import Summary
 
@@ -48,6 +49,8 @@ class Trait(Enum):
     """It spends the runs itself, so the study has no emulator over the prior unless it asks."""
     CHOOSES_FIRST_RUNS = auto()
     """It can start from no runs, so that under `only` the study needs no design."""
+    GIVEN_POINTS = auto()
+    """It runs the user's own points, so validation adds none unless it is asked to."""
     NEEDS_PRIOR_DRAWS = auto()
     """It counts the runs of non-adaptive stages as draws from the inputs' distribution."""
 

@@ -8,12 +8,12 @@ from typing import Any
 import xarray as xr
 
 from uqcore.errors import InputError
+from uqcore.inputs import Value
 from uqcore.report.sections import Section
 from uqcore.settings import digest
 from uqcore.simulators.base import Executable, Inputs, Outcome
 from uqcore.simulators.python.simulator import PythonSimulator
 from uqcore.simulators.tables.simulator import TableSimulator, read_runs
-from uqcore.space import Value
 from uqcore.spec.keywords import Keywords
 from uqcore.spec.loading import read_study
 from uqcore.spec.source import Source, study_file

@@ -6,7 +6,8 @@ import numpy as np
 
 from uqcore.arrays import Array, Mask, Seed
 from uqcore.designs import SEARCHED, sobol
-from uqcore.space import Input, Space
+from uqcore.inputs import Input
+from uqcore.space import Space
 from uqcore.spreading import farthest
 
 

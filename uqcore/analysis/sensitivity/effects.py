@@ -9,7 +9,8 @@ from uqcore.analysis.sensitivity.conditioning import Sample
 from uqcore.analysis.uncertainty.integration import Estimate, Sampler
 from uqcore.analysis.uncertainty.surrogate import Functions, Surrogate
 from uqcore.arrays import Array, blocks
-from uqcore.space import Input, Space
+from uqcore.inputs import Input
+from uqcore.space import Space
 
 
 def grid(item: Input, size: int) -> Array:

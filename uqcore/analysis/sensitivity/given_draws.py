@@ -17,7 +17,8 @@ from uqcore.analysis.sensitivity.shares import Shares
 from uqcore.analysis.uncertainty.integration import Estimate, Integral
 from uqcore.analysis.uncertainty.surrogate import Surrogate
 from uqcore.arrays import Array, Indices, Mask
-from uqcore.space import Input, Space
+from uqcore.inputs import Input
+from uqcore.space import Space
 
 _KNOTS = np.array([0.005, 0.1, 0.3, 0.5, 0.7, 0.9, 0.995])  # of a main effect
 _ORDERS = 12  # of learning the inputs, each with its reverse, for each left-out sample

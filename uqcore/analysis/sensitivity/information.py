@@ -7,7 +7,8 @@ import numpy as np
 
 from uqcore.analysis.uncertainty.integration import REPLICATES, Estimate, Integral, Sampler
 from uqcore.arrays import Array
-from uqcore.space import Input, Space
+from uqcore.inputs import Input
+from uqcore.space import Space
 
 Losses = Callable[[Array], Array]
 """Versions of the loss of each of m decisions: `(n, d)` points to `(count, n, m)` values."""

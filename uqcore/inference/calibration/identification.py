@@ -10,7 +10,7 @@ from scipy.special import softmax
 from uqcore.arrays import Array, blocks
 from uqcore.inference.calibration.discrepancy import is_uncertain
 from uqcore.inference.calibration.posterior import Posterior
-from uqcore.space import Input
+from uqcore.inputs import Input
 
 
 @dataclass(frozen=True)

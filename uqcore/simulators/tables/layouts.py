@@ -16,7 +16,7 @@ from uqcore.simulators.outputs import Output
 from uqcore.simulators.tables.columns import FileTable, spellings
 
 if TYPE_CHECKING:
-    from uqcore.space import Input, Value
+    from uqcore.inputs import Input, Value
 
 FIELD = re.compile(r"\{([^{}:]*)[^{}]*\}")
 NUMERAL = r"(-?(?:\d+(?:[.,]\d*)?|\.\d+)(?:e[+-]?\d+)?)"

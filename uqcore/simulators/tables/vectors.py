@@ -7,6 +7,7 @@ import numpy as np
 
 from uqcore.arrays import Array
 from uqcore.errors import InputError
+from uqcore.inputs import Input
 from uqcore.simulators.tables.columns import FileTable
 from uqcore.simulators.tables.layouts import input_column
 
@@ -31,8 +32,6 @@ def input_matrix(table: FileTable, space: "Space") -> Array:
         x[:, columns] = array_values(table, space, name)
     if not (fidelity := space.fidelity):
         return x
-    from uqcore.space import Input  # which needs SciPy, as a runner must not
-
     item = Input(fidelity.name, None, levels=fidelity.levels)
     return np.column_stack([x, input_column(table, table.require(fidelity.name), item)])
 

@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 from scipy import stats
 
-from uqcore.space import Input
+from uqcore.inputs import Input
 from uqcore.stages.base import Problem
 from uqcore.stages.calibration.result import LearntInputs, Updates
 from uqcore.stages.shared.input_figures import marginal, scatter_matrix

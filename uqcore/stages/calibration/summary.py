@@ -3,8 +3,8 @@
 import numpy as np
 import xarray as xr
 
+from uqcore.inputs import Input
 from uqcore.sampling.convergence import RHAT_LIMIT
-from uqcore.space import Input
 from uqcore.stages.base import Problem
 from uqcore.stages.budget import Purpose, demands
 from uqcore.stages.calibration import figures

@@ -72,8 +72,11 @@ class Design(Stage):
 
     def settled(self, problem: Problem) -> Self:
         stage, fidelity = self.model_copy(), problem.space.fidelity
-        stage._times_levels = bool(fidelity and not fidelity.costs)
+        stage._times_levels = bool(fidelity and not fidelity.costs and not self.points)
         return stage
+
+    def has(self, trait: Trait, problem: Problem) -> bool:
+        return bool(self.points) if trait is Trait.GIVEN_POINTS else super().has(trait, problem)
 
     def check(self, problem: Problem) -> None:
         if not problem.executable and (given := sorted(self.model_fields_set)):
@@ -131,12 +134,15 @@ class Design(Stage):
 
     def _remaining(self, job: Job, points: Array) -> Wave | None:
         """Return the user's points that lack runs. A repeated row is a replicate."""
-        made, rows = Counter(map(tuple, job.own.x.tolist())), []
-        for row in np.repeat(points, self.replicates, axis=0).tolist():
-            made[tuple(row)] -= 1
-            if made[tuple(row)] < 0:
+        d, points = len(job.problem.space), np.repeat(points, self.replicates, axis=0)
+        levels = points[:, d].astype(int) if job.cheaper_runs else np.zeros(len(points), int)
+        made = Counter((k, *x) for k, level in enumerate(job.levels) for x in level.own.x.tolist())
+        rows = []
+        for row, run in enumerate(zip(levels.tolist(), *points[:, :d].T.tolist(), strict=True)):
+            made[run] -= 1
+            if made[run] < 0:
                 rows.append(row)
-        return Wave(np.array(rows)) if rows else None
+        return Wave(points[rows, :d], levels=levels[rows]) if rows else None
 
     def _at_levels(self, job: Job) -> Wave | None:
         """Share the design's cost among the levels, after a few runs at each if that is unknown."""

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 import xarray as xr
 
-from uqcore.space import Input
+from uqcore.inputs import Input
 from uqcore.stages.base import Problem
 from uqcore.stages.history_matching.result import Implausibilities, Matched, RuledOut, Volumes
 from uqcore.stages.shared.input_figures import input_label, marginal, scatter_matrix

@@ -8,7 +8,7 @@ import xarray as xr
 
 from uqcore.analysis.adaptive.optimisation import TAIL
 from uqcore.arrays import Mask
-from uqcore.space import Input
+from uqcore.inputs import Input
 from uqcore.stages.base import Problem
 from uqcore.stages.optimise.result import BestInputs, Goal, Kept, SearchPath, Slices
 from uqcore.stages.shared.input_figures import input_label

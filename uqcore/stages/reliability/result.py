@@ -9,7 +9,7 @@ from scipy.special import ndtri
 from uqcore.analysis.reliability.probability import FailureSample
 from uqcore.analysis.reliability.regions import FailureRegion, exceedance_curves, failure_regions
 from uqcore.arrays import Array, Indices, Mask
-from uqcore.space import Input
+from uqcore.inputs import Input
 from uqcore.stages.base import Job, Labels, labels
 from uqcore.stages.reliability.estimate import Risk
 from uqcore.stages.result import Group, over

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import xarray as xr
 
-from uqcore.space import Input
+from uqcore.inputs import Input
 from uqcore.stages.base import Problem
 from uqcore.stages.reliability.estimate import NEGLIGIBLE
 from uqcore.stages.reliability.figures import reliability_figures

@@ -23,7 +23,8 @@ from uqcore.analysis.uncertainty.integration import Estimate, Sampler
 from uqcore.analysis.uncertainty.surrogate import Surrogate
 from uqcore.analysis.uncertainty.unknowns import widened_difference
 from uqcore.arrays import Array, Indices
-from uqcore.space import Held, Space
+from uqcore.inputs import Held
+from uqcore.space import Space
 from uqcore.stages.base import labels
 from uqcore.stages.sensitivity.result import GROUP, INPUT, OTHER, Sensitivities, aggregated, grouped
 from uqcore.stages.shared.circumstances import Circumstance

@@ -7,7 +7,8 @@ import numpy as np
 
 from uqcore.analysis.uncertainty.integration import REPLICATES, Sampler
 from uqcore.arrays import Array
-from uqcore.space import Space, Value
+from uqcore.inputs import Value
+from uqcore.space import Space
 from uqcore.stages.base import Job, Problem
 from uqcore.stages.shared.populations import calibrator
 from uqcore.stages.shared.posteriors import stored_draws

@@ -3,7 +3,7 @@
 import numpy as np
 
 from uqcore.arrays import Array
-from uqcore.space import Input
+from uqcore.inputs import Input
 from uqcore.stages.summary import LOG_SPAN, Bars, Figure, Histogram, Line, Mark, Panel, Points
 
 

@@ -7,7 +7,8 @@ import xarray as xr
 
 from uqcore.arrays import Array
 from uqcore.inference.abc.inverse import WeightedPosterior
-from uqcore.space import Input, Space
+from uqcore.inputs import Input
+from uqcore.space import Space
 from uqcore.stages.result import Group, over
 from uqcore.stages.shared.input_figures import input_label
 from uqcore.stages.summary import Band, Bars, Line, Mark, Panel, Table, estimate, number

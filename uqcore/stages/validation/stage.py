@@ -27,7 +27,7 @@ class Validation(Stage):
     size: int | None = Field(default=None, ge=0, le=2000)
     """How many further runs to make for the test: by default 3 per input, and at least 10, but at
     most a third of a `budget` that later stages share. They also go into the final emulator. With
-    fewer than 5, the emulator is cross-validated."""
+    fewer than 5, it is cross-validated, as it is by default with `design.points` or a fidelity."""
 
     def needs(self, problem: Problem) -> tuple[str, ...]:
         # The emulator stage comes later, so this only switches it on, or this stage off with it.
@@ -52,9 +52,9 @@ class Validation(Stage):
         return ("emulator",)
 
     def demand(self, problem: Problem) -> Demand:
-        usual = (
-            0 if problem.space.fidelity else max(10, 3 * len(problem.space))
-        )  # too dear to spare
+        # With cheaper levels, runs at the last are too dear to spare for a test.
+        adds_none = problem.space.fidelity or problem.having(Trait.GIVEN_POINTS)
+        usual = 0 if adds_none else max(10, 3 * len(problem.space))
         runs = usual if self.size is None else self.size
         return Demand(runs, Purpose.TEST, chosen=self.size is not None)
 
