@@ -6,7 +6,8 @@ import shutil
 import sys
 import time
 import warnings
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -238,12 +239,31 @@ def predict(
     from uqcore.report.sheets import to_csv
     from uqcore.study.exchange.predicting import predict_table
 
+    with _saying_warnings():
+        table = predict_table(load_study(path), points, real=real)
+    to_csv(table, sys.stdout)
+
+
+@app.command()
+def save(
+    path: StudyPath,
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="Ends in .nc, .xlsx or .onnx.")],
+) -> None:
+    """Save all results as netCDF, their tables as a workbook, or the emulator as ONNX."""
+    from uqcore import open_study
+
+    with _saying_warnings():
+        open_study(path).save(file)
+    say(f"Wrote {file}")
+
+
+@contextmanager
+def _saying_warnings() -> Iterator[None]:
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
-        table = predict_table(load_study(path), points, real=real)
+        yield
     for message in dict.fromkeys(str(w.message) for w in caught if w.category is UserWarning):
         say(f"Warning: {message}", "yellow", stderr=True)
-    to_csv(table, sys.stdout)
 
 
 @app.command()

@@ -43,6 +43,12 @@ class Page:
         return [sentence for section in self.sections for sentence in section.summary.assurances]
 
     @property
+    def verdict(self) -> str:
+        if self.doubts or self.errors:
+            return "Do not rely on this yet." if self.doubts else "This study is not complete."
+        return "You can rely on this study." if self.assurances else "No check has raised a doubt."
+
+    @property
     def lead(self) -> Section | None:
         return next((section for section in self.sections if section.summary.findings), None)
 

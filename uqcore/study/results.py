@@ -124,6 +124,12 @@ class Results(Mapping[str, xr.Dataset]):
         """Save every group in one file, which `xarray.open_datatree` reads."""
         saving.save_netcdf(self, Path(path))
 
+    def save(self, path: str | Path) -> None:
+        """Do as `uqflow save` does: write a `.nc`, `.xlsx` or `.onnx` file."""
+        from uqcore.study.exchange.handing_over import save
+
+        save(self.study, self, Path(path))
+
     def to_arviz(self) -> xr.DataTree:
         """Return the posterior's draws and the observations, in the groups that ArviZ reads."""
         return saving.inference_data(self)

@@ -1,6 +1,7 @@
 """Predictions at the points of a table."""
 
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -36,7 +37,7 @@ def predict_table(study: Study, file: Path | pd.DataFrame, *, real: bool = False
     for doubt in result.attrs["doubts"]:
         warnings.warn(doubt, stacklevel=2)
     job = full_job(study, stage)
-    if _is_behind(study, stage.name, job.runs):
+    if is_behind(study, [stage.name], result_of(study, "runs").to_dataset().load()):
         warnings.warn(
             f"The study's settings, runs or observations have changed since `{stage.name}` was "
             "computed, and these predictions do not reflect that. Update it with: uqflow run",
@@ -45,8 +46,10 @@ def predict_table(study: Study, file: Path | pd.DataFrame, *, real: bool = False
     return stage.predict(job, result, points)
 
 
-def _is_behind(study: Study, name: str, published: xr.Dataset) -> bool:
+def is_behind(study: Study, names: Sequence[str], published: xr.Dataset) -> bool:
+    """Say whether running the study would change any of these results."""
     points = distinct([*planned_points(study), *points_of(study.problem, [published])])
     runs, records = finished_runs(study, points), study.ledger.records
     stale = stale_readings(study, (records[key] for key in runs["run_key"].values))
-    return bool(stale) or not is_current(study, name, content_digest(runs))
+    seen = content_digest(runs)
+    return bool(stale) or not all(is_current(study, name, seen) for name in names)

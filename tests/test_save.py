@@ -1,0 +1,140 @@
+"""`uqflow save` writes what other tools read, and refuses what would mislead or destroy."""
+
+import json
+import shutil
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+import xarray as xr
+from studies import finish
+from typer.testing import CliRunner
+
+import uqcore
+from uqcore.errors import InputError, UqflowError
+from uqcore.study.exchange.workbook import sheet_names
+from uqflow.cli import app
+
+STUDY = """
+simulator: {python: "model.py:run"}
+inputs:
+  load: {uniform: [1, 2], unit: kN}
+  grade: {categorical: ["=1+1", "#N/A"]}
+outputs:
+  peak: {unit: MPa}
+  shape: {coords: {side: [left, right], x: [0, 1, 2]}}
+design: {size: 16}
+only: [emulator]
+emulator: {pool: single}
+"""
+MODEL = """
+import numpy as np
+
+def run(load, grade):
+    if load > 1.93:
+        raise ValueError("=A1 \\x07 broke")
+    peak = np.sin(3 * load) + (grade == "#N/A")
+    return {"peak": peak, "shape": peak * np.arange(6.0).reshape(2, 3) + load}
+"""
+
+
+@pytest.fixture(scope="module")
+def results(tmp_path_factory):
+    return finish(tmp_path_factory.mktemp("save"), STUDY, model_py=MODEL)
+
+
+def copied(results, folder, old, new):
+    """Return the results of a copy of the study, whose file has since been edited."""
+    shutil.copytree(results.study.directory, folder)
+    (folder / "study.yaml").write_text(STUDY.replace(old, new))
+    return uqcore.open_study(folder / "study.yaml")
+
+
+def test_the_command_writes_netcdf(results, tmp_path):
+    file = tmp_path / "new" / "all.nc"
+
+    answer = CliRunner().invoke(app, ["save", str(results.study.path), str(file)])
+
+    assert answer.exit_code == 0, answer.output
+    with xr.open_datatree(file) as tree:
+        np.testing.assert_array_equal(tree["runs"]["peak"], results.runs["peak"])
+
+
+def test_a_workbook_has_the_runs_and_no_formula(results, tmp_path):
+    results.save(tmp_path / "all.xlsx")
+
+    book = openpyxl.load_workbook(tmp_path / "all.xlsx")
+    cells = [cell for sheet in book for row in sheet for cell in row if cell.value is not None]
+    assert {cell.data_type for cell in cells} == {"s", "n"}
+    assert {"=1+1", "#N/A"} <= {cell.value for cell in cells}
+    assert book.sheetnames[:4] == ["Findings", "Contents", "Runs", "shape in each run"]
+    assert "Failed runs" in book.sheetnames
+    runs = pd.read_excel(tmp_path / "all.xlsx", "Runs")
+    np.testing.assert_allclose(runs["peak (MPa)"], results.runs["peak"], rtol=1e-14)
+
+
+def test_sheet_names_are_legal_and_distinct():
+    titles = ["a/b: [c]?", "History", "'x'", "X", "", "y" * 40, "y" * 41]
+
+    assert sheet_names(titles) == [
+        *("a b c", "History 2", "x", "X 2", "Table"),
+        *("y" * 31, "y" * 29 + " 2"),
+    ]
+
+
+def test_an_onnx_model_predicts_as_the_study_does_and_describes_itself(results, tmp_path):
+    runtime = pytest.importorskip("onnxruntime")
+    expected = results.predict({"load": [1.3, 1.7], "grade": ["#N/A", "=1+1"]})
+
+    results.save(tmp_path / "model.onnx")
+
+    session = runtime.InferenceSession(tmp_path / "model.onnx")
+    peak, shape = session.run(["peak_mean", "shape_sd"], {"x": np.array([[1.3, 1], [1.7, 0]])})
+    assert shape.shape == (2, 2, 3)
+    np.testing.assert_allclose(peak, expected["peak_mean"][::6], atol=1e-6)
+    np.testing.assert_allclose(shape.ravel(), expected["shape_sd"], rtol=0.02, atol=1e-6)
+    about = session.get_modelmeta().custom_metadata_map
+    (load, grade), (first, second) = json.loads(about["inputs"]), json.loads(about["outputs"])
+    assert (load["name"], load["unit"], grade["levels"]) == ("load", "kN", ["=1+1", "#N/A"])
+    assert 1 < load["range"][0] < load["range"][1] < 1.93
+    assert first["verdict"] == results["validation/peak"].attrs["verdict"]
+    assert second["coords"] == {"side": ["left", "right"], "x": [0, 1, 2]}
+
+
+def test_a_model_that_disagrees_is_not_written(results, tmp_path, monkeypatch):
+    pytest.importorskip("onnxruntime")
+    from uqcore.emulators.portable import processes
+
+    right = processes.unit_of
+    monkeypatch.setattr(processes, "unit_of", lambda scale, x: right(scale, x) + 1e-3)
+
+    with pytest.raises(UqflowError, match="peak_mean differs"):
+        results.save(tmp_path / "model.onnx")
+    assert not list(tmp_path.iterdir())
+
+
+def test_results_that_are_behind_the_study_say_so(results, tmp_path):
+    edited = copied(results, tmp_path / "copy", "single", "quick")
+
+    with pytest.warns(UserWarning, match="have changed since"):
+        edited.save(tmp_path / "old.xlsx")
+
+    assert "need updating" in openpyxl.load_workbook(tmp_path / "old.xlsx")["Findings"]["C2"].value
+
+
+def test_another_ending_or_the_studys_own_table_is_refused(tmp_path):
+    table = tmp_path / "runs.xlsx"
+    pd.DataFrame({"a": np.linspace(0, 1, 8), "y": np.arange(8.0)}).to_excel(table, index=False)
+    text = """
+        simulator: {table: runs.xlsx}
+        inputs: {a: {uniform: [0, 1]}}
+        outputs: {y: {}}
+        emulator: false
+    """
+    results, before = finish(tmp_path, text), table.read_bytes()
+
+    for name, reason in {"a.csv": "ends in", "runs.xlsx": "is named", "a.onnx": "has no"}.items():
+        with pytest.raises(InputError, match=reason):
+            results.save(tmp_path / name)
+    assert table.read_bytes() == before
