@@ -14,8 +14,10 @@ from importlib.resources import files
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from uqcore.report.sections import Section, cell, csv_address
+from uqcore.report.sliders import Sliders
 
 _MOST_STEPS = 3
+_SCRIPTS = ("report.js", "graph.js", "sliders.js")
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,7 @@ class Page:
     """Why a stage could not finish, by its title."""
     provenance: Mapping[str, str]
     settings: str
+    sliders: Sliders | None = None
 
     @property
     def doubts(self) -> list[str]:
@@ -80,9 +83,10 @@ def render_page(page: Page, template: str = "report.html.j2") -> str:
         lstrip_blocks=True,
     )
     pages.filters |= {"cell": cell, "prose": _prose, "csv": csv_address}
+    pages.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     libraries = ", ".join(f"{name} {version(name)}" for name in ("numpy", "scipy", "xarray"))
     software = f"Python {platform.python_version()}, {libraries}"
-    script = files("uqcore.report").joinpath("web/report.js").read_text()
+    script = "\n".join((files("uqcore.report") / "web" / name).read_text() for name in _SCRIPTS)
     return pages.get_template(template).render(
         page=page,
         script=script,

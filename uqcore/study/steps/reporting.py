@@ -3,6 +3,7 @@
 import io
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from ruamel.yaml import YAML
@@ -11,6 +12,7 @@ from uqcore import __version__
 from uqcore.report.page import Page, render_page
 from uqcore.report.runs import summarise_runs
 from uqcore.report.sections import Section
+from uqcore.report.sliders import Sliders, sliders_of
 from uqcore.settings import digest
 from uqcore.simulators.units import conversion, decode_unit, unit_key
 from uqcore.stages.base import Trait
@@ -18,10 +20,11 @@ from uqcore.stages.summary import Summary
 from uqcore.store import overview
 from uqcore.store.files import atomic
 from uqcore.store.overview import StageState
+from uqcore.study.exchange.portable import handover_of
 from uqcore.study.steps.computing import result_of, stage_of, summary_of
 from uqcore.study.study import Study
 
-_LAYOUT = 2  # raised when a change to the page should rewrite reports that exist
+_LAYOUT = 3  # raised when a change to the page should rewrite reports that exist
 
 
 def section_of(study: Study, name: str) -> Section:
@@ -59,12 +62,22 @@ def write_report(
     state = digest(results, errors, __version__, _LAYOUT, _settings(study))
     if own or overview.read_plan(shelf)[1] != state or not shelf.report.exists():
         with study.board.working("report", "drawing the figures"):
-            html = render_page(page_of(study, names, errors, own or {}))
+            page = page_of(study, names, errors, own or {})
+            html = render_page(replace(page, sliders=_sliders(study, names)))
         with atomic(shelf.report) as file:
             file.write(html.encode(errors="replace"))
     states = dict.fromkeys(stages, StageState.WAITING) | dict.fromkeys(names, StageState.DONE)
     overview.save_plan(shelf, states | dict.fromkeys(errors, StageState.FAILED), state)
     return shelf.report
+
+
+def _sliders(study: Study, names: Sequence[str]) -> Sliders | None:
+    if "emulator" not in names:
+        return None
+    try:
+        return sliders_of(handover_of(study))
+    except Exception as error:  # the rest of the report is worth more than this panel
+        return Sliders(notes=[f"The sliders could not be made: {error!r}"])
 
 
 def page_of(

@@ -1,0 +1,163 @@
+"""The panel of sliders: each emulator as a graph that the page works out, and how to show it."""
+
+import base64
+import json
+from dataclasses import dataclass, field
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from uqcore.arrays import Array, Indices
+from uqcore.emulators.multi.linear import LinearEmulator
+from uqcore.emulators.portable.graph import Graph, Node, NotPortable, needed
+from uqcore.emulators.portable.prediction import trace, trace_outside
+from uqcore.simulators.outputs import Output
+from uqcore.stages.emulator.handover import Handover
+from uqcore.stages.summary import listing
+
+_MOST_BYTES = 2_000_000
+_MOST_WORK = 3e9  # multiplications when the panel opens, which take a browser a few seconds
+_KERNEL_WORK = 15  # for one pair of runs and one input
+_MOST_OUTPUTS = 12
+_MOST_POINTS, _MOST_CURVES = 120, 12  # of an array
+_PROBES = 2
+
+
+@dataclass
+class Sliders:
+    """What `web/sliders.js` reads, and a sentence on anything that it does not show."""
+
+    inputs: list[dict[str, Any]] = field(default_factory=list)
+    outputs: list[dict[str, Any]] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+def sliders_of(handover: Handover) -> Sliders:
+    """Return the panel, with as many of the outputs as a small and quick page can hold."""
+    panel, left_out = Sliders(_inputs(handover)), []
+    size, work = 0, 0.0
+    for position, name in enumerate(handover.emulators):
+        # One factorisation alone may be too much, which is known before anything is recorded.
+        if position >= _MOST_OUTPUTS or work + len(handover.x) ** 3 / 3 > _MOST_WORK:
+            left_out.append(name)
+            continue
+        try:
+            output, effort = _output(handover, name)
+        except NotPortable as error:
+            panel.notes.append(f"{name} is not shown, because {error}.")
+            continue
+        length = len(json.dumps(output))
+        if size + length > _MOST_BYTES or work + effort > _MOST_WORK:
+            left_out.append(name)
+        else:
+            panel.outputs.append(output)
+            size, work = size + length, work + effort
+    if left_out:
+        panel.notes.append(
+            f"The page would be too large or too slow with {listing(left_out)}. "
+            "`uqflow predict` gives every output."
+        )
+    if panel.outputs and handover.job.problem.space.constraints:
+        panel.notes.append("The sliders do not keep to the `constraints` between the inputs.")
+    return panel
+
+
+def _inputs(handover: Handover) -> list[dict[str, Any]]:
+    space, x = handover.job.problem.space, handover.x
+    start = np.quantile(x, 0.5, axis=0, method="lower")
+    if not space.allows(start[None])[0]:
+        start = x[0]
+    return [
+        {
+            "label": _with_unit(item.name, item.unit),
+            "low": column.min().item(),
+            "high": column.max().item(),
+            "start": value.item(),
+            "whole": item.integer,
+            "log": item.logarithmic,
+            "levels": [[k, str(item.typed(k))] for k in np.unique(column).tolist()]
+            if item.levels
+            else None,
+        }
+        for item, column, value in zip(space.inputs, x.T, start, strict=True)
+    ]
+
+
+def _with_unit(name: str, unit: str) -> str:
+    return f"{name} ({unit})" if unit else name
+
+
+def _output(handover: Handover, name: str) -> tuple[dict[str, Any], float]:
+    """Return one output's part of the panel, and the work of preparing it in the page."""
+    spec, emulator = handover.job.problem.outputs[name], handover.emulators[name]
+    cells, layout = _layout(spec)
+    if isinstance(emulator, LinearEmulator):
+        emulator = emulator.select(cells.ravel())
+    x = Graph().input(handover.x.shape[1])
+    results = trace(emulator, x)._asdict() | {"outside": trace_outside(emulator, x)}
+    nodes = needed(list(results.values()), recipes=True)
+    sizes = [node.width for node in nodes if node.operation == "Whitener"]
+    # The page compares its own results with these, and shows nothing if they differ.
+    expected = emulator.predict(probes := handover.probes(_PROBES))
+    least, most = (np.ravel(end)[cells] for end in handover.extremes(name))
+    output = {
+        "label": _with_unit(name, spec.unit),
+        "verdict": handover.verdicts[name],
+        "program": program_of(results),
+        "probes": [_packed(part) for part in (probes, expected.mean, expected.variance)],
+        "least": np.nan_to_num(np.fmin.reduce(least, axis=1)).tolist(),
+        "most": np.nan_to_num(np.fmax.reduce(most, axis=1)).tolist(),
+    }
+    return output | layout, sum(m**3 / 3 + _KERNEL_WORK * x.width * m**2 for m in sizes)
+
+
+def _spaced(size: int, most: int) -> Indices:
+    return np.linspace(0, size - 1, min(size, most)).round().astype(int)
+
+
+def _layout(spec: Output) -> tuple[Indices, dict[str, Any]]:
+    """Return the `(curves, points)` cells that are shown, and their labels.
+
+    Curves run along the longest coordinate that has an order. With none, each is a single number.
+    """
+    ordered = [dim for dim, axis in spec.axes.items() if not axis.names and len(axis.grid) > 1]
+    along = max(ordered, key=lambda dim: len(spec.axes[dim].grid), default=None)
+    others = {dim: axis for dim, axis in spec.axes.items() if dim != along}
+    cells = np.arange(spec.size).reshape(spec.shape)
+    if along is None:
+        cells, course = cells.reshape(-1, 1), None
+    else:
+        axis = spec.axes[along]
+        points = np.argsort(axis.grid)[_spaced(len(axis.grid), _MOST_POINTS)]
+        cells = np.moveaxis(cells, spec.dims.index(along), -1).reshape(-1, len(axis.grid))[
+            :, points
+        ]
+        at = axis.grid[points].tolist()
+        course = {"label": along, "at": at, "texts": list(map(axis.label, at))}
+    places = list(product(*(axis.grid for axis in others.values())))
+    kept = _spaced(len(places), _MOST_CURVES if along else _MOST_POINTS)
+    labels = [
+        ", ".join(
+            f"{dim} = {others[dim].label(at)}" for dim, at in zip(others, places[k], strict=True)
+        )
+        for k in kept
+    ]
+    return cells[kept], {"along": course, "curves": labels}
+
+
+def program_of(results: dict[str, Node]) -> dict[str, Any]:
+    """Return the steps behind the results. A step's arguments are the positions of earlier ones."""
+    nodes = needed(list(results.values()), recipes=True)
+    position = {node.number: k for k, node in enumerate(nodes)}
+    steps = [
+        _packed(node.value)
+        if node.value is not None and not node.arguments
+        else [node.operation, *(position[argument.number] for argument in node.arguments)]
+        for node in nodes
+    ]
+    return {"steps": steps, "results": {key: position[n.number] for key, n in results.items()}}
+
+
+def _packed(matrix: Array) -> dict[str, Any]:
+    return {"rows": len(matrix), "bytes": base64.b64encode(matrix.astype("<f8").tobytes()).decode()}

@@ -1,0 +1,184 @@
+// The panel of sliders. `uqcore/report/sliders.py` writes its data.
+
+const SWEEP = 25; // points on the curve of a number against an input
+const PLOT = { width: 320, height: 170, left: 62, right: 312, top: 8, bottom: 132 };
+
+function element(parent, tag, properties = {}) {
+  return parent.appendChild(Object.assign(document.createElement(tag), properties));
+}
+
+function shape(parent, tag, attributes, text = "") {
+  const made = parent.appendChild(document.createElementNS("http://www.w3.org/2000/svg", tag));
+  for (const [name, value] of Object.entries(attributes)) made.setAttribute(name, value);
+  made.textContent = text;
+  return made;
+}
+
+// Three significant digits, or as many as show `error` to two.
+function spelled(value, error = 0) {
+  const decade = (v) => Math.floor(Math.log10(Math.abs(v)));
+  const digits = value && error > 0 ? Math.min(Math.max(3, decade(value) - decade(error) + 2), 15) : 3;
+  const rounded = Number(value.toPrecision(digits));
+  const isPlain = rounded === 0 || (Math.abs(rounded) >= 1e-3 && Math.abs(rounded) < 1e7);
+  return isPlain ? String(rounded) : rounded.toExponential();
+}
+
+const shareOf = ({ low, high, log }, value) =>
+  (log ? Math.log(value / low) / Math.log(high / low) : (value - low) / (high - low)) || 0;
+
+function valueAt({ low, high, log, whole }, share) {
+  const value = log ? low * (high / low) ** share : low + (high - low) * share;
+  if (whole) return Math.round(value);
+  return Math.min(Math.max(Number(spelled(value, (log ? value : high - low) / 100)), low), high);
+}
+
+// Adds one input's controls, which keep `input.value` and then call `moved`.
+function addControl(parent, input, moved) {
+  const row = element(parent, "label");
+  element(row, "span", { textContent: input.label });
+  const set = (value) => {
+    input.value = value;
+    moved(input);
+  };
+  if (input.levels) {
+    const menu = element(row, "select", { oninput: () => set(Number(menu.value)) });
+    for (const [value, textContent] of input.levels) element(menu, "option", { value, textContent });
+    menu.value = input.value = input.start;
+    return;
+  }
+  const box = element(row, "input", { type: "number", step: input.whole ? 1 : "any" });
+  const slider = element(row, "input", { type: "range", min: 0, max: 1, step: 0.005 });
+  slider.setAttribute("aria-label", input.label);
+  if (input.whole && !input.log && input.high > input.low) slider.step = 1 / (input.high - input.low);
+  slider.value = shareOf(input, input.start);
+  box.value = input.value = valueAt(input, shareOf(input, input.start));
+  slider.oninput = () => set((box.value = valueAt(input, slider.valueAsNumber)));
+  box.oninput = () => {
+    slider.value = shareOf(input, box.valueAsNumber);
+    set(box.valueAsNumber);
+  };
+}
+
+// Draws a mean and its band over `course.at`, which run from 0 to 1, with a dot at `mark`.
+function drawCurve(svg, course, curve, [least, most], mark) {
+  svg.replaceChildren();
+  const known = course.at.map((_, k) => k).filter((k) => Number.isFinite(curve.low[k] + curve.high[k]));
+  const low = Math.min(least, ...known.map((k) => curve.low[k]));
+  const high = Math.max(most, ...known.map((k) => curve.high[k]));
+  const across = (share) => PLOT.left + (PLOT.right - PLOT.left) * share;
+  const up = (y) => PLOT.bottom - (PLOT.bottom - PLOT.top) * (high > low ? (y - low) / (high - low) : 0.5);
+  const step = 10 ** Math.floor(Math.log10((high - low) / 2));
+  const gap = [1, 2, 5, 10].map((k) => k * step).find((size) => (high - low) / size <= 5);
+  const count = gap ? Math.floor(high / gap) - Math.ceil(low / gap) + 1 : 1;
+  for (let k = 0; k < count; k++) {
+    const y = gap ? (Math.ceil(low / gap) + k) * gap : low;
+    shape(svg, "path", { class: "rule", d: `M${PLOT.left},${up(y)}H${PLOT.right}` });
+    shape(svg, "text", { x: PLOT.left - 5, y: up(y) + 4, "text-anchor": "end" }, spelled(y, gap));
+  }
+  const path = (values) => known.map((k) => `${across(course.at[k])},${up(values[k])}`);
+  shape(svg, "polygon", { class: "band", points: [...path(curve.low), ...path(curve.high).reverse()].join(" ") });
+  shape(svg, "polyline", { class: "mean", points: path(curve.mean).join(" ") });
+  if (Number.isFinite(mark.y) && mark.x >= 0 && mark.x <= 1) {
+    shape(svg, "circle", { cx: across(mark.x), cy: up(mark.y), r: 4 });
+  }
+  shape(svg, "text", { x: PLOT.left, y: PLOT.bottom + 17 }, course.ends[0]);
+  shape(svg, "text", { x: PLOT.right, y: PLOT.bottom + 17, "text-anchor": "end" }, course.ends[1]);
+  shape(svg, "text", { x: across(0.5), y: PLOT.height - 4, "text-anchor": "middle" }, course.label);
+}
+
+// Says whether this browser gets what the emulator itself gave at a few points.
+function agrees(predict, output) {
+  const [x, means, variances] = output.probes.map(unpacked);
+  const found = predict(x);
+  const spread = Math.max(...output.most) - Math.min(...output.least);
+  return means.data.every((mean, k) => {
+    const sd = Math.sqrt(variances.data[k]);
+    const gap = Math.max(Math.abs(found.mean.data[k] - mean), Math.abs(Math.sqrt(found.variance.data[k]) - sd));
+    return Number.isNaN(mean) || gap <= 0.02 * sd + 1e-5 * spread + 1e-12 * Math.abs(mean);
+  });
+}
+
+// Adds one output's number and curve, and returns the function that brings them up to date.
+function addOutput(parent, output, inputs) {
+  const card = element(parent, "div", { className: "card" });
+  const heading = element(card, "p");
+  element(heading, "b", { textContent: `${output.label} ` });
+  if (output.verdict !== "valid") {
+    element(heading, "span", { className: "badge", textContent: `emulator ${output.verdict}` });
+  }
+  const predict = compiled(output.program);
+  if (!agrees(predict, output)) {
+    element(card, "p", { textContent: "This browser does not reproduce the emulator, so it is not shown." });
+    return () => {};
+  }
+  const menu = element(card, "select", { hidden: output.curves.length < 2, ariaLabel: output.label });
+  output.curves.forEach((textContent, value) => element(menu, "option", { value, textContent }));
+  const reading = element(card, "output");
+  const svg = shape(card, "svg", { viewBox: `0 0 ${PLOT.width} ${PLOT.height}`, role: "img", "aria-label": output.label });
+  const { along } = output;
+  const place = along && element(card, "input", { type: "range", max: along.at.length - 1, ariaLabel: along.label });
+  if (along) place.value = place.max;
+  const warning = element(card, "p", { className: "warning", textContent: "Outside the runs: this is an extrapolation." });
+
+  function update(swept) {
+    const [point, chosen] = [inputs.map((input) => input.value), Number(menu.value)];
+    const sweep = along || !swept ? [] : Array.from({ length: SWEEP }, (_, k) => valueAt(swept, k / (SWEEP - 1)));
+    const rows = [point, ...sweep.map((value) => point.map((own, j) => (inputs[j] === swept ? value : own)))];
+    const found = predict(matrix(rows.length, point.length, Float64Array.from(rows.flat())));
+    const each = (f) => ({ mean: f(found.mean), low: f(found.low), high: f(found.high) });
+    const first = chosen * (along ? along.at.length : 1);
+    const at = along ? place.valueAsNumber : 0;
+    const { mean, low, high } = each((values) => values.data[first + at]);
+    const range = [output.least[chosen], output.most[chosen]];
+    const error = Math.max(high - low, Math.min(range[1] - range[0], Math.abs(mean)) / 1000);
+    const [middle, from, to] = [mean, low, high].map((value) => spelled(value, error));
+    const words = Number.isFinite(mean + low + high) ? `${middle} (${from} to ${to})` : "no value";
+    reading.value = along ? `${words} at ${along.label} = ${along.texts[at]}` : words;
+    warning.hidden = !found.outside.data[0] && inputs.every((i) => i.value >= i.low && i.value <= i.high);
+    if (along) {
+      const shares = along.at.map((x) => shareOf({ low: along.at[0], high: along.at.at(-1) }, x));
+      const course = { label: along.label, at: shares, ends: [along.texts[0], along.texts.at(-1)] };
+      const curve = each((values) => values.data.subarray(first, first + shares.length));
+      drawCurve(svg, course, curve, range, { x: shares[at], y: mean });
+    } else if (swept) {
+      const ends = [swept.low, swept.high].map((end) => spelled(end, (swept.log ? end : swept.high - swept.low) / 10));
+      const course = { label: swept.label, at: sweep.map((x) => shareOf(swept, x)), ends };
+      const curve = each((values) => sweep.map((_, k) => values.data[(k + 1) * values.width + first]));
+      drawCurve(svg, course, curve, range, { x: shareOf(swept, swept.value), y: mean });
+    } else svg.remove();
+  }
+  return update;
+}
+
+async function openSliders(panel) {
+  const { inputs, outputs } = JSON.parse(panel.querySelector("script").textContent);
+  const [controls, cards] = panel.querySelector(".sliders").children;
+  const updates = [];
+  const canSweep = (input) => !input.levels && input.high > input.low;
+  let swept = inputs.find(canSweep);
+  let frame = 0;
+  function redraw() {
+    cancelAnimationFrame(frame);
+    frame = requestAnimationFrame(() => updates.forEach((update) => update(swept)));
+  }
+  for (const input of inputs) addControl(controls, input, (moved) => (swept = canSweep(moved) ? moved : swept));
+  panel.addEventListener("input", redraw);
+  for (const output of outputs) {
+    await new Promise((resume) => setTimeout(resume)); // so that the page answers meanwhile
+    updates.push(addOutput(cards, output, inputs));
+    updates.at(-1)(swept);
+  }
+}
+
+// The panel takes some work to prepare, which waits until a reader comes near it.
+for (const panel of document.querySelectorAll("#what-if:has(script)")) {
+  const watcher = new IntersectionObserver(
+    (entries) => {
+      if (!entries.some((entry) => entry.isIntersecting)) return;
+      watcher.disconnect();
+      openSliders(panel);
+    },
+    { rootMargin: "600px" },
+  );
+  watcher.observe(panel);
+}
