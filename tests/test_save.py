@@ -8,11 +8,14 @@ import openpyxl
 import pandas as pd
 import pytest
 import xarray as xr
-from studies import finish
+from studies import finish, report
 from typer.testing import CliRunner
 
 import uqcore
 from uqcore.errors import InputError, UqflowError
+from uqcore.report import sliders
+from uqcore.report.sections import Section
+from uqcore.study.exchange.portable import handover_of
 from uqcore.study.exchange.workbook import sheet_names
 from uqflow.cli import app
 
@@ -138,3 +141,23 @@ def test_another_ending_or_the_studys_own_table_is_refused(tmp_path):
         with pytest.raises(InputError, match=reason):
             results.save(tmp_path / name)
     assert table.read_bytes() == before
+
+
+def test_an_output_too_large_for_the_sliders_is_left_out_by_name(results, monkeypatch):
+    first, _ = sliders.sliders_of(handover_of(results.study)).outputs
+    monkeypatch.setattr(sliders, "_MOST_BYTES", len(json.dumps(first)))
+
+    panel = sliders.sliders_of(handover_of(results.study))
+
+    assert [output["label"] for output in panel.outputs] == ["peak (MPa)"]
+    assert "with shape" in panel.notes[0]
+
+
+def test_a_fault_in_the_sliders_does_not_lose_the_report(results, monkeypatch):
+    monkeypatch.setattr(sliders, "trace", lambda *_: 1 / 0)
+    monkeypatch.setattr(Section, "pictures", [])  # which take most of a report's time
+
+    html = report(results)
+
+    assert "The sliders could not be made" in html
+    assert "Failed runs" in html

@@ -13,7 +13,7 @@ from importlib.resources import files
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from uqcore.report.sections import Section, cell, csv_address
+from uqcore.report.sections import Section, cell, csv_address, is_crowded
 from uqcore.report.sliders import Sliders
 
 _MOST_STEPS = 3
@@ -82,7 +82,7 @@ def render_page(page: Page, template: str = "report.html.j2") -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    pages.filters |= {"cell": cell, "prose": _prose, "csv": csv_address}
+    pages.filters |= {"cell": cell, "prose": _prose, "csv": csv_address, "crowded": is_crowded}
     pages.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     libraries = ", ".join(f"{name} {version(name)}" for name in ("numpy", "scipy", "xarray"))
     software = f"Python {platform.python_version()}, {libraries}"

@@ -14,6 +14,7 @@ from uqcore.report.sheets import to_csv
 from uqcore.stages.summary import Figure, Summary, Table, number
 
 _NOT_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f]")
+_LETTERS_ACROSS = 80  # of an A4 page, in the bold type of a table's header
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,13 @@ def csv_address(table: Table) -> str:
     text = io.StringIO()
     to_csv(pd.DataFrame(list(table.rows), columns=list(table.header)), text)
     return _address("text/csv", text.getvalue())
+
+
+def is_crowded(table: Table) -> bool:
+    """Say whether a table fits across a printed page only if words are broken."""
+    columns = zip(table.header, *table.rows, strict=False)
+    longest = (max(map(len, " ".join(map(cell, each)).split()), default=0) for each in columns)
+    return sum(letters + 1 for letters in longest) > _LETTERS_ACROSS
 
 
 def cell(value: object) -> str:

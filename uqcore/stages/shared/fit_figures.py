@@ -19,14 +19,14 @@ def prediction(name: str, node: OutputFit, problem: Problem) -> Figure:
         panels += _along_curve(name, node, curve, label, problem)
     k = curve_axis(axes_of(problem, name))
     others = np.arange(len(node.axes)) != k
-    on_curves = np.isin(node.site_at[:, others], node.curve_at[:, others]).all(1)
-    if not panels or not on_curves.all():
+    drawn = set(map(tuple, node.curve_at[:, others]))
+    if not panels or not drawn.issuperset(map(tuple, node.site_at[:, others])):
         panels += _at_sites(node, label)
     return Figure(
         f"{name}: the calibrated prediction",
         panels,
-        "Bands hold 95%. On the right, the calibrated simulator's mean is subtracted, so that "
-        "what it gets wrong stands out.",
+        "Bands hold 95%. In the second panel of each pair, the calibrated simulator's mean is "
+        "subtracted, so that what it gets wrong stands out.",
         columns=2,
     )
 
@@ -171,6 +171,6 @@ def left_out(name: str, node: OutputFit) -> Figure | None:
                 "standardised error",
             ),
         ],
-        "On the right, points steeper than the line mean that the bands are too narrow.",
+        "In the second panel, points steeper than the line mean that the bands are too narrow.",
         columns=2,
     )

@@ -15,7 +15,9 @@ from uqcore.stages.result import Group, over
 from uqcore.stages.shared.observed import axis_names, extent
 
 QUANTITIES = ("prior", "simulator", "discrepancy", "real")
-_CURVES, _CURVE_POINTS, _CONTROL_POINTS = 3, 300, 60
+_MOST_CURVES = 60  # the observations of any further series are drawn together, in one panel
+_CURVE_POINTS, _CONTROL_POINTS = 300, 60
+_ALL_POINTS = 1200  # shared among the curves, as each is a prediction from every posterior draw
 
 
 class OutputFit(Group):
@@ -78,7 +80,7 @@ def curve_axis(axes: Axes) -> int:
 
 
 def _curves(problem: Problem, name: str, output: Likelihood) -> tuple[np.ndarray, Array]:
-    """Return places along the curves' axis, through the best observed values of the others.
+    """Return places along the curves' axis, one curve for each observed series.
 
     Each place comes with the number of its curve. Scattered observations have no curves.
     """
@@ -87,16 +89,21 @@ def _curves(problem: Problem, name: str, output: Likelihood) -> tuple[np.ndarray
     if k < 0 or axes.unordered[k]:
         return np.empty(0, int), places[:0]
     others, counts = np.unique(np.delete(places, k, axis=1), axis=0, return_counts=True)
-    best = np.sort(np.argsort(-counts, kind="stable")[: _CURVES * (2 if axes.named else 1)])
-    others = others[best[counts[best] >= (1 if len(others) == 1 else 4)]]
+    best = np.sort(np.argsort(-counts, kind="stable")[:_MOST_CURVES])
+    is_series = len(others) == 1 or len(axes.named) == len(axes) - 1
+    others = others[best[counts[best] >= (1 if is_series else 4)]]
+    if not len(others):
+        return np.empty(0, int), places[:0]
+    most = min(_CURVE_POINTS, _ALL_POINTS // len(others))
     if k >= len(controls):
         grid = list(problem.outputs[name].grids.values())[k - len(controls)]
-        values = np.sort(grid)[:: -(-len(grid) // _CURVE_POINTS)]
-        values = np.union1d(values, places[:, k]) if len(places) <= _CURVE_POINTS else values
+        values = np.sort(grid)[:: -(-len(grid) // most)]
+        seen = np.unique(places[:, k])
+        values = np.union1d(values, seen if len(seen) <= most else [grid.min(), grid.max()])
     else:
         spacing = np.geomspace if axes.logarithmic[k] else np.linspace
         low, high = extent(problem, name)[:, k]
-        values = spacing(low, high, _CONTROL_POINTS)
+        values = spacing(low, high, min(most, _CONTROL_POINTS))
         whole = problem.space.inputs[controls[k]].integer
         values = np.unique(values.round()) if whole else values
     curve = np.repeat(np.arange(len(others)), len(values))

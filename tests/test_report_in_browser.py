@@ -1,0 +1,156 @@
+"""The report as a reader meets it: on a phone, on paper, and with a hand on the sliders."""
+
+import base64
+import re
+import shutil
+from importlib.resources import files
+
+import numpy as np
+import pytest
+from portables import KINDS, POINTS, rounding_of
+from studies import finish
+
+from uqcore.emulators.portable.graph import Graph
+from uqcore.emulators.portable.prediction import trace
+from uqcore.report.sliders import program_of
+from uqcore.stages.summary import Summary, Table
+
+pytestmark = pytest.mark.browser
+
+QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+A4_TEXT = 680  # pixels between margins of 15 mm
+LEGIBLE = 10  # pixels
+HOSTILE = "</script><b id=hit>"
+STUDY = f"""
+simulator: {{python: "model.py:run"}}
+inputs:
+  load: {{uniform: [1, 2], unit: kN}}
+  stiffness: {{loguniform: [1, 100]}}
+  grade: {{categorical: [mild, "{HOSTILE}"]}}
+outputs:
+  peak: {{unit: MPa}}
+  sag: {{coords: {{x: [0, 1, 2, 3], side: [left, right]}}}}
+design: {{size: 24}}
+only: [uncertainty]
+emulator: {{pool: quick}}
+"""
+MODEL = """
+import numpy as np
+
+def run(load, stiffness, grade):
+    if load > 1.95:
+        raise ValueError("no convergence in /" + "a_very_long_folder/" * 12)
+    peak = np.exp(np.sin(6 * load)) * np.log(2 * stiffness) + (grade == "mild")
+    return {"peak": peak, "sag": np.outer(np.arange(4.0), [peak, load]) + 1}
+"""
+
+
+@pytest.fixture(scope="module")
+def browser():
+    playwright = pytest.importorskip("playwright.sync_api")
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("there is no chromium on PATH")
+    with playwright.sync_playwright() as driver:
+        opened = driver.chromium.launch(executable_path=chromium, args=QUIET)
+        yield opened
+        opened.close()
+
+
+@pytest.fixture(scope="module")
+def results(tmp_path_factory):
+    results = finish(tmp_path_factory.mktemp("beam"), STUDY, model_py=MODEL)
+    wide = Table("Wide", [f"measurement_{k}" for k in range(14)], [[-1.234e-7] * 14] * 60)
+    results.add_to_report("Own", Summary(tables=[wide]))
+    return results
+
+
+@pytest.fixture
+def page(browser, results):
+    """The report, offline and with every section unfolded. An error in it fails the test."""
+    opened, errors = browser.new_page(offline=True), []
+    opened.on("pageerror", lambda error: errors.append(error))
+    opened.on("console", lambda message: errors.append(message.text))
+    opened.goto(results.folder.report.as_uri() + "#what-if")
+    opened.locator(".card svg text").nth(1).wait_for()
+    opened.locator(".card").nth(1).wait_for()
+    opened.locator("details").evaluate_all("all => all.forEach(each => each.open = true)")
+    yield opened
+    opened.close()
+    assert not errors
+
+
+def test_labels_are_legible_on_a_phone(page):
+    page.set_viewport_size({"width": 390, "height": 800})
+
+    images = page.locator("figure img").evaluate_all("all => all.map(i => [i.src, i.width])")
+
+    assert len(images) > 10
+    for address, shown in images:
+        svg = base64.b64decode(address.partition(",")[2]).decode()
+        width = float(re.search(r'viewBox="0 0 ([\d.]+)', svg)[1])
+        # The exponents of a logarithmic axis, which are smaller, are spans within these.
+        sizes = re.findall(r'<(?:svg|g|text)\b[^>]*font(?:-size)?(?:: |=")([\d.]+)', svg)
+        assert min(map(float, sizes)) * shown / width >= LEGIBLE
+    heights = "all => all.map(text => text.getBoundingClientRect().height)"
+    assert min(page.locator(".card text").evaluate_all(heights)) >= LEGIBLE
+    assert page.evaluate("() => document.documentElement.scrollWidth") <= 390
+
+
+def test_no_table_is_cut_in_print(page):
+    page.set_viewport_size({"width": A4_TEXT, "height": 1000})
+    cut = """all => all.filter(table => {
+        const [own, frame] = [table, table.parentNode].map(each => each.getBoundingClientRect());
+        return own.right > innerWidth + 1 || own.bottom > frame.bottom + 1;
+    }).length"""
+    assert page.locator("table").evaluate_all(cut), "on a screen, some have to scroll"
+
+    page.emulate_media(media="print")
+
+    assert page.locator("table").evaluate_all(cut) == 0
+
+
+def test_the_sliders_show_what_predict_gives(page, results):
+    point = {"load": 1.37, "stiffness": 6.5, "grade": HOSTILE}
+    table = results.predict(point)
+    expected = table[(table["x"] == 3) & (table["side"] == "right")].iloc[0]
+    load, stiffness = page.locator(".controls [type=number]").all()
+
+    page.locator(".controls [type=range]").first.fill("1")
+    assert float(load.input_value()) == pytest.approx(results.runs["load"].max(), abs=0.06)
+    load.fill("1.37")
+    stiffness.fill("6.5")
+    page.locator(".controls select").select_option(label=HOSTILE)
+    page.locator(".card select").nth(1).select_option(label="side = right")
+    page.evaluate("() => new Promise(requestAnimationFrame)")
+
+    for name, text in zip(["peak", "sag"], page.locator("output").all_inner_texts(), strict=True):
+        shown = list(map(float, re.match(r"(\S+) \((\S+) to (\S+)\)", text).groups()))
+        mean, low, high = (expected[f"{name}_{end}"] for end in ("mean", "low", "high"))
+        # The last digit shown is at most a tenth of the band, or a ten-thousandth of the value.
+        assert shown == pytest.approx([mean, low, high], abs=0.06 * (high - low), rel=1e-4)
+    assert not page.locator("#hit").count()
+    assert not page.locator(".card .warning:visible").count()
+    load.fill("3")
+    page.locator(".card .warning").first.wait_for()
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_browser_reproduces_each_kind_of_emulator(browser, kind):
+    emulator, page = KINDS[kind](), browser.new_page()
+    p = emulator.predict(POINTS)
+    page.add_script_tag(content=(files("uqcore.report") / "web" / "graph.js").read_text())
+
+    found = page.evaluate(
+        """([program, x]) => Object.values(
+            compiled(program)(matrix(x.length, 3, Float64Array.from(x.flat())))
+        ).map(result => [...result.data])""",
+        [program_of(trace(emulator, Graph().input(3))._asdict()), POINTS.tolist()],
+    )
+    page.close()
+
+    mean, variance, low, high = np.reshape(found, (4, *p.mean.shape))
+    sd, known = np.sqrt(p.variance), ~np.isnan(p.mean)
+    assert np.array_equal(np.isnan(mean), ~known)
+    pairs = zip((mean, np.sqrt(variance), low, high), (p.mean, sd, *p.interval()), strict=True)
+    for given, expected in pairs:
+        assert (abs(given - expected) <= 0.02 * sd + rounding_of(p))[known].all()
