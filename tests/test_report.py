@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import xarray as xr
 from matplotlib.figure import Figure as Canvas
+from studies import finish, summary
 
 from uqcore.report.page import _prose
 from uqcore.report.panels import draw_panel
@@ -39,3 +40,29 @@ def test_a_map_has_x_across(dims):
     [panel], _ = maps({"mean": field}, field)
 
     assert (panel.x, panel.y) == ("x", "y")
+
+
+@pytest.mark.slow
+def test_a_calibration_draws_every_observed_series(tmp_path):
+    wells = [f"w{k}" for k in range(8)]
+    text = f"""
+        inputs: {{rate: {{uniform: [0, 1]}}}}
+        simulator: {{python: "model.py:run"}}
+        outputs: {{head: {{coords: {{well: {wells}, day: [1, 2, 3, 4]}}}}}}
+        observations: {{file: seen.csv, sd: {{head: 0.1}}}}
+        design: {{size: 8}}
+        only: [calibration]
+    """
+    model = """
+        def run(rate):
+            return {"head": [[k + rate * day for day in (1, 2, 3, 4)] for k in range(8)]}
+    """
+    rows = [f"w{k},{day},{k + 0.4 * day}" for k in range(8) for day in range(1, 5 - k % 3)]
+    seen = "\n".join(["well,day,head", *rows])
+
+    results = finish(tmp_path, text, model_py=model, seen_csv=seen)
+
+    titles = {
+        panel.title for f in summary(results, "calibration").figures for panel in f.panels if panel
+    }
+    assert {f"well = {well}" for well in wells} <= titles

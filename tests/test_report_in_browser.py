@@ -7,7 +7,7 @@ from importlib.resources import files
 
 import numpy as np
 import pytest
-from portables import KINDS, POINTS, rounding_of
+from portables import KINDS, POINTS
 from studies import finish
 
 from uqcore.emulators.portable.graph import Graph
@@ -113,10 +113,11 @@ def test_the_sliders_show_what_predict_gives(page, results):
     point = {"load": 1.37, "stiffness": 6.5, "grade": HOSTILE}
     table = results.predict(point)
     expected = table[(table["x"] == 3) & (table["side"] == "right")].iloc[0]
+    largest = float(results.runs["load"].where(results.runs["run_status"] == "ok").max())
     load, stiffness = page.locator(".controls [type=number]").all()
 
     page.locator(".controls [type=range]").first.fill("1")
-    assert float(load.input_value()) == pytest.approx(results.runs["load"].max(), abs=0.06)
+    assert float(load.input_value()) == pytest.approx(largest, abs=1e-3)
     load.fill("1.37")
     stiffness.fill("6.5")
     page.locator(".controls select").select_option(label=HOSTILE)
@@ -152,5 +153,8 @@ def test_a_browser_reproduces_each_kind_of_emulator(browser, kind):
     sd, known = np.sqrt(p.variance), ~np.isnan(p.mean)
     assert np.array_equal(np.isnan(mean), ~known)
     pairs = zip((mean, np.sqrt(variance), low, high), (p.mean, sd, *p.interval()), strict=True)
+    # The browser factorises for itself. Where an output is so smooth that the sd is mostly the
+    # jitter's, a few millionths of the output, rounding is then a fair share of it.
+    room = 0.02 * sd + 1e-5 * np.fmax.reduce(abs(p.mean))
     for given, expected in pairs:
-        assert (abs(given - expected) <= 0.02 * sd + rounding_of(p))[known].all()
+        assert (abs(given - expected) <= room)[known].all()

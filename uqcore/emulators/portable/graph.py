@@ -127,7 +127,8 @@ class Graph:
         """Record an operation. Beside ONNX's there are two, which only the report works out.
 
         `Whitener` of A is L⁻ᵀ for A = L L', and comes with its `value`. `Quantile` takes p, a row
-        of probabilities, and each part's weight and quantiles at those, and gives the mixture's.
+        of probabilities, and each part's weight, its quantiles at those, and the limits on which
+        it piles up. It gives the mixture's p-quantile.
         """
         arguments = tuple(map(self.constant, given))
         widths = [argument.width for argument in arguments]

@@ -94,7 +94,8 @@ def _mixture(parts: list[Part]) -> Outcome:
     ladders = []
     for t in parts:
         rungs = special.stdtrit(t.dof, _RUNGS) * np.sqrt(1 - 2 / t.dof)
-        ladders += [t.weight, t.member.output(t.centre + np.sqrt(t.variance) * rungs)]
+        ladder = t.member.transform.inverse(t.centre + np.sqrt(t.variance) * rungs)
+        ladders += [t.weight, ladder, t.member.limits]
     low, high = (unscaled(mean.graph.apply("Quantile", p, _RUNGS, *ladders)) for p in _ENDS)
     return Outcome(unscaled(mean), runs.span**2 * variance, low, high)
 

@@ -79,11 +79,11 @@ function whitener(a, diagonal) {
   return out;
 }
 
-// The p-quantile of a mixture, by bisection. `parts` are in pairs: a weight, and quantiles at `rungs`.
+// The p-quantile of a mixture, by bisection. Each part is a weight, quantiles at `rungs`, and limits.
 function quantile(p, rungs, ...parts) {
-  const weights = parts.filter((_, k) => k % 2 === 0);
-  const ladders = parts.filter((_, k) => k % 2 === 1);
-  const below = (ladder, y) => {
+  const [weights, ladders, limits] = [0, 1, 2].map((place) => parts.filter((_, k) => k % 3 === place));
+  const below = (ladder, [floor, ceiling], y) => {
+    if (y < floor || y >= ceiling) return y < floor ? 0 : 1;
     const k = ladder.findIndex((value) => value > y);
     if (k <= 0) return k < 0 ? 1 : 0;
     const share = (y - ladder[k - 1]) / (ladder[k] - ladder[k - 1]);
@@ -92,12 +92,15 @@ function quantile(p, rungs, ...parts) {
   const out = matrix(ladders[0].rows, 1);
   for (let i = 0; i < out.rows; i++) {
     const rows = ladders.map((ladder) => rowOf(ladder, i));
-    let low = Math.min(...rows.map((row) => row[0]));
-    let high = Math.max(...rows.map((row) => row[row.length - 1]));
+    const held = (y, k) => Math.min(Math.max(y, limits[k].data[0]), limits[k].data[1]);
+    let low = Math.min(...rows.map((row, k) => held(row[0], k)));
+    let high = Math.max(...rows.map((row, k) => held(row.at(-1), k)));
+    const shares = weights.map((weight) => rowOf(weight, i)[0]);
+    const cdf = (y) => rows.reduce((sum, row, k) => sum + shares[k] * below(row, limits[k].data, y), 0);
+    if (cdf(low) >= p.data[0]) high = low; // exactly on a floor
     for (let halvings = 0; halvings < 60; halvings++) {
       const middle = (low + high) / 2;
-      const total = rows.reduce((sum, row, k) => sum + rowOf(weights[k], i)[0] * below(row, middle), 0);
-      if (total < p.data[0]) low = middle;
+      if (cdf(middle) < p.data[0]) low = middle;
       else high = middle;
     }
     out.data[i] = high;

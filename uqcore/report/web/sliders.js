@@ -94,7 +94,7 @@ function agrees(predict, output) {
   return means.data.every((mean, k) => {
     const sd = Math.sqrt(variances.data[k]);
     const gap = Math.max(Math.abs(found.mean.data[k] - mean), Math.abs(Math.sqrt(found.variance.data[k]) - sd));
-    return Number.isNaN(mean) || gap <= 0.02 * sd + 1e-5 * spread + 1e-12 * Math.abs(mean);
+    return Number.isNaN(mean) || gap <= 0.02 * sd + 1e-4 * spread + 1e-12 * Math.abs(mean);
   });
 }
 

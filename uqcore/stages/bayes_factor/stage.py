@@ -32,6 +32,7 @@ class BayesFactor(Stage):
     name = "bayes_factor"
     title = "Is the code exact?"
     position = 70
+    version = 2
     uses_observations = True
 
     priors: Literal["auto", "tuned", "intrinsic"] = "auto"

@@ -66,6 +66,7 @@ class Calibration(Stage):
     name = "calibration"
     title = "Calibration"
     position = 60
+    version = 2
     uses_observations = True
     usual = True
     traits = (Trait.GIVES_POSTERIOR,)
