@@ -55,10 +55,13 @@ def deployment_of(
     )
 
 
-def serve(deployment: RunnerDeployment, announce: Callable[[str], None]) -> None:
+def serve(
+    deployment: RunnerDeployment, announce: Callable[[str], None], *, login: bool = False
+) -> None:
     """Start the deployment's runs from this process. When stopped, pause its schedule."""
     runner = Runner(limit=2, query_seconds=2, prefetch_seconds=1)  # one works, one finds it busy
-    announce(_link(runner.add_deployment(deployment)))
+    added = runner.add_deployment(deployment)
+    announce(login_link(added) if login else _link(added))
     # Ctrl-C reaches a flow run only as the runner's cancel: its process inherits this thread's
     # mask, while another thread takes the signal here.
     signal.signal(signal.SIGINT, runner.handle_sigterm)
@@ -77,6 +80,12 @@ def deploy(deployment: RunnerDeployment, pool: str) -> str:
             "`prefect work-pool create NAME --type process` makes one."
         )
     return _link(deployment.apply(work_pool_name=pool))
+
+
+def login_link(deployment: object) -> str:
+    """Return the way to a deployment through the login. Any other page first shows an error."""
+    page = f"/deployments/deployment/{deployment}"
+    return f"{get_current_settings().ui_url}/v2/login?redirectTo={page}"
 
 
 def _link(deployment: object) -> str:

@@ -2,31 +2,43 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import xarray as xr
+from prefect.client.schemas import State
 from prefect.futures import PrefectFuture
 
 from uqcore.study.study import Study
 from uqflow import tasks
 from uqflow.tasks.analysis import BY_STAGE
-from uqflow.tasks.server import cancellation
+from uqflow.tasks.stopping import cancellation
 
 _tasks: Any = tasks  # Prefect's overloads take a Dataset for a coroutine
 Pending = PrefectFuture[xr.Dataset]
+T = TypeVar("T")
+
+
+def _unless_stopped(result: T) -> T:
+    """Return a task's result, or raise what made it end as cancelled."""
+    if isinstance(result, State) and (interruption := cancellation().interruption):
+        raise interruption
+    return result
 
 
 class Tasks:
     """Stages that do not need each other are computed side by side."""
 
+    def __init__(self) -> None:
+        cancellation().relayed = True
+
     def propose(self, study: Study, stage: str, *earlier: xr.Dataset) -> xr.Dataset:
         if stage == "design":
-            return _tasks.design(study)
-        return _tasks.propose(study, stage, *earlier)
+            return _unless_stopped(_tasks.design(study))
+        return _unless_stopped(_tasks.propose(study, stage, *earlier))
 
     def simulate(self, study: Study, stage: str | None, *points: xr.Dataset) -> xr.Dataset:
         name = f"simulate for {stage}" if stage else "simulate"
-        return _tasks.simulate.with_options(task_run_name=name)(study, *points)
+        return _unless_stopped(_tasks.simulate.with_options(task_run_name=name)(study, *points))
 
     def compute(self, study: Study, stage: str, *given: xr.Dataset | Pending) -> Pending:
         for each in study.family:
@@ -50,4 +62,4 @@ class Tasks:
             raise
 
     def report(self, study: Study, done: Sequence[Pending], errors: Mapping[str, str]) -> Path:
-        return _tasks.report(study, *done, errors=errors)
+        return _unless_stopped(_tasks.report(study, *done, errors=errors))

@@ -6,24 +6,36 @@ from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Any
 
-from prefect import flow, states
+from prefect import flow, get_run_logger, states
 from prefect.client.schemas import FlowRun, State
+from prefect.context import FlowRunContext
+from prefect.exceptions import Pause
 from prefect.runtime import flow_run
 from pydantic import WithJsonSchema
 
+from uqcore.errors import InputError, UqflowError
 from uqcore.runner.dispatch import Cancelled
 from uqcore.store.leases import StudyBusy
 from uqcore.store.overview import result_digests
 from uqcore.study.changes import Choice, settle_change
 from uqcore.study.loop import update
-from uqcore.study.results import results_of
+from uqcore.study.results import Results, results_of
 from uqcore.study.study import Study, current, name_of
 from uqflow import tasks
 from uqflow.flows.backlog import is_scheduled, skip_late_runs
 from uqflow.flows.steps import Tasks
+from uqflow.tasks.overview import publish_notice
+from uqflow.tasks.stopping import Suspended
 from uqflow.terminal import doubts, say
 
-_PREAMBLE = re.compile(r"^Flow run encountered an exception: ((Input|Uqflow)Error: )?")
+_PREAMBLE = re.compile(r"^Flow run encountered an exception: ")
+_HOW_TO_STOP = (
+    "To stop this study, press Ctrl-C where it was started, or run: prefect flow-run cancel %s"
+)
+_HOW_TO_CHOOSE = (
+    "To choose in the Prefect UI after an edit, start a custom run of the deployment, and set "
+    "`changed` to reuse or rerun."
+)
 
 
 def _run_name() -> str:
@@ -75,22 +87,50 @@ def run_study(
         The results, as `uqcore.run` gives them.
     """
     skip_late_runs()
-    study = current(path)
-    study.move(cluster, workers)
+    if not is_scheduled():
+        get_run_logger().info(_HOW_TO_STOP, flow_run.id)
     try:
-        with ExitStack() as stack:
-            for each in study.family:
-                stack.enter_context(tasks.workers_for(each))
-                if notice := settle_change(each, changed):
-                    say(notice, "yellow", stderr=True)
-            before = result_digests(study.folder)
-            update(study, Tasks(), retry_failed=retry_failed)
-            if is_scheduled():
-                _log_update(study, before)
-            return results_of(study)
-    except StudyBusy as busy:
+        study = current(path)
+        study.move(cluster, workers)
+        return _update(study, retry_failed, changed)
+    except Cancelled as cancelled:
+        return states.Cancelled(message=str(cancelled), data=cancelled if is_scheduled() else None)
+    except Suspended:
+        context = FlowRunContext.get()
+        assert context
+        raise Pause(state=context.flow_run_suspension_request.get_state()) from None
+    except (UqflowError, OSError) as error:
+        if is_scheduled() and isinstance(error, StudyBusy):
+            return states.Completed(name="Skipped", message=str(error))
+        get_run_logger().error("%s", error)
         if not is_scheduled():
             raise
-        return states.Completed(name="Skipped", message=str(busy))
-    except Cancelled as cancelled:
-        return states.Cancelled(message=str(cancelled))
+        return states.Failed(message=str(error), data=UqflowError(str(error)))
+
+
+def _update(study: Study, retry_failed: bool, changed: Choice | None) -> Results:
+    with ExitStack() as stack:
+        for each in study.family:
+            stack.enter_context(tasks.workers_for(each))
+            _settle(each, changed)
+        before = result_digests(study.folder)
+        update(study, Tasks(), retry_failed=retry_failed)
+        if is_scheduled():
+            _log_update(study, before)
+        return results_of(study)
+
+
+def _settle(study: Study, changed: Choice | None) -> None:
+    """Decide what an edit does to the earlier runs, and say so wherever the user may look."""
+    is_open = is_scheduled() and changed is None
+    try:
+        notice = settle_change(study, changed)
+    except InputError as question:
+        if not is_open:
+            raise
+        raise InputError(f"{question} {_HOW_TO_CHOOSE}") from None
+    if notice:
+        say(notice, "yellow", stderr=True)
+        if is_scheduled():
+            get_run_logger().warning("%s", notice)
+        publish_notice(study, f"{notice} {_HOW_TO_CHOOSE}" if is_open else notice)

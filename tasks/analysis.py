@@ -18,9 +18,11 @@ from uqcore.study.steps.given import Basis, basis_of, opened
 from uqcore.study.steps.reporting import write_report
 from uqcore.study.study import Study
 from uqflow.clusters.workers import Workers
-from uqflow.tasks.artifacts import announce, publish, publish_overview
+from uqflow.tasks.artifacts import announce, publish
+from uqflow.tasks.base import study_task
+from uqflow.tasks.overview import publish_overview
 from uqflow.tasks.progress import shown, workers_for
-from uqflow.tasks.server import cancellation, study_task
+from uqflow.tasks.stopping import cancellation
 
 T = TypeVar("T")
 StageTask = Task[..., xr.Dataset]

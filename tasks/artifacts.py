@@ -2,27 +2,28 @@
 
 import html
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import cast
+from uuid import UUID
 
 from prefect import get_client
 from prefect.artifacts import create_markdown_artifact
 from prefect.client.schemas.filters import ArtifactFilter, ArtifactFilterKey
 from prefect.client.schemas.sorting import ArtifactSort
 from prefect.events import emit_event
-from prefect.settings import get_current_settings
 
 from uqcore.report.sections import Section, cell
 from uqcore.settings import digest
 from uqcore.stages.summary import Table
 from uqcore.store.overview import attributes
-from uqcore.study.steps.computing import stage_of
 from uqcore.study.steps.reporting import section_of
 from uqcore.study.study import Study
 from uqflow.tasks.server import attempt
 
 MOST_CHARACTERS = 900_000  # Prefect Cloud refuses a request of about a megabyte
 _MOST_LINES = 50
-_HEADLINES = 3
+POSTED: dict[str, UUID] = {}
+"""By its key, the artifact that shows a result as it now stands."""
 _ACTIVE = re.compile(r"[\\`*_\[\]|~#$@]|^[-+=]|(?<=\d)[.)](?= )|:(?=//)|(?<=www)\.")
 
 
@@ -50,18 +51,22 @@ def table(content: Table) -> str:
     return "\n".join([f"### {text(content.title)}\n", *lines])
 
 
-def _doubts(doubts: Sequence[str]) -> list[str]:
-    return [f"> **Do not rely on this yet.** {text(doubt)}" for doubt in doubts[:_MOST_LINES]]
+def doubts(sentences: Sequence[str]) -> list[str]:
+    return [f"> **Do not rely on this yet.** {text(doubt)}" for doubt in sentences[:_MOST_LINES]]
 
 
-def _bullets(sentences: Sequence[str]) -> str:
+def notes(warnings: Sequence[str]) -> list[str]:
+    return [f"> **Note.** {text(warning)}" for warning in warnings]
+
+
+def bullets(sentences: Sequence[str]) -> str:
     return "\n".join(f"- {text(sentence)}" for sentence in sentences[:_MOST_LINES])
 
 
 def _blocks(section: Section) -> Iterator[str]:
     summary = section.summary
-    yield from (f"## {section.title}", *_doubts(summary.doubts), _bullets(summary.findings))
-    yield from (f"> {text(warning)}" for warning in summary.warnings[:_MOST_LINES])
+    yield from (f"## {section.title}", *doubts(summary.doubts), bullets(summary.findings))
+    yield from notes(summary.warnings)
     yield from map(table, summary.tables)
     for picture in section.pictures:
         images = " ".join(f"![plot]({image})" for image in picture.images)
@@ -69,9 +74,13 @@ def _blocks(section: Section) -> Iterator[str]:
 
 
 def markdown(section: Section) -> str:
-    """Return as much of a result's summary as an artifact can hold."""
+    return within_size(_blocks(section))
+
+
+def within_size(blocks: Iterable[str]) -> str:
+    """Join as many blocks of Markdown as an artifact can hold."""
     shown, size, left_out = [], 0, 0
-    for block in _blocks(section):
+    for block in blocks:
         if size + len(block) > MOST_CHARACTERS:
             left_out += 1
         else:
@@ -84,37 +93,29 @@ def markdown(section: Section) -> str:
 
 def publish(study: Study, name: str) -> None:
     """Show a stored result, unless the server has this very version of it."""
-    version = f"version {digest(attributes(study.shelf, name))[:8]}"
+    version, label = f"version {digest(attributes(study.shelf, name))[:8]}", key(study, name)
     missing = []
+    POSTED.pop(label, None)
 
     def look() -> None:
         latest = get_client(sync_client=True).read_artifacts(
-            artifact_filter=ArtifactFilter(key=ArtifactFilterKey(any_=[key(study, name)])),
+            artifact_filter=ArtifactFilter(key=ArtifactFilterKey(any_=[label])),
             sort=ArtifactSort.CREATED_DESC,
             limit=1,
         )
-        missing.append(not (latest and version in (latest[0].description or "")))
+        if latest and version in (latest[0].description or ""):
+            POSTED[label] = latest[0].id
+        else:
+            missing.append(label)
+
+    def post() -> None:
+        POSTED[label] = cast(UUID, create_markdown_artifact(content, label, description))
 
     attempt(look)
-    if any(missing):
+    if missing:
         section = section_of(study, name)
         content, description = markdown(section), f"{section.title}, {version}"
-        attempt(lambda: create_markdown_artifact(content, key(study, name), description))
-
-
-def publish_overview(study: Study, names: Sequence[str], errors: Mapping[str, str]) -> None:
-    """Show each result's headlines, with a link to its plots in whichever run last drew them."""
-    home = (get_current_settings().ui_url or "").rstrip("/")
-    blocks = [f"## {text(study.name)}", f"The full report is {text(study.shelf.report)}"]
-    results = {name: attributes(study.shelf, name) for name in names}
-    blocks += _doubts(list({doubt: 0 for said in results.values() for doubt in said["doubts"]}))
-    for name, reason in errors.items():
-        blocks.append(f"> **{stage_of(study, name).title} could not finish.** {text(reason)}")
-    for name, said in results.items():
-        link = f"{home}/artifacts/key/{key(study, name)}"
-        blocks.append(f"### [{stage_of(study, name).title}]({link})")
-        blocks.append(_bullets(said["findings"][:_HEADLINES]))
-    attempt(lambda: create_markdown_artifact("\n\n".join(blocks), key(study, "report"), "Findings"))
+        attempt(post)
 
 
 def announce(study: Study, name: str) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -17,12 +18,13 @@ from uqcore.report.progress import Activity, Display, describe
 from uqcore.runner.dispatch import Progress
 from uqcore.simulators.outputs import judge
 from uqcore.store.folder import STOP
-from uqcore.store.overview import Tally
+from uqcore.store.overview import Tally, read_tally
 from uqcore.study.study import Study
 from uqflow.clusters import workers as clusters
 from uqflow.clusters.workers import Workers
 from uqflow.tasks.artifacts import key, text
-from uqflow.tasks.server import Periodic, attempt, cancellation
+from uqflow.tasks.server import Periodic, attempt
+from uqflow.tasks.stopping import cancellation
 from uqflow.terminal import say
 
 _LATEST_FAILURES = 5
@@ -78,8 +80,15 @@ class _Artifact:
         self.shown: tuple[Tally, str] | None = None
         self.linked = False
 
-    def show(self, progress: Progress) -> None:
-        tally, lines = progress.tally, [text(describe(progress))]
+    def show_stop(self, progress: Progress) -> None:
+        """Show the counts that the study is left with, which only its folder knows."""
+        tally = read_tally(self._study.folder)
+        counts = f"Stopped: {tally.done:,} done, {tally.failed:,} failed"
+        counts += f", {tally.running:,} left to finish alone" * bool(tally.running)
+        self.show(replace(progress, tally=tally), f"{counts}, {tally.pending:,} not made")
+
+    def show(self, progress: Progress, counts: str | None = None) -> None:
+        tally, lines = progress.tally, [text(counts or describe(progress))]
         for record in progress.failures[-_LATEST_FAILURES:]:
             reason = judge(record.outcome, self._study.problem.outputs).message.partition("\n")[0]
             lines.append(f"- Run {record.number}: {text(reason)}")
@@ -122,8 +131,12 @@ def watching(study: Study, workers: Workers) -> Iterator[Callable[[Progress], No
         if (tally, progress.waiting) != artifact.shown or not artifact.linked:
             update(partial(artifact.show, progress))
 
-    with _detaching(study, workers):
-        yield watch
-    if latest:
-        update.wait()
-        attempt(partial(artifact.show, latest))
+    show_end = artifact.show_stop
+    try:
+        with _detaching(study, workers):
+            yield watch
+        show_end = artifact.show
+    finally:
+        if latest:
+            update.wait()
+            attempt(partial(show_end, latest))

@@ -7,23 +7,14 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from contextvars import copy_context
-from functools import cache, wraps
-from typing import ParamSpec, TypeVar
 from uuid import UUID
 
-from prefect import Task, get_client, task
-from prefect.cache_policies import NO_CACHE
+from prefect import get_client
 from prefect.client.schemas.filters import TaskRunFilter, TaskRunFilterId
-from prefect.context import FlowRunContext, TaskRunContext
+from prefect.context import TaskRunContext
 from prefect.settings import get_current_settings
 
-from uqcore.runner.dispatch import Cancelled
-
-P = ParamSpec("P")
-R = TypeVar("R")
-
 PATIENCE = 15.0
-_CANCEL_POLL = 3.0
 
 # A program that imported Prefect first has its settings already, with 20 s for a cold start.
 _ephemeral = get_current_settings().server.ephemeral
@@ -74,57 +65,11 @@ class Periodic:
             attempt(self._thread.join)
 
 
-class Cancellation:
-    """Whether a flow run is to stop. Prefect itself signals only the flows of deployments."""
-
-    def __init__(self, flow_run: UUID | None) -> None:
-        self.requested = False
-        self._flow_run, self._poll = flow_run, Periodic(_CANCEL_POLL)
-
-    def check(self) -> None:
-        """Raise `Cancelled` if it is."""
-        if self.requested:
-            raise Cancelled("The study was cancelled. Finished runs are kept.")
-        self._poll(self._ask)
-
-    def confirm(self) -> bool:
-        """Ask the server now."""
-        attempt(self._ask)
-        return self.requested
-
-    def _ask(self) -> None:
-        if self._flow_run:
-            state = get_client(sync_client=True).read_flow_run(self._flow_run).state
-            self.requested |= bool(state and (state.is_cancelling() or state.is_cancelled()))
-
-
-def cancellation() -> Cancellation:
-    """Return what all the tasks of the current flow run share."""
-    context = FlowRunContext.get()
-    return _of_flow_run(context.flow_run.id) if context and context.flow_run else Cancellation(None)
-
-
-_of_flow_run = cache(Cancellation)
 _latest: deque[UUID] = deque(maxlen=100)
 
 
-def study_task(name: str, run_name: str | None = None) -> Callable[[Callable[P, R]], Task[P, R]]:
-    """Make a task that Prefect neither caches nor stores, as the study folder does both."""
-
-    def decorate(function: Callable[P, R]) -> Task[P, R]:
-        @wraps(function)
-        def noted(*arguments: P.args, **keywords: P.kwargs) -> R:
-            _note_task_run()
-            return function(*arguments, **keywords)
-
-        return task(
-            name=name, task_run_name=run_name or name, cache_policy=NO_CACHE, persist_result=False
-        )(noted)
-
-    return decorate
-
-
-def _note_task_run() -> None:
+def note_task_run() -> None:
+    """Remember the current task run, for `await_records`."""
     if not _latest and not get_current_settings().api.url:
         atexit.register(await_records)  # which then comes before the temporary server's end
     if (context := TaskRunContext.get()) and context.task_run.id not in _latest:

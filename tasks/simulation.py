@@ -10,13 +10,18 @@ from uqcore.study.steps import planning, simulating
 from uqcore.study.steps.datasets import points_dataset, points_of
 from uqcore.study.study import Study
 from uqflow.tasks.artifacts import publish
+from uqflow.tasks.base import study_task
 from uqflow.tasks.progress import watching, workers_for
-from uqflow.tasks.server import cancellation, study_task
+from uqflow.tasks.stopping import cancellation
 
 
 @study_task("propose", "propose for {stage}")
 def propose(study: Study, stage: str, *earlier: xr.Dataset) -> xr.Dataset:
     """Return the points that a stage wants beyond `earlier` points or runs, or none."""
+    return _propose(study, stage, *earlier)
+
+
+def _propose(study: Study, stage: str, *earlier: xr.Dataset) -> xr.Dataset:
     cancellation().check()
     with workers_for(study) as workers:
         settle_change(study)
@@ -27,7 +32,7 @@ def propose(study: Study, stage: str, *earlier: xr.Dataset) -> xr.Dataset:
 @study_task("design")
 def design(study: Study) -> xr.Dataset:
     """Return the points of the study's design."""
-    return propose.fn(study, "design")
+    return _propose(study, "design")
 
 
 @study_task("simulate")

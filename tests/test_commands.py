@@ -99,3 +99,14 @@ def test_a_mistake_gets_status_2_and_one_line(tmp_path):
 
     expected = f"{tmp_path}/study.yaml, line 1: inptus: unknown key. Did you mean 'inputs'?\n"
     assert (ran.returncode, ran.stderr) == (2, expected)
+
+
+def test_status_says_when_the_report_is_older_than_the_results(site, capsys):
+    def status_after(size, *, report):
+        show_status(uqcore.run(site.write(size), report=report).folder)
+        return capsys.readouterr().out
+
+    assert "Report: " in status_after(3, report=True)
+    assert "Report: " in status_after(3, report=False)
+    assert "The report is older than these results" in status_after(4, report=False)
+    assert "Report: " in status_after(4, report=True)

@@ -1,5 +1,6 @@
 """The flow and the public tasks against a real Prefect server: its graph, artifacts and events."""
 
+import re
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 
@@ -8,6 +9,7 @@ import xarray as xr
 from driving import until
 from prefect import flow, states
 from prefect.client.schemas.filters import FlowRunFilter
+from prefect.settings import Settings, temporary_settings
 
 import uqcore
 from uqcore.errors import InputError
@@ -66,7 +68,31 @@ def test_the_ui_has_the_graph_progress_failures_and_plots_and_nothing_is_drawn_t
     monkeypatch.setattr(figures, "render", None)
     again = shown(api, run_study(site.path, return_state=True))
     assert list(again) == ["report"]
-    assert f"/artifacts/key/{first['validation'].key})" in again["report"].data
+    assert f"(../../artifacts/artifact/{first['validation'].id})" in again["report"].data
+    assert "2 failed and are left out" in again["report"].data
+    assert artifacts.text(HOSTILE) in again["report"].data
+
+
+def test_links_lead_into_a_cloud_workspace(site, api):
+    """Only the UI's address is the workspace's: every request goes to the server on loopback."""
+    workspace = Settings(api={"url": "https://api.prefect.cloud/api/accounts/a/workspaces/w"})
+
+    with temporary_settings({"ui_url": workspace.ui_url}):
+        posted = shown(api, run_study(site.write(3), return_state=True))
+
+    home = "https://app.prefect.cloud/account/a/workspace/w"
+    assert re.findall(r"\]\((\S+)\)", posted["report"].data) == [
+        f"{home}/artifacts/artifact/{posted[name].id}" for name in ("runs", "design")
+    ]
+
+
+def test_a_study_whose_first_runs_fail_leaves_its_counts_and_no_traceback(site, api, caplog):
+    state = run_study(site.write(3, "raise ValueError('no licence')"), return_state=True)
+
+    assert state.is_failed()
+    assert "0 done, 3 failed, 0 not made" in shown(api, state)["progress"].description
+    assert "no licence" in caplog.text
+    assert not [record for record in caplog.records if record.exc_info]
 
 
 def test_the_tasks_compose_in_a_flow_of_ones_own(site, api):
@@ -170,6 +196,10 @@ def test_a_cancel_stops_the_solvers_of_a_flow_that_no_deployment_started(site, a
         state = run_study(site.path, return_state=True)
 
     assert api.read_flow_run(state.state_details.flow_run_id).state.is_cancelled()
+    await_records()
+    ends = {run.name: run.state.name for run in api.read_task_runs(flow_run_filter=only(state))}
+    assert ends == {"design": "Completed", "simulate": "Cancelled"}
+    assert "2 done, 0 failed, 4 not made" in shown(api, state)["progress"].description
     assert not site.processes()
     assert uqcore.open_study(site.store).runs.sizes["run"] == len(site.calls("ended")) == 2
 

@@ -46,7 +46,10 @@ def test_the_ui_shows_the_graph_a_plot_and_a_solvers_words_as_text(finished, pag
     def open_artifact(stage):
         page.goto(f"/artifacts/artifact/{nodes[stage]['artifacts'][-1]['id']}")
 
-    open_artifact("validate")
+    open_artifact("report")
+    page.get_by_text("2 failed and are left out").first.wait_for()
+    link = page.get_by_role("link", name="Validation", exact=True)
+    page.goto(link.evaluate("link => link.href"))
     plot = page.locator("img[src^='data:image/svg']").first
     page.wait_for_function("image => image.naturalWidth > 300", arg=plot.element_handle())
 

@@ -12,10 +12,12 @@ import pytest
 from driving import outcome, until
 from prefect import states
 from prefect.client.schemas.actions import WorkPoolCreate
-from prefect.client.schemas.filters import FlowRunFilter
+from prefect.client.schemas.filters import FlowRunFilter, LogFilter
 
 from uqcore import load_study, open_study
 from uqcore.errors import InputError
+from uqcore.store.folder import StudyFolder
+from uqcore.store.leases import holder
 from uqflow.flows import schedules
 
 
@@ -134,6 +136,42 @@ def test_served_runs_never_overlap_and_survive_a_cancel_and_a_crash(site, server
     assert outcome(command)[0] == 0
     assert ending(api, last) == "Cancelled"
     assert until(lambda: not site.processes())
+
+
+@pytest.mark.slow
+def test_a_served_study_can_be_suspended_and_says_what_an_edit_did(site, server, api):
+    def logs(run):
+        wanted = LogFilter(flow_run_id={"any_": [run.id]})
+        return "\n".join(log.message for log in api.read_logs(wanted))
+
+    site.write(4)
+    site.hold(after=0)
+    command = site.start("serve", site.path, "--cron", "0 0 1 1 *", "--workers", 1, server=server)
+    deployment = deployed(api, site)
+    run = api.create_flow_run_from_deployment(deployment.id)
+    site.reach(1, command)
+
+    api.set_flow_run_state(run.id, states.Suspended(timeout_seconds=600), force=True)
+    until(lambda: not holder(StudyFolder(site.store).locks))
+    site.free()
+    until(lambda: not site.processes("uqcore.runner"))
+    assert len(site.calls()) == len(site.calls("ended")) == 1
+    api.resume_flow_run(run.id)
+    assert ending(api, run) == "Completed"
+    assert len(site.calls()) == 4
+
+    site.write(4, "y += 0")
+    edited = api.create_flow_run_from_deployment(deployment.id, parameters={"changed": "reuse"})
+    assert ending(api, edited) == "Completed"
+    until(lambda: "They are reused" in logs(edited))
+
+    site.write(4, desing={})
+    broken = api.create_flow_run_from_deployment(deployment.id)
+    assert ending(api, broken) == "Failed"
+    assert "Did you mean 'design'" in api.read_flow_run(broken.id).state.message
+    command.terminate()
+    assert outcome(command)[0] == 0
+    assert "Traceback" not in logs(run) + logs(broken)
 
 
 @pytest.mark.slow

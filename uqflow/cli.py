@@ -183,6 +183,7 @@ def serve(
         schedules.serve(
             schedules.deployment_of(study, parameters, schedule),
             lambda link: say(f"Serving {study.name} until Ctrl-C. Watch it at {link}{login}"),
+            login=own is not None,
         )
 
 

@@ -150,6 +150,7 @@ def run_flow(parameters: Mapping[str, Any]) -> None:
     """Run the study's flow, and end as the study did, whatever became of the server."""
     from prefect.client.schemas import State
     from prefect.exceptions import TerminationSignal
+    from prefect.states import Cancelled
 
     from uqflow.flows import run_study
     from uqflow.tasks.server import is_silent
@@ -163,6 +164,8 @@ def run_flow(parameters: Mapping[str, Any]) -> None:
         except BaseException as error:
             outcome.set_exception(error)
         signal.setitimer(signal.ITIMER_REAL, 2 if is_silent() else _PATIENCE, 0.2)
+        if isinstance(outcome.exception(), KeyboardInterrupt):  # Prefect would call it a crash
+            return Cancelled(message=_STOPPED)
         return outcome.result()
 
     def give_up(*_: object) -> None:

@@ -72,6 +72,9 @@ def show_status(folder: StudyFolder) -> None:
         say(f"Do not rely on this yet: {doubt}", "red")
     if running:
         say(f"The study is running, as process {running['pid']}.")
+    elif folder.report.exists() and overview.report_is_outdated(folder):
+        say(f"The report is older than these results: {folder.report}", "yellow")
+        say("`uqflow run` brings it up to date.", "yellow")
     elif folder.report.exists():
         say(f"Report: {folder.report}")
 

@@ -64,7 +64,20 @@ class StageState(StrEnum):
 def save_plan(folder: StudyFolder, stages: Mapping[str, str], report: str = "") -> None:
     """Note each stage's `StageState`, and the digest of what the report shows."""
     if read_plan(folder) != (stages, report):
-        write_json(folder.plan, {"stages": stages, "report": report})
+        write_json(folder.plan, read_json(folder.plan) | {"stages": stages, "report": report})
+
+
+def note_reported(folder: StudyFolder) -> None:
+    """Note the results as they stand, once the report shows them."""
+    plan, digests = read_json(folder.plan), result_digests(folder)
+    if not digests.items() <= plan.get("reported", {}).items():
+        write_json(folder.plan, plan | {"reported": digests})
+
+
+def report_is_outdated(folder: StudyFolder) -> bool:
+    """Say whether a result is known to have changed since the report was written."""
+    reported = read_json(folder.plan).get("reported")
+    return reported is not None and not result_digests(folder).items() <= reported.items()
 
 
 def save_activities(folder: StudyFolder, activities: Mapping[str, str]) -> None:

@@ -1,4 +1,4 @@
-"""The Bayes factor of a code that is linear in its parameters (Damblin et al.).
+"""The Bayes factor of a code that is linear in its parameters (Damblin et al., 2016).
 
 In units of the noise, the discrepancy adds σ² R(Ψ) to the observations' covariance. The local
 Bayes factor at (σ², Ψ) has a closed form, and the Bayes factor is its mean over their priors.

@@ -68,6 +68,7 @@ def write_report(
             file.write(html.encode(errors="replace"))
     states = dict.fromkeys(stages, StageState.WAITING) | dict.fromkeys(names, StageState.DONE)
     overview.save_plan(shelf, states | dict.fromkeys(errors, StageState.FAILED), state)
+    overview.note_reported(shelf)
     return shelf.report
 
 
