@@ -9,6 +9,9 @@ import pandas as pd
 import pytest
 from studies import report, update
 
+import uqcore
+from uqflow.terminal import show_status
+
 
 def uqflow(*arguments, python=()):
     command = [sys.executable, *python, "-m", "uqflow", *map(str, arguments)]
