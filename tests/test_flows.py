@@ -39,7 +39,8 @@ def graph(api, state):
 
 
 def shown(api, state):
-    return {a.key.rpartition("-")[2]: a for a in api.read_artifacts(flow_run_filter=only(state))}
+    posted = api.read_artifacts(flow_run_filter=only(state))
+    return {each.key.rpartition("-")[2]: each for each in posted if each.key}
 
 
 def test_the_ui_has_the_graph_progress_failures_and_plots_and_nothing_is_drawn_twice(

@@ -223,6 +223,7 @@ def test_a_commands_own_server_needs_the_login_that_it_prints(site, tmp_path):
         said += command.stdout.readline() or pytest.fail(said)
     flows = re.search(r"http://127.0.0.1:\d+", said)[0] + "/api/flows/count"
 
+    assert "/login?redirectTo=/deployments/deployment/" in said
     assert httpx.post(flows, trust_env=False).status_code == 401
     assert httpx.post(flows, auth=login.groups(), trust_env=False).json() == 1
     until(lambda: len(site.calls("ended")) == 3)
