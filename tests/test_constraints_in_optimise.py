@@ -102,6 +102,37 @@ def test_the_statistic_over_the_random_inputs_is_what_is_optimised(search, stati
 
 
 @pytest.mark.slow
+def test_a_calibrated_load_follows_its_posterior(tmp_path):
+    (tmp_path / "seen.csv").write_text("size,gauge\n0,-1\n")
+    study = uqcore.Study(
+        inputs={
+            "size": {"uniform": [-3, 3], "control": True},
+            "load": {"normal": {"mean": 0, "sd": 1}},
+        },
+        simulator=lambda size, load: {"gauge": load, "excess": load - size},
+        outputs=["gauge", "excess"],
+        observations={"file": tmp_path / "seen.csv", "sd": {"gauge": 0.5}},
+        only=["optimise"],
+        calibration={"discrepancy": "none"},
+        emulator={"pool": "single"},
+        optimise={
+            "maximise": "excess",
+            "subject_to": {"excess": {"below": 0, "probability": 0.99}},
+            "budget": 4,
+        },
+        store=tmp_path / "study.uq",
+    )
+
+    results = uqcore.run(study, report=False)
+
+    # The posterior is N(-0.8, 0.2), and the prior would call for 2.33. With 1,000 effective
+    # draws, this quantile has a standard error of 0.027, and aiming at 0.9% adds 0.02.
+    best = stats.norm(-0.8, 0.2**0.5).ppf(0.99)
+    assert results["optimise"]["location"].item() == pytest.approx(best, abs=0.12)
+    assert "as calibration leaves them" in " ".join(summary(results, "optimise").findings)
+
+
+@pytest.mark.slow
 def test_a_stochastic_search_chooses_only_the_controls(tmp_path):
     study = uqcore.Study(
         inputs={"c": UNIT | {"control": True}, "u": UNIT},

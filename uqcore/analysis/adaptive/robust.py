@@ -6,7 +6,7 @@ stand for it. The design is then optimised with those points held, and the two s
 Du and Chen's (2004) sequential method. No limit is taken to be flat.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -42,6 +42,9 @@ class Tail:
 @dataclass(frozen=True)
 class RobustSearch:
     space: Space
+    from_scores: Callable[[Array], Array]
+    """Maps `(n, dimension)` independent standard normal scores to the inputs."""
+    dimension: int
     domain: Domain
     """Of the controls alone."""
     objective: EmulatedLimit
@@ -53,13 +56,13 @@ class RobustSearch:
 
     def points(self, designs: Array, u: Array) -> Array:
         """Return `(n, m, d)` points: each of n designs with each of m random inputs' scores."""
-        x = np.repeat(self.space.from_scores(u)[None], len(designs), axis=0)
+        x = np.repeat(self.from_scores(u)[None], len(designs), axis=0)
         x[:, :, self.space.controls] = designs[:, None]
         return x
 
     def outcomes(self, count: int) -> Array:
         """Return evenly spread scores. Each comes with its mirror image, to cancel any slope."""
-        half = ndtri(sobol(count // 2, len(self.space), rng=0).clip(1e-9, 1 - 1e-9))
+        half = ndtri(sobol(count // 2, self.dimension, rng=0).clip(1e-9, 1 - 1e-9))
         return np.vstack([half, -half])
 
     @cached_property
@@ -84,7 +87,7 @@ class RobustSearch:
             place = min(int(np.searchsorted(np.cumsum(weights[order]), 1 - p)), len(u) - 1)
             return float(excess[order[place]]), excess
 
-        d, rng = len(self.space), self.rng
+        d, rng = self.dimension, self.rng
         allowed = max(self.space.allows(points(self._outcomes)).mean(), 1 / _OUTCOMES)
         u = rng.standard_normal((1500, d)) * np.resize(_WIDTHS, 1500)[:, None]
         # φ(u) / q(u), where q is the even mixture of N(0, s²) over the widths s.
@@ -106,7 +109,7 @@ class RobustSearch:
     ) -> tuple[Solution, list[Tail]]:
         """Return the best design with `caution` sd counted against each limit, and its tails."""
         scale = float(np.nanstd(self.values(self.domain.space.sample(32, rng=0)))) or 1.0
-        witnesses = np.zeros((len(self.limits), len(self.space)))
+        witnesses = np.zeros((len(self.limits), self.dimension))
         offsets, tails = np.zeros(len(self.limits)), list[Tail]()
 
         def held(designs: Array) -> Array:

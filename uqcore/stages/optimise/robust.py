@@ -13,7 +13,7 @@ from uqcore.analysis.adaptive.robust import RobustSearch, Tail
 from uqcore.analysis.reliability.probability import Exposure, FailureSample
 from uqcore.analysis.validation.failures import fit_failures
 from uqcore.arrays import Array
-from uqcore.stages.base import Job, Wave, labels
+from uqcore.stages.base import Job, Problem, Wave, labels
 from uqcore.stages.emulator.stage import require_runs
 from uqcore.stages.optimise.margins import emulated_constraint, emulated_objective
 from uqcore.stages.optimise.result import BestInputs, Kept, slices_through
@@ -22,6 +22,13 @@ from uqcore.stages.result import tree
 from uqcore.stages.shared.functional import describe, statistic
 from uqcore.stages.shared.levels import at_best_levels
 from uqcore.stages.shared.limits import Limit
+from uqcore.stages.shared.populations import (
+    Population,
+    SmoothPosterior,
+    calibrator,
+    final_posterior,
+    interim_posterior,
+)
 from uqcore.stages.shared.randomness import failure_model
 
 _SURE = 2.0  # the sd that the answer counts against each limit, for 95% that it is kept
@@ -33,6 +40,8 @@ _HOPE = 20  # the search ends when the optimum is known within this many times t
 class RobustSeeker(Seeker):
     limits: Sequence[tuple[Limit, float]]
     tolerance: float
+    calibrated: bool
+    """Whether the random inputs follow the study's posterior, if it has one."""
 
     effort = 2
 
@@ -40,14 +49,21 @@ class RobustSeeker(Seeker):
     def subject(self) -> str:
         return describe(self.functional, self.output)
 
-    def _search(self, job: Job) -> RobustSearch:
+    def needs(self, problem: Problem) -> tuple[str, ...]:
+        source = calibrator(problem) if self.calibrated else None
+        return (source,) if source else ()
+
+    def _search(self, job: Job, posterior: SmoothPosterior | None) -> RobustSearch:
         ok, space = require_runs(job), job.problem.space
+        population = Population(space, posterior)
         controls = replace(space.subset(space.controls), correlation=None)
         failures = fit_failures(
             controls, job.x[:, space.controls], ~job.succeeded, repeatable=False
         )
         return RobustSearch(
             space,
+            population,
+            population.dimension,
             Domain(controls, failures),
             emulated_objective(ok, self.output, self.sign),
             statistic(self.functional),
@@ -61,7 +77,8 @@ class RobustSeeker(Seeker):
     def propose(self, job: Job, room: int, batch: int | None) -> Wave | None:
         if wave := first_wave(job, room, 2 * len(job.problem.space) + 4):
             return wave
-        search = self._search(job)
+        posterior, notes = interim_posterior(job, self.needs(job.problem))
+        search = self._search(job, posterior)
         bold, tails = search.optimum(BOLD, self._starts(job), cycles=2)
         hopeful, far = search.optimum(HOPEFUL, bold.x[None], cycles=1)
         sure = search.optimum(_SURE, bold.x[None], scattered=0, cycles=1)[0]
@@ -78,7 +95,8 @@ class RobustSeeker(Seeker):
         x = np.array([point for _, point in sorted(offers, key=lambda offer: -offer[0])])
         x = x[is_new(x, job.x) & job.problem.space.allows(x) & failure_model(job).safe(x)]
         emulators = [search.objective.emulator, *(limit.emulator for limit, _ in search.limits)]
-        return at_best_levels(job, emulators, x[: min(room, batch or 4)], {"hope": np.array(hope)})
+        notes["hope"] = np.array(hope)
+        return at_best_levels(job, emulators, x[: min(room, batch or 4)], notes)
 
     def _rival(self, search: RobustSearch, design: Array, sds: float) -> tuple[Array, float]:
         """Return the design that would be best if the objective's emulator erred in its favour.
@@ -98,7 +116,7 @@ class RobustSeeker(Seeker):
         return designs[best], float(doubts[best] - behind[best])
 
     def result(self, job: Job) -> xr.DataTree:
-        search = self._search(job)
+        search = self._search(job, final_posterior(job, self.needs(job.problem)))
         found = search.optimum(_SURE, self._starts(job), cycles=4)[0]
         lenient = [(limit, 1 - (1 - p) / _SAMPLED**2) for limit, p in search.limits]
         hopeful = replace(search, limits=lenient).optimum(BOUND, found.x[None], cycles=2)[0]
@@ -109,7 +127,7 @@ class RobustSeeker(Seeker):
         low, high = value + np.quantile(draws - np.median(draws), [0.025, 0.975])
         # The search's small sample misjudges the objective by about as much as it does here.
         misjudged = abs(value - found.value)
-        kept = self._kept(job, search, found.x)
+        kept = self._kept(search, found.x)
         asked = np.array([p for _, p in self.limits])
         feasible = bool(np.all(kept[1] >= asked))
         unless = 0.0 if feasible else np.nan  # with no feasible design, there is no answer
@@ -138,10 +156,11 @@ class RobustSeeker(Seeker):
             limits=Kept(value=kept[1], value_low=kept[0], value_high=kept[2]),
         )
 
-    def _kept(self, job: Job, search: RobustSearch, design: Array) -> Array:
+    def _kept(self, search: RobustSearch, design: Array) -> Array:
         """Return the low, middle and high probability that each limit holds, as `(3, limits)`."""
-        space = job.problem.space
-        exposure = Exposure(len(space), lambda u: search.points(design[None], u)[0], space.allows)
+        exposure = Exposure(
+            search.dimension, lambda u: search.points(design[None], u)[0], search.space.allows
+        )
         samples = [FailureSample([each], exposure, 30_000, search.rng) for each, _ in search.limits]
         ends = [1 - np.quantile(sample.draws, [0.975, 0.5, 0.025]) for sample in samples]
         return np.reshape(ends, (-1, 3)).T

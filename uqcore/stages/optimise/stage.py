@@ -1,5 +1,7 @@
 """The `optimise` section: find the inputs that minimise or maximise an output."""
 
+from typing import Literal
+
 import xarray as xr
 from pydantic import Field
 
@@ -16,6 +18,7 @@ from uqcore.stages.optimise.summary import summarise_optimum
 from uqcore.stages.shared.checks import check_capacity, check_names
 from uqcore.stages.shared.functional import Functional, label
 from uqcore.stages.shared.limits import Bounds, Limit, limits_of
+from uqcore.stages.shared.populations import calibrator
 from uqcore.stages.shared.randomness import require_deterministic, require_stochastic, stand_in
 from uqcore.stages.summary import Summary
 
@@ -35,6 +38,7 @@ class Optimise(Stage):
     position = 64
     version = 2
     traits = (Trait.CHOOSES_FIRST_RUNS,)
+    uses_observations = True
 
     minimise: str | None = None
     """The output to make small. With neither this nor `maximise`, the study's only output."""
@@ -54,6 +58,8 @@ class Optimise(Stage):
     tolerance: float = Field(1e-4, ge=0, lt=1)
     """A deterministic search ends early once, twice in a row, no run is expected to gain this
     share of the output's standard deviation."""
+    inputs: Literal["prior", "posterior"] | None = None
+    """Which distribution the random inputs follow. By default, the posterior if there is one."""
 
     def output(self, problem: Problem) -> str:
         return self.minimise or self.maximise or next(iter(problem.outputs))
@@ -70,7 +76,10 @@ class Optimise(Stage):
         if _has_random_inputs(problem):
             chances = [self.subject_to[limit.output].probability or 0.5 for limit in self.limits]
             limits = list(zip(self.limits, chances, strict=True))
-            return RobustSeeker(output, sign, limits, self.tolerance, functional=functional)
+            calibrated = self.inputs != "prior"
+            return RobustSeeker(
+                output, sign, limits, self.tolerance, calibrated, functional=functional
+            )
         if self.subject_to:
             return ConstrainedSeeker(output, sign, self.limits, self.tolerance)
         return ImprovementSeeker(output, sign, self.tolerance)
@@ -79,7 +88,11 @@ class Optimise(Stage):
         return self.seeker(problem).needs(problem)
 
     def follows(self, problem: Problem) -> tuple[str, ...]:
-        return (stand_in(problem),)
+        return (stand_in(problem), *self._calibration(problem))
+
+    def _calibration(self, problem: Problem) -> tuple[str, ...]:
+        """Name the stage whose posterior the random inputs follow, if any."""
+        return tuple(name for name in self.needs(problem) if name == calibrator(problem))
 
     def check(self, problem: Problem) -> None:
         key = "optimise.maximise" if self.maximise else "optimise.minimise"
@@ -95,6 +108,10 @@ class Optimise(Stage):
             raise SettingError(key, f"'{name}' is an array. Add an output that is one number.")
         if self.statistic and not _has_random_inputs(problem):
             require_stochastic(problem, "optimise.statistic")
+        if self.inputs == "posterior" and not self._calibration(problem):
+            raise SettingError(
+                "optimise.inputs", "a posterior needs `calibration`, and controls to choose"
+            )
         self._check_limits(problem)
         if not problem.executable and (self.budget or self.batch):
             raise SettingError(
@@ -157,7 +174,9 @@ class Optimise(Stage):
         return self.seeker(job.problem).result(job)
 
     def summarise(self, result: xr.DataTree, problem: Problem) -> Summary:
-        return summarise_optimum(result, problem, self.limits)
+        return summarise_optimum(
+            result, problem, self.limits, calibrated=bool(self._calibration(problem))
+        )
 
 
 def _has_random_inputs(problem: Problem) -> bool:

@@ -30,7 +30,9 @@ from uqcore.stages.summary import (
 )
 
 
-def summarise_optimum(result: xr.DataTree, problem: Problem, limits: Sequence[Limit]) -> Summary:
+def summarise_optimum(
+    result: xr.DataTree, problem: Problem, limits: Sequence[Limit], *, calibrated: bool
+) -> Summary:
     found = BestInputs.read(result)
     progress = _progress(found, SearchPath.read(result["progress"]))
     kept = [_kept(Kept.read(result["limits"]), limits, problem, found)] if limits else []
@@ -66,7 +68,8 @@ def summarise_optimum(result: xr.DataTree, problem: Problem, limits: Sequence[Li
         )
         findings.insert(1, f"It keeps {listing(required)}. {how}")
     if random:
-        findings.append(f"Only the controls were chosen, with {listing(random)} left random.")
+        how = "as uncertain as calibration leaves them" if calibrated else "left random"
+        findings.append(f"Only the controls were chosen, with {listing(random)} {how}.")
     header = ["Input", "Optimum", "Where the true optimum may be (95%)"]
     rows = [[item.name, *place] for item, place in zip(inputs, places, strict=True)]
     if found.best_run_value is not None and found.best_run_location is not None and not limits:
@@ -78,7 +81,7 @@ def summarise_optimum(result: xr.DataTree, problem: Problem, limits: Sequence[Li
     if added := found.added:
         batches = counted(found.batches, "batch", "batches")
         findings.append(f"The search added {counted(added, 'run')} in {batches}.")
-    slices = _slices(found, Slices.read(result["slices"]), problem)
+    slices = _slices(found, Slices.read(result["slices"]), problem, limited=bool(limits))
     figures = [progress, slices] if limits and not random else [slices, progress]
     tables = [Table("The optimum", header, rows), *kept]
     return Summary(findings, _warnings(found, problem), tables=tables, figures=figures)
@@ -137,7 +140,7 @@ def _warnings(found: BestInputs, problem: Problem) -> list[str]:
     return warnings
 
 
-def _slices(found: BestInputs, slices: Slices, problem: Problem) -> Figure:
+def _slices(found: BestInputs, slices: Slices, problem: Problem, *, limited: bool) -> Figure:
     panels = []
     for row, k in enumerate(slices.column):
         item, at = problem.space.inputs[k], slices.at[row]
@@ -149,6 +152,8 @@ def _slices(found: BestInputs, slices: Slices, problem: Problem) -> Figure:
         marks.append(Rule("x", float(found.location[k]), "optimum", 1))
         panels.append(Panel(marks, input_label(item), found.subject, "", item.logarithmic))
     caption = "Each panel moves one input, with the others held at the optimum."
+    if limited:
+        caption += " Values that look better than the optimum break a limit."
     return Figure("Around the optimum", panels, caption)
 
 

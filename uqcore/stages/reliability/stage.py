@@ -1,6 +1,5 @@
 """The `reliability` section: the probability of failure, from waves of runs near the limit."""
 
-from dataclasses import asdict
 from typing import Literal
 
 import numpy as np
@@ -12,7 +11,6 @@ from uqcore.analysis.reliability.starts import spread_scores
 from uqcore.arrays import Array
 from uqcore.emulators.gp.options import MOST_RUNS
 from uqcore.errors import SettingError
-from uqcore.settings import digest
 from uqcore.stages import budget
 from uqcore.stages.base import Job, Problem, Stage, Trait, Wave
 from uqcore.stages.budget import Demand
@@ -24,7 +22,13 @@ from uqcore.stages.reliability.summary import summarise_reliability
 from uqcore.stages.shared.checks import check_names
 from uqcore.stages.shared.levels import at_best_levels, first_at_levels
 from uqcore.stages.shared.limits import Bounds, Limit, exposure_of, limits_of
-from uqcore.stages.shared.populations import Population, SmoothPosterior, calibrator
+from uqcore.stages.shared.populations import (
+    Population,
+    SmoothPosterior,
+    calibrator,
+    final_posterior,
+    interim_posterior,
+)
 from uqcore.stages.shared.randomness import failure_model, knows_all, require_deterministic
 from uqcore.stages.summary import Summary
 
@@ -100,7 +104,7 @@ class Reliability(Stage):
     def propose(self, job: Job) -> Wave | None:
         if (room := min(budget.room(self, job), MOST_RUNS - job.size)) <= 0 or knows_all(job.ok):
             return None
-        posterior, notes = self._interim_posterior(job)
+        posterior, notes = interim_posterior(job, self.needs(job.problem))
         populations = _populations(job.problem, posterior)
         if not job.notes or job.ok.size < FEWEST_RUNS:
             x = _first_runs(job, populations, room)
@@ -117,19 +121,6 @@ class Reliability(Stage):
         estimates = [(risk.probability, risk.width) for risk in risks]
         emulators = [limit.emulator for limit in risks[0].sample.limits]
         return at_best_levels(job, emulators, x, notes | {"estimates": np.array(estimates)})
-
-    def _interim_posterior(self, job: Job) -> tuple[SmoothPosterior | None, dict[str, Array]]:
-        """Calibrate before the first wave and after new observations. Notes carry the result."""
-        if not (sources := self.needs(job.problem)):
-            return None, {}
-        observed = [data.values.tolist() for data in job.problem.observations.values()]
-        state = np.array(int(digest(observed)[:12], 16), float)
-        last = job.notes[-1] if job.notes else {}
-        if last.get("observed") == state:
-            posterior = SmoothPosterior(last["weights"], last["means"], last["factors"])
-        else:
-            posterior = SmoothPosterior.of(job.interim(sources[0]), job.problem.space, job.rng())
-        return posterior, asdict(posterior) | {"observed": state}
 
     def _risks(self, job: Job, populations: list[Population], count: int) -> list[Risk]:
         ok, crashes, risks = require_runs(job), Crashes(failure_model(job)), []
@@ -154,10 +145,7 @@ class Reliability(Stage):
         )
 
     def compute(self, job: Job) -> xr.DataTree:
-        problem, posterior = job.problem, None
-        for source in self.needs(problem):
-            posterior = SmoothPosterior.of(job.results[source], problem.space, job.rng())
-        populations = _populations(problem, posterior)
+        populations = _populations(job.problem, final_posterior(job, self.needs(job.problem)))
         risks = self._risks(job, populations, _FINAL_SAMPLE)
         # Another sample, and later stages' runs, move the widths a little from where it stopped.
         converged = self._is_settled(risks, job, slack=2.0)

@@ -13,7 +13,7 @@ from uqcore.stages.uncertainty.result import CONTROL, THRESHOLD, Law
 
 Scenarios = Mapping[str, xr.Dataset]
 _BEFORE = "before calibration"
-_ONE_COLOUR = 0.2  # correlations that span less than this all look alike
+_ONE_COLOUR = 0.3  # a map with nine tenths of its correlations this near 1 looks all alike
 _VISIBLE = 0.01  # of the variance, or of a probability
 
 
@@ -28,7 +28,7 @@ def densities(outputs: Mapping[str, Scenarios]) -> Figure:
 
 
 def _density(name: str, scenarios: Scenarios) -> Panel:
-    marks: list[Mark] = []
+    marks: list[Mark] = [Rule("y", 0)]  # or a flat density's ripples would fill the panel
     for colour, (scenario, node) in enumerate(scenarios.items()):
         x, (value, low, high) = node[Law.density.dims[0]].values, Law.density.estimate(node)
         if Law.prior_density.within(node):
@@ -100,7 +100,7 @@ def _correlations(node: xr.Dataset, dim: str) -> list[Panel]:
     size = np.linalg.norm(rows, axis=0)
     rows = rows / np.where(size > 0, size, np.nan)
     matrix = rows.T @ rows
-    if not (matrix < 1 - _ONE_COLOUR).any():
+    if np.mean(matrix < 1 - _ONE_COLOUR) < 0.1:
         return []
     return [Panel([Heatmap(x, x, matrix, "correlation", True, (-1, 1))], dim, dim)]
 
