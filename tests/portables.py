@@ -73,6 +73,7 @@ KINDS = {
     "sqrt": lambda: _fit(Y**2, transform="sqrt"),
     "terms": lambda: _fit(Y, mean=["cos(pi * x1)", "-log10(x2)^3", "tan(x1 / 2) / sqrt(x2)"]),
     "limits": lambda: _fit(np.tanh(Y), valid=(-1, 1)),
+    "minute": lambda: _fit(1e-50 * (5 + Y)),
     "constant": lambda: _fit(np.full(len(X), 4.0)),
     "jump": lambda: _split(X[:, 0] + 20 * (X[:, 0] > 0.5)),
     "floor": lambda: _split(np.maximum(Y, 1)),

@@ -125,7 +125,8 @@ def test_the_sliders_show_what_predict_gives(page, results):
     page.evaluate("() => new Promise(requestAnimationFrame)")
 
     for name, text in zip(["peak", "sag"], page.locator("output").all_inner_texts(), strict=True):
-        shown = list(map(float, re.match(r"(\S+) \((\S+) to (\S+)\)", text).groups()))
+        middle, *ends = re.match(r"(\S+) \((?:(\S+) to (\S+)|± under \S+)\)", text).groups()
+        shown = [float(each or middle) for each in (middle, *ends)]
         mean, low, high = (expected[f"{name}_{end}"] for end in ("mean", "low", "high"))
         # The last digit shown is at most a tenth of the band, or a ten-thousandth of the value.
         assert shown == pytest.approx([mean, low, high], abs=0.06 * (high - low), rel=1e-4)

@@ -67,8 +67,8 @@ def draw_panel(axes: Axes, panel: Panel, width: float, height: float) -> dict[st
         if isinstance(locator := axis.get_major_locator(), MaxNLocator):
             locator.set_params(integer=_is_whole(panel, name), nbins=4 if name == "x" else 5)
         elif axis.get_scale() == "log":  # plain labels, as exponents would be set too small
-            axis.set_major_locator(LogLocator(numticks=6))
-            axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+            axis.set_major_locator(LogLocator(numticks=5 if name == "x" else 6))
+            axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:.5g}"))
             axis.set_minor_locator(NullLocator())
         elif isinstance(locator, AutoDateLocator):
             _date_ticks(axis)

@@ -98,7 +98,8 @@ class Node(NDArrayOperatorsMixin):
         return self @ np.ones(self.width)
 
     def clip(self, low: Any, high: Any, out: None = None) -> Traced:
-        held: Traced = self if np.all(np.isneginf(low)) else np.maximum(self, low)
+        held: Traced = self
+        held = held if np.all(np.isneginf(low)) else np.maximum(held, low)
         return held if np.all(np.isposinf(high)) else np.minimum(held, high)
 
 

@@ -22,7 +22,7 @@ _ENDS = (0.025, 0.975)
 _RUNGS = special.ndtr(np.linspace(-4, 4, 129))
 
 
-class Outcome(NamedTuple):
+class TracedPrediction(NamedTuple):
     """The moments and the 95% interval of a new run, with a column for each cell."""
 
     mean: Traced
@@ -31,7 +31,7 @@ class Outcome(NamedTuple):
     high: Traced
 
 
-def trace(emulator: Emulator, x: Node) -> Outcome:
+def trace(emulator: Emulator, x: Node) -> TracedPrediction:
     """Record the prediction at the points `x`, or raise `NotPortable`."""
     if isinstance(emulator, JointOutput):
         return _linear(emulator.alone, x)
@@ -81,7 +81,7 @@ def _parts(emulator: MixedEmulator, x: Node) -> list[Part]:
     return parts
 
 
-def _mixture(parts: list[Part]) -> Outcome:
+def _mixture(parts: list[Part]) -> TracedPrediction:
     """`Mixture`."""
     runs, limits = parts[0].member.runs, np.unique([part.member.runs.limits for part in parts])
 
@@ -97,7 +97,7 @@ def _mixture(parts: list[Part]) -> Outcome:
         ladder = t.member.transform.inverse(t.centre + np.sqrt(t.variance) * rungs)
         ladders += [t.weight, ladder, t.member.limits]
     low, high = (unscaled(mean.graph.apply("Quantile", p, _RUNGS, *ladders)) for p in _ENDS)
-    return Outcome(unscaled(mean), runs.span**2 * variance, low, high)
+    return TracedPrediction(unscaled(mean), runs.span**2 * variance, low, high)
 
 
 def _student_interval(centre: Traced, variance: Traced, dof: float) -> list[Traced]:
@@ -125,7 +125,7 @@ def _noise_at(emulator: Emulator, x: Node) -> Traced:
     return runs.span**2 * noise * processes.loudness_at(runs, processes.unit_of(runs.scaling, x))
 
 
-def _level(level: LevelEmulator, x: Node) -> Outcome:
+def _level(level: LevelEmulator, x: Node) -> TracedPrediction:
     """`LevelEmulator.predict`."""
     below, trust = trace(level.below, x), level.trust
     mean, variance = linked_moments(
@@ -138,14 +138,14 @@ def _level(level: LevelEmulator, x: Node) -> Outcome:
         variance = trust * variance + (1 - trust) * other.variance + between
         mean = trust * mean + (1 - trust) * other.mean
     low, high = (end.clip(*level.limits) for end in _student_interval(mean, variance, level.dof))
-    return Outcome(mean.clip(*level.limits), variance, low, high)
+    return TracedPrediction(mean.clip(*level.limits), variance, low, high)
 
 
-def _linear(emulator: LinearEmulator, x: Node) -> Outcome:
+def _linear(emulator: LinearEmulator, x: Node) -> TracedPrediction:
     """`LinearPrediction`."""
     form, basis = emulator.form, emulator.form.basis.T
     each = [trace(score, x) for score in form.scores]
-    scores = Outcome(*(side_by_side(nodes) for nodes in zip(*each, strict=True)))
+    scores = TracedPrediction(*(side_by_side(nodes) for nodes in zip(*each, strict=True)))
     middle = np.nan_to_num(form.centre)
     centre = middle + scores.mean @ basis
     # The basis is squared in the graph, so that a file holds it once.
@@ -158,4 +158,4 @@ def _linear(emulator: LinearEmulator, x: Node) -> Outcome:
         ends = [end * ~pure + (middle + own @ basis) * pure for end, own in pairs]
     # Runtimes differ on the greater of a number and NaN, so missing cells are marked last.
     mean, low, high = (form.held(value) + 0 * form.centre for value in (centre, *ends))
-    return Outcome(mean, variance, low, high)
+    return TracedPrediction(mean, variance, low, high)

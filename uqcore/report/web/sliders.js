@@ -1,7 +1,8 @@
 // The panel of sliders. `uqcore/report/sliders.py` writes its data.
 
 const SWEEP = 25; // points on the curve of a number against an input
-const PLOT = { width: 320, height: 170, left: 62, right: 312, top: 8, bottom: 132 };
+const PLOT = { width: 320, height: 170, right: 312, top: 8, bottom: 132 };
+const LETTER = 7.7; // the width of a digit in a plot
 
 function element(parent, tag, properties = {}) {
   return parent.appendChild(Object.assign(document.createElement(tag), properties));
@@ -59,29 +60,52 @@ function addControl(parent, input, moved) {
   };
 }
 
+function ticksBetween(low, high) {
+  const step = 10 ** Math.floor(Math.log10((high - low) / 2));
+  const gap = [1, 2, 5, 10].map((k) => k * step).find((size) => (high - low) / size <= 5);
+  if (!gap) return [{ y: low, text: spelled(low) }];
+  const first = Math.ceil(low / gap);
+  const values = Array.from({ length: Math.floor(high / gap) - first + 1 }, (_, k) => (first + k) * gap);
+  return values.map((y) => ({ y, text: spelled(y, gap) }));
+}
+
+// Spells a mean with its band, down to a ten-thousandth of `scale`.
+function spelledWithBand({ mean, low, high }, scale) {
+  if (!Number.isFinite(mean + low + high)) return "no value";
+  const error = Math.max(high - low, scale / 1000);
+  const [middle, from, to] = [mean, low, high].map((value) => spelled(value, error));
+  if (from !== to) return `${middle} (${from} to ${to})`;
+  return error ? `${middle} (± under ${spelled(10 ** (Math.floor(Math.log10(error)) - 1))})` : middle;
+}
+
 // Draws a mean and its band over `course.at`, which run from 0 to 1, with a dot at `mark`.
 function drawCurve(svg, course, curve, [least, most], mark) {
   svg.replaceChildren();
   const known = course.at.map((_, k) => k).filter((k) => Number.isFinite(curve.low[k] + curve.high[k]));
   const low = Math.min(least, ...known.map((k) => curve.low[k]));
   const high = Math.max(most, ...known.map((k) => curve.high[k]));
-  const across = (share) => PLOT.left + (PLOT.right - PLOT.left) * share;
+  const ticks = ticksBetween(low, high);
+  const left = 10 + LETTER * Math.max(...ticks.map(({ text }) => text.length));
+  const across = (share) => left + (PLOT.right - left) * share;
   const up = (y) => PLOT.bottom - (PLOT.bottom - PLOT.top) * (high > low ? (y - low) / (high - low) : 0.5);
-  const step = 10 ** Math.floor(Math.log10((high - low) / 2));
-  const gap = [1, 2, 5, 10].map((k) => k * step).find((size) => (high - low) / size <= 5);
-  const count = gap ? Math.floor(high / gap) - Math.ceil(low / gap) + 1 : 1;
-  for (let k = 0; k < count; k++) {
-    const y = gap ? (Math.ceil(low / gap) + k) * gap : low;
-    shape(svg, "path", { class: "rule", d: `M${PLOT.left},${up(y)}H${PLOT.right}` });
-    shape(svg, "text", { x: PLOT.left - 5, y: up(y) + 4, "text-anchor": "end" }, spelled(y, gap));
+  for (const { y, text } of ticks) {
+    shape(svg, "path", { class: "rule", d: `M${left},${up(y)}H${PLOT.right}` });
+    shape(svg, "text", { x: left - 5, y: up(y) + 4, "text-anchor": "end" }, text);
   }
-  const path = (values) => known.map((k) => `${across(course.at[k])},${up(values[k])}`);
-  shape(svg, "polygon", { class: "band", points: [...path(curve.low), ...path(curve.high).reverse()].join(" ") });
-  shape(svg, "polyline", { class: "mean", points: path(curve.mean).join(" ") });
+  const pieces = []; // between the cells that have no value
+  for (const k of known) {
+    if (pieces.at(-1)?.at(-1) === k - 1) pieces.at(-1).push(k);
+    else pieces.push([k]);
+  }
+  for (const piece of pieces) {
+    const path = (values) => piece.map((k) => `${across(course.at[k])},${up(values[k])}`);
+    shape(svg, "polygon", { class: "band", points: [...path(curve.low), ...path(curve.high).reverse()].join(" ") });
+    shape(svg, "polyline", { class: "mean", points: path(curve.mean).join(" ") });
+  }
   if (Number.isFinite(mark.y) && mark.x >= 0 && mark.x <= 1) {
     shape(svg, "circle", { cx: across(mark.x), cy: up(mark.y), r: 4 });
   }
-  shape(svg, "text", { x: PLOT.left, y: PLOT.bottom + 17 }, course.ends[0]);
+  shape(svg, "text", { x: left, y: PLOT.bottom + 17 }, course.ends[0]);
   shape(svg, "text", { x: PLOT.right, y: PLOT.bottom + 17, "text-anchor": "end" }, course.ends[1]);
   shape(svg, "text", { x: across(0.5), y: PLOT.height - 4, "text-anchor": "middle" }, course.label);
 }
@@ -130,9 +154,7 @@ function addOutput(parent, output, inputs) {
     const at = along ? place.valueAsNumber : 0;
     const { mean, low, high } = each((values) => values.data[first + at]);
     const range = [output.least[chosen], output.most[chosen]];
-    const error = Math.max(high - low, Math.min(range[1] - range[0], Math.abs(mean)) / 1000);
-    const [middle, from, to] = [mean, low, high].map((value) => spelled(value, error));
-    const words = Number.isFinite(mean + low + high) ? `${middle} (${from} to ${to})` : "no value";
+    const words = spelledWithBand({ mean, low, high }, Math.min(range[1] - range[0], Math.abs(mean)));
     reading.value = along ? `${words} at ${along.label} = ${along.texts[at]}` : words;
     warning.hidden = !found.outside.data[0] && inputs.every((i) => i.value >= i.low && i.value <= i.high);
     if (along) {

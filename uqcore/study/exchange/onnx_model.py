@@ -74,6 +74,9 @@ def model_of(
             step(
                 "Gather", [given[0], step("Squeeze", [whole, "/first"], f"{made}/at")], made, axis=1
             )
+        elif node.operation in ("Add", "Sub") and any(map(_is_minute, node.arguments)):
+            last = given[1] if node.operation == "Add" else step("Neg", given[1:], f"{made}/less")
+            step("Sum", [given[0], last], made)
         elif node.operation == "Concat":
             step("Concat", given, made, axis=1)
         elif node is not x:
@@ -92,6 +95,11 @@ def model_of(
         producer_name="uqflow",
         producer_version=__version__,
     )
+
+
+def _is_minute(node: Node) -> bool:
+    """ONNX Runtime drops an `Add` or `Sub` of a number that is 0 in single precision."""
+    return node.value is not None and abs(node.value).max() < np.finfo(np.float32).tiny
 
 
 def _metadata(handover: Handover, name: str) -> dict[str, str]:
