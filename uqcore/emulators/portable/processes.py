@@ -37,7 +37,7 @@ def unit_of(scale: scaling.Scaling, x: Node) -> Traced:
     return side_by_side(
         [
             unit.columns(j) if np.isnan(code) else scaling._LEVEL * at_level(x.columns(j), code)
-            for j, code in zip(scale.owners, scale._codes, strict=True)
+            for j, code in zip(scale.owners.tolist(), scale._codes, strict=True)
         ]
     )
 
@@ -76,7 +76,8 @@ def _basis(trend: Trend, x: Node, unit: Traced) -> Traced:
         raise NotPortable("its mean is a Python function")
     if not isinstance(mean, str):
         named = {"pi": np.pi} | {name: x.columns(j) for j, name in enumerate(trend._names)}
-        trees = (ast.parse(mean[k].strip().replace("^", "**"), mode="eval") for k in kept)
+        texts: list[str] = [mean[int(k)].strip().replace("^", "**") for k in kept]
+        trees = [ast.parse(text, mode="eval") for text in texts]
         values = side_by_side([terms._value(tree.body, named) for tree in trees])
     elif mean == "quadratic":
         i, j = np.triu_indices(unit.width)
