@@ -74,6 +74,7 @@ def text(abc, function="one", inputs="mu: {uniform: [-5, 5]}", y="{}", sd="{}", 
         outputs: {{y: {y}}}
         observations: {{file: seen.csv, sd: {sd}}}
         abc: {{{abc}}}
+        emulator: false
     """
 
 
@@ -343,6 +344,7 @@ def table_study(prior, abc=""):
         outputs: {{y: {{}}}}
         observations: {{file: seen.csv}}
         abc: {{{abc}}}
+        emulator: false
     """
 
 

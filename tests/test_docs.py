@@ -53,11 +53,15 @@ def sections(page):
     return [(text, YAML(typ="safe").load(text)) for kind, *_, text in found if kind == "yaml"]
 
 
+@pytest.fixture(scope="module")
+def schema():
+    return jsonschema.Draft202012Validator(study_model().model_json_schema() | {"required": []})
+
+
 @pytest.mark.parametrize("page", PAGES, ids=label)
-def test_links_lead_somewhere_and_study_files_fit_the_schema(page):
+def test_links_lead_somewhere_and_study_files_fit_the_schema(page, schema):
     prose = FENCE.sub("", page.read_text())
     links = re.findall(r"\]\((?!https?:|#)([^)#\s]+)", prose)
-    schema = jsonschema.Draft202012Validator(study_model().model_json_schema() | {"required": []})
 
     assert [link for link in links if not (page.parent / link).exists()] == []
     assert [

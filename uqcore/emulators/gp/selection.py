@@ -47,6 +47,8 @@ SEARCHED = 200
 DECISIVE = 3.0
 """The log Bayes factor at which the runs are taken to show a feature, such as noise."""
 _HARD = 0.01  # the leave-one-out error, over the output's sd, from which it may be rough
+# What the quick pool also tries with categorical inputs, whose levels often just add a constant.
+_OFFSETS = Structure("matern52", "radial", "linear")
 _LOUD = {"nugget": np.array([-2.0])}
 _FEWEST_ROUGH = 20  # fewer runs cannot tell how rough an output is
 _MANY = 40  # inputs, beyond which few structures are tried, but each for longer
@@ -96,7 +98,8 @@ def search(runs: Training, choices: Choices, rng: np.random.Generator) -> list[P
     """
     n, d = runs.unit.shape
     pool = "quick" if choices.pool == "full" and d > _MANY else choices.pool
-    candidates = structures(runs, choices, CANDIDATES[pool])
+    offsets = [_OFFSETS] if pool == "quick" and len(runs.scaling.categorical) else []
+    candidates = structures(runs, choices, [*CANDIDATES[pool], *offsets])
     nothing: Mapping[str, Array] = {}
     everyone = [(structure, nothing) for structure in candidates]
     doubt = choices.noise == "auto" and not runs.conflicting
