@@ -1,16 +1,22 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: example test test-slow test-lowest lint reference
+.PHONY: example test test-slow test-long test-services test-lowest lint reference
 
 example: .venv/test
 	$(BIN)/uqflow run examples/fair/study.yaml
 
 test: .venv/test
-	$(BIN)/pytest -n auto --maxprocesses 4
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
 
+# The tests of services take turns and mostly wait, so the others run beside them.
 test-slow: .venv/dev
-	$(BIN)/pytest -n auto --maxprocesses 4 -m "slow and not (slurm or browser or chaos)"
+	$(MAKE) --jobs 2 test-long test-services
+
+test-long: .venv/dev
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal -m "slow and not (slurm or browser or chaos)"
+
+test-services: .venv/dev
 	$(BIN)/pytest -m "slurm or browser or chaos"
 
 # A tour of the commands, the store, Dask and Prefect, on the oldest versions that are declared.

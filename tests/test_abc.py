@@ -90,13 +90,14 @@ def posterior(folder, *args, **kwargs):
     return abc_of(study(folder, *args, **kwargs))["posterior"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("method", "budget"),
     [
         ("rejection", 12_000),
         ("sequential", 4000),
         ("mcmc", 4000),
-        pytest.param("slgp", 600, marks=pytest.mark.slow),
+        ("slgp", 600),
     ],
 )
 def test_the_tolerance_adds_a_third_of_its_square_to_the_variance(tmp_path, method, budget):
@@ -137,6 +138,7 @@ def test_a_tolerance_of_zero_gives_the_exact_posterior_and_evidence(tmp_path):
     assert result.attrs["evidence"][0] == pytest.approx(1 / 11, abs=0.01)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("adjusted", "variance"), [(True, 0.1), (False, 0.1 + 4 / 3)])
 def test_regression_removes_the_blur_of_a_wide_tolerance(tmp_path, adjusted, variance):
     settings = f"budget: 3000, method: rejection, tolerance: 2, scale: false, adjust: {adjusted}"
@@ -144,6 +146,7 @@ def test_regression_removes_the_blur_of_a_wide_tolerance(tmp_path, adjusted, var
     assert posterior(tmp_path, settings, "mean_of_ten")["mu"].var() == pytest.approx(variance, 0.15)
 
 
+@pytest.mark.slow
 def test_each_mode_is_adjusted_on_its_own(tmp_path):
     settings = "budget: 3000, method: rejection, tolerance: 2, scale: false, adjust: true"
 
@@ -170,6 +173,7 @@ def test_many_useless_summaries_do_not_narrow_the_posterior():
     assert adjusted.std() == pytest.approx(v.std(), rel=0.1)  # least squares leaves 0.4 of it
 
 
+@pytest.mark.slow
 def test_adjusted_draws_stay_within_the_prior(tmp_path):
     mu = posterior(tmp_path, "budget: 3000", inputs="mu: {uniform: [0, 10]}", seen="y\n-0.5\n")[
         "mu"
@@ -179,6 +183,7 @@ def test_adjusted_draws_stay_within_the_prior(tmp_path):
     assert mu.mean() == pytest.approx(stats.truncnorm(0.5, 20, -0.5).mean(), abs=0.1)
 
 
+@pytest.mark.slow
 def test_replicates_and_controls_each_take_a_run(tmp_path):
     inputs = "mu: {normal: {mean: 0, sd: 3}}, load: {uniform: [0, 3], control: true}"
     seen = "load,y\n1,0.5\n2,2.5\n2,1.5\n"
@@ -193,6 +198,7 @@ def test_replicates_and_controls_each_take_a_run(tmp_path):
     assert mu.var() == pytest.approx(1 / precision, rel=0.35)
 
 
+@pytest.mark.slow
 def test_a_deterministic_simulator_gets_the_measurement_error(tmp_path):
     inputs = "mu: {uniform: [-5, 5]}, load: {fixed: 1}"
     settings = {"sd": "{y: 0.5}", "stochastic": False, "seen": "y\n1\n1.2\n0.6\n1.2\n"}
@@ -202,6 +208,7 @@ def test_a_deterministic_simulator_gets_the_measurement_error(tmp_path):
     assert mu.mean() == pytest.approx(1, abs=0.06) and mu.std() == pytest.approx(0.25, rel=0.2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("function", "sd"), [("line", 0.01), ("one", 0.59)])
 def test_replicates_count_by_their_precision(tmp_path, function, sd):
     """A plain mean gives 0.14 for `line`, and a weighted one alone 1 for the noisy `one`."""
@@ -216,6 +223,7 @@ def test_replicates_count_by_their_precision(tmp_path, function, sd):
     assert drawn["mu"].std() == pytest.approx(sd, rel=0.25)
 
 
+@pytest.mark.slow
 def test_only_measurements_on_masked_cells_are_left_out(tmp_path):
     y = f"{{coords: {{t: {[k / 3 for k in range(4)]}}}}}"
     seen = "t,y\n0.3333333,1\n1,9\n0.6666667,2\n"
@@ -238,6 +246,7 @@ def test_too_few_whole_shots_are_blamed_on_the_failed_runs(tmp_path):
         finish(tmp_path, settings, model_py=MODEL, seen_csv=seen)
 
 
+@pytest.mark.slow
 def test_waves_aimed_at_other_observations_raise_a_doubt_until_they_are_made_up_for(tmp_path):
     def said(budget, seen):
         settings = text(f"budget: {budget}", "mean_of_ten")
@@ -251,6 +260,7 @@ def test_waves_aimed_at_other_observations_raise_a_doubt_until_they_are_made_up_
     assert not (first.doubts or nudged.doubts or raised.doubts)
 
 
+@pytest.mark.slow
 def test_a_curve_is_compared_by_coordinate_whatever_the_order_of_rows(tmp_path):
     t = np.random.default_rng(0).permutation(60)[:40]
     seen = pd.DataFrame({"t": t, "y": 2 * t / 60}).to_csv(index=False)
@@ -262,6 +272,7 @@ def test_a_curve_is_compared_by_coordinate_whatever_the_order_of_rows(tmp_path):
     assert mu.std() == pytest.approx(1 / np.linalg.norm(t / 60), rel=0.25)
 
 
+@pytest.mark.slow
 def test_a_categorical_input_gets_its_probabilities(tmp_path):
     inputs = "mu: {normal: {mean: 0, sd: 1}}, kind: {categorical: [a, b]}"
 
@@ -271,6 +282,7 @@ def test_a_categorical_input_gets_its_probabilities(tmp_path):
     assert (drawn["kind"] == 1).mean() == pytest.approx(1 / (1 + np.exp(-1)), abs=0.07)
 
 
+@pytest.mark.slow
 def test_many_idle_inputs_do_not_ruin_the_weights(tmp_path):
     names = ["mu", "other", *(f"idle{i}" for i in range(28))]
     inputs = ", ".join(f"{name}: {{uniform: [0, 1]}}" for name in names)
@@ -282,6 +294,7 @@ def test_many_idle_inputs_do_not_ruin_the_weights(tmp_path):
     assert drawn["idle0"].std() == pytest.approx(12**-0.5, rel=0.15)
 
 
+@pytest.mark.slow
 def test_an_observation_out_of_reach_is_named(tmp_path):
     loaded = study(tmp_path, "budget: 500", seen="y\n100\n")
 
@@ -317,6 +330,7 @@ def test_failed_runs_and_an_unreachable_tolerance_end_within_the_budget(tmp_path
     assert abs(results["abc/posterior"]["mu"].mean()) < 1
 
 
+@pytest.mark.slow
 def test_an_interruption_does_not_favour_the_quick_runs(tmp_path):
     settings, files = (
         text("budget: 100", "slow_when_large"),

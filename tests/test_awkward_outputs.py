@@ -86,6 +86,7 @@ def test_what_joint_components_leave_out_stays_in_the_spread(tmp_path):
     assert holds(found, "sd", np.sqrt(1.09 / 12)) and found["emulator_share"] > 0.2
 
 
+@pytest.mark.slow
 def test_the_spread_of_noisy_runs_has_an_interval_that_holds():
     """A right interval holds in fewer than 35 of 40 with probability 1.4%."""
     space, held = Space((Input("a", stats.uniform()),)), 0

@@ -70,6 +70,7 @@ CODES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CODES)
 def test_the_factor_matches_a_dense_integral(tmp_path, case):
     inputs, formula, means = CODES[case]
@@ -149,6 +150,7 @@ def test_the_example_validates_one_code_and_rejects_the_other(tmp_path):
     assert "the local Bayes factor" in report(results)
 
 
+@pytest.mark.slow
 def test_an_imprecise_row_does_not_change_the_verdict(tmp_path):
     x = np.linspace(0, 1, 12)
     y = 0.5 * x + 0.026 * np.sin(9 * x) + np.random.default_rng(0).normal(0, 0.01, 12)

@@ -45,6 +45,7 @@ def said(results):
     return " ".join([*found.findings, *found.warnings, *found.doubts])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("bump", "words"), [(0, "no clear discrepancy"), (1, "Reality differs")])
 def test_a_discrepancy_is_only_claimed_where_the_observations_show_one(tmp_path, bump, words):
     x = np.linspace(0, 3, 20)
@@ -111,6 +112,7 @@ sensitivity: false
 """
 
 
+@pytest.mark.slow
 def test_few_runs_give_a_wider_posterior_than_many_and_refinement_narrows_it(tmp_path):
     truth = 0.72
     files = {"model_py": CURVE, "seen_csv": f"y\n{truth + 0.1 * np.sin(8 * truth)}\n"}

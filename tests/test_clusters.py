@@ -81,6 +81,7 @@ def test_no_run_waits_behind_a_long_one_on_a_scheduler_with_tls(site):
     assert set(runs["run_status"].values) == {"ok"}
 
 
+@pytest.mark.slow
 def test_the_settings_of_a_dask_nanny_do_not_reach_the_solver(site):
     read = "y = int(os.environ['OPENBLAS_NUM_THREADS']) + ('MALLOC_TRIM_THRESHOLD_' in os.environ)"
     with scheduler(n_workers=0) as running:
@@ -102,6 +103,7 @@ def test_a_worker_near_its_end_has_no_slot_for_a_long_run(site):
             assert workers.slots() == 0
 
 
+@pytest.mark.slow
 def test_a_study_inside_a_batch_job_starts_no_run_that_the_job_would_outlive(site, monkeypatch):
     make_runs(site.write(1))
     monkeypatch.setenv("SLURM_JOB_END_TIME", str(int(time.time())))
@@ -130,6 +132,7 @@ def test_a_worker_that_cannot_see_the_study_is_refused_before_any_run(site, tmp_
     assert not site.calls()
 
 
+@pytest.mark.slow
 def test_a_lost_scheduler_ends_the_study_and_loses_no_run(site):
     site.hold(after=2)
     with ThreadPoolExecutor() as threads:
@@ -173,6 +176,7 @@ def test_long_maps_are_shared_with_workers_that_use_one_blas_thread(site, monkey
     assert set().union(*threads) == {1}
 
 
+@pytest.mark.slow
 def test_cheap_runs_share_processes_and_files(site):
     runs = make_runs(site.write(300, "y = os.getpid()", cluster={"workers": 2}))
     assert len(set(runs["y"].values)) < 100

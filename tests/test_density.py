@@ -305,6 +305,7 @@ def test_what_cannot_work_is_refused_before_any_run(tmp_path, section, message):
         load_study(write_study(tmp_path, f"{STUDY}    {section}", model_py=MODEL))
 
 
+@pytest.mark.slow
 def test_an_output_that_is_often_exactly_zero_keeps_that_probability():
     rng = np.random.default_rng(0)
     x = rng.random((400, 1))
@@ -319,6 +320,7 @@ def test_an_output_that_is_often_exactly_zero_keeps_that_probability():
     assert cross_validate(x, y, refit, rng).verdict() == "valid"
 
 
+@pytest.mark.slow
 def test_small_noise_is_resolved_between_a_floor_and_a_ceiling():
     rng = np.random.default_rng(0)
     x = rng.random((500, 1))
@@ -345,6 +347,7 @@ def test_a_large_count_that_reaches_zero_keeps_its_spread():
     assert p.logpdf(0.0)[0] == pytest.approx(stats.poisson.logpmf(0, 200 * 0.03**2), abs=0.15)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("unit", [1, 1e6])
 def test_zeros_that_are_no_tail_stay_apart_and_score_their_log_probability(unit):
     rng = np.random.default_rng(0)

@@ -85,6 +85,7 @@ def test_points_outside_the_design_are_flagged(results):
         predict(results, {"rate": [1.0, 1e9], "shape": "flat", "idle": 0.5})
 
 
+@pytest.mark.slow
 def test_joint_outputs_have_correlated_errors(tmp_path):
     settings = "{pool: single, joint: [size, twice], kind: separable, outputs: {s: {kind: index}}}"
     text = study("{size: {}, s: {coords: {t: [0, 1, 2]}}, twice: {}}", settings)

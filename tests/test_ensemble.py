@@ -74,6 +74,7 @@ def test_a_linear_posterior_is_exact_though_members_fail_and_it_takes_new_observ
     assert agrees(calibrate(simulate, seen + 0.1), *exact(MATRIX, seen + 0.1, 0.5))
 
 
+@pytest.mark.slow
 def test_controls_are_run_as_observed_and_forecasts_are_runs_from_the_posterior(calibrate):
     seen = pd.DataFrame({"gain": np.repeat([1, 2], 24), "i": np.tile(range(24), 2)})
     seen["y"] = seen["gain"] * np.tile(MATRIX @ TRUTH, 2)
@@ -104,6 +105,7 @@ def test_an_unknown_observation_error_is_estimated(calibrate):
     assert not results["calibration"].attrs["doubts"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("simulator", "seen", "doubt"),
     [

@@ -46,6 +46,7 @@ def calls(path):
     return len(path.with_name("calls").read_text())
 
 
+@pytest.mark.slow
 def test_partial_shuffled_and_rounded_results_complete_their_points(path):
     table = pending_table(load_study(path))
     table.loc[:14, "y"] = table["x"] + table["n"]
@@ -60,6 +61,7 @@ def test_partial_shuffled_and_rounded_results_complete_their_points(path):
     np.testing.assert_allclose(runs["y"], runs["x"] + runs["n"], rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_existing_runs_seed_a_study_and_importing_twice_adds_none(path):
     table = pd.DataFrame({"x": [0.1, 0.01, 0.5], "n": [1, 2, 3], "y": [1.1, 2.01, 3.5]})
 
@@ -101,6 +103,7 @@ def test_an_imported_run_is_not_taken_again_for_a_point_proposed_later(path):
     assert "1 were known already" in take_in(path, row)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("change", ["import", "settings", "unit"])
 def test_a_prediction_says_when_the_study_has_moved_on(path, change):
     update(path)

@@ -43,6 +43,7 @@ def shown(api, state):
     return {each.key.rpartition("-")[2]: each for each in posted if each.key}
 
 
+@pytest.mark.slow
 def test_the_ui_has_the_graph_progress_failures_and_plots_and_nothing_is_drawn_twice(
     site, api, monkeypatch
 ):
@@ -74,6 +75,7 @@ def test_the_ui_has_the_graph_progress_failures_and_plots_and_nothing_is_drawn_t
     assert artifacts.text(HOSTILE) in again["report"].data
 
 
+@pytest.mark.slow
 def test_links_lead_into_a_cloud_workspace(site, api):
     """Only the UI's address is the workspace's: every request goes to the server on loopback."""
     workspace = Settings(api={"url": "https://api.prefect.cloud/api/accounts/a/workspaces/w"})
@@ -87,6 +89,7 @@ def test_links_lead_into_a_cloud_workspace(site, api):
     ]
 
 
+@pytest.mark.slow
 def test_a_study_whose_first_runs_fail_leaves_its_counts_and_no_traceback(site, api, caplog):
     state = run_study(site.write(3, "raise ValueError('no licence')"), return_state=True)
 
@@ -96,6 +99,7 @@ def test_a_study_whose_first_runs_fail_leaves_its_counts_and_no_traceback(site, 
     assert not [record for record in caplog.records if record.exc_info]
 
 
+@pytest.mark.slow
 def test_the_tasks_compose_in_a_flow_of_ones_own(site, api):
     @flow
     def own(path):
@@ -119,6 +123,7 @@ def test_the_tasks_compose_in_a_flow_of_ones_own(site, api):
     assert not site.processes()
 
 
+@pytest.mark.slow
 def test_tasks_compute_from_what_they_are_given_and_edits_never_replace_the_study(tmp_path, api):
     study = uqcore.Study(
         inputs={"x": {"uniform": [1, 2]}},
@@ -151,6 +156,7 @@ def test_tasks_compute_from_what_they_are_given_and_edits_never_replace_the_stud
     assert api.read_flow_run(state.state_details.flow_run_id).parameters["path"] == "<Study>"
 
 
+@pytest.mark.slow
 def test_a_stage_shows_as_done_before_the_report_is_written(site, api, monkeypatch):
     site.write(4)
     seen = []
@@ -163,6 +169,7 @@ def test_a_stage_shows_as_done_before_the_report_is_written(site, api, monkeypat
     assert seen == [{"design": "done"}]
 
 
+@pytest.mark.slow
 def test_a_failed_validation_is_one_event(site, api):
     site.write(
         8, "y = 1e3 * (x * 1e6 % 1) if count > 8 else y", validation={"size": 10}, emulator={}
@@ -182,6 +189,7 @@ def test_a_failed_validation_is_one_event(site, api):
     assert "y" in event["payload"]["message"]
 
 
+@pytest.mark.slow
 def test_a_cancel_stops_the_solvers_of_a_flow_that_no_deployment_started(site, api):
     site.write(6)
     site.hold(after=2)

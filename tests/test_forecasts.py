@@ -31,6 +31,7 @@ def holds(node, name, truth, slack=0.0):
     return bool(np.all((low - slack <= truth) & (truth <= high + slack)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["emulator", "monte_carlo"])
 def test_scenarios_stand_side_by_side_with_their_paired_difference(tmp_path, method):
     """y is N(0, 1) when idle, and N(2, 2) at the full rate, of which half is b's."""

@@ -77,6 +77,7 @@ def test_a_released_study_predicts_what_it_did(name, real, tmp_path):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", UNCHANGED)
 def test_a_released_study_resumes_with_no_new_run(name, tmp_path):
     folder = released(name, tmp_path)

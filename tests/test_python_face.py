@@ -49,6 +49,7 @@ def beam(tmp_path_factory):
     return uqcore.run(study, report=False)
 
 
+@pytest.mark.slow
 def test_only_runs_what_it_lists_and_cross_validates(beam):
     stages = {group.partition("/")[0] for group in beam}
 

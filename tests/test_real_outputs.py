@@ -172,6 +172,7 @@ def test_noise_is_wide_where_it_is_loud_and_narrow_where_it_is_quiet():
     assert widths[quiet].mean() < 3 * true_width < wide[quiet].mean()
 
 
+@pytest.mark.slow
 def test_a_study_carries_jumps_and_limits_to_its_results(tmp_path):
     text = """
         inputs: {u: {uniform: [0, 1]}, v: {uniform: [0, 1]}}

@@ -56,6 +56,7 @@ def test_the_estimated_error_is_not_swayed_by_crowded_runs():
     assert 0.5 < found.rms_error() / true_error(found) < 3
 
 
+@pytest.mark.slow
 def test_refinement_stops_at_its_target_and_resumes_for_a_finer_one(tmp_path):
     coarse = finish(tmp_path, STUDY + "refine: {target: 0.01, batch: 3}", model_py=MODEL)
     count = added(coarse).sizes["run"]

@@ -92,6 +92,7 @@ def test_scenarios_are_side_by_side_and_an_average_over_a_control_says_so(solve)
     assert "against each control" in said.figures[1].title
 
 
+@pytest.mark.slow
 def test_where_the_solver_crashes_is_bounded_both_ways(solve):
     def simulate(a, b):
         assert b < 2, "diverged"

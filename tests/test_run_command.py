@@ -48,6 +48,7 @@ def test_a_study_needs_no_server_stays_on_loopback_and_is_not_run_twice(site, se
     assert len(site.calls()) == len(set(site.calls())) == 6
 
 
+@pytest.mark.slow
 def test_an_invalid_emulator_is_status_3_if_strict_and_a_second_run_makes_no_call(site, server):
     wild = "y = 1e3 * (x * 1e6 % 1) if count > 8 else y"
     site.write(8, wild, validation={"size": 10}, emulator={})
@@ -62,6 +63,7 @@ def test_an_invalid_emulator_is_status_3_if_strict_and_a_second_run_makes_no_cal
     assert list(site.store.glob("logs/worker-*")) == workers
 
 
+@pytest.mark.slow
 def test_a_simulator_that_always_fails_is_status_1_with_its_reason(site, server):
     site.write(20, "raise ValueError('no mesh')")
     out, err = (command := site.start("run", site.path, server=server)).communicate()
@@ -71,6 +73,7 @@ def test_a_simulator_that_always_fails_is_status_1_with_its_reason(site, server)
     assert "prefect" not in (out + err).lower()
 
 
+@pytest.mark.slow
 def test_a_server_that_is_not_there_is_named(site):
     site.write(2)
     with socket.socket() as unused:
@@ -81,12 +84,13 @@ def test_a_server_that_is_not_there_is_named(site):
     assert f"Cannot use the Prefect server at {url}" in said
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("send", "number", "shared"),
     [
         (os.killpg, signal.SIGINT, True),
         (os.kill, signal.SIGTERM, True),
-        pytest.param(os.killpg, signal.SIGINT, False, marks=pytest.mark.slow),
+        (os.killpg, signal.SIGINT, False),
     ],
 )
 def test_a_signal_ends_every_process_and_keeps_what_finished(site, server, send, number, shared):
@@ -105,6 +109,7 @@ def test_a_signal_ends_every_process_and_keeps_what_finished(site, server, send,
     assert len(site.calls("ended")) == 3
 
 
+@pytest.mark.slow
 def test_runs_outlive_a_killed_driver_and_a_larger_design_adds_only_its_own(site, server, api):
     from uqflow.flows import run_study
 

@@ -68,6 +68,7 @@ def test_only_the_stage_whose_settings_changed_is_redone(tmp_path):
     assert finish(tmp_path, text).computed == ["sensitivity"]
 
 
+@pytest.mark.slow
 def test_an_enlarged_design_keeps_its_runs_and_the_validation_runs(tmp_path):
     def sized(size):
         return study(size=size, more="uncertainty: false\nsensitivity: false").replace(
@@ -146,6 +147,7 @@ def test_a_leak_in_one_run_is_not_inherited_by_the_next(tmp_path):
     assert results.runs["y"].values.tolist() == [1] * 6
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["python", "command"])
 def test_a_timeout_ends_every_process_of_the_run(tmp_path, kind):
     script = f"""
@@ -236,6 +238,7 @@ def test_a_generator_made_at_import_differs_from_run_to_run(tmp_path):
     assert len(set(finish(tmp_path, study(size=4), model_py=source).runs["y"].values)) == 4
 
 
+@pytest.mark.slow
 def test_the_budget_holds_across_stages(tmp_path):
     text = """
         inputs: {x: {uniform: [0, 1]}, z: {uniform: [0, 1]}}

@@ -52,6 +52,7 @@ def test_a_bad_schedule_is_named(options, message):
         schedules.schedule_of(*options)
 
 
+@pytest.mark.slow
 def test_deploying_again_replaces_the_schedule_and_a_wrong_pool_is_named(site, api):
     study, parameters = load_study(site.write(2)), {"path": str(site.path)}
     api.create_work_pool(WorkPoolCreate(name="laboratory", type="process"))

@@ -72,6 +72,7 @@ def test_results_do_not_depend_on_units(tmp_path):
         assert scaled / factor == pytest.approx(sd, rel=2e-3)
 
 
+@pytest.mark.slow
 def test_constant_outputs_and_cells_are_flagged_and_get_no_sensitivity(tmp_path):
     returns = "{'y': a + 2 * b, 'flat': 0.1, 'path': [5.0, 5 + a, 5 + a + b, np.nan]}"
     outputs = "{y: {}, flat: {}, path: {coords: {t: [0, 1, 2, 3]}}}"
@@ -91,6 +92,7 @@ def test_constant_outputs_and_cells_are_flagged_and_get_no_sensitivity(tmp_path)
     assert "Sensitivity of path along t" in report(results)
 
 
+@pytest.mark.slow
 def test_correlated_inputs_get_shapley_effects(tmp_path):
     study = files("{'y': a + b}", NORMALS, correlations="[[a, b, 0.9]]", uncertainty="{}")
     results = finish(tmp_path, **study)
@@ -104,6 +106,7 @@ def test_correlated_inputs_get_shapley_effects(tmp_path):
     assert "Shapley effect" in report(results)
 
 
+@pytest.mark.slow
 def test_a_field_has_maps_of_its_indices(tmp_path):
     returns = "{'T': np.array([[np.nan, 1, 2], [3, 4, 5]]) * a + 3 * b}"
     outputs = "{T: {coords: {lat: [20, 10], level: [1, 2, 3]}}}"
@@ -120,6 +123,7 @@ def test_a_field_has_maps_of_its_indices(tmp_path):
     assert "Where each input matters to T" in page and "Uncertainty of T" in page
 
 
+@pytest.mark.slow
 def test_discrete_inputs_have_an_effect_per_value(tmp_path):
     inputs = "{a: {categorical: [oak, pine, ash]}, b: {integer: [1, 4]}, c: {uniform: [0, 1]}}"
     returns = "{'y': {'oak': 3, 'pine': -3, 'ash': 0}[a] * (0.5 + c) + b}"
@@ -132,6 +136,7 @@ def test_discrete_inputs_have_an_effect_per_value(tmp_path):
     assert "Main effects on y" in report(results)
 
 
+@pytest.mark.slow
 def test_the_users_loss_gives_the_value_of_learning_each_input(tmp_path):
     loss = "def loss(y, c): return {'build': y + c, 'wait': 0}"
     inputs = NORMALS[:-1] + ", c: {fixed: 0.5}}"

@@ -197,6 +197,7 @@ def loads_or_is_refused(path):
         return bool(str(error))
 
 
+@pytest.mark.slow
 @_fuzzing
 @given(data=st.data())
 def test_any_value_in_any_place_loads_or_is_refused(tmp_path, memory_cap, data):
