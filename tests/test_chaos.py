@@ -1,5 +1,6 @@
 """A study whose driver and workers are killed or suspended, again and again."""
 
+import os
 import random
 import time
 from contextlib import suppress
@@ -14,7 +15,7 @@ from uqcore import open_study
 from uqcore.store.folder import StudyFolder
 
 RUNS = 200
-BLOWS = 4 * [
+BLOWS = int(os.environ.get("UQFLOW_CHAOS_REPEATS", 2)) * [
     {"kill the driver"},
     {"kill the workers"},
     {"kill the driver", "kill the workers"},

@@ -168,7 +168,7 @@ def estimate(value: float, low: float, high: float, *, scale: float | None = Non
         bound = 10.0 ** (floor(log10(finest)) - 1)
         nearest = number(round(value / bound) * bound, width)
         return f"{nearest} (± under {bound if high - low < bound else 10 * bound:g})"
-    return f"{words[0]} ({words[1]} to {words[2]})"
+    return words[0] if words[1] == words[2] else f"{words[0]} ({words[1]} to {words[2]})"
 
 
 def listing(names: Sequence[str], most: int = 8) -> str:

@@ -129,16 +129,16 @@ def _remedy(problem: Problem) -> str:
 
 def _row(name: str, found: Assessment, runs: int) -> list[str]:
     reference = found.coverage_reference
-    return [
-        name,
-        found.verdict,
-        percent(found.relative_error),
+    tests = [
         f"{found.coverage:.0%}",
         f"{reference[0]:.0%} to {reference[-1]:.0%}",
         f"{number(found.chi_squared)} ({runs})",
         f"{number(found.mahalanobis)} ({found.mahalanobis_size})",
         f"{found.mahalanobis_quantile:.3f}",
     ]
+    if found.relative_error < NEGLIGIBLE:  # such errors are rounding, which no law describes
+        tests = ["not needed"] * len(tests)
+    return [name, found.verdict, percent(found.relative_error), *tests]
 
 
 def _figures(name: str, result: xr.DataTree, problem: Problem) -> list[Figure]:
