@@ -98,8 +98,7 @@ def search(runs: Training, choices: Choices, rng: np.random.Generator) -> list[P
     """
     n, d = runs.unit.shape
     pool = "quick" if choices.pool == "full" and d > _MANY else choices.pool
-    offsets = [_OFFSETS] if pool == "quick" and len(runs.scaling.categorical) else []
-    candidates = structures(runs, choices, [*CANDIDATES[pool], *offsets])
+    candidates = structures(runs, choices, CANDIDATES[pool])
     nothing: Mapping[str, Array] = {}
     everyone = [(structure, nothing) for structure in candidates]
     doubt = choices.noise == "auto" and not runs.conflicting
@@ -107,7 +106,7 @@ def search(runs: Training, choices: Choices, rng: np.random.Generator) -> list[P
     first = max(100, min(10 * d, SEARCHED), 4 * d, 2 * terms)
     if n <= max(SEARCHED, first):
         found = _round(everyone, runs, Effort(0.02 * max(1, n / 100)), doubt=doubt)
-        return found + _rough(found, choices)
+        return found + _rough(found, choices) + _offsets(found, choices)
     steps = int(np.clip(70 / d, 7, 20)) if d <= 20 else 30
     found = _round(everyone, runs.subset(first, rng), Effort(0.3, steps + 5), doubt=doubt)
     finalists = _finalists(found + _rough(found, choices))
@@ -142,6 +141,17 @@ def _rough(found: Sequence[ParameterPosterior], choices: Choices) -> list[Parame
     fresh = (replace(structure, noisy=best.structure.noisy) for structure in listed)
     tried = {posterior.structure for posterior in found}
     return [ParameterPosterior(s, runs, start, Effort(0.2, 15)) for s in fresh if s not in tried]
+
+
+def _offsets(found: Sequence[ParameterPosterior], choices: Choices) -> list[ParameterPosterior]:
+    """Give the quick pool a linear trend for categorical inputs, once the noise is decided."""
+    best = max(found, key=_merit)
+    if choices.pool != "quick" or not best.runs.scaling.categorical:
+        return []
+    structure = replace(structures(best.runs, choices, [_OFFSETS])[0], noisy=best.structure.noisy)
+    if structure in {posterior.structure for posterior in found}:
+        return []
+    return [ParameterPosterior(structure, best.runs, {}, Effort(0.02))]
 
 
 def _finish(
