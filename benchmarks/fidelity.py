@@ -20,6 +20,7 @@ from uqcore.spreading import farthest
 
 FUNCTIONS = {function.name: function for function in mf2.bi_fidelity_functions}
 COST_RATIO = 20
+NOT_REACHED = 1.5  # stands for the cost where even the whole cost of the costly runs is too little
 
 
 def levels_of(function, cheap, costly, seed):
@@ -58,7 +59,7 @@ def scores(function, seed, with_cost):
     }
     if with_cost:
         full = levels_of(function, 10 * d, 10 * d, seed)[1]
-        goal, found["cost"] = error(fit_emulator(*full, rng=seed).mean(x)), 1.5
+        goal, found["cost"] = error(fit_emulator(*full, rng=seed).mean(x)), NOT_REACHED
         for share in (0.2, 0.33, 0.5, 0.75, 1):  # of the cost of those runs, split as a design does
             costly = max(3, round(0.6 * share * 10 * d))
             cheap = int(np.clip((share * 10 * d - costly) * COST_RATIO, costly, 30 * d))
