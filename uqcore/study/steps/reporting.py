@@ -1,12 +1,9 @@
 """Gathering a study's results for the report."""
 
-import io
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-
-from ruamel.yaml import YAML
 
 from uqcore import __version__
 from uqcore.report.page import Page, render_page
@@ -20,6 +17,7 @@ from uqcore.stages.summary import Summary
 from uqcore.store import overview
 from uqcore.store.files import atomic
 from uqcore.store.overview import StageState
+from uqcore.study.exchange.disclosure import shown_settings
 from uqcore.study.exchange.portable import handover_of
 from uqcore.study.steps.computing import result_of, stage_of, summary_of
 from uqcore.study.study import Study
@@ -59,7 +57,7 @@ def write_report(
     shelf, stages = study.shelf, study.problem.stages
     names = [name for name in stages if name in names]
     results = [overview.attributes(shelf, name) for name in ("runs", *names)]
-    state = digest(results, errors, __version__, _LAYOUT, _settings(study))
+    state = digest(results, errors, __version__, _LAYOUT, shown_settings(study))
     if own or overview.read_plan(shelf)[1] != state or not shelf.report.exists():
         with study.board.working("report", "drawing the figures"):
             page = page_of(study, names, errors, own or {})
@@ -97,7 +95,7 @@ def page_of(
             "Seed": str(study.problem.seed),
             "Simulator": f"{study.identity} ({', '.join(study.definition)})",
         },
-        _settings(study),
+        shown_settings(study),
     )
 
 
@@ -118,23 +116,6 @@ def _by_interest(study: Study, names: Sequence[str]) -> list[str]:
         return (2, stage.position) if stage.usual else (1, -stage.position)
 
     return sorted(names, key=rank)
-
-
-def _settings(study: Study) -> str:
-    """Return the study file less its cluster and environment, which can hold secrets."""
-    shown = {k: v for k, v in study.source.data.items() if k not in ("cluster", "store")}
-    shown["simulator"] = {k: v for k, v in shown["simulator"].items() if k != "environment"}
-    yaml, text = YAML(typ="safe", pure=True), io.StringIO()
-    yaml.sort_base_mapping_type_on_output, yaml.width = False, 100  # type: ignore[assignment]
-    yaml.dump(_with_names(shown), text)
-    return text.getvalue()
-
-
-def _with_names(value: object) -> object:
-    """Replace the functions that a study from Python holds by their names."""
-    if isinstance(value, dict):
-        return {key: _with_names(item) for key, item in value.items()}
-    return getattr(value, "__name__", type(value).__name__) if callable(value) else value
 
 
 def _conversions(study: Study) -> list[str]:
