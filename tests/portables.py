@@ -28,9 +28,11 @@ Y = np.sin(5 * X[:, 0]) + np.log(X[:, 1]) * (1 + X[:, 2] / 4)
 _NOISE = _RNG.normal(size=len(X))
 
 
-def rounding_of(prediction):
-    """Rounding moves a variance by about 1e-15 of the process's, so an sd by under 1e-7."""
-    return 1e-7 * np.nanmax(abs(prediction.mean))
+def assert_within_rounding(given, expected, bound):
+    """Allow a `bound` from `rounding_bounds`, and the last digits of the largest value."""
+    room = bound + 1e-11 * np.nanmax(abs(expected))
+    np.testing.assert_array_equal(np.isnan(given), np.isnan(expected))
+    assert not (abs(given - expected) > room).any(), np.nanmax(abs(given - expected) / room)
 
 
 def _fit(y, **options):

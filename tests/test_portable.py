@@ -2,11 +2,13 @@
 
 import numpy as np
 import pytest
-from portables import KINDS, POINTS, rounding_of
+from portables import KINDS, POINTS, assert_within_rounding
 
 from uqcore.emulators.fit import fit_emulator
 from uqcore.emulators.portable.graph import Graph, NotPortable
 from uqcore.emulators.portable.prediction import trace
+from uqcore.emulators.restore import restore
+from uqcore.emulators.rounding import rounding_bounds
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -22,9 +24,23 @@ def test_the_model_agrees_with_the_emulator(kind):
     session = runtime.InferenceSession(model_of(x, results, kind).SerializeToString())
     mean, sd = session.run(None, {"x": POINTS})
 
-    rounding = rounding_of(expected)
-    np.testing.assert_allclose(mean, expected.mean, rtol=1e-6, atol=rounding)
-    np.testing.assert_allclose(sd, np.sqrt(expected.variance), rtol=1e-4, atol=rounding)
+    of_mean, of_sd = rounding_bounds(emulator, POINTS)
+    assert_within_rounding(mean, expected.mean, of_mean)
+    assert_within_rounding(sd, np.sqrt(expected.variance), of_sd)
+
+
+@pytest.mark.parametrize(("kernel", "most"), [("gaussian", 1e-4), ("matern32", 1e-7)])
+def test_the_rounding_bound_follows_the_conditioning_and_covers_the_last_place(kernel, most):
+    x, at = np.split(np.random.default_rng(1).random((80, 2)), 2)
+    emulator = fit_emulator(x, np.sin(3 * x.sum(1)), pool="single", kernel=kernel, rng=0)
+    state = emulator.state()
+    state["training"] = state["training"] | {"x": np.nextafter(x, 2)}
+    own, moved = emulator.predict(at), restore(state).predict(at)
+
+    of_mean, of_sd = rounding_bounds(emulator, at)
+
+    assert abs(moved.mean - own.mean).max() < of_mean < most
+    assert abs(np.sqrt(moved.variance) - np.sqrt(own.variance)).max() < of_sd < most
 
 
 def test_a_mean_that_is_a_python_function_is_refused():

@@ -105,6 +105,24 @@ def test_an_onnx_model_predicts_as_the_study_does_and_describes_itself(results, 
     assert second["coords"] == {"side": ["left", "right"], "x": [0, 1, 2]}
 
 
+def test_a_model_of_an_output_so_smooth_that_rounding_shows_is_written(tmp_path):
+    runtime = pytest.importorskip("onnxruntime")
+    text = """
+        simulator: {table: runs.csv}
+        inputs: {a: {uniform: [0, 1]}}
+        outputs: {y: {}}
+        only: [emulator]
+        emulator: {pool: single, kernel: gaussian}
+    """
+    a = np.random.default_rng(0).random(100)
+    runs = pd.DataFrame({"a": a, "y": np.sin(3 * a)}).to_csv(index=False)
+
+    finish(tmp_path, text, runs_csv=runs).save(tmp_path / "model.onnx")
+
+    [mean] = runtime.InferenceSession(tmp_path / "model.onnx").run(["y_mean"], {"x": [[0.5]]})
+    assert mean == pytest.approx([np.sin(1.5)], abs=1e-4)
+
+
 def test_a_model_that_disagrees_is_not_written(results, tmp_path, monkeypatch):
     pytest.importorskip("onnxruntime")
     from uqcore.emulators.portable import processes

@@ -14,6 +14,7 @@ from uqcore import __version__
 from uqcore.arrays import blocks
 from uqcore.emulators.portable.graph import Graph, Node, NotPortable, needed
 from uqcore.emulators.portable.prediction import trace
+from uqcore.emulators.rounding import rounding_bounds
 from uqcore.errors import UqflowError
 from uqcore.simulators.coordinates import Along, Coordinate
 from uqcore.stages.emulator.handover import Handover
@@ -23,9 +24,7 @@ _OPSET, _IR_VERSION = 17, 8  # of 2022, so that runtimes of some age read the fi
 _LARGEST = 1.9e9  # bytes of numbers: a protocol buffer ends at 2 GiB
 _CHECKED = 128  # runs, and as many points between them
 _CELLS_AT_ONCE = 2**22
-# A smooth emulator's matrices are near to singular, so the order of a sum shows in its results. A
-# difference may be a share of the output's spread or, up to a larger share, a little of the sd.
-_OF_SPREAD, _OF_SD, _MOST_OF_SPREAD = 1e-6, 0.02, 1e-4
+_OF_SPREAD = 1e-6  # a difference of this share of the output's range matters to no user
 
 
 def save_onnx(handover: Handover, name: str, path: Path) -> None:
@@ -137,14 +136,17 @@ def _check(content: bytes, handover: Handover) -> None:
     for rows in blocks(len(x), cells, elements=_CELLS_AT_ONCE):
         found = iter(session.run(None, {"x": x[rows]}))
         for name, emulator in handover.emulators.items():
-            p, spread = emulator.predict(x[rows]), spreads[name]
-            sd = np.sqrt(p.variance)
-            room = _OF_SPREAD * (spread + sd) + np.minimum(_OF_SD * sd, _MOST_OF_SPREAD * spread)
-            for kind, expected in (("mean", p.mean), ("sd", sd)):
-                given = next(found).reshape(expected.shape)
-                close = abs(given - expected) <= room + 1e-12 * abs(p.mean)
-                if not (close | (np.isnan(given) & np.isnan(expected))).all():
+            p = emulator.predict(x[rows])
+            expected = np.array([p.mean, np.sqrt(p.variance)])
+            given = np.array([next(found), next(found)]).reshape(expected.shape)
+            gaps = np.where(np.isnan(given) & np.isnan(expected), 0, abs(given - expected))
+            room = np.nan_to_num(_OF_SPREAD * (spreads[name] + expected[1]) + 1e-12 * abs(p.mean))
+            if (gaps <= room).all():  # which spares measuring the rounding
+                continue
+            bounds = np.nan_to_num(rounding_bounds(emulator, x[rows]))
+            for kind, gap, bound in zip(("mean", "sd"), gaps, bounds, strict=True):
+                if not (gap <= room + bound).all():
                     raise UqflowError(
                         f"The ONNX model's {name}_{kind} differs from the emulator's by up to "
-                        f"{abs(given - expected)[~close].max():.2g}, so nothing was written."
+                        f"{gap.max():.2g}, so nothing was written."
                     )
