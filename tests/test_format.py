@@ -1,13 +1,17 @@
 """A study folder of each released format opens whole, and costs no run to bring up to date.
 
-`data/format-1.tar.xz` holds studies that version 0.1.0 ran, and must never be written again.
-Beside each are the variables of its results (`groups.json`) and what it then predicted.
+Each archive in `data/` holds studies that a release ran, and must never be written again:
+`format-1.tar.xz` is of the first release, and `format-1-second.tar.xz` of commit 2c0c691.
+Beside each study are the variables of its results (`groups.json`) and what it then predicted.
 """
 
+import io
 import json
+import lzma
 import shutil
 import subprocess
 import tarfile
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -17,13 +21,20 @@ import xarray as xr
 from studies import report, update
 
 from uqcore import load_study, open_study
+from uqcore.emulators.rounding import rounding_bounds
 from uqcore.errors import UqflowError
 from uqcore.store.overview import Tally, read_tally
 from uqcore.study.changes import settle_change, unsettled_change
+from uqcore.study.exchange.portable import handover_of
 from uqcore.study.exchange.predicting import predict_table
 
 DATA = Path(__file__).with_name("data")
 UNCHANGED = ["function", "random", "command", "dakota", "table"]
+SECOND_PREDICTING = [
+    *("calibrated", "stochastic", "reliability", "constrained", "robust", "fidelity"),
+    *("wrapped", "tabled"),
+]
+SECOND = [*SECOND_PREDICTING, "matched", "ensemble", "driver", "aprepro-driver"]
 
 
 @pytest.fixture
@@ -31,19 +42,38 @@ def copy(tmp_path):
     return Path(shutil.copytree(DATA, tmp_path / "data"))
 
 
+@cache
+def decompressed(file):
+    return lzma.decompress((DATA / file).read_bytes())
+
+
 def released(name, tmp_path):
     """Unpack one study. Its run folders link to where it was run, as after a move."""
-    with tarfile.open(DATA / "format-1.tar.xz") as archive:
+    file = "format-1-second.tar.xz" if name in SECOND else "format-1.tar.xz"
+    with tarfile.open(fileobj=io.BytesIO(decompressed(file))) as archive:
         members = [member for member in archive if member.name.split("/")[0] == name]
         archive.extractall(tmp_path, members, filter="tar")
     return tmp_path / name
+
+
+def rounding_of(study, table):
+    """Return how far each column of a table of predictions may move with the processor."""
+    if "emulator" not in study.problem.stages:
+        return {}
+    handover, bounds = handover_of(study), {}
+    x = np.vstack([study.problem.space.matrix(table), handover.x])
+    for name, emulator in handover.emulators.items():
+        mean, sd = (bound.max() for bound in rounding_bounds(emulator, x))
+        end = mean + 2 * sd  # of a 95% interval
+        bounds |= {f"{name}_mean": mean, f"{name}_sd": sd, f"{name}_low": end, f"{name}_high": end}
+    return bounds
 
 
 def recorded(folder):
     return {path.name: path.read_bytes() for path in folder.glob("study.uq/records/*.jsonl")}
 
 
-@pytest.mark.parametrize("name", [*UNCHANGED, "aprepro", "padded"])
+@pytest.mark.parametrize("name", [*UNCHANGED, "aprepro", "padded", *SECOND])
 def test_every_released_result_opens_whole(name, tmp_path):
     folder = released(name, tmp_path)
 
@@ -63,22 +93,25 @@ def test_every_released_result_opens_whole(name, tmp_path):
         ("random", False),
         ("command", False),
         ("table", False),
+        *((name, False) for name in SECOND_PREDICTING),
     ],
 )
 def test_a_released_study_predicts_what_it_did(name, real, tmp_path):
     folder = released(name, tmp_path)
     points, then = ("settings", "predicted-real") if real else ("points", "predicted")
     expected = pd.read_csv(folder / f"{then}.csv").select_dtypes("number")
+    study = load_study(folder / "study.yaml")
 
-    table = predict_table(load_study(folder / "study.yaml"), folder / f"{points}.csv", real=real)
+    table = predict_table(study, folder / f"{points}.csv", real=real)
 
-    np.testing.assert_allclose(
-        table[expected.columns].astype(float), expected, rtol=1e-5, atol=1e-8
-    )
+    bounds = {} if real else rounding_of(study, table)
+    for column, values in expected.items():
+        room = 1e-8 + bounds.get(column, 0)
+        np.testing.assert_allclose(table[column].astype(float), values, rtol=1e-5, atol=room)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", UNCHANGED)
+@pytest.mark.parametrize("name", [*UNCHANGED, *SECOND])
 def test_a_released_study_resumes_with_no_new_run(name, tmp_path):
     folder = released(name, tmp_path)
     records, runs = recorded(folder), open_study(folder / "study.uq").runs.load()
