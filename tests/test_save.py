@@ -77,6 +77,25 @@ def test_a_workbook_has_the_runs_and_no_formula(results, tmp_path):
     np.testing.assert_allclose(runs["peak (MPa)"], results.runs["peak"], rtol=1e-14)
 
 
+def test_a_saved_report_holds_no_emulator_and_says_if_it_is_behind(results, tmp_path, monkeypatch):
+    monkeypatch.setattr(Section, "pictures", [])  # which take most of a report's time
+    file, edited = tmp_path / "new" / "a.html", copied(results, tmp_path / "b", "single", "quick")
+    shutil.copytree(results.study.directory, tmp_path / "c")
+
+    answer = CliRunner().invoke(app, ["save", str(results.study.path), str(file)])
+    with pytest.warns(UserWarning, match="have changed since"):
+        edited.save(tmp_path / "old.html")
+
+    assert answer.exit_code == 0, answer.output
+    saved, whole = file.read_text(), report(uqcore.open_study(tmp_path / "c"))
+    for part in ("Whitener", "application/json", 'id="what-if"'):
+        assert part in whole
+        assert part not in saved
+    assert "Failed runs" in saved
+    assert "have changed since" not in saved
+    assert "have changed since" in (tmp_path / "old.html").read_text().partition("</header>")[0]
+
+
 def test_sheet_names_are_legal_and_distinct():
     titles = ["a/b: [c]?", "History", "'x'", "X", "", "y" * 40, "y" * 41]
 

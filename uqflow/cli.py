@@ -248,9 +248,11 @@ def predict(
 @app.command()
 def save(
     path: StudyPath,
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="Ends in .nc, .xlsx or .onnx.")],
+    file: Annotated[
+        Path, typer.Argument(metavar="FILE", help="Ends in .html, .nc, .xlsx or .onnx.")
+    ],
 ) -> None:
-    """Save all results as netCDF, their tables as a workbook, or the emulator as ONNX."""
+    """Save the report without its sliders, the results as netCDF or a workbook, or an ONNX model."""
     from uqcore import open_study
 
     with _saying_warnings():

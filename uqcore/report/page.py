@@ -17,7 +17,7 @@ from uqcore.report.sections import Section, cell, csv_address, is_crowded
 from uqcore.report.sliders import Sliders
 
 _MOST_STEPS = 3
-_SCRIPTS = ("report.js", "graph.js", "sliders.js")
+_SLIDER_SCRIPTS = ("graph.js", "sliders.js")
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,8 @@ def render_page(page: Page, template: str = "report.html.j2") -> str:
     pages.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     libraries = ", ".join(f"{name} {version(name)}" for name in ("numpy", "scipy", "xarray"))
     software = f"Python {platform.python_version()}, {libraries}"
-    script = "\n".join((files("uqcore.report") / "web" / name).read_text() for name in _SCRIPTS)
+    scripts = ["report.js", *(_SLIDER_SCRIPTS if page.sliders else ())]
+    script = "\n".join((files("uqcore.report") / "web" / name).read_text() for name in scripts)
     return pages.get_template(template).render(
         page=page,
         script=script,

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,6 +20,7 @@ from uqcore.store.folder import StudyFolder
 from uqcore.store.overview import StageState, read_plan, result_names
 from uqcore.store.results import open_result
 from uqcore.study.exchange import saving
+from uqcore.study.exchange.disclosure import shown_runs
 from uqcore.study.exchange.predicting import predict_table
 from uqcore.study.steps.computing import result_of
 from uqcore.study.steps.reporting import page_of, section_of, write_report
@@ -122,13 +124,16 @@ class Results(Mapping[str, xr.Dataset]):
 
     def to_netcdf(self, path: str | Path) -> None:
         """Save every group in one file, which `xarray.open_datatree` reads."""
-        saving.save_netcdf(self, Path(path))
+        groups = dict(self)
+        with suppress(UqflowError):  # a folder can be read with no study file
+            groups["runs"] = shown_runs(self.study, self.runs)
+        saving.save_netcdf(groups, Path(path))
 
     def save(self, path: str | Path) -> None:
-        """Do as `uqflow save` does: write a `.nc`, `.xlsx` or `.onnx` file."""
+        """Do as `uqflow save` does: write a `.html`, `.nc`, `.xlsx` or `.onnx` file."""
         from uqcore.study.exchange.handing_over import save
 
-        save(self.study, self, Path(path))
+        save(self.study, self, self._own, Path(path))
 
     def to_arviz(self) -> xr.DataTree:
         """Return the posterior's draws and the observations, in the groups that ArviZ reads."""

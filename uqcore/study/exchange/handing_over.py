@@ -9,7 +9,11 @@ from pathlib import Path
 import xarray as xr
 
 from uqcore.errors import InputError, UqflowError
+from uqcore.report.page import render_page
+from uqcore.stages.summary import Summary
+from uqcore.store.files import atomic
 from uqcore.store.overview import StageState, read_plan
+from uqcore.study.exchange.disclosure import shown_runs
 from uqcore.study.exchange.portable import handover_of
 from uqcore.study.exchange.predicting import is_behind
 from uqcore.study.exchange.saving import save_netcdf
@@ -18,13 +22,15 @@ from uqcore.study.steps.reporting import page_of
 from uqcore.study.study import Study
 
 
-def save(study: Study, groups: Mapping[str, xr.Dataset], path: Path) -> None:
+def save(
+    study: Study, groups: Mapping[str, xr.Dataset], own: Mapping[str, Summary], path: Path
+) -> None:
     """Write the file whole or not at all, and warn of any reason not to rely on it."""
     kind = path.suffix.lower()
-    if kind not in (".nc", ".xlsx", ".onnx") or path.is_dir():
+    if kind not in (".html", ".nc", ".xlsx", ".onnx") or path.is_dir():
         raise InputError(
-            f"Cannot save '{path}'. Name a file that ends in .nc (all results), .xlsx (their "
-            "tables) or .onnx (the emulator)."
+            f"Cannot save '{path}'. Name a file that ends in .html (the report, without its "
+            "sliders), .nc (all results), .xlsx (their tables) or .onnx (the emulator)."
         )
     if path.exists() and any(map(path.samefile, _files_named(study.source.data, study.directory))):
         raise InputError(f"'{path}' is named in {study.path.name}, so save under another name.")
@@ -39,13 +45,19 @@ def save(study: Study, groups: Mapping[str, xr.Dataset], path: Path) -> None:
             "computed. Update them with: uqflow run"
         )
     doubts = [doubt for name in done for doubt in result_of(study, name).attrs["doubts"]]
-    if kind == ".nc":
+    if kind == ".html":
+        behind = {"Not up to date": Summary(doubts=cautions)} if cautions else {}
+        html = render_page(page_of(study, done, {}, {**own, **behind}))
+        with atomic(path) as file:
+            file.write(html.encode(errors="replace"))
+    elif kind == ".nc":
         path.parent.mkdir(parents=True, exist_ok=True)
-        save_netcdf(groups, path)
+        save_netcdf({**groups, "runs": shown_runs(study, groups["runs"])}, path)
     elif kind == ".xlsx":
         from uqcore.study.exchange.workbook import save_workbook
 
-        save_workbook(page_of(study, done, {}, {}), runs, study.problem, cautions, path)
+        page = page_of(study, done, {}, {})
+        save_workbook(page, shown_runs(study, runs), study.problem, cautions, path)
     else:
         handover = handover_of(study)
         if not (find_spec("onnx") and find_spec("onnxruntime")):
