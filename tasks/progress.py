@@ -19,6 +19,7 @@ from uqcore.runner.dispatch import Progress
 from uqcore.simulators.outputs import judge
 from uqcore.store.folder import STOP
 from uqcore.store.overview import Tally, read_tally
+from uqcore.study.exchange.disclosure import redactor
 from uqcore.study.study import Study
 from uqflow.clusters import workers as clusters
 from uqflow.clusters.workers import Workers
@@ -88,10 +89,11 @@ class _Artifact:
         self.show(replace(progress, tally=tally), f"{counts}, {tally.pending:,} not made")
 
     def show(self, progress: Progress, counts: str | None = None) -> None:
-        tally, lines = progress.tally, [text(counts or describe(progress))]
+        redacted = redactor(self._study)
+        tally, lines = progress.tally, [text(redacted(counts or describe(progress)))]
         for record in progress.failures[-_LATEST_FAILURES:]:
             reason = judge(record.outcome, self._study.problem.outputs).message.partition("\n")[0]
-            lines.append(f"- Run {record.number}: {text(reason)}")
+            lines.append(f"- Run {record.number}: {text(redacted(reason))}")
         percent, description = 100 * (tally.done + tally.failed) / tally.total, "\n".join(lines)
         if self._id:
             update_progress_artifact(self._id, percent, description)

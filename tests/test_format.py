@@ -23,6 +23,7 @@ from studies import report, update
 from uqcore import load_study, open_study
 from uqcore.emulators.rounding import rounding_bounds
 from uqcore.errors import UqflowError
+from uqcore.report.sections import Section
 from uqcore.store.overview import Tally, read_tally
 from uqcore.study.changes import settle_change, unsettled_change
 from uqcore.study.exchange.portable import handover_of
@@ -121,6 +122,14 @@ def test_a_released_study_resumes_with_no_new_run(name, tmp_path):
     assert recorded(folder) == records
     assert results.runs["run_key"].values.tolist() == runs["run_key"].values.tolist()
     assert "runs succeeded" in report(results)
+
+
+def test_a_released_report_loses_the_commands_arguments_at_the_next_run(tmp_path, monkeypatch):
+    monkeypatch.setattr(Section, "pictures", [])  # which take most of a report's time
+    folder = released("wrapped", tmp_path)
+    assert "tee solver.log" in (folder / "study.uq/report.html").read_text()
+
+    assert "solver.log" not in report(update(folder / "study.yaml"))
 
 
 @pytest.mark.parametrize(("name", "part"), [("aprepro", "margin"), ("padded", "spelling")])

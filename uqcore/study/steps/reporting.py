@@ -17,7 +17,7 @@ from uqcore.stages.summary import Summary
 from uqcore.store import overview
 from uqcore.store.files import atomic
 from uqcore.store.overview import StageState
-from uqcore.study.exchange.disclosure import shown_settings
+from uqcore.study.exchange.disclosure import shown_runs, shown_settings
 from uqcore.study.exchange.portable import handover_of
 from uqcore.study.steps.computing import result_of, stage_of, summary_of
 from uqcore.study.study import Study
@@ -29,7 +29,7 @@ def section_of(study: Study, name: str) -> Section:
     """Return a stored result as it is shown. Its figures are drawn at most once."""
     result = result_of(study, name)
     if name == "runs":
-        summary = summarise_runs(result.to_dataset(), study.problem)
+        summary = summarise_runs(shown_runs(study, result.to_dataset()), study.problem)
         return Section(
             name,
             "Runs",

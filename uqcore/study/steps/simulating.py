@@ -17,6 +17,7 @@ from uqcore.space import Space
 from uqcore.store import overview
 from uqcore.store.records import Point, Record
 from uqcore.study.changes import settle_change
+from uqcore.study.exchange.disclosure import shown_runs
 from uqcore.study.steps.computing import keep
 from uqcore.study.steps.datasets import USER, content_digest, outcomes_of, point_key, runs_dataset
 from uqcore.study.steps.planning import IMPORTED, distinct, existing_points, planned_points
@@ -205,7 +206,7 @@ def finished_runs(study: Study, points: Sequence[Point]) -> xr.Dataset:
 
 def publish(study: Study, points: Sequence[Point]) -> xr.Dataset:
     """Write the finished runs among `points` to the results, if they differ from those there."""
-    runs = finished_runs(study, points)
+    runs = shown_runs(study, finished_runs(study, points))
     runs.attrs |= {
         "digest": content_digest(runs),
         "details": digest(runs["run_message"].values.tolist(), float(runs["run_seconds"].sum())),
