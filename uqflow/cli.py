@@ -252,7 +252,7 @@ def save(
         Path, typer.Argument(metavar="FILE", help="Ends in .html, .nc, .xlsx or .onnx.")
     ],
 ) -> None:
-    """Save the report without its sliders, the results as netCDF or a workbook, or an ONNX model."""
+    """Save the report without sliders, the results as netCDF or xlsx, or the emulator as ONNX."""
     from uqcore import open_study
 
     with _saying_warnings():
