@@ -316,6 +316,7 @@ def test_folders_that_were_run_elsewhere_are_read_back(folder):
         simulator.prepare(
             run := Run({"x": number, "then": then}, 0, number, folder / str(number)), Y
         )
+        simulator.make_portable(run.folder)
         if number < 3:
             subprocess.run([run.folder / "uqflow-run.sh"])
 

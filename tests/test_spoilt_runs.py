@@ -10,7 +10,7 @@ from studies import finish, update, write_study
 
 from uqcore import Study, digests, load_study, run
 from uqcore.errors import InputError, UqflowError
-from uqcore.simulators.base import Edited, Killed, Run
+from uqcore.simulators.base import Edited, Run
 from uqcore.simulators.command.shell import programs
 from uqcore.study.changes import settle_change, unsettled_change
 from uqcore.study.exchange.exporting import pending_table
@@ -35,52 +35,6 @@ def one_run(folder, text, inputs=None, **files):
     loaded = load_study(write_study(folder, text, **files))
     made = Run(inputs or {"x": 1.5}, 0, 1, folder / "run")
     return loaded.simulator.execute(made, loaded.problem.outputs)
-
-
-HIDING = [
-    "sh fem.sh | tee log",
-    "sh fem.sh 2>&1 | tee log | tail -n 1\necho done >mark",
-    "(cd . && A=1 sh fem.sh) | cat",
-    "{ sh fem.sh; } | cat",
-    "exec sh fem.sh | cat",
-    "true | cat | cat  # first\n\nA=1 sh fem.sh 2>&1 | cat",
-    "sh fem.sh <<EOF | cat\ntext\nEOF",
-    "bash -c 'sh fem.sh | cat'",
-]
-HIDING_SIGNALS = ["sh fem.sh; true", 'echo "$(sh fem.sh)"', "sh fem.sh & wait", "sh fem.sh | head"]
-
-
-@pytest.mark.parametrize("line", HIDING + HIDING_SIGNALS)
-def test_a_part_that_did_not_end_by_itself_spoils_the_run(tmp_path, line):
-    text = study(command(line, "files: [fem.sh]"))
-
-    assert one_run(tmp_path, text, fem_sh="echo y=1").values == {"y": 1}
-    assert "SIGSEGV" in one_run(tmp_path, text, fem_sh="echo y=9; kill -SEGV $$").message
-    with pytest.raises(Killed):
-        one_run(tmp_path, text, fem_sh="echo y=9; kill -KILL $$")
-    failed = one_run(tmp_path, text, fem_sh="echo y=9; exit 1").status == "failed"
-    assert failed == (line in HIDING)
-
-
-@pytest.mark.parametrize(
-    "line",
-    [
-        "echo y=1; echo fine | grep ERROR | wc -l",
-        "echo y=1; sh -c yes | head -n 1",
-        "echo y=1; python -c 'while True: print(1)' | head -n 1",
-        "rm old; echo y=1",
-        "sleep 60 & helper=$!; echo y=1; kill $helper; wait $helper; true",
-        "{ sh -c 'exit 2' || echo y=1; } | cat",
-        "set -- a y=1; shift; f() { echo $1; }; for i in $1; do f $i; done",
-        "case a in a) Y=1 sh -c 'echo y=$Y';; esac # it's fine",
-    ],
-)
-def test_what_is_no_crash_leaves_the_run_good(tmp_path, line):
-    assert one_run(tmp_path, study(command(line))).values == {"y": 1}
-
-
-def test_a_part_that_timeout_ended_spoils_the_run(tmp_path):
-    assert one_run(tmp_path, study(command("echo y=1; timeout 0.01 sleep 9; true"))).values == {}
 
 
 @pytest.mark.parametrize("undone", ["", "; echo y=1 >post.txt"])

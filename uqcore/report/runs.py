@@ -6,6 +6,7 @@ import numpy as np
 import xarray as xr
 
 from uqcore.arrays import Array, Mask
+from uqcore.simulators.crashes import UNTRACED
 from uqcore.stages.base import Problem
 from uqcore.stages.summary import Summary, Table, counted, listing
 
@@ -39,7 +40,7 @@ def summarise_runs(runs: xr.Dataset, problem: Problem) -> Summary:
         findings.append(f"The budget of {problem.budget:,} runs is spent.")
     failed = runs.isel(run=np.flatnonzero(status != "ok"))
     if not failed.sizes["run"]:
-        return Summary(findings)
+        return Summary(findings, _untraced(runs))
     reasons = [message.partition("\n")[0] for message in failed["run_message"].values]
     [(reason, count)] = Counter(reasons).most_common(1)
     which = f"The reason for {count:,} of them" if count > 1 else "The first"
@@ -55,10 +56,18 @@ def summarise_runs(runs: xr.Dataset, problem: Problem) -> Summary:
     title = "Failed runs" if len(rows) == len(reasons) else f"The first {len(rows)} failed runs"
     return Summary(
         findings,
-        [warning],
+        [warning, *_untraced(runs)],
         tables=[Table(title, ["reason", *names, "run", "status"], rows)],
         advice=[f"Look into the {counted(len(reasons), 'failed run')}, listed under Runs."],
     )
+
+
+def _untraced(runs: xr.Dataset) -> list[str]:
+    said = Counter(text for text in runs["run_message"].values if text.startswith(UNTRACED))
+    return [
+        f"In {counted(count, 'run')}, a crash that a script hides may have gone unseen. {text}."
+        for text, count in said.items()
+    ]
 
 
 def _telling(x: Array, failed: Mask) -> list[int]:

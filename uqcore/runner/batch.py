@@ -9,6 +9,7 @@ from uqcore.simulators.base import Executable
 from uqcore.simulators.outputs import Output
 from uqcore.store.folder import StudyFolder
 from uqcore.store.records import Point
+from uqcore.watching import watcher
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Setup:
     environment: Mapping[str, str] = field(default_factory=dict)
     alone: bool = False
     """Whether runs are now made one at a time, because the disk was short of room."""
+    longest_idle: float = field(default_factory=lambda: watcher.LONGEST_IDLE)
 
 
 class Order(NamedTuple):

@@ -210,7 +210,7 @@ class Dispatcher:
             self.ledger.add([replace(record, number=first.number)])
             left = self._settle(left)
         elif ending == "error" or exhausted:
-            self.error = f"No more runs can be made: {reason}. Finished runs are kept."
+            self.error = f"No more runs can be made: {reason.rstrip('.')}. Finished runs are kept."
         elif ending == "stopped":
             self.losses[key] += 1
             if self.losses[key] >= _MOST_LOSSES:

@@ -39,6 +39,7 @@ class Flight:
             if now < self._next_check:
                 return False
             self._next_check = now + leases.HEARTBEAT
+            ledger.follow(self.journal)  # which may say what it is waiting for
             if self._pulse.silence() < (leases.SILENCE if self.started else _LONGEST_START):
                 return False
             self.future.cancel()  # which tells the pool that the worker hangs

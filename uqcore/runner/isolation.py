@@ -5,10 +5,13 @@ import gc
 import os
 import random
 import resource
+import select
 import signal
 import sys
+import time
 import traceback
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
@@ -18,10 +21,15 @@ import numpy as np
 
 from uqcore.runner.batch import Setup
 from uqcore.runner.guard import Guard
-from uqcore.runner.processes import ENDING_SIGNALS, die_with, end_descendants
-from uqcore.simulators.base import KILLS, Interrupted, Killed, Outcome, Run
+from uqcore.runner.processes import ENDING_SIGNALS, die_with, end_descendants, reap
+from uqcore.simulators.base import Interrupted, Killed, Outcome, Run
+from uqcore.simulators.crashes import KILLS, UNTRACED, described, is_kill
+from uqcore.watching import kernel
+from uqcore.watching.endings import Judge
+from uqcore.watching.tracer import Tracer, Untraceable, trace
 
 _LEAK = 2**28 // (1 if sys.platform == "darwin" else 1024)  # 256 MB, in units of ru_maxrss
+_MOST_SIGNALS = 4096  # that are taken from their pipe at once
 
 
 class Sandbox:
@@ -31,20 +39,31 @@ class Sandbox:
         self.usable = True
         self.started_programs = True
         """Whether the latest run may have."""
-        self._log, self._idle = log, False
+        self._log, self._idle, self._rule = log, False, setup.simulator.success
+        self._code: int | None = None
         self._pipe, theirs = Pipe()
         watched, self._lifeline = os.pipe()
+        self._news = select.poll()
+        self._news.register(self._pipe, select.POLLIN)
+        self._news.register(_signals(), select.POLLIN)
         self._pid = os.fork()
         if not self._pid:
             try:
                 self._pipe.close()
                 os.close(self._lifeline)
                 _isolate(watched, log)
+                if theirs.recv_bytes():
+                    kernel.report_calls()
                 _serve(setup, runs[first:], theirs)
             finally:
                 os._exit(1)
         theirs.close()
         os.close(watched)
+        self._tracer: Tracer | None = None
+        self._untraced = "" if setup.simulator.watches_itself else runs[first].untraced
+        if not (setup.simulator.watches_itself or self._untraced):
+            self._tracer, self._untraced = trace(self._pid, Judge())
+        self._pipe.send_bytes(b"traced" if self._tracer else b"")
 
     def start(self) -> None:
         """Begin the next run."""
@@ -53,20 +72,42 @@ class Sandbox:
 
     def wait(self, seconds: float) -> Outcome | None:
         """Return the run's outcome, or None if it has not ended in time; or raise `Interrupted`."""
-        answered = self._pipe.poll(seconds)
-        if answered:
-            try:
-                result, self.usable, self.started_programs = self._pipe.recv()
-            except (EOFError, OSError):
-                pass
-            else:
-                self._idle = True
-                if isinstance(result, Interrupted):
-                    raise result
-                return result
-        # The child's own children can hold the pipe open after its death.
-        ended, status = os.waitpid(self._pid, 0 if answered else os.WNOHANG)
-        return self._crash(os.waitstatus_to_exitcode(status)) if ended else None
+        deadline = time.monotonic() + seconds
+        while self._code is None and (rest := deadline - time.monotonic()) > 0:
+            ready = dict(self._news.poll(1000 * rest))
+            if _signals() in ready:
+                os.read(_signals(), _MOST_SIGNALS)
+                reap(self._hear)
+            if self._tracer and self._tracer.obstacle:
+                raise Untraceable(self._tracer.obstacle)
+            if self._pipe.fileno() in ready and (outcome := self._answer()):
+                return outcome
+        return None if self._code is None else self._crash(self._code)
+
+    def _hear(self, pid: int, status: int) -> None:
+        if self._tracer:
+            self._tracer.handle(pid, status)
+        if pid == self._pid and not os.WIFSTOPPED(status):
+            self._code = os.waitstatus_to_exitcode(status)
+
+    def _answer(self) -> Outcome | None:
+        try:
+            result, self.usable, self.started_programs = self._pipe.recv()
+        except (EOFError, OSError):  # the child is dying, and its status will follow
+            self._news.unregister(self._pipe)
+            return None
+        self._idle = True
+        if isinstance(result, Exception):
+            raise result
+        for crash in self._rule.crashes(self._tracer.take_notes() if self._tracer else []):
+            self.usable = False
+            if is_kill(crash.status):
+                raise Killed(described(crash).partition("\n")[0])
+            if result.status == "ok":
+                return Outcome("failed", described(crash))
+        if self._untraced and result.status == "ok" and self.started_programs:
+            return replace(result, message=f"{UNTRACED}: {self._untraced}")
+        return result
 
     def _crash(self, code: int) -> Outcome:
         self.usable = False
@@ -84,14 +125,25 @@ class Sandbox:
             return
         self.usable = False
         # It is usually the only one, which spares a search. On Linux, its orphans come to us.
-        if self._idle and sys.platform == "linux":
+        if self._idle and self._code is None and sys.platform == "linux":
             os.kill(self._pid, signal.SIGKILL)
-            os.waitpid(self._pid, 0)
-        end_descendants()
+            while self._code is None:
+                self._hear(*os.waitpid(-1, kernel.ALL_CHILDREN))
+        end_descendants(self._hear)
         self._pipe.close()
         os.close(self._lifeline)
         if self._log.exists() and not self._log.stat().st_size:
             self._log.unlink()
+
+
+@cache
+def _signals() -> int:
+    """Return a descriptor that is readable after a signal, such as that of a child's news."""
+    heard, told = os.pipe()
+    os.set_blocking(told, False)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    signal.set_wakeup_fd(told, warn_on_full_buffer=False)
+    return heard
 
 
 @cache
@@ -105,7 +157,8 @@ def unseeded_generators() -> list[np.random.BitGenerator]:
 def _isolate(lifeline: int, log: Path) -> None:
     os.setpgrp()
     die_with(lifeline)
-    for number in (*ENDING_SIGNALS, signal.SIGALRM):
+    signal.set_wakeup_fd(-1)
+    for number in (*ENDING_SIGNALS, signal.SIGALRM, signal.SIGCHLD):
         signal.signal(number, signal.SIG_DFL)
     signal.signal(signal.SIGINT, signal.default_int_handler)
     output = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
@@ -125,10 +178,10 @@ def _serve(setup: Setup, runs: Sequence[Run], pipe: Connection) -> None:
             random.seed(run.seed)
             np.random.seed(run.seed)  # noqa: NPY002
         children = resource.getrusage(resource.RUSAGE_CHILDREN)
-        result: Outcome | Interrupted
+        result: Outcome | Interrupted | Untraceable
         try:
             result = guard.execute(run)
-        except Interrupted as interruption:
+        except (Interrupted, Untraceable) as interruption:
             result = interruption
         except BaseException as error:
             result = Outcome("failed", f"{type(error).__name__}: {error}\n{traceback.format_exc()}")

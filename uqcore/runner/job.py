@@ -11,7 +11,7 @@ from contextlib import suppress
 from urllib.parse import urlsplit
 
 from uqcore.runner.allocation import JOB_PROCESS
-from uqcore.runner.processes import adopt_orphans
+from uqcore.watching.kernel import adopt_orphans
 
 
 def _facing(scheduler: str) -> str:

@@ -1,24 +1,19 @@
 """Keeping hold of every process that a simulator starts, and ending them all."""
 
-import ctypes
 import fcntl
 import os
 import signal
 import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
 import psutil
 
+from uqcore.watching.kernel import ALL_CHILDREN
+
 ENDING_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)  # LSF begins with SIGINT
 _GRACE = 2.0
-_PR_SET_CHILD_SUBREAPER = 36
-
-
-def adopt_orphans() -> None:
-    """Become the parent of descendants that daemonise themselves, so that they can be found."""
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
 def die_with(lifeline: int) -> None:
@@ -29,19 +24,20 @@ def die_with(lifeline: int) -> None:
         fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
 
 
-def _any_child_left() -> bool:
+def reap(hear: Callable[[int, int], None]) -> bool:
+    """Pass on each child's id and status that is ready, and say whether any child is left."""
     try:
-        while os.waitpid(-1, os.WNOHANG)[0]:
-            pass
+        while (answer := os.waitpid(-1, os.WNOHANG | ALL_CHILDREN))[0]:
+            hear(*answer)
     except ChildProcessError:
         return False
     return True
 
 
-def end_descendants() -> None:
+def end_descendants(hear: Callable[[int, int], None]) -> None:
     """Ask every descendant to end, and kill those that have not after a short grace."""
     start, asked = time.monotonic(), set()
-    while _any_child_left() and (waited := time.monotonic() - start) < 5 * _GRACE:
+    while reap(hear) and (waited := time.monotonic() - start) < 5 * _GRACE:
         for process in psutil.Process().children(recursive=True):
             with suppress(psutil.Error):
                 if waited > _GRACE:

@@ -15,9 +15,9 @@ from uqcore.runner.allocation import Fate
 from uqcore.runner.attempts import attempt_folder, promote
 from uqcore.runner.batch import Batch, Order
 from uqcore.runner.isolation import Sandbox
-from uqcore.runner.processes import ENDING_SIGNALS, adopt_orphans
-from uqcore.simulators.base import DiskFull, Interrupted, Killed, Outcome, Run
-from uqcore.simulators.command.success import last_lines
+from uqcore.runner.processes import ENDING_SIGNALS
+from uqcore.simulators.base import DiskFull, Edited, Interrupted, Killed, Outcome, Run
+from uqcore.simulators.command.success import LEFT_IDLE, awaited, last_lines
 from uqcore.simulators.outputs import judge
 from uqcore.store import receipts
 from uqcore.store.data_files import without_data
@@ -25,6 +25,9 @@ from uqcore.store.folder import STOP
 from uqcore.store.journals import Ending, JournalWriter
 from uqcore.store.leases import HEARTBEAT
 from uqcore.store.records import Record
+from uqcore.watching.kernel import adopt_orphans
+from uqcore.watching.notes import left_going
+from uqcore.watching.tracer import Untraceable
 
 _POLL = 0.2
 _LONGEST_POLL = 2.0  # a longer one was a suspension, which does not count towards the timeout
@@ -54,6 +57,9 @@ def supervise(batch: Batch, abandoned: Callable[[], bool]) -> Fate:
         ending, reason = "done", ""
     except _Stopped:
         ending, reason = "stopped", ""
+    except Untraceable as obstacle:
+        batch.setup.folder.note_untraceable(batch.setup.version, str(obstacle))
+        ending, reason = "stopped", str(obstacle)
     except _Lost as loss:
         ending, reason = "lost", str(loss)
     except DiskFull as full:
@@ -93,12 +99,14 @@ class _Supervisor:
         # before it reads the claims: whichever comes second sees the other.
         if folder.turn != self.batch.turn:
             raise _Stopped
-        if setup.simulator.definition() != without_data(setup.definition):
-            raise RuntimeError("the simulator's files changed while the study was running")
-        runs = []
+        now, then = setup.simulator.definition(), without_data(setup.definition)
+        if now != then:
+            raise RuntimeError(Edited(min(part for part, _ in now.items() ^ then.items())))
+        runs, untraced = [], folder.untraceable(setup.version)
         for order in self.batch.orders:
             place = attempt_folder(setup, order, self.batch.journal)
-            runs.append(Run(order.point.inputs, order.point.seed, order.number, place))
+            inputs, seed = order.point.inputs, order.point.seed
+            runs.append(Run(inputs, seed, order.number, place, untraced, setup.longest_idle))
         began, made = time.monotonic(), 0
         while made < len(runs):
             sandbox = Sandbox(setup, runs, made, folder.log(runs[made].folder.stem))
@@ -121,9 +129,10 @@ class _Supervisor:
             seconds, last = seconds + min(now - last, _LONGEST_POLL), now
             if outcome is not None:
                 break
-            self.keep_watch()
+            self.keep_watch(run)
             if timeout and seconds > timeout:
-                message = f"not done after {timeout:g} s\n{last_lines(run.folder)}".strip()
+                lines = f"not done after {timeout:g} s", _waiting(run), last_lines(run.folder)
+                message = "\n".join(filter(None, lines))
                 outcome, sandbox.usable = Outcome("timeout", message), False
                 break
         status = judge(outcome, setup.outputs).status
@@ -135,6 +144,8 @@ class _Supervisor:
         if status == "timeout" and timeout:
             seconds = timeout
         reading = None if status == "timeout" else setup.reading
+        if is_left_idle := outcome.message.startswith(LEFT_IDLE):
+            reading = LEFT_IDLE  # so it is read again, by when its helpers may have been named
         if status == "timeout":
             sandbox.close()  # or the solver would go on writing to a folder that is moving
         promote(run.folder)
@@ -147,6 +158,8 @@ class _Supervisor:
                 order.number, reading,
             )
         )  # fmt: skip
+        if is_left_idle:
+            raise RuntimeError(f"in run {order.number}, {outcome.message.splitlines()[0]}")
         with suppress(OSError):
             setup.simulator.tidy(replace(run, folder=run.folder.with_suffix("")), status)
 
@@ -170,7 +183,7 @@ class _Supervisor:
         if not self.journal.is_at(self.batch.journal):
             raise _Lost("it was taken for dead")
 
-    def keep_watch(self) -> None:
+    def keep_watch(self, run: Run | None = None) -> None:
         """Called at every poll. Only once in a heartbeat does it go to the file system."""
         self.beat()
         if self.terminated or time.monotonic() - self.looked > HEARTBEAT:
@@ -178,4 +191,12 @@ class _Supervisor:
             with suppress(OSError):
                 if self.setup.folder.turn == STOP:
                     raise _Stopped
+                if run and (waiting := _waiting(run)) != self.journal.waiting:
+                    self.journal.say(waiting)
             self.check_claim()
+
+
+def _waiting(run: Run) -> str:
+    """Say what a run is waiting for, if its command has ended."""
+    left = left_going(run.folder)
+    return f"The command has ended, and its run waits for {awaited(left)}" if left else ""

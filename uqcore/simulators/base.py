@@ -1,7 +1,6 @@
 """What the runner needs of a simulator."""
 
 import errno
-import signal
 from abc import abstractmethod
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
@@ -14,7 +13,9 @@ from pydantic import Field
 from uqcore.arrays import Array
 from uqcore.errors import SettingError
 from uqcore.settings import Duration, Settings
+from uqcore.simulators.crashes import CrashRule
 from uqcore.simulators.outputs import Output
+from uqcore.watching.watcher import LONGEST_IDLE
 
 if TYPE_CHECKING:
     from uqcore.space import Space
@@ -23,7 +24,6 @@ Inputs = dict[str, float | int | str | bool | list[float]]
 Status = Literal["ok", "failed", "timeout"]
 NO_RESULT = "no result"
 """The message of a run from elsewhere that has not been made yet."""
-KILLS = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP)
 FULL_DISK = (errno.ENOSPC, errno.EDQUOT)
 
 
@@ -67,6 +67,9 @@ class Run:
     seed: int
     number: int
     folder: Path
+    untraced: str = ""
+    """The reason, if its processes must not be traced."""
+    longest_idle: float = LONGEST_IDLE
 
 
 def missing_extra(module: str, extra: str) -> str | None:
@@ -107,11 +110,15 @@ class Executable(Simulator):
 
     fresh_process: ClassVar[bool] = False
     """Whether no process may make two runs."""
+    watches_itself: ClassVar[bool] = False
+    """Whether `execute` traces the programs that it starts. If not, the runner does."""
 
     timeout: Duration | None = None
     """A run that takes longer is ended, with every process that it started."""
     retries: int = Field(3, ge=0, le=100)
     """How often a run is started again after it was killed from outside."""
+    success: CrashRule = Field(default_factory=CrashRule)
+    """When a run counts as a success."""
 
     @abstractmethod
     def definition(self) -> dict[str, str]:

@@ -38,6 +38,7 @@ class StudyFolder:
         self.dispatching = threading.Lock()
         """Held by the one thread that is having runs made."""
         self._format = path / "format.json"
+        self._untraceable = path / "untraceable.json"
         self._turn = self.journals / "turn"
         self._mutex, self._holders, self._lock = threading.Lock(), 0, ExitStack()
 
@@ -100,6 +101,13 @@ class StudyFolder:
         for links in self.held.glob("[0-9]*-*"):  # named after the process that reads them
             if not psutil.pid_exists(int(links.name.partition("-")[0])):
                 shutil.rmtree(links, ignore_errors=True)
+
+    def untraceable(self, version: str) -> str:
+        """Return the reason, if one was found, not to trace the runs of a simulator's version."""
+        return read_json(self._untraceable).get(version, "")
+
+    def note_untraceable(self, version: str, reason: str) -> None:
+        write_json(self._untraceable, read_json(self._untraceable) | {version: reason})
 
     @property
     def turn(self) -> str:

@@ -48,6 +48,12 @@ class JournalWriter:
         self._size = os.fstat(self._file).st_size
         self._synced = self._touched = time.monotonic()
         self._dirty = False
+        self.waiting = ""
+
+    def say(self, waiting: str) -> None:
+        """Tell the driver what the present run is waiting for."""
+        self.append(json.dumps({"waiting": waiting}).encode() + b"\n")
+        self.waiting = waiting
 
     def append(self, line: bytes) -> None:
         """Write a whole line or, raising `OSError`, none of it."""
@@ -97,6 +103,7 @@ class JournalReader:
         self.claims: list[str] = []
         self.ending: Ending | None = None
         self.reason = ""
+        self.waiting = ""
         self.damaged = False
         """Whether a line was torn or garbled, as one can be while the writer lives."""
         self._offset = 0
@@ -120,7 +127,10 @@ class JournalReader:
                     self.owner, self.claims = line["owner"], line["claims"]
                 elif "ending" in line:
                     self.ending, self.reason = line["ending"], line["reason"]
+                elif "waiting" in line:
+                    self.waiting = line["waiting"]
                 elif is_record(line):
+                    self.waiting = ""
                     yield line
                 else:
                     self.damaged = True

@@ -8,23 +8,25 @@ import os
 import shlex
 import shutil
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 
 from uqcore.simulators.base import Inputs, Run
-from uqcore.simulators.command.shell import parts, quoting
+from uqcore.simulators.command.launching import EPILOGUE, PROLOGUE, export_watcher
+from uqcore.simulators.command.shell import quoting
 from uqcore.simulators.command.shell.programs import (
     LAST_ON_PATH,
 )
-from uqcore.simulators.command.stock import EXIT_STATUS, INPUTS, SCRIPT, Stock
+from uqcore.simulators.command.stock import INPUTS, Stock
 from uqcore.simulators.command.templates import (
     Renderer,
 )
 from uqcore.simulators.outputs import Output, Unreadable
 from uqcore.simulators.spelling import as_typed, spell
 from uqcore.simulators.tracking import Tracked, unchanged
+from uqcore.watching.notes import SCRIPT
 
 PRIVATE = 0o700
+_COARSEST_TIME = 2.0  # seconds; with a template dated back by this, any later write shows
 
 
 class Deck(Stock):
@@ -77,13 +79,16 @@ class Deck(Stock):
     def _place(self, folder: Path, texts: Mapping[str, str]) -> None:
         with unchanged(self._copied()):
             for path in self.files:
-                (shutil.copytree if path.is_dir() else shutil.copy)(path, folder / path.name)
+                (shutil.copytree if path.is_dir() else shutil.copy2)(path, folder / path.name)
         for name, text in texts.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).unlink(missing_ok=True)  # a copy may be read-only
             if name == SCRIPT and self.environment:  # which can hold a licence key
                 (folder / name).touch(PRIVATE)
             (folder / name).write_bytes(text.encode(errors="surrogateescape"))
+        before = (folder / SCRIPT).stat().st_mtime - _COARSEST_TIME
+        for name in self.templates:
+            os.utime(folder / name, (before, before))
         programs = {os.path.normpath(word.text) for word in self._words if word.is_program}
         for name in programs & {*self._written()} | {SCRIPT}:
             mode = (folder / name).stat().st_mode
@@ -109,7 +114,8 @@ class Deck(Stock):
                 self._link(folder / name, path)
 
     def make_portable(self, folder: Path) -> None:
-        """Replace the links to the command's own scripts by copies, with their modules."""
+        """Replace the links to the command's own scripts by copies, and add its watcher."""
+        export_watcher(folder, self._judge())
         for name, path in self._linked.items():
             (folder / name).unlink()
             if path in self.links:
@@ -137,23 +143,14 @@ class Deck(Stock):
             [
                 "#!/bin/sh",
                 'cd "$(dirname "$0")" || exit 126',
+                PROLOGUE,
                 "exec </dev/null >stdout 2>stderr",
                 for_exports + for_line + exported,
                 f'export PATH="$PWD:$PATH":{shlex.quote(LAST_ON_PATH)}',
-                f"rm -f {EXIT_STATUS}",
-                parts.PROLOGUE,
-                f"(\n{parts.watched(line)}\n)",
-                f'status=$?; echo "$status" >{EXIT_STATUS}; exit "$status"\n',
+                f"(\n{line}\n)",
+                EPILOGUE,
             ]
         )
-
-    def check_written(self, folder: Path, name: str) -> None:
-        """Refuse an old result that came along in a copied folder, and was not written again."""
-        top, _, rest = name.partition("/")
-        originals = [path / rest for path in self.files if rest and path.name == top]
-        with suppress(OSError):
-            if any(p.stat().st_mtime_ns == (folder / name).stat().st_mtime_ns for p in originals):
-                raise Unreadable(f"the solver did not write {name}: it is the study's own copy")
 
     def left_behind(self, folder: Path) -> str:
         """Point out a file that the command names, and that only the study's folder has."""

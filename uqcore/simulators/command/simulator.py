@@ -26,13 +26,17 @@ from uqcore.simulators.base import (
 )
 from uqcore.simulators.command.dakota_order import check_order, refuse_doubt
 from uqcore.simulators.command.deck import Deck
+from uqcore.simulators.command.freshness import RunFiles, files_opened
+from uqcore.simulators.command.launching import run_script
 from uqcore.simulators.command.parsers import locate_file, read_output
-from uqcore.simulators.command.stock import EXIT_STATUS, INPUTS, SCRIPT
+from uqcore.simulators.command.stock import INPUTS
 from uqcore.simulators.command.success import Success, last_lines
+from uqcore.simulators.crashes import untraced_message
 from uqcore.simulators.outputs import Output, Unreadable
 from uqcore.simulators.python.functions import UserFunction
 from uqcore.simulators.python.simulator import explain, numbers_of
 from uqcore.simulators.tracking import unchanged
+from uqcore.watching.notes import EXIT_STATUS, SCRIPT, read_notes
 
 if TYPE_CHECKING:
     from uqcore.space import Space
@@ -46,6 +50,8 @@ Alike = Sequence[Mapping[str, str]]
 class CommandSimulator(Deck, Executable):
     """A program that reads its inputs from files or arguments, and prints or saves its outputs."""
 
+    watches_itself = True
+
     parser: UserFunction | None = None
     """A function, as `parse.py:read`, that takes the run's folder and returns `{output: value}`."""
     success: Success = Field(default_factory=Success)
@@ -57,6 +63,13 @@ class CommandSimulator(Deck, Executable):
         self.check_deck(self._arguments(names))
         if self.dakota and self.dakota.order is not None:
             check_order(self.dakota.order, list(names))
+        for name, output in outputs.items():
+            if (top := (output.from_ or "").partition("/")[0]) in (p.name for p in self.links):
+                raise SettingError(
+                    f"outputs.{name}.from",
+                    f"'{top}' is a link, which all runs share and none may write to. List it under "
+                    "`files`, so that each run has its own copy.",
+                )
         for name in _unsourced(outputs):
             if not (self.parser or self.dakota):
                 raise SettingError(
@@ -125,7 +138,7 @@ class CommandSimulator(Deck, Executable):
         try:
             written = self.prepare(run, outputs)
             with unchanged(self._shared()):
-                code = subprocess.run(["/bin/sh", run.folder.absolute() / SCRIPT]).returncode
+                code = run_script(run, self._judge())
             self.success.check_machine(run.folder, code)
         except Unreadable as reason:
             return Outcome("failed", str(reason))
@@ -209,7 +222,9 @@ class CommandSimulator(Deck, Executable):
             if name not in others
         ]
         order = [(n, o.size) for n, o in others.items()] if self.dakota else None
-        shared = digest(order, self.model_dump(mode="json", include={"parser", "success"}))
+        unset = None if self.success.may_crash else {"success": {"may_crash"}}
+        rules = self.model_dump(mode="json", include={"parser", "success"}, exclude=unset)
+        shared = digest(order, rules)
         return " ".join([shared, *sorted(sourced)])
 
     def reread(self, run: Run, outputs: Mapping[str, Output], before: Outcome) -> Outcome | None:
@@ -249,22 +264,27 @@ class CommandSimulator(Deck, Executable):
         self, folder: Path, outputs: Mapping[str, Output], written: Inputs, code: int
     ) -> Outcome:
         try:
-            self.success.check(folder, code)
-            return Outcome("ok", "", self._values(folder.absolute(), outputs), written, code)
+            self.success.check(folder, code, self._judge().helpers)
+            values = self._values(folder.resolve(), outputs)
+            return Outcome("ok", untraced_message(read_notes(folder)), values, written, code)
         except Unreadable as reason:
             lines = [str(reason), last_lines(folder), self.left_behind(folder)]
             return Outcome("failed", "\n".join(filter(None, lines)), {}, written, code)
 
     def _values(self, folder: Path, outputs: Mapping[str, Output]) -> dict[str, Array]:
         values, others = {}, _unsourced(outputs)
+        files = RunFiles(folder, self.files, self.templates)
         if self.parser:
-            values = _parsed(self.parser, folder, outputs)
+            with files_opened(folder) as opened:
+                values = _parsed(self.parser, folder, outputs)
+            values |= files.check_parsed(opened - {folder / INPUTS})
         elif self.dakota and others:
             values = self.dakota.results(folder, others)
+            files.check(locate_file(folder, self.dakota.results_file))
         for name, output in outputs.items():
             if name not in others:
-                self.check_written(folder, output.from_ or "stdout")
                 values |= read_output(folder, name, output, self.missing)
+                files.check(locate_file(folder, output.from_ or "stdout"))
         return values
 
 

@@ -35,8 +35,11 @@ from uqcore.simulators.command.templates import (
 from uqcore.simulators.outputs import RunFile
 from uqcore.simulators.spelling import Spellings, spell
 from uqcore.simulators.tracking import Tracked, track
+from uqcore.watching.endings import Judge
+from uqcore.watching.notes import SCRIPT
+from uqcore.watching.programs import base_name
 
-SCRIPT, EXIT_STATUS, INPUTS = "uqflow-run.sh", "uqflow-exit-status", "inputs.json"
+INPUTS = "inputs.json"
 Text = Annotated[str, Field(min_length=1, pattern=r"^[^\x00]*$")]
 Variable = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 
@@ -60,6 +63,9 @@ class Stock(Settings):
     track: list[Text] | None = None
     """Programs on PATH, and other files, whose change is a change of the simulator. By default,
     those that the command and its shell scripts name, except interpreters and tools like `grep`."""
+    helpers: list[Text] = []
+    """Programs that the command starts and leaves going, such as an X server. A run waits for every
+    other process to end, and then ends these."""
     dakota: DakotaSetting | None = None
     """`standard` or `aprepro`, to call the command as a Dakota analysis driver."""
 
@@ -138,6 +144,10 @@ class Stock(Settings):
         scripts = [*self._linked.values(), *self.files, *self.templates.values()]
         words = [word for path in scripts if self.track is None for word in called_by(path)]
         return own_programs(words, self._folder, self._variables())
+
+    def _judge(self) -> Judge:
+        own = {*self._written(), *(file.path.name for file in self._tracked.values())}
+        return Judge({*map(base_name, own)}, {*map(base_name, self.helpers)})
 
     def _commands(self) -> list[str]:
         return [self.command] if isinstance(self.command, str) else list(map(spell, self.command))

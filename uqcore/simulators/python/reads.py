@@ -14,7 +14,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
 from uqcore.digests import Stamp, content_hash
 from uqcore.settings import digest
@@ -127,7 +127,12 @@ def _has_data(path: Path) -> bool:
     return os.path.isfile(path) and path.suffix not in _LOGS and path.stat().st_size > 0  # noqa: PTH113
 
 
-_watchers: list[Reads] = []
+class Listener(Protocol):
+    def notice(self, event: str, args: tuple[Any, ...]) -> None: ...
+
+
+L = TypeVar("L", bound=Listener)
+_watchers: list[Listener] = []
 _imports: list[Reads] = []
 _thread = threading.local()
 
@@ -151,7 +156,7 @@ def _install() -> None:
 
 
 @contextmanager
-def watching(reads: Reads) -> Iterator[Reads]:
+def watching(reads: L) -> Iterator[L]:
     _install()
     _watchers.append(reads)
     try:

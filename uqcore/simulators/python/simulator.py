@@ -13,8 +13,9 @@ from pydantic import PrivateAttr, ValidationInfo, model_validator
 from uqcore.arrays import Array
 from uqcore.errors import SettingError
 from uqcore.settings import File, locate
-from uqcore.simulators.base import FULL_DISK, KILLS, DiskFull, Executable, Killed, Outcome, Run
+from uqcore.simulators.base import FULL_DISK, DiskFull, Executable, Killed, Outcome, Run
 from uqcore.simulators.coordinates import Along, Coordinate
+from uqcore.simulators.crashes import KILLS
 from uqcore.simulators.outputs import UNNAMED, Output, Unreadable
 from uqcore.simulators.python.functions import GivenFunction, UserFunction
 from uqcore.simulators.python.reads import Reads, named_files, watching_import

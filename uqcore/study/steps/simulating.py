@@ -12,6 +12,7 @@ from uqcore.runner.batch import Order, Setup
 from uqcore.runner.dispatch import Dispatcher, Pool, Progress
 from uqcore.settings import digest
 from uqcore.simulators.base import Executable, Outcome, Run
+from uqcore.simulators.command.success import LEFT_IDLE
 from uqcore.simulators.outputs import judge
 from uqcore.space import Space
 from uqcore.store import overview
@@ -129,7 +130,8 @@ def _orders(study: Study, points: Sequence[Point], everything: Sequence[Point]) 
         if status == "ok" or record.point.stage == IMPORTED or record.point.key not in wanted:
             continue
         patient = status == "timeout" and _timeout(study, record.point) > record.seconds
-        if hopeless or patient or record.point.key in study.retry:
+        was_held_up = record.outcome.message.startswith(LEFT_IDLE)
+        if hopeless or patient or was_held_up or record.point.key in study.retry:
             study.retry.discard(record.point.key)
             missing.append(record.point)
     numbers = {point.key: number for number, point in enumerate(everything, 1)}

@@ -15,23 +15,13 @@ from string import Template
 
 from uqcore.simulators.command.shell.syntax import commands, parse, text_of
 from uqcore.simulators.python.dependencies import find_module
+from uqcore.watching.programs import INTERPRETER, UTILITIES
 
 LAST_ON_PATH = str(Path(sys.executable).parent)
 """With this, `python` is found even if uqflow's environment was not activated."""
 _SCRIPTS = {".py", ".sh", ".bash", ".r", ".jl", ".m", ".pl", ".rb", ".js", ".jar", ".tcl", ".lua"}
-_LAUNCHERS = re.compile(
-    r"(python|perl|ruby|node|julia|java|lua|tclsh|Rscript|octave|(ba|z|da|k|t?c)?sh)[\d.]*"
-    r"|env|uv|conda|micromamba|mpirun|mpiexec|srun"
-)
+_LAUNCHERS = re.compile(rf"{INTERPRETER.pattern}|env|uv|conda|micromamba|mpirun|mpiexec|srun")
 _SYSTEM = ("/bin", "/sbin", "/usr/bin", "/usr/sbin")
-UTILITIES = frozenset(
-    """[ awk basename bc cat cd chmod cmp column comm command cp cut date dc dd diff dirname du echo
-    egrep expr false fgrep file find fold gawk grep gunzip gzip head hostname install join kill ln
-    ls mawk mkdir mktemp mv nl nproc od paste printf pwd read readlink realpath rev rg rm rmdir sed
-    seq sleep sort split stat sync tac tail tar tee test touch tr true uname uniq unzip wait wc
-    which xz yes zcat zgrep zip""".split()  # noqa: SIM905
-)
-"""The system's tools for files and text. None is a solver, and some answer "no" with a status."""
 _WRAPPERS = {"time", "timeout", "nice", "nohup", "setsid", "stdbuf", "taskset", "xargs", "flock"}
 _LARGEST_SCRIPT = 1_000_000
 _BEFORE_A_PROGRAM = {"", ";", "&&", "||", "|", "&", "(", "\n", "exec", "time", "then", "do"}

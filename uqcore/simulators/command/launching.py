@@ -1,0 +1,69 @@
+"""Starting a run's script under its watcher, here or wherever its folder is exported to."""
+
+import io
+import json
+import os
+import pickle
+import zipapp
+from functools import cache
+from pathlib import Path
+
+from uqcore import watching
+from uqcore.simulators.base import Killed, Run
+from uqcore.watching.endings import Judge
+from uqcore.watching.notes import EXIT_STATUS, NOTES, WATCHED
+from uqcore.watching.watcher import NAMES, Watcher
+
+_ARCHIVE = "uqflow-watch.pyz"
+_CAN_WATCH = "import ctypes, sys; sys.exit(sys.version_info < (3, 9))"
+PROLOGUE = f"""\
+uqflow_mode=$1; set --
+if [ "$uqflow_mode" != {WATCHED} ] && [ -f {_ARCHIVE} ] && python3 -I -c '{_CAN_WATCH}' 2>/dev/null
+then exec python3 -I {_ARCHIVE}; fi
+rm -f {EXIT_STATUS} {NOTES}"""
+EPILOGUE = f"""\
+status=$?; [ "$uqflow_mode" = {WATCHED} ] || echo "$status" >{EXIT_STATUS}; exit "$status"
+"""
+
+
+def run_script(run: Run, judge: Judge) -> int:
+    """Return the exit code of the run's script, once all that it started has ended."""
+    ours, theirs = os.pipe()
+    if not (pid := os.fork()):
+        try:
+            answer: int | Exception
+            try:
+                answer = Watcher(run.folder, judge, run.longest_idle).run(run.untraced)
+            except Exception as error:
+                answer = error
+            os.write(theirs, pickle.dumps(answer))
+        finally:
+            os._exit(0)
+    os.close(theirs)
+    with os.fdopen(ours, "rb") as pipe:
+        said = pipe.read()
+    os.waitpid(pid, 0)
+    if not said:
+        raise Killed("the run's watcher was killed")
+    if isinstance(answer := pickle.loads(said), Exception):
+        raise answer
+    return answer
+
+
+def export_watcher(folder: Path, judge: Judge) -> None:
+    (folder / _ARCHIVE).write_bytes(_archive())
+    names = {"own": sorted(judge.own), "helpers": sorted(judge.helpers)}
+    (folder / NAMES).write_text(json.dumps(names))
+
+
+@cache
+def _archive() -> bytes:
+    package, archive = Path(watching.__file__).parent, io.BytesIO()
+    zipapp.create_archive(
+        package.parent,
+        archive,
+        main=f"{package.name}.watcher:exported",
+        filter=lambda path: path.parts[0] == package.name and path.suffix == ".py",
+        compressed=True,
+    )
+    return archive.getvalue()
