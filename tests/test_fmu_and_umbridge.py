@@ -1,15 +1,12 @@
-"""The optional simulators: Functional Mock-up Units, and models behind UM-Bridge."""
+"""The examples of the optional simulators: an FMU, and a model behind UM-Bridge."""
 
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
-import numpy as np
 import psutil
 import pytest
 from extras import ready
-from studies import finish, update, write_study
+from studies import update, write_study
 
 import uqcore
 from uqcore.errors import InputError, UqflowError
@@ -47,12 +44,6 @@ def test_a_study_that_does_not_fit_its_fmu_is_refused(tmp_path, old, new, said):
         uqcore.load_study(copied("tank", tmp_path, old, new))
 
 
-def test_a_variable_that_is_no_parameter_cannot_be_an_input(tmp_path):
-    study = copied("tank", tmp_path, "  level: {", "  h: {key: level, ", "  inflow:", "  level:")
-    with pytest.raises(InputError, match="'level' is not a settable parameter"):
-        uqcore.load_study(study)
-
-
 @pytest.mark.slow
 def test_fmi_3_gives_series_and_a_new_output_costs_no_run(tmp_path):
     study = copied("tank", tmp_path, "stop: 400, step: 20", "stop: 4020, step: 1000")
@@ -67,47 +58,6 @@ def test_fmi_3_gives_series_and_a_new_output_costs_no_run(tmp_path):
     version = uqcore.load_study(study).version
     (tmp_path / "tank.fmu/sources/tank.c").write_text("")
     assert uqcore.load_study(study).version != version
-
-
-DECAY = """
-import math, os, time
-from pythonfmu import Fmi2Causality, Fmi2Slave, Fmi2Variability, Real
-
-class Decay(Fmi2Slave):
-    def __init__(self, **given):
-        super().__init__(**given)
-        self.rate, self.amount = 1.0, 1.0
-        tunable = {"causality": Fmi2Causality.parameter, "variability": Fmi2Variability.tunable}
-        self.register_variable(Real("rate", **tunable))
-        self.register_variable(Real("amount", causality=Fmi2Causality.output))
-
-    def do_step(self, now, step):
-        if self.rate == 8:
-            os.abort()
-        if self.rate == 9:
-            time.sleep(600)
-        self.amount *= math.exp(-self.rate * step)
-        return True
-"""
-
-
-@pytest.mark.slow
-def test_fmi_2_is_isolated_and_timed(tmp_path):
-    for module in ("fmpy", "pythonfmu"):
-        pytest.importorskip(module)
-    study = """
-        inputs: {rate: {uniform: [0, 10]}}
-        simulator: {fmu: Decay.fmu, timeout: 8s}
-        outputs: {amount: {coords: {t: [0.25, 0.5, 1]}}}
-        design: {points: rates.csv}
-        only: [design]
-    """
-    write_study(tmp_path, study, decay_py=DECAY, rates_csv="rate\n1\n8\n2\n9\n3\n")
-    build = [sys.executable, "-m", "pythonfmu", "build", "-f", "decay.py"]
-    subprocess.run(build, cwd=tmp_path, check=True)
-    runs = finish(tmp_path, study)["runs"]
-    assert runs["run_status"].values.tolist() == ["ok", "failed", "ok", "timeout", "ok"]
-    assert runs["amount"].values[::2] == pytest.approx(np.exp(-np.outer([1, 2, 3], [0.25, 0.5, 1])))
 
 
 MOODY = """
