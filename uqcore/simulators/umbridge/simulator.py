@@ -2,37 +2,33 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
-from pydantic import Field, JsonValue, PrivateAttr, ValidationInfo, model_validator
+from pydantic import PrivateAttr, ValidationInfo, model_validator
 
 from uqcore.errors import SettingError
-from uqcore.settings import File, Settings, digest, locate
-from uqcore.simulators.base import Executable, Interrupted, Killed, Outcome, Run, missing_extra
-from uqcore.simulators.outputs import Output
+from uqcore.settings import File, digest, locate
+from uqcore.simulators.base import Executable, Outcome, Run, missing_extra
+from uqcore.simulators.outputs import Output, Unreadable
 from uqcore.simulators.tracking import Tracked, track, unchanged
+from uqcore.simulators.umbridge.client import Served
+from uqcore.simulators.umbridge.tickets import PATIENCE, Blocked, timed
 
 if TYPE_CHECKING:
     from uqcore.space import Space
 
 _ANSWER = "umbridge/answer"  # the name under which a record holds all that the model returned
-
-
-class Served(Settings):
-    """A model on a server that is already running."""
-
-    url: str = Field(pattern=r"^https?://\S+$")
-    """The server, as `http://127.0.0.1:4242`."""
-    model: str = "forward"
-    """The model's name there."""
-    config: dict[str, JsonValue] = {}
-    """Sent with each run. A stochastic simulator's has `seed` too."""
+_TICKETS = ".umbridge"  # among the runs' folders, which all workers see
+_LEAST_WAIT = 60.0  # seconds for the sizes, as a load balancer may first start a model to ask it
 
 
 class BridgeSimulator(Executable):
     """A model behind HTTP. Its vectors have no names, so inputs and outputs go in their order."""
+
+    times_itself: ClassVar[bool] = True
 
     umbridge: Served
     """`{url, model}`. It needs `pip install 'uqflow[umbridge]'`."""
@@ -58,7 +54,7 @@ class BridgeSimulator(Executable):
                 raise SettingError(f"inputs.{name}", "UM-Bridge takes only numbers. Use `config`.")
 
     def lacks(self) -> str | None:
-        return missing_extra("umbridge", "umbridge")
+        return missing_extra("requests", "umbridge")
 
     def definition(self) -> dict[str, str]:
         return {label: file.digest() for label, file in self._tracked.items()} | {
@@ -67,34 +63,31 @@ class BridgeSimulator(Executable):
         }
 
     def warm_up(self) -> None:
-        import umbridge  # noqa: F401
+        import requests  # noqa: F401
 
     def execute(self, run: Run, outputs: Mapping[str, Output]) -> Outcome:
-        """The client has no timeout of its own, and the runner's ends it."""
-        import requests
-        import umbridge
-
-        served, url = self.umbridge, self.umbridge.url.rstrip("/")
-        config = served.config | ({"seed": run.seed} if self.stochastic else {})
-        try:
-            model = umbridge.HTTPModel(url, served.model)
-            sizes = model.get_input_sizes(config)
-        except Exception as error:  # the client raises nothing narrower
-            raise Interrupted(f"cannot use '{served.model}' at {url}: {error!s:.300}") from None
+        served = self.umbridge.seeded(run.seed) if self.stochastic else self.umbridge
+        # Even this question can queue behind other runs, so no run is held to account for it.
+        sizes = served.input_sizes(self.timeout and max(_LEAST_WAIT, PATIENCE * self.timeout))
         x = np.hstack([run.inputs[name] for name in self._order]).astype(float)
         if len(x) != sum(sizes):
             return Outcome("failed", f"the model takes {sum(sizes)} numbers, and gets {len(x)}")
+        request = partial(served.evaluate, [v.tolist() for v in np.split(x, np.cumsum(sizes)[:-1])])
         with unchanged(self._tracked):
             try:
-                answer = model([v.tolist() for v in np.split(x, np.cumsum(sizes)[:-1])], config)
-                values = {_ANSWER: np.hstack(answer).astype(float)}
-            except requests.ConnectionError as error:
-                raise Killed(f"the server at {url} went away during the run") from error
-            except requests.JSONDecodeError:
-                return Outcome("failed", "the model raised an error. The server's log has it.")
-            except Exception as error:
-                return Outcome("failed", f"{error!s:.2000}")
-        return self.reread(run, outputs, Outcome("ok", values=values))
+                tickets = run.folder.parent / _TICKETS
+                vectors = timed(request, self.timeout, tickets) if self.timeout else request()
+            except Unreadable as reason:
+                return Outcome("failed", str(reason))
+            except TimeoutError:
+                return Outcome("timeout", f"not done after {self.timeout:g} s")
+            except Blocked:
+                raise served.outage("it seems stuck on a run that timed out. Restart it") from None
+        try:  # a server in C++ writes NaN as null
+            answer = np.hstack([np.array(vector, float) for vector in vectors])
+        except (TypeError, ValueError):
+            return Outcome("failed", "the model's answer is not vectors of numbers")
+        return self.reread(run, outputs, Outcome("ok", values={_ANSWER: answer}))
 
     def reading(self, outputs: Mapping[str, Output]) -> str:
         return digest([(name, output.size) for name, output in outputs.items()])
