@@ -21,7 +21,7 @@ static Log3 log3_;
 
 static int complain(int status, const char *text) {
     if (log2_) log2_(NULL, "decay", status, "error", "%s", text);
-    else log3_(NULL, status, "error", text);
+    if (log3_) log3_(NULL, status, "error", text);
     return status;
 }
 
@@ -86,8 +86,9 @@ int fmi3EnterInitializationMode(void *m, bool tolerant, double tolerance, double
     return end = ends ? stop : end, OK;
 }
 
-void *fmi2Instantiate(char *name, int kind, char *token, char *resources, Log2 *callbacks) {
-    return solver = atof(token), log2_ = callbacks[0], v;
+void *fmi2Instantiate(char *name, int kind, char *token, char *resources, Log2 *callbacks,
+                      int visible, int logging) {
+    return solver = atof(token), log2_ = logging ? callbacks[0] : NULL, v;
 }
 void *fmi3InstantiateModelExchange(char *name, char *token, char *resources, bool visible,
                                    bool logging, void *environment, Log3 log) {

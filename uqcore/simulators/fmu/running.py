@@ -33,9 +33,8 @@ def simulate(
 
     def log(*arguments: Any) -> None:
         status, _, message = arguments[-3:]  # FMI 2 and 3 differ in those before
-        text = (message or b"").decode(errors="replace").strip()
-        print(text, flush=True)  # to the run's log, which outlasts a crash
-        if status and text not in said:
+        if status and (text := (message or b"").decode(errors="replace").strip()) not in said:
+            print(text, flush=True)  # to the run's log, which outlasts a crash
             said.append(text)
 
     def has_advanced(time: float, _: object) -> bool:
@@ -60,6 +59,7 @@ def simulate(
             start_values={n: [v] if n in arrays else v for n, v in start_values.items()},
             output=sorted(recorded),
             logger=log,
+            debug_logging=model.fmiVersion == "2.0",  # or it need not explain a failure
             step_finished=has_advanced if model.coSimulation else None,
             remote_platform=None,
         )
