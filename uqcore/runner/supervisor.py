@@ -130,7 +130,7 @@ class _Supervisor:
             if outcome is not None:
                 break
             self.keep_watch(run)
-            if timeout and seconds > timeout:
+            if timeout and seconds > timeout and not setup.simulator.times_itself:
                 lines = f"not done after {timeout:g} s", _waiting(run), last_lines(run.folder)
                 message = "\n".join(filter(None, lines))
                 outcome, sandbox.usable = Outcome("timeout", message), False

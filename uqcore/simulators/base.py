@@ -112,6 +112,8 @@ class Executable(Simulator):
     """Whether no process may make two runs."""
     watches_itself: ClassVar[bool] = False
     """Whether `execute` traces the programs that it starts. If not, the runner does."""
+    times_itself: ClassVar[bool] = False
+    """Whether `execute` enforces the timeout, as it alone knows when the work starts."""
 
     timeout: Duration | None = None
     """A run that takes longer is ended, with every process that it started."""

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from pydantic import PrivateAttr, ValidationInfo, model_validator
@@ -28,7 +28,7 @@ _LEAST_WAIT = 60.0  # seconds for the sizes, as a load balancer may first start 
 class BridgeSimulator(Executable):
     """A model behind HTTP. Its vectors have no names, so inputs and outputs go in their order."""
 
-    times_itself: ClassVar[bool] = True
+    times_itself = True
 
     umbridge: Served
     """`{url, model}`. It needs `pip install 'uqflow[umbridge]'`."""
