@@ -4,13 +4,14 @@ import html
 import sys
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 from rich import progress as bars
 from rich.console import Console
 
-from uqcore.report.runs import duration
+from uqcore.durations import duration
 from uqcore.runner.dispatch import Progress
 
 _FIRST_LINE = 10.0  # seconds before a log file gets a line; the gap then doubles
@@ -27,6 +28,9 @@ class Activity:
     """How much of what `detail` names is done, if that is known."""
     began: float = field(default_factory=time.monotonic)
 
+    told: int = 0
+    """How many of the dispatcher's notices have been printed."""
+
     def tell(self, what: str, done: float, total: float | None) -> None:
         """Take a computation's word on how far it is."""
         self.share = done / total if total else None
@@ -36,6 +40,10 @@ class Activity:
         """Take the dispatcher's word on the runs."""
         tally = progress.tally
         self.detail, self.share = describe(progress), (tally.done + tally.failed) / tally.total
+        for notice in progress.notices[self.told :]:
+            with suppress(OSError):
+                print(f"{time.strftime('%H:%M:%S')} {notice}", file=sys.stderr, flush=True)
+        self.told = len(progress.notices)
 
     @property
     def seconds(self) -> float:
@@ -58,7 +66,7 @@ def describe(progress: Progress) -> str:
         parts.append(f"{tally.running:,} running")
     if progress.seconds_left:
         parts.append(f"about {duration(max(1, round(progress.seconds_left)))} left")
-    elif tally.pending and not tally.running:
+    elif tally.pending and not (tally.running or progress.checking):
         parts.append("waiting for workers")
     if progress.waiting:
         parts.append(progress.waiting)

@@ -6,19 +6,17 @@ import numpy as np
 import xarray as xr
 
 from uqcore.arrays import Array, Mask
+from uqcore.durations import duration
+from uqcore.simulators.base import NO_RESULT
 from uqcore.simulators.crashes import UNTRACED
+from uqcore.simulators.failures import commonest, gist
 from uqcore.stages.base import Problem
 from uqcore.stages.summary import Summary, Table, counted, listing
 
+_LARGE_SHARE = 0.25  # with so many missing, the rest no longer stand for the inputs
+_FEWEST_TO_DOUBT = 3  # one or two failures among a few runs give no rate
 _MOST_FAILURES = 50
 _MOST_INPUTS = 6  # as many as fit across a printed page
-
-
-def duration(seconds: float) -> str:
-    for unit, size in (("days", 86_400), ("h", 3600), ("min", 60)):
-        if seconds >= 2 * size:
-            return f"{seconds / size:,.{int(seconds < 10 * size)}f} {unit}"
-    return f"{seconds:.{3 if seconds >= 10 else 2}g} s"
 
 
 def _origin(stage: str) -> str:
@@ -38,11 +36,16 @@ def summarise_runs(runs: xr.Dataset, problem: Problem) -> Summary:
         and len(status) - stages["import"] >= problem.budget
     ):
         findings.append(f"The budget of {problem.budget:,} runs is spent.")
+    if checks := runs.attrs.get("check_runs"):
+        findings.append(
+            f"{counted(checks, 'check run')} repeated a good run, to tell an outage from a failure "
+            "of the inputs. None is data, or counts against the budget."
+        )
     failed = runs.isel(run=np.flatnonzero(status != "ok"))
     if not failed.sizes["run"]:
         return Summary(findings, _untraced(runs))
-    reasons = [message.partition("\n")[0] for message in failed["run_message"].values]
-    [(reason, count)] = Counter(reasons).most_common(1)
+    reasons = list(map(gist, failed["run_message"].values))
+    reason, count = commonest(failed["run_message"].values)
     which = f"The reason for {count:,} of them" if count > 1 else "The first"
     warning = f"{len(reasons):,} failed and are left out. {which}: {reason}"
     if len(reasons) == 1:
@@ -60,6 +63,22 @@ def summarise_runs(runs: xr.Dataset, problem: Problem) -> Summary:
         tables=[Table(title, ["reason", *names, "run", "status"], rows)],
         advice=[f"Look into the {counted(len(reasons), 'failed run')}, listed under Runs."],
     )
+
+
+def doubts_about(runs: xr.Dataset) -> list[str]:
+    """Return the doubt that every result has, if a large share of the runs failed."""
+    is_failed = np.isin(runs["run_status"].values, ("failed", "timeout"))
+    is_unmade = runs["run_message"].values == NO_RESULT
+    failed, made = np.sum(is_failed & ~is_unmade), np.sum(~is_unmade)
+    if failed < max(_FEWEST_TO_DOUBT, _LARGE_SHARE * made):
+        return []
+    reason, count = commonest(runs["run_message"].values[is_failed & ~is_unmade])
+    is_table = set(runs["run_stage"].values) == {"table"}
+    remedy = "" if is_table else " Once that is mended, `--retry-failed` makes them again."
+    return [
+        f"{failed:,} of the {made:,} runs failed, and the results rest on the others. The "
+        f"commonest reason ({counted(count, 'run')}): {reason.rstrip('.')}.{remedy}"
+    ]
 
 
 def _untraced(runs: xr.Dataset) -> list[str]:

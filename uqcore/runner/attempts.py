@@ -16,6 +16,8 @@ from uqcore.store.files import scratch_name
 def attempt_folder(setup: Setup, order: Order, journal: Path) -> Path:
     """Return where the owner of `journal` makes a run."""
     final = setup.folder.run_folder(order.number, order.point.key, setup.version)
+    if order.is_check:
+        final = journal
     return final.with_suffix(f".attempt-{journal.stem[:8]}")
 
 

@@ -34,6 +34,8 @@ class Order(NamedTuple):
     point: Point
     number: int
     revision: int
+    is_check: bool = False
+    """Whether it repeats a recorded run, to test the solver."""
 
 
 @dataclass(frozen=True)

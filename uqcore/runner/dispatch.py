@@ -12,14 +12,18 @@ import time
 from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import count, islice
+from pathlib import Path
 from typing import Any, Protocol
 
 from uqcore.errors import UqflowError
 from uqcore.runner.attempts import attempt_folder, discard
 from uqcore.runner.batch import Batch, Order, Setup
 from uqcore.runner.flights import Flight, may_go_on
+from uqcore.runner.outages import Outages
 from uqcore.simulators.base import Outcome
 from uqcore.simulators.outputs import judge
+from uqcore.store import checks
 from uqcore.store.folder import STOP
 from uqcore.store.journals import JournalReader
 from uqcore.store.leases import HEARTBEAT, StudyBusy
@@ -61,6 +65,11 @@ class Progress:
     unattended: int = 0
     """The batches that go on with no worker, as their own or its driver has gone."""
     waiting: str = ""
+    """What holds the runs up, if that is known."""
+    checking: bool = False
+    """Whether a worker is needed for a check run."""
+    notices: Sequence[str] = ()
+    """All that the user should have been told at once, so far."""
 
 
 class Cancelled(UqflowError):
@@ -68,10 +77,25 @@ class Cancelled(UqflowError):
 
 
 class Dispatcher:
-    """Makes `orders`. The caller holds the study's lock."""
+    """Makes `orders`, beside the runs that were `made`. The caller holds the study's lock."""
 
-    def __init__(self, setup: Setup, ledger: Ledger, orders: Sequence[Order], pool: Pool) -> None:
-        self.setup, self.ledger, self.orders, self.pool = setup, ledger, orders, pool
+    def __init__(
+        self,
+        setup: Setup,
+        ledger: Ledger,
+        orders: Sequence[Order],
+        pool: Pool,
+        made: Sequence[Record] = (),
+    ) -> None:
+        self.setup, self.ledger, self.pool = setup, ledger, pool
+        self.orders = {order.point.key: order for order in orders}
+        self.outages = Outages(setup, [r for r in made if r.point.key not in self.orders])
+        self.check: Flight | None = None
+        self.checked = Ledger(setup.folder, ledger.simulator)
+        """Takes the records of check runs, which are no data."""
+        self.places: dict[str, int] = {}
+        """Of each run, in the order of starting."""
+        self.starts = count(1)
         self.turn = secrets.token_hex(8)
         self.queue: deque[Order] = deque()
         self.flights: list[Flight] = []
@@ -98,12 +122,13 @@ class Dispatcher:
         try:
             self._adopt()
             watch(self._progress())
-            while self.flights or (self.queue and not self._halt()):
+            while self.flights or self.check or self._has_work():
                 self._launch()
                 self.wake.wait(0.25)
                 self.wake.clear()
                 self._keep_turn()
                 self.flights = [flight for flight in self.flights if not self._land(flight)]
+                self._land_check()
                 watch(self._progress())  # before a launch: the pool must know how long runs take
         except StudyBusy:
             raise
@@ -128,7 +153,7 @@ class Dispatcher:
 
     def _adopt(self) -> None:
         """Take over the journals of earlier drivers, and queue the runs that none has claimed."""
-        unclaimed = {order.point.key: order for order in self.orders}
+        unclaimed = dict(self.orders)
         for journal in self.ledger.refresh():
             wanted = unclaimed.keys() & journal.claims
             active = may_go_on(journal) if wanted else journal.active
@@ -141,11 +166,19 @@ class Dispatcher:
                 self.flights.append(Flight(journal, claimed))
         self.queue.extend(self._settle(list(unclaimed.values())))
 
+    def _has_work(self) -> bool:
+        return bool(self.queue or self.outages.is_open) and not self._halt()
+
     def _launch(self) -> None:
-        if not self.queue or self._halt():
+        if not self._has_work():
             return
         slots = min(self.pool.slots(), self.room)
-        while self.queue and len(self.flights) < slots:
+        if len(self.flights) < slots and (check := self.outages.check_run()):
+            self.check = self._start([check], checks.new_journal(self.setup.folder))
+        now = time.monotonic()
+        if self.outages.holds(now - ((self.check and self.check.started) or now)):
+            return
+        while self.queue and len(self.flights) + bool(self.check) < slots:
             size = 1
             if self.timed:
                 affordable = int(_BATCH_SECONDS * self.timed / self.seconds)
@@ -153,9 +186,33 @@ class Dispatcher:
                 size = max(1, min(affordable, share, _LARGEST_BATCH))
             orders = [self.queue.popleft() for _ in range(size)]
             path = self.setup.folder.journals / f"{secrets.token_hex(8)}.jsonl"
-            future = self.pool.start(Batch(self.setup, orders, self.turn, path))
-            self.flights.append(Flight(JournalReader(path), orders, future))
-            future.add_done_callback(lambda _: self.wake.set())
+            self.places |= {order.point.key: next(self.starts) for order in orders}
+            self.flights.append(self._start(orders, path))
+
+    def _start(self, orders: Sequence[Order], journal: Path) -> Flight:
+        future = self.pool.start(Batch(self.setup, orders, self.turn, journal))
+        future.add_done_callback(lambda _: self.wake.set())
+        return Flight(JournalReader(journal), orders, future)
+
+    def _land_check(self) -> None:
+        """If the check run is over, queue again the runs whose failure was an outage's."""
+        if not (self.check and self.check.has_landed(self.checked)):
+            return
+        journal, self.check = self.check.journal, None
+        failure: str | None = journal.reason or "the check run was lost"
+        for record in self.checked.records.values():
+            outcome = judge(record.outcome, self.setup.outputs)
+            failure = None if outcome.status == "ok" else outcome.message
+        self.checked.records.clear()
+        if journal.ending == "error":
+            self.error = _no_more(journal.reason)
+            return
+        self.ledger.withdraw(withdrawn := self.outages.checked(failure))
+        for record in sorted(withdrawn, key=lambda record: -record.number):
+            key = record.point.key
+            self.orders[key] = Order(record.point, record.number, self.ledger.revision(key) + 1)
+            self.queue.appendleft(self.orders[key])
+        self.failures = [each for each in self.failures if each.point.key in self.ledger.records]
 
     def _land(self, flight: Flight) -> bool:
         """If a batch is over, count its records and queue what is left of it."""
@@ -180,7 +237,11 @@ class Dispatcher:
         for order in orders:
             if self.ledger.revision(order.point.key) < order.revision:
                 left.append(order)
-            elif (record := self.ledger.records[order.point.key]).status == "ok":
+                continue
+            record = self.ledger.records[order.point.key]
+            self.outages.streak.hear(record, self.places.get(order.point.key, 0))
+            if record.status == "ok":
+                self.outages.end()
                 self.done, self.proven = self.done + 1, True
                 self.timed, self.seconds = self.timed + 1, self.seconds + record.seconds + 1e-6
                 self.longest = max(self.longest, record.seconds)
@@ -195,6 +256,10 @@ class Dispatcher:
         if ending == "lost":
             retries = max(retries, _LOST_JOB_RETRIES)
             reason = f"the run's job or watcher was lost: {journal.reason or 'it was killed'}"
+        if ending == "unavailable" and self.proven:
+            self.outages.wait(reason)
+        elif ending == "unavailable":  # it has never worked, so waiting may be in vain
+            ending = "interrupted"
         blamed = ending in ("interrupted", "killed", "lost")
         self.tries[key] += blamed
         if ending == "full":
@@ -210,7 +275,7 @@ class Dispatcher:
             self.ledger.add([replace(record, number=first.number)])
             left = self._settle(left)
         elif ending == "error" or exhausted:
-            self.error = f"No more runs can be made: {reason.rstrip('.')}. Finished runs are kept."
+            self.error = _no_more(reason)
         elif ending == "stopped":
             self.losses[key] += 1
             if self.losses[key] >= _MOST_LOSSES:
@@ -228,9 +293,9 @@ class Dispatcher:
 
     def _halt(self) -> str | None:
         """Return the reason, if there is one, to start no more runs."""
-        first = self.orders[:_FIRST_FAILURES]
+        first = list(islice(self.orders.values(), _FIRST_FAILURES))
         if self.error or self.proven or not first:
-            return self.error
+            return self.error or self.outages.given_up or None
         if any(self.ledger.revision(order.point.key) < order.revision for order in first):
             return None
         message = judge(self.ledger.records[first[0].point.key].outcome, self.setup.outputs).message
@@ -240,25 +305,43 @@ class Dispatcher:
         )
 
     def _progress(self) -> Progress:
-        for flight in self.flights:
-            flight.started = flight.started or flight.journal.path.exists()
+        for flight in self._under_way():
+            if not flight.started and flight.journal.path.exists():
+                flight.started = time.monotonic()
         left = len(self.orders) - self.done - len(self.failures)
-        running = min(left, sum(flight.started for flight in self.flights))
+        running = min(left, sum(bool(flight.started) for flight in self.flights))
         tally = Tally(self.done, len(self.failures), running, left - running)
         seconds_left = None
         if self.timed and self.flights:
             rounds = (left - running / 2) / len(self.flights)
             seconds_left = max(rounds, 0.5) * self.seconds / self.timed
         unattended = sum(not flight.attended for flight in self.flights)
+        awaited = next(filter(None, (flight.journal.waiting for flight in self.flights)), "")
         return Progress(
-            tally, seconds_left, self.longest, self.failures, unattended, self.pool.waiting
+            tally,
+            seconds_left,
+            self.longest,
+            self.failures,
+            unattended,
+            self.outages.state or self.pool.waiting or awaited,
+            self.outages.is_open,
+            self.outages.notices,
         )
+
+    def _under_way(self) -> list[Flight]:
+        return [*self.flights, self.check] if self.check else self.flights
 
     def _stop(self) -> None:
         self.setup.folder.turn = STOP
         deadline = time.monotonic() + _STOP_SECONDS
-        while self.flights and time.monotonic() < deadline:
+        while self._under_way() and time.monotonic() < deadline:
             self.flights = [flight for flight in self.flights if not flight.is_over(self.ledger)]
-            for flight in self.flights:  # those on other machines find the turn at their next beat
+            if self.check and self.check.is_over(self.checked):
+                self.check = None
+            for flight in self._under_way():  # those elsewhere find the turn at their next beat
                 flight.send(signal.SIGTERM)
             time.sleep(0.1)
+
+
+def _no_more(reason: str) -> str:
+    return f"No more runs can be made: {reason.rstrip('.')}. Finished runs are kept."

@@ -22,7 +22,8 @@ class Flight:
 
     def __init__(self, journal: JournalReader, orders: Sequence[Order], future: Any = None) -> None:
         self.journal, self.orders, self.future = journal, orders, future
-        self.started = False
+        self.started: float | None = None
+        """When its journal was first seen."""
         self._pulse = leases.Pulse(journal.path)
         self._next_look = 0.0
         self._next_check = time.monotonic() + leases.HEARTBEAT

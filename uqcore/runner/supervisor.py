@@ -16,7 +16,7 @@ from uqcore.runner.attempts import attempt_folder, promote
 from uqcore.runner.batch import Batch, Order
 from uqcore.runner.isolation import Sandbox
 from uqcore.runner.processes import ENDING_SIGNALS
-from uqcore.simulators.base import DiskFull, Edited, Interrupted, Killed, Outcome, Run
+from uqcore.simulators.base import DiskFull, Edited, Interrupted, Killed, Outcome, Run, Unavailable
 from uqcore.simulators.command.success import LEFT_IDLE, awaited, last_lines
 from uqcore.simulators.outputs import judge
 from uqcore.store import receipts
@@ -33,6 +33,7 @@ _POLL = 0.2
 _LONGEST_POLL = 2.0  # a longer one was a suspension, which does not count towards the timeout
 _LONGEST_BATCH = 2.0  # seconds; runs that turn out slow go back to be shared among the workers
 _LONGEST_WAIT_FOR_DISK = 3600.0
+_ENDINGS: dict[type, Ending] = {DiskFull: "full", Killed: "killed", Unavailable: "unavailable"}
 
 
 class _Stopped(Exception):
@@ -62,10 +63,8 @@ def supervise(batch: Batch, abandoned: Callable[[], bool]) -> Fate:
         ending, reason = "stopped", str(obstacle)
     except _Lost as loss:
         ending, reason = "lost", str(loss)
-    except DiskFull as full:
-        ending, reason = "full", str(full)
     except Interrupted as interruption:
-        ending = "killed" if isinstance(interruption, Killed) else "interrupted"
+        ending = _ENDINGS.get(type(interruption), "interrupted")
         reason = str(interruption)
     except Exception as error:
         ending, reason = "error", str(error) or repr(error)
@@ -166,10 +165,11 @@ class _Supervisor:
     def save(self, record: Record) -> None:
         """Write a record. If the disk is full, wait for room as long as a new run would take."""
         deadline = time.monotonic() + min(record.seconds, _LONGEST_WAIT_FOR_DISK)
+        is_check = self.batch.orders[0].is_check
         while True:
             try:
                 self.journal.append(record.encode())
-                return receipts.leave(self.setup.folder, record)
+                return None if is_check else receipts.leave(self.setup.folder, record)
             except OSError:
                 if time.monotonic() > deadline:
                     raise

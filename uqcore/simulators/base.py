@@ -21,7 +21,8 @@ if TYPE_CHECKING:
     from uqcore.space import Space
 
 Inputs = dict[str, float | int | str | bool | list[float]]
-Status = Literal["ok", "failed", "timeout"]
+Status = Literal["ok", "failed", "timeout", "withdrawn"]
+"""An outage's failure is `withdrawn`, and its point then counts as not yet run."""
 NO_RESULT = "no result"
 """The message of a run from elsewhere that has not been made yet."""
 FULL_DISK = (errno.ENOSPC, errno.EDQUOT)
@@ -33,6 +34,10 @@ class Interrupted(Exception):
 
 class Killed(Interrupted):
     """A run was ended from outside. If that keeps happening, the run itself may be the cause."""
+
+
+class Unavailable(Interrupted):
+    """A server that makes the runs does not answer, and may do so again later."""
 
 
 class DiskFull(Interrupted):
@@ -119,6 +124,8 @@ class Executable(Simulator):
     """A run that takes longer is ended, with every process that it started."""
     retries: int = Field(3, ge=0, le=100)
     """How often a run is started again after it was killed from outside."""
+    outage: Duration = 3600.0
+    """How long the study waits and tries again, once even a run that used to work fails."""
     success: CrashRule = Field(default_factory=CrashRule)
     """When a run counts as a success."""
 

@@ -28,6 +28,7 @@ class StudyFolder:
         self.runs = path / "runs"
         self.records = path / "records"
         self.journals = path / "records" / "active"
+        self.checks = path / "checks"
         self.held = path / ".held"
         self.data = path / "data"
         self.locks = path / "locks"

@@ -17,7 +17,7 @@ from typing import Any, Literal
 from uqcore.store.files import write_json
 from uqcore.store.leases import HEARTBEAT, Owner, is_alive, this_process
 
-Ending = Literal["done", "stopped", "interrupted", "full", "killed", "lost", "error"]
+Ending = Literal["done", "stopped", "interrupted", "unavailable", "full", "killed", "lost", "error"]
 _SYNC_INTERVAL = 0.05
 _FIELDS = {"key", "simulator", "revision", "status", "stage", "wave", "number", "seed", "inputs"}
 _FIELDS |= {"seconds", "reading", "outcome", "message", "exit_code", "written", "values"}

@@ -4,6 +4,7 @@ import re
 import secrets
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from uqcore.settings import digest
@@ -28,6 +29,7 @@ class Ledger:
         self.simulators: set[str] = set()
         self.damaged: set[Path] = set()
         self._merged: set[Path] = set()
+        self._withdrawn: dict[str, int] = {}
 
     def refresh(self) -> list[JournalReader]:
         """Read what others have recorded, and return the journals not yet merged."""
@@ -48,7 +50,7 @@ class Ledger:
             ours = line["simulator"] in self.versions
             if ours and self.revision(line["key"]) < line["revision"]:
                 try:
-                    self.records[line["key"]] = Record.decode(line)
+                    self._take(Record.decode(line))
                 except (ValueError, TypeError, KeyError):
                     journal.damaged = True
                     continue
@@ -56,14 +58,26 @@ class Ledger:
             self.simulators.add(line["simulator"])
 
     def revision(self, key: str) -> int:
-        """Return the revision of a point's record, or 0 if it has none."""
-        return self.records[key].revision if key in self.records else 0
+        """Return the revision of a point's latest record, or 0 if it never had one."""
+        return self.records[key].revision if key in self.records else self._withdrawn.get(key, 0)
+
+    def _take(self, record: Record) -> None:
+        if record.status == "withdrawn":
+            self.records.pop(record.point.key, None)
+            self._withdrawn[record.point.key] = record.revision
+        else:
+            self.records[record.point.key] = record
+
+    def withdraw(self, failures: Sequence[Record]) -> None:
+        """Have the points of these records count as not yet run."""
+        self.add([replace(r, revision=r.revision + 1, status="withdrawn") for r in failures])
 
     def add(self, records: Sequence[Record]) -> None:
         """Store records that no runner wrote, all of them or none."""
         if records:
             self._store(record.encode() for record in records)
-            self.records |= {record.point.key: record for record in records}
+            for record in records:
+                self._take(record)
             self.met |= {(record.point.key, record.seconds) for record in records}
 
     def restore(self, records: Sequence[Record]) -> None:

@@ -1,9 +1,9 @@
 """What a study folder holds right now, read without zarr and safely beside a live run."""
 
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
+from math import inf
 from typing import Any
 
 from uqcore.store.files import read_json, write_json
@@ -42,17 +42,20 @@ def read_tally(folder: StudyFolder) -> Tally:
     saved = read_json(folder.tally)
     if not saved.get("awaited"):
         return Tally(saved.get("done", 0), saved.get("failed", 0))
-    awaited, ended, running = saved["awaited"], Counter[bool](), 0
+    awaited, claims = saved["awaited"], []
+    latest: dict[str, tuple[int, str]] = {}
     for place in (folder.journals, folder.records):
         for journal in map(JournalReader, journals_in(place)):
             for line in journal.read():
-                ours = line["simulator"] == saved["simulator"] and line["key"] in awaited
-                if ours and line["revision"] >= awaited[line["key"]]:
-                    del awaited[line["key"]]
-                    ended[line["status"] == "ok"] += 1
-            running += journal.active and any(key in awaited for key in journal.claims)
-    done, failed = saved["done"] + ended[True], saved["failed"] + ended[False]
-    return Tally(done, failed, running, max(0, len(awaited) - running))
+                key, said = line["key"], (line["revision"], line["status"])
+                if line["simulator"] == saved["simulator"] and said[0] >= awaited.get(key, inf):
+                    latest[key] = max(latest.get(key, said), said)
+            claims += [journal.claims] * journal.active
+    ended = {key: status for key, (_, status) in latest.items() if status != "withdrawn"}
+    left, done = awaited.keys() - ended.keys(), list(ended.values()).count("ok")
+    running = sum(not left.isdisjoint(keys) for keys in claims)
+    failed = saved["failed"] + len(ended) - done
+    return Tally(saved["done"] + done, failed, running, max(0, len(left) - running))
 
 
 class StageState(StrEnum):

@@ -3,8 +3,8 @@
 import numpy as np
 
 from uqcore.arrays import Array
+from uqcore.durations import duration
 from uqcore.errors import InputError
-from uqcore.report.runs import duration
 from uqcore.runner.threads import ThreadPool
 from uqcore.simulators.outputs import judge
 from uqcore.stages.budget import most_runs

@@ -16,8 +16,8 @@ from typing import Any
 
 from threadpoolctl import threadpool_limits
 
+from uqcore.durations import duration
 from uqcore.errors import UqflowError
-from uqcore.report.runs import duration
 from uqcore.runner.allocation import Preempted
 from uqcore.runner.batch import Batch
 from uqcore.runner.dispatch import Progress
@@ -154,7 +154,7 @@ class Workers:
 
     def follow(self, progress: Progress) -> None:
         """Take note of how many runs are left, and of how long one may take."""
-        self._runs = progress.tally.running + progress.tally.pending
+        self._runs = progress.tally.running + progress.tally.pending + progress.checking
         self._unattended = progress.unattended
         # The timeout is a fair guess only where a worker that is passed over gets replaced.
         timeout = self._timeout if self._cluster.kind in QUEUES else None

@@ -6,12 +6,14 @@ from dataclasses import replace
 import xarray as xr
 
 from uqcore.errors import UqflowError
+from uqcore.report.runs import doubts_about
 from uqcore.settings import digest
 from uqcore.spec.schema import stage_kinds
 from uqcore.stages.base import Job, Mapper, Stage
 from uqcore.stages.summary import Summary
 from uqcore.store import results
 from uqcore.store.overview import attributes
+from uqcore.study.steps.costs import level_costs
 from uqcore.study.steps.datasets import content_digest
 from uqcore.study.steps.planning import job_for, state_digest
 from uqcore.study.study import Study
@@ -65,8 +67,8 @@ def _state(study: Study, stage: Stage, runs: str) -> str:
     return digest(
         stage.version,
         state_digest(study, stage, runs),
-        [item.unit for item in study.problem.space.inputs],
-        [output.unit for output in study.problem.outputs.values()],
+        study.settings.model_dump(mode="json", include={"inputs", "outputs", "budget"}),
+        level_costs(study),
         [attributes(study.shelf, need).get("digest") for need in stage.needs(study.problem)],
         [attributes(study.others[path].folder, "runs") for path in stage.other_studies()],
     )
@@ -100,6 +102,8 @@ def compute(study: Study, name: str, runs: xr.Dataset | None = None, mapper: Map
             summary = stage.summarise(result, study.problem)
             needed = [need.attrs for need in job.results.values()]
             inherited = [doubt for attrs in needed for doubt in attrs["doubts"]]
+            of_runs = doubts_about(result_of(study, "runs").dataset if runs is None else runs)
+            doubts = [*of_runs, *summary.doubts, *summary.reservations, *inherited]
             lesser = [doubt for attrs in needed for doubt in attrs.get("reservations", ())]
             result.attrs |= {
                 "stage": name,
@@ -107,7 +111,7 @@ def compute(study: Study, name: str, runs: xr.Dataset | None = None, mapper: Map
                 "layout": study.layout,
                 "findings": list(summary.findings),
                 "warnings": list(summary.warnings),
-                "doubts": list(dict.fromkeys([*summary.doubts, *summary.reservations, *inherited])),
+                "doubts": list(dict.fromkeys(doubts)),
                 "reservations": list(dict.fromkeys([*summary.reservations, *lesser])),
             }
             keep(study, name, result)

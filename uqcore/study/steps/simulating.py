@@ -15,10 +15,10 @@ from uqcore.simulators.base import Executable, Outcome, Run
 from uqcore.simulators.command.success import LEFT_IDLE
 from uqcore.simulators.outputs import judge
 from uqcore.space import Space
-from uqcore.store import overview
+from uqcore.store import checks, overview
 from uqcore.store.records import Point, Record
 from uqcore.study.changes import settle_change
-from uqcore.study.exchange.disclosure import shown_runs
+from uqcore.study.exchange.disclosure import redactor, shown_runs
 from uqcore.study.steps.computing import keep
 from uqcore.study.steps.datasets import USER, content_digest, outcomes_of, point_key, runs_dataset
 from uqcore.study.steps.planning import IMPORTED, distinct, existing_points, planned_points
@@ -47,7 +47,7 @@ def simulate(
         if orders:
             save_tally(study, everything, orders)
             try:
-                _dispatch(study, orders, pool, watch)
+                _dispatch(study, orders, _made(study, points), pool, watch)
                 # A run that an earlier driver left going was read as the outputs then stood.
                 study.ledger.add(_revised(study, _made(study, everything)))
             except BaseException:
@@ -81,6 +81,7 @@ def _vetted(study: Study, points: Sequence[Point], planned: Sequence[Point]) -> 
 def _dispatch(
     study: Study,
     orders: Sequence[Order],
+    made: Sequence[Record],
     pool: Callable[[], AbstractContextManager[Pool]],
     watch: Callable[[Progress], None],
 ) -> None:
@@ -93,7 +94,11 @@ def _dispatch(
             activity.follow(progress)
             watch(progress)
 
-        Dispatcher(setup, study.ledger, orders, opened).run(follow)
+        try:
+            Dispatcher(setup, study.ledger, orders, opened, made).run(follow)
+        except UqflowError as error:  # which quotes the solver, and goes to the Prefect UI
+            error.args = (redactor(study)(str(error)),)
+            raise
 
 
 def setup_of(study: Study) -> Setup:
@@ -213,6 +218,8 @@ def publish(study: Study, points: Sequence[Point]) -> xr.Dataset:
         "digest": content_digest(runs),
         "details": digest(runs["run_message"].values.tolist(), float(runs["run_seconds"].sum())),
     }
+    if made := checks.count(study.folder):
+        runs.attrs["check_runs"] = made
     save_tally(study, points)
     if not runs.attrs.items() <= overview.attributes(study.folder, "runs").items():
         keep(study, "runs", xr.DataTree(runs))
