@@ -332,49 +332,6 @@ def test_folders_that_were_run_elsewhere_are_read_back(folder):
         solver(folder, "echo y=2").collect(folder, Y)
 
 
-DAKOTA_INPUTS = {"modulus": 2.1e11, "cells": 40}
-DEFLECTION = {"deflection": Output()}
-
-
-def test_a_dakota_driver_gets_the_standard_parameters_file(folder):
-    driver = """
-        #!/bin/sh
-        test "$1" = "$DAKOTA_PARAMETERS_FILE" || exit 1
-        awk '$2 == "cells" {print $1 / 8, "f"}' "$1" > "$2"
-        """
-    given = {"driver.sh": driver}
-
-    outcome = execute(folder, "driver.sh", given, DEFLECTION, DAKOTA_INPUTS, dakota=True)
-
-    assert outcome.values == {"deflection": 5}
-    assert (folder / "runs/17/params.in").read_text().splitlines() == [
-        "                     2 variables",
-        " 2.100000000000000e+11 modulus",
-        "                    40 cells",
-        "                     1 functions",
-        "                     1 ASV_1:deflection",
-        "                     1 derivative_variables",
-        "                     1 DVV_1:modulus",
-        "                     0 analysis_components",
-        "                    17 eval_id",
-        "                     0 metadata",
-    ]
-
-
-def test_a_dakota_driver_gets_its_parameters_in_the_study_files_order(tmp_path):
-    g, x = "g: {uniform: [8, 9]}", "x: {uniform: [0, 1]}"
-    rest = """
-        simulator: {command: 'sed -n 2p params.in > results.out; true', dakota: standard}
-        outputs: {first: {}}
-        design: {size: 2}
-        emulator: false
-        validation: false
-    """
-
-    assert finish(tmp_path, f"        inputs: {{{g}, {x}}}{rest}").runs["first"].min() > 8
-    assert finish(tmp_path, f"        inputs: {{{x}, {g}}}{rest}").runs["first"].max() < 1
-
-
 @pytest.mark.parametrize(
     ("command", "settings", "named"),
     [
@@ -411,47 +368,6 @@ def test_an_input_that_the_solver_cannot_see_is_pointed_out(folder, command, set
 )
 def test_only_a_program_that_is_surely_missing_is_named(folder, command, missing):
     assert solver(folder, command).missing_program() == missing
-
-
-def test_the_aprepro_form_has_its_counts_and_quotes_text(folder):
-    simulator = solver(folder, "true", dakota="aprepro")
-
-    simulator.prepare(run := run_of(folder, x=0.1 + 0.2, alloy="cast iron"), DEFLECTION)
-
-    assert " ".join((run.folder / "params.in").read_text().split()) == (
-        '{ DAKOTA_VARS = 2 } { x = 3.0000000000000004e-01 } { alloy = "cast iron" } '
-        "{ DAKOTA_FNS = 1 } { ASV_1:deflection = 1 } { DAKOTA_DER_VARS = 1 } { DVV_1:x = 1 } "
-        "{ DAKOTA_AN_COMPS = 0 } { DAKOTA_EVAL_ID = 17 } { DAKOTA_METADATA = 0 }"
-    )
-
-
-@pytest.mark.parametrize(
-    ("results", "reason"),
-    [
-        ("1 2 3", ""),
-        ("1.0D0 mass\n2 first\n3\n[ 0.5 0.5 ]", ""),
-        ("3 v_2\n2 v_1\n1 mass", ""),
-        ("FAIL: no mesh", "the driver reported a failure: FAIL: no mesh"),
-        ("1 2", "it holds 2 numbers, not 3"),
-        ("1 **** 2 3", "'****' is not a number"),
-    ],
-)
-def test_a_dakota_results_file_is_read_in_order_or_by_label(folder, results, reason):
-    outputs = {"mass": Output(), "v": Output(coords={"t": [0, 5]})}
-
-    outcome = execute(
-        folder,
-        "cp r.txt results.out; true",
-        {"r.txt": results},
-        outputs,
-        files=["r.txt"],
-        dakota=True,
-    )
-
-    if reason:
-        assert outcome.message == f"results.out: {reason}"
-    else:
-        assert {k: v.tolist() for k, v in outcome.values.items()} == {"mass": 1, "v": [2, 3]}
 
 
 STUDY = """

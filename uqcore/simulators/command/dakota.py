@@ -1,12 +1,13 @@
 """The files by which Dakota talks to an analysis driver: parameters in, results out."""
 
+import json
 import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, SerializerFunctionWrapHandler, model_serializer
 
 from uqcore.arrays import Array
 from uqcore.settings import Settings
@@ -16,9 +17,13 @@ from uqcore.simulators.numerals import number
 from uqcore.simulators.outputs import Output, RunFile, Unreadable
 from uqcore.simulators.spelling import Typed
 
-Format = Literal["standard", "aprepro"]
+Format = Literal["standard", "aprepro", "json"]
 
-_MARGIN = " " * 20  # before each APREPRO line, which drivers cut by position
+TOKEN = re.compile(r"(?<!\$)\{(PARAMETERS|RESULTS)\}")
+"""Stands for a file's name in a command. After a dollar sign, it is the shell's own variable."""
+
+# Some drivers cut the lines by position.
+_MARGIN, _APREPRO_MARGIN, _WIDTH = " " * 21, " " * 20, 22
 _APREPRO = {
     "variables": "DAKOTA_VARS",
     "functions": "DAKOTA_FNS",
@@ -33,7 +38,8 @@ class Dakota(Settings):
     """Calls the command as a Dakota analysis driver: `COMMAND PARAMETERS RESULTS`."""
 
     format: Format = "standard"
-    """The form of the parameters file. `dakota: aprepro` is short for this setting."""
+    """The form of the parameters file. `dakota: aprepro` is short for this setting. The results
+    file may be standard or JSON with any of them."""
     parameters_file: RunFile = "params.in"
     """Its name in the run's folder."""
     results_file: RunFile = "results.out"
@@ -42,25 +48,43 @@ class Dakota(Settings):
     """Words to pass on to the driver."""
     order: list[str] | None = None
     """Every input, in the order of the parameters file. By default, that of `inputs`."""
+    verbatim: bool = False
+    """Whether to leave out the two file names that are otherwise added to the command."""
+    file_tag: bool = False
+    """Whether both names end in the run's number, as in `params.in.17`."""
 
-    @property
-    def environment(self) -> dict[str, str]:
-        return {
-            "DAKOTA_PARAMETERS_FILE": self.parameters_file,
-            "DAKOTA_RESULTS_FILE": self.results_file,
-        }
+    @model_serializer(mode="wrap")
+    def _without_unused_switches(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """The dump is part of what names a study's runs, which a switch left off must not alter."""
+        return {key: value for key, value in dump(self).items() if value is not False}
 
-    def parameters(self, inputs: Inputs, outputs: Mapping[str, Output], evaluation: int) -> str:
+    def files(self, evaluation: int) -> dict[str, str]:
+        """Return the names of a run's two files, by the tokens that stand for them."""
+        tag = f".{evaluation}" if self.file_tag else ""
+        return {"PARAMETERS": self.parameters_file + tag, "RESULTS": self.results_file + tag}
+
+    def parameters(
+        self, inputs: Inputs, outputs: Mapping[str, Output], evaluation: int, driver: str
+    ) -> str:
         """Return the parameters file, which asks for every output's value and no derivative."""
         inputs = dict(pair for item in inputs.items() for pair in _variables(*item))
         reals = [(i, name) for i, name in enumerate(inputs, 1) if isinstance(inputs[name], float)]
+        words = self.analysis_components
+        if self.format == "json":
+            content = {
+                "analysis_components": [{"component": word, "driver": driver} for word in words],
+                "derivative_variables": [i for i, _ in reals],
+                "eval_id": str(evaluation),
+                "metadata": [],
+                "responses": [{"active_set": 1, "label": name} for name in _labels(outputs)],
+                "variables": [{"label": n, "value": _plain(v)} for n, v in inputs.items()],
+            }
+            return json.dumps(content, indent=4, ensure_ascii=False)
         blocks: dict[str, list[tuple[str, object]]] = {
             "variables": list(inputs.items()),
             "functions": [(f"ASV_{i}:{name}", 1) for i, name in enumerate(_labels(outputs), 1)],
             "derivative_variables": [(f"DVV_{k}:{n}", i) for k, (i, n) in enumerate(reals, 1)],
-            "analysis_components": [
-                (f"AC_{i}:driver", word) for i, word in enumerate(self.analysis_components, 1)
-            ],
+            "analysis_components": [(f"AC_{i}:{driver}", word) for i, word in enumerate(words, 1)],
         }
         lines = []
         for title, entries in blocks.items():
@@ -79,20 +103,27 @@ class Dakota(Settings):
         else:
             text = str(int(value) if isinstance(value, int) else value)
         if self.format == "standard":
-            return f"{text:>22} {label}\n"
-        quoted = f'"{text}"' if isinstance(value, str) else text
-        return f"{_MARGIN}{{ {label:<15} = {quoted:>22} }}\n"
+            return f"{_MARGIN}{text:>{_WIDTH}} {label}\n"
+        # Dakota pads the opening quote to the whole width, and the text follows it.
+        padded = '"'.rjust(_WIDTH) + f'{text}"' if isinstance(value, str) else text.rjust(_WIDTH)
+        return f"{_APREPRO_MARGIN}{{ {label:<15} = {padded} }}\n"
+
+    def results_path(self, folder: Path) -> Path:
+        """Return the results file in a run's folder, which tells its own tag."""
+        if not self.file_tag:
+            return locate_file(folder, self.results_file)
+        parameters = folder / self.parameters_file
+        for path in sorted(parameters.parent.glob("*.*")):
+            if path.stem == parameters.name and path.suffix[1:].isdecimal():
+                return locate_file(folder, self.results_file + path.suffix)
+        return locate_file(folder, f"{self.results_file}.[0-9]*")  # the driver removed the other
 
     def results(self, folder: Path, outputs: Mapping[str, Output]) -> dict[str, Array]:
-        """Read the results file: by label if every output has its own there, or else in order."""
+        """Read the results file, which is JSON if it starts as that does."""
         try:
-            values, labels = _entries(read_text(locate_file(folder, self.results_file)))
-            wanted = _labels(outputs)
-            by_label = dict(zip(labels, values, strict=True))
-            if by_label.keys() >= set(wanted):
-                values = [by_label[label] for label in wanted]
-            elif len(values) != len(wanted):
-                raise Unreadable(f"it holds {len(values)} numbers, not {len(wanted)}")
+            text = read_text(self.results_path(folder))
+            read = _from_json if text.lstrip().startswith("{") else _from_standard
+            values = read(text, _labels(outputs))
         except Unreadable as reason:
             raise Unreadable(f"{self.results_file}: {reason}") from None
         ends = np.cumsum([output.size for output in outputs.values()])
@@ -106,6 +137,11 @@ def _variables(name: str, value: Any) -> list[tuple[str, Any]]:
     return [(name, value)]
 
 
+def _plain(value: object) -> object:
+    """Dakota has no type for true and false."""
+    return int(value) if isinstance(value, bool) else value
+
+
 def _labels(outputs: Mapping[str, Output]) -> list[str]:
     return [
         f"{name}_{cell + 1}" if output.dims else name
@@ -114,7 +150,25 @@ def _labels(outputs: Mapping[str, Output]) -> list[str]:
     ]
 
 
-def _entries(text: str) -> tuple[list[float], list[str]]:
+def _from_json(text: str, wanted: list[str]) -> list[float]:
+    try:
+        content = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise Unreadable(f"it is not valid JSON: {error}") from None
+    if content.get("fail") in (True, "true"):  # Dakota's code reads the one, its manual the other
+        raise Unreadable("the driver reported a failure")
+    values, functions = [], content.get("functions")
+    for label in wanted:
+        if not isinstance(functions, dict) or label not in functions:
+            raise Unreadable(f"it has no '{label}' under `functions`")
+        if (value := number(str(functions[label]).strip())) is None:  # "NaN" comes as text
+            raise Unreadable(f"'{label}' is not a number: {functions[label]!r:.40}")
+        values.append(value)
+    return values
+
+
+def _from_standard(text: str, wanted: list[str]) -> list[float]:
+    """Read by label if every output has its own there, or else in order."""
     if text.lstrip()[:4].lower() == "fail":
         raise Unreadable(f"the driver reported a failure: {text.strip().splitlines()[0]:.200}")
     values: list[float] = []
@@ -127,7 +181,12 @@ def _entries(text: str) -> tuple[list[float], list[str]]:
             labels[-1] = word
         else:
             raise Unreadable(f"'{word:.40}' is not a number")
-    return values, labels
+    by_label = dict(zip(labels, values, strict=True))
+    if by_label.keys() >= set(wanted):
+        return [by_label[label] for label in wanted]
+    if len(values) != len(wanted):
+        raise Unreadable(f"it holds {len(values)} numbers, not {len(wanted)}")
+    return values
 
 
 def _expand(value: object) -> object:

@@ -10,7 +10,9 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
+from uqcore.settings import digest
 from uqcore.simulators.base import Inputs, Run
+from uqcore.simulators.command.dakota import TOKEN
 from uqcore.simulators.command.launching import EPILOGUE, PROLOGUE, export_watcher
 from uqcore.simulators.command.shell import quoting
 from uqcore.simulators.command.shell.programs import (
@@ -32,12 +34,21 @@ _COARSEST_TIME = 2.0  # seconds; with a template dated back by this, any later w
 class Deck(Stock):
     """Writes the folders of a command's runs."""
 
+    def definition(self) -> dict[str, str]:
+        found = super().definition()
+        if self._names_dakota_files():  # runs that got the tokens themselves are of another kind
+            found["the file names in the command"] = digest("filled in")
+        return found
+
+    def _names_dakota_files(self) -> bool:
+        return bool(self.dakota) and any(map(TOKEN.search, self._commands()))
+
     def _differs_from_format_1(self, inputs: Inputs) -> bool:
         """Say whether version 0.1 gave the solver anything else for these inputs."""
         typed = as_typed(inputs, self._spellings)
         if self.dakota:
-            now, then = (self.dakota.parameters(given, {}, 1) for given in (typed, inputs))
-            if now != then or self.dakota.format == "aprepro":
+            now, then = (self.dakota.parameters(given, {}, 1, "") for given in (typed, inputs))
+            if now != then or self.dakota.format == "aprepro" or self._names_dakota_files():
                 return True
         ours, plain = (Renderer(given, 1, self.delimiters) for given in (typed, inputs))
         if any(ours.render(text) != plain.render(text) for _, text in self._sources()):
@@ -52,7 +63,7 @@ class Deck(Stock):
             for name, text in self._texts.items():
                 texts[name] = renderer.render(text)
             name = "the command"
-            texts[SCRIPT] = self._script(renderer)
+            texts[SCRIPT] = self._script(renderer, number)
         except Exception as error:  # a template's expressions can raise anything
             raise Unreadable(f"cannot write {name}: {error}") from None
         return texts, renderer.written()
@@ -63,7 +74,9 @@ class Deck(Stock):
         if self.dakota:
             ordered = {name: inputs[name] for name in self._ordered_names()} | inputs | written
             typed = as_typed(ordered, self._spellings)
-            texts[self.dakota.parameters_file] = self.dakota.parameters(typed, outputs, run.number)
+            name = self.dakota.files(run.number)["PARAMETERS"]
+            driver = " ".join(" ".join(self._commands()).split())
+            texts[name] = self.dakota.parameters(typed, outputs, run.number, driver)
         if INPUTS not in (*self._written(), *self._linked):
             texts[INPUTS] = json.dumps(inputs | written) + "\n"
         self._place(run.folder, texts)
@@ -130,13 +143,19 @@ class Deck(Stock):
                         copy.parent.mkdir(parents=True, exist_ok=True)
                         shutil.copy(module, copy)
 
-    def _script(self, renderer: Renderer) -> str:
+    def _script(self, renderer: Renderer, number: int) -> str:
         """Return the script that makes a run, here or wherever its folder is taken."""
         exports = [f"export {n}={renderer.word(spell(v))}" for n, v in self.environment.items()]
-        line = self._joined([renderer.shell(text) for text in self._commands()])
+        words, added = [renderer.shell(text) for text in self._commands()], ""
         if self.dakota:
-            exports += [f"export {n}={shlex.quote(v)}" for n, v in self.dakota.environment.items()]
-            line += " " + shlex.join(self.dakota.environment.values())
+            files = self.dakota.files(number)
+            exports += [f"export DAKOTA_{n}_FILE={shlex.quote(v)}" for n, v in files.items()]
+            first = len(renderer.values)  # the names are quoted as the inputs' values are
+            renderer.values += files.values()
+            marks = {n: quoting.stand_in(i, files[n]) for i, n in enumerate(files, first)}
+            words = [TOKEN.sub(lambda found: marks[found[1]], word) for word in words]
+            added = "" if self.dakota.verbatim else " " + shlex.join(files.values())
+        line = self._joined(words) + added
         for_exports, exported = quoting.fill("\n".join(exports), renderer.values)
         for_line, line = quoting.fill(line, renderer.values)
         return "\n".join(

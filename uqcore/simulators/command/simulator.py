@@ -240,8 +240,8 @@ class CommandSimulator(Deck, Executable):
         if self.parser:
             read = [path for path in run.folder.rglob("*") if not path.is_symlink()]
         else:
-            names += [self.dakota.results_file] if self.dakota and others else []
             read = [locate_file(run.folder, name) for name in names]
+            read += [self.dakota.results_path(run.folder)] if self.dakota and others else []
         # A write that runs out of room fills its last block, and then stops.
         sizes = (path.stat().st_size for path in read if path.is_file())
         return any(size and size % _BLOCK == 0 for size in sizes)
@@ -280,7 +280,7 @@ class CommandSimulator(Deck, Executable):
             values |= files.check_parsed(opened - {folder / INPUTS})
         elif self.dakota and others:
             values = self.dakota.results(folder, others)
-            files.check(locate_file(folder, self.dakota.results_file))
+            files.check(self.dakota.results_path(folder))
         for name, output in outputs.items():
             if name not in others:
                 values |= read_output(folder, name, output, self.missing)
