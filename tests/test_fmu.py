@@ -104,6 +104,14 @@ def test_another_output_moves_no_result(tmp_path, library, model, exact):
         assert values["x"] == pytest.approx([exact], rel=1e-12)
 
 
+@pytest.mark.parametrize("interface", ["CoSimulation", "ModelExchange"])
+@pytest.mark.parametrize("end", [1e-6, 1e6])
+def test_a_run_far_from_the_models_own_length_is_sampled_well(tmp_path, library, interface, end):
+    write_fmu(tmp_path, library, 3, interface, experiment=f'stopTime="{end}"')
+    study = load(tmp_path, "x: {coords: {t: [0.25, 1]}}", settings="tolerance: 1e-10")
+    assert one_run(study).values["x"] == pytest.approx(np.exp([-0.5, -2]))
+
+
 @pytest.mark.parametrize("model", [{"variable_step": False, "version": 2}, {"solver": 0.1}])
 def test_a_model_with_a_fixed_step_can_stop_between_two(tmp_path, library, model):
     write_fmu(tmp_path, library, **model)

@@ -4,7 +4,7 @@ import re
 import zipfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from math import inf, prod
+from math import inf, isnan, nan, prod
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -67,20 +67,20 @@ class Variable:
         try:
             number = float(self.items.get(value, value))
         except ValueError:
-            number = np.nan
+            number = nan
         if self.items and number not in self.items.values():
             raise ValueError(f"{value!r} is none of the FMU's {', '.join(self.items)}")
-        if np.isnan(number) or not (self.type in _FLOATS or number.is_integer()):
+        if isnan(number) or not (self.type in _FLOATS or number.is_integer()):
             raise ValueError(f"the FMU's variable is of type {self.type}, which {value!r} is not")
         return number if self.type in _FLOATS else int(number) if self.numeric else value
 
     def breach(self, value: Any) -> str | None:
         """Return a clause on a start value that lies outside the variable's `min` and `max`."""
-        low, high = self.limits
-        if self.numeric and np.min(value) < low:
-            return f"{np.min(value):g} is below the FMU's `min`, {low:g}"
-        if self.numeric and np.max(value) > high:
-            return f"{np.max(value):g} is above the FMU's `max`, {high:g}"
+        (low, high), values = self.limits, value if isinstance(value, list) else [value]
+        if self.numeric and min(values) < low:
+            return f"{min(values):g} is below the FMU's `min`, {low:g}"
+        if self.numeric and max(values) > high:
+            return f"{max(values):g} is above the FMU's `max`, {high:g}"
         return None
 
 
@@ -148,7 +148,8 @@ def _variables(root: Element) -> Iterator[tuple[str, Variable]]:
         causality, variability = given.get("causality", "local"), given.get("variability")
         has_start = given.get("initial") in ("exact", "approx") and variability != "constant"
         sizes = (
-            d.get("start") or starts[d.get("valueReference")] for d in element.iter("Dimension")
+            d.get("start") or starts.get(d.get("valueReference"), 1)
+            for d in element.findall("Dimension")
         )
         low, high = _range_of(typed.tag)
         variable = Variable(

@@ -73,7 +73,7 @@ def simulate(
 
 def _with(said: Collection[str], reason: str) -> str:
     """Put the model's last message first, as the first line is the one that a summary shows."""
-    return "\n".join([*(text[:500] for text in reversed(list(said))), reason])
+    return "\n".join([*(" ".join(text.split())[:500] for text in reversed(list(said))), reason])
 
 
 def _mend_solver(end: float) -> None:

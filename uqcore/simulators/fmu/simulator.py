@@ -13,6 +13,7 @@ from pydantic import PositiveFloat, PrivateAttr, ValidationInfo, model_validator
 
 from uqcore.arrays import Array
 from uqcore.errors import SettingError, suggest
+from uqcore.formulas import Formula
 from uqcore.settings import File, digest, locate
 from uqcore.simulators.base import Executable, Outcome, Run, Status, missing_extra
 from uqcore.simulators.fmu.description import Description, Variable, describe
@@ -49,6 +50,7 @@ class FmuSimulator(Executable):
     _tracked: dict[str, Tracked] = PrivateAttr()
     _model: Description = PrivateAttr()
     _units: dict[str, str] = PrivateAttr()
+    _formulas: list[str] = PrivateAttr()
     _on_outputs: list[str] = PrivateAttr([])
 
     @model_validator(mode="after")
@@ -58,6 +60,11 @@ class FmuSimulator(Executable):
             self._model = describe(self.fmu)
             inputs = (info.data or {}).get("inputs", {})  # a `Space` has no fixed input's unit
             self._units = {name: settings.unit for name, settings in inputs.items()}
+            outputs = (info.context or {}).get("outputs")  # as written, and not yet checked
+            written = outputs.values() if isinstance(outputs, dict) else ()
+            self._formulas = [
+                o["formula"] for o in written if isinstance(o, dict) and o.get("formula")
+            ]
         return self
 
     def check(self, names: Collection[str], outputs: Mapping[str, Output]) -> None:
@@ -107,7 +114,8 @@ class FmuSimulator(Executable):
         typical = space.columns(space.sample(_PROBES, rng=0))
         if space.fidelity:
             typical[space.fidelity.name] = list(space.fidelity.levels)
-        operands = {name for formula in space.derived.values() for name in formula.names}
+        formulas = [*space.derived.values(), *map(Formula, self._formulas)]
+        operands = {name for formula in formulas for name in formula.names}
         setters: dict[str, str] = {}
         for name, values in typical.items():
             if name in operands and name not in self._model.variables:

@@ -16,6 +16,9 @@ from uqcore.simulators.outputs import Output
 # In a run, where nothing gives a step; and the fewest samples of Model Exchange, where they do not
 # alter the solution. Interpolating among so many is about as exact as CVode's default tolerance.
 _STEPS = 500
+_OTHER_SCALE = (
+    100  # beyond this ratio, the model's end would give a run under 5 or over 50,000 steps
+)
 ROUNDING = 1e-6
 """The share of a step within which two times are the same."""
 
@@ -114,12 +117,13 @@ def plan(
     if step:
         sampling = step
     else:
-        # Only where neither the study nor the model has an end do the outputs give time its scale.
-        fine = ((horizon if horizon > start else stop) - start) / _STEPS
-        step = model.experiment.get("stepSize") or fine
+        # The outputs give time its scale only where the model's own end says nothing of it.
+        is_apt = 1 / _OTHER_SCALE <= (horizon - start) / (stop - start) <= _OTHER_SCALE
+        step = model.experiment.get("stepSize") or ((horizon if is_apt else stop) - start) / _STEPS
         if internal and not _is_whole(max(step / internal, 0.5)):
             step = internal * max(1, round(step / internal))
-        sampling = step if model.co_simulation else step / ceil(step / fine * (1 - ROUNDING))
+        parts = ceil(_STEPS * step / (stop - start) * (1 - ROUNDING))
+        sampling = step if model.co_simulation else step / parts
     end, least = stop, internal if model.variable_step else step
     if least:
         end = start + max(1, ceil((stop - start) / least - ROUNDING)) * least
