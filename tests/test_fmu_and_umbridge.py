@@ -77,7 +77,9 @@ serve(Moody("forward"), int(sys.argv[1]))
 
 @pytest.mark.slow
 def test_a_served_model_may_fail_or_hang(tmp_path):
-    study = copied("served_beam", tmp_path, "size: 6", "points: loads.csv", "1m", "5s")
+    study = copied(
+        "served_beam", tmp_path, "size: 6", "points: loads.csv", "1m", "5s\n  outage: 1s"
+    )
     (tmp_path / "moody.py").write_text(MOODY)
     (tmp_path / "loads.csv").write_text("load,stiffness\n3,1000\n8,1000\n9,1000\n6,800\n")
     with ready(tmp_path, "moody.py") as server:

@@ -14,7 +14,7 @@ from studies import update, write_study
 
 import uqcore
 from uqcore.errors import InputError
-from uqcore.simulators.base import Interrupted, Killed, Run
+from uqcore.simulators.base import Run, Unavailable
 from uqcore.simulators.outputs import judge
 
 pytest.importorskip("umbridge")
@@ -76,6 +76,7 @@ def test_time_in_the_queue_does_not_count(study):
     assert statuses(study, [0.3] * 5) == ["ok"] * 5
 
 
+@pytest.mark.slow
 def test_the_runs_behind_a_slow_one_do_not_share_its_timeout(study):
     assert statuses(study, [1.8, 0, 0], gap=0.15) == ["timeout", "ok", "ok"]
 
@@ -121,9 +122,8 @@ def stand_in(folder, status, answer):
 
 @pytest.mark.parametrize("status", [502, 503, 504, 429, 401, None])
 def test_a_gateways_answer_or_a_lost_connection_is_not_the_models(tmp_path, status):
-    with stand_in(tmp_path, status, "SECRET2") as (study, _), pytest.raises(Interrupted) as raised:
+    with stand_in(tmp_path, status, "SECRET2") as (study, _), pytest.raises(Unavailable) as raised:
         one_run(study)
-    assert not isinstance(raised.value, Killed)  # which in the end is held against the run
     assert "cannot use 'forward' at http://127.0.0.1:" in str(raised.value)
     assert str(status or "lost") in str(raised.value)
     assert "SECRET" not in f"{raised.value} {study.simulator!r}"

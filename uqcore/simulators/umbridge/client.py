@@ -13,7 +13,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit, urlunsplit
 from pydantic import Field, JsonValue, model_validator
 
 from uqcore.settings import Settings
-from uqcore.simulators.base import Interrupted
+from uqcore.simulators.base import Unavailable
 from uqcore.simulators.outputs import Unreadable
 
 _URL = r"^https?://\S+$"
@@ -59,7 +59,7 @@ class Served(Settings):
         return self.model_copy(update={"config": self.config | {"seed": seed}})
 
     def input_sizes(self, seconds: float | None) -> list[int]:
-        """Return the length of each vector that the model takes, or raise `Interrupted`."""
+        """Return the length of each vector that the model takes, or raise `Unavailable`."""
         try:
             info = self._ask("Info", None, seconds)
             if info["protocolVersion"] != _PROTOCOL:
@@ -73,13 +73,13 @@ class Served(Settings):
             raise self.outage("its answer is not UM-Bridge's") from None
 
     def evaluate(self, vectors: list[list[float]]) -> Any:
-        """Return the model's vectors. Raise `Unreadable` if it fails, and else `Interrupted`."""
+        """Return the model's vectors. Raise `Unreadable` if it fails, and else `Unavailable`."""
         if (output := self._ask("Evaluate", {"input": vectors}, None).get("output")) is None:
             raise self.outage("its answer is not UM-Bridge's")
         return output
 
-    def outage(self, reason: str) -> Interrupted:
-        return Interrupted(f"cannot use '{self.model}' at {self.address}: {reason}")
+    def outage(self, reason: str) -> Unavailable:
+        return Unavailable(f"cannot use '{self.model}' at {self.address}: {reason}")
 
     def _ask(self, verb: str, body: Mapping[str, Any] | None, seconds: float | None) -> Any:
         import requests

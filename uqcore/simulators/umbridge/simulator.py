@@ -11,7 +11,7 @@ from pydantic import PrivateAttr, ValidationInfo, model_validator
 
 from uqcore.errors import SettingError
 from uqcore.settings import File, digest, locate
-from uqcore.simulators.base import Executable, Outcome, Run, missing_extra
+from uqcore.simulators.base import Executable, Interrupted, Outcome, Run, missing_extra
 from uqcore.simulators.outputs import Output, Unreadable
 from uqcore.simulators.tracking import Tracked, track, unchanged
 from uqcore.simulators.umbridge.client import Served
@@ -81,8 +81,9 @@ class BridgeSimulator(Executable):
                 return Outcome("failed", str(reason))
             except TimeoutError:
                 return Outcome("timeout", f"not done after {self.timeout:g} s")
-            except Blocked:
-                raise served.outage("it seems stuck on a run that timed out. Restart it") from None
+            except Blocked:  # no outage to wait out, as each try would only lengthen its queue
+                reason = "it seems stuck on a run that timed out. Restart it"
+                raise Interrupted(str(served.outage(reason))) from None
         try:  # a server in C++ writes NaN as null
             answer = np.hstack([np.array(vector, float) for vector in vectors])
         except (TypeError, ValueError):

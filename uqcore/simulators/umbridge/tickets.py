@@ -15,7 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
-from uqcore.simulators.base import Interrupted
+from uqcore.simulators.base import Unavailable
 
 T = TypeVar("T")
 
@@ -43,7 +43,7 @@ def timed(request: Callable[[], T], timeout: float, folder: Path) -> T:
     threading.Thread(target=send, daemon=True).start()
     _wait(answer, ticket, timeout)
     with suppress(FileNotFoundError):
-        if isinstance(answer.exception(), Interrupted):  # which shows nothing about the queue
+        if isinstance(answer.exception(), Unavailable):  # which shows nothing about the queue
             ticket.unlink()
         else:
             ticket.rename(ticket.with_suffix(_ANSWERED))
