@@ -82,8 +82,8 @@ class BridgeSimulator(Executable):
             except TimeoutError:
                 return Outcome("timeout", f"not done after {self.timeout:g} s")
             except Blocked:  # no outage to wait out, as each try would only lengthen its queue
-                reason = "it seems stuck on a run that timed out. Restart it"
-                raise Interrupted(str(served.outage(reason))) from None
+                stuck = "it seems stuck on a run that timed out. Restart it"
+                raise Interrupted(str(served.outage(stuck))) from None
         try:  # a server in C++ writes NaN as null
             answer = np.hstack([np.array(vector, float) for vector in vectors])
         except (TypeError, ValueError):
