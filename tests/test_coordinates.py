@@ -75,7 +75,7 @@ def test_a_study_of_named_wells_and_dates(tmp_path):
         ("03.02.2020", "14.03.2020"),
         ("3-Feb-20", "14 March 2020"),
         ("20200203", "2020/03/14 00:00"),
-        ("2020-02-03T01:00+01:00", "2020-03-14T00:00Z"),
+        ("2020-02-03T00:00+00:00", "2020-03-14T00:00Z"),
     ],
 )
 def test_dates_in_the_usual_spellings(tmp_path, dates):

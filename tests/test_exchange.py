@@ -91,7 +91,7 @@ def test_a_row_near_a_finished_run_is_a_further_run_and_a_rounded_one_is_not(pat
     with pytest.raises(InputError, match="--replace"):
         take_in(path, table, float_format="%.6g")
 
-    assert take_in(path, table.assign(x=1.001 * table["x"], y=0)) == "Imported 3 runs."
+    assert take_in(path, table.assign(x=1.001 * table["x"], y=0)).startswith("Imported 3 runs.\n")
 
 
 def test_an_imported_run_is_not_taken_again_for_a_point_proposed_later(path):

@@ -12,9 +12,10 @@ from studies import finish
 from uqcore.errors import InputError
 from uqcore.inputs import Input
 from uqcore.simulators.outputs import Output, judge
-from uqcore.simulators.tables.simulator import RunFiles, read_points, read_runs
+from uqcore.simulators.tables.simulator import RunFiles, read_runs
 from uqcore.space import Space
 from uqcore.spec.observations import ObservationFile, read_observations
+from uqcore.study.exchange.predicting import read_points
 
 SPACE = Space(
     (
@@ -96,12 +97,13 @@ def test_a_workbook_is_read_from_the_sheet_that_has_the_columns(tmp_path):
     assert rows(RunFiles([path], sheet="Runs")) == EXPECTED[:1]
 
 
-def test_netcdf_arrays_are_matched_by_their_coordinates(tmp_path):
+@pytest.mark.parametrize("form", ["NETCDF4", "NETCDF3_CLASSIC"])
+def test_netcdf_arrays_are_matched_by_their_coordinates(tmp_path, form):
     data = xr.Dataset(
         {name: ("member", [row[name] for row in EXPECTED]) for name in list(EXPECTED[0])[:5]}
     )
     data["T"] = xr.DataArray([[2, 4], [1, 3]], {"year": [1851, 1850]}, ("year", "member"))
-    data.to_netcdf(tmp_path / "runs.nc")
+    data.to_netcdf(tmp_path / "runs.nc", format=form)
 
     assert rows(tmp_path / "runs.nc") == EXPECTED
 
@@ -197,7 +199,7 @@ def test_points_cannot_move_a_fixed_or_a_calibrated_input_unnoticed(tmp_path):
         ("km/h", "m s-1", 7.2),
         ("°C", "deg C", 2),
         ("MPa", "N/mm2", 2),
-        ("m", "measured", 2),
+        ("m", "measured", None),
         ("", "mV", 2),
         ("m", "kg", None),
         ("MPa", "KPA", None),

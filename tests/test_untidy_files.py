@@ -1,9 +1,10 @@
 """Files as people have them give the clean file's result, or a message that settles the doubt."""
 
+import netCDF4
 import numpy as np
 import pytest
 import xarray as xr
-from studies import write_study
+from studies import finish, summary, write_study
 
 import uqcore
 from uqcore.errors import InputError
@@ -14,6 +15,8 @@ from uqcore.simulators.outputs import Output, Unreadable, judge
 from uqcore.study.exchange.exporting import pending_points
 from uqcore.study.steps.datasets import runs_dataset
 from uqcore.study.steps.planning import planned_points
+from uqcore.study.steps.readings import accounts_of, cautions_of
+from uqflow.terminal import show_plan
 
 STUDY = """
 inputs: {gap: {uniform: [0, 9], unit: mm}, "n'": {uniform: [0, 9]}}
@@ -52,6 +55,13 @@ def marked(title, words):
         ("", CLEAN + "\nAverage,3,3.3,25\nSt. dev.,2,3.2,18\nMin,1,1,10\n75%,4,4,30\n"),
         ("", marked("Status", ["OK", "done", "", "out of memory"])),
         ("", marked("converged", [1, 1, 1, 0])),
+        ("", marked("Failed flag", [0, 0, 0, 1])),
+        ("", marked("run_failed", [False, False, False, True])),
+        ("", marked("is_converged", ["yes", "yes", "yes", "no"])),
+        ("", marked("error_code", [0, 0, 0, 12])),
+        ("", marked("error", [0, 0.5, 0.1, 0]).removesuffix("\n4,2,2,0,0")),
+        ("", CLEAN.replace("flow\n", "flow\n,Smp,Smp,Avg\nRN,mm,,l/s\n")),
+        ("", CLEAN.replace("flow\n", "flow\n5s,14n,14n,14n\n")),
         ("", marked("exit code", [0, 0, 0, 139])),
         (", succeeded: {run_status: [fertig]}", marked("run_status", ["fertig"] * 3 + ["kaputt"])),
         ("", "gap,n',flow\ncm,-,l/min\n0.1,2,600\n0.3,1,1200\n0.5,7,2700\n0.2,2,-9999\n"),
@@ -68,7 +78,7 @@ def test_a_code_and_a_conversion_are_told(tmp_path):
     table = CLEAN.replace("flow", "flow [m3/s]") + "4,2,2,-999\n"
     study = load(tmp_path, runs_csv=table)
     assert "`missing: [-999]`" in runs_of(study)["run_message"].values[-1]
-    assert study.cautions == ["runs.csv: column 'flow [m3/s]' was converted from m3/s to l/s."]
+    assert "'flow [m3/s]' was converted from m3/s to l/s." in accounts_of(study)[0].facts
     real = load(tmp_path, STUDY.replace("runs.csv", "runs.csv, missing: []"), runs_csv=table)
     assert good(real)[-1] == [2, 2, -999000]
 
@@ -108,6 +118,117 @@ def test_a_table_in_two_files(tmp_path, outputs):
                 out_csv=outputs + "7;9\n"[: 4 * (";" in outputs) or 1],
             )
         )
+
+
+def test_files_are_joined_on_the_labels_of_runs_under_any_title(tmp_path):
+    text = STUDY.replace("runs.csv", "[runs.csv, out.csv]")
+    inputs, outputs = ",gap,n'\n0,1,2\n1,3,1\n2,5,7\n", "run_id,%s,flow\n0,2,45\n1,0,10\n2,1,20\n"
+    study = load(tmp_path, text, runs_csv=inputs, out_csv=outputs % "input_run_id")
+    assert good(study) == [[1, 2, 10], [3, 1, 20], [5, 7, 45]]
+    with pytest.raises(InputError, match="give the column of runs the title"):
+        good(load(tmp_path, text, runs_csv=inputs, out_csv=outputs % "case"))
+
+
+def test_a_loggers_export(tmp_path):
+    export = """
+        "TOA5","Weir","CR1000X","77","Std.05","CPU:weir.CR1X","9","Daily"
+        "TIMESTAMP","RECORD","Q_Avg"
+        "TS","RN","m^3/s"
+        "","","Avg"
+        "2020-01-01 00:00:00",0,"NAN"
+        "2020-01-02 00:00:00",1,0.25
+        """
+    text = PYTHON + "observations: {file: weir.dat, columns: {flow: Q_Avg}, ignore: [RECORD]}"
+    study = load(tmp_path, text, model_py=MODEL, weir_dat=export)
+
+    assert study.problem.observations["flow"].values.tolist() == [250]
+    assert accounts_of(study)[0].facts == (
+        "Read rows 5 to 6 (2 in all).",
+        "Left out as units, comments or summaries: rows 3 to 4.",
+        "Columns used: 'Q_Avg'.",
+        "Columns left out: 'TIMESTAMP', 'RECORD'.",
+        "'Q_Avg' was converted from m^3/s to l/s.",
+        "'flow' has no value on row 5.",
+    )
+
+
+def test_one_output_in_two_units_needs_a_unit_of_its_own(tmp_path):
+    text = PYTHON + "observations: [{file: a.csv}, {file: b.csv}]"
+    files = {"model_py": MODEL, "a_csv": "flow (l/s)\n1", "b_csv": "flow (l/min)\n120"}
+    found = load(tmp_path, text, **files).problem.observations["flow"]
+    assert found.values == pytest.approx([1, 2])
+    with pytest.raises(InputError, match="observed in l/min and in l/s"):
+        load(tmp_path, text.replace("unit: l/s", ""), **files)
+
+
+FIELD = PYTHON.replace("unit: mm", "at: %s, correlation: {exponential: 5}")
+
+
+@pytest.mark.parametrize(
+    ("at", "table"),
+    [
+        ("p.csv", "X,Y,zone,value\n0,0,1,7\n3,4,2,90"),
+        ("p.csv", "well,Easting (m),Northing (km),k\na,0,0,1\nb,3,0.004,8"),
+        ("p.csv", "x,depth\n0,0\n3,4"),
+        ("p.csv", "id,chainage\n1,0\n2,5"),
+        ("{file: p.csv, columns: [u, v]}", "x,u,v\n1,0,0\n50,3,4"),
+        ("{file: p.csv, columns: [2, 3]}", "p1 0 0 1 2.5\np2 3 4 2 8.5"),
+    ],
+)
+def test_a_fields_positions(tmp_path, at, table):
+    study = load(tmp_path, FIELD % at, model_py=MODEL, p_csv=table)
+    assert study.problem.space.correlation[0, 1] == pytest.approx(np.exp(-1), rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    "table", ["u,v\n0,0\n3,4", "x,y,layer\n0,0,1\n3,4,2", "x,y,lon\n0,0,1\n3,4,2", "1\n2\n3"]
+)
+def test_doubtful_positions_are_refused(tmp_path, table):
+    with pytest.raises(InputError, match=r"`at: {file: p.csv, columns"):
+        load(tmp_path, FIELD % "p.csv", model_py=MODEL, p_csv=table)
+
+
+def test_naming_the_positions_changes_no_point_unless_they_are_others(tmp_path):
+    forms = ["p.csv", *(f"{{file: p.csv, columns: [{names}]}}" for names in ("x, y", "x"))]
+    files = {"model_py": MODEL, "p_csv": "x,y\n0,0\n3,4"}
+    bare, named, other = (load(tmp_path, FIELD % at, **files).sampling for at in forms)
+    assert bare == named != other
+
+
+def test_check_says_how_every_file_was_read(tmp_path, capsys):
+    text = """
+        inputs:
+          gap: {empirical: {file: sample.csv, column: width}, unit: mm}
+          n': {uniform: [0, 9]}
+          k: {uniform: [0, 1], at: p.csv}
+        correlations: r.csv
+        simulator: {python: 'model.py:f'}
+        outputs: {flow: {}}
+        design: {points: runs.csv}
+        only: [design]
+        """
+    files = {"sample_csv": "width (cm)\n1\nNA\n3", "p_csv": "x,y,zone\n0,0,1"}
+    files |= {"r_csv": "gap,n'\n1,0.2\n0.2,1", "runs_csv": "gap,n',k_1,note\n15,1,0.5,a"}
+    study = load(tmp_path, text, model_py=MODEL, **files)
+
+    show_plan(study)
+
+    said = capsys.readouterr().out
+    assert "'width (cm)' was converted from cm to mm. 'width' has no value on row 3." in said
+    assert "p.csv: Read row 2 (1 in all). Columns used: 'x', 'y'. Columns left out: 'zone'." in said
+    assert "Pairs that are correlated: 1." in said and "Columns left out: 'note'." in said
+    assert not cautions_of(study)
+
+
+def test_the_report_says_how_a_table_was_read(tmp_path):
+    table = marked("status", ["ok", "ok", "ok", "crashed"]) + "\nMean,2,2,20,"
+    results = finish(tmp_path, STUDY + "only: [design]", runs_csv=table)
+
+    [[file, said]] = summary(results, "runs").tables[-1].rows
+
+    assert (
+        file == "runs.csv" and "summaries: row 6." in said and "Failed runs: 1, on row 5." in said
+    )
 
 
 @pytest.mark.parametrize("titles", [["0.5", "2"], ["east", "west"], ["2020-01-01", "2020-02-01"]])
@@ -209,6 +330,16 @@ def test_what_netcdf_never_wrote_has_no_value(tmp_path):
     data.to_netcdf(tmp_path / "stdout", encoding={"heat": {"_FillValue": None}})
     values = read_output(tmp_path, "heat", Output(coords={"t": [1, 2]}))["heat"]
     assert np.isnan(values).tolist() == [False, True]
+
+
+def test_netcdf_is_masked_and_scaled_by_its_own_rules(tmp_path):
+    with netCDF4.Dataset(tmp_path / "stdout", "w") as file:
+        file.createDimension("t", 4)
+        heat = file.createVariable("heat", "i2", "t")
+        heat.setncatts({"scale_factor": 0.5, "add_offset": 100, "valid_range": np.int16([0, 50])})
+        heat[:3] = [101, 110, 900]
+    values = read_output(tmp_path, "heat", Output(coords={"t": [1, 2, 3, 4]}))["heat"]
+    np.testing.assert_equal(values, [101, 110, np.nan, np.nan])
 
 
 HUGE = ", ".join(f"y{i}: {{coords: {{t{i}: {{start: 1, stop: 9000000}}}}}}" for i in range(40))

@@ -82,7 +82,9 @@ def show_status(folder: StudyFolder) -> None:
 def show_plan(study: "Study") -> None:
     from uqcore.study.changes import unsettled_change, unsettled_inputs
     from uqcore.study.readiness import obstacles
+    from uqcore.study.steps.datasets import outcomes_of
     from uqcore.study.steps.planning import planned_points, proposers
+    from uqcore.study.steps.readings import accounts_of, cautions_of
 
     problem, space = study.problem, study.problem.space
     inputs = [item.name + " (control)" * item.control for item in space.inputs if not item.array]
@@ -109,15 +111,16 @@ def show_plan(study: "Study") -> None:
     planned, records = planned_points(study), study.ledger.records
     made = [records[point.key] for point in planned if point.key in records]
     existing = f"{len(made):,} exist{'s' * (len(made) == 1)} already"
-    if failed := sum(record.status != "ok" for record in made):
+    if failed := sum(outcome.status != "ok" for outcome in outcomes_of(problem, made)):
         existing += f", of which {failed:,} failed"
     rows.append(("runs", "; ".join(filter(None, [", ".join(wanted), existing]))))
+    rows += [("" if k else "files", str(each)) for k, each in enumerate(accounts_of(study))]
     if problem.executable:
         rows.append(("cluster", study.settings.cluster.describe()))
     rows.append(("folder", str(study.folder.path)))
     say(f"{study.path.name} is valid.", "green")
     _print_rows([(label, plain(text)) for label, text in rows])
-    for caution in (*study.cautions, *obstacles(study)):
+    for caution in (*cautions_of(study), *obstacles(study)):
         say(caution, "yellow")
     if change := unsettled_change(study) or unsettled_inputs(study):
         say(f"{change} See `--changed` in `uqflow run --help`.", "yellow")

@@ -9,8 +9,9 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import UTC, date, datetime
+from datetime import date, datetime, tzinfo
 from enum import Enum
+from functools import cached_property
 from typing import Annotated, Any, Self
 
 import numpy as np
@@ -26,13 +27,22 @@ from pydantic import (
 )
 
 from uqcore.arrays import Array
-from uqcore.settings import Settings, seconds
-from uqcore.simulators.dates import as_date, read_dates, spell_date, spell_time, time_of_day
+from uqcore.settings import Settings
+from uqcore.simulators.dates import (
+    DAY,
+    as_date,
+    period_of,
+    read_dates,
+    read_written,
+    spell_date,
+    spell_time,
+    time_of_day,
+)
+from uqcore.simulators.zones import zone_named
 
 MAX_CELLS = 10_000_000
-_CALENDAR_STEP = re.compile(r"(\d+) *(?:(w|weeks?)|(mo|months?)|(y|yr|years?))")
 _SINCE = re.compile(r"(day|hour|minute|second)s? since (.+)")
-_SECONDS = {"day": 86400, "hour": 3600, "minute": 60, "second": 1}
+_SECONDS = {"day": DAY, "hour": 3600, "minute": 60, "second": 1}
 COUNTED = (
     "numbers, where the study has dates. Write them as dates, or give its `coords` as numbers "
     "too, with `units` such as 'days since 2024-03-01'"
@@ -75,7 +85,7 @@ class Clock:
         return np.asarray(self.origin + elapsed)
 
 
-_DAYS = Clock(np.datetime64("1970-01-01", "us"), _SECONDS["day"])
+_DAYS = Clock(np.datetime64("1970-01-01", "us"), DAY)
 
 
 class Grid(Settings):
@@ -123,11 +133,6 @@ class DateGrid(Settings):
     step: str = "1d"
     """The spacing, such as `30min`, `6h`, `15d`, `2w`, `1mo` or `1y`."""
 
-    @field_validator("start", "stop")
-    @classmethod
-    def _is_in_utc(cls, moment: datetime) -> datetime:
-        return moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment
-
     @field_validator("step", mode="before")
     @classmethod
     def _has_a_unit(cls, step: object) -> object:
@@ -137,36 +142,42 @@ class DateGrid(Settings):
 
     @model_validator(mode="after")
     def _is_sensible(self) -> Self:
-        if self.stop < self.start:
+        first, last = self._ends
+        if last < first:
             raise ValueError("stop is before start")
         if self._spacing() == (0, 0):
             raise ValueError("the step must be above 0")
-        if len(self) == 1 and self.stop > self.start:
+        if len(self) == 1 and last > first:
             raise ValueError(f"a step of {self.step} passes stop at once. Give a smaller `step`")
         return self
 
+    @property
+    def _ends(self) -> tuple[datetime, datetime]:
+        """`start` and `stop`, in UTC if they have a zone."""
+        return as_date(self.start).astype(datetime), as_date(self.stop).astype(datetime)
+
     def _spacing(self) -> tuple[int, float]:
         """Return the step in months, or else in seconds."""
-        if not (found := _CALENDAR_STEP.fullmatch(self.step)):
-            return 0, seconds(self.step)
-        count = int(found[1])
-        return (
-            (0, count * 7 * _SECONDS["day"]) if found[2] else (count * (12 if found[4] else 1), 0)
-        )
+        return period_of(self.step).months, period_of(self.step).seconds
 
     def __len__(self) -> int:
-        months, length = self._spacing()
+        (first, last), (months, length) = self._ends, self._spacing()
         if not months:
-            return int((self.stop - self.start).total_seconds() / length + 1e-9) + 1
-        span = relativedelta(self.stop, self.start)
+            return int((last - first).total_seconds() / length + 1e-9) + 1
+        span = relativedelta(last, first)
         return (12 * span.years + span.months) // months + 1
 
     def values(self) -> Array:
         months, length = self._spacing()
         if not months:
             return _DAYS.count(Clock(as_date(self.start), 1).dates(length * np.arange(len(self))))
-        steps = (self.start + relativedelta(months=months * k) for k in range(len(self)))
+        steps = (self._ends[0] + relativedelta(months=months * k) for k in range(len(self)))
         return _DAYS.count(np.array([as_date(moment) for moment in steps]))
+
+
+def _zone_of(text: str) -> tzinfo | None:
+    [written] = read_written([text])
+    return zone_named(written.zone) if written else None
 
 
 def _form(given: Any) -> str:
@@ -210,19 +221,27 @@ class Coordinate:
     kind: Along = Along.NUMBERS
     names: tuple[str, ...] = ()
     clock: Clock | None = None
+    zone: tzinfo | None = None
+    """The zone in which the study gave its dates, if any. They are then held in UTC."""
+    period: str = ""
+    """`1mo` if the study lists months, with no days."""
 
     @classmethod
     def of(cls, given: Grid | DateGrid | Sequence[Any]) -> "Coordinate":
         if isinstance(given, Grid):
-            return cls(given.values(), clock=Clock.of(given.units) if given.units else None)
+            if not given.units:
+                return cls(given.values())
+            zone = _zone_of(given.units.partition(" since ")[2])
+            return cls(given.values(), clock=Clock.of(given.units), zone=zone)
         if isinstance(given, DateGrid):
-            return cls(given.values(), Along.DATES, clock=_DAYS)
+            return cls(given.values(), Along.DATES, clock=_DAYS, zone=given.start.tzinfo)
         if not isinstance(given[0], str):
             return cls(np.asarray(given))
         if all(map(_ISO_DATE.fullmatch, given)):
             if np.isnat(dates := read_dates(given)).any():
                 raise ValueError(f"'{given[int(np.isnat(dates).argmax())]}' is not a date")
-            return cls(_DAYS.count(dates), Along.DATES, clock=_DAYS)
+            period = "1mo" if all(text.count("-") == 1 for text in given) else ""
+            return cls(_DAYS.count(dates), Along.DATES, (), _DAYS, _zone_of(given[0]), period)
         if np.isfinite(hours := np.array([time_of_day(text) for text in given])).all():
             return cls(hours, Along.TIMES)
         return cls(np.arange(len(given), dtype=float), Along.NAMES, tuple(given))
@@ -248,6 +267,28 @@ class Coordinate:
         rounding = 1e-3 if self.kind is Along.DATES else 1e-5 * np.abs(self.grid).max()
         return float(min(rounding, 1e-2 * step))
 
+    @property
+    def is_steady(self) -> bool:
+        """Whether it is dates in even steps of less than a day."""
+        steps = np.diff(np.sort(self.grid)) * (self.clock.step if self.clock else np.nan)
+        return bool(steps.size and np.ptp(steps) < 1 and steps[0] < DAY - 1)
+
+    @cached_property
+    def edges(self) -> Array | None:
+        """If it is successive days, months or years, where each starts and where the last ends.
+
+        A value on such a grid stands for its whole day, month or year, and not for an instant.
+        """
+        if not self.clock or len(self.grid) < 2:
+            return None
+        ahead = np.timedelta64(self.zone.utcoffset(None) or 0, "s") if self.zone else 0
+        dates = self.clock.dates(np.sort(self.grid)) + ahead
+        for unit in "DMY":
+            whole = dates[0].astype(f"datetime64[{unit}]") + np.arange(len(dates) + 1)
+            if (whole[:-1] == dates).all():
+                return self.clock.count(whole.astype(dates.dtype) - ahead)
+        return None
+
     def shown(self, at: ArrayLike) -> NDArray[Any]:
         """Return places along the axis as numbers, dates or text, for a table or a plot."""
         if self.kind is Along.DATES:
@@ -264,12 +305,12 @@ class Coordinate:
             return spell_time(at)
         return self.names[round(at)] if self.names else f"{at:.12g}"
 
-    def read(self, texts: Sequence[str], spelling: str | None = None) -> Array:
+    def read(self, texts: Sequence[str]) -> Array:
         """Return the `codes` of names, dates or times that are written out, and NaN for others."""
         if self.names:
             return np.array([name_code(text) if text else np.nan for text in texts])
         if self.clock:
-            return self.clock.count(read_dates(texts, spelling))
+            return self.clock.count(read_dates(texts))
         return np.array([time_of_day(text) for text in texts])
 
     def encode(self, values: ArrayLike) -> Array:

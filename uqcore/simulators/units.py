@@ -9,10 +9,28 @@ import numpy as np
 
 from uqcore.arrays import Array
 
-_NONE = ("", "-", "–", "1")
-_DEGREES = re.compile(r"(?:°|º|deg(?:rees?)?)[ _]?([CF])\b")
-_POWER = re.compile(r"(?<=[A-Za-z])(-?\d)\b")  # as in m3/d and m s-1
+_DASHES = ("-", "–")
+# Usual spellings that pint lacks or takes for something else, each with pint's own.
+_SPELLINGS = {
+    r"(?i)(?:°|º|deg(?:rees?)?)[ _]?(C|F|K)(?:elsius|entigrade|ahrenheit|elvin)?\b": (
+        lambda found: f"deg{found[1].upper()}"
+    ),
+    r"(?i)\bdeg(?:rees?)?(?:_(?:north|east))?\b": "degree",
+    r"Ohm": "ohm",
+    r"\b([kM]?N)m\b": r"(\1*m)",
+    r"\bmb\b": "mbar",
+    r"\bRPM\b": "rpm",
+    r"\brev\b|\br(?=/)": "revolution",
+    r"\bppmv\b": "umol/mol",
+    r"\bppbv\b": "nmol/mol",
+    r"(?<=[A-Za-z])(-?\d)\b": r"**\1",  # as in m3/d and m s-1
+}
+_DEFINITIONS = ("ppb = 1e-9", "cfs = foot**3 / second", "cumec = meter**3 / second")
+# pint has one meaning for each of these, and its users have another: a metric ton, a million m³.
+_TWO_MEANINGS = re.compile(r"\b(tons?|ppt|Mm(\*\*3|\^3|³))(?!\w)")
 _PLAIN = re.compile(r"(?!.*\d\W*(\*\*|\^))(?!.*\d{5}).{1,40}")  # pint would work out 9**9**9
+_REMARK = re.compile(r"(?i)(above|below) [\w .]+|a\.?m?\.?s\.?l\.?|bgs|RH")
+"""Words after a unit that leave its size as it is."""
 
 
 @dataclass(frozen=True)
@@ -32,44 +50,100 @@ class Conversion:
 def _registry() -> Any:
     import pint
 
-    return pint.UnitRegistry()
+    registry: Any = pint.UnitRegistry()
+    for definition in _DEFINITIONS:
+        registry.define(definition)
+    return registry
 
 
-def _parsed(text: str, *, exact: bool = True) -> Any:
-    """Return a unit, or None. Words may follow it, as in `ft above datum`."""
-    text = _POWER.sub(r"**\1", _DEGREES.sub(r"deg\1", text))
-    for candidate in filter(_PLAIN.fullmatch, [text, text.partition(" ")[0]]):
-        try:
-            return _registry().parse_units(candidate, case_sensitive=exact)
-        except Exception:  # pint raises all manner of errors at text that is no unit
-            continue
-    return None
+def _parsed(text: str) -> Any:
+    """Return pint's unit, or None."""
+    for theirs, pints in _SPELLINGS.items():
+        text = re.sub(theirs, pints, text)  # type: ignore[call-overload]
+    text = re.sub(r"\b([A-Z][a-z]{3,}|[A-Z]{4,})\b", _full_name, text)
+    if _TWO_MEANINGS.search(text) or not _PLAIN.fullmatch(text):
+        return None
+    try:
+        return _registry().parse_units(text)
+    except Exception:  # pint raises all manner of errors at text that is no unit
+        return None
+
+
+def _full_name(found: re.Match[str]) -> str:
+    """Put a name such as `Volts` in lower case. In a symbol, case tells milli from mega."""
+    word = found[0].lower()
+    names = ("".join(parts[:2]) for parts in _registry().parse_unit_name(word))
+    is_name = word == "celsius" or word.removesuffix("s") in names
+    return word if is_name else found[0]
+
+
+def is_unit(text: str) -> bool:
+    return _parsed(text) is not None
+
+
+def _pair(theirs: str, ours: str) -> tuple[Any, Any]:
+    """Return both units. Words may follow them, as in `ft above datum` or `kg CO2`."""
+    (first, _, after), (second, _, other) = theirs.partition(" "), ours.partition(" ")
+    is_remark = not (after and other) and _REMARK.fullmatch(after or other)
+    if is_remark or (after == other and not is_unit(theirs)):
+        theirs, ours = first, second
+    source, target = _parsed(theirs), _parsed(ours)
+    if any(unit is not None and unit.is_compatible_with("K") for unit in (source, target)):
+        source, target = (_parsed(re.sub(r"^[CF]$", r"deg\g<0>", u)) for u in (theirs, ours))
+    return source, target
+
+
+def _angles(unit: Any) -> float:
+    """Return the power of the radian in a unit, which pint counts as the number 1."""
+    return float(dict(_registry().Quantity(1, unit).to_root_units().unit_items()).get("radian", 0))
+
+
+def _in_cycles(unit: Any) -> Any:
+    """Return a unit with its hertz as cycles a second, where pint has only "a second"."""
+    powers = (p for name, p in _registry().Quantity(1, unit).unit_items() if "hertz" in name)
+    return unit * _registry().cycle ** sum(powers)
+
+
+def _ratio_of(text: str) -> Any:
+    """Return what a ratio such as `g/kg` or `m3/m3` compares, which pint cancels, or None."""
+    top = _parsed(re.split(r"[/ ]", re.sub(r"^pp[mb]v$", "mol", text))[0])
+    return None if top is None or top.dimensionless else top.dimensionality
 
 
 @cache
 def conversion(theirs: str, ours: str) -> Conversion:
-    """Return the way from a file's unit to the study's, or raise `ValueError` if there is none."""
-    if theirs == ours or theirs in _NONE or ours in _NONE:
+    """Return the way from a file's unit to the study's, or raise `ValueError` if there is none.
+
+    Where either is not stated, the values stay as they are.
+    """
+    if theirs == ours or not theirs or not ours:
         return Conversion()
-    source, target = _parsed(theirs), _parsed(ours)
-    if any(unit is not None and unit.is_compatible_with("K") for unit in (source, target)):
-        source, target = (_parsed(re.sub(r"^[CF]$", r"deg\g<0>", u)) for u in (theirs, ours))
+    source, target = _pair(*("1" if unit in _DASHES else unit for unit in (theirs, ours)))
+    are_ratios = all(u is not None and u.dimensionless and not _angles(u) for u in (source, target))
+    if (theirs in _DASHES or ours in _DASHES) and not are_ratios:
+        return Conversion()  # the dash stands for a blank, and not for a pure number
+    refusal = f"is in {theirs}, which cannot be converted to the study's `unit`, {ours}"
     if source is None or target is None:
-        if theirs.casefold() == ours.casefold():
+        if source is target and theirs.casefold() == ours.casefold():
             return Conversion()
-        if target is not None and any(
-            _parsed(t, exact=False) is not None for t in (theirs, theirs.lower())
-        ):
-            raise ValueError(f"is in '{theirs}', whose letter case is not that of a known unit")
-        return Conversion(said=f"is marked '{theirs}', and was taken to be in {ours}.")
+        unknown = theirs if source is None else ours
+        raise ValueError(f"{refusal}, as '{unknown}' is no known unit, or has two meanings")
     if not source.is_compatible_with(target):
-        raise ValueError(f"is in {theirs}, which cannot be converted to the study's `unit`, {ours}")
+        raise ValueError(refusal)
+    if _angles(source) != _angles(target):
+        source, target = _in_cycles(source), _in_cycles(target)
+    if _angles(source) != _angles(target):
+        raise ValueError(f"{refusal}, as only one of them says whether it counts radians or turns")
+    ratios = _ratio_of(theirs), _ratio_of(ours)
+    if source.dimensionless and all(ratios) and ratios[0] != ratios[1]:
+        raise ValueError(f"{refusal}, as they are ratios of different things")
     zero, one, two = _registry().Quantity(np.arange(3.0), source).to(target).magnitude
     if not np.isclose(two - one, one - zero, rtol=1e-9, atol=0):
         raise ValueError(f"is in {theirs}, which is on another scale than the study's `unit`")
-    if (zero, one) == (0, 1):
+    factor = float(f"{one - zero:.13g}")
+    if (factor, zero) == (1, 0):
         return Conversion()
-    return Conversion(float(f"{one - zero:.13g}"), zero, f"was converted from {theirs} to {ours}.")
+    return Conversion(factor, zero, f"was converted from {theirs} to {ours}.")
 
 
 def unit_key(output: str) -> str:

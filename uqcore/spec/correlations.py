@@ -13,6 +13,7 @@ from uqcore.arrays import Array
 from uqcore.errors import InputError, SettingError, suggest
 from uqcore.inputs import Input
 from uqcore.settings import locate
+from uqcore.simulators.accounts import account_of
 from uqcore.simulators.tables.reader import read_table
 
 _ROUNDING = 1e-6
@@ -49,6 +50,9 @@ def from_matrix(given: object, info: ValidationInfo) -> object:
             "correlations is symmetric, with 1 on its diagonal."
         )
     pairs = np.argwhere(np.triu(matrix, 1)).tolist()
+    table.used.add(0)
+    table.notes.append(f"Pairs that are correlated: {len(pairs)}. An empty pair counts as 0.")
+    (info.context or {}).get("accounts", []).append(account_of(table))
     return [(order[i], order[j], float(matrix[i, j])) for i, j in pairs]
 
 

@@ -1,7 +1,6 @@
-"""Vector and field inputs: where a field's values lie, and how they are correlated."""
+"""Vector and field inputs: how their values are correlated."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -11,11 +10,9 @@ from scipy.spatial.distance import cdist
 from uqcore.arrays import Array, blocks
 from uqcore.errors import InputError
 from uqcore.settings import Settings
-from uqcore.simulators.tables.reader import read_table
 
 MAX_ELEMENTS = 10_000
 _NUGGET = 1e-6  # keeps the matrix of a smooth kernel, or of two values at one place, invertible
-_LABELS = {"", "id", "index", "no", "number", "name", "label", "point"}
 
 
 class FieldCorrelation(Settings):
@@ -52,22 +49,6 @@ class FieldCorrelation(Settings):
         for rows in blocks(len(places), len(places)):
             matrix[rows] = (1 - _NUGGET) * self.at(cdist(places[rows], places))
         np.fill_diagonal(matrix, 1)
-
-
-def read_places(path: Path) -> dict[str, Array]:
-    """Return a table's columns of positions. Those that name or number its rows are left out."""
-    table = read_table(path, ("x", "y", "z"))
-    places = {
-        title: table.numbers(column)
-        for column, title in enumerate(table.header)
-        if title.lower().rstrip(".") not in _LABELS
-        and not title.lower().startswith("unnamed")
-        and np.isfinite(table.loose_numbers(column)).any()
-    }
-    if not 1 <= len(places) <= 4 or not len(table):
-        found = ", ".join(places) or "none"
-        raise InputError(f"{path.name}: expected 1 to 4 columns of positions, not {found}")
-    return places
 
 
 def with_fields(

@@ -15,13 +15,15 @@ from uqcore.arrays import Array
 from uqcore.errors import SettingError
 from uqcore.inputs import Input, Value
 from uqcore.settings import File, Range, Settings
+from uqcore.simulators.accounts import Account, account_of
 from uqcore.simulators.tables.columns import FileTable
 from uqcore.simulators.tables.reader import read_table
 from uqcore.space import Space
 from uqcore.spec.correlations import Correlation, correlation_matrix
 from uqcore.spec.fidelity import Level, fidelity_of
-from uqcore.spec.fields import MAX_ELEMENTS, FieldCorrelation, read_places, with_fields
+from uqcore.spec.fields import MAX_ELEMENTS, FieldCorrelation, with_fields
 from uqcore.spec.laws import Tabulated, scipy_law
+from uqcore.spec.positions import PositionFile, Positions, read_positions
 
 _OPTIONS = ("size", "at", "correlation", "control", "unit")  # the keys that are no distribution
 Whole = Annotated[int, Field(ge=-(2**52), le=2**52)]
@@ -120,8 +122,9 @@ class InputSettings(Settings):
     `{coarse: 1, fine: 20}` with their costs, or a list if those are to be measured."""
     size: int | None = Field(None, ge=1, le=MAX_ELEMENTS)
     """Makes it a vector of so many values, each with the distribution."""
-    at: File | None = None
-    """Makes it a field, with a value for each row of this table, whose columns are positions."""
+    at: File | PositionFile | None = None
+    """Makes it a field, with a value for each row of a table of positions: `{file, columns}`, or
+    only the file if its titles, such as `x` and `y`, leave no doubt."""
     correlation: FieldCorrelation | None = None
     """How a field's values, or those of a vector by their index, are correlated."""
     control: bool = False
@@ -161,8 +164,21 @@ class InputSettings(Settings):
         return self.fixed is None and self.formula is None and self.fidelity is None
 
     @cached_property
+    def positions(self) -> Positions | None:
+        return read_positions(self.at) if self.at else None
+
+    @property
     def places(self) -> dict[str, Array]:
-        return read_places(self.at) if self.at else {}
+        return self.positions.places if self.positions else {}
+
+    @property
+    def accounts(self) -> list[Account]:
+        """How its files were read."""
+        found = [self.positions.account] if self.positions else []
+        if isinstance(sample := self.empirical, Column):
+            gaps = np.isnan(sample.values)
+            found.append(account_of(sample.table, gaps={sample.column: gaps}))
+        return found
 
     @property
     def elements(self) -> int:

@@ -7,6 +7,7 @@ import numpy as np
 from pydantic import ValidationError
 
 from uqcore.errors import SettingError
+from uqcore.simulators.accounts import Account
 from uqcore.simulators.base import Executable
 from uqcore.simulators.coordinates import Coordinate
 from uqcore.simulators.outputs import simulated
@@ -34,9 +35,10 @@ def read_study(source: Source) -> tuple[StudyFile, Problem]:
     model = study_model()
     inputs = source.data.get("inputs")
     names = list(inputs) if isinstance(inputs, dict) else []
+    accounts: list[Account] = []
     try:
         context = {"folder": source.directory, "inputs": names, "spellings": source.spellings}
-        settings = model.model_validate(source.data, context=context)
+        settings = model.model_validate(source.data, context=context | {"accounts": accounts})
     except ValidationError as error:
         raise explain(error, model, source) from None
     try:
@@ -48,7 +50,7 @@ def read_study(source: Source) -> tuple[StudyFile, Problem]:
         settings = settings.model_copy(update={"outputs": outputs})
         _check_size(sum(output.size for output in outputs.values()), _FEWEST_RUNS)
         _check_names(settings, source)
-        problem = _problem(settings)
+        problem = _problem(settings, accounts)
     except SettingError as error:
         raise source.error(error.key.split("."), error.reason) from None
     source.folder.exists()
@@ -87,25 +89,25 @@ def _check_names(settings: StudyFile, source: Source) -> None:
             raise source.error(place, f"this name is already used, by {'.'.join(first)}")
 
 
-def _problem(settings: StudyFile) -> Problem:
+def _problem(settings: StudyFile, accounts: list[Account]) -> Problem:
     space = build_space(settings.inputs, settings.correlations)
     formulas = {name: spec.formula for name, spec in settings.inputs.items()}
     space = with_relations(space, formulas, settings.constraints)
     outputs = with_formulas(settings.outputs, space)
     settings.simulator.check(list(settings.inputs), simulated(outputs))
     settings.simulator.rehearse(space)
-    notes: list[str] = []
+    accounts += [account for spec in settings.inputs.values() for account in spec.accounts]
     problem = Problem(
         settings.seed,
         space,
         outputs,
-        read_observations(settings.observations, space, outputs, notes),
+        read_observations(settings.observations, space, outputs, accounts),
         settings.simulator.stochastic,
         isinstance(settings.simulator, Executable),
         settings.budget,
         scenarios=read_scenarios(settings.scenarios, space),
         missing=settings.simulator.missing,
-        notes=notes,
+        accounts=accounts,
     )
     check_constraints(problem)
     problem = with_stages(problem, settings)

@@ -3,18 +3,21 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import fields
-from datetime import date
+from contextlib import suppress
+from dataclasses import replace
+from datetime import date, datetime
 from typing import Annotated
 
 import numpy as np
 from pydantic import BeforeValidator, PositiveFloat, field_validator
 
-from uqcore.arrays import Array, Indices
+from uqcore.arrays import Array, Indices, Mask
 from uqcore.errors import InputError, SettingError, suggest
 from uqcore.inputs import Input
 from uqcore.settings import File, Settings
-from uqcore.simulators.coordinates import Coordinate
+from uqcore.simulators.accounts import Account, account_of
+from uqcore.simulators.coordinates import Along, Coordinate
+from uqcore.simulators.dates import period_of
 from uqcore.simulators.outputs import Key, Output
 from uqcore.simulators.tables.columns import FileTable
 from uqcore.simulators.tables.layouts import (
@@ -22,14 +25,22 @@ from uqcore.simulators.tables.layouts import (
     coordinate_column,
     input_column,
     is_template,
-    spread_columns,
+    spread_titles,
+    titled_places,
 )
 from uqcore.simulators.tables.reader import read_table
+from uqcore.simulators.time_columns import Timing, holds_dates, read_times
+from uqcore.simulators.zones import zone_named
 from uqcore.space import Space
-from uqcore.stages.base import Observed
+from uqcore.spec.periods import counted_ends, middles_and_spans, periods_of
+from uqcore.stages.base import Observed, observed_of
 
 _LABEL = re.compile(
     r"|un(named|titled).*|(.*[ _])?(id|index|row|no\.?|number|run|rep|replicate)", re.I
+)
+_ZONE_REMEDY = (
+    "Give `observations` the `zone` of the times that have none, in the file or in the `coords`: "
+    "`UTC`, `America/Denver` or `'-07:00'`, say. Or write the offset after each time."
 )
 
 
@@ -60,6 +71,12 @@ class ObservationFile(Settings):
     """Controls and coordinates that are the same in every row, and so have no column."""
     date_format: str | None = None
     """How dates are written, as in `%d/%m/%Y`, where the table leaves that in doubt."""
+    zone: str | None = None
+    """The time zone of times that have none, in the file or in the output's `coords`: a name such
+    as `America/Denver` or `UTC`, or an offset such as `'-07:00'` for a clock that never changes."""
+    over: str | None = None
+    """Each value is the mean over this period from its date on: `6h`, `1d`, `1mo`, `1y` and so on.
+    By default a month with no day is that month's mean, and a bare year that year's."""
     ignore: list[str] = []
     """Columns that are not to be used."""
 
@@ -70,16 +87,33 @@ class ObservationFile(Settings):
             raise ValueError(f"name the output that it belongs to, as in {{OUTPUT: {value}}}")
         return value
 
+    @field_validator("zone")
+    @classmethod
+    def _is_a_zone(cls, zone: str | None) -> str | None:
+        if zone is not None and zone_named(zone) is None:
+            raise ValueError(
+                f"expected a zone such as UTC, America/Denver or '-07:00', not '{zone:.40}'"
+            )
+        return zone
+
+    @field_validator("over", mode="before")
+    @classmethod
+    def _is_a_period(cls, over: object) -> object:
+        with suppress(ValueError, OverflowError):
+            if over is None or period_of(str(over)).after(datetime.min) > datetime.min:
+                return over
+        raise ValueError(f"expected a period such as 30min, 6h, 1d, 1mo or 1y, not {over!r:.40}")
+
 
 def read_observations(
     files: Sequence[ObservationFile],
     space: Space,
     outputs: Mapping[str, Output],
-    notes: list[str] | None = None,
+    accounts: list[Account] | None = None,
 ) -> dict[str, Observed]:
     """Return the measurements of each output that has any, in the order of files and rows.
 
-    A sentence on each conversion is added to `notes`.
+    How each file was read is added to `accounts`.
     """
     parts = defaultdict(list)
     readers = [_Reader(file, space, outputs) for file in files]
@@ -88,15 +122,30 @@ def read_observations(
             parts[name].append(observed)
     for reader in readers:
         reader.check_spare_columns([name for name in outputs if name not in parts])
-        if notes is not None:
-            notes += reader.table.notes
-    return {
-        name: Observed(
-            *(np.concatenate([getattr(p, f.name) for p in parts[name]]) for f in fields(Observed))
+        if accounts is not None:
+            accounts.append(account_of(reader.table, gaps=reader.gaps))
+    for name in parts:
+        _check_alike(name, outputs[name], [reader for reader in readers if name in reader.units])
+    return {name: _joined(parts[name]) for name in outputs if name in parts}
+
+
+def _joined(parts: Sequence[Observed]) -> Observed:
+    columns = zip(*((p.values, p.sd, p.controls, p.coords, p.spans) for p in parts), strict=True)
+    return observed_of(*map(np.concatenate, columns))
+
+
+def _check_alike(name: str, output: Output, readers: Sequence["_Reader"]) -> None:
+    """Refuse an output's files if they differ in what the study leaves to them."""
+    units = sorted({unit for reader in readers for unit in reader.units[name]} - {""})
+    if len(units) > 1 and not output.unit:
+        reason = f"it was observed in {' and in '.join(units)}. Give its `unit`."
+        raise SettingError(f"outputs.{name}", reason)
+    zones = sorted({reader.file.zone for reader in readers if reader.file.zone})
+    if len(zones) > 1 and any(axis.clock and not axis.zone for axis in output.axes.values()):
+        raise SettingError(
+            f"outputs.{name}.coords",
+            f"its dates may be in {' or in '.join(zones)}. Write them as in 2024-03-01 00:00Z.",
         )
-        for name in outputs
-        if name in parts
-    }
 
 
 def _snapped(values: Array, axis: Coordinate) -> Array:
@@ -133,6 +182,10 @@ class _Reader:
         self.table = table.renamed(positions)
         self.ignored = {self.table.find(title) for title in file.ignore}
         self.used = {self.table.find(title) for title in titles} | self.ignored
+        zone = zone_named(file.zone) if file.zone else None
+        self.timing = Timing(file.date_format, zone, self.ignored, remedy=_ZONE_REMEDY)
+        self.gaps: dict[str, Mask] = {}
+        self.units: dict[str, set[str]] = {}
 
     def _title(self, name: str) -> str:
         title = self.file.columns.get(name, name)
@@ -154,15 +207,21 @@ class _Reader:
         measured = {name: o for name, o in found.items() if o is not None and o.values.size}
         if not measured:
             raise InputError(f"{self.table.name} holds no measurement")
+        is_dated = any(axis.clock for n in measured for axis in self.outputs[n].axes.values())
+        for key in (key for key in ("zone", "over") if getattr(self.file, key) and not is_dated):
+            reason = (
+                f"no output in {self.table.name} has `coords` that are dates, or that count time"
+            )
+            raise SettingError(f"observations.{key}", reason)
         return measured
 
     def _output(self, name: str, output: Output) -> Observed | None:
         table, title = self.table, self._title(name)
         column = None if is_template(title) else table.find(title)
-        columns, places = [] if column is None else [column], None
+        columns, texts = [] if column is None else [column], dict[str, list[str]]()
         if column is None and output.dims:
             rowwise = [dim for dim in output.dims if self._is_given(dim)]
-            columns, places = spread_columns(table, title, output, rowwise)
+            columns, texts = spread_titles(table, title, output, rowwise)
         if not columns and name in {*self.file.columns, *self.file.sd, *self.file.bias}:
             table.require(title, self._renaming(name))
         if self.ignored.issuperset(columns):
@@ -173,26 +232,30 @@ class _Reader:
         )
         copies = np.column_stack([table.copies.get(c, np.zeros(len(table), bool)) for c in columns])
         rows, cells = np.nonzero(~np.isnan(values) & ~copies)
-        coords = np.empty((len(rows), len(output.dims)))
+        self.gaps[name] = np.asarray(np.isnan(values).all(axis=1))
+        self.units[name] = set(map(table.unit, columns))
+        coords, spans = np.zeros((2, len(rows), len(output.dims)))
         for k, (dim, axis) in enumerate(output.axes.items()):
-            in_title = places is not None and not np.isnan(places[:, k]).any()
-            given = (
-                places[cells, k]
-                if places is not None and in_title
-                else self._place(dim, axis, rows)
-            )
+            if dim in texts:
+                given, ends = (at[cells] for at in self._titled(dim, axis, texts[dim]))
+            else:
+                given, ends = self._place(dim, axis, rows)
             span = axis.grid.min(), axis.grid.max()
             inside = self._within(
                 dim, given, rows, span, axis.tolerance, "its `coords`", axis.label
             )
-            coords[:, k] = _snapped(inside, axis)
+            lines = np.asarray(table.rows)[rows]
+            coords[:, k], spans[:, k] = middles_and_spans(
+                _snapped(inside, axis), ends - given, axis, table.name, lines
+            )
         controls = [self._control(item, rows) for item in self.controls]
-        return Observed(
+        return observed_of(
             values[rows, cells]
             - self._error(self.file.bias.get(name, 0.0), rows, output, columns[0], sd=False),
             self._error(self.file.sd.get(name, np.nan), rows, output, columns[0], sd=True),
             np.reshape(controls, (len(controls), len(rows))).T,
             coords,
+            spans,
         )
 
     def _cells(self, name: str, rows: Indices) -> tuple[FileTable, int]:
@@ -206,9 +269,34 @@ class _Reader:
     def _is_given(self, name: str) -> bool:
         return name in self.file.at or self.table.find(self._title(name)) is not None
 
-    def _place(self, name: str, axis: Coordinate, rows: Indices) -> Array:
+    def _dated(
+        self, table: FileTable, column: int, axis: Coordinate, rows: Indices | None = None
+    ) -> tuple[Array, Array]:
+        """Return where the period of each date starts and ends."""
+        times = read_times(table, column, axis, self.timing, rows)
+        periods = periods_of(table, times, axis, self.file.over)
+        return times.counts(), times.ends(periods)
+
+    def _titled(self, name: str, axis: Coordinate, texts: list[str]) -> tuple[Array, Array]:
+        """Return where along a coordinate each of an array's columns starts and ends."""
+        if axis.kind is Along.DATES:
+            titles = replace(FileTable.of(self.table.name, name, texts), notes=self.table.notes)
+            return self._dated(titles, 0, axis)
+        places = titled_places(self.table, name, axis, texts)
+        return places, counted_ends(self.table, places, axis, self.file.over)
+
+    def _place(self, name: str, axis: Coordinate, rows: Indices) -> tuple[Array, Array]:
+        """Return where along a coordinate each row starts and ends."""
         table, column = self._cells(name, rows)
-        places = axis.places(coordinate_column(table, column, axis, self.file.date_format))
+        if not holds_dates(table, column, axis):
+            places = axis.places(coordinate_column(table, column, axis))
+            ends = counted_ends(self.table, places, axis, self.file.over)
+        elif name in self.file.at:
+            places, ends = self._dated(replace(table, notes=self.table.notes), column, axis)
+        else:
+            places, ends = self._dated(
+                self.table, self.table.require(self._title(name)), axis, rows
+            )
         for row in np.flatnonzero(np.isnan(places))[:1]:
             if not (axis.names and (text := table.text(row, column))):
                 raise InputError(table.fault(row, column))
@@ -216,7 +304,7 @@ class _Reader:
                 f"{table.place(row, column)}: '{text:.40}' is not among the output's `coords`. "
                 f"{suggest(text, axis.names)}"
             )
-        return places
+        return places, ends
 
     def _control(self, item: Input, rows: Indices) -> Array:
         values = input_column(*self._cells(item.name, rows), item)
@@ -265,7 +353,7 @@ class _Reader:
         """Refuse to pass over a column of numbers that was probably meant to be used."""
         table = self.table
         for column, title in enumerate(table.header):
-            if column in self.used or _LABEL.fullmatch(title):
+            if column in self.used or column in table.used or _LABEL.fullmatch(title):
                 continue
             remedy = "To leave it out, list it under `ignore`."
             if title in self.space.names:

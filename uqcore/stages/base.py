@@ -20,6 +20,7 @@ from uqcore.arrays import Array, Indices, Mask
 from uqcore.inputs import Value
 from uqcore.progress import OnProgress, counting, silent
 from uqcore.settings import Settings, digest
+from uqcore.simulators.accounts import Account
 from uqcore.simulators.outputs import Output, simulated
 from uqcore.space import Space
 from uqcore.stages.budget import Demand, allowance
@@ -64,6 +65,33 @@ class Observed:
     controls: Array  # (m, c), in the order of `Space.controls`
     coords: Array  # (m, a), in the order of `Output.dims`; within the grid, on it or not
 
+    @property
+    def spans(self) -> Array:
+        """The `(m, a)` lengths around `coords` over which each value is a mean: 0 at a point."""
+        return np.zeros_like(self.coords)
+
+    def take(self, rows: Indices | Mask | slice) -> Self:
+        return replace(self, **{name: part[rows] for name, part in vars(self).items()})
+
+
+@dataclass(frozen=True)
+class Averaged(Observed):
+    """Measurements of which some are means over periods, whose middles are their `coords`.
+
+    Digests are made of the fields, so measurements at points have none for their spans.
+    """
+
+    lengths: Array  # (m, a)
+
+    @property
+    def spans(self) -> Array:
+        return self.lengths
+
+
+def observed_of(values: Array, sd: Array, controls: Array, coords: Array, spans: Array) -> Observed:
+    parts = values, sd, controls, coords
+    return Averaged(*parts, spans) if spans.any() else Observed(*parts)
+
 
 @dataclass(frozen=True)
 class Problem:
@@ -82,8 +110,8 @@ class Problem:
     """Settings of the controls, by name. `Space.at` gives the inputs in one of them."""
     missing: Sequence[float] | None = None
     """The simulator's codes for no result, if they are declared."""
-    notes: Sequence[str] = ()
-    """A sentence on each conversion in reading the observations."""
+    accounts: Sequence[Account] = ()
+    """How the files of the inputs and the observations were read."""
 
     @property
     def simulated(self) -> dict[str, Output]:
@@ -248,6 +276,10 @@ class Stage(Settings):
 
     def check(self, problem: Problem) -> None:
         """Raise a `SettingError` if the stage cannot work, before any run is spent."""
+
+    def accounts(self) -> list[Account]:
+        """Say how any files that the stage names were read, once it has been checked."""
+        return []
 
     def follows(self, problem: Problem) -> tuple[str, ...]:
         """Name the stages, not among `needs`, whose settings change what this one does."""

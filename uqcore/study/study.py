@@ -10,12 +10,14 @@ import xarray as xr
 from uqcore.errors import InputError
 from uqcore.inputs import Value
 from uqcore.report.sections import Section
-from uqcore.settings import digest
+from uqcore.settings import digest, file_digest
+from uqcore.simulators.accounts import Account
 from uqcore.simulators.base import Executable, Inputs, Outcome
 from uqcore.simulators.python.simulator import PythonSimulator
 from uqcore.simulators.tables.simulator import TableSimulator, read_runs
 from uqcore.spec.keywords import Keywords
 from uqcore.spec.loading import read_study
+from uqcore.spec.positions import PositionFile
 from uqcore.spec.source import Source, study_file
 from uqcore.store import data_files, definitions
 from uqcore.store.ledger import Ledger
@@ -136,13 +138,12 @@ class Study:
 
     @cached_property
     def cautions(self) -> list[str]:
-        """What is probably a mistake in the study file, but may be meant; and conversions."""
-        notes = dict.fromkeys([*self.problem.notes, *self.tabled[1]])
-        return [*self.simulator.cautions(list(self.settings.inputs)), *notes]
+        """What is probably a mistake in the study file, but may be meant."""
+        return self.simulator.cautions(list(self.settings.inputs))
 
     @cached_property
-    def tabled(self) -> tuple[list[tuple[Inputs, int | None, Outcome]], list[str]]:
-        """The runs of a table simulator, and a sentence on each conversion in reading them."""
+    def tabled(self) -> tuple[list[tuple[Inputs, int | None, Outcome]], list[Account]]:
+        """The runs of a table simulator, and how they were read."""
         if not isinstance(self.simulator, TableSimulator):
             return [], []
         files = self.simulator.source
@@ -155,7 +156,7 @@ class Study:
                     f"it has {made:,} runs, and `{stage.name}` takes at most {stage.capacity:,}. "
                     f"Keep a part of them, or set `{stage.name}: false`.",
                 )
-        return rows, files.notes
+        return rows, files.accounts
 
     @cached_property
     def version(self) -> str:
@@ -181,6 +182,11 @@ class Study:
             name: spec.model_dump(mode="json", exclude={"control", "unit"}, exclude_defaults=True)
             for name, spec in self.settings.inputs.items()
         }
+        for name, spec in self.settings.inputs.items():
+            if isinstance(spec.at, PositionFile):  # to name the columns in use changes nothing
+                inputs[name]["at"] = file_digest(spec.at.file)
+            if spec.correlation and spec.positions and spec.positions.is_part:
+                inputs[name]["positions"] = sorted(spec.places)
         if fidelity := self.problem.space.fidelity:  # whose costs and needs decide no point
             inputs[fidelity.name] = {"fidelity": fidelity.levels}
         correlations = self.settings.model_dump(mode="json", include={"correlations"})

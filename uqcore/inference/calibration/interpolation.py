@@ -1,12 +1,66 @@
-"""An array output at coordinates between the simulator's own, as a linear map of its cells."""
+"""What an observation sees of an array output, as a linear map of its cells."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from math import prod
 
 import numpy as np
 from scipy import sparse
 
 from uqcore.arrays import Array, Indices, Mask
+
+_GAUSS = 0.5 + np.array([-0.5, 0.5]) / np.sqrt(3)  # two points in [0, 1], exact for a cubic
+_ON_EDGE = 1e-6  # of a period: what rounding may leave between its end and a cell's
+
+
+@dataclass(frozen=True)
+class Cells:
+    """An output's grids. Every method finds through these what was observed of a run."""
+
+    grids: Sequence[Array]
+    edges: Sequence[Array | None] = ()
+    """For an axis whose values stand for whole periods, such as days, the ends of those."""
+
+    def weights(self, coords: Array, spans: Array | None, missing: Mask) -> sparse.csr_array:
+        """Return the `(m, cells)` weights of values at `(m, axes)` coords, or of means around them.
+
+        A mean over whole cells weights each by its length. Any other is of the interpolated curve.
+        """
+        if spans is None or not spans.any():
+            return interpolation(self.grids, coords, missing)
+        samples = [self._samples(at, span) for at, span in zip(coords, spans, strict=True)]
+        points, shares = (np.concatenate(part) for part in zip(*samples, strict=True))
+        rows = np.repeat(np.arange(len(coords)), [len(share) for _, share in samples])
+        means = sparse.csr_array((shares, (rows, np.arange(len(rows)))))
+        return sparse.csr_array(means @ interpolation(self.grids, points, missing))
+
+    def _samples(self, centre: Array, spans: Array) -> tuple[Array, Array]:
+        """Return the points, and their shares, whose weighted sum is the mean around a centre."""
+        points, shares = centre[None], np.ones(1)
+        for axis in np.flatnonzero(spans).tolist():
+            ends = centre[axis] + spans[axis] * np.array([-0.5, 0.5])
+            at, lengths = _quadrature(np.sort(self.grids[axis]), self.edges[axis], *ends)
+            points, shares = np.repeat(points, len(at), 0), np.kron(shares, lengths / lengths.sum())
+            points[:, axis] = np.resize(at, len(points))
+        return points, shares
+
+
+def whole_cells(edges: Array | None, start: float, end: float) -> slice | None:
+    """Return the cells, in order, that make up a period exactly, if any do."""
+    if edges is None:
+        return None
+    first, last = (int(np.abs(edges - at).argmin()) for at in (start, end))
+    is_exact = abs(edges[first] - start) + abs(edges[last] - end) < _ON_EDGE * (end - start)
+    return slice(first, last) if is_exact else None
+
+
+def _quadrature(grid: Array, edges: Array | None, start: float, end: float) -> tuple[Array, Array]:
+    """Return points of a period, and the length of it that each stands for."""
+    if edges is not None and (cells := whole_cells(edges, start, end)):
+        return grid[cells], np.diff(edges)[cells]
+    knots = np.concatenate([[start], grid[(start < grid) & (grid < end)], [end]])
+    lengths = np.diff(knots)
+    return (knots[:-1, None] + lengths[:, None] * _GAUSS).ravel(), np.repeat(lengths, len(_GAUSS))
 
 
 def interpolation(grids: Sequence[Array], coords: Array, missing: Mask) -> sparse.csr_array:

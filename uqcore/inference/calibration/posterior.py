@@ -84,7 +84,8 @@ def _thinned(output: Likelihood, rng: np.random.Generator) -> Likelihood:
     sites = output.sites.take(
         rng.permutation(np.flatnonzero(np.isin(cells.setting, settings)))[:120]
     )
-    response = respond(code, code.cells(sites.controls, sites.coords), np.empty((0, 0)), rng)
+    cells = code.cells(sites.controls, sites.coords, sites.spans)
+    response = respond(code, cells, np.empty((0, 0)), rng)
     return replace(output, sites=sites, response=response)
 
 

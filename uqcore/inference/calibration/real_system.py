@@ -74,13 +74,19 @@ def simulated(code: EmulatedCode, theta: Array, cells: Readout) -> Gaussians:
 
 
 def forecast(
-    output: Likelihood, theta: Array, errors: Errors, controls: Array, coords: Array
+    output: Likelihood,
+    theta: Array,
+    errors: Errors,
+    controls: Array,
+    coords: Array,
+    spans: Array | None = None,
 ) -> Forecast:
-    """Predict at new controls and coordinates, from posterior draws."""
+    """Predict at new controls and coordinates, or over `spans` around them, from draws."""
+    spans = np.zeros_like(coords) if spans is None else spans
     code, places = output.response.code, np.hstack([controls, coords])
     setting = np.unique(controls, axis=0, return_inverse=True)[1] // _SETTINGS_AT_ONCE
     groups = [np.flatnonzero(setting == k) for k in range(setting.max() + 1)]
-    cells = [code.cells(controls[group], coords[group]) for group in groups]
+    cells = [code.cells(controls[group], coords[group], spans[group]) for group in groups]
     parts = []
     for given in _conditioned(output, theta, errors, len(places)):
         # By simulator, discrepancy and real system; then by mean and variance.
@@ -124,12 +130,14 @@ def replicas(
     *,
     each: int,
     rng: np.random.Generator,
+    spans: Array | None = None,
 ) -> Array:
     """Draw `each` sets of new observations per posterior draw, jointly at k places, as `(n, k)`.
 
     `sd` is their errors, and NaN where those are as estimated.
     """
-    cells = output.response.code.cells(*np.hsplit(places, [output.sites.controls.shape[1]]))
+    controls, coords = np.hsplit(places, [output.sites.controls.shape[1]])
+    cells = output.response.code.cells(controls, coords, spans)
     residual = cells.residual @ cells.residual.T * (cells.setting[:, None] == cells.setting)
     draws = []
     for given in _conditioned(output, theta, errors, len(places)):

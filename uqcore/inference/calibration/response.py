@@ -8,7 +8,7 @@ from scipy import linalg
 
 from uqcore.arrays import Array, Indices, blocks
 from uqcore.emulators.base import Components
-from uqcore.inference.calibration.interpolation import interpolation
+from uqcore.inference.calibration.interpolation import Cells
 
 MOST_ANCHORS = 32
 
@@ -32,10 +32,12 @@ class EmulatedCode:
     grids: Sequence[Array]
     controls: Sequence[int]
     parameters: Sequence[int]
+    edges: Sequence[Array | None] = ()
+    """As in `Cells`."""
 
-    def cells(self, controls: Array, coords: Array) -> Readout:
+    def cells(self, controls: Array, coords: Array, spans: Array | None = None) -> Readout:
         parts = self.components
-        weights = interpolation(self.grids, coords, np.isnan(parts.centre))
+        weights = Cells(self.grids, self.edges).weights(coords, spans, np.isnan(parts.centre))
         settings, setting = np.unique(controls, axis=0, return_inverse=True)
         basis = weights @ parts.basis
         noise = np.sqrt([score.noise_variance for score in parts.scores])

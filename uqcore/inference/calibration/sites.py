@@ -16,6 +16,7 @@ class Sites:
 
     controls: Array  # (m, c)
     coords: Array  # (m, a)
+    spans: Array  # (m, a), the lengths around `coords` over which each is a mean
     values: Array  # (m,)
     known: Array  # (m,), 0 where the sd is estimated
     share: Array  # (m,), one over the number of replicates; 0 where the sd is stated
@@ -63,18 +64,25 @@ class Sites:
         return replace(self, known=self.share, share=self.known / unit, scatter=self.scatter * unit)
 
 
-def pool_replicates(values: Array, sd: Array, controls: Array, coords: Array) -> Sites:
+def pool_replicates(
+    values: Array, sd: Array, controls: Array, coords: Array, spans: Array | None = None
+) -> Sites:
     """Average the rows at each place, by their precisions. `sd` is NaN where it is unknown."""
+    spans = np.zeros_like(coords) if spans is None else spans
     keys, site = np.unique(
-        np.column_stack([controls, coords, np.isnan(sd)]), axis=0, return_inverse=True
+        np.column_stack([controls, coords, spans, np.isnan(sd)]), axis=0, return_inverse=True
     )
     estimated = keys[:, -1] > 0
+    controls, coords, spans = np.hsplit(
+        keys[:, :-1], controls.shape[1] + np.array([0, coords.shape[1]])
+    )
     precision = np.where(np.isnan(sd), 1.0, 1 / np.maximum(sd, 1e-100) ** 2)
     total = np.bincount(site, precision)
     means = np.bincount(site, precision / total[site] * values)
     return Sites(
-        controls=keys[:, : controls.shape[1]],
-        coords=keys[:, controls.shape[1] : -1],
+        controls=controls,
+        coords=coords,
+        spans=spans,
         values=means.astype(float),
         known=np.where(estimated, 0.0, 1 / total),
         share=np.where(estimated, 1 / total, 0.0),

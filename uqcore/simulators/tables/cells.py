@@ -1,13 +1,11 @@
 """One output's values in a table of runs, wherever in its columns and rows they lie."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from uqcore.arrays import Array, Indices, Mask
 from uqcore.errors import InputError
-from uqcore.simulators.missing import is_code, likely_codes
 from uqcore.simulators.numerals import numbers
 from uqcore.simulators.outputs import Output, Unreadable
 from uqcore.simulators.tables.columns import FileTable
@@ -15,8 +13,10 @@ from uqcore.simulators.tables.layouts import (
     column_title,
     coordinate_column,
     is_template,
-    spread_columns,
+    spread_titles,
+    titled_places,
 )
+from uqcore.simulators.time_columns import Timing
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,7 @@ def cells_of(table: FileTable, title: str, output: Output) -> OutputCells:
     column = None if is_template(title) else table.find(title)
     if column is None and output.dims:
         columns = _grid_columns(table, title, output)
+        table.used.update(columns.tolist())
         values = np.column_stack([table.loose_numbers(c) for c in columns])
         blank = np.asarray(np.isnan(values).all(axis=1))
         for c in columns if blank.any() else ():
@@ -48,30 +49,28 @@ def cells_of(table: FileTable, title: str, output: Output) -> OutputCells:
         values, grids = _variable(table, column, output)
     elif output.dims and any(table.find(dim) is not None for dim in output.dims):
         values = table.loose_numbers(column)
-        along = {d: coordinate_column(table, table.require(d), a) for d, a in output.axes.items()}
+        for dim, axis in output.axes.items():
+            along[dim] = coordinate_column(table, table.require(dim), axis, Timing())
     else:
         values = _lists(table, column, output) if output.dims else table.loose_numbers(column)
     return OutputCells(values, np.full(values[0].size, column), table.blank(column), grids, along)
 
 
-def converted(
-    table: FileTable, cells: OutputCells, output: Output, missing: Sequence[float] | None
-) -> OutputCells:
-    """Bring values to the study's unit. Codes for no value stay, to be known as such later."""
-    ways = {table.unit(column): column for column in reversed(cells.columns.tolist())}
-    by_unit = {unit: table.conversion(column, output.unit) for unit, column in ways.items()}
-    if not any(way.said for way in by_unit.values()):
-        return cells
-    flat = cells.values.reshape(len(cells.values), -1)
-    moved = [by_unit[table.unit(c)](flat[:, k]) for k, c in enumerate(cells.columns.tolist())]
-    coded = is_code(flat, likely_codes(flat) if missing is None else missing)
-    values = np.where(coded, flat, np.column_stack(moved))
-    return replace(cells, values=values.reshape(cells.values.shape))
+def unit_of(table: FileTable, cells: OutputCells, output: Output) -> str:
+    """Return the unit of an output's columns, from which it is converted as a solver's is."""
+    units = {table.unit(column): column for column in np.unique(cells.columns).tolist()}
+    if len(stated := sorted(units.keys() - {""})) > 1:
+        raise InputError(
+            f"{table.name} has one output in {' and '.join(stated)}. Keep to one unit."
+        )
+    table.conversion(units[max(units)], output.unit)  # which refuses it, or notes it
+    return max(units)
 
 
 def _grid_columns(table: FileTable, title: str, output: Output) -> Indices:
     """Return the column of each cell of an array. Columns off its grid are left out."""
-    found, coords = spread_columns(table, title, output)
+    found, texts = spread_titles(table, title, output)
+    coords = np.transpose([titled_places(table, d, a, texts[d]) for d, a in output.axes.items()])
     if table.header[0] == "eval_id" and coords.ravel().tolist() == [*range(1, output.size + 1)]:
         return np.array(found)  # Dakota counts the cells of a field
     on_grid, places = np.ones(len(found), bool), []

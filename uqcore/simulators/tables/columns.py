@@ -63,7 +63,12 @@ class FileTable:
     units: dict[int, str] = field(default_factory=dict)
     """The units that are given apart from the titles."""
     notes: list[str] = field(default_factory=list)
-    """A sentence on each conversion that was made, for the user."""
+    """A sentence on each conversion or choice that was made, for the user."""
+    skipped: Sequence[int] = ()
+    """The rows below the header that are no data: units, comments, summaries and notes."""
+    is_netcdf: bool = False
+    used: set[int] = field(default_factory=set)
+    """The columns that have been read so far."""
 
     @classmethod
     def of(cls, name: str, title: str, texts: Sequence[str]) -> "FileTable":
@@ -112,18 +117,19 @@ class FileTable:
             if any("\ufffd" in title for title in spare):
                 hint += " Its letters are not in UTF-8: save it as 'CSV UTF-8'."
             raise InputError(f"{self.name} has no column '{name}'. {hint} {advice}".rstrip())
+        self.used.add(column)
         return column
 
     def part(self, column: int, rows: Indices) -> "FileTable":
         """Return a table of one column and some of the rows."""
         lines = np.asarray(self.rows)[rows].tolist()
-        header, cells, units = (
-            [self.header[column]],
-            [self.columns[column][rows]],
+        title, cells, units = (
+            self.header[column],
+            self.columns[column][rows],
             {0: self.unit(column)},
         )
         return FileTable(
-            self.name, header, cells, lines, (), self.mark, units=units, notes=self.notes
+            self.name, [title], [cells], lines, (), self.mark, units=units, notes=self.notes
         )
 
     def renamed(self, titles: Mapping[str, str | int]) -> "FileTable":
@@ -134,6 +140,7 @@ class FileTable:
             if column >= len(header):
                 raise InputError(f"{self.name} has {len(header)} columns, so none at {title}")
             header = [f"{h} as given" if h == name else h for h in header]
+            self.notes.append(f"'{name}' is column {column + 1}, '{self.header[column]}'.")
             header[column], units[column] = name, self.unit(column)
         return replace(self, header=header, units=units)
 
@@ -143,13 +150,16 @@ class FileTable:
 
     def conversion(self, column: int, unit: str) -> Conversion:
         """Return the way from a column's unit to the study's, and note it."""
-        place = f"{self.name}: column '{self.header[column]}'"
+        title = self.header[column]
         try:
             found = conversion(self.unit(column), unit)
         except ValueError as reason:
-            raise InputError(f"{place} {reason}. Correct whichever is wrong.") from None
+            remedy = (
+                "Correct whichever is wrong, or leave out `unit` to take the numbers as they are"
+            )
+            raise InputError(f"{self.name}: column '{title}' {reason}. {remedy}.") from None
         if found.said:
-            self.notes.append(f"{place} {found.said}")
+            self.notes.append(f"'{title}' {found.said}")
         return found
 
     def measured(self, column: int, missing: Sequence[float | str] | None, section: str) -> Array:
@@ -195,6 +205,7 @@ class FileTable:
         if column in self.axes:
             dims = ", ".join(self.axes[column])
             raise InputError(f"{self.name}: '{self.header[column]}' should not vary along {dims}")
+        self.used.add(column)
         values = self.loose_numbers(column)
         bad = np.flatnonzero(~np.isfinite(values)).tolist()
         blanks = GAPS | {word.lower() for word in words}

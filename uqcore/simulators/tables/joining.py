@@ -1,11 +1,14 @@
 """One table from several files, such as one of inputs and one of outputs."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
 
 from uqcore.errors import InputError
 from uqcore.simulators.tables.columns import UNTITLED, FileTable, spellings
+
+_RUN_LABEL = re.compile(r"(.*_)?(id|run|case|index|name|sample|member)?")
 
 
 def joined(first: FileTable, second: FileTable) -> FileTable:
@@ -19,7 +22,7 @@ def joined(first: FileTable, second: FileTable) -> FileTable:
         for c, h in enumerate(second.header)
         if not h.startswith(UNTITLED) and (t := spellings(h)[2]) in titles
     }
-    if shared:
+    if shared := shared or _labels(first, second):
         left, right = _matched(first, second, shared)
     elif len(first) == len(second):
         left = right = list(range(len(first)))
@@ -28,6 +31,8 @@ def joined(first: FileTable, second: FileTable) -> FileTable:
             f"{first.name} has {len(first):,} rows and {second.name} has {len(second):,}. Give "
             "both a column such as `run` that says which belong together."
         )
+    how = "on " + ", ".join(f"'{second.header[c]}'" for c in shared) if shared else "row by row"
+    first.used.update(shared.values())
     ours = [column[left] for column in first.columns]
     added = {
         c: len(ours) + k for k, c in enumerate(sorted({*range(len(second.header))} - {*shared}))
@@ -49,7 +54,20 @@ def joined(first: FileTable, second: FileTable) -> FileTable:
         axes=first.axes | {added[c]: axes for c, axes in second.axes.items() if c in added},
         units=first.units | {added[c]: unit for c, unit in second.units.items() if c in added},
         counts=first.counts | second.counts,
+        notes=[*first.notes, *second.notes, f"{second.name} was joined {how}."],
     )
+
+
+def _labels(first: FileTable, second: FileTable) -> dict[int, int]:
+    """Pair the columns that hold the same labels of runs under different titles."""
+    ours = _keys(first, [0]) if _RUN_LABEL.fullmatch(spellings(first.header[0])[2]) else []
+    titles = {c: spellings(title)[2] for c, title in enumerate(second.header)}
+    theirs = {c: _keys(second, [c]) for c, title in titles.items() if _RUN_LABEL.fullmatch(title)}
+    same = [c for c, keys in theirs.items() if set(keys) == set(ours)]
+    same = [c for c in same if titles[c].startswith("input")] or same  # as PEST++ writes them
+    if any(theirs[c] != theirs[same[0]] for c in same):
+        raise InputError(f"{second.name}: give the column of runs the title it has in {first.name}")
+    return dict.fromkeys(same[:1], 0)
 
 
 def _keys(table: FileTable, columns: list[int]) -> list[tuple[object, ...]]:

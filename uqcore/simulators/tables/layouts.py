@@ -8,12 +8,12 @@ import numpy as np
 
 from uqcore.arrays import Array
 from uqcore.errors import InputError, suggest
-from uqcore.simulators.coordinates import COUNTED, Along, Coordinate
-from uqcore.simulators.dates import UnclearDates, read_dates
+from uqcore.simulators.coordinates import Along, Coordinate
 from uqcore.simulators.missing import likely_codes
 from uqcore.simulators.numerals import readings
 from uqcore.simulators.outputs import Output
 from uqcore.simulators.tables.columns import FileTable, spellings
+from uqcore.simulators.time_columns import SOLVERS, Timing, holds_dates, read_instants
 
 if TYPE_CHECKING:
     from uqcore.inputs import Input, Value
@@ -53,34 +53,19 @@ def input_column(table: FileTable, column: int, item: "Input") -> Array:
 
 
 def coordinate_column(
-    table: FileTable, column: int, axis: Coordinate, spelling: str | None = None
+    table: FileTable, column: int, axis: Coordinate, timing: Timing = SOLVERS
 ) -> Array:
     """Return a column as the `codes` of a coordinate, with NaN where it is blank."""
-    if axis.kind is Along.NUMBERS and np.isfinite(table.loose_numbers(column)).any():
+    if holds_dates(table, column, axis):
+        return read_instants(table, column, axis, timing)
+    if axis.kind is Along.NUMBERS:
         convert = table.conversion(column, axis.clock.unit if axis.clock else "")
         return convert(table.numbers(column, gaps=True))
     texts = [table.text(row, column) for row in range(len(table))]
-    try:
-        if axis.kind is Along.NUMBERS and not axis.clock:
-            if texts and not np.isnat(read_dates(texts[:1])[0]):
-                raise InputError(
-                    f"{table.place(0, column)}: '{texts[0]}' is a date, and the study's `coords` "
-                    "are plain numbers. Give them as dates, or say what they count, as in "
-                    "`units: days since 2024-03-01`."
-                )
-            return table.numbers(column, gaps=True)
-        codes = axis.read(texts, spelling)
-    except UnclearDates as unclear:
-        row = unclear.args[0]
-        raise InputError(
-            f"{table.place(row, column)}: in '{texts[row]}', the day or the month may come first. "
-            "Write dates as 2024-03-01, or give `observations` a `date_format` such as '%d/%m/%Y'."
-        ) from None
+    codes = axis.read(texts)
     for row in np.flatnonzero(np.isnan(codes) & ~table.blank(column))[:1]:
-        hint = f" The column holds {COUNTED}." if axis.clock and readings(texts[row]) else ""
-        kind = Along.DATES if axis.clock else axis.kind
         raise InputError(
-            f"{table.place(row, column)}: '{texts[row]:.40}' is not {kind.value}.{hint}"
+            f"{table.place(row, column)}: '{texts[row]:.40}' is not {axis.kind.value}."
         )
     return codes
 
@@ -103,6 +88,7 @@ def check_fixed(table: FileTable, name: str, value: "Value") -> None:
     """Refuse a table whose column for a fixed input, if it has one, holds another value."""
     if (column := table.find(name)) is None:
         return
+    table.used.add(column)
     texts = {table.text(row, column): row for row in reversed(range(len(table)))}
     if wrong := [row for text, row in texts.items() if text and not _spells(text, value)]:
         raise InputError(
@@ -115,14 +101,14 @@ def is_template(columns: str | None) -> bool:
     return bool(FIELD.search(columns or ""))
 
 
-def spread_columns(
+def spread_titles(
     table: FileTable, title: str, output: Output, rowwise: Collection[str] = ()
-) -> tuple[list[int], Array]:
-    """Return the columns of an array's cells, and `(columns, dims)` coordinates.
+) -> tuple[list[int], dict[str, list[str]]]:
+    """Return the columns of an array's cells, and what their titles say of each coordinate.
 
     `title` is a template such as `T_{year}`, or a name that the coordinates follow, as in
     `T_1850`, `T1850` or `T[1850]`. Coordinates match as numbers, however they are spelt.
-    Those that are `rowwise` have columns of their own, and are NaN unless a template names them.
+    Those that are `rowwise` have columns of their own, unless a template names them.
     """
     if is_template(title):
         words, dims = FIELD.split(title)[::2], FIELD.split(title)[1::2]
@@ -136,16 +122,13 @@ def spread_columns(
     found = matching_titles(table, "".join(map(str.__add__, between, [*fields, ""])))
     if not found and len(dims) == 1 and output.axes[dims[0]].names and not is_template(title):
         found = matching_titles(table, fields[0])  # the names alone
-    coords = np.full((len(found), len(output.dims)), np.nan)
-    for k, dim in enumerate(dims):
-        texts, axis = [groups[k] for groups in found.values()], output.axes[dim]
-        if axis.kind is Along.NUMBERS:
-            places = np.array([float(text.replace(",", ".")) for text in texts])
-        else:
-            titles = FileTable.of(table.name, title, texts)
-            places = axis.places(coordinate_column(titles, 0, axis))
-        coords[:, output.dims.index(dim)] = places
-    return list(found), coords
+    return list(found), {dim: [texts[k] for texts in found.values()] for k, dim in enumerate(dims)}
+
+
+def titled_places(table: FileTable, dim: str, axis: Coordinate, texts: list[str]) -> Array:
+    if axis.kind is Along.NUMBERS:
+        return np.array([float(text.replace(",", ".")) for text in texts])
+    return axis.places(coordinate_column(FileTable.of(table.name, dim, texts), 0, axis))
 
 
 def _field(axis: Coordinate) -> str:

@@ -1,4 +1,4 @@
-"""What surrounds a table's data: a row of units above it, and summaries and notes below."""
+"""What surrounds a table's data: units and words above it, and summaries and notes below."""
 
 import re
 from collections.abc import Collection
@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from uqcore.simulators.numerals import readings
 from uqcore.simulators.tables.columns import GAPS
+from uqcore.simulators.units import is_unit
 
 BRACKETED = re.compile(r"\((.*)\)|\[(.*)\]")
 _SUMMARY = re.compile(
@@ -17,19 +18,32 @@ _SUMMARY = re.compile(
 )
 # These may also name runs, unless the runs are numbered.
 _EXTREME = re.compile(r"(min|max)(imum)?\W*|range|var|n|se|cov|cv|p?\d+ ?%", re.IGNORECASE)
+_TOTAL = re.compile("total|grand|sum|average", re.IGNORECASE)
 _MOST_SUMMARIES = 30
+_MOST_HEADINGS = 4  # rows under the titles: loggers add units, processing, sensor and range
+_RDB_FORMAT = re.compile(r"\d+[sdn]")  # a column's width and type, in the USGS's files
 
 
-def has_units(cells: NDArray[Any]) -> bool:
-    """Say whether the first row below the header holds units."""
-    if len(cells) < 2 or any(readings(cell) for cell in cells[0] if cell.strip() != "1"):
-        return False
-    pairs = zip(cells[0], cells[1], strict=True)
-    units = [top.strip() for top, below in pairs if top.strip() and readings(below)]
-    words = [u for u in units if u.lower() not in (*GAPS, "1") and "***" not in u]
-    dashes = len(units) > 1 and {cell.strip() for cell in cells[0]} <= {"-", ""}
-    alone = sum(bool(cell.strip()) for cell in cells[0]) == 1 < cells.shape[1]
-    return dashes or any(len(units) > 1 or alone or BRACKETED.fullmatch(word) for word in words)
+def headings(cells: NDArray[Any]) -> tuple[int, dict[int, str]]:
+    """Return how many rows of words lie between the titles and the data, and the units in them."""
+    rows = [[cell.strip() for cell in row] for row in cells[: _MOST_HEADINGS + 1]]
+    if rows and all(map(_RDB_FORMAT.fullmatch, rows[0])):
+        return 1, {}
+    first = next((k for k, row in enumerate(rows) if any(map(readings, {*row} - {"1"}))), 0)
+    count = max((k + 1 for k in range(first) if _is_heading(rows[k], rows[first])), default=0)
+    words = [[BRACKETED.sub(r"\1\2", w) if w[:1] in "([" else w for w in r] for r in rows[:count]]
+    if count > 1:
+        words.sort(key=lambda row: -sum(map(is_unit, row)))
+    return count, dict(enumerate(words[0] if words else ()))
+
+
+def _is_heading(row: list[str], data: list[str]) -> bool:
+    """Say whether a row has words where the data have numbers, other than words for a gap."""
+    above = [top for top, below in zip(row, data, strict=True) if top and readings(below)]
+    words = [word for word in above if word.lower() not in (*GAPS, "1") and "***" not in word]
+    dashes = len(above) > 1 and set(row) <= {"-", ""}
+    alone = sum(map(bool, row)) == 1 < len(row)
+    return dashes or any(len(above) > 1 or alone or BRACKETED.fullmatch(word) for word in words)
 
 
 def data_end(cells: NDArray[Any], start: int, wanted: Collection[int]) -> int:
@@ -41,7 +55,7 @@ def data_end(cells: NDArray[Any], start: int, wanted: Collection[int]) -> int:
         numbered = bool(readings(cells[start, column]))
         if len(filled) == 1 < cells.shape[1] and " " in label and not readings(label):
             stop = row if stop == row + 1 else stop  # a note
-        elif readings(label) or (column in wanted and not numbered and not _is_total(label)):
+        elif readings(label) or (column in wanted and not numbered and not _TOTAL.match(label)):
             break
         elif _SUMMARY.fullmatch(label) and not _SUMMARY.fullmatch(cells[start, column].strip()):
             stop = row
@@ -50,7 +64,3 @@ def data_end(cells: NDArray[Any], start: int, wanted: Collection[int]) -> int:
         elif not numbered:
             break
     return stop
-
-
-def _is_total(label: str) -> bool:
-    return label.lower().startswith(("total", "grand", "sum", "average"))

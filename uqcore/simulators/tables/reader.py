@@ -21,7 +21,7 @@ from numpy.typing import NDArray
 from uqcore.errors import InputError, suggest
 from uqcore.simulators.numerals import readings
 from uqcore.simulators.tables.columns import UNTITLED, FileTable, spellings
-from uqcore.simulators.tables.margins import BRACKETED, data_end, has_units
+from uqcore.simulators.tables.margins import BRACKETED, data_end, headings
 from uqcore.simulators.tables.netcdf import NETCDF, netcdf_table
 
 MAX_BYTES = 500_000_000
@@ -172,38 +172,37 @@ def _table(name: str, rows: Iterator[Row], expected: Collection[str], separator:
     if (first := next(rows, None)) is None:
         raise InputError(f"{name} is empty")
     header = _titles(first[1], separator)
-    lines: list[int] = []
+    lines, skipped = list[int](), list[int]()
     chunks: list[NDArray[Any]] = [np.empty((0, len(header)), _TEXT)]
-    body = _body(name, rows, first[1], header, separator)
+    body = _body(name, rows, first, separator)
     while chunk := list(islice(body, 1 + 100_000 // max(1, len(header)))):
-        lines += [line for line, _ in chunk]
-        chunks.append(np.array([cells for _, cells in chunk], _TEXT))
+        for line, row in chunk:
+            (lines if row else skipped).append(line)
+        chunks += [np.array(kept, _TEXT)] if (kept := [row for _, row in chunk if row]) else []
         if len(lines) * len(header) > MAX_CELLS:
             raise InputError(f"{name} has more than {MAX_CELLS:,} cells")
     cells = np.concatenate(chunks)
-    start = int(has_units(cells))
-    units = {
-        c: BRACKETED.sub(r"\1\2", u.strip()) if u.strip()[:1] in "([" else u.strip()
-        for c, u in enumerate(cells[0] if start else ())
-    }
+    start, units = headings(cells)
     loose = {spellings(name)[1] for name in expected}
     wanted = [c for c, title in enumerate(header) if spellings(title)[2] in loose]
     data = slice(start, data_end(cells, start, wanted))
     mark = _decimal_mark(cells[data], separator)
-    return FileTable(name, header, list(cells[data].T), lines[data], expected, mark, units=units)
+    skipped = sorted([*skipped, *lines[:start], *lines[data.stop :]])
+    columns = list(cells[data].T)
+    return FileTable(name, header, columns, lines[data], (), mark, units=units, skipped=skipped)
 
 
-def _body(
-    name: str, rows: Iterator[Row], first: list[str], header: list[str], separator: str
-) -> Iterator[Row]:
-    """Yield rows as wide as the header, without comments, rules and repeats of the header."""
-    width, note, numbered = len(header), None, None
+def _body(name: str, rows: Iterator[Row], first: Row, separator: str) -> Iterator[Row]:
+    """Yield rows as wide as the header. Comments, rules and its repeats have no cells."""
+    width, note, numbered = len(_titles(first[1], separator)), None, None
     for line, cells in rows:
-        if cells == first or _is_remark(cells, width):
+        if cells == first[1] or _is_remark(cells, width):
+            yield line, []
             continue
         prose = not any(map(readings, cells[:2])) if 1 < width != len(cells) else False
         if prose and (separator == " " or not any(cells[1:])):
             note = note or line  # allowed only below the last row
+            yield line, []
             continue
         if numbered is None:  # R and pandas give their row numbers no title
             numbered = separator == " " and len(cells) == width + 1 and cells[0] in ("0", "1")
@@ -258,10 +257,11 @@ def _workbook(path: Path, expected: Collection[str], sheet: str | None, width: i
                     f"{path.name}: the sheets {' and '.join(map(repr, equals))} have the same "
                     "columns. Name one with `sheet`, or save it by itself."
                 )
+            rows: Iterator[Row] = (row for row in _sheet(pages[best]) if row[0] >= fits[best][1])
             if width and not fits[best][0][0]:
-                return _table(path.name, _headed(_sheet(pages[best]), width), expected, "")
-            rows = (row for row in _sheet(pages[best]) if row[0] >= fits[best][1])
-            return _table(path.name, rows, expected, separator="")
+                rows = _headed(_sheet(pages[best]), width)
+            notes = [f"The sheet is '{best}'."]
+            return replace(_table(path.name, rows, expected, separator=""), notes=notes)
     except InputError:
         raise
     except Exception as error:  # a damaged workbook fails in any of zipfile, zlib, XML, openpyxl

@@ -1,9 +1,8 @@
-"""Runs that were made elsewhere, and points to predict at, from a table."""
+"""Runs that were made elsewhere, from a table."""
 
-import warnings
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import reduce
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -14,22 +13,18 @@ from pydantic import Field
 from uqcore.arrays import Array
 from uqcore.errors import InputError, SettingError, suggest
 from uqcore.settings import File
+from uqcore.simulators.accounts import Account, account_of
 from uqcore.simulators.base import NO_RESULT, Inputs, Outcome, Simulator
 from uqcore.simulators.outputs import Key, Output
-from uqcore.simulators.tables.cells import OutputCells, cells_of, converted
+from uqcore.simulators.tables.cells import OutputCells, cells_of, unit_of
 from uqcore.simulators.tables.columns import FileTable
 from uqcore.simulators.tables.joining import joined
-from uqcore.simulators.tables.layouts import (
-    check_fixed,
-    input_column,
-)
 from uqcore.simulators.tables.reader import read_table
 from uqcore.simulators.tables.status import Succeeded, declared_failures
-from uqcore.simulators.tables.vectors import array_values, input_matrix, input_titles
+from uqcore.simulators.tables.vectors import input_matrix, input_titles
+from uqcore.simulators.units import encode_unit, unit_key
 
 if TYPE_CHECKING:
-    import pandas as pd
-
     from uqcore.space import Space
 
 
@@ -50,7 +45,7 @@ class TableSimulator(Simulator):
     @property
     def source(self) -> "RunFiles":
         paths = self.table if isinstance(self.table, list) else [self.table]
-        return RunFiles(paths, self.sheet, self.columns, self.succeeded, self.missing)
+        return RunFiles(paths, self.sheet, self.columns, self.succeeded)
 
     def check(self, names: Collection[str], outputs: Mapping[str, Output]) -> None:
         self._check_keys(outputs, "table", allowed={"columns"})
@@ -70,9 +65,8 @@ class RunFiles:
     sheet: str | None = None
     columns: Mapping[str, Key] = field(default_factory=dict)
     succeeded: Succeeded | None = None
-    missing: Sequence[float] | None = None
-    notes: list[str] = field(default_factory=list)
-    """Reading adds a sentence here on each conversion."""
+    accounts: list[Account] = field(default_factory=list)
+    """`read_runs` adds here how it read them."""
 
     def read(self, known: Collection[str], inputs: Collection[str]) -> FileTable:
         titles = [title for title in self.columns.values() if isinstance(title, str)]
@@ -86,7 +80,7 @@ class RunFiles:
         ]
         if not positions:
             tables.sort(key=lambda table: -sum(table.find(name) is not None for name in inputs))
-        return replace(reduce(joined, tables).renamed(self.columns), notes=self.notes)
+        return reduce(joined, tables).renamed(self.columns)
 
 
 def read_runs(
@@ -107,10 +101,6 @@ def read_runs(
     files = RunFiles([files]) if isinstance(files, Path) else files
     table = files.read(known, [i.name for i in space.inputs if not i.array] or ["run"])
     x = input_matrix(table, space)
-    for name, value in space.fixed.items():
-        check_fixed(table, name, value)
-    if not len(table):
-        raise InputError(f"{table.name} has no rows below its header")
     if versions and (column := table.find("run_simulator")) is not None:
         for row in range(len(table)):
             if table.text(row, column).lower() not in ("", *versions):
@@ -119,54 +109,19 @@ def read_runs(
                     "simulator. If the change cannot alter results, import with `--changed reuse`, "
                     "or remove that column."
                 )
-    cells = {
-        name: converted(table, cells_of(table, titles[name], output), output, files.missing)
-        for name, output in outputs.items()
-    }
+    cells = {name: cells_of(table, titles[name], output) for name, output in outputs.items()}
+    units = {name: unit_of(table, cells[name], output) for name, output in outputs.items()}
     failures = declared_failures(table, files.succeeded)
     seeds, inputs = _seeds(table), space.columns(x)
     runs = _runs(table, x, seeds, cells.values())
     gaps = {name: _gaps(part, runs) for name, part in cells.items()}
-    return [
-        (
-            {name: column[rows[0]] for name, column in inputs.items()},
-            seeds[rows[0]],
-            next(filter(None, map(failures.get, rows)), None) or _outcome(table, rows, cells, gaps),
-        )
-        for rows in runs
-    ]
-
-
-def read_points(
-    path: Path, space: "Space", names: Sequence[str], optional: Sequence[str] = ()
-) -> "pd.DataFrame":
-    """Return the columns `names`, typed as their inputs are, and those of `optional` that exist."""
-    import pandas as pd
-
-    table = read_table(path, {*input_titles(space), *space.fixed, *names, *optional}, keys=names)
-    for name, constant in space.fixed.items():
-        check_fixed(table, name, constant)
-    if unused := [n for n in space.names if n not in names and table.find(n) is not None]:
-        listed = ", ".join(unused)
-        warnings.warn(f"{table.name}: calibrated inputs are not read: {listed}.", stacklevel=2)
-    items = {item.name: item for item in space.inputs}
-    columns: dict[str, object] = {}
-    for array in {items[name].array for name in names if name in items} - {""}:
-        elements = [space.names[i] for i in space.arrays[array]]
-        columns |= zip(elements, array_values(table, space, array).T, strict=True)
-    names = [name for name in names if name not in columns]
-    for name in [*names, *(name for name in optional if table.find(name) is not None)]:
-        if item := items.get(name):
-            values = input_column(table, table.require(name), item)
-            columns[name] = [item.typed(value) for value in values.tolist()]
-        else:
-            columns[name] = table.numbers(table.require(name), gaps=name not in names)
-    if not len(table):
-        raise InputError(f"{table.name} has no rows below its header")
-    order = [name for name in (*space.names, *optional) if name in columns]
-    for note in table.notes:
-        warnings.warn(note, stacklevel=2)
-    return pd.DataFrame(columns, index=range(len(table)))[order]
+    found = []
+    for rows in runs:
+        marked = next(filter(None, map(failures.get, rows)), None)
+        point = {name: column[rows[0]] for name, column in inputs.items()}
+        found.append((point, seeds[rows[0]], marked or _outcome(table, rows, cells, gaps, units)))
+    files.accounts.append(account_of(table, first_rows=[rows[0] for rows in runs]))
+    return found
 
 
 def _seeds(table: FileTable) -> list[int | None]:
@@ -216,10 +171,11 @@ def _outcome(
     rows: list[int],
     cells: Mapping[str, OutputCells],
     gaps: Mapping[str, dict[int, int]],
+    units: Mapping[str, str],
 ) -> Outcome:
     if all(part.blank[row] for part in cells.values() for row in rows):
         return Outcome("failed", NO_RESULT)
-    values, faults = {}, []
+    values, faults = {unit_key(n): encode_unit(unit) for n, unit in units.items() if unit}, []
     for name, part in cells.items():
         used = rows
         if part.along:

@@ -1,20 +1,23 @@
 """Which runs of a table failed, by the table's own account."""
 
+import re
 from collections.abc import Mapping, Sequence
 
 from uqcore.errors import InputError
 from uqcore.simulators.base import Outcome
-from uqcore.simulators.tables.columns import FileTable
+from uqcore.simulators.tables.columns import FileTable, spellings
 
 _GOOD = {"ok", "okay", "success", "successful", "succeeded", "done", "finished", "complete"}
 _GOOD |= {"completed", "converged", "passed", "pass", "good", "valid", "normal", "true", "yes"}
 _BAD = ("fail", "err", "crash", "diverg", "abort", "kill", "cancel", "time", "not", "false")
 _YES, _NO = {"true", "yes", "y", "1"}, {"false", "no", "n", "0"}
-# Titles of columns that tell, with the words that mean success under each.
-_TELLING = dict.fromkeys(("run_status", "status", "job_status", "state"), _GOOD)
-_TELLING |= dict.fromkeys(("success", "succeeded", "converged", "ok"), _GOOD | _YES)
-_TELLING |= dict.fromkeys(("crashed", "diverged", "failed"), _NO)
-_TELLING |= {title: {"0"} for title in ("exit_code", "exit_status", "return_code", "returncode")}
+# The titles of columns that tell, once any `_AFFIX` is taken off.
+_AFFIX = re.compile(r"^((is|has|run|job|sim|simulation|solver|model)_)+|_?flag$")
+_STATUS = re.compile(r"status|state")
+_SUCCESS = re.compile(r"success(ful)?|succeeded|converged|ok")
+_FAILURE = re.compile(r"crash(ed)?|diverged|aborted|not_converged|timed_out|err(or)?|fail(ed|ure)?")
+_EXIT_CODE = re.compile(r"(exit|return|err(or)?)_?(code|status)|ierr")
+_OF_THE_DESIGN = re.compile(r"((is|has)_)?(fail(ed|ure)?|error)")  # may be a result, not a crash
 
 Succeeded = Mapping[str, Sequence[str | int | bool]]
 
@@ -23,6 +26,8 @@ def declared_failures(table: FileTable, succeeded: Succeeded | None) -> dict[int
     """Return the outcome of each row that is marked with anything but a word for success."""
     failures, message = {}, table.find("run_message")
     for column, good in _status_columns(table, succeeded).items():
+        table.used.add(column)
+        table.notes.append(f"'{table.header[column]}' tells which runs failed.")
         for row, word in enumerate(_words(table, column)):
             if word not in good:
                 said = "" if message is None else table.text(row, message)
@@ -40,21 +45,22 @@ def _status_columns(table: FileTable, succeeded: Succeeded | None) -> dict[int, 
     """Return the columns that tell of failure, each with its words for success."""
     if succeeded is not None:
         return {table.require(t): {str(w).lower() for w in good} for t, good in succeeded.items()}
-    found = {}
-    for title, good in _TELLING.items():
-        is_ours = title == "run_status"
-        column = table.find(title)
-        if column is None or (not is_ours and column in map(table.find, table.expected)):
+    found, taken = {}, {table.find(name) for name in table.expected if name != "run_status"}
+    for column, title in enumerate(spellings(title)[2] for title in table.header):
+        stem = _AFFIX.sub("", title)
+        kinds = (_STATUS, _GOOD), (_SUCCESS, _GOOD | _YES), (_FAILURE, _NO), (_EXIT_CODE, {"0"})
+        good = next((words for kind, words in kinds if kind.fullmatch(stem)), None)
+        if good is None or column in taken:
             continue
         words = _words(table, column)
         unknown = {word for word in words if word and word not in good}
-        if title == "state" and not any(word.startswith(_BAD) for word in unknown):
+        is_bad = [word.startswith(_BAD) for word in unknown]
+        if (stem == "state" and not any(is_bad)) or (title == "error" and unknown - _YES):
             continue  # of something other than the run
-        # What `failed` may be the run, or the structure in it.
-        is_clear = good & set(words) or all(word.startswith(_BAD) for word in unknown)
-        if is_clear and not (title == "failed" and unknown):
+        is_unsure = bool(unknown and _OF_THE_DESIGN.fullmatch(title))
+        if not is_unsure and (good & set(words) or all(is_bad)):
             found[column] = good | {""}
-        elif is_ours or title == "failed" or (title == "status" and len(unknown) > 1):
+        elif is_unsure or title == "run_status" or (stem == "status" and len(unknown) > 1):
             row = next(row for row, word in enumerate(words) if word in unknown)
             raise InputError(
                 f"{table.place(row, column)}: '{table.text(row, column):.40}' may or may not mean "

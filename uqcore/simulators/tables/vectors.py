@@ -9,7 +9,7 @@ from uqcore.arrays import Array
 from uqcore.errors import InputError
 from uqcore.inputs import Input
 from uqcore.simulators.tables.columns import FileTable
-from uqcore.simulators.tables.layouts import input_column
+from uqcore.simulators.tables.layouts import check_fixed, input_column
 
 if TYPE_CHECKING:
     from uqcore.space import Space
@@ -22,6 +22,14 @@ def input_titles(space: "Space") -> set[str]:
     return {*space.keys, *elements, *([space.fidelity.name] if space.fidelity else [])}
 
 
+def check_points(table: FileTable, space: "Space") -> None:
+    """Refuse a table of points that has no rows, or that moves a fixed input."""
+    for name, value in space.fixed.items():
+        check_fixed(table, name, value)
+    if not len(table):
+        raise InputError(f"{table.name} has no rows below its header")
+
+
 def input_matrix(table: FileTable, space: "Space") -> Array:
     """Return a table's points, with their level of fidelity in one more column."""
     x = np.empty((len(table), len(space)))
@@ -30,6 +38,7 @@ def input_matrix(table: FileTable, space: "Space") -> Array:
             x[:, i] = input_column(table, table.require(item.name), item)
     for name, columns in space.arrays.items():
         x[:, columns] = array_values(table, space, name)
+    check_points(table, space)
     if not (fidelity := space.fidelity):
         return x
     item = Input(fidelity.name, None, levels=fidelity.levels)
@@ -44,7 +53,8 @@ def array_values(table: FileTable, space: "Space", name: str) -> Array:
         values = np.asarray(table.columns[whole], float).reshape(len(table), -1)
         if values.shape[1] != size or not np.isfinite(values).all():
             raise InputError(f"{table.name}: expected {size} numbers of '{name}' in every run")
-        return values
+        table.used.add(whole)
+        return table.conversion(whole, item.unit)(values)
     pattern = re.compile(rf"{re.escape(name)}[ _.\[(]?(\d+)[\])]?", re.IGNORECASE)
     matches = ((pattern.fullmatch(title.strip()), c) for c, title in enumerate(table.header))
     found = sorted((int(match[1]), column) for match, column in matches if match)

@@ -13,10 +13,10 @@ import numpy as np
 
 from uqcore.arrays import Array, Indices, Mask
 from uqcore.errors import SettingError, UqflowError
-from uqcore.inference.calibration.interpolation import interpolation
 from uqcore.settings import digest
 from uqcore.simulators.python.functions import UserFunction
 from uqcore.stages.base import Job, Observed, Problem
+from uqcore.stages.shared.observed import cells_of
 
 Summaries = Literal["auto", "mean"] | UserFunction
 Measurements = Mapping[str, Array]
@@ -27,7 +27,8 @@ _DECILES_FROM = 30
 
 def _groups(observed: Observed) -> Indices:
     """Number the distinct places in sorted order."""
-    padded = np.column_stack([np.zeros(len(observed.values)), observed.controls, observed.coords])
+    places = observed.controls, observed.coords, observed.spans
+    padded = np.column_stack([np.zeros(len(observed.values)), *places])
     return np.unique(padded, axis=0, return_inverse=True)[1].ravel()
 
 
@@ -51,11 +52,10 @@ class Experiment:
         """Return the experiment without the measurements at cells that no run gives a value."""
         masked = {}
         for name, observed in job.problem.observations.items():
-            grids = list(job.problem.outputs[name].grids.values())
-            if not grids or not job.ok.size:
+            if not job.problem.outputs[name].dims or not job.ok.size:
                 continue
             missing = np.asarray(np.isnan(job.y(name)).all(0))
-            weights = interpolation(grids, observed.coords, missing)
+            weights = cells_of(job.problem, name).weights(observed.coords, observed.spans, missing)
             masked[name] = abs(weights) @ missing.astype(float) > 0
             if masked[name].all():
                 raise UqflowError(f"The simulator gives no value of {name} where it was observed.")
@@ -67,7 +67,7 @@ class Experiment:
     @cached_property
     def observations(self) -> dict[str, Observed]:
         return {
-            name: Observed(*(part[self._kept(name)] for part in vars(observed).values()))
+            name: observed.take(self._kept(name))
             for name, observed in self.problem.observations.items()
         }
 
@@ -126,7 +126,7 @@ class Experiment:
             spec, slots = self.problem.outputs[name], self._plan[1][name][self._kept(name)]
             y, values = job.y(name).reshape(job.size, spec.size), np.empty((len(runs), len(slots)))
             missing = np.asarray(np.isnan(y[runs.ravel()]).all(0))
-            weights = interpolation(list(spec.grids.values()), observed.coords, missing)
+            weights = cells_of(self.problem, name).weights(observed.coords, observed.spans, missing)
             for slot in np.unique(slots):
                 values[:, slots == slot] = (weights[slots == slot] @ y[runs[:, slot]].T).T
             if np.isfinite(observed.sd).any():

@@ -235,9 +235,9 @@ class Abc(Stage):
     def _rival(self, name: str, other: Job, experiment: Experiment) -> Shots:
         ours, theirs = experiment.problem.observations, other.problem.observations
         same = ours.keys() == theirs.keys() and all(
-            np.array_equal(part, vars(theirs[output])[key], equal_nan=True)
+            np.array_equal(getattr(observed, key), getattr(theirs[output], key), equal_nan=True)
             for output, observed in ours.items()
-            for key, part in vars(observed).items()
+            for key in ("values", "sd", "controls", "coords", "spans")
         )
         if not same:
             raise SettingError(

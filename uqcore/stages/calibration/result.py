@@ -75,6 +75,7 @@ class ErrorDraws(Group):
     observed: Array = over("row")
     observed_sd: Array = over("row")
     observed_at: Array = over("row", "axis")
+    observed_over: Array | None = over("row", "coordinate", optional=True)
     noise_sd: Array = over("chain", "draw")
     discrepancy_sd: Array = over("chain", "draw")
     length: Array = over("chain", "draw", "axis")
@@ -125,6 +126,7 @@ def describe(
             observed=seen.values,
             observed_sd=seen.sd,
             observed_at=np.hstack([seen.controls, seen.coords]),
+            observed_over=seen.spans if seen.spans.any() else None,
             noise_sd=errors.noise.reshape(shape),
             discrepancy_sd=errors.sd.reshape(shape),
             length=errors.lengths.reshape(*shape, errors.lengths.shape[1]),

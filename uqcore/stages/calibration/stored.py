@@ -19,7 +19,7 @@ from uqcore.inference.calibration.real_system import (
     simulated,
     spaced,
 )
-from uqcore.stages.base import Job, Observed, labels
+from uqcore.stages.base import Job, Observed, labels, observed_of
 from uqcore.stages.calibration.result import ErrorDraws, LearntInputs, News, Updates
 from uqcore.stages.shared.fits import OutputFit
 from uqcore.stages.shared.observed import (
@@ -43,7 +43,8 @@ def _restore(
         stored_draws(result, prior_of(job.problem)),
     )
     controls, coords = np.hsplit(node.observed_at, [len(job.problem.space.controls)])
-    rows = Observed(node.observed, node.observed_sd, controls, coords)
+    spans = np.zeros_like(coords) if node.observed_over is None else node.observed_over
+    rows = observed_of(node.observed, node.observed_sd, controls, coords, spans)
     output = exact_likelihood(
         job.problem, name, emulator, job.rng("stored", name), observed=rows, around=theta
     )
@@ -134,12 +135,15 @@ def _judge_news(job: Job, previous: xr.DataTree, name: str, emulator: Emulator) 
     if not len(new):
         return None
     output, theta, errors = _restore(job, previous, name, emulator)
-    centre = output.response.code.cells(rows.controls[new], rows.coords[new]).centre
+    centre = output.response.code.cells(
+        rows.controls[new], rows.coords[new], rows.spans[new]
+    ).centre
     usable = ~np.isnan(centre) & (output.sites.estimated | ~np.isnan(rows.sd[new]))
     if not len(new := rng.permutation(new[usable])[:_MOST_NEW]):
         return None
     places, kept = np.hstack([rows.controls, rows.coords])[new], spaced(len(theta), 200)
-    drawn = replicas(output, theta[kept], errors[kept], places, rows.sd[new], each=20, rng=rng)
+    sd, spans = rows.sd[new], rows.spans[new]
+    drawn = replicas(output, theta[kept], errors[kept], places, sd, each=20, rng=rng, spans=spans)
     outside, p = surprise(drawn, rows.values[new])
     return {"count": len(new), "outside": outside, "p": p}
 

@@ -13,7 +13,7 @@ from uqcore.arrays import Array
 from uqcore.designs import METHODS, Method
 from uqcore.errors import InputError, SettingError
 from uqcore.settings import File, file_digest
-from uqcore.simulators.tables.layouts import check_fixed
+from uqcore.simulators.accounts import Account, account_of
 from uqcore.simulators.tables.reader import read_table
 from uqcore.simulators.tables.vectors import input_matrix, input_titles
 from uqcore.space import Space
@@ -48,21 +48,21 @@ class Design(Stage):
     """A table of your own points, with a column for each input, in place of `size` and `method`."""
 
     _given: Array | None = PrivateAttr(None)
+    _account: Account | None = PrivateAttr(None)
 
     def _own_points(self, file: Path, space: Space) -> Array:
         if self._given is None:
             table = read_table(file, {*input_titles(space), *space.fixed}, keys=space.keys)
             x = input_matrix(table, space)
-            for name, value in space.fixed.items():
-                check_fixed(table, name, value)
-            if not len(x):
-                raise InputError(f"{table.name} has no rows below its header")
             for row in np.flatnonzero(~space.allows(x)).tolist():
                 raise InputError(
                     f"{table.name}, row {table.rows[row]}: it breaks the `constraints`"
                 )
-            self._given = x
+            self._given, self._account = x, account_of(table)
         return self._given
+
+    def accounts(self) -> list[Account]:
+        return [self._account] if self._account else []
 
     _times_levels: bool = PrivateAttr(False)
 

@@ -46,10 +46,12 @@ def describe_fit(
     """Return the predictions at the sites and along curves through them, and the checks."""
     sites, code = output.sites, output.response.code
     curve, along = _curves(problem, name, output)
-    places, where = np.unique(np.vstack([sites.places, along]), axis=0, return_inverse=True)
-    controls, coords = np.hsplit(places, [sites.controls.shape[1]])
-    found = forecast(output, theta, errors, controls, coords)
-    prior = simulated(code, before[: len(theta)], code.cells(controls, coords))
+    at_points = np.zeros((len(along), sites.spans.shape[1]))  # curves are not averaged
+    wanted = np.block([[sites.places, sites.spans], [along, at_points]])
+    places, where = np.unique(wanted, axis=0, return_inverse=True)
+    controls, coords, spans = np.hsplit(places, [sites.controls.shape[1], along.shape[1]])
+    found = forecast(output, theta, errors, controls, coords, spans)
+    prior = simulated(code, before[: len(theta)], code.cells(controls, coords, spans))
     bands = np.stack(
         [g.statistics() for g in (prior, found.simulator, found.discrepancy, found.real)]
     )

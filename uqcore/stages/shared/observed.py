@@ -10,6 +10,7 @@ from uqcore.arrays import Array
 from uqcore.emulators.base import Emulator
 from uqcore.errors import SettingError, UqflowError
 from uqcore.inference.calibration.discrepancy import Axes, ErrorPriors, default_size
+from uqcore.inference.calibration.interpolation import Cells
 from uqcore.inference.calibration.likelihood import Likelihood
 from uqcore.inference.calibration.posterior import SNAPSHOTS
 from uqcore.inference.calibration.response import EmulatedCode, respond
@@ -34,7 +35,9 @@ def shown_prior(problem: Problem) -> Space:
 
 
 def sites_of(observed: Observed) -> Sites:
-    return pool_replicates(observed.values, observed.sd, observed.controls, observed.coords)
+    return pool_replicates(
+        observed.values, observed.sd, observed.controls, observed.coords, observed.spans
+    )
 
 
 def axis_names(problem: Problem, name: str) -> list[str]:
@@ -73,10 +76,15 @@ def extent(problem: Problem, name: str) -> Array:
     return np.hstack([ends, np.reshape(grids, (-1, 2)).T])
 
 
+def cells_of(problem: Problem, name: str) -> Cells:
+    axes = problem.outputs[name].axes.values()
+    return Cells([axis.grid for axis in axes], [axis.edges for axis in axes])
+
+
 def code_of(problem: Problem, name: str, emulator: Emulator) -> EmulatedCode:
-    grids = list(problem.outputs[name].grids.values())
+    cells, space = cells_of(problem, name), problem.space
     return EmulatedCode(
-        emulator.components(), grids, problem.space.controls, problem.space.parameters
+        emulator.components(), cells.grids, space.controls, space.parameters, cells.edges
     )
 
 
@@ -95,12 +103,13 @@ def exact_likelihood(
     near which the likelihood must be accurate: by default, draws from their prior.
     """
     code, sites = code_of(problem, name, emulator), sites_of(observed or problem.observations[name])
-    sites = sites.take(np.flatnonzero(~np.isnan(code.cells(sites.controls, sites.coords).centre)))
+    centre = code.cells(sites.controls, sites.coords, sites.spans).centre
+    sites = sites.take(np.flatnonzero(~np.isnan(centre)))
     if not len(sites):
         raise UqflowError(f"The simulator gives no value of {name} where it was observed.")
     theta = prior_of(problem).sample(SNAPSHOTS, rng=rng)
     near = theta if around is None else rng.permutation(around)[:SNAPSHOTS]
-    response = respond(code, code.cells(sites.controls, sites.coords), near, rng)
+    response = respond(code, code.cells(sites.controls, sites.coords, sites.spans), near, rng)
     means = response.mean(theta)
     varies = np.ptp(means) > 1e-14 * np.abs(means).max()
     spread = float(means.std() if varies else np.abs(sites.values - means).max()) or 1.0

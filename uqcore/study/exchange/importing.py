@@ -1,6 +1,5 @@
 """Recording runs that were made elsewhere."""
 
-import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace as revised
@@ -11,14 +10,16 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from uqcore.errors import InputError
+from uqcore.simulators.accounts import Account
 from uqcore.simulators.base import NO_RESULT, Inputs, Outcome
 from uqcore.simulators.command.simulator import CommandSimulator
 from uqcore.simulators.outputs import judge
 from uqcore.simulators.tables.simulator import RunFiles, read_runs
+from uqcore.simulators.units import unit_key
 from uqcore.store import receipts
 from uqcore.store.definitions import alike, mark
 from uqcore.store.records import Point, Record
-from uqcore.study.steps.datasets import point_key
+from uqcore.study.steps.datasets import outcomes_of, point_key
 from uqcore.study.steps.planning import IMPORTED, planned_points, proposers, stored_points
 from uqcore.study.steps.simulating import read_again, save_tally, setup_of
 from uqcore.study.study import Study
@@ -39,25 +40,24 @@ def import_runs(study: Study, file: Path, *, replace: bool = False) -> str:
         return _import(study, file, replace)
 
 
-def _read(study: Study, file: Path) -> list[tuple[Row, Path | None]]:
-    """Return each row, with its run's folder if it has one."""
+def _read(study: Study, file: Path) -> tuple[list[tuple[Row, Path | None]], list[Account]]:
+    """Return each row, with its run's folder if it has one, and how a table was read."""
     problem, same = study.problem, alike(study.folder, study.identity)
     if file.is_dir() and isinstance(study.simulator, CommandSimulator):
         found = study.simulator.collect(file, problem.simulated, same)
-        return [(row, folder) for folder, row in found.items()]
+        return [(row, folder) for folder, row in found.items()], []
     versions = [mark(parts) for parts in (study.definition, *same)]
-    files = RunFiles([file], missing=problem.missing)
+    files = RunFiles([file])
     rows = read_runs(files, problem.space, problem.simulated, versions=versions)
-    for note in files.notes:
-        warnings.warn(note, stacklevel=2)
-    return [(row, None) for row in rows]
+    return [(row, None) for row in rows], files.accounts
 
 
 def _import(study: Study, file: Path, replace: bool) -> str:
     problem, ledger, simulator = study.problem, study.ledger, study.simulator
-    rows = _read(study, file)
-    given = [pair for pair in rows if pair[0][2].values or pair[0][2].message != NO_RESULT]
-    points = _points(study, [row for row, _ in given])
+    rows, accounts = _read(study, file)
+    ended = [k for k, ((*_, o), _) in enumerate(rows) if o.values or o.message != NO_RESULT]
+    given = [rows[k] for k in ended]
+    points = list(_points(study, [row for row, _ in given]))
     number = max([len(planned_points(study)), *(r.number for r in ledger.records.values())])
     reading = setup_of(study).reading if any(folder for _, folder in given) else None
     records, folders = [], []
@@ -85,7 +85,10 @@ def _import(study: Study, file: Path, replace: bool) -> str:
     for record in records:
         receipts.leave(study.folder, record)
     save_tally(study, planned_points(study))
-    failures = [judge(r.outcome, problem.outputs).message for r in records if r.status != "ok"]
+    failed = _failures(study, points)
+    failures = [failed[record.point.key] for record in records if record.point.key in failed]
+    bad = {k for k, point in zip(ended, points, strict=True) if point.key in failed}
+    read = [str(each.with_failures([k in bad for k in range(len(rows))])) for each in accounts]
     counts = {
         "completed pending points": sum(record.point.stage != IMPORTED for record in records),
         "failed": len(failures),
@@ -93,7 +96,15 @@ def _import(study: Study, file: Path, replace: bool) -> str:
         "rows have no result yet": len(rows) - len(given),
     }
     details = "".join(f"; {count} {what}" for what, count in counts.items() if count)
-    return "\n".join([f"Imported {len(records)} runs{details}.", *failures[:10]])
+    return "\n".join([f"Imported {len(records)} runs{details}.", *failures[:10], *read])
+
+
+def _failures(study: Study, points: Sequence[Point]) -> dict[str, str]:
+    """Return, by key, why runs failed. A code for failure shows only beside the other runs."""
+    records = study.ledger.records
+    keys = list(dict.fromkeys(p.key for p in (*planned_points(study), *points) if p.key in records))
+    outcomes = outcomes_of(study.problem, [records[key] for key in keys])
+    return {key: o.message for key, o in zip(keys, outcomes, strict=True) if o.status != "ok"}
 
 
 def _succeeded(study: Study, record: Record) -> bool:
@@ -113,11 +124,13 @@ def _agree(study: Study, first: Outcome, second: Outcome) -> bool:
 def _points(study: Study, rows: Sequence[Row]) -> Iterator[Point]:
     """Yield the point under which each row is recorded: the same whenever it is imported."""
     records, repeats, taken = study.ledger.records, Counter[str](), set()
+    units = set(map(unit_key, study.problem.outputs))
     for row, nearby in zip(rows, _nearby(study, rows), strict=True):
         inputs, seed, outcome = row
         # With no seed, only its result tells one random run from another at the same point.
         anonymous = study.problem.stochastic and seed is None
-        result = [value.tolist() for value in outcome.values.values()] if anonymous else None
+        numbers = (value for name, value in outcome.values.items() if name not in units)
+        result = [value.tolist() for value in numbers] if anonymous else None
         key = point_key(inputs, seed, result)
         further = Point(
             point_key(inputs, IMPORTED, key, repeats[key] + 1), inputs, seed or 0, IMPORTED

@@ -9,7 +9,11 @@ import pandas as pd
 import xarray as xr
 
 from uqcore.errors import InputError
-from uqcore.simulators.tables.simulator import read_points
+from uqcore.simulators.accounts import account_of
+from uqcore.simulators.tables.layouts import input_column
+from uqcore.simulators.tables.reader import read_table
+from uqcore.simulators.tables.vectors import array_values, check_points, input_titles
+from uqcore.space import Space
 from uqcore.study.steps.computing import full_job, is_current, result_of
 from uqcore.study.steps.datasets import content_digest, points_of
 from uqcore.study.steps.planning import distinct, planned_points
@@ -18,7 +22,10 @@ from uqcore.study.study import Study
 
 
 def predict_table(study: Study, file: Path | pd.DataFrame, *, real: bool = False) -> pd.DataFrame:
-    """Predict the simulator or, with `real`, the calibrated system at control settings."""
+    """Predict the simulator or, with `real`, the calibrated system at control settings.
+
+    The table's `attrs["read"]` says how the points were read.
+    """
     problem, space = study.problem, study.problem.space
     choices = ["calibration"] if real else ["density", "emulator"]
     stage = next((problem.stages[name] for name in choices if name in problem.stages), None)
@@ -43,7 +50,36 @@ def predict_table(study: Study, file: Path | pd.DataFrame, *, real: bool = False
             "computed, and these predictions do not reflect that. Update it with: uqflow run",
             stacklevel=2,
         )
-    return stage.predict(job, result, points)
+    table = stage.predict(job, result, points)
+    table.attrs |= points.attrs
+    return table
+
+
+def read_points(
+    path: Path, space: Space, names: Sequence[str], optional: Sequence[str] = ()
+) -> pd.DataFrame:
+    """Return the columns `names`, typed as their inputs are, and those of `optional` that exist."""
+    table = read_table(path, {*input_titles(space), *space.fixed, *names, *optional}, keys=names)
+    if unused := [n for n in space.names if n not in names and table.find(n) is not None]:
+        listed = ", ".join(unused)
+        warnings.warn(f"{table.name}: calibrated inputs are not read: {listed}.", stacklevel=2)
+    items = {item.name: item for item in space.inputs}
+    columns: dict[str, object] = {}
+    for array in {items[name].array for name in names if name in items} - {""}:
+        elements = [space.names[i] for i in space.arrays[array]]
+        columns |= zip(elements, array_values(table, space, array).T, strict=True)
+    names = [name for name in names if name not in columns]
+    for name in [*names, *(name for name in optional if table.find(name) is not None)]:
+        if item := items.get(name):
+            values = input_column(table, table.require(name), item)
+            columns[name] = [item.typed(value) for value in values.tolist()]
+        else:
+            columns[name] = table.numbers(table.require(name), gaps=name not in names)
+    check_points(table, space)
+    order = [name for name in (*space.names, *optional) if name in columns]
+    points = pd.DataFrame(columns, index=range(len(table)))[order]
+    points.attrs["read"] = str(account_of(table))
+    return points
 
 
 def is_behind(study: Study, names: Sequence[str], published: xr.Dataset) -> bool:

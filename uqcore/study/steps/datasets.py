@@ -18,6 +18,7 @@ from uqcore.simulators.missing import is_code, likely_codes_among, remedy
 from uqcore.simulators.outputs import UNNAMED, judge, with_value
 from uqcore.stages.base import Problem
 from uqcore.store.records import Point, Record
+from uqcore.study.steps.failure_codes import SharedResult, shared_results
 
 USER = "user"
 """The stage of the runs at a user's own points."""
@@ -77,6 +78,28 @@ def points_dataset(problem: Problem, points: Sequence[Point]) -> xr.Dataset:
 
 def outcomes_of(problem: Problem, records: Sequence[Record | None]) -> list[Outcome]:
     """Check records against the outputs. An array may lack only the cells that every run lacks."""
+    outcomes, found = _judged(problem, records)
+    for shared in found:
+        for row in shared.runs if shared.is_code else ():
+            outcomes[row] = Outcome("failed", shared.message)
+    made = [(row, r) for row, r in enumerate(records) if r and outcomes[row].status == "ok"]
+    if made and any(output.formula for output in problem.outputs.values()):
+        seen = [record.point.inputs | record.outcome.written for _, record in made]
+        worked = _with_formulas(problem, seen, [outcomes[row] for row, _ in made])
+        for (row, _), outcome in zip(made, worked, strict=True):
+            outcomes[row] = outcome
+    return outcomes
+
+
+def possible_codes(problem: Problem, records: Sequence[Record]) -> list[str]:
+    """Name the results that were taken as real, though they look much like codes for failure."""
+    return [shared.message for shared in _judged(problem, records)[1] if not shared.is_code]
+
+
+def _judged(
+    problem: Problem, records: Sequence[Record | None]
+) -> tuple[list[Outcome], list[SharedResult]]:
+    """Return each run's outcome, and the results that good runs share, in the solver's units."""
     given, codes = _without_codes(problem, [r.outcome if r else _PENDING for r in records])
     outcomes = [judge(outcome, problem.outputs) for outcome in given]
     for name in (name for name, output in problem.simulated.items() if output.dims):
@@ -89,13 +112,9 @@ def outcomes_of(problem: Problem, records: Sequence[Record | None]) -> list[Outc
     for row, said in codes.items():
         if outcomes[row].status != "ok":
             outcomes[row] = replace(outcomes[row], message=said)
-    made = [(row, r) for row, r in enumerate(records) if r and outcomes[row].status == "ok"]
-    if made and any(output.formula for output in problem.outputs.values()):
-        seen = [record.point.inputs | record.outcome.written for _, record in made]
-        worked = _with_formulas(problem, seen, [outcomes[row] for row, _ in made])
-        for (row, _), outcome in zip(made, worked, strict=True):
-            outcomes[row] = outcome
-    return outcomes
+    kept = {row: r for row, r in enumerate(records) if r and outcomes[row].status == "ok"}
+    inputs = {row: record.point.inputs for row, record in kept.items()}
+    return outcomes, shared_results(problem, inputs, {row: given[row].values for row in kept})
 
 
 def _without_codes(

@@ -1,7 +1,6 @@
 """Gathering a study's results for the report."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,18 +10,18 @@ from uqcore.report.runs import summarise_runs
 from uqcore.report.sections import Section
 from uqcore.report.sliders import Sliders, sliders_of
 from uqcore.settings import digest
-from uqcore.simulators.units import conversion, decode_unit, unit_key
 from uqcore.stages.base import Trait
-from uqcore.stages.summary import Summary
+from uqcore.stages.summary import Summary, Table
 from uqcore.store import overview
 from uqcore.store.files import atomic
 from uqcore.store.overview import StageState
 from uqcore.study.exchange.disclosure import shown_runs, shown_settings
 from uqcore.study.exchange.portable import handover_of
 from uqcore.study.steps.computing import result_of, stage_of, summary_of
+from uqcore.study.steps.readings import accounts_of, cautions_of
 from uqcore.study.study import Study
 
-_LAYOUT = 3  # raised when a change to the page should rewrite reports that exist
+_LAYOUT = 4  # raised when a change to the page should rewrite reports that exist
 
 
 def section_of(study: Study, name: str) -> Section:
@@ -30,12 +29,10 @@ def section_of(study: Study, name: str) -> Section:
     result = result_of(study, name)
     if name == "runs":
         summary = summarise_runs(shown_runs(study, result.to_dataset()), study.problem)
-        return Section(
-            name,
-            "Runs",
-            summary + Summary(warnings=[*study.cautions, *_conversions(study)]),
-            diagnostic=True,
-        )
+        read = [(account.file, " ".join(account.facts)) for account in accounts_of(study)]
+        tables = [Table("How the files were read", ["file", "reading"], read)] if read else []
+        summary += Summary(warnings=cautions_of(study), tables=tables)
+        return Section(name, "Runs", summary, diagnostic=True)
     key = name, result.attrs["digest"]
     if key not in study.drawn:
         stage = stage_of(study, name)
@@ -57,7 +54,8 @@ def write_report(
     shelf, stages = study.shelf, study.problem.stages
     names = [name for name in stages if name in names]
     results = [overview.attributes(shelf, name) for name in ("runs", *names)]
-    state = digest(results, errors, __version__, _LAYOUT, shown_settings(study))
+    read = list(map(str, accounts_of(study)))
+    state = digest(results, errors, __version__, _LAYOUT, shown_settings(study), read)
     if own or overview.read_plan(shelf)[1] != state or not shelf.report.exists():
         with study.board.working("report", "drawing the figures"):
             page = page_of(study, names, errors, own or {})
@@ -116,14 +114,3 @@ def _by_interest(study: Study, names: Sequence[str]) -> list[str]:
         return (2, stage.position) if stage.usual else (1, -stage.position)
 
     return sorted(names, key=rank)
-
-
-def _conversions(study: Study) -> list[str]:
-    """Say which outputs the solver wrote in another unit, going by one of its runs."""
-    good = (r.outcome.values for r in study.ledger.records.values() if r.status == "ok")
-    values, notes = next(good, {}), []
-    for name, output in study.problem.outputs.items():
-        with suppress(KeyError, ValueError):  # no unit, or one that has failed the runs
-            if said := conversion(decode_unit(values[unit_key(name)]), output.unit).said:
-                notes.append(f"The solver's '{name}' {said}")
-    return notes

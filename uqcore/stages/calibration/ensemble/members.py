@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from uqcore.arrays import Array, Indices, Mask
-from uqcore.inference.calibration.interpolation import interpolation
 from uqcore.stages.base import Job, Problem
+from uqcore.stages.shared.observed import cells_of
 
 
 def observed_settings(problem: Problem) -> Array:
@@ -68,7 +68,7 @@ def _where_observed(job: Job, name: str, rows: Indices, settings: Array) -> Arra
     observed, output = job.problem.observations[name], job.problem.outputs[name]
     y = job.y(name).reshape(job.size, output.size)
     missing = np.asarray(np.isnan(y[rows.ravel()]).any(0))
-    weights = interpolation(list(output.grids.values()), observed.coords, missing)
+    weights = cells_of(job.problem, name).weights(observed.coords, observed.spans, missing)
     values = np.empty((len(rows), len(observed.values)))
     for s, setting in enumerate(settings):
         here = np.flatnonzero((observed.controls == setting).all(1))
