@@ -66,6 +66,7 @@ def marked(title, words):
         (", succeeded: {run_status: [fertig]}", marked("run_status", ["fertig"] * 3 + ["kaputt"])),
         ("", "gap,n',flow\ncm,-,l/min\n0.1,2,600\n0.3,1,1200\n0.5,7,2700\n0.2,2,-9999\n"),
         (', columns: {gap: 2, "n\'": 3, flow: 4}', CLEAN.partition("\n")[2].replace(",", " ")),
+        ("", "gap\uff08cm\uff09,n',flow\n0.1,2,10\n0.3,1,20\n0.5,7,45\n"),
         (", columns: {gap: width}", CLEAN.replace("gap", "Width (mm)")),
     ],
 )
@@ -150,6 +151,13 @@ def test_a_loggers_export(tmp_path):
         "'Q_Avg' was converted from m^3/s to l/s.",
         "'flow' has no value on row 5.",
     )
+
+
+def test_dated_rows_of_words_are_gaps_and_not_units(tmp_path):
+    text = PYTHON + "observations: {file: seen.csv, missing: [Ice]}"
+    table = "day,flow,stage\n2020-01-01,Ice,Ice\n2020-01-02,Ice,Ice\n2020-01-03,4,2"
+    study = load(tmp_path, text, model_py=MODEL, seen_csv=table)
+    assert study.problem.observations["flow"].values.tolist() == [4]
 
 
 def test_one_output_in_two_units_needs_a_unit_of_its_own(tmp_path):

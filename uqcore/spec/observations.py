@@ -40,7 +40,7 @@ _LABEL = re.compile(
 )
 _ZONE_REMEDY = (
     "Give `observations` the `zone` of the times that have none, in the file or in the `coords`: "
-    "`UTC`, `America/Denver` or `'-07:00'`, say. Or write the offset after each time."
+    "`UTC`, `America/Denver` or `'-07:00'`, say. Or write the offset after each of those."
 )
 
 

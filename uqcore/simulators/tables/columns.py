@@ -21,6 +21,7 @@ UNTITLED = "untitled "
 """How the titles start that are made up for a table with no header."""
 GAPS = {"", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "none", "missing"} | set("-–—.?")
 _UNIT = re.compile(r"(?:\s+|(?!.[-\d., ]+.$))(\([^()]*\)|\[[^\[\]]*\])$")  # but not T[1850]
+_WIDE_BRACKETS = str.maketrans("\uff08\uff09\uff3b\uff3d", "()[]")
 _SPACING = re.compile(r"[\s_-]+")
 _THOUSANDS = re.compile(r"\s*[+-]?[1-9]\d{0,2}\.\d{3}\s*")
 
@@ -123,14 +124,9 @@ class FileTable:
     def part(self, column: int, rows: Indices) -> "FileTable":
         """Return a table of one column and some of the rows."""
         lines = np.asarray(self.rows)[rows].tolist()
-        title, cells, units = (
-            self.header[column],
-            self.columns[column][rows],
-            {0: self.unit(column)},
-        )
-        return FileTable(
-            self.name, [title], [cells], lines, (), self.mark, units=units, notes=self.notes
-        )
+        cells, only = [self.columns[column][rows]], [self.header[column]]
+        part = FileTable(self.name, only, cells, lines, mark=self.mark, notes=self.notes)
+        return replace(part, units={0: self.unit(column)})
 
     def renamed(self, titles: Mapping[str, str | int]) -> "FileTable":
         """Return the table with new names for some columns, given by title or position from 1."""
@@ -145,7 +141,7 @@ class FileTable:
         return replace(self, header=header, units=units)
 
     def unit(self, column: int) -> str:
-        given = _UNIT.search(self.header[column])
+        given = _UNIT.search(self.header[column].translate(_WIDE_BRACKETS))
         return self.units.get(column) or (given[1][1:-1].strip() if given else "")
 
     def conversion(self, column: int, unit: str) -> Conversion:

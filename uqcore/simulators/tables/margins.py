@@ -6,6 +6,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from uqcore.simulators.dates import is_date
 from uqcore.simulators.numerals import readings
 from uqcore.simulators.tables.columns import GAPS
 from uqcore.simulators.units import is_unit
@@ -43,7 +44,8 @@ def _is_heading(row: list[str], data: list[str]) -> bool:
     words = [word for word in above if word.lower() not in (*GAPS, "1") and "***" not in word]
     dashes = len(above) > 1 and set(row) <= {"-", ""}
     alone = sum(map(bool, row)) == 1 < len(row)
-    return dashes or any(len(above) > 1 or alone or BRACKETED.fullmatch(word) for word in words)
+    worded = any(len(above) > 1 or alone or BRACKETED.fullmatch(word) for word in words)
+    return dashes or (worded and not any(map(is_date, row)))
 
 
 def data_end(cells: NDArray[Any], start: int, wanted: Collection[int]) -> int:
