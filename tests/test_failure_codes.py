@@ -56,6 +56,11 @@ def test_a_code_fails_its_runs(tmp_path, rows, lift, drag):
     assert not failed(study_of(tmp_path, outputs, ", missing: []")).any()
 
 
+def test_a_code_among_whole_numbers(tmp_path):
+    lift = np.where(SCATTERED, 0, LIFT.round())
+    assert (failed(study_of(tmp_path, {"lift": lift})) == SCATTERED).all()
+
+
 def test_two_codes_and_a_rounded_output(tmp_path):
     other = np.arange(70) % 11 == 0
     lift = np.where(other, 1, np.where(SCATTERED, 2, LIFT.round(1)))

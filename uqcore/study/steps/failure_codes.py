@@ -14,7 +14,7 @@ from uqcore.simulators.missing import remedy
 from uqcore.simulators.outputs import UNNAMED
 from uqcore.stages.base import Problem
 
-_FEWEST_OTHERS = 5  # runs with results of their own, to show what is usual
+_FEWEST_OTHERS = 5  # different results, to show what is usual
 _FAR = 0.5  # of their interquartile range: beyond it, the others do not just run up to a floor
 _ABSURD = 10  # times their whole range
 _ASTRONOMICAL = 1e4  # times the largest of them, as a penalty of 1e10 is
@@ -58,30 +58,39 @@ def shared_results(
         (own if levels is None else by_result[levels]).append(run)
     own += [runs[0] for runs in by_result.values() if len(runs) == 1]
     sharing = {levels: runs for levels, runs in by_result.items() if len(runs) > 1}
-    if not sharing or len(own) < _FEWEST_OTHERS:
+    if not sharing or len(pooled := _usual_runs(own, sharing)) < _FEWEST_OTHERS:
         return []
-    # Outputs that are rounded or counted repeat by themselves, so each result counts once.
-    distinct = [*own, *(runs[0] for runs in sharing.values())]
-    pooled = own if len(own) >= len(sharing) else distinct
     low, lower, upper, high = np.transpose(
         [_quartiles([given[run][k] for run in pooled]) for k in range(len(names))]
     )
     found = []
     for levels, runs in sharing.items():
-        gaps = np.maximum(low - np.array(levels), np.array(levels) - high)
-        if not ((gaps > _FAR * (upper - lower)) & (high > low)).any():
+        level = np.array(levels)
+        gaps = np.maximum(low - level, level - high)
+        is_far = ((gaps > _FAR * (upper - lower)) & (high > low)).any()
+        if not is_far or len(x := _points(problem, [inputs[run] for run in runs])) < 2:
             continue
         others = [run for shared in sharing.values() if shared is not runs for run in shared]
-        x = _points(problem, [inputs[run] for run in runs])
         rest = _points(problem, [inputs[run] for run in (*own, *others)])
-        is_code = len(x) > 1 and _is_code(np.array(levels), low, high, x, rest)
-        if (
-            is_code
-            or (gaps > high - low).any()
-            or _has_wrong_sign(np.array(levels), low, high).any()
-        ):
+        is_code = _is_code(level, low, high, x, rest)
+        if is_code or ((gaps > high - low) | _has_wrong_sign(level, low, high)).any():
             found.append(SharedResult(runs, dict(zip(names, levels, strict=True)), is_code))
     return found
+
+
+def _usual_runs(own: list[int], sharing: Mapping[tuple[float, ...], list[int]]) -> list[int]:
+    """Return the runs that show what is usual: those with results of their own.
+
+    Outputs that are rounded or counted repeat by themselves. Then a run of each shared result is
+    added, except of the least and the greatest, which are the suspects.
+    """
+    if len(own) >= len(sharing):
+        return own
+    levels = np.array(list(sharing))
+    is_end = (levels == levels.min(0)) | (levels == levels.max(0))
+    is_suspect = is_end[:, np.ptp(levels, axis=0) > 0].any(1)
+    firsts = np.array([runs[0] for runs in sharing.values()])
+    return [*own, *firsts[~is_suspect].tolist()]
 
 
 def _levels(outputs: Sequence[Array]) -> tuple[float, ...] | None:
