@@ -63,6 +63,8 @@ def correlation_matrix(
 
     Each of the `tables` holds the samples of some inputs, row by row. What is stated overrides it.
     """
+    if not (stated or tables):  # the matrix of a long vector would take most of a gigabyte
+        return None
     names, matrix = [item.name for item in inputs], np.eye(len(inputs))
     for table in tables:
         columns = [names.index(name) for name in table]
