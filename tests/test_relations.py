@@ -6,6 +6,7 @@ from scipy import stats
 from studies import finish, report, write_study
 
 import uqcore
+from uqcore.designs import METHODS
 from uqcore.errors import InputError
 from uqcore.formulas import Formula
 from uqcore.stages.base import Wave
@@ -167,3 +168,68 @@ def test_refinement_spends_its_budget_within_the_constraints(tmp_path):
     text = TRIANGLE + "only: [refine]\nrefine: {budget: 8, target: 1e-6}\nemulator: {pool: single}"
     runs = finish(tmp_path, text, model_py=model)["runs"]
     assert (runs["run_status"] == "ok").all() and (runs["run_stage"] == "refine").sum() == 8
+
+
+def wide(folder, vector, constraint, more=""):
+    text = f"""
+        inputs: {{a: {vector}{more}}}
+        constraints: ['{constraint}']
+        simulator: {{python: "model.py:simulate"}}
+        outputs: {{y: {{}}}}
+        only: [design]
+        design: {{size: 20}}
+    """
+    return load(folder, text, "def simulate(**inputs): return 1.0").problem.space
+
+
+def test_a_constraint_on_two_cells_of_the_longest_vector_needs_little_memory(tmp_path, memory_cap):
+    gap = ", gap: {formula: 'a[9999] - a[0]'}"
+    space = wide(tmp_path, "{uniform: [0, 1], size: 10000}", "gap > 0", gap)
+    u = np.random.default_rng(0).random((300, 10_000))
+
+    x = space.from_unit(u)
+
+    assert space.share == pytest.approx(0.5, abs=0.01)
+    assert (x[:, 0] < x[:, -1]).all()
+    assert stats.kstest(x[:, 0], stats.beta(1, 2).cdf).pvalue > 1e-3
+    np.testing.assert_array_equal(x[:, 1:-1], u[:, 1:-1])
+
+
+@pytest.mark.parametrize("constraint", ["a[200] > 0", "a[-100] > 0 * sum(a)"])
+def test_a_constraint_on_a_cell_of_a_long_field_moves_its_neighbours(constraint, tmp_path):
+    field = "{normal: {mean: 0, sd: 1}, size: 300, correlation: {exponential: 10}}"
+
+    x = wide(tmp_path, field, constraint).sample(2000, rng=0)
+
+    assert (x[:, 200] > 0).all()
+    # A half-normal has the mean √(2 / π), and a cell follows it by its correlation. 0.09 is 4 sds.
+    expected = np.sqrt(2 / np.pi) * np.exp(-abs(np.arange(0, 300, 5) - 200) / 10)
+    np.testing.assert_allclose(x[:, ::5].mean(0), expected, atol=0.09)
+
+
+def test_formulas_that_each_use_two_earlier_ones_are_traced_once(tmp_path):
+    chain = ", f0: {formula: a}, g0: {formula: a}" + "".join(
+        f", f{k + 1}: {{formula: f{k} + g{k}}}, g{k + 1}: {{formula: f{k} - g{k}}}"
+        for k in range(40)
+    )
+
+    space = wide(tmp_path, "{uniform: [0, 1]}", "f40 > 0", chain)
+
+    assert space.sources(space.constraints[0]) == [0]
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_design_of_thousands_of_inputs_needs_little_memory(method, memory_cap):
+    u = METHODS[method](12, 4000, rng=0)
+
+    assert u.shape == (12, 4000)
+    assert np.histogram(u, 4, (0, 1))[0] / u.size == pytest.approx(0.25, abs=0.02)
+    assert ((u > 0) & (u < 1)).all()
+
+
+def test_a_wide_halton_sequence_goes_on_where_it_stopped():
+    first = METHODS["halton"](5, 400, rng=0)
+
+    rest = METHODS["halton"](3, 400, rng=0, existing=first)
+
+    np.testing.assert_allclose(np.vstack([first, rest]), METHODS["halton"](8, 400, rng=0))

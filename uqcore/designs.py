@@ -9,11 +9,13 @@ from typing import Literal, Protocol
 import numpy as np
 from scipy.stats import qmc
 
-from uqcore.arrays import Array, Seed
+from uqcore.arrays import Array, Indices, Seed
 from uqcore.spreading import cover, farthest, nearest, push_apart, swap_apart
 
 SEARCHED = 2000
 """Beyond this many points, no time is spent on the distances between them."""
+_WIDEST = 300
+"""Nor is any beyond this many inputs, where all pairs of points are about as far apart."""
 
 
 def random(n: int, d: int, *, rng: Seed, existing: Array | None = None) -> Array:
@@ -61,7 +63,7 @@ def maximin_latin_hypercube(n: int, d: int, *, rng: Seed, existing: Array | None
     """
     rng, old = np.random.default_rng(rng), _old(existing, d)
     x = (_strata(n, old, rng) + rng.uniform(0.2, 0.8, (n, d))) / (n + len(old))
-    return swap_apart(x, old, rng) if min(n, d) > 1 and n + len(old) <= SEARCHED else x
+    return swap_apart(x, old, rng) if min(n, d) > 1 and _is_searched(n + len(old), d) else x
 
 
 def maximin(n: int, d: int, *, rng: Seed, existing: Array | None = None) -> Array:
@@ -70,7 +72,7 @@ def maximin(n: int, d: int, *, rng: Seed, existing: Array | None = None) -> Arra
     They stay half a stratum from the faces, where an unbounded input is infinite.
     """
     old = _old(existing, d)
-    if not n or not 1 < n + len(old) <= SEARCHED:
+    if not n or n + len(old) == 1 or not _is_searched(n + len(old), d):
         return sobol(n, d, rng=rng, existing=old)
     margin = 0.5 / (n + len(old))
     candidates = sobol(8 * n + 256, d, rng=rng).clip(margin, 1 - margin)
@@ -81,7 +83,7 @@ def minimax(n: int, d: int, *, rng: Seed, existing: Array | None = None) -> Arra
     """Return points that leave no part of the cube far from one of them (Johnson et al., 1990)."""
     rng, old = np.random.default_rng(rng), _old(existing, d)
     x = sobol(n, d, rng=rng, existing=old)
-    if not n or n + len(old) > SEARCHED:
+    if not n or not _is_searched(n + len(old), d):
         return x
     # The farthest places are mostly on the faces, so the cloud is stretched to reach them.
     cloud = (1.2 * sobol(max(4096, 10 * (n + len(old))), d, rng=rng) - 0.1).clip(0, 1)
@@ -110,18 +112,28 @@ def lattice(n: int, d: int, *, rng: Seed, existing: Array | None = None) -> Arra
 def weyl(n: int, d: int, *, rng: Seed, existing: Array | None = None) -> Array:
     """Return the shifted sequence i sqrt(p) modulo 1, with one prime p for each input."""
     old = _old(existing, d)
-    prime = np.ones(20 * d, bool)
-    for factor in range(2, int(len(prime) ** 0.5) + 1):
-        prime[factor * factor :: factor] = False
-    x = np.outer(np.arange(n + len(old), dtype=float), np.sqrt(np.flatnonzero(prime)[2 : d + 2]))
+    x = np.outer(np.arange(n + len(old), dtype=float), np.sqrt(_primes(d)))
     x += np.random.default_rng(rng).random(d)
     return _without(x - np.floor(x), old)
 
 
 def halton(n: int, d: int, *, rng: Seed, existing: Array | None = None) -> Array:
     """Return the Halton sequence, with its digits scrambled."""
-    old = _old(existing, d)
-    return _without(qmc.Halton(d, rng=rng).random(n + len(old)), old)
+    rng, old = np.random.default_rng(rng), _old(existing, d)
+    m = n + len(old)
+    first = qmc.Halton(min(d, _WIDEST), rng=rng).random(m)
+    # SciPy holds permutations of all the digits of each base: 11 GB for 10,000 inputs.
+    rest = [_radical_inverse(m, base, rng) for base in _primes(d)[_WIDEST:].tolist()]
+    return _without(np.column_stack([first, *rest]), old)
+
+
+def _radical_inverse(m: int, base: int, rng: np.random.Generator) -> Array:
+    """Reflect 0 to m - 1 about the point, with each digit k made a k + c modulo the prime base."""
+    digits = int(np.ceil(53 / np.log2(base)))  # as many as a float holds
+    a, c = rng.integers(1, base, digits), rng.integers(base, size=digits)
+    places = float(base) ** np.arange(digits)
+    x: Array = (a * (np.arange(m)[:, None] // places) + c) % base @ (1 / places) / base
+    return x
 
 
 def sobol(n: int, d: int, *, rng: Seed, existing: Array | None = None) -> Array:
@@ -159,6 +171,17 @@ METHODS: dict[str, _Design] = {
     "halton": halton,
     "sobol": sobol,
 }
+
+
+def _is_searched(points: int, d: int) -> bool:
+    return points <= SEARCHED and d <= _WIDEST
+
+
+def _primes(count: int) -> Indices:
+    prime = np.ones(20 * count, bool)
+    for factor in range(2, int(len(prime) ** 0.5) + 1):
+        prime[factor * factor :: factor] = False
+    return np.flatnonzero(prime)[2 : count + 2]
 
 
 def _old(existing: Array | None, d: int) -> Array:

@@ -96,6 +96,14 @@ class Formula:
         called = [node.func for node in nodes if isinstance(node, ast.Call)]
         return {node.id for node in nodes if isinstance(node, ast.Name) and node not in called}
 
+    @cached_property
+    def reads(self) -> set[str]:
+        """Its `names`, but with cells such as `k[0]` for an array of which it takes only those."""
+        nodes = list(ast.walk(self._tree))
+        cells = {node.value: _cell(node) for node in nodes if isinstance(node, ast.Subscript)}
+        named = (node for node in nodes if isinstance(node, ast.Name) and node.id in self.names)
+        return {cells.get(node) or node.id for node in named}
+
     def __call__(self, columns: Columns) -> NDArray[Any]:
         """Return its `(n, 1)` or `(n, k)` values. Any mistake in it is a `ValueError`."""
         try:
@@ -160,6 +168,8 @@ def _value(node: ast.expr, columns: Columns) -> Any:
             return reduce(np.logical_and, (_OPERATORS[type(op)](*pair) for op, pair in pairs))
         case ast.IfExp(test, body, otherwise):
             return np.where(*of(test, body, otherwise))
+        case ast.Subscript() if (cell := _cell(node)) and cell in columns:
+            return columns[cell]
         case ast.Subscript(ast.Name() as array, index) if (at := _position(index)) is not None:
             cells = np.atleast_2d(*of(array))
             if not -cells.shape[1] <= at < cells.shape[1]:
@@ -182,6 +192,12 @@ def _value(node: ast.expr, columns: Columns) -> Any:
 def _position(index: ast.expr) -> int | None:
     text = ast.unparse(index)
     return int(text) if re.fullmatch(r"-?\d{1,9}", text) else None
+
+
+def _cell(node: ast.Subscript) -> str:
+    """Return the name that a cell has as an input, or nothing if it is counted from the end."""
+    at = _position(node.slice)
+    return "" if at is None or at < 0 else f"{getattr(node.value, 'id', '')}[{at}]"
 
 
 def _unreduced(node: ast.AST) -> set[str]:

@@ -24,11 +24,26 @@ from uqcore.inputs import EDGE, Fidelity, Held, Input, Value
 LEAST_SHARE = 1e-4
 """The share of the inputs' probability below which constraints are too tight to sample."""
 _BATCH = 2**13  # points that are tried against the constraints at once
+_NARROW = (
+    2**8
+)  # columns: with more, fewer points are tried at once, and only the columns that count
+# The tries that measure a share are enough for this many to succeed if it is the least allowed.
+_MET, _FEWEST_MET = 20, 3  # the second is for points of thousands of columns
 _DIGITS = 14  # of a formula's value, so that its last bits do not depend on the machine
 
 
 def _operand(values: Sequence[Value]) -> NDArray[Any]:
     return np.array(values, object if isinstance(values[0], str) else float)
+
+
+def batch_size(columns: int) -> int:
+    """Return how many points to try at once: a power of 2, as a Sobol sequence needs."""
+    return _BATCH >> ((columns - 1) // _NARROW).bit_length()
+
+
+def _correlated(u: Array, factor: Array | None) -> Array:
+    """Map independent probabilities to those of a Gaussian copula."""
+    return u if factor is None else ndtr(ndtri(np.clip(u, EDGE, 1 - EDGE)) @ factor)
 
 
 @dataclass(frozen=True)
@@ -147,10 +162,17 @@ class Space:
 
     def sources(self, formula: Formula) -> list[int]:
         """Return the columns that a formula depends on."""
-        found = {i for i, it in enumerate(self.inputs) if (it.array or it.name) in formula.names}
-        for name in formula.names & self.derived.keys():
-            found.update(self.sources(self.derived[name]))
-        return sorted(found)
+        names = {name for each in self._behind([formula]) for name in each.names}
+        return [i for i, item in enumerate(self.inputs) if (item.array or item.name) in names]
+
+    def _behind(self, formulas: Sequence[Formula]) -> list[Formula]:
+        """Return these formulas, and those of the inputs that they use, however indirectly."""
+        found, names = list(formulas), {name for each in formulas for name in each.names}
+        for name, formula in reversed(list(self.derived.items())):
+            if name in names:
+                found.append(formula)
+                names |= formula.names
+        return found
 
     @cached_property
     def unconstrained(self) -> "Space":
@@ -162,17 +184,45 @@ class Space:
         """The probability that the unconstrained inputs meet the constraints."""
         met = tried = 0
         for u in self._allowed_batches(0) if self.constraints else ():
-            met, tried = met + len(u), tried + _BATCH
-            if met >= _BATCH or tried * LEAST_SHARE >= 20:
+            batch = batch_size(u.shape[1])
+            met, tried = met + len(u), tried + batch
+            if met >= batch or tried * LEAST_SHARE >= max(_FEWEST_MET, _MET * batch / _BATCH):
                 return met / tried
         return 1.0
 
+    @cached_property
+    def _deciding(self) -> tuple["Space", list[int], Array | None]:
+        """What decides whether a point meets the constraints.
+
+        That is some inputs, the columns of the unit cube that move them, and the part of `factor`
+        that leads from those columns to those inputs.
+        """
+        if len(self) <= _NARROW:
+            return self, list(range(len(self))), None if self.correlation is None else self.factor
+        formulas = self._behind(self.constraints)
+        read = {name for formula in formulas for name in formula.reads}
+        read |= {name.removesuffix("[0]") for name in read} - self.arrays.keys()  # of a number
+        used = [i for i, item in enumerate(self.inputs) if read & {item.name, item.array}]
+        used = used or [0]  # a point needs a column
+        inputs = (self.inputs[i] for i in used)
+        part = replace(
+            self,
+            inputs=tuple(it if it.array in read else replace(it, array="") for it in inputs),
+            correlation=None,
+            derived={name: formula for name, formula in self.derived.items() if name in read},
+        )
+        if self.correlation is None:
+            return part, used, None
+        moving = np.flatnonzero((self.factor != 0)[:, used].any(axis=1))
+        return part, moving.tolist(), self.factor[np.ix_(moving, used)]
+
     def _allowed_batches(self, seed: Seed) -> Iterator[Array]:
-        """Yield the points of a Sobol sequence in the unit cube that meet the constraints."""
-        sequence = qmc.Sobol(len(self), rng=np.random.default_rng(seed))
+        """Yield the points of a Sobol sequence, in the deciding columns, that are allowed."""
+        part, columns, factor = self._deciding
+        sequence = qmc.Sobol(len(columns), rng=np.random.default_rng(seed))
         while True:
-            u = sequence.random(_BATCH)
-            yield u[self.allows(self.unconstrained.from_unit(u))]
+            u = sequence.random(batch_size(len(columns)))
+            yield u[part.allows(part.quantiles(_correlated(u, factor)))]
 
     def redrawn(self, u: Array) -> Array:
         """Replace each of `(..., d)` points of the unit cube that would break a constraint.
@@ -190,7 +240,8 @@ class Space:
         batches = self._allowed_batches(np.random.default_rng(flat[broken[0]].view(np.uint64)))
         while len(broken):
             fresh = next(batches)[: len(broken)]
-            flat[broken[: len(fresh)]], broken = fresh, broken[len(fresh) :]
+            flat[np.ix_(broken[: len(fresh)], self._deciding[1])] = fresh
+            broken = broken[len(fresh) :]
         return flat.reshape(np.shape(u))
 
     def allowed_scores(self, z: Array) -> Array:
@@ -218,10 +269,8 @@ class Space:
 
     def from_unit(self, u: Array) -> Array:
         """Map `(..., d)` uniform points of the unit cube to the joint distribution."""
-        u = self.redrawn(u)
-        if self.correlation is not None:
-            u = ndtr(ndtri(np.clip(u, EDGE, 1 - EDGE)) @ self.factor)
-        return self.quantiles(u)
+        factor = None if self.correlation is None else self.factor
+        return self.quantiles(_correlated(self.redrawn(u), factor))
 
     def to_unit(self, x: Array) -> Array:
         """Invert `from_unit` for `(n, d)` points."""

@@ -10,10 +10,10 @@ import numpy as np
 from uqcore.errors import SettingError
 from uqcore.formulas import Formula
 from uqcore.simulators.outputs import Output
-from uqcore.space import LEAST_SHARE, Space
+from uqcore.space import LEAST_SHARE, Space, batch_size
 from uqcore.stages.base import Problem
 
-_PROBES = 512
+_PER_PROBE = 16  # of a batch: formulas are tried at 512 points, or at fewer if those are long
 
 
 @contextmanager
@@ -46,8 +46,7 @@ def with_relations(
     derived = _in_order("inputs", formulas)
     if not (derived or constraints):
         return space
-    x = space.sample(_PROBES, rng=0)
-    columns = space.operands(x)
+    columns = space.operands(space.sample(2, rng=0))
     for name, formula in derived.items():
         with _at(f"inputs.{name}.formula"):
             columns[name] = formula(columns).astype(float)
@@ -64,11 +63,15 @@ def with_relations(
             f"fewer than 1 in {1 / LEAST_SHARE:,.0f} points of the inputs meet them. Narrow the "
             "inputs' ranges, or for an equation, give one input a `formula`.",
         )
-    x = space.sample(_PROBES, rng=0)
+    if not derived:
+        return space
+    x = space.sample(batch_size(len(space)) // _PER_PROBE, rng=0)
     for name, values in space.operands(x).items():
         if name in derived and not np.isfinite(values).all():
             row = int(np.isfinite(values).argmin())
-            said = (f"{space.names[i]} = {x[row, i]:.4g}" for i in space.sources(derived[name]))
+            said = (
+                f"{space.inputs[i].name} = {x[row, i]:.4g}" for i in space.sources(derived[name])
+            )
             raise SettingError(
                 f"inputs.{name}.formula",
                 f"it is not finite at {', '.join(said):.200}. Rule that out under `constraints`.",
