@@ -28,6 +28,7 @@ from uqcore.simulators.command.dakota_order import check_order, refuse_doubt
 from uqcore.simulators.command.deck import Deck
 from uqcore.simulators.command.freshness import RunFiles, files_opened
 from uqcore.simulators.command.launching import run_script
+from uqcore.simulators.command.limits import refuse_runaways
 from uqcore.simulators.command.parsers import locate_file, read_output
 from uqcore.simulators.command.stock import INPUTS
 from uqcore.simulators.command.success import Success, last_lines
@@ -99,11 +100,12 @@ class CommandSimulator(Deck, Executable):
         levels = np.linspace(0.05, 0.95, 9)
         u = np.tile(levels[:, None], len(space))
         given = space.columns(space.from_unit(u) if space.constraints else space.quantiles(u))
-        seen = []
-        for row in range(len(levels)):
-            inputs = {name: column[row] for name, column in given.items()}
+        rows = [{name: column[row] for name, column in given.items()} for row in range(len(levels))]
+        runs, seen = [self._given(Run(inputs, 1, 1, Path())) for inputs in rows], []
+        refuse_runaways(self._sources(), runs, self.delimiters)
+        for inputs, run in zip(rows, runs, strict=True):
             try:
-                texts, written = self.render(self._given(Run(inputs, 1, 1, Path())), 1)
+                texts, written = self.render(run, 1)
             except Unreadable as reason:
                 raise SettingError("simulator", f"{reason}") from None
             seen.append(inputs | written)

@@ -14,6 +14,7 @@ from jinja2 import (
     TemplateError,
     meta,
     nodes,
+    pass_context,
 )
 from jinja2.sandbox import SandboxedEnvironment
 
@@ -25,6 +26,7 @@ from uqcore.simulators.spelling import Typed, spell
 
 Delimiters = tuple[str, str]
 MIN_DIGITS = 3
+_MOST_DIGITS = 4300  # of a whole number: Python writes none that is longer
 _MATHS = ("pi", "sqrt", "exp", "log", "log10", "sin", "cos", "tan", "radians", "floor", "ceil")
 _PERCENT = re.compile(r"%%|%(?:\((\w+)\))?([-+ #0]*\d*(?:\.\d+)?[a-zA-Z])")
 _SPECIAL = re.compile(r"""[\\"`]|\$(?![A-Za-z_]|\{\w+\})""")
@@ -88,10 +90,18 @@ def _percent(text: Any, values: Any) -> Any:
     return result
 
 
-class _Environment(SandboxedEnvironment):
-    """Only a sandboxed environment lets `%` be intercepted."""
+def _power(base: Any, exponent: Any) -> Any:
+    """Apply `**`, which for whole numbers has no limit of its own."""
+    whole = isinstance(base, int) and isinstance(exponent, int)
+    if whole and abs(base) > 1 and exponent > _MOST_DIGITS / math.log10(abs(base)):
+        raise OverflowError(f"a power has more than {_MOST_DIGITS:,} digits")
+    return base**exponent
 
-    intercepted_binops = frozenset({"%"})
+
+class _Environment(SandboxedEnvironment):
+    """Only a sandboxed environment lets operators be intercepted."""
+
+    intercepted_binops = frozenset({"%", "**"})
 
 
 @lru_cache(maxsize=8)
@@ -101,9 +111,10 @@ def _environment(delimiters: Delimiters, newline: Any = "\n") -> Environment:
     environment = _Environment(
         f"{left}%", f"%{right}", start, end, f"{left}#", f"#{right}",
         undefined=StrictUndefined, keep_trailing_newline=True, newline_sequence=newline,
-        finalize=spell,
+        # With these two, nothing is worked out while a template is compiled, where no limit holds.
+        optimized=False, finalize=pass_context(lambda _, value: spell(value)),
     )  # fmt: skip
-    environment.binop_table["%"] = _percent
+    environment.binop_table |= {"%": _percent, "**": _power}
     environment.filters["width"] = width
     environment.filters["format"] = lambda text, *args, **named: _percent(str(text), named or args)
     environment.globals.update({name: getattr(math, name) for name in _MATHS})
@@ -130,6 +141,8 @@ def check_template(key: str, source: str, delimiters: Delimiters, names: Collect
         raise SettingError(
             f"{key}", "a template cannot include another. List each under `templates`."
         )
+    for constant in tree.find_all(nodes.Const):
+        constant.value = None  # or Jinja would work out every constant expression in what follows
     for name in sorted(meta.find_undeclared_variables(tree) - set(names)):
         hint = "Set `stochastic: true`." if name == "seed" else suggest(name, names)
         raise SettingError(f"{key}", f"'{name}' is not an input. {hint}")
@@ -137,6 +150,13 @@ def check_template(key: str, source: str, delimiters: Delimiters, names: Collect
 
 def variables(source: str, delimiters: Delimiters) -> set[str]:
     return {node.name for node in _environment(delimiters).parse(source).find_all(nodes.Name)}
+
+
+def is_plain(source: str, delimiters: Delimiters) -> bool:
+    """Say whether a template only puts values in place, and so cannot take long."""
+    plain = nodes.Output, nodes.TemplateData, nodes.Name, nodes.Const, nodes.Getitem
+    tree = _environment(delimiters).parse(source)
+    return all(isinstance(node, plain) for node in tree.find_all(nodes.Node))
 
 
 def literal_text(source: str, delimiters: Delimiters) -> str:
