@@ -16,7 +16,7 @@ from scipy.linalg import cholesky, solve_triangular
 from scipy.special import ndtr, ndtri
 from scipy.stats import qmc
 
-from uqcore.arrays import Array, Mask, Seed
+from uqcore.arrays import Array, Indices, Mask, Seed
 from uqcore.errors import UqflowError
 from uqcore.formulas import Formula
 from uqcore.inputs import EDGE, Fidelity, Held, Input, Value
@@ -191,19 +191,19 @@ class Space:
         return 1.0
 
     @cached_property
-    def _deciding(self) -> tuple["Space", list[int], Array | None]:
+    def _deciding(self) -> tuple["Space", Indices, Array | None]:
         """What decides whether a point meets the constraints.
 
         That is some inputs, the columns of the unit cube that move them, and the part of `factor`
         that leads from those columns to those inputs.
         """
         if len(self) <= _NARROW:
-            return self, list(range(len(self))), None if self.correlation is None else self.factor
+            return self, np.arange(len(self)), None if self.correlation is None else self.factor
         formulas = self._behind(self.constraints)
         read = {name for formula in formulas for name in formula.reads}
         read |= {name.removesuffix("[0]") for name in read} - self.arrays.keys()  # of a number
-        used = [i for i, item in enumerate(self.inputs) if read & {item.name, item.array}]
-        used = used or [0]  # a point needs a column
+        is_read = [item.name in read or item.array in read for item in self.inputs]
+        used = np.flatnonzero(is_read) if any(is_read) else np.arange(1)  # a point needs a column
         inputs = (self.inputs[i] for i in used)
         part = replace(
             self,
@@ -214,7 +214,7 @@ class Space:
         if self.correlation is None:
             return part, used, None
         moving = np.flatnonzero((self.factor != 0)[:, used].any(axis=1))
-        return part, moving.tolist(), self.factor[np.ix_(moving, used)]
+        return part, moving, self.factor[np.ix_(moving, used)]
 
     def _allowed_batches(self, seed: Seed) -> Iterator[Array]:
         """Yield the points of a Sobol sequence, in the deciding columns, that are allowed."""
