@@ -21,9 +21,11 @@ import xarray as xr
 from ruamel.yaml import YAML
 from tree_sitter import Node
 
+from uqcore.simulators.base import NO_RESULT
 from uqcore.simulators.command.shell import syntax
 from uqcore.simulators.command.simulator import CommandSimulator
 from uqcore.simulators.command.templates import literal_text
+from uqcore.simulators.crashes import UNTRACED
 from uqcore.study.study import Study
 
 HIDDEN = "[hidden]"
@@ -111,7 +113,8 @@ def _secrets(study: Study) -> set[str]:
     setup = "\n".join(_texts(study.settings.cluster.setup))
     text = "\n".join([*_parted(study)[1], setup])
     text += "".join(f"\n{os.environ.get(name, '')}" for name in _VARIABLE.findall(text))
-    public = {*_PIECE.findall(shown_settings(study)), "export"}
+    # Runs are told apart by the two messages, which must therefore stay whole.
+    public = {*_PIECE.findall(f"{shown_settings(study)} {NO_RESULT} {UNTRACED} export")}
     public |= {*_plain_words(_code(study)), *_plain_words(setup)}
 
     def is_secret(part: str) -> bool:
