@@ -164,6 +164,12 @@ def test_inputs_that_often_pass_a_limit_are_refused(tmp_path, version):
         uqcore.load_study(write_study(tmp_path, text().replace("[1, 3]", "[-1, 3]")))
 
 
+def test_an_input_may_feed_only_an_outputs_formula(tmp_path, library):
+    write_fmu(tmp_path, library)
+    study = load(tmp_path, "x: {}, cost: {formula: price * x}", "price: {fixed: 3}")
+    assert one_run(study).values["x"] == pytest.approx(np.exp(-2))
+
+
 def test_a_step_must_suit_the_models_own(tmp_path):
     write_fmu(tmp_path, solver=0.1)
     with pytest.raises(InputError, match=r"whole multiple of the FMU's fixed internal step, 0\.1"):

@@ -277,6 +277,7 @@ READS = {
         ("case/old.*", "case", None),
         ("old.txt", "old.txt", "python"),
         ("case/old.txt", "case", "another process"),
+        ("case/old.txt", "case", "beside a log"),
     ],
 )
 def test_an_old_result_is_not_taken_for_this_runs(tmp_path, name, listed, reader):

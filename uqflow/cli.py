@@ -138,6 +138,7 @@ def run(
         for each in study.family:
             _settle(each, changed)
         from uqcore.study.running import is_up_to_date
+        from uqcore.study.steps.readings import suspicions_of
 
         if not (may_be_idle and is_up_to_date(study)):
             if may_be_idle:
@@ -145,6 +146,8 @@ def run(
             with session.connected(server):
                 session.run_flow(parameters | {"retry_failed": retry_failed})
     show_status(study.folder)
+    for caution in suspicions_of(study):
+        say(caution, "yellow")
     if strict and doubts(study.folder, grave=True):
         raise typer.Exit(3)
 
@@ -242,6 +245,7 @@ def predict(
 
     with _saying_warnings():
         table = predict_table(load_study(path), points, real=real)
+    say(table.attrs["read"], stderr=True)
     to_csv(table, sys.stdout)
 
 

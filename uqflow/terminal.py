@@ -52,6 +52,8 @@ def show_status(folder: StudyFolder) -> None:
     tally, running = overview.read_tally(folder), holder(folder.locks)
     counts = f"{tally.done} done, {tally.failed} failed, {tally.running} running"
     rows = [("runs", plain(counts + f", {tally.pending} pending" * bool(tally.pending)))]
+    if tally.failed and (failure := overview.attributes(folder, "runs").get("commonest_failure")):
+        rows.append(("", plain(f"The commonest failure: {failure}", "yellow")))
     activities = overview.read_activities(folder) if running else {}
     for name, state in overview.read_plan(folder)[0].items():
         result = overview.attributes(folder, name)

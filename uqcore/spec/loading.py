@@ -38,7 +38,8 @@ def read_study(source: Source) -> tuple[StudyFile, Problem]:
     accounts: list[Account] = []
     try:
         context = {"folder": source.directory, "inputs": names, "spellings": source.spellings}
-        settings = model.model_validate(source.data, context=context | {"accounts": accounts})
+        context |= {"outputs": source.data.get("outputs"), "accounts": accounts}
+        settings = model.model_validate(source.data, context=context)
     except ValidationError as error:
         raise explain(error, model, source) from None
     try:

@@ -67,7 +67,7 @@ class Stock(Settings):
     """Programs that the command starts and leaves going, such as an X server. A run waits for every
     other process to end, and then ends these."""
     dakota: DakotaSetting | None = None
-    """`standard` or `aprepro`, to call the command as a Dakota analysis driver."""
+    """`standard`, `aprepro` or `json`, to call the command as a Dakota analysis driver."""
 
     _folder: Path = PrivateAttr()
     _order: list[str] = PrivateAttr()

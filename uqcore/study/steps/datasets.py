@@ -14,6 +14,7 @@ from uqcore.analysis.validation.rounding import only_rounding
 from uqcore.errors import InputError
 from uqcore.formulas import Formula
 from uqcore.simulators.base import Inputs, Outcome
+from uqcore.simulators.command.freshness import without_stale
 from uqcore.simulators.missing import is_code, likely_codes_among, remedy
 from uqcore.simulators.outputs import UNNAMED, judge, with_value
 from uqcore.stages.base import Problem
@@ -100,7 +101,8 @@ def _judged(
     problem: Problem, records: Sequence[Record | None]
 ) -> tuple[list[Outcome], list[SharedResult]]:
     """Return each run's outcome, and the results that good runs share, in the solver's units."""
-    given, codes = _without_codes(problem, [r.outcome if r else _PENDING for r in records])
+    fresh = without_stale([record.outcome if record else _PENDING for record in records])
+    given, codes = _without_codes(problem, fresh)
     outcomes = [judge(outcome, problem.outputs) for outcome in given]
     for name in (name for name, output in problem.simulated.items() if output.dims):
         good = {row: o.values[name] for row, o in enumerate(outcomes) if o.status == "ok"}

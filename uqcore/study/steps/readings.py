@@ -22,7 +22,13 @@ def accounts_of(study: Study) -> list[Account]:
 
 def cautions_of(study: Study) -> list[str]:
     """Say what may be a mistake in the study file, or in what was made of the runs."""
-    return [*study.cautions, *possible_codes(study.problem, _records(study))]
+    return [*study.cautions, *suspicions_of(study)]
+
+
+def suspicions_of(study: Study) -> list[str]:
+    """Say which results were taken as real, and may be codes for a failure."""
+    study.ledger.refresh()
+    return possible_codes(study.problem, _records(study))
 
 
 def _records(study: Study) -> list[Record]:

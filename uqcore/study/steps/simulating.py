@@ -13,6 +13,7 @@ from uqcore.runner.dispatch import Dispatcher, Pool, Progress
 from uqcore.settings import digest
 from uqcore.simulators.base import Executable, Outcome, Run
 from uqcore.simulators.command.success import LEFT_IDLE
+from uqcore.simulators.failures import commonest
 from uqcore.simulators.outputs import judge
 from uqcore.space import Space
 from uqcore.store import checks, overview
@@ -218,6 +219,8 @@ def publish(study: Study, points: Sequence[Point]) -> xr.Dataset:
         "digest": content_digest(runs),
         "details": digest(runs["run_message"].values.tolist(), float(runs["run_seconds"].sum())),
     }
+    if failures := runs["run_message"].values[runs["run_status"].values != "ok"].tolist():
+        runs.attrs["commonest_failure"] = commonest(failures)[0]
     if made := checks.count(study.folder):
         runs.attrs["check_runs"] = made
     save_tally(study, points)
