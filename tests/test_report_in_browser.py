@@ -7,11 +7,12 @@ from importlib.resources import files
 
 import numpy as np
 import pytest
-from portables import KINDS, POINTS
+from portables import KINDS, POINTS, assert_within_rounding
 from studies import finish
 
 from uqcore.emulators.portable.graph import Graph
 from uqcore.emulators.portable.prediction import trace
+from uqcore.emulators.rounding import rounding_bounds
 from uqcore.report.sliders import program_of
 from uqcore.stages.summary import Summary, Table
 
@@ -151,11 +152,10 @@ def test_a_browser_reproduces_each_kind_of_emulator(browser, kind):
     page.close()
 
     mean, variance, low, high = np.reshape(found, (4, *p.mean.shape))
-    sd, known = np.sqrt(p.variance), ~np.isnan(p.mean)
-    assert np.array_equal(np.isnan(mean), ~known)
-    pairs = zip((mean, np.sqrt(variance), low, high), (p.mean, sd, *p.interval()), strict=True)
-    # The browser factorises for itself. Where an output is so smooth that the sd is mostly the
-    # jitter's, a few millionths of the output, rounding is then a fair share of it.
-    room = 0.02 * sd + 1e-5 * np.fmax.reduce(abs(p.mean))
-    for given, expected in pairs:
-        assert (abs(given - expected) <= room)[known].all()
+    sd = np.sqrt(p.variance)
+    of_mean, of_sd = rounding_bounds(emulator, POINTS)
+    assert_within_rounding(mean, p.mean, of_mean)
+    assert_within_rounding(np.sqrt(variance), sd, of_sd)
+    for given, expected in zip((low, high), p.interval(), strict=True):
+        # The page draws a distribution function straight between its quantiles.
+        assert_within_rounding(given, expected, of_mean + 2 * of_sd + 0.02 * sd)

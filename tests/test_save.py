@@ -131,7 +131,7 @@ def test_a_model_of_an_output_so_smooth_that_rounding_shows_is_written(tmp_path)
         inputs: {a: {uniform: [0, 1]}}
         outputs: {y: {}}
         only: [emulator]
-        emulator: {pool: single, kernel: gaussian}
+        emulator: {pool: single}
     """
     a = np.random.default_rng(0).random(100)
     runs = pd.DataFrame({"a": a, "y": np.sin(3 * a)}).to_csv(index=False)
