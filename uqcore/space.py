@@ -24,9 +24,7 @@ from uqcore.inputs import EDGE, Fidelity, Held, Input, Value
 LEAST_SHARE = 1e-4
 """The share of the inputs' probability below which constraints are too tight to sample."""
 _BATCH = 2**13  # points that are tried against the constraints at once
-_NARROW = (
-    2**8
-)  # columns: with more, fewer points are tried at once, and only the columns that count
+_NARROW = 2**8  # columns: with more, only those that count are drawn, in smaller batches
 # The tries that measure a share are enough for this many to succeed if it is the least allowed.
 _MET, _FEWEST_MET = 20, 3  # the second is for points of thousands of columns
 _DIGITS = 14  # of a formula's value, so that its last bits do not depend on the machine
