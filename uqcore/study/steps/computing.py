@@ -13,6 +13,7 @@ from uqcore.stages.base import Job, Mapper, Stage
 from uqcore.stages.summary import Summary
 from uqcore.store import results
 from uqcore.store.overview import attributes
+from uqcore.study.exchange.disclosure import shown_runs
 from uqcore.study.steps.costs import level_costs
 from uqcore.study.steps.datasets import content_digest
 from uqcore.study.steps.planning import job_for, state_digest
@@ -102,7 +103,8 @@ def compute(study: Study, name: str, runs: xr.Dataset | None = None, mapper: Map
             summary = stage.summarise(result, study.problem)
             needed = [need.attrs for need in job.results.values()]
             inherited = [doubt for attrs in needed for doubt in attrs["doubts"]]
-            of_runs = doubts_about(result_of(study, "runs").dataset if runs is None else runs)
+            made = result_of(study, "runs").to_dataset() if runs is None else runs
+            of_runs = doubts_about(shown_runs(study, made))
             doubts = [*of_runs, *summary.doubts, *summary.reservations, *inherited]
             lesser = [doubt for attrs in needed for doubt in attrs.get("reservations", ())]
             result.attrs |= {
