@@ -14,7 +14,9 @@ from studies import finish, report, write_study
 import uqcore
 from uqcore.report.sections import Section
 from uqcore.study.exchange.disclosure import redactor, shown_settings
-from uqcore.study.steps import simulating
+from uqcore.study.steps.computing import keep
+from uqcore.study.steps.planning import planned_points
+from uqcore.study.steps.simulating import finished_runs
 
 HEAD = "inputs: {x: {uniform: [0, 1]}}\n"
 # Every secret holds "zq9", and the solver repeats all that it is given when it fails.
@@ -54,10 +56,13 @@ def content(path):
 
 
 @pytest.mark.parametrize("stored_whole", [False, True])
-def test_no_file_holds_a_secret_that_the_solver_repeated(stored_whole, tmp_path, monkeypatch):
-    if stored_whole:  # as earlier releases stored the messages
-        monkeypatch.setattr(simulating, "shown_runs", lambda _, runs: runs)
+def test_no_file_holds_a_secret_that_the_solver_repeated(stored_whole, tmp_path):
     results = finish(tmp_path, STUDY, solve_sh=SOLVER)
+    if stored_whole:  # as earlier releases stored the messages
+        whole = finished_runs(results.study, planned_points(results.study))
+        runs = results.runs.assign(run_message=whole["run_message"])
+        keep(results.study, "runs", xr.DataTree(runs))
+        results = uqcore.open_study(tmp_path)
     files = [tmp_path / f"saved.{kind}" for kind in ("html", "nc", "xlsx")]
     model = [tmp_path / "saved.onnx"] if find_spec("onnxruntime") else []
 
