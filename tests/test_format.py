@@ -74,7 +74,10 @@ def recorded(folder):
     return {path.name: path.read_bytes() for path in folder.glob("study.uq/records/*.jsonl")}
 
 
-@pytest.mark.parametrize("name", [*UNCHANGED, "aprepro", "padded", *SECOND])
+@pytest.mark.parametrize(
+    "name",
+    [*UNCHANGED, "aprepro", "padded", *(pytest.param(n, marks=pytest.mark.slow) for n in SECOND)],
+)
 def test_every_released_result_opens_whole(name, tmp_path):
     folder = released(name, tmp_path)
 
@@ -124,6 +127,7 @@ def test_a_released_study_resumes_with_no_new_run(name, tmp_path):
     assert "runs succeeded" in report(results)
 
 
+@pytest.mark.slow
 def test_a_released_report_loses_the_commands_arguments_at_the_next_run(tmp_path, monkeypatch):
     monkeypatch.setattr(Section, "pictures", [])  # which take most of a report's time
     folder = released("wrapped", tmp_path)

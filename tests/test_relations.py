@@ -218,6 +218,7 @@ def test_formulas_that_each_use_two_earlier_ones_are_traced_once(tmp_path):
     assert space.sources(space.constraints[0]) == [0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", METHODS)
 def test_a_design_of_thousands_of_inputs_needs_little_memory(method, memory_cap):
     u = METHODS[method](12, 4000, rng=0)

@@ -55,7 +55,7 @@ def content(path):
     return unquote(path.read_bytes().decode(errors="replace"))
 
 
-@pytest.mark.parametrize("stored_whole", [False, True])
+@pytest.mark.parametrize("stored_whole", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_no_file_holds_a_secret_that_the_solver_repeated(stored_whole, tmp_path):
     results = finish(tmp_path, STUDY, solve_sh=SOLVER)
     if stored_whole:  # as earlier releases stored the messages
