@@ -14,8 +14,8 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from uqcore.emulators.slgp.distributions import Statistic
 from uqcore.emulators.slgp.fit import fit_density
-from uqcore.emulators.slgp.laws import Statistic
 
 
 def timed_fit(x, y, **options):

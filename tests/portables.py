@@ -5,7 +5,7 @@ import numpy as np
 from uqcore.emulators.fidelity.fit import fit_levels
 from uqcore.emulators.fit import fit_emulator
 from uqcore.emulators.gp.latent.field import Field, FieldKernel
-from uqcore.emulators.gp.latent.propagation import StandIns
+from uqcore.emulators.gp.latent.propagation import Sites
 from uqcore.emulators.gp.pool import PooledEmulator
 from uqcore.emulators.gp.process.conditioned import Process
 from uqcore.emulators.gp.process.kernels import FAMILIES
@@ -42,8 +42,8 @@ def _fit(y, **options):
 def _every_structure():
     """A pool of every kernel and form, warped and skewed, with noise that varies."""
     runs = _fit(Y).runs
-    sites = StandIns(_NOISE[:8], np.ones(8))
-    runs = runs.with_loudness(Field(runs.unit[:8], FieldKernel(np.full(9, -0.5)), sites))
+    sites = Sites(_NOISE[:8], np.ones(8))
+    runs = runs.with_noise_field(Field(runs.unit[:8], FieldKernel(np.full(9, -0.5)), sites))
     members = []
     for k, kernel in enumerate(FAMILIES):
         form, mean = ("product", "radial", "anova")[k % 3], ("linear", "quadratic")[k % 2]

@@ -8,8 +8,8 @@ from studies import finish, summary
 from uqcore import fit_emulator
 from uqcore.analysis.uncertainty.propagation import Evaluations, moments
 from uqcore.analysis.uncertainty.surrogate import Surrogate
+from uqcore.emulators.slgp.distributions import Statistic
 from uqcore.emulators.slgp.fit import fit_density
-from uqcore.emulators.slgp.laws import Statistic
 from uqcore.inputs import Input
 from uqcore.space import Space
 
@@ -104,7 +104,9 @@ def test_the_spread_of_noisy_runs_has_an_interval_that_holds():
 def test_a_point_mass_is_at_most_its_value_and_not_above_it():
     rng = np.random.default_rng(0)
     y = np.where(rng.random(600) < 0.7, 0, rng.gamma(2, 2, 600))
-    laws = fit_density(rng.random((600, 1)), y, rng=0, inference="map").laws(np.array([[0.5]]))
+    laws = fit_density(rng.random((600, 1)), y, rng=0, inference="map").distributions(
+        np.array([[0.5]])
+    )
 
     assert laws.statistic(Statistic("above", 0)) == pytest.approx(np.mean(y > 0), abs=0.04)
     assert laws.cdf(0.0) + laws.sf(0.0) == pytest.approx(1, abs=1e-5)

@@ -12,9 +12,9 @@ from uqcore import load_study
 from uqcore.analysis.validation.density_checks import DensityScores, cross_validate
 from uqcore.emulators.packing import pack, unpack
 from uqcore.emulators.slgp.density import restore_density
+from uqcore.emulators.slgp.distributions import Bins, Distributions, Statistic
 from uqcore.emulators.slgp.fit import fit_density
 from uqcore.emulators.slgp.fourier import Fourier
-from uqcore.emulators.slgp.laws import Bins, Laws, Statistic
 from uqcore.emulators.slgp.logistic import Counts, LogisticField, cosines
 from uqcore.errors import InputError
 from uqcore.inference.abc.lookahead import choose_points, squared_error
@@ -86,7 +86,7 @@ def test_hamiltonian_draws_follow_a_skewed_law_that_its_normal_guide_misses():
 def test_density_cdf_quantiles_and_moments_agree(logarithm):
     bins = Bins.around(np.random.default_rng(0).normal(size=50))
     mass = np.exp(bins.base) / np.exp(bins.base).sum()
-    laws = Laws(bins, mass[None, None], np.ones((1, 1)), np.full((1, 1), 0.3), logarithm)
+    laws = Distributions(bins, mass[None, None], np.ones((1, 1)), np.full((1, 1), 0.3), logarithm)
     y = np.linspace(-5, 40, 200_001)
     density, step = np.exp(laws.logpdf(y[:, None, None]))[:, 0, 0], y[1] - y[0]
     p = np.array([1e-6, 0.3, 0.999])[:, None, None]
@@ -365,10 +365,12 @@ def test_a_clipped_law_is_that_of_clipped_draws(logarithm):
     bins = Bins.around(np.random.default_rng(0).normal(size=500))
     mass = np.exp(bins.base) / np.exp(bins.base).sum()
     parts = bins, mass[None, None], np.ones((1, 1)), np.ones((1, 1)), logarithm
-    y = np.clip(Laws(*parts).quantile(np.arange(0.5, 20_000)[:, None, None] / 20_000), 0.8, 2.5)
+    y = np.clip(
+        Distributions(*parts).quantile(np.arange(0.5, 20_000)[:, None, None] / 20_000), 0.8, 2.5
+    )
     low, high, at = np.mean(y == 0.8), np.mean(y == 2.5), np.array([0, 0.8, 2.5, 3])[:, None, None]
 
-    laws = Laws(*parts, floor=0.8, ceiling=2.5)
+    laws = Distributions(*parts, floor=0.8, ceiling=2.5)
 
     np.testing.assert_allclose(np.ravel(laws.moments()), [y.mean(), y.var()], rtol=2e-3)
     np.testing.assert_allclose(np.exp(laws.logpdf(at)).ravel(), [0, low, high, 0], atol=1e-4)

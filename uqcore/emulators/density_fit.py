@@ -1,4 +1,4 @@
-"""Fit an emulator of the whole distribution of a random output."""
+"""The documented import of `fit_density`."""
 
 from uqcore.emulators.slgp.fit import fit_density
 

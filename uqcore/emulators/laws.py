@@ -1,5 +1,5 @@
-"""The distributions that a density emulator predicts, and their statistics."""
+"""The documented import of `Statistic`."""
 
-from uqcore.emulators.slgp.laws import Bins, Laws, Statistic, atoms
+from uqcore.emulators.slgp.distributions import Statistic
 
-__all__ = ["Bins", "Laws", "Statistic", "atoms"]
+__all__ = ["Statistic"]

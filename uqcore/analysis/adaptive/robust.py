@@ -19,7 +19,7 @@ from uqcore.analysis.reliability.limits import EmulatedLimit
 from uqcore.analysis.reliability.sampling import cover
 from uqcore.arrays import Array
 from uqcore.designs import sobol
-from uqcore.emulators.slgp.laws import Statistic
+from uqcore.emulators.slgp.distributions import Statistic
 from uqcore.sampling.populations import systematic
 from uqcore.space import Space
 

@@ -9,8 +9,8 @@ from scipy import stats
 from uqcore.analysis.validation.verdict import Verdict
 from uqcore.arrays import Array, Indices
 from uqcore.emulators.slgp.density import DensityEmulator
+from uqcore.emulators.slgp.distributions import atoms
 from uqcore.emulators.slgp.fit import FEWEST_RUNS, fit_density
-from uqcore.emulators.slgp.laws import atoms
 
 # How far a share of runs may be from its probability before it matters to a result.
 _SUSPECT_MISS, _INVALID_MISS = 0.04, 0.1

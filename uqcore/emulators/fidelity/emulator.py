@@ -9,7 +9,7 @@ from scipy import special
 
 from uqcore.arrays import Array, Mask, Seed, blocks
 from uqcore.emulators.base import Draws, Prediction, ScalarEmulator, State
-from uqcore.emulators.fidelity.link import Links, Places
+from uqcore.emulators.fidelity.link import LinkPoints, Links
 from uqcore.emulators.limits import Limits
 from uqcore.emulators.naming import Naming
 from uqcore.errors import InputError
@@ -58,11 +58,11 @@ class Frame:
         marks = [(x[..., [j]] == np.arange(n)) / 2**0.5 for j, n in enumerate(self.levels) if n]
         return np.concatenate([scaled[..., self.levels == 0], *marks], axis=-1)
 
-    def sites(self, x: Array, below: ScalarEmulator) -> Places:
+    def sites(self, x: Array, below: ScalarEmulator) -> LinkPoints:
         p = below.predict(flat := x.reshape(-1, x.shape[-1]))
         sd = np.sqrt(np.maximum(p.variance - below.noise_at(flat), 0))
         parts = ((p.mean - self.centre) / self.spread, sd / self.spread)
-        return Places(self.unit(x), *(part.reshape(x.shape[:-1]) for part in parts))
+        return LinkPoints(self.unit(x), *(part.reshape(x.shape[:-1]) for part in parts))
 
     def scaled(self, y: Array) -> Array:
         return (y - self.centre - self.offset) / self.spread
@@ -97,7 +97,7 @@ class LevelEmulator(ScalarEmulator):
         return np.full(len(self._points(x)), self.noise_variance)
 
     @cached_property
-    def _runs(self) -> Places:
+    def _runs(self) -> LinkPoints:
         return self.frame.sites(self.x, self.below)
 
     @cached_property
@@ -115,7 +115,7 @@ class LevelEmulator(ScalarEmulator):
             raise InputError(f"Expected points with {self.x.shape[1]} inputs, not {x.shape}.")
         return x
 
-    def _given_runs(self, at: Places) -> tuple[Array, Array]:
+    def _given_runs(self, at: LinkPoints) -> tuple[Array, Array]:
         """Return each link's mean, and V = K(x, runs) L⁻ᵀ, whose V V' the covariance loses."""
         shape = (len(self._white), *(1,) * (at.mean.ndim - 1), len(self.y), -1)
         v = self.links.covariance(at, self._runs) @ self._whitener.mT.reshape(shape)
@@ -134,7 +134,7 @@ class LevelEmulator(ScalarEmulator):
         return self.frame.centre + self.frame.offset + self.frame.spread * y
 
     def _mixed(self, mean: Array, variance: Array, other: Prediction | None) -> Prediction:
-        if other is not None:  # the law of total variance over the two parts
+        if other is not None:  # the distribution of total variance over the two parts
             between = self.trust * (1 - self.trust) * (mean - other.mean) ** 2
             variance = self.trust * variance + (1 - self.trust) * other.variance + between
             mean = self.trust * mean + (1 - self.trust) * other.mean
@@ -248,8 +248,8 @@ def restore_level(state: State, scalar: Callable[[State], ScalarEmulator]) -> Le
 
 
 def _prior_draws(
-    links: Links, runs: Places, count: int, rng: np.random.Generator
-) -> Callable[[Places], Array]:
+    links: Links, runs: LinkPoints, count: int, rng: np.random.Generator
+) -> Callable[[LinkPoints], Array]:
     """Return `count` functions for each of the k links, which give `(k, n, count)` values."""
     k, d = len(links.scores), runs.unit.shape[1]
     # A Matérn 5/2 process has Student-t frequencies with 5 degrees of freedom.
@@ -260,7 +260,7 @@ def _prior_draws(
     weights = rng.standard_normal((3, k, _FREQUENCIES, count)) * np.sqrt(2 / _FREQUENCIES)
     coefficients = rng.standard_normal((k, links.features(runs).shape[-1], count))
 
-    def evaluate(at: Places) -> Array:
+    def evaluate(at: LinkPoints) -> Array:
         waves, amplitudes = np.cos(at.unit @ smooth + phases), links.amplitudes(at)
         values = amplitudes[..., :1] * (waves @ weights[0]) + amplitudes[..., 1:] * (
             waves @ weights[1]

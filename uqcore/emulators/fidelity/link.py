@@ -37,7 +37,7 @@ _MOVES = 6
 KEPT = 16
 
 
-class Places(NamedTuple):
+class LinkPoints(NamedTuple):
     """Points as the link sees them. Leading axes are independent sets."""
 
     unit: Array  # (..., n, d), the inputs scaled to the runs' box
@@ -85,15 +85,15 @@ class Links:
         common, own = self.scores[:, [len(_DECADES)]], self.scores[:, len(_DECADES) + 1 :]
         return _LENGTH * np.sqrt(own.shape[1]) * np.exp(_COMMON * common + _OWN * own)
 
-    def prior_mean(self, at: Places) -> Array:
+    def prior_mean(self, at: LinkPoints) -> Array:
         """ρ is expected to be 1."""
         return at.mean * self.related
 
-    def _each(self, values: Array, at: Places) -> Array:
+    def _each(self, values: Array, at: LinkPoints) -> Array:
         """Shape one value for each link so that it multiplies `(k, ..., n, something)`."""
         return values.reshape(len(self.scores), *(1,) * at.mean.ndim, -1)
 
-    def features(self, at: Places) -> Array:
+    def features(self, at: LinkPoints) -> Array:
         """Return `(k, ..., n, q)` terms whose coefficients have unit variance."""
         m = at.mean[..., None]
         terms = [
@@ -104,20 +104,20 @@ class Links:
         ]
         return np.concatenate(terms, axis=-1)
 
-    def amplitudes(self, at: Places) -> Array:
+    def amplitudes(self, at: LinkPoints) -> Array:
         """Return `(k, ..., n, 2)` factors of δ and γ, which then have unit variance."""
         height = (at.mean[..., None] - self.zero) / np.hypot(1, self.zero)
         delta = self._each(self.sd("delta"), at) * np.ones_like(height)
         return np.concatenate([delta, self._each(self.sd("gamma"), at) * height], axis=-1)
 
-    def inherited(self, at: Places) -> Array:
+    def inherited(self, at: LinkPoints) -> Array:
         """Return the sd that the error of the level below passes on."""
         return at.sd * self.gain * self.related
 
-    def covariance(self, a: Places, b: Places) -> Array:
+    def covariance(self, a: LinkPoints, b: LinkPoints) -> Array:
         """Return the prior covariances, as `(k, ..., n, m)`."""
         if b.mean.ndim < a.mean.ndim:
-            b = Places(*(part[(None,) * (a.mean.ndim - b.mean.ndim)] for part in b))
+            b = LinkPoints(*(part[(None,) * (a.mean.ndim - b.mean.ndim)] for part in b))
         lengths = self._each(self.lengths, a)
         smooth = matern(_squares(a.unit / lengths, b.unit / lengths))
         smooth *= self.amplitudes(a) @ self.amplitudes(b).mT
@@ -125,24 +125,24 @@ class Links:
         below *= self.inherited(a)[..., :, None] * self.inherited(b)[..., None, :]
         return smooth + below + self.features(a) @ self.features(b).mT
 
-    def variance(self, at: Places) -> Array:
+    def variance(self, at: LinkPoints) -> Array:
         own = (self.amplitudes(at) ** 2).sum(-1) + (self.features(at) ** 2).sum(-1)
         return own + self.inherited(at) ** 2
 
-    def factor(self, runs: Places) -> Array:
+    def factor(self, runs: LinkPoints) -> Array:
         """Return the lower Cholesky factors of the runs' covariances, `(k, n, n)`."""
         matrices = self.covariance(runs, runs)
         nugget = self.sd("noise") ** 2 + _JITTER * np.trace(matrices, axis1=1, axis2=2)
         return np.linalg.cholesky(matrices + nugget[:, None, None] * np.eye(len(runs.mean)))
 
-    def log_likelihood(self, runs: Places, y: Array) -> Array:
+    def log_likelihood(self, runs: LinkPoints, y: Array) -> Array:
         factor = self.factor(runs)
         white = np.linalg.solve(factor, (y - self.prior_mean(runs))[None, :, None])[..., 0]
         return -(white**2).sum(1) / 2 - np.log(np.diagonal(factor, axis1=1, axis2=2)).sum(1)
 
 
 def sample_links(
-    prior: Links, runs: Places, y: Array, rng: np.random.Generator
+    prior: Links, runs: LinkPoints, y: Array, rng: np.random.Generator
 ) -> tuple[Array, float]:
     """Return draws of the hyperparameters' scores, and the log evidence, by tempering.
 
@@ -157,19 +157,19 @@ def sample_links(
 
     count = int(np.clip(_WORK / (n**2 * (n + 20 * d)) / 10, _FEWEST, _MOST))
     scores = rng.standard_normal((count, Links.size(d)))
-    fit, heat, evidence = likelihood(scores), 0.0, 0.0
-    while heat < 1:
-        step = 1 - heat
+    fit, power, evidence = likelihood(scores), 0.0, 0.0
+    while power < 1:
+        step = 1 - power
         while effective_size(np.exp(step * (fit - fit.max()))) < count / 3:
             step *= 0.7
         evidence += float(logsumexp(step * fit) - np.log(count))
-        heat = 1.0 if step == 1 - heat else heat + step
+        power = 1.0 if step == 1 - power else power + step
         rows = systematic(np.exp(step * (fit - fit.max())), count, rng)
         scores, fit = scores[rows], fit[rows]
         for _ in range(_MOVES):
             # Crank-Nicolson steps of some of the scores, as long as the particles are spread.
             length = np.clip(scores.std(0), 0.1, 0.95) * (rng.random(scores.shape) < 0.4)
             moved = np.sqrt(1 - length**2) * scores + length * rng.standard_normal(scores.shape)
-            taken = heat * ((there := likelihood(moved)) - fit) > np.log(rng.random(count))
+            taken = power * ((there := likelihood(moved)) - fit) > np.log(rng.random(count))
             scores, fit = np.where(taken[:, None], moved, scores), np.where(taken, there, fit)
     return rng.permutation(scores)[:KEPT], evidence

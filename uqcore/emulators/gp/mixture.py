@@ -16,7 +16,7 @@ from uqcore.errors import InputError
 
 
 class Part(NamedTuple):
-    """One member's share in the prediction at each point, and its law on its transformed scale."""
+    """One member's weight at each point, and its distribution there on its transformed scale."""
 
     member: Process
     weight: Array
@@ -43,7 +43,7 @@ class Mixture(Prediction):
                 )
         mean = (self._weights * means).sum(0)
         self.mean = self._unscaled(mean)
-        # The law of total variance over the members, from (members, n) moments.
+        # The distribution of total variance over the members, from (members, n) moments.
         self.variance = self._span**2 * (self._weights * (variances + (means - mean) ** 2)).sum(0)
 
     def _unscaled(self, scaled: Array) -> Array:

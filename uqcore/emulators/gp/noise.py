@@ -30,9 +30,9 @@ def with_varying_noise(
     noise, in turn.
     """
     ranked = sorted(found, key=lambda posterior: -posterior.evidence)
-    # A warp can pass loud noise off as fine detail, so the search starts where the noise is seen.
-    loudest = max(posterior.noise for posterior in found)
-    best = first = next(p for p in ranked if p.noise >= loudest / _HIDDEN)
+    # A warp can pass strong noise off as fine detail, so the search starts where the noise is seen.
+    greatest = max(posterior.noise for posterior in found)
+    best = first = next(p for p in ranked if p.noise >= greatest / _HIDDEN)
     n, rival = len(best.runs.rows), ranked[0]
     if n < _FEWEST_RUNS or not best.structure.noisy or not _is_uneven(best):
         return []
@@ -43,15 +43,15 @@ def with_varying_noise(
     some, field = rng.permutation(len(runs.rows))[:MOST_SITES], None
     for _ in range(_ROUNDS):
         errors, own = (part[some] for part in _errors(best))
-        level = np.mean(errors**2 / best.runs.run_loudness[some])
+        level = np.mean(errors**2 / best.runs.relative_noise[some])
         field, evidence = fit_field(runs.unit[some], _sizes(errors**2 / level, own / level), field)
-        best = ParameterPosterior(best.structure, runs.with_loudness(field), best.groups, effort)
+        best = ParameterPosterior(best.structure, runs.with_noise_field(field), best.groups, effort)
     # The field was fitted to these runs, so it is charged what its fit exceeds its evidence by.
-    total = own / level + best.runs.run_loudness[some]
+    total = own / level + best.runs.relative_noise[some]
     charge = _log_density(errors**2 / level, total).sum() - evidence
     if best.evidence - charge < rival.evidence:
         return []
-    others = [p for p in ranked if p is not first and p.noise >= loudest / _HIDDEN][:_REFITTED]
+    others = [p for p in ranked if p is not first and p.noise >= greatest / _HIDDEN][:_REFITTED]
     return [best, *(ParameterPosterior(p.structure, best.runs, p.groups, effort) for p in others)]
 
 

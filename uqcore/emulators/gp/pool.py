@@ -36,7 +36,7 @@ class PooledEmulator(MixedEmulator):
     def noise_variance(self) -> float:
         if not self.members[0].noisy:
             return 0.0
-        return float(np.mean(self._noise(self.runs.scaled) * self.runs.run_loudness))
+        return float(np.mean(self._noise(self.runs.scaled) * self.runs.relative_noise))
 
     def noise_at(self, x: Array) -> Array:
         x = self.runs.points(x)
@@ -45,7 +45,7 @@ class PooledEmulator(MixedEmulator):
         scaled = np.zeros(len(x))
         if not all(member.transform.linear for member in self.members):
             scaled = ((self.mean(x) - self.runs.low) / self.runs.span).clip(0, 1)
-        return self._noise(scaled) * self.runs.loudness_at(self.runs.scaling(x))
+        return self._noise(scaled) * self.runs.relative_noise_at(self.runs.scaling(x))
 
     def _noise(self, scaled: Array) -> Array:
         """Under a transform, the noise varies with the output."""
@@ -62,13 +62,15 @@ class PooledEmulator(MixedEmulator):
             return mean + self.limits[0]
         for rows in blocks(len(x), 16 + len(self.runs.scaling.owners)):
             at = x[rows], self.runs.scaling(x[rows])
-            loudness = self.runs.loudness_at(at[1])
+            relative_noise = self.runs.relative_noise_at(at[1])
             for weight, member in zip(self.weights, self.members, strict=True):
                 if member.straight:
                     mean[rows] += weight * member.output(member.mean(*at))
                 else:
                     centre, variance = member.marginal(*at)
-                    part = member.moments(centre, variance + member.noise * loudness, self.dof)
+                    part = member.moments(
+                        centre, variance + member.noise * relative_noise, self.dof
+                    )
                     mean[rows] += weight * part[0]
         return self._unscaled(mean)
 
@@ -88,10 +90,10 @@ class PooledEmulator(MixedEmulator):
         moments = np.empty((len(self.members), 2, len(x)))
         for rows in blocks(len(x), 16 + len(self.runs.scaling.owners)):
             unit = self.runs.scaling(x[rows])
-            loudness = self.runs.loudness_at(unit)
+            relative_noise = self.runs.relative_noise_at(unit)
             for part, member in zip(moments, self.members, strict=True):
                 part[:, rows] = member.marginal(x[rows], unit)
-                part[1, rows] += member.noise * loudness
+                part[1, rows] += member.noise * relative_noise
         return moments
 
     def _parts(self, moments: Array) -> list[Part]:
@@ -108,10 +110,10 @@ class PooledEmulator(MixedEmulator):
         for some in blocks(len(sets) if n else 0, n * max(n, len(self.runs.rows), d)):
             points = sets[some].reshape(-1, d)
             unit, means = self.runs.scaling(points), []
-            loudness = self.runs.loudness_at(unit).reshape(-1, n)
+            relative_noise = self.runs.relative_noise_at(unit).reshape(-1, n)
             for weight, member in zip(self.weights, self.members, strict=True):
                 centre, part = member.joint(points, unit, n)
-                total = part.diagonal(axis1=1, axis2=2) + member.noise * loudness
+                total = part.diagonal(axis1=1, axis2=2) + member.noise * relative_noise
                 centre, variance = member.moments(centre, total, self.dof)
                 # Rescale the member's covariance, (sets, n, n), to its variance in output units.
                 stretch = self.runs.span * np.sqrt(weight * variance / total)
@@ -146,10 +148,10 @@ class PooledEmulator(MixedEmulator):
             values = np.empty((count, len(x)))
             for rows in blocks(len(x), count + len(self.runs.scaling.owners)):
                 unit = self.runs.scaling(x[rows])
-                loudness = self.runs.loudness_at(unit)[:, None]
+                relative_noise = self.runs.relative_noise_at(unit)[:, None]
                 for member, own, paths in groups:
                     z, output = paths(x[rows], unit), member.output
-                    sd = np.sqrt(member.noise * loudness)
+                    sd = np.sqrt(member.noise * relative_noise)
                     # The mean over the noise, by the two-point Gauss rule.
                     y = (output(z - sd) + output(z + sd)) / 2 if member.noise else output(z)
                     values[own, rows] = self._unscaled(y.T)
@@ -186,8 +188,8 @@ class PooledEmulator(MixedEmulator):
             rest["index"] = runs.index
         if runs.limits != UNLIMITED:
             rest["limits"] = list(runs.limits)
-        if runs.loudness:
-            rest["loudness"] = runs.loudness.state()
+        if runs.noise_field:
+            rest["loudness"] = runs.noise_field.state()
         return {"kind": "scalar", "training": training} | rest
 
 

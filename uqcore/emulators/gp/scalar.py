@@ -90,9 +90,9 @@ def _smooth(runs: Training, choices: Choices, method: str, rng: np.random.Genera
 
     def pool() -> PooledEmulator:
         noise = max(posterior.noise for posterior in found)
-        audible = choices.pool != "single" and noise > _FAINT * runs.scaled.var()
-        varying = with_varying_noise(found, rng) if audible else []
-        own = runs.with_loudness(varying[0].runs.loudness) if varying else runs
+        noticeable = choices.pool != "single" and noise > _FAINT * runs.scaled.var()
+        varying = with_varying_noise(found, rng) if noticeable else []
+        own = runs.with_noise_field(varying[0].runs.noise_field) if varying else runs
         emulator = _assemble(varying or found, own, choices.pool, method, rng)
         known = choices.noise != "auto" or runs.conflicting or varying
         if not known and emulator.noise_variance < _FAINT * runs.y.var():
@@ -116,7 +116,7 @@ def restore_scalar(state: State) -> MixedEmulator:
     if "index" in state:
         runs = runs.take(state["index"])
     if "loudness" in state:
-        runs = runs.with_loudness(Field.restore(state["loudness"]))
+        runs = runs.with_noise_field(Field.restore(state["loudness"]))
     members = []
     for stored in state["members"]:
         censoring = Censoring(**stored["censoring"]) if "censoring" in stored else None

@@ -49,7 +49,7 @@ DECISIVE = 3.0
 _HARD = 0.01  # the leave-one-out error, over the output's sd, from which it may be rough
 # What the quick pool also tries with categorical inputs, whose levels often just add a constant.
 _OFFSETS = Structure("matern52", "radial", "linear")
-_LOUD = {"nugget": np.array([-2.0])}
+_NOISY_START = {"nugget": np.array([-2.0])}
 _FEWEST_ROUGH = 20  # fewer runs cannot tell how rough an output is
 _MANY = 40  # inputs, beyond which few structures are tried, but each for longer
 _COSTLY = 50_000  # runs times inputs, beyond which only radial kernels predict quickly enough
@@ -101,23 +101,23 @@ def search(runs: Training, choices: Choices, rng: np.random.Generator) -> list[P
     candidates = structures(runs, choices, CANDIDATES[pool])
     nothing: Mapping[str, Array] = {}
     everyone = [(structure, nothing) for structure in candidates]
-    doubt = choices.noise == "auto" and not runs.conflicting
+    test_noise = choices.noise == "auto" and not runs.conflicting
     terms = max(runs.trend(structure.mean).size for structure in candidates)
     first = max(100, min(10 * d, SEARCHED), 4 * d, 2 * terms)
     if n <= max(SEARCHED, first):
-        found = _round(everyone, runs, Effort(0.02 * max(1, n / 100)), doubt=doubt)
+        found = _round(everyone, runs, Effort(0.02 * max(1, n / 100)), test_noise=test_noise)
         return found + _rough(found, choices) + _offsets(found, choices)
     steps = int(np.clip(70 / d, 7, 20)) if d <= 20 else 30
-    found = _round(everyone, runs.subset(first, rng), Effort(0.3, steps + 5), doubt=doubt)
+    found = _round(everyone, runs.subset(first, rng), Effort(0.3, steps + 5), test_noise=test_noise)
     finalists = _finalists(found + _rough(found, choices))
     entries = [(posterior.structure, posterior.groups) for posterior in finalists]
     if n <= max(500, 2 * first):
-        return _round(entries, runs, Effort(n / 500, 20), doubt=doubt)
+        return _round(entries, runs, Effort(n / 500, 20), test_noise=test_noise)
 
     sample = runs.subset(max(280, 3 * first // 2), rng)
-    found = _round(entries, sample, Effort(1.0, steps), doubt=False)
+    found = _round(entries, sample, Effort(1.0, steps), test_noise=False)
     winner = found[weigh(found).argmax()]
-    if doubt:
+    if test_noise:
         winner = max(winner, _rival(winner, Effort(1.0, 5)), key=_merit)
     share = 1 if choices.pool == "single" else np.clip(np.sqrt(3 / d), 0.6, 1)
     sample = runs.subset(max(500, 2 * first, min(int(n * share), 2000)), rng)
@@ -183,11 +183,11 @@ def _round(
     runs: Training,
     effort: Effort,
     *,
-    doubt: bool,
+    test_noise: bool,
 ) -> list[ParameterPosterior]:
-    """Fit each structure from its start. In `doubt`, all get a nugget or none does."""
+    """Fit each structure from its start. With `test_noise`, all get a nugget or none does."""
     found = [ParameterPosterior(structure, runs, start, effort) for structure, start in entries]
-    if not doubt:
+    if not test_noise:
         return found
     # The rival goes on from the best, which must go on too if the contest is to be fair.
     first = max(range(len(found)), key=lambda i: _merit(found[i]))
@@ -195,7 +195,7 @@ def _round(
         found[first].structure, runs, found[first].groups, effort
     )
     noisy = not best.structure.noisy
-    afresh = ParameterPosterior(replace(entries[0][0], noisy=noisy), runs, _LOUD, effort)
+    afresh = ParameterPosterior(replace(entries[0][0], noisy=noisy), runs, _NOISY_START, effort)
     rivals = sorted([_rival(best, effort), afresh], key=_merit)
     if _merit(rivals[-1]) <= _merit(best):
         return found

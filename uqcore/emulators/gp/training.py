@@ -21,7 +21,7 @@ from uqcore.errors import InputError
 _RESOLUTION = 2.0**-24  # runs that agree to this share of each range are the same run
 _GRAIN = 2.0**-32
 _LEVEL_BEYOND = 0.75  # a trend in the noise stops this far from the middle of an input's range
-_MOST_DOUBT = 1.0  # of a log variance: far from the runs, the far tail would set the noise
+_MOST_VARIANCE = 1.0  # of a log variance: far from the runs, the far tail would set the noise
 
 
 class Training:
@@ -31,7 +31,7 @@ class Training:
     """
 
     limits: Limits = UNLIMITED
-    loudness: Field | None = None
+    noise_field: Field | None = None
     """The log of the factor by which the noise's variance varies, if it does."""
 
     def __init__(
@@ -69,7 +69,7 @@ class Training:
         if transform in ("log", "sqrt"):
             self.scaled = scaled[self.rows]  # whose smallest values matter
         self._trends: dict[str, Trend] = {}
-        self.index, self.run_loudness = np.arange(len(self.rows)), np.ones(len(self.rows))
+        self.index, self.relative_noise = np.arange(len(self.rows)), np.ones(len(self.rows))
         self._whole: Training | None = None
 
     @property
@@ -94,7 +94,7 @@ class Training:
         part = copy(self)
         part.rows, part.unit = self.rows[chosen], self.unit[chosen]
         part.scaled, part.index = self.scaled[chosen], self.index[chosen]
-        part.run_loudness = self.run_loudness[chosen]
+        part.relative_noise = self.relative_noise[chosen]
         part._trends, part._whole = {}, self.whole
         return part
 
@@ -110,21 +110,21 @@ class Training:
         other.scaled, other.fixed_transform = scaled, Transform()
         return other
 
-    def with_loudness(self, loudness: Field | None) -> Self:
+    def with_noise_field(self, noise_field: Field | None) -> Self:
         same = copy(self)
-        same.loudness = loudness
-        same.run_loudness = same.loudness_at(self.unit)
+        same.noise_field = noise_field
+        same.relative_noise = same.relative_noise_at(self.unit)
         return same
 
-    def loudness_at(self, unit: Array) -> Array:
+    def relative_noise_at(self, unit: Array) -> Array:
         """Return the factor on the noise's variance at scaled points.
 
-        It errs on the loud side of what is plausible, as that decides whether intervals hold.
+        It errs on the high side of what is plausible, as that decides whether intervals hold.
         """
-        if self.loudness is None:
+        if self.noise_field is None:
             return np.ones(len(unit))
-        mean, variance = self.loudness.marginal(unit.clip(-_LEVEL_BEYOND, _LEVEL_BEYOND))
-        return np.exp(mean + np.minimum(variance, _MOST_DOUBT))
+        mean, variance = self.noise_field.marginal(unit.clip(-_LEVEL_BEYOND, _LEVEL_BEYOND))
+        return np.exp(mean + np.minimum(variance, _MOST_VARIANCE))
 
     def trend(self, name: str) -> Trend:
         """Return the trend of that name, where "own" is the user's."""

@@ -72,11 +72,11 @@ def _parts(emulator: MixedEmulator, x: Node) -> list[Part]:
         ]
     if not isinstance(emulator, pool.PooledEmulator):
         raise NotPortable(f"it is a {type(emulator).__name__}")
-    loudness, parts = processes.loudness_at(runs, unit), []
+    relative_noise, parts = processes.relative_noise_at(runs, unit), []
     least = 0.0 if runs.whole is runs else pool._ROUNDING**2
     for weight, member in zip(emulator.weights, emulator.members, strict=True):
         centre, variance = processes.marginal(member, x, unit)
-        variance = variance + member.noise * loudness + least
+        variance = variance + member.noise * relative_noise + least
         parts.append(Part(member, weight, centre, variance, emulator.dof))
     return parts
 
@@ -122,7 +122,9 @@ def _noise_at(emulator: Emulator, x: Node) -> Traced:
         weight * m.noise * (1 if m.transform.linear else m.transform.slope(scaled) ** -2)
         for weight, m in zip(emulator.weights, emulator.members, strict=True)
     )
-    return runs.span**2 * noise * processes.loudness_at(runs, processes.unit_of(runs.scaling, x))
+    return (
+        runs.span**2 * noise * processes.relative_noise_at(runs, processes.unit_of(runs.scaling, x))
+    )
 
 
 def _level(level: LevelEmulator, x: Node) -> TracedPrediction:

@@ -113,13 +113,13 @@ def _latent(field: Field, unit: Traced, inverse: Array) -> tuple[Traced, Traced]
     return cross @ field.alpha, np.maximum(variance, 0) + WHITE
 
 
-def loudness_at(runs: training.Training, unit: Traced) -> Traced:
-    """`Training.loudness_at`."""
-    if runs.loudness is None:
+def relative_noise_at(runs: training.Training, unit: Traced) -> Traced:
+    """`Training.relative_noise_at`."""
+    if runs.noise_field is None:
         return ones(unit)
     near = unit.clip(-training._LEVEL_BEYOND, training._LEVEL_BEYOND)
-    mean, variance = _latent(runs.loudness, near, runs.loudness.inverse)
-    return np.exp(mean + np.minimum(variance, training._MOST_DOUBT))
+    mean, variance = _latent(runs.noise_field, near, runs.noise_field.inverse)
+    return np.exp(mean + np.minimum(variance, training._MOST_VARIANCE))
 
 
 def chance(edge: gate.Gate, unit: Traced) -> Traced:

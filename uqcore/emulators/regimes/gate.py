@@ -23,8 +23,8 @@ _SAME = 1e-8  # a point this near to a run is that run, whose side is known
 class Gate:
     """A `field` that has `signs` at its points. Methods take scaled points.
 
-    Only the field's sign matters, but a normal approximation mistakes doubt about its scale for
-    doubt about its sign, even far from the edge. So the scale ℓ = Σ sign_i f(u_i) is held at its
+    Only the field's sign matters, but a normal approximation mistakes an uncertain scale for an
+    uncertain sign, even far from the edge. So the scale ℓ = Σ sign_i f(u_i) is held at its
     mean, which takes c(u) c(u') / Var ℓ from the covariance, for c(u) = Cov(f(u), ℓ) = k(u)'w.
     """
 

@@ -25,7 +25,7 @@ _TALL = 5.0  # in leave-one-out errors: noise that is parted into two sheets giv
 
 
 @dataclass(frozen=True)
-class _Lens:
+class _StepLikelihood:
     """The likelihood of z - step * s under one smooth process, for sides s and the best step.
 
     A cut is a set of the first runs in one of the orders `ranked`, `(m, n)`.
@@ -60,8 +60,8 @@ class _Lens:
         left = left.clip(1e-12 * self.solved.squares)
         return self.solved.half_log_det + self.solved.dof / 2 * np.log(left)
 
-    def given(self, sides: Mask) -> "_Lens":
-        """Return the lens that has allowed for a step at these sides."""
+    def given(self, sides: Mask) -> "_StepLikelihood":
+        """Return the likelihood that has allowed for a step at these sides."""
         pull = self.projector @ sides
         pull /= np.sqrt(abs(pull @ sides) + 1e-12 * self.projector.trace())
         lengths = self.lengths - pull[self.ranked].cumsum(1) ** 2
@@ -94,7 +94,7 @@ class _Lens:
 
     def charged(self, jumps: list[Mask]) -> float:
         """Return the cost with these jumps, plus that of naming each as a cut and some flips."""
-        cost = float(reduce(_Lens.given, jumps, self).cost(np.zeros(1), np.zeros(1))[0])
+        cost = float(reduce(_StepLikelihood.given, jumps, self).cost(np.zeros(1), np.zeros(1))[0])
         for sides in jumps:
             wrong = sides.sum() + np.where(sides, -1, 1)[self.ranked].cumsum(1)
             cost += np.log(wrong.size) + _FLIP * min(wrong.min(), len(sides) - wrong.max())
@@ -108,7 +108,7 @@ class _Lens:
         tried = [earlier, *([cut] for cut in singles)]
         tried.append(min(map(self.gaps, range(1, most + 1)), key=self.charged))
         while len(stairs) < most:
-            stairs = stairs + reduce(_Lens.given, stairs, self).cuts(1)
+            stairs = stairs + reduce(_StepLikelihood.given, stairs, self).cuts(1)
             for k in range(len(stairs) - 1):  # the first ones were misled by the last
                 stairs[k] = self._without(stairs, k).cuts(1)[0]
             if self.charged(stairs) > self.charged(stairs[:-1]) + _FLIP:
@@ -117,8 +117,8 @@ class _Lens:
         tried += [[self._without(t, k).polish(t[k]) for k in range(len(t))] for t in tried]
         return min(((self.charged(jumps), jumps) for jumps in tried), key=lambda pair: pair[0])
 
-    def _without(self, jumps: list[Mask], k: int) -> "_Lens":
-        return reduce(_Lens.given, jumps[:k] + jumps[k + 1 :], self)
+    def _without(self, jumps: list[Mask], k: int) -> "_StepLikelihood":
+        return reduce(_StepLikelihood.given, jumps[:k] + jumps[k + 1 :], self)
 
 
 def likely_jumps(plain: ParameterPosterior) -> list[Mask]:
@@ -139,12 +139,14 @@ def likely_jumps(plain: ParameterPosterior) -> list[Mask]:
         flat, bent = (a @ np.linalg.lstsq(a, targets)[0] for a in (plane, bowl))
         orders = [z, z - flat[:, 0], runs.unit, fitted.at.points @ directions]
         orders += [flat[:, 0], bent[:, 0], flat[:, -1], bent[:, -1]]
-        lenses = _lenses(fitted, z, np.column_stack(orders).T)
-        cost, found, lens = min(((*a.best(jumps), a) for a in lenses), key=lambda each: each[0])
+        likelihoods = _likelihoods(fitted, z, np.column_stack(orders).T)
+        cost, found, likelihood = min(
+            ((*a.best(jumps), a) for a in likelihoods), key=lambda each: each[0]
+        )
         if not found or cost > least - 1:
             break
         least, jumps, sides = cost, found, np.column_stack(found)
-        pulls = lens.projector @ sides
+        pulls = likelihood.projector @ sides
         steps = np.linalg.lstsq(sides.T @ pulls, pulls.T @ z)[0]
         offsets = sides @ steps
         fitted = ParameterPosterior(
@@ -162,10 +164,10 @@ def likely_jumps(plain: ParameterPosterior) -> list[Mask]:
     return tall
 
 
-def _lenses(fitted: ParameterPosterior, z: Array, orders: Array) -> list[_Lens]:
-    at, nugget, lenses = fitted.at, fitted.model.nugget(fitted.at.theta), []
+def _likelihoods(fitted: ParameterPosterior, z: Array, orders: Array) -> list[_StepLikelihood]:
+    at, nugget, likelihoods = fitted.at, fitted.model.nugget(fitted.at.theta), []
     for shrink in (1, _SMOOTHER):
-        diagonal = 1e-10 + nugget / shrink**5 * fitted.runs.run_loudness
+        diagonal = 1e-10 + nugget / shrink**5 * fitted.runs.relative_noise
         solved = Factorisation(at.kernel.among(at.points / shrink), diagonal, fitted.basis, z)
-        lenses.append(_Lens.of(solved, z, orders))
-    return lenses
+        likelihoods.append(_StepLikelihood.of(solved, z, orders))
+    return likelihoods

@@ -58,14 +58,14 @@ def censored(pool: PooledEmulator, runs: Training, signs: Array) -> tuple[Pooled
         flat = flat[np.argsort(margins)[:MOST_SITES]]
     x, unit = runs.x[runs.rows[flat]], runs.unit[flat]
     both = runs.take(np.append(np.flatnonzero(signs == 0), flat))
-    both = both.with_loudness(pool.runs.loudness)
+    both = both.with_noise_field(pool.runs.noise_field)
     members, evidences = [], []
     for old in pool.members:
         (mean,), (covariance,) = old.joint(x, unit, len(flat))
         # Where the runs explain nearly everything, rounding leaves some eigenvalues below 0.
         values, vectors = np.linalg.eigh(covariance)
         covariance = vectors * abs(values) @ vectors.T
-        noise = old.noise * both.run_loudness[-len(flat) :] + 1e-8 * covariance.diagonal().max()
+        noise = old.noise * both.relative_noise[-len(flat) :] + 1e-8 * covariance.diagonal().max()
         edges = old.transform.forward(runs.scaled[flat]) - mean
         sites, evidence, _ = propagate(covariance + np.diag(noise), beyond(signs[flat], edges))
         shares = sites.variances / (old.variance * old.inflation)

@@ -12,8 +12,8 @@ from uqcore.arrays import Array, Indices, Mask, Seed, blocks
 from uqcore.emulators.base import Draws, Prediction, State
 from uqcore.emulators.naming import Naming
 from uqcore.emulators.quantiles import bracket_quantile
+from uqcore.emulators.slgp.distributions import Bins, Distributions, Statistic
 from uqcore.emulators.slgp.fourier import Box, Fourier
-from uqcore.emulators.slgp.laws import Bins, Laws, Statistic
 from uqcore.emulators.slgp.location_scale import with_intercept
 from uqcore.emulators.slgp.logistic import normalise, tilted
 from uqcore.emulators.slgp.logistic_prior import Prior
@@ -96,7 +96,7 @@ class DensityEmulator:
             raise InputError(f"Expected points of shape (n, {d}), not {points.shape}.")
         return points
 
-    def laws(self, x: Array) -> Laws:
+    def distributions(self, x: Array) -> Distributions:
         """Return every draw's distribution at a few points. `over` takes any number."""
         u, response = self.box(self.points(x)), self.response
         coefficients = self.prior.features(u, self.directions) @ self.weights
@@ -104,7 +104,7 @@ class DensityEmulator:
         base = self.bins.base
         if self.rate:
             base = tilted(base, tilt(self.rate.curve(u), self.rate.dispersion))
-        return Laws(
+        return Distributions(
             self.bins,
             normalise(coefficients, base)[0],
             response.shift + response.unit * mean,
@@ -114,11 +114,13 @@ class DensityEmulator:
             response.ceiling,
         )
 
-    def over(self, x: Array, measure: Callable[[Laws, slice], Array]) -> Array:
-        """Join `measure(laws, rows)` along its last axis, over blocks of the points."""
+    def over(self, x: Array, measure: Callable[[Distributions, slice], Array]) -> Array:
+        """Join `measure(drawn, rows)` along its last axis, over blocks of the points."""
         x = self.points(x)
         parts = blocks(len(x), self.count * len(self.bins.base), elements=2**20)
-        return np.concatenate([measure(self.laws(x[b]), b) for b in [*parts] or [slice(0)]], -1)
+        return np.concatenate(
+            [measure(self.distributions(x[b]), b) for b in [*parts] or [slice(0)]], -1
+        )
 
     def subset(self, chosen: Indices) -> Self:
         """Return the emulator that has only these draws."""
@@ -137,22 +139,22 @@ class DensityEmulator:
         if count is not None:
             order = np.random.default_rng(rng).permutation(self.count)
             chosen = self.subset(np.resize(order, count))
-        return lambda x: chosen.over(x, lambda laws, _: laws.statistic(statistic))
+        return lambda x: chosen.over(x, lambda drawn, _: drawn.statistic(statistic))
 
     def log_likelihood(self, x: Array, y: Array) -> Array:
         """Return the log density of each run under each draw, as `(draws, n)`."""
-        return self.over(x, lambda laws, rows: laws.logpdf(np.asarray(y)[rows]))
+        return self.over(x, lambda drawn, rows: drawn.logpdf(np.asarray(y)[rows]))
 
     def log_score(self, x: Array, y: Array) -> Array:
         """Return the predictive log density of each run, as `(n,)`."""
         y = np.asarray(y, float)
-        total = self.over(x, lambda laws, rows: logsumexp(laws.logpdf(y[rows]), axis=0))
+        total = self.over(x, lambda drawn, rows: logsumexp(drawn.logpdf(y[rows]), axis=0))
         return np.where(np.isnan(y), np.nan, total - np.log(self.count))
 
     def sample(self, x: Array, *, rng: Seed) -> Array:
         """Return one imaginary run at each point from each draw, as `(draws, n)`."""
         rng = np.random.default_rng(rng)
-        return self.over(x, lambda laws, _: laws.quantile(rng.random(laws.location.shape)))
+        return self.over(x, lambda drawn, _: drawn.quantile(rng.random(drawn.location.shape)))
 
     def predict(self, x: Array) -> "DensityPrediction":
         """Predict a new run at each point, with the uncertainty of the fit in it."""
@@ -198,8 +200,8 @@ class DensityPrediction(Prediction):
     def __init__(self, emulator: DensityEmulator, x: Array) -> None:
         self._emulator, self._x = emulator, x
 
-        def moments(laws: Laws, rows: slice) -> Array:
-            mean, variance = laws.moments()
+        def moments(drawn: Distributions, rows: slice) -> Array:
+            mean, variance = drawn.moments()
             return np.stack([mean.mean(0), mean.var(0) + variance.mean(0)])
 
         self.mean, self.variance = emulator.over(x, moments)
@@ -209,22 +211,22 @@ class DensityPrediction(Prediction):
 
     def cdf(self, y: Array) -> Array:
         y = np.broadcast_to(y, len(self._x))
-        return self._emulator.over(self._x, lambda laws, rows: laws.cdf(y[rows]).mean(0))
+        return self._emulator.over(self._x, lambda drawn, rows: drawn.cdf(y[rows]).mean(0))
 
     def quantiles(self, levels: Array) -> Array:
         """Return `(levels, n)` quantiles, by bisection between those of the draws."""
         p = np.reshape(levels, (-1, 1, 1))
 
-        def solve(laws: Laws, rows: slice) -> Array:
-            each = laws.quantile(p)
+        def solve(drawn: Distributions, rows: slice) -> Array:
+            each = drawn.quantile(p)
             low, high = each.min(1, keepdims=True), each.max(1, keepdims=True)
             _, high = bracket_quantile(
-                lambda y: laws.cdf(y).mean(1, keepdims=True), p, low, high, halvings=14
+                lambda y: drawn.cdf(y).mean(1, keepdims=True), p, low, high, halvings=14
             )
-            if laws.bins.lattice:
+            if drawn.bins.lattice:
                 high = np.where(each <= high, each, -np.inf).max(1, keepdims=True)
-            elif np.isfinite(laws.floor):
-                high = np.where(laws.cdf(laws.floor).mean(0) >= p, laws.floor, high)
+            elif np.isfinite(drawn.floor):
+                high = np.where(drawn.cdf(drawn.floor).mean(0) >= p, drawn.floor, high)
             return high[:, 0]
 
         return self._emulator.over(self._x, solve)

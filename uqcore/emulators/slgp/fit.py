@@ -10,8 +10,8 @@ from uqcore.arrays import Array, Seed
 from uqcore.emulators.kernel_names import DensityKernel
 from uqcore.emulators.naming import Naming
 from uqcore.emulators.slgp.density import Curve, DensityEmulator, Rate, ResponseScale
+from uqcore.emulators.slgp.distributions import BINS, Bins, atoms
 from uqcore.emulators.slgp.fourier import Box, Fourier
-from uqcore.emulators.slgp.laws import BINS, Bins, atoms
 from uqcore.emulators.slgp.location_scale import (
     LocationScale,
     Regression,
@@ -32,7 +32,7 @@ MOST_RUNS = 200_000
 _LIGHT_ODDS = np.log(1000)  # cautious tails inflate such an sd, so the runs must call for them
 _NO_SIGNAL = -20.0  # a log signal-to-noise ratio that leaves a regression only its intercept
 _SKEWED = 10  # the largest run over the median, from which the far tail decides the sd
-_MOST_WIDENING = 2.5  # a normal law has twice the sd of its top quarter
+_MOST_WIDENING = 2.5  # a normal distribution has twice the sd of its top quarter
 
 
 @dataclass(frozen=True)
@@ -140,7 +140,7 @@ def _form(
 def _counted_form(
     sites: RunSites, y: Array, lattice: ResponseScale, start: Tuning, *, tune: bool
 ) -> _Form:
-    """Give the bins of a count the law that its trend predicts from the other runs."""
+    """Give the bins of a count the distribution that its trend predicts from the other runs."""
     plain, k = _form(sites, y, lattice, None), lattice(y).round().astype(int) + 1
     fit, dispersion = fit_rate(sites, (y / lattice.unit).round(), start, tune=tune)
     base = untilted(plain.bins.means + round(lattice.shift / lattice.unit), dispersion)
@@ -241,7 +241,7 @@ def _clipped_forms(
 def _scale_and_trend(
     sites: RunSites, y: Array, plain: ResponseScale, fourier: Fourier
 ) -> tuple[ResponseScale, LocationScale]:
-    """Choose y or its logarithm, by how well a normal law predicts the runs that are unclipped."""
+    """Choose y or its logarithm, by how well a normal distribution predicts the unclipped runs."""
     scales, seen = [plain], plain.clipped(y) == 0
     if 0 < 3 * y.min() < y.max():
         shift, unit = float(np.log(y).mean()), float(np.log(y).std())

@@ -153,7 +153,7 @@ class LocationScale:
         return (y - self.mean.left_out) * np.exp(-log_scale), log_scale
 
     def log_score(self, y: Array) -> float:
-        """Return the summed leave-one-out log density of a normal law with this trend."""
+        """Return the summed leave-one-out log density of a normal distribution with this trend."""
         z, log_scale = self.standardise(y)
         return float(-len(z) / 2 * np.log(2 * np.pi * np.e * np.mean(z**2)) - log_scale.sum())
 

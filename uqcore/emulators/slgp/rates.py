@@ -1,7 +1,7 @@
-"""The trend of a count: a negative binomial regression, whose law the field then corrects.
+"""The trend of a count: a negative binomial regression, whose distribution the field then corrects.
 
 With mean μ and dispersion r, the count k has a probability proportional to
-Γ(k + r) / k! (μ / (μ + r))^k. A large r gives Poisson's law. Where μ is small, large counts are
+Γ(k + r) / k! (μ / (μ + r))^k. A large r gives Poisson's. Where μ is small, large counts are
 then all but impossible, which a field with a smooth prior cannot make them.
 """
 

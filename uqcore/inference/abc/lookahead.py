@@ -35,7 +35,7 @@ def imaginary_batch(
 
     The runs are counted in equally likely classes, so that replicates cost little.
     """
-    laws, rng = emulator.laws(point[None]), np.random.default_rng(rng)
+    laws, rng = emulator.distributions(point[None]), np.random.default_rng(rng)
     levels = (np.arange(_CLASSES) + 0.5) / _CLASSES
     pooled = laws.quantile(levels[:, None, None])
     edges = np.unique(np.quantile(pooled, levels, method="nearest"))

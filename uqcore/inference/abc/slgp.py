@@ -12,8 +12,8 @@ import numpy as np
 
 from uqcore.arrays import Array
 from uqcore.emulators.slgp.density import DensityEmulator
+from uqcore.emulators.slgp.distributions import Statistic
 from uqcore.emulators.slgp.fit import fit_density
-from uqcore.emulators.slgp.laws import Statistic
 from uqcore.inference.abc.inverse import WeightedPosterior, invert
 from uqcore.inference.abc.lookahead import choose_points, squared_error
 from uqcore.sampling.populations import Coordinates, resample

@@ -14,8 +14,8 @@ from uqcore.arrays import Array
 from uqcore.emulators.base import Draws
 from uqcore.emulators.packing import pack
 from uqcore.emulators.slgp.density import DensityEmulator
+from uqcore.emulators.slgp.distributions import atoms
 from uqcore.emulators.slgp.fit import Inference
-from uqcore.emulators.slgp.laws import atoms
 from uqcore.inference.abc.inverse import invert
 from uqcore.sampling.convergence import field_rhat
 from uqcore.sampling.populations import Coordinates, effective_size
@@ -169,7 +169,7 @@ def _profiles(request: DensityRequest, emulator: DensityEmulator) -> Profiles:
     change = (np.ptp(below.reshape(-1, d, _STEPS), axis=2)).max(0)
     leading = int(change.argmax())
     probes = x[np.argsort(x[:, leading])[(np.array([0.05, 0.5, 0.95]) * len(x)).astype(int)]]
-    cdf = emulator.laws(probes).cdf(edges[:, None, None]).transpose(1, 2, 0)
+    cdf = emulator.distributions(probes).cdf(edges[:, None, None]).transpose(1, 2, 0)
     return Profiles(
         at=np.einsum("isi->is", lines),
         change=change,

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Discriminator, Field, Tag
 
-from uqcore.emulators.slgp.laws import Statistic
+from uqcore.emulators.slgp.distributions import Statistic
 from uqcore.settings import Settings
 
 

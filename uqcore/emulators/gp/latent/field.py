@@ -9,7 +9,7 @@ from scipy.spatial.distance import cdist
 
 from uqcore.arrays import Array, blocks
 from uqcore.emulators.base import State
-from uqcore.emulators.gp.latent.propagation import StandIns, Tilt, invert, propagate
+from uqcore.emulators.gp.latent.propagation import Sites, Tilt, invert, propagate
 from uqcore.emulators.gp.process.kernels import FAMILIES
 
 MOST_SITES = 400
@@ -80,7 +80,7 @@ class Field:
 
     unit: Array
     kernel: FieldKernel
-    sites: StandIns
+    sites: Sites
 
     @cached_property
     def inverse(self) -> Array:
@@ -105,7 +105,7 @@ class Field:
 
     @classmethod
     def restore(cls, state: State) -> "Field":
-        sites = StandIns(state["values"], state["variances"])
+        sites = Sites(state["values"], state["variances"])
         return cls(state["unit"], FieldKernel(state["theta"]), sites)
 
 

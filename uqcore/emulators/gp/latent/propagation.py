@@ -19,7 +19,7 @@ _SETTLED = 0.02  # in sds of a value
 _FAINTEST = 1e-6  # the least share of a value's variance that a site removes, to keep it finite
 
 
-class StandIns(NamedTuple):
+class Sites(NamedTuple):
     """A normal observation of each value, which stands for the evidence about it."""
 
     values: Array
@@ -27,7 +27,7 @@ class StandIns(NamedTuple):
 
 
 class Approximation(NamedTuple):
-    sites: StandIns
+    sites: Sites
     evidence: float
     """The log probability of all the evidence."""
     inverse: Array
@@ -43,10 +43,10 @@ def invert(covariance: Array, variances: Array) -> tuple[Array, float]:
     return whitener.T @ whitener, float(np.log(factor.diagonal()).sum())
 
 
-def propagate(covariance: Array, tilt: Tilt, start: StandIns | None = None) -> Approximation:
+def propagate(covariance: Array, tilt: Tilt, start: Sites | None = None) -> Approximation:
     """Approximate the posterior of values that are N(0, K) before the evidence."""
     prior = covariance.diagonal()
-    sites = start or StandIns(np.zeros(len(prior)), 10 * prior)
+    sites = start or Sites(np.zeros(len(prior)), 10 * prior)
     for sweep in range(_SWEEPS + 1):
         inverse, half_log_det = invert(covariance, sites.variances)
         alpha, precisions = inverse @ sites.values, inverse.diagonal()
@@ -56,12 +56,12 @@ def propagate(covariance: Array, tilt: Tilt, start: StandIns | None = None) -> A
         log_z, slope, curvature = tilt(mean, variance)
         # The site that moves the mean by variance * slope, and takes variance² * curvature away.
         total = variance / np.clip(variance * curvature, _FAINTEST, 1 - _FAINTEST)
-        wanted = StandIns(mean + slope * total, total - variance)
+        wanted = Sites(mean + slope * total, total - variance)
         change = abs(slope - alpha) * np.sqrt(variance) + abs(1 / total - precisions) * variance
         if change.max() < _SETTLED or sweep == _SWEEPS:
             break
         new, old = _DAMPING / wanted.variances, (1 - _DAMPING) / sites.variances
-        sites = StandIns((new * wanted.values + old * sites.values) / (new + old), 1 / (new + old))
+        sites = Sites((new * wanted.values + old * sites.values) / (new + old), 1 / (new + old))
     # log Z = log N(values | 0, K + Σ) + Σ_i [log Z_i - log N(value_i | the other sites)].
     own = log_z - np.log(precisions) / 2 + alpha**2 / precisions / 2
     return Approximation(sites, float(own.sum() - half_log_det - alpha @ sites.values / 2), inverse)

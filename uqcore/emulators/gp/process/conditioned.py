@@ -69,7 +69,7 @@ class Process:
         """The factorisation, the least jitter that rounding allows, and the whole diagonal."""
         basis, jitter = self.runs.basis(self.structure.mean), JITTER * max(1, len(self.z) / 1000)
         while True:
-            diagonal = jitter + self.nugget * self.runs.run_loudness + self._blur
+            diagonal = jitter + self.nugget * self.runs.relative_noise + self._blur
             try:
                 matrix = self.kernel.among(self.points)
                 return Factorisation(matrix, diagonal, basis, self.z), jitter, diagonal

@@ -80,10 +80,10 @@ class MarginalLikelihood:
         unit: Array,
         basis: Array,
         y: Array,
-        loudness: Array | float = 1.0,
+        relative_noise: Array | float = 1.0,
     ) -> None:
         self.model, self.theta, self.y = model, theta, y
-        self._nuggets = model.nugget(theta) * loudness
+        self._nuggets = model.nugget(theta) * relative_noise
         self.kernel = model.kernel(theta)
         self._velocities = model.coordinates(theta).velocities(unit)
         self.points = self._velocities[0]  # a point is its own derivative in the log rate

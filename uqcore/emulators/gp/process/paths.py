@@ -96,9 +96,9 @@ class _Spectrum:
             seen = np.array([np.bincount(s, shares, len(tails)) for s in strata])
             seen[:, :-1] = convolve1d(seen[:, :-1], [0.1, 0.8, 0.1])
             # Move the odds towards what was seen, less far if few draws carried the weight. A
-            # tenth stays on the broad law, which bounds the importance ratios.
-            trust = 0.7 / (1 + latents * (shares @ shares) / 4)
-            self._odds = trust * seen + (0.9 - trust) * self._odds + 0.1 * broad
+            # tenth stays on the broad distribution, which bounds the importance ratios.
+            rate = 0.7 / (1 + latents * (shares @ shares) / 4)
+            self._odds = rate * seen + (0.9 - rate) * self._odds + 0.1 * broad
 
     def _propose(self, size: int) -> tuple[Indices, Array, Array]:
         """Return `(latents, size)` strata, factors, and ratios of true to proposed density."""

@@ -54,7 +54,7 @@ class ParameterPosterior:
                 self.runs.unit,
                 self.basis,
                 self.runs.scaled,
-                self.runs.run_loudness,
+                self.runs.relative_noise,
             )
         except np.linalg.LinAlgError:
             return None

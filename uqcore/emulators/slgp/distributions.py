@@ -49,7 +49,7 @@ class Bins:
     lattice: bool = False
     """Whether z takes whole values only, one in each bin."""
     light: bool = False
-    """Whether the base is a normal law."""
+    """Whether the base is a normal distribution."""
 
     @classmethod
     def around(cls, z: Array) -> Self:
@@ -82,7 +82,7 @@ class Bins:
 
     @classmethod
     def normal(cls, z: Array) -> Self:
-        """Give the bins a normal law with the runs' mean and sd, far out into its tails.
+        """Give the bins a normal distribution with the runs' mean and sd, far out into its tails.
 
         The mean and sd of a logarithm's exponential come from tails that no run reaches, so the
         cautious tails of `around` would inflate them many times.
@@ -146,7 +146,7 @@ class Bins:
 
 
 @dataclass(frozen=True)
-class Laws:
+class Distributions:
     """`(draws, n)` distributions of y, where y or its logarithm is `location + scale * z`.
 
     An argument y or p is `(n,)`, `(draws, n)` or a number, and may have further leading axes.
