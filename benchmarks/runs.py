@@ -18,7 +18,7 @@ import xarray as xr
 from distributed import Client
 
 from uqcore import load_study
-from uqcore.study.steps import datasets, planning, simulating
+from uqcore.study.steps import datasets, proposing, simulating
 from uqflow.tasks import workers_for
 
 STUDY = """
@@ -47,7 +47,7 @@ def make_runs(folder: Path, size: int, workers: int, work: str = "pass") -> xr.D
     (folder / "model.py").write_text(MODEL.format(work=work))
     study = load_study(folder / "study.yaml")
     with workers_for(study) as pool:
-        design = datasets.points_dataset(study.problem, planning.propose(study, "design", []))
+        design = datasets.points_dataset(study.problem, proposing.propose(study, "design", []))
         points = datasets.points_of(study.problem, [design])
         runs = simulating.simulate(study, points, lambda: nullcontext(pool), watch=pool.follow)
     assert (runs["run_status"] == "ok").sum() == size

@@ -8,6 +8,7 @@ import xarray as xr
 from prefect.client.schemas import State
 from prefect.futures import PrefectFuture
 
+from uqcore.stages.summary import listing
 from uqcore.study.study import Study
 from uqflow import tasks
 from uqflow.tasks.analysis import BY_STAGE
@@ -31,10 +32,15 @@ class Tasks:
     def __init__(self) -> None:
         cancellation().relayed = True
 
-    def propose(self, study: Study, stage: str, *earlier: xr.Dataset) -> xr.Dataset:
-        if stage == "design":
+    def propose(self, study: Study, stages: Sequence[str], *earlier: xr.Dataset) -> xr.Dataset:
+        if list(stages) == ["design"]:
             return _unless_stopped(_tasks.design(study))
-        return _unless_stopped(_tasks.propose(study, stage, *earlier))
+        named = _tasks.propose.with_options(task_run_name=f"propose for {listing(stages)}")
+        return _unless_stopped(named(study, stages, *earlier))
+
+    def hurry(self, study: Study, stages: Sequence[str], *earlier: xr.Dataset) -> xr.Dataset:
+        named = _tasks.hurry.with_options(task_run_name=f"search for {listing(stages)}")
+        return _unless_stopped(named(study, stages, *earlier))
 
     def simulate(self, study: Study, stage: str | None, *points: xr.Dataset) -> xr.Dataset:
         name = f"simulate for {stage}" if stage else "simulate"

@@ -73,6 +73,7 @@ def run_study(
     cluster: str | None = None,
     retry_failed: bool = False,
     changed: Choice | None = None,
+    hurry: bool = False,
 ) -> Any:
     """Bring a study up to date: make the missing runs, then redo the stages that changed.
 
@@ -82,6 +83,7 @@ def run_study(
         cluster: A kind of cluster, a scheduler's address, or a file with a `cluster` section.
         retry_failed: Whether to make the failed runs again.
         changed: After an edit of the simulator or inputs, reuse the earlier runs or rerun them.
+        hurry: Whether to keep every worker busy during a search, as `hurry: true` does.
 
     Returns:
         The results, as `uqcore.run` gives them.
@@ -91,7 +93,7 @@ def run_study(
         get_run_logger().info(_HOW_TO_STOP, flow_run.id)
     try:
         study = current(path)
-        study.move(cluster, workers)
+        study.move(cluster, workers, hurry)
         return _update(study, retry_failed, changed)
     except Cancelled as cancelled:
         return states.Cancelled(message=str(cancelled), data=cancelled if is_scheduled() else None)

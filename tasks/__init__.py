@@ -5,7 +5,7 @@ Every stage has a task of its own name, such as `sensitivity`. A few also go by 
 
 from uqflow.tasks.analysis import BY_STAGE, StageTask, report
 from uqflow.tasks.progress import workers_for
-from uqflow.tasks.simulation import design, propose, simulate
+from uqflow.tasks.simulation import design, hurry, propose, simulate
 
 describe_design = BY_STAGE["design"]
 validate = BY_STAGE["validation"]
@@ -16,6 +16,7 @@ __all__ = [
     "calibrate",
     "design",
     "emulate",
+    "hurry",
     "propose",
     "report",
     "simulate",

@@ -25,6 +25,7 @@ from uqflow.clusters import workers as clusters
 from uqflow.clusters.workers import Workers
 from uqflow.tasks.artifacts import key, text
 from uqflow.tasks.server import Periodic, attempt
+from uqflow.tasks.standings import show_standings
 from uqflow.tasks.stopping import cancellation
 from uqflow.terminal import say
 
@@ -122,7 +123,7 @@ def _detaching(study: Study, workers: Workers) -> Iterator[None]:
 @contextmanager
 def watching(study: Study, workers: Workers) -> Iterator[Callable[[Progress], None]]:
     """Yield the dispatcher's watcher. It also scales the workers, and passes on a cancel."""
-    artifact, update = _Artifact(study, workers), Periodic(2.0)
+    artifact, update, standings = _Artifact(study, workers), Periodic(2.0), Periodic(2.0)
     stop, latest = cancellation(), None
 
     def watch(progress: Progress) -> None:
@@ -130,6 +131,7 @@ def watching(study: Study, workers: Workers) -> Iterator[Callable[[Progress], No
         latest, tally = progress, progress.tally
         stop.check()
         workers.follow(progress)
+        standings(partial(show_standings, study))
         if (tally, progress.waiting) != artifact.shown or not artifact.linked:
             update(partial(artifact.show, progress))
 

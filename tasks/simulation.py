@@ -1,31 +1,36 @@
 """The tasks that choose points, and the one task that runs the simulator."""
 
+from collections.abc import Sequence
 from contextlib import nullcontext
 
 import xarray as xr
 
 from uqcore.store import results
+from uqcore.store.records import Point
 from uqcore.study.changes import settle_change
-from uqcore.study.steps import planning, simulating
+from uqcore.study.steps import proposing, simulating
 from uqcore.study.steps.datasets import points_dataset, points_of
+from uqcore.study.steps.hurrying import Chooser, Hurry
 from uqcore.study.study import Study
 from uqflow.tasks.artifacts import publish
 from uqflow.tasks.base import study_task
 from uqflow.tasks.progress import watching, workers_for
+from uqflow.tasks.standings import show_standings
 from uqflow.tasks.stopping import cancellation
 
 
 @study_task("propose", "propose for {stage}")
-def propose(study: Study, stage: str, *earlier: xr.Dataset) -> xr.Dataset:
-    """Return the points that a stage wants beyond `earlier` points or runs, or none."""
+def propose(study: Study, stage: str | Sequence[str], *earlier: xr.Dataset) -> xr.Dataset:
+    """Return the points that a stage, or the stages of one search, want beyond `earlier` ones."""
     return _propose(study, stage, *earlier)
 
 
-def _propose(study: Study, stage: str, *earlier: xr.Dataset) -> xr.Dataset:
+def _propose(study: Study, stage: str | Sequence[str], *earlier: xr.Dataset) -> xr.Dataset:
     cancellation().check()
     with workers_for(study) as workers:
         settle_change(study)
-        points = planning.propose(study, stage, points_of(study.problem, earlier), workers.map)
+        points = proposing.propose(study, stage, points_of(study.problem, earlier), workers.map)
+    show_standings(study)
     return points_dataset(study.problem, points)
 
 
@@ -41,10 +46,26 @@ def simulate(study: Study, *points: xr.Dataset) -> xr.Dataset:
 
     The rows of a table, and imported runs, are always included.
     """
+    return _simulate(study, points_of(study.problem, points))
+
+
+@study_task("search")
+def hurry(study: Study, stages: Sequence[str], *earlier: xr.Dataset) -> xr.Dataset:
+    """Return the runs at `earlier` points, and all that these stages' search adds meanwhile."""
+    with workers_for(study):
+        settle_change(study)
+        search = Hurry(study, stages, points_of(study.problem, earlier))
+        runs = _simulate(study, search.points, Chooser(search))
+    show_standings(study)
+    return runs
+
+
+def _simulate(study: Study, points: Sequence[Point], supply: Chooser | None = None) -> xr.Dataset:
     with workers_for(study) as workers:
         with watching(study, workers) as watch:
-            wanted = points_of(study.problem, points)
-            runs = simulating.simulate(study, wanted, lambda: nullcontext(workers), watch=watch)
+            runs = simulating.simulate(
+                study, points, lambda: nullcontext(workers), watch=watch, supply=supply
+            )
         publish(study, "runs")
         stored = results.hold(study.folder, "runs")
     rows = {key: row for row, key in enumerate(stored["run_key"].values)}

@@ -60,7 +60,7 @@ def until(condition, seconds=300):
 def make_runs(path):
     """Run a study's design on its cluster, from this process and without Prefect's server."""
     from uqcore import load_study
-    from uqcore.study.steps.planning import propose
+    from uqcore.study.steps.proposing import propose
     from uqcore.study.steps.simulating import simulate
     from uqflow.tasks import workers_for
 

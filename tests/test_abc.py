@@ -15,7 +15,7 @@ from uqcore.runner.threads import ThreadPool
 from uqcore.sampling.populations import Coordinates, modes
 from uqcore.space import Space
 from uqcore.study.changes import settle_change
-from uqcore.study.steps.planning import propose
+from uqcore.study.steps.proposing import propose
 from uqcore.study.steps.simulating import simulate
 
 MODEL = """

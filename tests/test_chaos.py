@@ -5,6 +5,7 @@ import random
 import time
 from contextlib import suppress
 
+import numpy as np
 import psutil
 import pytest
 import xarray as xr
@@ -31,19 +32,8 @@ def send(action, processes):
             action(process)
 
 
-@pytest.mark.chaos
-def test_every_run_completes_exactly_once_whatever_is_killed_or_suspended(site, server, tmp_path):
-    noisy = "import random; y += random.random(); time.sleep(0.2)"
-    simulator = {"python": "model.py:simulate", "stochastic": True}
-    (tmp_path / "calm").mkdir()
-    calm = Site(tmp_path / "calm")
-    for each in (site, calm):
-        each.write(RUNS, noisy, simulator=simulator)
-        model = each.folder / "model.py"
-        model.write_text(model.read_text().replace("simulate(x)", "simulate(x, seed)"))
-    rng = random.Random(3)
-    blows = rng.sample(BLOWS, len(BLOWS))
-    moments = sorted(rng.sample(range(1, RUNS - 10), len(blows)))
+def strike(site, server, blows, moments, rng):
+    """Run a study to its end, with a blow each time that so many runs have started."""
 
     def start():
         return site.start("run", site.path, "--workers", 4, server=server)
@@ -75,8 +65,43 @@ def test_every_run_completes_exactly_once_whatever_is_killed_or_suspended(site, 
     status, said = outcome(driver)
 
     assert status == 0, said
+    assert until(lambda: not site.processes())
+
+
+@pytest.mark.chaos
+def test_every_run_completes_exactly_once_whatever_is_killed_or_suspended(site, server, tmp_path):
+    noisy = "import random; y += random.random(); time.sleep(0.2)"
+    simulator = {"python": "model.py:simulate", "stochastic": True}
+    (tmp_path / "calm").mkdir()
+    calm = Site(tmp_path / "calm")
+    for each in (site, calm):
+        each.write(RUNS, noisy, simulator=simulator)
+        model = each.folder / "model.py"
+        model.write_text(model.read_text().replace("simulate(x)", "simulate(x, seed)"))
+    rng = random.Random(3)
+    blows = rng.sample(BLOWS, len(BLOWS))
+    moments = sorted(rng.sample(range(1, RUNS - 10), len(blows)))
+
+    strike(site, server, blows, moments, rng)
+
     assert len(site.calls()) == len(set(site.calls())) == RUNS
     assert site.calls("ended") == site.calls()
-    assert until(lambda: not site.processes())
     expected, found = update(calm.path, workers=8).runs, open_study(site.store).runs
     xr.testing.assert_equal(found.drop_vars("run_seconds"), expected.drop_vars("run_seconds"))
+
+
+@pytest.mark.chaos
+def test_a_hurry_loses_and_repeats_no_run_whatever_is_killed(site, server):
+    """A tolerance of 0 is never met, so the search spends its budget."""
+    runs, rng = 60, random.Random(5)
+    search = {"optimise": {"tolerance": 0, "budget": runs}, "only": ["optimise"], "hurry": True}
+    wavy = "import math, random; y = math.sin(40 * x) * x; time.sleep(0.6 * random.random())"
+    site.write(4, wavy, emulator={"pool": "quick"}, **search)
+    blows = rng.sample(BLOWS, len(BLOWS))[:6]
+
+    strike(site, server, blows, sorted(rng.sample(range(1, runs - 10), len(blows))), rng)
+
+    assert len(site.calls()) == len(set(site.calls())) == runs + 4
+    found = open_study(site.store).runs
+    assert sorted(found["x"].values) == site.calls("ended") == site.calls()
+    assert found["y"].values == pytest.approx(np.sin(40 * found["x"].values) * found["x"].values)

@@ -110,7 +110,14 @@ def test_an_example_finishes_with_no_doubt(example, tmp_path):
 def test_a_snippet_of_stages_runs(snippet, tmp_path):
     name = snippet.partition(":")[0]
     text = HOST % (name in ("abc", "density")) + snippet
-    if stage_kinds()[name].uses_observations:
+    if name in (
+        "history_matching",
+        "calibration",
+        "abc",
+        "bayes_factor",
+        "optimise",
+        "reliability",
+    ):
         text += "observations: {file: seen.csv, sd: {co2: 0.2}}\n"
     text += "".join(
         f"{other}: false\n" for other in ("uncertainty", "sensitivity") if other not in text

@@ -3,8 +3,9 @@ import pytest
 from scipy import stats
 from studies import finish, report, summary, write_study
 
-from uqcore import load_study
-from uqcore.analysis.adaptive.optimisation import expected_improvement, improving_batch
+from uqcore import fit_emulator, load_study
+from uqcore.analysis.adaptive.lookahead import Acquisition
+from uqcore.analysis.adaptive.optimisation import expected_improvement
 from uqcore.designs import sobol
 from uqcore.errors import InputError
 
@@ -32,10 +33,16 @@ def test_expected_improvement_is_its_integral(mean, sd):
 
 
 def test_a_batch_does_not_take_twins_or_points_that_fail():
-    covariance = np.eye(4)
-    covariance[:2, :2] = 1
-    mean, success = np.array([0, 0.01, 0.5, -0.1]), np.array([1, 1, 1, 0])
-    assert improving_batch(mean, covariance, 0, success, 2, exploit=False).tolist() == [0, 2]
+    """Of two twins one is taken, and none if the other is under way."""
+    runs = np.array([[0.0], [0.1], [0.2], [0.3], [1.0]])
+    emulator = fit_emulator(runs, np.sin(9 * runs[:, 0]), pool="single", rng=0)
+    x = np.array([[0.6], [0.6001], [0.9], [0.65]])
+    offer = Acquisition(x, [emulator], lambda fields: fields[0].variance)
+    usable = np.array([True, True, True, False])
+
+    first, second = offer.best(2, x[:0], usable)
+    assert (first in (0, 1), second) == (True, 2)
+    assert offer.best(1, x[:1], usable).tolist() == [2]
 
 
 def test_correlations_do_not_narrow_the_search(tmp_path):

@@ -4,7 +4,7 @@ from scipy import stats
 from studies import finish, report, summary, write_study
 
 from uqcore import fit_emulator, load_study
-from uqcore.analysis.adaptive.refinement import ErrorMap, best_batch
+from uqcore.analysis.adaptive.refinement import ErrorMap, where_errors_are
 from uqcore.designs import maximin_latin_hypercube, sobol
 from uqcore.errors import InputError
 from uqcore.inputs import Input
@@ -44,7 +44,8 @@ def added(results):
 def test_runs_gather_at_a_local_feature_and_beat_a_larger_even_design():
     x = maximin_latin_hypercube(20, 2, rng=0)
     for seed in range(6):
-        x = np.vstack([x, POOL[best_batch([error_map(x)], np.ones(1), 6, rng=seed)]])
+        offer = where_errors_are([error_map(x)], np.ones(1), 6, seed)
+        x = np.vstack([x, offer.x[offer.best(6, x[:0], np.ones(len(offer.x), bool))]])
     near = np.linalg.norm(x[20:] - [0.7, 0.3], axis=1) < 0.25  # a fifth of the square
     assert near.mean() > 0.4
     assert true_error(error_map(x)) < true_error(error_map(maximin_latin_hypercube(80, 2, rng=0)))

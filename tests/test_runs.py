@@ -15,7 +15,7 @@ from uqcore.runner.threads import ThreadPool
 from uqcore.store.overview import Tally, read_tally
 from uqcore.study import changes
 from uqcore.study.changes import settle_change
-from uqcore.study.steps.planning import propose
+from uqcore.study.steps.proposing import propose
 from uqcore.study.steps.simulating import simulate
 from uqcore.study.trial import make_trial
 

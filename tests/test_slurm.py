@@ -21,7 +21,7 @@ from uqcore.runner.dispatch import Progress
 from uqcore.store import leases
 from uqcore.store.folder import StudyFolder
 from uqcore.store.overview import Tally
-from uqcore.study.steps.planning import propose
+from uqcore.study.steps.proposing import propose
 from uqcore.study.steps.simulating import simulate
 from uqflow.tasks import workers_for
 

@@ -21,6 +21,7 @@ from uqflow.options import (
     ChangedOption,
     ClusterOption,
     CronOption,
+    HurryOption,
     IntervalOption,
     StudyPath,
     TimezoneOption,
@@ -74,10 +75,11 @@ def check(
         ),
     ] = False,
     cluster: ClusterOption = None,
+    hurry: HurryOption = False,
     changed: ChangedOption = None,
 ) -> None:
     """Validate a study file and print its plan."""
-    study, _ = _placed(path, cluster, None)
+    study, _ = _placed(path, cluster, None, hurry)
     if changed:
         _settle(study, changed)
     show_plan(study)
@@ -98,16 +100,18 @@ def _settle(study: "Study", changed: Changed | None) -> None:
             say(notice, "yellow", stderr=True)
 
 
-def _placed(path: Path, cluster: str | None, workers: int | None) -> tuple["Study", dict[str, Any]]:
+def _placed(
+    path: Path, cluster: str | None, workers: int | None, hurry: bool
+) -> tuple["Study", dict[str, Any]]:
     """Return a checked study, and the parameters with which a flow anywhere finds it again."""
     from uqcore import load_study
     from uqcore.spec.cluster import names_file
 
     study = load_study(path)
-    study.move(cluster, workers)
+    study.move(cluster, workers, hurry)
     if cluster and names_file(cluster):
         cluster = str(Path(cluster).resolve())
-    return study, {"path": str(study.path), "cluster": cluster, "workers": workers}
+    return study, {"path": str(study.path), "cluster": cluster, "workers": workers, "hurry": hurry}
 
 
 @app.command()
@@ -115,6 +119,7 @@ def run(
     path: StudyPath,
     workers: WorkersOption = None,
     cluster: ClusterOption = None,
+    hurry: HurryOption = False,
     retry_failed: Annotated[
         bool, typer.Option("--retry-failed", help="Make the failed runs again.")
     ] = False,
@@ -132,7 +137,7 @@ def run(
         # A server takes seconds to load. Unless it may not be needed, that starts at once.
         may_be_idle = not retry_failed and _has_report(path) and not session.may_have_server()
         server = None if may_be_idle else stack.enter_context(session.standby(full=False))
-        study, parameters = _placed(path, cluster, workers)
+        study, parameters = _placed(path, cluster, workers, hurry)
         for caution in study.cautions:
             say(caution, "yellow", stderr=True)
         for each in study.family:
@@ -166,13 +171,14 @@ def serve(
     timezone: TimezoneOption = None,
     workers: WorkersOption = None,
     cluster: ClusterOption = None,
+    hurry: HurryOption = False,
 ) -> None:
     """Keep a study up to date on a schedule, until this command is stopped."""
     from uqflow import session
 
     if cron is None and interval is None:
         raise InputError("Give a schedule, such as --cron '0 6 * * *' or --interval 3600.")
-    study, parameters = _placed(path, cluster, workers)
+    study, parameters = _placed(path, cluster, workers, hurry)
     session.hush()
     from uqflow.flows import schedules
 
@@ -199,11 +205,12 @@ def deploy(
     timezone: TimezoneOption = None,
     workers: WorkersOption = None,
     cluster: ClusterOption = None,
+    hurry: HurryOption = False,
 ) -> None:
     """Register a study with a Prefect work pool, with or without a schedule."""
     from uqflow import session
 
-    study, parameters = _placed(path, cluster, workers)
+    study, parameters = _placed(path, cluster, workers, hurry)
     session.hush()
     from uqflow.flows import schedules
 

@@ -58,3 +58,7 @@ TimezoneOption = Annotated[
     str | None,
     typer.Option(metavar="ZONE", help="The schedule's time zone, such as Europe/Oslo; else UTC."),
 ]
+HurryOption = Annotated[
+    bool,
+    typer.Option("--hurry", help="Keep every worker busy in a search, at the price of more runs."),
+]

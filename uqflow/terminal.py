@@ -67,8 +67,7 @@ def show_status(folder: StudyFolder) -> None:
         lines += [plain(f"Note: {warning}", "yellow") for warning in result["warnings"][:_FINDINGS]]
         lines += [plain("In doubt: see below.", "red")] * bool(result["doubts"])
         rows += [(name if i == 0 else "", line) for i, line in enumerate(lines)]
-    if "report" in activities:
-        rows.append(("report", plain(activities["report"])))
+    rows += [(name, plain(activities[name])) for name in ("search", "report") if name in activities]
     _print_rows(rows)
     for doubt in doubts(folder):
         say(f"Do not rely on this yet: {doubt}", "red")
@@ -83,6 +82,7 @@ def show_status(folder: StudyFolder) -> None:
 
 def show_plan(study: "Study") -> None:
     from uqcore.study.changes import unsettled_change, unsettled_inputs
+    from uqcore.study.outlook import outlook
     from uqcore.study.readiness import obstacles
     from uqcore.study.steps.datasets import outcomes_of
     from uqcore.study.steps.planning import planned_points, proposers
@@ -116,6 +116,8 @@ def show_plan(study: "Study") -> None:
     if failed := sum(outcome.status != "ok" for outcome in outcomes_of(problem, made)):
         existing += f", of which {failed:,} failed"
     rows.append(("runs", "; ".join(filter(None, [", ".join(wanted), existing]))))
+    if search := outlook(study):
+        rows.append(("search", str(search)))
     rows += [("" if k else "files", str(each)) for k, each in enumerate(accounts_of(study))]
     if problem.executable:
         rows.append(("cluster", study.settings.cluster.describe()))

@@ -46,3 +46,5 @@ class Batch:
     orders: Sequence[Order]
     turn: str
     journal: Path
+    patience: int
+    """After this many failures in a row the rest go back, as there may be an outage."""

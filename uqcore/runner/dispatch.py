@@ -10,11 +10,11 @@ import sys
 import threading
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from itertools import count, islice
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 from uqcore.errors import UqflowError
 from uqcore.runner.attempts import attempt_folder, discard
@@ -113,16 +113,17 @@ class Dispatcher:
         outcomes = (judge(record.outcome, setup.outputs) for record in ledger.records.values())
         self.proven = any(outcome.status == "ok" for outcome in outcomes)
 
-    def run(self, watch: Callable[[Progress], None]) -> None:
+    def run(self, watch: Callable[[Progress], None], more: Callable[[Self], bool]) -> None:
         """Return when every run is recorded. Ctrl-C or a cancel ends the running solvers.
 
-        So does any other signal, unless the pool outlives its driver.
+        So does any other signal, unless the pool outlives its driver. `more` may `add` or `drop`
+        orders, and says whether it may yet add any.
         """
         self.setup.folder.turn = self.turn
         try:
             self._adopt()
             watch(self._progress())
-            while self.flights or self.check or self._has_work():
+            while (not self._halt() and more(self)) or self._under_way() or self._has_work():
                 self._launch()
                 self.wake.wait(0.25)
                 self.wake.clear()
@@ -144,6 +145,21 @@ class Dispatcher:
         watch(self._progress())
         if reason := self._halt():
             raise UqflowError(reason)
+
+    def add(self, orders: Sequence[Order]) -> None:
+        self.orders |= {order.point.key: order for order in orders}
+        self.queue.extend(orders)
+
+    def drop(self, keys: Collection[str]) -> None:
+        """Forget orders that are `unstarted`."""
+        self.orders = {key: order for key, order in self.orders.items() if key not in keys}
+        self.queue = deque(order for order in self.queue if order.point.key not in keys)
+
+    def unstarted(self) -> list[Order]:
+        return [order for order in self.queue if order.point.key not in self.places]
+
+    def unfinished(self) -> list[Order]:
+        return [*self.queue, *(order for flight in self.flights for order in flight.orders)]
 
     def _keep_turn(self) -> None:
         if time.monotonic() - self.turn_seen > HEARTBEAT:
@@ -190,7 +206,9 @@ class Dispatcher:
             self.flights.append(self._start(orders, path))
 
     def _start(self, orders: Sequence[Order], journal: Path) -> Flight:
-        future = self.pool.start(Batch(self.setup, orders, self.turn, journal))
+        future = self.pool.start(
+            Batch(self.setup, orders, self.turn, journal, self.outages.streak.patience)
+        )
         future.add_done_callback(lambda _: self.wake.set())
         return Flight(JournalReader(journal), orders, future)
 

@@ -7,6 +7,7 @@ failures say nothing about their inputs, and are withdrawn.
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from math import ceil, log
 
 from uqcore.durations import duration
 from uqcore.runner.batch import Order, Setup
@@ -75,13 +76,22 @@ class Streak:
         is_new = key not in self._examined and failure.kind not in self._usual
         return failure.lacks_licence and is_new
 
+    @property
+    def _unlikely_length(self) -> int:
+        # Laplace's rule of succession, from the runs before the streak.
+        rate = (len(self._others) + 1) / (len(self._others) + len(self.good) + 2)
+        return max(_STREAK, ceil(log(_CHANCE) / log(rate)))
+
+    @property
+    def patience(self) -> int:
+        """After how many failures in a row a batch of quick runs should report back."""
+        return self._unlikely_length if self._usual else _STREAK
+
     def calls_for_a_check(self) -> bool:
         if not (self.good and self.suspects):
             return False
         unusual = sum(failure.kind not in self._usual for failure in self.suspects.values())
-        # Laplace's rule of succession, from the runs before the streak.
-        rate = (len(self._others) + 1) / (len(self._others) + len(self.good) + 2)
-        is_unlikely = len(self.suspects) >= _STREAK and rate ** len(self.suspects) < _CHANCE
+        is_unlikely = len(self.suspects) >= self._unlikely_length
         return unusual >= _STREAK or is_unlikely or any(map(self._is_suspect_alone, self.suspects))
 
     def after_good_check(self) -> list[Record]:

@@ -81,6 +81,8 @@ class _Supervisor:
     def __init__(self, batch: Batch, journal: JournalWriter, abandoned: Callable[[], bool]) -> None:
         self.batch, self.setup, self.journal = batch, batch.setup, journal
         self.abandoned = abandoned
+        self.failures = 0
+        """Of the latest runs, in a row."""
         self.terminated, self.fate, self.looked = False, Fate.RUNNING, time.monotonic()
         for number in ENDING_SIGNALS:
             signal.signal(number, lambda *_: setattr(self, "terminated", True))
@@ -113,7 +115,8 @@ class _Supervisor:
                 while sandbox.usable and made < len(runs):
                     self.make(sandbox, self.batch.orders[made], runs[made])
                     made += 1
-                    if time.monotonic() - began > _LONGEST_BATCH or self.abandoned():
+                    is_slow = time.monotonic() - began > _LONGEST_BATCH
+                    if is_slow or self.failures >= self.batch.patience or self.abandoned():
                         return
             finally:
                 sandbox.close()
@@ -135,6 +138,7 @@ class _Supervisor:
                 outcome, sandbox.usable = Outcome("timeout", message), False
                 break
         status = judge(outcome, setup.outputs).status
+        self.failures = 0 if status == "ok" else self.failures + 1
         if seconds > _POLL and (status == "failed" or allocation.in_job()):
             time.sleep(_POLL)  # a scheduler that ends a job signals its processes in no set order
         if sandbox.started_programs:

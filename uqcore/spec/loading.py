@@ -106,6 +106,7 @@ def _problem(settings: StudyFile, accounts: list[Account]) -> Problem:
         settings.simulator.stochastic,
         isinstance(settings.simulator, Executable),
         settings.budget,
+        settings.hurry,
         scenarios=read_scenarios(settings.scenarios, space),
         missing=settings.simulator.missing,
         accounts=accounts,

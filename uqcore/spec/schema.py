@@ -91,6 +91,9 @@ class StudyFile(Settings):
     """The study folder. By default, the study file's name with `.uq`, beside it."""
     budget: int | None = Field(None, ge=0, le=MAX_RUNS)
     """The most runs that all stages together may ask for. Imported runs do not count."""
+    hurry: bool = False
+    """Keep every worker busy during a search, at the price of more runs. Which runs are made then
+    depends on the order in which they end."""
     only: list[str] | None = Field(None, min_length=1)
     """Run these stages and what they need, and no others. An emulator is then cross-validated,
     unless `validation` is listed or has a `size`."""
@@ -130,15 +133,26 @@ class StudyFile(Settings):
     """Where runs are made."""
 
 
+# The order in which stages have the budget and make their runs, which study folders rely on. A new
+# stage need not be listed: it comes after these, and after all that it needs.
+_ORDER = (
+    *("design", "morris", "validation", "refine", "emulator", "density", "fidelity"),
+    *("history_matching", "calibration", "abc", "optimise", "reliability", "bayes_factor"),
+    *("uncertainty", "sensitivity"),
+)
+
+
 @cache
 def stage_kinds() -> dict[str, type[Stage]]:
-    """Return every stage by name, in the order in which they run."""
+    """Return every stage by name. Those that are not in `_ORDER` come last."""
     found = {}
     for file in Path(uqcore.stages.__file__).parent.glob("*/stage.py"):
         for item in vars(import_module(f"uqcore.stages.{file.parent.name}.stage")).values():
             if isinstance(item, type) and issubclass(item, Stage) and "name" in vars(item):
                 found[item.name] = item
-    return dict(sorted(found.items(), key=lambda item: item[1].position))
+    return dict(
+        sorted(found.items(), key=lambda item: ((*_ORDER, item[0]).index(item[0]), item[0]))
+    )
 
 
 @cache

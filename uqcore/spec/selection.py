@@ -27,13 +27,31 @@ def with_stages(problem: Problem, settings: StudyFile) -> Problem:
     problem = _with_needs(problem, named, wanted, asked, off)
     if settings.only is not None:
         problem = _with_support(problem, named, off)
+    if any(stage.reads_a_sample(problem) for stage in problem.stages.values()):
+        wanted = {*problem.stages, *{"design"} - off} if problem.executable else {*problem.stages}
+        problem = _with(problem, {**named, **problem.stages}, wanted)
     if not problem.stages:
         raise SettingError(
             "simulator",
             "this study has nothing to do. A stochastic one runs only the stages "
             "that it names, such as `density: {}`, `abc: {budget: 1000}` or `design: {size: 100}`",
         )
-    return replace(problem, stages={n: s.settled(problem) for n, s in problem.stages.items()})
+    return _in_order(problem, {n: s.settled(problem) for n, s in problem.stages.items()})
+
+
+def _in_order(problem: Problem, stages: dict[str, Stage]) -> Problem:
+    """Keep the stages' order, but put each after those that it needs."""
+    problem, ordered = replace(problem, stages=stages), dict[str, Stage]()
+
+    def place(name: str) -> None:
+        if name not in ordered:
+            for need in stages[name].needs(problem):
+                place(need)
+            ordered[name] = stages[name]
+
+    for name in stages:
+        place(name)
+    return replace(problem, stages=ordered)
 
 
 def _with(problem: Problem, named: dict[str, Stage], wanted: set[str]) -> Problem:

@@ -8,6 +8,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
+from itertools import takewhile
 from math import ceil
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
@@ -24,10 +25,13 @@ from uqcore.simulators.accounts import Account
 from uqcore.simulators.outputs import Output, simulated
 from uqcore.space import Space
 from uqcore.stages.budget import Demand, allowance
+from uqcore.stages.reading import query
 from uqcore.stages.summary import Summary
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from uqcore.stages.search.question import Question
 
 S = TypeVar("S", bound="Stage")
 T = TypeVar("T")
@@ -52,6 +56,8 @@ class Trait(Enum):
     """It can start from no runs, so that under `only` the study needs no design."""
     GIVEN_POINTS = auto()
     """It runs the user's own points, so validation adds none unless it is asked to."""
+    SAMPLES = auto()
+    """Its runs are spread as the inputs are, whatever other runs gave."""
     NEEDS_PRIOR_DRAWS = auto()
     """It counts the runs of non-adaptive stages as draws from the inputs' distribution."""
 
@@ -105,6 +111,7 @@ class Problem:
     executable: bool = True
     """False for a table, which can make no new run."""
     budget: int | None = None
+    hurry: bool = False
     stages: Mapping[str, "Stage"] = field(default_factory=dict)
     scenarios: Mapping[str, Mapping[str, Value]] = field(default_factory=dict)
     """Settings of the controls, by name. `Space.at` gives the inputs in one of them."""
@@ -118,9 +125,19 @@ class Problem:
         """The outputs that are not formulas."""
         return simulated(self.outputs)
 
+    @query(Trait)
     def having(self, trait: Trait) -> list[str]:
         """Name the study's stages that have a trait, in order."""
         return [name for name, stage in self.stages.items() if stage.has(trait, self)]
+
+    @query()
+    def searching(self) -> list[str]:
+        """Name the stages that have a question for the search."""
+        return [name for name, stage in self.stages.items() if stage.question(self)]
+
+    def before(self, stage: "Stage") -> list["Stage"]:
+        """Return the stages that come before one of them."""
+        return list(takewhile(lambda other: other.name != stage.name, self.stages.values()))
 
     def stage(self, kind: type[S]) -> S:
         """Return a stage's settings, or its defaults if the study does not run it."""
@@ -211,6 +228,11 @@ class Job:
         return self.where(self.succeeded)
 
     @property
+    def aimed(self) -> Mask:
+        """Flag the runs that a search chose. They gather at its answer, and are no sample."""
+        return np.isin(self.runs["run_stage"].values, self.problem.searching())
+
+    @property
     def succeeded(self) -> Mask:
         return np.asarray(self.runs["run_status"].values == "ok")
 
@@ -243,12 +265,8 @@ class Stage(Settings):
     name: ClassVar[str]
     """Its key in the study file and its group in the results."""
     title: ClassVar[str]
-    position: ClassVar[int]
-    """Stages propose, compute and are reported in this order."""
     version: ClassVar[int] = 1
     """Raised when a change to the code should redo stored results."""
-    uses_scenarios: ClassVar[bool] = False
-    uses_observations: ClassVar[bool] = False
     adaptive: ClassVar[bool] = True
     """False if `propose` reads no output, so that it need not wait for earlier runs to end."""
     usual: ClassVar[bool] = False
@@ -281,13 +299,12 @@ class Stage(Settings):
         """Say how any files that the stage names were read, once it has been checked."""
         return []
 
-    def follows(self, problem: Problem) -> tuple[str, ...]:
-        """Name the stages, not among `needs`, whose settings change what this one does."""
-        return ()
+    def reads_a_sample(self, problem: Problem) -> bool:
+        """Say whether it only reads the runs, and so may take them for draws of the inputs.
 
-    def context(self, problem: Problem) -> Sequence[Settings]:
-        """Return the settings of the stages that it `follows`, which are part of its digest."""
-        return [problem.stages.get(name, Settings()) for name in self.follows(problem)]
+        It then gets a design without asking, and none of the runs that a stage aimed somewhere.
+        """
+        return not (self.traits or self.needs(problem) or self.demand(problem).runs)
 
     def other_studies(self) -> Sequence[Path]:
         """Return the study files whose runs this stage reads through `Job.others`."""
@@ -303,6 +320,10 @@ class Stage(Settings):
 
     def scheme(self) -> object:
         """Return the settings, as JSON-like data, whose change discards the earlier waves."""
+        return None
+
+    def question(self, problem: Problem) -> "Question | None":
+        """Return what the stage wants the search to learn. `propose` is then never called."""
         return None
 
     def propose(self, job: Job) -> Wave | None:

@@ -7,9 +7,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from uqcore.arrays import Mask
+from uqcore.stages.reading import query
 
 if TYPE_CHECKING:
     from uqcore.stages.base import Job, Problem, Stage
+
+_HURRIED = 2  # what a hurry takes on the problems of benchmarks/search.py, on 16 workers
 
 
 class Purpose(Enum):
@@ -43,6 +46,12 @@ class Demand:
     """How many of the runs belong together: the replicates of a point, or a wave."""
 
 
+def hurried(problem: "Problem", runs: int) -> int:
+    """Return a search's default budget. In a hurry each run is chosen on less, so it has more."""
+    return _HURRIED * runs if problem.hurry else runs
+
+
+@query(Purpose)
 def demands(problem: "Problem", purpose: Purpose) -> dict[str, Demand]:
     """Return the demands with this purpose, by stage."""
     every = {name: stage.demand(problem) for name, stage in problem.stages.items()}
@@ -101,14 +110,12 @@ def room(stage: "Stage", job: "Job") -> int:
     problem, purpose = job.problem, stage.demand(job.problem).purpose
     most, made = stage.most_runs(problem), job.spent
     if purpose is Purpose.FOCUS:
-        # A wave is chosen whole, and then cut to the budget.
-        left = most - made - int(made_for(job, Purpose.REFINE).sum())
-        return min([left, *(each.batch for each in demands(problem, Purpose.REFINE).values())])
+        most -= int(made_for(job, Purpose.REFINE).sum())
     if purpose is Purpose.TOP_UP:
         most, made = most + allowed(problem, Purpose.SPREAD), job.size
     if job.runs_left is not None and most >= made + job.runs_left:
         most = made + job.runs_left
-        later = (other for other in problem.stages.values() if other.position > stage.position)
+        later = list(problem.stages.values())[len(problem.before(stage)) + 1 :]
         if purpose is Purpose.REFINE and any(other.most_runs(problem) for other in later):
             most -= most // 2
     return most - made

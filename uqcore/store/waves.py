@@ -4,9 +4,10 @@ import io
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,12 +15,26 @@ from uqcore.arrays import Array, Indices
 from uqcore.store.files import atomic, read_json, write_json
 from uqcore.store.folder import StudyFolder
 
+# A search reads all its waves several times at each look, and unpacking takes most of that time.
+_REMEMBERED, _SMALL = 1000, 50_000  # waves, and the bytes of each
+
 
 @dataclass(frozen=True)
 class StoredWave:
     x: Array
     seeds: Indices
     notes: Mapping[str, Array]
+
+
+class Closure(NamedTuple):
+    """When a stage last wanted no more runs."""
+
+    digest: str
+    """Of its settings, and of the runs that there were."""
+    round: int | None = None
+    """Of its search, if it was in one."""
+    read: list[str] | None = None
+    """What else of the study the digest covers."""
 
 
 def _copies(scheme: Path, index: int) -> list[Path]:
@@ -47,6 +62,19 @@ def _contents(scheme: Path) -> Iterator[bytes]:
         if not (content := next(filter(None, map(_content, _copies(scheme, index))), None)):
             return
         yield content
+
+
+def _arrays(content: bytes) -> Mapping[str, Any]:
+    return (_remembered if len(content) < _SMALL else _remembered.__wrapped__)(content)
+
+
+@lru_cache(_REMEMBERED)
+def _remembered(content: bytes) -> Mapping[str, Any]:
+    with np.load(io.BytesIO(content), allow_pickle=False) as file:
+        arrays = dict(file)
+    for array in arrays.values():
+        array.flags.writeable = False
+    return arrays
 
 
 def _write(path: Path, content: bytes) -> None:
@@ -84,12 +112,11 @@ class Waves:
 
     def read(self) -> list[StoredWave]:
         waves = []
-        for content in _contents(self._path):
-            with np.load(io.BytesIO(content), allow_pickle=False) as file:
-                position = {name: i for i, name in enumerate(file["names"].tolist())}
-                columns = [position[name] for name in self._names]
-                notes = {k.removeprefix("note_"): file[k] for k in file if k.startswith("note_")}
-                waves.append(StoredWave(file["x"][:, columns], file["seeds"], notes))
+        for arrays in map(_arrays, _contents(self._path)):
+            position = {name: i for i, name in enumerate(arrays["names"].tolist())}
+            columns = [position[name] for name in self._names]
+            notes = {k.removeprefix("note_"): v for k, v in arrays.items() if k.startswith("note_")}
+            waves.append(StoredWave(arrays["x"][:, columns], arrays["seeds"], notes))
         return waves
 
     def write(self, index: int, wave: StoredWave) -> None:
@@ -103,12 +130,12 @@ class Waves:
         _remove_from(self._path, index)
 
     @property
-    def closed_at(self) -> str | None:
-        """The digest of the state in which the stage last wanted no more runs."""
-        return read_json(self._path / "closed.json").get("digest")
+    def closure(self) -> Closure | None:
+        stored = read_json(self._path / "closed.json")
+        return Closure(*map(stored.get, Closure._fields)) if "digest" in stored else None  # type: ignore[arg-type]
 
-    def close(self, state: str) -> None:
-        write_json(self._path / "closed.json", {"digest": state})
+    def close(self, closure: Closure) -> None:
+        write_json(self._path / "closed.json", closure._asdict())
 
     def note_origin(self, origin: str) -> None:
         """Note the simulator and inputs of these waves, by which `schemes_of` finds them."""

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import copy_context
 
@@ -17,13 +17,16 @@ _STATUS_REFRESH = 2.0  # each one is a write to what may be a shared file system
 class _StatusFile(Display):
     """What `uqflow status` reads."""
 
-    def __init__(self, folder: StudyFolder) -> None:
+    def __init__(self, folder: StudyFolder, standings: Mapping[str, str]) -> None:
+        self._standings = standings
         self._folder, self._due = folder, time.monotonic() + _STATUS_REFRESH
 
     def show(self, activities: Sequence[Activity]) -> None:
         if time.monotonic() > self._due:
             self._due = time.monotonic() + _STATUS_REFRESH
-            save_activities(self._folder, {each.stage: each.state for each in activities})
+            states = {each.stage: each.state for each in activities}
+            searching = self._standings if states.keys() & {"search", "runs"} else {}
+            save_activities(self._folder, {**searching, **states})
 
     def close(self) -> None:
         with suppress(OSError):
@@ -36,6 +39,8 @@ class Board:
     def __init__(self, folder: StudyFolder) -> None:
         self._folder = folder
         self._activities: list[Activity] = []
+        self.standings: dict[str, str] = {}
+        """The latest answer and error of each question of a search, by its stage."""
         self._mutex, self._viewers, self._showing = threading.Lock(), 0, ExitStack()
 
     @contextmanager
@@ -51,7 +56,8 @@ class Board:
         """Show the work in this process's output, in `status` and on `more`. Uses may overlap."""
         with self._mutex:
             if not self._viewers:
-                self._start([display_here(), _StatusFile(self._folder), *(make() for make in more)])
+                status = _StatusFile(self._folder, self.standings)
+                self._start([display_here(), status, *(make() for make in more)])
             self._viewers += 1
         try:
             yield

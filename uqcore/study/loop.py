@@ -7,10 +7,11 @@ from typing import Protocol, TypeVar
 import xarray as xr
 
 from uqcore.errors import InputError, UqflowError
+from uqcore.stages.summary import listing
 from uqcore.store import overview, results
 from uqcore.store.overview import StageState
 from uqcore.study.steps.datasets import points_dataset
-from uqcore.study.steps.planning import proposers, spare_points
+from uqcore.study.steps.planning import spare_points, turns
 from uqcore.study.study import Study
 
 Started = TypeVar("Started")
@@ -19,11 +20,14 @@ Started = TypeVar("Started")
 class Steps(Protocol[Started]):
     """A way to carry out the steps: as plain calls, or as Prefect tasks."""
 
-    def propose(self, study: Study, stage: str, *earlier: xr.Dataset) -> xr.Dataset:
-        """Return the points that a stage wants beyond the earlier points or runs, or none."""
+    def propose(self, study: Study, stages: Sequence[str], *earlier: xr.Dataset) -> xr.Dataset:
+        """Return the points that a stage or a search wants beyond the earlier ones, or none."""
+
+    def hurry(self, study: Study, stages: Sequence[str], *earlier: xr.Dataset) -> xr.Dataset:
+        """Return the runs at the earlier points, and all that a search adds while they are made."""
 
     def simulate(self, study: Study, stage: str | None, *points: xr.Dataset) -> xr.Dataset:
-        """Return the runs at these points. `stage` is the adaptive one that waits for them."""
+        """Return the runs at these points. `stage` names the adaptive ones that wait for them."""
 
     def compute(self, study: Study, stage: str, *given: xr.Dataset | Started) -> Started:
         """Start on a stage's result, from the runs or from the results that it needs."""
@@ -58,14 +62,18 @@ def make_runs(study: Study, steps: Steps[Started], *, retry_failed: bool = False
         study.retry = set(study.ledger.records)
     runs: list[xr.Dataset] = []  # empty, or one Dataset with all the runs so far
     waiting: list[xr.Dataset] = []
-    for stage in proposers(study):
-        if not stage.adaptive:
-            waiting.append(steps.propose(study, stage.name, *runs, *waiting))
-            continue
-        if waiting:
-            runs, waiting = [_simulate(study, steps, None, *runs, *waiting)], []
-        while (points := steps.propose(study, stage.name, *runs)).sizes["run"]:
-            runs = [_simulate(study, steps, stage.name, *runs, points)]
+    for stages in turns(study):
+        names = [stage.name for stage in stages]
+        if not stages[0].adaptive:
+            waiting.append(steps.propose(study, names, *runs, *waiting))
+        elif study.hurries and stages[0].question(study.problem):
+            runs, waiting = [steps.hurry(study, names, *runs, *waiting)], []
+        else:
+            if waiting:
+                runs, waiting = [_simulate(study, steps, None, *runs, *waiting)], []
+            while (points := steps.propose(study, names, *runs)).sizes["run"]:
+                asking = listing(list(dict.fromkeys(points["run_stage"].values)))
+                runs = [_simulate(study, steps, asking, *runs, points)]
     if spare := spare_points(study):
         waiting.append(points_dataset(study.problem, spare))
     if waiting or not runs:

@@ -17,8 +17,10 @@ from uqcore.study.board import Board
 from uqcore.study.changes import Choice, settle_change
 from uqcore.study.loop import update
 from uqcore.study.results import Results, results_of
-from uqcore.study.steps import computing, planning, simulating
+from uqcore.study.steps import computing, simulating
 from uqcore.study.steps.datasets import points_dataset, points_of
+from uqcore.study.steps.hurrying import Chooser, Hurry
+from uqcore.study.steps.proposing import propose
 from uqcore.study.steps.reporting import write_report
 from uqcore.study.study import Study, current
 
@@ -41,9 +43,14 @@ class Calls:
     def __init__(self, *, report: bool = True) -> None:
         self._report = report
 
-    def propose(self, study: Study, stage: str, *earlier: xr.Dataset) -> xr.Dataset:
-        points = planning.propose(study, stage, points_of(study.problem, earlier))
+    def propose(self, study: Study, stages: Sequence[str], *earlier: xr.Dataset) -> xr.Dataset:
+        points = propose(study, stages, points_of(study.problem, earlier))
         return points_dataset(study.problem, points)
+
+    def hurry(self, study: Study, stages: Sequence[str], *earlier: xr.Dataset) -> xr.Dataset:
+        pool = partial(ThreadPool, study.settings.cluster.slots or 1)
+        search = Hurry(study, stages, points_of(study.problem, earlier))
+        return simulating.simulate(study, search.points, pool, supply=Chooser(search))
 
     def simulate(self, study: Study, stage: str | None, *points: xr.Dataset) -> xr.Dataset:
         pool = partial(ThreadPool, study.settings.cluster.slots or 1)
@@ -72,6 +79,7 @@ def run(
     study: Study | str | Path,
     *,
     workers: int | None = None,
+    hurry: bool = False,
     retry_failed: bool = False,
     changed: Choice | None = None,
     report: bool = True,
@@ -81,12 +89,13 @@ def run(
     Args:
         study: A `Study`, or the path of a study file.
         workers: The most runs at once, in place of the study's own setting.
+        hurry: Whether to keep every worker busy during a search, as `hurry: true` does.
         retry_failed: Whether to make the failed runs again.
         changed: After an edit of the simulator or inputs, "reuse" the earlier runs or "rerun".
         report: Whether to write `report.html`.
     """
     study = current(study)
-    study.move("local", workers)
+    study.move("local", workers, hurry)
     if study.settings.cluster.setup:
         raise InputError("cluster.setup: only `uqflow run` and `run_study` run these lines.")
     with ExitStack() as stack:

@@ -1,6 +1,8 @@
 """A study: what it says, and where its runs and results are."""
 
+from collections.abc import Collection
 from copy import copy
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -53,7 +55,7 @@ class Study:
         self.opened: dict[str, xr.DataTree] = {}
         self.drawn: dict[tuple[str, str], Section] = {}
         self._ledger: Ledger | None = None
-        self._moves: list[tuple[str | None, int | None]] = []
+        self._moves: list[tuple[str | None, int | None, bool]] = []
         self.others: dict[Path, Study] = {}
         """The studies that its stages name in `Stage.other_studies`."""
         if not isinstance(source, _Named):
@@ -95,6 +97,19 @@ class Study:
         view.shelf, view.opened = self.folder.beside(name), {}
         return view
 
+    def as_of_now(self, without: Collection[str] = ()) -> "Study":
+        """Return this study with records that stay as they are, less some, for another thread."""
+        view = copy(self)
+        view._ledger = ledger = copy(self.ledger)
+        ledger.records = {key: each for key, each in ledger.records.items() if key not in without}
+        return view
+
+    @property
+    def hurries(self) -> bool:
+        """Whether searches hurry. Levels of fidelity with needs of their own must take turns."""
+        levels = fidelity.levels if (fidelity := self.problem.space.fidelity) else ()
+        return self.problem.hurry and all(self.at_level(level) is self for level in levels)
+
     def at_level(self, level: Value) -> "Study":
         """Return this study with the cores, memory and timeout of one level of fidelity."""
         assert self.problem.space.fidelity
@@ -112,13 +127,17 @@ class Study:
         view.settings = self.settings.model_copy(update={"cluster": cluster})
         return view
 
-    def move(self, cluster: str | None = None, workers: int | None = None) -> None:
-        """Make runs elsewhere than the file says, as `--cluster` and `--workers` do."""
+    def move(
+        self, cluster: str | None = None, workers: int | None = None, hurry: bool = False
+    ) -> None:
+        """Make runs otherwise than the file says, as `--cluster`, `--workers` and `--hurry` do."""
+        if hurry:
+            self.problem = replace(self.problem, hurry=True)
         moved = self.settings.cluster.overridden(cluster, workers)
         self.settings = self.settings.model_copy(update={"cluster": moved})
-        self._moves.append((cluster, workers))
+        self._moves.append((cluster, workers, hurry))
         for other in self.others.values():
-            other.move(cluster, workers)
+            other.move(cluster, workers, hurry)
 
     @cached_property
     def definition(self) -> dict[str, str]:

@@ -1,14 +1,15 @@
 """Choose runs that find the minimum of an emulated function."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import ndtr
 
 from uqcore.analysis.adaptive.candidates import every_point, is_new
+from uqcore.analysis.adaptive.lookahead import Acquisition, Lookahead
 from uqcore.analysis.validation.failures import FailureModel
-from uqcore.arrays import Array, Indices, Mask
+from uqcore.arrays import Array, Mask
 from uqcore.designs import sobol
 from uqcore.emulators.base import ScalarEmulator
 from uqcore.space import Space
@@ -20,6 +21,7 @@ _SCATTERED = 1024
 _ROUNDS = 5
 _CHILDREN = 192
 _SHORTLIST = 500
+_STARTS = 8  # of the best runs, around which the search is densest
 
 
 @dataclass(frozen=True)
@@ -91,59 +93,42 @@ def expected_improvement(mean: Array, variance: Array, best: float) -> Array:
     return np.maximum(sd * (z * ndtr(z) + np.exp(-z * z / 2) / np.sqrt(2 * np.pi)), best - mean)
 
 
-def next_runs(
-    emulator: ScalarEmulator,
-    sign: float,
-    domain: Domain,
-    size: int,
-    *,
-    exploit: bool,
-    rng: np.random.Generator,
-) -> tuple[Array, float]:
-    """Return a batch that minimises `sign` times an output, and the most that one run may gain."""
-    failures = domain.failures
-    runs = failures.x[~failures.failed]
-    values = sign * emulator.mean(runs)
-    best = float(values[domain.holds(runs)].min(initial=values.max()))
+class Improvement:
+    """The expected improvement on the best run, for the least of `sign` times an output."""
 
-    def gain(x: Array) -> Array:
-        p = emulator.predict(x)
-        variance = p.variance - emulator.noise_at(x)
-        return expected_improvement(sign * p.mean, variance, best) * (1 - failures.probability(x))
+    def __init__(
+        self, emulator: ScalarEmulator, sign: float, domain: Domain, rng: np.random.Generator
+    ) -> None:
+        self._emulator, self._sign, self._domain, self._rng = emulator, sign, domain, rng
+        runs = domain.failures.x[~domain.failures.failed]
+        values = sign * emulator.mean(runs)
+        self.best = float(values[domain.holds(runs)].min(initial=values.max()))
+        self._starts = runs[np.argsort(values)[:_STARTS]]
+        self._x, gains = domain.search(self._expected, self._starts, rng)
+        self.most = float(gains.max(initial=0))
+        """What the best single run is expected to gain."""
 
-    starts = runs[np.argsort(values)[:8]]
-    x, gains = domain.search(gain, starts, rng)
-    x = x[is_new(x, failures.x)]
-    if len(x) > _SHORTLIST:  # the best crowd on one peak, so a batch needs lesser ones too
-        x = x[np.unique(np.geomspace(1, len(x), 2 * (_SHORTLIST + size)).astype(int) - 1)]
-    if exploit:
-        lowest = domain.search(lambda x: -sign * emulator.mean(x), starts, rng)[0][:1]
-        x = np.vstack([x, lowest[is_new(lowest, np.vstack([failures.x, x]))]])
-    if not len(x):
-        return x, 0.0
-    mean, covariance = emulator.joint(x)
-    success = 1 - failures.probability(x)
-    chosen = improving_batch(sign * mean, covariance, best, success, size, exploit=exploit)
-    return x[chosen], float(gains[0])
+    def _expected(self, x: Array) -> Array:
+        p = self._emulator.predict(x)
+        variance = p.variance - self._emulator.noise_at(x)
+        success = 1 - self._domain.failures.probability(x)
+        return success * expected_improvement(self._sign * p.mean, variance, self.best)
 
+    def acquisition(self, size: int, *, exploit: bool) -> Acquisition:
+        """Offer `size` points or more. With `exploit`, the lowest mean leads if it is a gain."""
+        emulator, sign, failures = self._emulator, self._sign, self._domain.failures
+        x = self._x[is_new(self._x, failures.x)]
+        if len(x) > _SHORTLIST:  # the best crowd on one peak, so a batch needs lesser ones too
+            x = x[np.unique(np.geomspace(1, len(x), 2 * (_SHORTLIST + size)).astype(int) - 1)]
+        lowest = x[:0]
+        if exploit:
+            found = self._domain.search(lambda x: -sign * emulator.mean(x), self._starts, self._rng)
+            lowest = found[0][:1][-found[1][:1] < self.best]
+        success = 1 - failures.probability(x)
 
-def improving_batch(
-    mean: Array, covariance: Array, best: float, success: Array, size: int, *, exploit: bool
-) -> Indices:
-    """Choose points in turn by expected improvement, times their chance of `success`.
+        def gain(fields: Sequence[Lookahead]) -> Array:
+            [field] = fields
+            best = min([self.best, *(sign * value for value in field.assumed)])
+            return success * expected_improvement(sign * field.mean, field.variance, best)
 
-    Each is then taken to have given its mean (Ginsbourger et al., 2010), which lowers the variance
-    around it and sends the next elsewhere. With `exploit`, the first is the lowest mean.
-    """
-    covariance, floor = covariance.copy(), 1e-9 * abs(covariance.diagonal()).max() + 1e-300
-    chosen: list[int] = []
-    for _ in range(min(size, len(mean))):
-        gain = success * expected_improvement(mean, covariance.diagonal(), best)
-        gain[chosen] = -1
-        i = int(mean.argmin() if exploit and not chosen and mean.min() < best else gain.argmax())
-        chosen.append(i)
-        best = min(best, mean[i])
-        # Conditioning on point i leaves C - c c' / C_ii, for its column c.
-        column = covariance[i] / np.sqrt(abs(covariance[i, i]) + floor)
-        covariance -= np.outer(column, column)
-    return np.array(chosen, np.intp)
+        return Acquisition(x, [emulator], gain, lowest)

@@ -6,10 +6,10 @@ from functools import cached_property
 
 import numpy as np
 
+from uqcore.analysis.adaptive.lookahead import Acquisition, integrated_variance
 from uqcore.analysis.validation.diagnostics import varying_cells
 from uqcore.arrays import Array, Indices, Seed
 from uqcore.emulators.base import Emulator, ScalarEmulator
-from uqcore.inference.calibration.next_runs import most_informative
 from uqcore.space import Space
 from uqcore.spreading import nearest, squared_distances
 
@@ -96,8 +96,8 @@ class ErrorMap:
         return self.space.to_unit(self.pool) * scale, self.space.to_unit(self.x) * scale
 
 
-def best_batch(maps: Sequence[ErrorMap], excess: Array, size: int, *, rng: Seed) -> Indices:
-    """Choose points of the maps' pool, in turn, that most reduce the integrated squared error.
+def where_errors_are(maps: Sequence[ErrorMap], excess: Array, size: int, rng: Seed) -> Acquisition:
+    """Offer `size` points or more of the maps' pool, to reduce the integrated squared error.
 
     A run at c lowers the variance at r by cov(r, c)^2 / var(c) (Cohn, 1996), whatever its result.
     That is summed over r, weighted by the inflation there, and over outputs, weighted by the
@@ -108,13 +108,15 @@ def best_batch(maps: Sequence[ErrorMap], excess: Array, size: int, *, rng: Seed)
     errors = weights * [maps[i].variance for i in worst]
     units = excess[worst, None] ** 2 / (errors.sum(1, keepdims=True) + 1e-300)
     kept, chance = _shortlist((units * errors).sum(0), max(_SHORTLIST, 2 * size), rng)
-    x = maps[0].pool[kept]
-    fields = [
-        (score.joint(x)[1], score.noise_variance, share * weight[kept] / chance)
-        for i, weight in zip(worst, units * weights, strict=True)
-        for score, share in maps[i].scores
-    ]
-    return kept[most_informative(fields, size)]
+    scores, stakes = zip(
+        *(
+            (score, share * weight[kept] / chance)
+            for i, weight in zip(worst, units * weights, strict=True)
+            for score, share in maps[i].scores
+        ),
+        strict=True,
+    )
+    return Acquisition(maps[0].pool[kept], scores, integrated_variance(stakes))
 
 
 def _shortlist(error: Array, size: int, rng: Seed) -> tuple[Indices, Array]:

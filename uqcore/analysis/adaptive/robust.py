@@ -8,11 +8,12 @@ Du and Chen's (2004) sequential method. No limit is taken to be flat.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 from scipy.special import ndtr, ndtri
 
+from uqcore.analysis.adaptive.lookahead import Acquisition, integrated_variance
 from uqcore.analysis.adaptive.optimisation import Domain
 from uqcore.analysis.adaptive.programmes import Solution, solve
 from uqcore.analysis.reliability.limits import EmulatedLimit
@@ -23,8 +24,11 @@ from uqcore.emulators.slgp.distributions import Statistic
 from uqcore.sampling.populations import systematic
 from uqcore.space import Space
 
-_CYCLES = 3
+_SCATTERED = 128  # designs, each of which costs a statistic over the random inputs
+_HOPELESS = 1e6  # the cost of a design that no random input is allowed with
 _OUTCOMES = 128  # of the random inputs, over which the objective is taken during the search
+_THINNING = 2  # of those, as candidates for a run
+_BINDS_WITHIN = 3.0  # sd of the emulator; a limit with more slack than this gets few runs
 _TAIL_SAMPLE = 4096
 _WIDTHS = np.array([1.0, 1.7, 2.5])  # of the normal laws from which a quantile is first guessed
 
@@ -33,10 +37,12 @@ _WIDTHS = np.array([1.0, 1.7, 2.5])  # of the normal laws from which a quantile 
 class Tail:
     """A limit's excess at one design: its quantile, and the points of the random inputs near it."""
 
-    quantile: float
-    scores: Array  # (n, d), by their share of the doubt about the quantile
+    design: Array
+    quantile: Callable[[float], float]
+    """With so many sd counted against the design. Each comes from one sample, so they compare."""
+    scores: Array  # (n, d), drawn by their share of the uncertainty about the quantile
     witness: Array  # (d,), the likeliest scores beyond the quantile
-    doubt: float  # the emulator's sd there
+    sd: float  # the emulator's sd there
 
 
 @dataclass(frozen=True)
@@ -102,15 +108,26 @@ class RobustSearch:
         sd = np.maximum(limit.excess(x, 1) - limit.excess(x, 0), 1e-12)
         near = weights[:1000] * np.exp(-np.minimum(((excess[:1000] - level) / sd) ** 2 / 2, 30))
         rows = np.unique(systematic(near, 50, rng))
-        return Tail(level, u[rows[np.argsort(-sd[rows])]], witness, float(sd[rows].mean()))
+        quantile_at = cache(lambda sds: level if sds == caution else quantile(u, weights, sds)[0])
+        return Tail(design, quantile_at, u[rows], witness, float(sd[rows].mean()))
 
-    def optimum(
-        self, caution: float, starts: Array, *, scattered: int = 128, cycles: int = _CYCLES
-    ) -> tuple[Solution, list[Tail]]:
+    def optimum(self, caution: float, starts: Array, cycles: int) -> tuple[Solution, list[Tail]]:
         """Return the best design with `caution` sd counted against each limit, and its tails."""
-        scale = float(np.nanstd(self.values(self.domain.space.sample(32, rng=0)))) or 1.0
+        found, tails = self.given(caution, [], starts, scattered=True), list[Tail]()
+        for cycle in range(cycles if self.limits else 0):
+            tails = [self.tail(limit, p, found.x, caution) for limit, p in self.limits]
+            found = self.given(caution, tails, found.x[None], scattered=cycle == 0)
+        return found, tails
+
+    def given(
+        self, caution: float, tails: Sequence[Tail], starts: Array, *, scattered: bool
+    ) -> Solution:
+        """Return the best design while each tail's witness stands for its quantile.
+
+        With no tails, the medians of the random inputs do. Unless `scattered`, it stays near.
+        """
         witnesses = np.zeros((len(self.limits), self.dimension))
-        offsets, tails = np.zeros(len(self.limits)), list[Tail]()
+        offsets = np.zeros(len(self.limits))
 
         def held(designs: Array) -> Array:
             x = self.points(designs, witnesses)
@@ -118,24 +135,42 @@ class RobustSearch:
             return np.reshape(excess, (len(self.limits), len(designs))).T
 
         def programme(designs: Array) -> Array:
-            cost = np.nan_to_num(self.objective.sign * self.values(designs) / scale, nan=1e6)
-            return np.column_stack([cost, held(designs) + offsets])
+            cost = self.objective.sign * self.values(designs) / (self.spread or 1.0)
+            return np.column_stack([np.nan_to_num(cost, nan=_HOPELESS), held(designs) + offsets])
 
-        found = (
-            solve(programme, self.domain, starts, self.rng, scattered=scattered)
-            if scattered
-            else None
-        )
-        design = starts[0] if found is None else found.x
-        for cycle in range(cycles if self.limits or found is None else 0):
-            tails = [self.tail(limit, p, design, caution) for limit, p in self.limits]
-            witnesses = np.reshape([tail.witness for tail in tails], witnesses.shape)
-            offsets = np.array([tail.quantile for tail in tails]) - held(design[None])[0]
-            wide = scattered if cycle == 0 else 0
-            found = solve(programme, self.domain, design[None], self.rng, scattered=wide, climbs=2)
-            design = found.x
-        assert found is not None
-        return Solution(design, float(self.values(design[None])[0]), found.violation), tails
+        if tails:
+            witnesses = np.array([tail.witness for tail in tails])
+            offsets = (
+                np.array([t.quantile(caution) for t in tails]) - held(tails[0].design[None])[0]
+            )
+        wide = _SCATTERED if scattered else 0
+        found = solve(programme, self.domain, starts, self.rng, scattered=wide, climbs=2)
+        return Solution(found.x, float(self.values(found.x[None])[0]), found.violation)
+
+    @cached_property
+    def spread(self) -> float:
+        """The statistic's sd over the designs."""
+        return float(np.nanstd(self.values(self.domain.space.sample(32, rng=0))))
+
+    def acquisition(self, designs: Array, tails: Sequence[Tail], contenders: Array) -> Acquisition:
+        """Offer runs at some `designs` near each limit's quantile, and all over some `contenders`.
+
+        Each emulator's variance counts in its own scale, at the points that were offered for it.
+        """
+        x = self.points(contenders, self._outcomes[::_THINNING]).reshape(-1, len(self.space))
+        parts = [(x, 0, 1 / len(x))]
+        for k, tail in enumerate(tails, 1):
+            slack = max(-tail.quantile(0), 0) / (_BINDS_WITHIN * tail.sd)
+            x = self.points(designs, tail.scores).reshape(-1, len(self.space))
+            parts.append((x, k, 1 / (1 + slack**2) ** 2 / len(x)))
+        emulated = [self.objective, *(limit for limit, _ in self.limits)]
+        weights = [
+            np.concatenate([np.full(len(x), w * (owner == k)) for x, owner, w in parts])
+            / e.scale**2
+            for k, e in enumerate(emulated)
+        ]
+        every = np.vstack([x for x, _, _ in parts])
+        return Acquisition(every, [e.emulator for e in emulated], integrated_variance(weights))
 
     def value_draws(self, designs: Array, outcomes: int = 512) -> Array:
         """Return `(count, n)` draws of the statistic, with the emulator's error in them."""
@@ -146,15 +181,12 @@ class RobustSearch:
         )
         return statistic_of(self.statistic, y.reshape(len(y), *x.shape[:2]), smooth=False)
 
-    def objective_doubt(self, designs: Array) -> tuple[Array, Array]:
-        """Return the emulator's typical sd at each design, and the point where it matters most."""
+    def objective_sd(self, designs: Array) -> Array:
+        """Return the emulator's typical sd at each design."""
         x = self.points(designs, self._outcomes)
         flat = x.reshape(-1, len(self.space))
-        sd = (self.objective.excess(flat, 1) - self.objective.excess(flat, 0)) * self.space.allows(
-            flat
-        )
-        sd = sd.reshape(x.shape[:2]) * self.objective.scale
-        return sd.mean(1), x[np.arange(len(x)), sd.argmax(1)]
+        sd = self.objective.excess(flat, 1) - self.objective.excess(flat, 0)
+        return self.objective.scale * (sd * self.space.allows(flat)).reshape(x.shape[:2]).mean(1)
 
 
 def statistic_of(which: Statistic, y: Array, *, smooth: bool) -> Array:

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 from scipy.special import ndtri
 
+from uqcore.analysis.adaptive.lookahead import Acquisition, Lookahead
 from uqcore.analysis.reliability.limits import (
     POSSIBLE,
     EmulatedLimit,
@@ -113,33 +114,27 @@ class FailureSample:
         terms = self.weights * self.chance
         return float(np.sqrt(len(terms)) * terms.std() / terms.sum()) if terms.any() else 0.0
 
-    def informative(self, count: int, usable: Callable[[Array], Mask]) -> Array:
-        """Return up to `count` witnesses at which runs would remove the most doubt, in turn.
+    def acquisition(self) -> Acquisition:
+        """Offer the witnesses, ranked by how much of the doubt a run at each would remove.
 
-        A run at j leaves witness i the share sqrt(1 - r²) of its sd, where r is their correlation.
-        After each choice, the correlations are those given that run.
+        A witness keeps its stake in proportion to the sd that is left there.
         """
-        x = self.x[self._rows]
         each = self.each[:, self._rows]
         # A limit's doubt counts only where the other limits do not settle the matter.
         others = np.prod(1 - each, axis=0) / np.maximum(1 - each, 1e-12)
         stakes = self._mass * np.sqrt(each * (1 - each)) * others
-        covariances = [correlation.copy() for correlation in self._correlations]
         # Of two runs that teach alike, the one nearer the limit is the better test of the emulator.
-        appeal = usable(x) * (self.chance * (1 - self.chance))[self._rows] ** 0.25
-        chosen: list[int] = []
-        while len(chosen) < count and appeal.any():
-            gain = np.zeros(len(x))
-            for stake, covariance in zip(stakes, covariances, strict=True):
-                variance = np.maximum(covariance.diagonal(), 1e-9)
-                left = np.maximum(variance[:, None] - covariance**2 / variance, 0)
-                gain += stake @ (np.sqrt(variance)[:, None] - np.sqrt(left))
-            j = int(np.argmax(np.where(appeal > 0, gain * appeal, -1)))
-            chosen.append(j)
-            appeal[(x == x[j]).all(1)] = 0
-            for covariance in covariances:
-                covariance -= np.outer(covariance[j], covariance[j]) / max(covariance[j, j], 1e-6)
-        return x[chosen]
+        appeal = (self.chance * (1 - self.chance))[self._rows] ** 0.25
+
+        def gain(fields: Sequence[Lookahead]) -> Array:
+            total = np.zeros(len(appeal))
+            for stake, field in zip(stakes, fields, strict=True):
+                before = (field.variance + field.noise)[:, None]
+                fall = np.sqrt(before) - np.sqrt(np.maximum(before - field.falls(), 0))
+                total += stake / np.sqrt(field.variance_now + field.noise) @ fall
+            return total * appeal
+
+        return Acquisition(self.x[self._rows], [limit.emulator for limit in self.limits], gain)
 
 
 def _correlation(limit: EmulatedLimit, x: Array) -> Array:

@@ -38,8 +38,6 @@ class Abc(Stage):
 
     name = "abc"
     title = "Approximate Bayesian computation"
-    position = 62
-    uses_observations = True
     traits = (Trait.GIVES_POSTERIOR, Trait.NEEDS_PRIOR_DRAWS)
 
     budget: int | None = Field(None, ge=1, le=1_000_000)

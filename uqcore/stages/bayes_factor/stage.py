@@ -31,9 +31,7 @@ class BayesFactor(Stage):
 
     name = "bayes_factor"
     title = "Is the code exact?"
-    position = 70
     version = 2
-    uses_observations = True
 
     priors: Literal["auto", "tuned", "intrinsic"] = "auto"
     """The discrepancy's priors. `tuned` ones hold the type I error at `level` with the most power.

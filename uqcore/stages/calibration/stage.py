@@ -15,11 +15,8 @@ from uqcore.emulators.base import Emulator
 from uqcore.emulators.kernel_names import DiscrepancyKernel
 from uqcore.errors import InputError, SettingError
 from uqcore.inference.calibration.discrepancy import ErrorPriors, default_size
-from uqcore.inference.calibration.identification import widening
 from uqcore.inference.calibration.likelihood import MOST_DENSE
-from uqcore.inference.calibration.next_runs import choose_runs
 from uqcore.inference.calibration.posterior import Posterior, prepare
-from uqcore.inference.calibration.real_system import spaced
 from uqcore.sampling.chains import run_chains
 from uqcore.sampling.tempering import temper
 from uqcore.stages.base import Job, Problem, Stage, Trait, Wave
@@ -34,14 +31,14 @@ from uqcore.stages.calibration.ensemble.waves import (
     usual_members,
 )
 from uqcore.stages.calibration.priors import OutputPriors
+from uqcore.stages.calibration.question import Sharpness
 from uqcore.stages.calibration.result import describe
 from uqcore.stages.calibration.stored import beyond_design, history_of, news_of, predict_real
 from uqcore.stages.calibration.summary import summarise
-from uqcore.stages.emulator.stage import emulators, fit_emulators
+from uqcore.stages.emulator.stage import emulators
 from uqcore.stages.shared import observed
 from uqcore.stages.shared.checks import check_names
 from uqcore.stages.shared.predictions import prediction_table, warn_outside
-from uqcore.stages.shared.randomness import failure_model
 from uqcore.stages.summary import Summary
 
 Kind = Literal["gp", "ar1", "none"]
@@ -54,7 +51,6 @@ _FEW_UNKNOWNS = 15  # with more, an emulator over the whole prior needs too many
 _MOST_SETTINGS = 10
 _MOST_ROWS = 4000
 _WITH_UPDATES = 4
-_NEGLIGIBLE = 1.03  # refinement ends when the emulator widens the posterior by less than this
 
 
 class Calibration(Stage):
@@ -65,9 +61,7 @@ class Calibration(Stage):
 
     name = "calibration"
     title = "Calibration"
-    position = 60
     version = 2
-    uses_observations = True
     usual = True
     traits = (Trait.GIVES_POSTERIOR,)
 
@@ -117,9 +111,6 @@ class Calibration(Stage):
 
     def needs(self, problem: Problem) -> tuple[str, ...]:
         return () if self.by_ensemble(problem) else ("emulator",)
-
-    def follows(self, problem: Problem) -> tuple[str, ...]:
-        return () if self.by_ensemble(problem) else ("emulator", "refine")
 
     def kind(self, name: str) -> Kind:
         given = self.discrepancy
@@ -186,33 +177,14 @@ class Calibration(Stage):
         usual = _WITH_UPDATES * usual_members(problem) * len(observed_settings(problem))
         return Demand(problem.budget or usual, Purpose.LEARN)
 
+    def question(self, problem: Problem) -> Sharpness | None:
+        return None if self.by_ensemble(problem) else Sharpness(self.posterior, self.particles // 2)
+
     def propose(self, job: Job) -> Wave | None:
         if (count := room(self, job)) <= 0:
             return None
-        if self.by_ensemble(job.problem):
-            planned = bool(self.budget or job.problem.budget)
-            return next_wave(job, count, partial(self._errors_of, job.problem), planned=planned)
-        rng = job.rng("wave", len(job.notes))
-        posterior = self.posterior(job, fit_emulators(job, list(job.problem.observations)))
-        z = rng.permutation(
-            temper(posterior.target, self.particles // 2, rng=rng, progress=job.progress).z
-        )
-        most = max(len(output.sites) for output in posterior.outputs)
-        found = widening(posterior, z[spaced(len(z), 64, most)])
-        # What looks like noise in the runs may be detail that they miss, so it too gets a wave.
-        stalled = job.notes and found.emulator > 0.8 * job.notes[-1]["widening"]
-        noisy = stalled and max(found.reducible, float(job.notes[-1]["reducible"])) < _NEGLIGIBLE
-        if found.emulator < _NEGLIGIBLE or noisy:
-            return None
-        outputs = zip(posterior.outputs, posterior.errors(z), strict=True)
-        tolerances = [np.median(o.noise(e) + e.sd[:, None] ** 2, axis=0) for o, e in outputs]
-        responses = [output.response for output in posterior.outputs]
-        x = choose_runs(
-            responses, tolerances, posterior.theta(z), count, failure_model(job).safe, rng
-        )
-        return Wave(
-            x, {"widening": np.array(found.emulator), "reducible": np.array(found.reducible)}
-        )
+        planned = bool(self.budget or job.problem.budget)
+        return next_wave(job, count, partial(self._errors_of, job.problem), planned=planned)
 
     def compute(self, job: Job) -> xr.DataTree:
         if self.by_ensemble(job.problem):

@@ -53,7 +53,6 @@ class Density(Stage):
     name = "density"
     capacity = MOST_RUNS
     title = "Output distribution"
-    position = 52
     version = 2
     adaptive = False
     traits = (Trait.EMULATES,)
@@ -82,9 +81,6 @@ class Density(Stage):
 
     def needs(self, problem: Problem) -> tuple[str, ...]:
         return first_runs(problem)
-
-    def follows(self, problem: Problem) -> tuple[str, ...]:
-        return ("design",)
 
     def check(self, problem: Problem) -> None:
         require_stochastic(problem, self.name)

@@ -33,8 +33,7 @@ class Design(Stage):
 
     name = "design"
     title = "Design"
-    position = 10
-    traits = (Trait.DIAGNOSTIC,)
+    traits = (Trait.DIAGNOSTIC, Trait.SAMPLES)
     usual = True
 
     size: int | None = Field(None, ge=1, le=MOST_RUNS)

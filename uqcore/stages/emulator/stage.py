@@ -42,7 +42,6 @@ class Emulation(EmulatorOptions, Stage):
     name = "emulator"
     capacity = MOST_RUNS
     title = "Emulator"
-    position = 50
     version = 2
     usual = True
     traits = (Trait.EMULATES, Trait.DIAGNOSTIC)

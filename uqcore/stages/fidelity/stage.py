@@ -26,16 +26,12 @@ class Levels(Stage):
 
     name = "fidelity"
     title = "Fidelity"
-    position = 55
     usual = True
     traits = (Trait.ACCOMPANIES,)
 
     @classmethod
     def by_default(cls, problem: Problem) -> bool:
         return problem.space.fidelity is not None
-
-    def follows(self, problem: Problem) -> tuple[str, ...]:
-        return ("emulator",)
 
     def check(self, problem: Problem) -> None:
         if not (fidelity := problem.space.fidelity):

@@ -9,17 +9,16 @@ from pydantic import Field, NonNegativeFloat
 from uqcore.arrays import Array
 from uqcore.emulators.base import Emulator
 from uqcore.errors import SettingError
-from uqcore.inference.calibration.next_runs import choose_runs
 from uqcore.inference.history_matching import Comparison, Match, Region, find_region, three_sigma
-from uqcore.stages.base import Job, Problem, Stage, Wave, labels
+from uqcore.stages.base import Job, Problem, Stage, labels
 from uqcore.stages.budget import Demand
-from uqcore.stages.emulator.stage import emulators, fit_emulators
+from uqcore.stages.emulator.stage import emulators
+from uqcore.stages.history_matching.question import JUDGED, Plausibility
 from uqcore.stages.history_matching.result import Implausibilities, Matched, RuledOut, Volumes
-from uqcore.stages.history_matching.summary import RESOLVED, summarise
+from uqcore.stages.history_matching.summary import summarise
 from uqcore.stages.result import tree
 from uqcore.stages.shared import observed
 from uqcore.stages.shared.checks import check_names
-from uqcore.stages.shared.randomness import failure_model
 from uqcore.stages.summary import Summary
 
 _FEWEST_SPARE = 4  # degrees of freedom from which replicates give an sd
@@ -30,8 +29,6 @@ class HistoryMatching(Stage):
 
     name = "history_matching"
     title = "History matching"
-    position = 55
-    uses_observations = True
 
     discrepancy_sd: dict[str, NonNegativeFloat] = {}
     """By output, the sd by which the simulator may be wrong even at its best inputs. Default 0."""
@@ -64,9 +61,6 @@ class HistoryMatching(Stage):
                     f"few replicates show it. Give it as `sd: {{{name}: ...}}` in `observations`.",
                 )
 
-    def follows(self, problem: Problem) -> tuple[str, ...]:
-        return ("emulator",)
-
     def demand(self, problem: Problem) -> Demand:
         return Demand(self.waves * self._batch(problem))
 
@@ -90,21 +84,8 @@ class HistoryMatching(Stage):
             find_region(match, cutoff, self.samples, rng=rng, progress=job.progress),
         )
 
-    def propose(self, job: Job) -> Wave | None:
-        count = min(self._batch(job.problem), self.most_runs(job.problem) - job.own.size)
-        if len(job.notes) >= self.waves or count <= 0:
-            return None
-        match, _, region = self._search(job, fit_emulators(job, list(job.problem.observations)))
-        # An empty region gets one wave at its nearest misses, in case the emulator is wrong there.
-        confirmed = bool(job.notes) and job.notes[-1]["volume"] == 0
-        if match.emulator_share(region.theta[:200]) < RESOLVED if region.volume else confirmed:
-            return None
-        responses = [output.response for output in match.outputs]
-        tolerances = [output.tolerance for output in match.outputs]
-        safe, rng = failure_model(job).safe, job.rng("wave", len(job.notes))
-        x = choose_runs(responses, tolerances, region.theta, count, safe, rng)
-        notes = {"volume": region.volume, "error": region.error, "runs": job.ok.size}
-        return Wave(x, {key: np.array(value) for key, value in notes.items()})
+    def question(self, problem: Problem) -> Plausibility:
+        return Plausibility(self._search, self._batch(problem), self.waves)
 
     def compute(self, job: Job) -> xr.DataTree:
         names = list(job.problem.observations)
@@ -121,7 +102,7 @@ class HistoryMatching(Stage):
                 volume_low=region.volume * float(np.exp(-1.96 * region.error)),
                 volume_high=min(region.volume * float(np.exp(1.96 * region.error)), 1.0),
                 cutoff=cutoff,
-                emulator_share=match.emulator_share(region.theta[:200]),
+                emulator_share=match.emulator_share(region.theta[:JUDGED]),
                 failure_probability=observed.failure_probability(job, kept),
                 runs_added=job.own.size,
                 best_beyond_runs=_beyond_runs(job, match.prior.names, best),

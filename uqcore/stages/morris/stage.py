@@ -20,7 +20,6 @@ class Morris(Stage):
 
     name = "morris"
     title = "Screening"
-    position = 15
     adaptive = False
 
     repeats: int = Field(10, ge=2, le=1000)

@@ -8,13 +8,13 @@ import xarray as xr
 
 from uqcore.analysis.adaptive.constrained import BOLD, BOUND, HOPEFUL, ConstrainedSearch
 from uqcore.arrays import Array, Indices
-from uqcore.stages.base import Job, Wave, labels
-from uqcore.stages.emulator.stage import require_runs
+from uqcore.stages.base import Job, labels
 from uqcore.stages.optimise.margins import emulated_constraint, emulated_objective
 from uqcore.stages.optimise.result import BestInputs, Kept, slices_through
-from uqcore.stages.optimise.searches import Seeker, domain_of, first_wave
+from uqcore.stages.optimise.searches import DeterministicSeeker, domain_of
 from uqcore.stages.result import tree
-from uqcore.stages.shared.levels import at_best_levels
+from uqcore.stages.search.belief import Belief
+from uqcore.stages.search.question import Notes, Standing, over_tolerance
 from uqcore.stages.shared.limits import Limit
 from uqcore.stages.shared.randomness import knows_all
 
@@ -22,7 +22,7 @@ _HOPE = 10  # a hopeful gain is a bound, and is about this many times the expect
 
 
 @dataclass(frozen=True)
-class ConstrainedSeeker(Seeker):
+class ConstrainedSeeker(DeterministicSeeker):
     limits: Sequence[Limit]
     tolerance: float
 
@@ -33,38 +33,38 @@ class ConstrainedSeeker(Seeker):
         broken[~(domain_of(ok).holds(ok.x) & ok.problem.space.allows(ok.x))] = np.inf
         return np.lexsort((self.sign * ok.y(self.output), broken)), broken
 
-    def _search(self, job: Job) -> tuple[ConstrainedSearch, float]:
+    def _search(self, job: Job, belief: Belief) -> tuple[ConstrainedSearch, float]:
         """Return the search, and the best feasible run's objective in the search's own scale."""
-        ok = require_runs(job)
+        ok = belief.ok
         order, broken = self._ranked(ok)
-        objective = emulated_objective(ok, self.output, self.sign)
-        limits = [emulated_constraint(ok, limit) for limit in self.limits]
+        objective = emulated_objective(belief, self.output, self.sign)
+        limits = [emulated_constraint(belief, limit) for limit in self.limits]
         starts = np.vstack([ok.x[order[:3]], ok.x[-3:]])
         best = self.sign * ok.y(self.output)[order[0]] / objective.scale
-        search = ConstrainedSearch(
-            objective, limits, domain_of(job), starts, job.rng("search", job.size)
-        )
+        domain, rng = domain_of(job, belief.failures), job.rng("search", job.size)
+        search = ConstrainedSearch(objective, limits, domain, starts, rng)
         return search, np.inf if broken[order[0]] else float(best)
 
-    def propose(self, job: Job, room: int, batch: int | None) -> Wave | None:
-        if wave := first_wave(job, room, len(job.problem.space) + 1):
-            return wave
-        if knows_all(job.ok):
-            return None
-        search, best = self._search(job)
-        size, enough = min(room, batch or 4), _HOPE * self.tolerance
-        missed = bool(job.notes and self._ranked(job.ok)[1][-1] > 0) or room == size
-        x, hope = search.batch(size, best, enough, after_a_miss=missed)
-        before = job.notes[-1].get("hope", np.inf) if job.notes else np.inf
-        # With no feasible run, the emulators' word that there is none is no reason to stop.
-        hope = hope if np.isfinite(best) else np.inf
-        if not len(x) or max(hope, float(before)) < enough:
-            return None
-        emulators = [each.emulator for each in (search.objective, *search.limits)]
-        return at_best_levels(job, emulators, x, {"hope": np.array(hope)})
+    def first_runs(self, d: int) -> int:
+        return d + 1
+
+    def assess(self, job: Job, belief: Belief, before: Notes) -> Standing:
+        search, best = self._search(job, belief)
+        enough = _HOPE * self.tolerance
+        missed = bool(job.notes and self._ranked(job.ok)[1][-1] > 0) or job.runs_left == 1
+        gap = np.inf  # with no feasible run, the emulators' word that there is none is not enough
+        if np.isfinite(best):
+            found = (search.bold, search.hopeful)
+            gap = max([0.0, *(best - each.value for each in found if each.feasible)])
+        return self.standing(
+            self.sign * best * search.objective.scale,
+            over_tolerance(gap, enough),
+            before,
+            lambda count: [search.acquisition(count, best, enough, after_a_miss=missed)],
+        )
 
     def result(self, job: Job) -> xr.DataTree:
-        ok, (search, best) = job.ok, self._search(job)
+        ok, (search, best) = job.ok, self._search(job, Belief(job))
         chosen, feasible = self._ranked(ok)[0][0], bool(np.isfinite(best))
         x, value = ok.x[chosen], ok.y(self.output)[chosen]
         others = [] if knows_all(ok) else [search.optimum(k) for k in (BOLD, HOPEFUL, BOUND)]

@@ -1,43 +1,41 @@
 """Seeking the best controls, while the other inputs stay random."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import xarray as xr
 
-from uqcore.analysis.adaptive.candidates import is_new
 from uqcore.analysis.adaptive.constrained import BOLD, BOUND, HOPEFUL
 from uqcore.analysis.adaptive.optimisation import Domain
-from uqcore.analysis.adaptive.robust import RobustSearch, Tail
+from uqcore.analysis.adaptive.robust import RobustSearch
 from uqcore.analysis.reliability.probability import Exposure, FailureSample
 from uqcore.analysis.validation.failures import fit_failures
 from uqcore.arrays import Array
-from uqcore.stages.base import Job, Problem, Wave, labels
-from uqcore.stages.emulator.stage import require_runs
+from uqcore.stages.base import Job, Problem, labels
 from uqcore.stages.optimise.margins import emulated_constraint, emulated_objective
 from uqcore.stages.optimise.result import BestInputs, Kept, slices_through
-from uqcore.stages.optimise.searches import Seeker, first_wave
+from uqcore.stages.optimise.searches import DeterministicSeeker
 from uqcore.stages.result import tree
+from uqcore.stages.search.belief import Belief
+from uqcore.stages.search.question import Notes, Question, Standing, over_tolerance
 from uqcore.stages.shared.functional import describe, statistic
-from uqcore.stages.shared.levels import at_best_levels
 from uqcore.stages.shared.limits import Limit
 from uqcore.stages.shared.populations import (
     Population,
-    SmoothPosterior,
     calibrator,
-    final_posterior,
-    interim_posterior,
 )
-from uqcore.stages.shared.randomness import failure_model
 
 _SURE = 2.0  # the sd that the answer counts against each limit, for 95% that it is kept
 _SAMPLED = 0.9  # the answer aims at this share of the allowed failures, for the sampling's error
+_EARLY = 2 / 3
+_WANDER = 0.25  # of the gap, which is four sd wide: a move within one sd is no progress
+_WIDEST_GAP = 0.5  # of the objective's spread: with more, the emulator has yet to find its form
 _HOPE = 20  # the search ends when the optimum is known within this many times the tolerance
 
 
 @dataclass(frozen=True)
-class RobustSeeker(Seeker):
+class RobustSeeker(DeterministicSeeker):
     limits: Sequence[tuple[Limit, float]]
     tolerance: float
     calibrated: bool
@@ -53,9 +51,18 @@ class RobustSeeker(Seeker):
         source = calibrator(problem) if self.calibrated else None
         return (source,) if source else ()
 
-    def _search(self, job: Job, posterior: SmoothPosterior | None) -> RobustSearch:
-        ok, space = require_runs(job), job.problem.space
-        population = Population(space, posterior)
+    def waits_for(self, problem: Problem) -> Collection[str]:
+        return self.needs(problem)
+
+    def first_runs(self, d: int) -> int:
+        return 2 * d + 4
+
+    def batch(self, problem: Problem, runs: int) -> int:
+        return self.size or Question.batch(self, problem, runs)
+
+    def _search(self, job: Job, belief: Belief) -> RobustSearch:
+        space, source = job.problem.space, next(iter(self.needs(job.problem)), None)
+        population = Population(space, belief.posterior(source))
         controls = replace(space.subset(space.controls), correlation=None)
         failures = fit_failures(
             controls, job.x[:, space.controls], ~job.succeeded, repeatable=False
@@ -65,38 +72,38 @@ class RobustSeeker(Seeker):
             population,
             population.dimension,
             Domain(controls, failures),
-            emulated_objective(ok, self.output, self.sign),
+            emulated_objective(belief, self.output, self.sign),
             statistic(self.functional),
-            [(emulated_constraint(ok, each), 1 - _SAMPLED * (1 - p)) for each, p in self.limits],
+            [
+                (emulated_constraint(belief, each), 1 - _SAMPLED * (1 - p))
+                for each, p in self.limits
+            ],
             job.rng("search", job.size),
         )
 
     def _starts(self, job: Job) -> Array:
         return job.ok.x[::-1][:8, job.problem.space.controls]
 
-    def propose(self, job: Job, room: int, batch: int | None) -> Wave | None:
-        if wave := first_wave(job, room, 2 * len(job.problem.space) + 4):
-            return wave
-        posterior, notes = interim_posterior(job, self.needs(job.problem))
-        search = self._search(job, posterior)
+    def assess(self, job: Job, belief: Belief, before: Notes) -> Standing:
+        search = self._search(job, belief)
         bold, tails = search.optimum(BOLD, self._starts(job), cycles=2)
-        hopeful, far = search.optimum(HOPEFUL, bold.x[None], cycles=1)
-        sure = search.optimum(_SURE, bold.x[None], scattered=0, cycles=1)[0]
+        hopeful = search.given(HOPEFUL, tails, bold.x[None], scattered=True)
+        sure = search.given(_SURE, tails, bold.x[None], scattered=False)
         rival, gain = self._rival(search, bold.x, 2.0)
-        hope = (abs(sure.value - hopeful.value) + gain) / _size(search, bold.value)
-        hope = hope if sure.feasible else np.inf
-        before = job.notes[-1].get("hope", np.inf) if job.notes else np.inf
-        if max(hope, float(before) / 2) < _HOPE * self.tolerance:
-            return None
-        # The runs are listed by how much each may move the answer, in the limits' own scales.
-        offers = [*_offers(search, bold.x, tails), *_offers(search, hopeful.x, far)]
-        doubts, points = search.objective_doubt(np.array([bold.x, rival]))
-        offers += list(zip(doubts / search.objective.scale, points, strict=True))
-        x = np.array([point for _, point in sorted(offers, key=lambda offer: -offer[0])])
-        x = x[is_new(x, job.x) & job.problem.space.allows(x) & failure_model(job).safe(x)]
-        emulators = [search.objective.emulator, *(limit.emulator for limit, _ in search.limits)]
-        notes["hope"] = np.array(hope)
-        return at_best_levels(job, emulators, x[: min(room, batch or 4)], notes)
+        size = _size(search, bold.value)
+        gap = (abs(sure.value - hopeful.value) + gain) / size if sure.feasible else np.inf
+        look = np.array([job.size, gap, bold.value])
+        earlier = [notes["look"] for notes in job.notes if "look" in notes]
+        to_gain = min(gap, _progress(np.array([*earlier, look]), size))
+        standing = self.standing(
+            bold.value if bold.feasible else np.nan,
+            over_tolerance(to_gain, _HOPE * self.tolerance),
+            before,
+            lambda _: [
+                search.acquisition(np.array([bold.x, hopeful.x]), tails, np.array([bold.x, rival]))
+            ],
+        )
+        return replace(standing, notes={**standing.notes, "look": look})
 
     def _rival(self, search: RobustSearch, design: Array, sds: float) -> tuple[Array, float]:
         """Return the design that would be best if the objective's emulator erred in its favour.
@@ -107,7 +114,7 @@ class RobustSeeker(Seeker):
         near = domain.around(design[None], 48, rng, 0.01)
         designs = np.vstack([design, near, domain.space.sample(48, rng=rng)])
         values = self.sign * search.values(designs)
-        doubts = sds * search.objective_doubt(designs)[0]
+        doubts = sds * search.objective_sd(designs)
         if search.statistic.name in ("variance", "above", "below"):  # these are in other units
             doubts = doubts * np.nanstd(values) / search.objective.scale
         # A design that is plainly better than this one was passed over, so it breaks a limit.
@@ -116,7 +123,7 @@ class RobustSeeker(Seeker):
         return designs[best], float(doubts[best] - behind[best])
 
     def result(self, job: Job) -> xr.DataTree:
-        search = self._search(job, final_posterior(job, self.needs(job.problem)))
+        search = self._search(job, Belief(job))
         found = search.optimum(_SURE, self._starts(job), cycles=4)[0]
         lenient = [(limit, 1 - (1 - p) / _SAMPLED**2) for limit, p in search.limits]
         hopeful = replace(search, limits=lenient).optimum(BOUND, found.x[None], cycles=2)[0]
@@ -166,19 +173,19 @@ class RobustSeeker(Seeker):
         return np.reshape(ends, (-1, 3)).T
 
 
+def _progress(looks: Array, size: float) -> float:
+    """Return what the last third of the runs has gained, from rows of runs, gap and value.
+
+    A rough or noisy limit keeps its gap however many runs are made. That is then the `regret`.
+    """
+    runs, gaps, values = looks.T
+    is_early = runs <= _EARLY * runs[-1]
+    if not is_early.any() or gaps[-1] > _WIDEST_GAP:
+        return np.inf
+    moved = abs(values[-1] - values[is_early][-1]) / size - _WANDER * gaps[-1]
+    return float(max(gaps[is_early].min() - gaps.min(), moved))
+
+
 def _size(search: RobustSearch, value: float) -> float:
     """Return the size of a difference in the statistic that matters."""
-    spread = float(np.nanstd(search.values(search.domain.space.sample(32, rng=0))))
-    return max(min(spread, abs(value)), spread / 10) or 1.0
-
-
-def _offers(
-    search: RobustSearch, design: Array, tails: Sequence[Tail]
-) -> list[tuple[float, Array]]:
-    """Offer runs at a design for each limit. One that is far from binding offers little."""
-    offers = []
-    for tail in tails:
-        slack = max(-tail.quantile, 0) / (3 * tail.doubt)
-        points = search.points(design[None], tail.scores[:: max(1, len(tail.scores) // 8)])[0]
-        offers += [(tail.doubt / (1 + slack**2) / 4**k, point) for k, point in enumerate(points)]
-    return offers
+    return max(min(search.spread, abs(value)), search.spread / 10) or 1.0

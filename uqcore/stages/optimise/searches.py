@@ -1,6 +1,7 @@
 """Seeking the optimum of a deterministic output, or of a statistic of a random one."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from math import ceil
 from typing import Any, ClassVar
@@ -8,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 import xarray as xr
 
-from uqcore.analysis.adaptive.candidates import without_repeats
+from uqcore.analysis.adaptive.lookahead import Acquisition
 from uqcore.analysis.adaptive.objectives import (
     Emulated,
     Objective,
@@ -16,7 +17,8 @@ from uqcore.analysis.adaptive.objectives import (
     deciding_batch,
     find_optimum,
 )
-from uqcore.analysis.adaptive.optimisation import Domain, next_runs
+from uqcore.analysis.adaptive.optimisation import Domain, Improvement
+from uqcore.analysis.validation.failures import FailureModel
 from uqcore.arrays import Array, Mask
 from uqcore.designs import maximin_latin_hypercube
 from uqcore.emulators.base import ScalarEmulator
@@ -24,14 +26,18 @@ from uqcore.emulators.gp.options import MOST_RUNS
 from uqcore.stages.base import Job, Problem, Wave, labels
 from uqcore.stages.budget import Purpose, allowed
 from uqcore.stages.density.stage import FEWEST, density_fitter
-from uqcore.stages.emulator.stage import FEWEST_RUNS, emulators, fit_emulators
+from uqcore.stages.emulator.stage import emulators
 from uqcore.stages.optimise.result import BestInputs, Goal, SearchPath, slices_through
 from uqcore.stages.result import tree
+from uqcore.stages.search.belief import Belief
+from uqcore.stages.search.choice import CHEAP_FIRST_RUNS
+from uqcore.stages.search.question import Measure, Notes, Question, Standing, over_tolerance
 from uqcore.stages.shared.functional import Functional, describe, statistic
-from uqcore.stages.shared.levels import at_best_levels, first_at_levels, spread
 from uqcore.stages.shared.randomness import failure_model, first_runs, repeats_are_wasted
+from uqcore.stages.summary import number
 
 _ENDS = (0.025, 0.975)
+_BATCH = 4  # the optima that an acquisition leads with, and one more
 
 
 @dataclass(frozen=True)
@@ -42,6 +48,8 @@ class Seeker(ABC):
     sign: float
     functional: Functional = field(default="mean", kw_only=True)
     """What is optimised of an output that is random."""
+    size: int | None = field(default=None, kw_only=True)
+    """The runs in a batch, if the study sets that."""
 
     effort: ClassVar[int] = 1
     """How many times the usual runs it takes."""
@@ -54,10 +62,6 @@ class Seeker(ABC):
 
     def needs(self, problem: Problem) -> tuple[str, ...]:
         return ()
-
-    @abstractmethod
-    def propose(self, job: Job, room: int, batch: int | None) -> Wave | None:
-        """Return the next batch, of at most `room` runs."""
 
     @abstractmethod
     def result(self, job: Job) -> xr.DataTree: ...
@@ -114,8 +118,47 @@ class Seeker(ABC):
         return tree(root, progress=self.path(job), slices=slices_through(optimum.x, domain, band))
 
 
+class DeterministicSeeker(Seeker, Question):
+    """It is a question of the search. Its error is the most that other inputs may yet gain."""
+
+    def batch(self, problem: Problem, runs: int) -> int:
+        return self.size or _BATCH
+
+    def usual_runs(self, problem: Problem) -> int:
+        return (16 + 4 * len(problem.space)) * self.effort
+
+    def first_runs(self, d: int) -> int:
+        """Return how many runs a first look needs, for d inputs."""
+        return 2 * d + 2
+
+    def lacks(self, problem: Problem, succeeded: int, own: int) -> int:
+        count = self.first_runs(len(problem.space))
+        if not problem.space.fidelity:
+            return count - succeeded
+        # Cheaper runs stand in for half, and several are made for each at the last level.
+        return CHEAP_FIRST_RUNS * ((count + 1) // 2 - succeeded)
+
+    def standing(
+        self,
+        value: float,
+        gap: float,
+        before: Notes,
+        acquisitions: Callable[[int], Sequence[Acquisition]],
+    ) -> Standing:
+        """Return the standing of a search whose optimality gap, over its tolerance, is `gap`."""
+        goal = "least" if self.sign > 0 else "greatest"
+        answer = f"the {goal} {self.subject} is {number(value)}"
+        return Standing(
+            answer if np.isfinite(value) else "no design keeps the limits",
+            Measure(gap),
+            acquisitions,
+            before=Measure(float(before.get("gap", np.inf))),
+            notes={"gap": np.array(gap)},
+        )
+
+
 @dataclass(frozen=True)
-class ImprovementSeeker(Seeker):
+class ImprovementSeeker(DeterministicSeeker):
     """Batches by expected improvement, until none is expected to gain `tolerance`."""
 
     tolerance: float
@@ -129,25 +172,25 @@ class ImprovementSeeker(Seeker):
         objective = Emulated(emulator, self.sign, job.rng("objective", job.size))
         return self.from_posterior(job, objective)
 
-    def propose(self, job: Job, room: int, batch: int | None) -> Wave | None:
-        if not allowed(job.problem, Purpose.SPREAD) and (
-            wave := first_wave(job, room, 2 * len(job.problem.space) + 2)
-        ):
-            return wave
-        name, rng = self.output, job.rng("batch", job.size)
-        room, batch = min(room, MOST_RUNS - job.ok.size), batch or 4
-        if job.ok.size < FEWEST_RUNS or room <= 0 or not np.ptp(job.ok.y(name)):
+    def needs_in_full(self, problem: Problem) -> Collection[str]:
+        return [self.output]
+
+    def lacks(self, problem: Problem, succeeded: int, own: int) -> int:
+        kind = Question if allowed(problem, Purpose.SPREAD) else DeterministicSeeker
+        return kind.lacks(self, problem, succeeded, own)
+
+    def assess(self, job: Job, belief: Belief, before: Notes) -> Standing | None:
+        if not np.ptp(y := job.ok.y(self.output)):
             return None
-        emulator, scale = fit_emulators(job, [name])[name], job.ok.y(name).std()
-        assert isinstance(emulator, ScalarEmulator)
-        exploit = batch > 1 or room <= batch
-        x, gain = next_runs(
-            emulator, self.sign, domain_of(job), min(batch, room), exploit=exploit, rng=rng
+        emulator, rng = belief.scalar(self.output), job.rng("batch", job.size)
+        found = Improvement(emulator, self.sign, domain_of(job, belief.failures), rng)
+        exploit = self.batch(job.problem, job.size) > 1 or job.runs_left == 1
+        return self.standing(
+            self.sign * found.best,
+            over_tolerance(found.most / y.std(), self.tolerance),
+            before,
+            lambda count: [found.acquisition(count, exploit=exploit)],
         )
-        before = job.notes[-1].get("gain", [np.inf])[0] if job.notes else np.inf
-        if not len(x) or max(before, gain / scale) < self.tolerance:
-            return None
-        return at_best_levels(job, [emulator], x, {"gain": np.array([gain / scale])})
 
 
 @dataclass(frozen=True)
@@ -173,8 +216,8 @@ class StatisticSeeker(Seeker):
         searched = _searched(job)
         return self.from_posterior(searched, self.objective(searched))
 
-    def propose(self, job: Job, room: int, batch: int | None) -> Wave:
-        designs, space = self._designs(_searched(job), room, batch), job.problem.space
+    def propose(self, job: Job, room: int) -> Wave:
+        designs, space = self._designs(_searched(job), room, self.size), job.problem.space
         x = space.sample(len(designs), rng=job.rng("random inputs", job.size))
         x[:, space.controls or slice(None)] = designs
         return Wave(x[space.allows(x)])
@@ -198,19 +241,5 @@ def _searched(job: Job) -> Job:
     return replace(job, problem=replace(job.problem, space=space.subset(space.controls)))
 
 
-def first_wave(job: Job, room: int, count: int) -> Wave | None:
-    """Return a spread of runs, unless `count` have succeeded already."""
-    count = (count + 1) // 2 if job.cheaper_runs else count
-    if (missing := max(count, FEWEST_RUNS) - job.ok.size) <= 0:
-        return None
-    space, rng = job.problem.space, job.rng("first", job.size)
-    if job.cheaper_runs:
-        return first_at_levels(job, spread(job, 3 * missing), costly=min(missing, room))
-    u = maximin_latin_hypercube(
-        min(missing, room), len(space), rng=rng, existing=space.to_unit(job.x)
-    )
-    return Wave(without_repeats(space, space.from_unit(u), job.x, rng=rng))
-
-
-def domain_of(job: Job) -> Domain:
-    return Domain(replace(job.problem.space, correlation=None), failure_model(job))
+def domain_of(job: Job, failures: FailureModel | None = None) -> Domain:
+    return Domain(replace(job.problem.space, correlation=None), failures or failure_model(job))

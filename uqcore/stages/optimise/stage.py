@@ -1,6 +1,6 @@
 """The `optimise` section: find the inputs that minimise or maximise an output."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import xarray as xr
 from pydantic import Field
@@ -15,12 +15,15 @@ from uqcore.stages.optimise.constrained import ConstrainedSeeker
 from uqcore.stages.optimise.robust import RobustSeeker
 from uqcore.stages.optimise.searches import ImprovementSeeker, Seeker, StatisticSeeker
 from uqcore.stages.optimise.summary import summarise_optimum
+from uqcore.stages.search.question import Question
 from uqcore.stages.shared.checks import check_capacity, check_names
 from uqcore.stages.shared.functional import Functional, label
 from uqcore.stages.shared.limits import Bounds, Limit, limits_of
 from uqcore.stages.shared.populations import calibrator
-from uqcore.stages.shared.randomness import require_deterministic, require_stochastic, stand_in
+from uqcore.stages.shared.randomness import require_deterministic, require_stochastic
 from uqcore.stages.summary import Summary
+
+_OVER_RANDOM = 1e-3  # the default tolerance: the sampling of a quantile errs by about as much
 
 
 class Requirement(Bounds):
@@ -35,10 +38,8 @@ class Optimise(Stage):
 
     name = "optimise"
     title = "Optimum"
-    position = 64
     version = 2
     traits = (Trait.CHOOSES_FIRST_RUNS,)
-    uses_observations = True
 
     minimise: str | None = None
     """The output to make small. With neither this nor `maximise`, the study's only output."""
@@ -57,7 +58,7 @@ class Optimise(Stage):
     With 0, the optimum is estimated from other runs."""
     tolerance: float = Field(1e-4, ge=0, lt=1)
     """A deterministic search ends early once, twice in a row, no run is expected to gain this
-    share of the output's standard deviation."""
+    share of the output's standard deviation. With random inputs the default is 0.001."""
     inputs: Literal["prior", "posterior"] | None = None
     """Which distribution the random inputs follow. By default, the posterior if there is one."""
 
@@ -70,25 +71,24 @@ class Optimise(Stage):
 
     def seeker(self, problem: Problem) -> Seeker:
         output, sign = self.output(problem), -1.0 if self.maximise else 1.0
-        functional = self.statistic or "mean"
+        shared: dict[str, Any] = {"functional": self.statistic or "mean", "size": self.batch}
         if problem.stochastic:
-            return StatisticSeeker(output, sign, functional=functional)
+            return StatisticSeeker(output, sign, **shared)
         if _has_random_inputs(problem):
             chances = [self.subject_to[limit.output].probability or 0.5 for limit in self.limits]
             limits = list(zip(self.limits, chances, strict=True))
             calibrated = self.inputs != "prior"
-            return RobustSeeker(
-                output, sign, limits, self.tolerance, calibrated, functional=functional
-            )
+            tolerance = self.tolerance if "tolerance" in self.model_fields_set else _OVER_RANDOM
+            return RobustSeeker(output, sign, limits, tolerance, calibrated, **shared)
         if self.subject_to:
-            return ConstrainedSeeker(output, sign, self.limits, self.tolerance)
-        return ImprovementSeeker(output, sign, self.tolerance)
+            return ConstrainedSeeker(output, sign, self.limits, self.tolerance, **shared)
+        return ImprovementSeeker(output, sign, self.tolerance, **shared)
+
+    def question(self, problem: Problem) -> Question | None:
+        return seeker if isinstance(seeker := self.seeker(problem), Question) else None
 
     def needs(self, problem: Problem) -> tuple[str, ...]:
         return self.seeker(problem).needs(problem)
-
-    def follows(self, problem: Problem) -> tuple[str, ...]:
-        return (stand_in(problem), *self._calibration(problem))
 
     def _calibration(self, problem: Problem) -> tuple[str, ...]:
         """Name the stage whose posterior the random inputs follow, if any."""
@@ -157,6 +157,7 @@ class Optimise(Stage):
             return Demand(self.budget)
         seeker = self.seeker(problem)
         usual = (20 + 10 * len(problem.space)) * seeker.effort
+        usual = budget.hurried(problem, usual) if isinstance(seeker, Question) else usual
         return Demand(min(problem.budget or usual, seeker.most_runs))
 
     def scheme(self) -> object:
@@ -167,7 +168,9 @@ class Optimise(Stage):
         if room <= 0:
             return None
         job.progress("runs chosen", made, made + room)
-        return self.seeker(job.problem).propose(job, room, self.batch)
+        seeker = self.seeker(job.problem)
+        assert isinstance(seeker, StatisticSeeker)
+        return seeker.propose(job, room)
 
     def compute(self, job: Job) -> xr.DataTree:
         job.progress("locating the optimum", 0, None)

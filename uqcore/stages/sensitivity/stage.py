@@ -29,7 +29,6 @@ class Sensitivity(Analysis):
 
     name = "sensitivity"
     title = "Sensitivity"
-    position = 90
     version = 2
 
     groups: dict[str, Annotated[list[str], Field(min_length=1)]] = Field({}, max_length=100)

@@ -42,7 +42,7 @@ def check_capacity(problem: Problem, most: int, what: str, remedy: str = "") -> 
 
 def check_room(problem: Problem, stage: Stage, fewest: int) -> None:
     """Refuse a `budget` of which the earlier stages may leave fewer runs than a stage needs."""
-    asked = _asked(problem, (s for s in problem.stages.values() if s.position < stage.position))
+    asked = _asked(problem, problem.before(stage))
     if problem.budget is not None and problem.budget - sum(asked.values()) < fewest:
         earlier = f", after up to {_worded(asked)}. Raise it, or limit those" if asked else ""
         raise SettingError("budget", f"`{stage.name}` needs at least {fewest:,} runs{earlier}.")

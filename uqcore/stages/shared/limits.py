@@ -12,7 +12,7 @@ from uqcore.analysis.reliability.probability import Exposure
 from uqcore.arrays import Array
 from uqcore.settings import Settings
 from uqcore.stages.base import Job, Problem
-from uqcore.stages.emulator.stage import fit_number
+from uqcore.stages.search.belief import Belief
 from uqcore.stages.shared.populations import Population
 from uqcore.stages.summary import number
 
@@ -61,10 +61,13 @@ class Limit:
         unit = problem.outputs[self.output].unit
         return f"{self.subject(problem)} {side} {threshold} {unit}".strip()
 
-    def emulated(self, ok: Job) -> EmulatedLimit:
-        y = self.values(ok)
-        emulator = fit_number(ok, self.output, self.values)
-        return EmulatedLimit(emulator, self.sign, self.threshold, float(y.std()) or 1.0)
+    def emulated(self, belief: Belief) -> EmulatedLimit:
+        if belief.ok.problem.outputs[self.output].dims:
+            emulator = belief.number(self.output, ("worst", self.sign), self.values)
+        else:
+            emulator = belief.scalar(self.output)
+        scale = float(self.values(belief.ok).std()) or 1.0
+        return EmulatedLimit(emulator, self.sign, self.threshold, scale)
 
 
 def limits_of(section: Mapping[str, Bounds], *, required: bool) -> list[Limit]:

@@ -1,7 +1,6 @@
 """The inputs in a scenario, before or after calibration, as a map of normal scores."""
 
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 import numpy as np
 import xarray as xr
@@ -9,9 +8,8 @@ from scipy.special import ndtr, ndtri
 
 from uqcore.arrays import Array
 from uqcore.sampling.moves import fit_normal_mixture
-from uqcore.settings import digest
 from uqcore.space import Space
-from uqcore.stages.base import Job, Problem, Trait
+from uqcore.stages.base import Problem, Trait
 from uqcore.stages.shared.posteriors import stored_draws
 
 _EFFECTIVE = 1000  # the independent draws that a calibration aims for by default
@@ -69,26 +67,3 @@ class Population:
 def calibrator(problem: Problem) -> str | None:
     """Name the stage that gives the study's posterior, if it has one."""
     return next(iter(problem.having(Trait.GIVES_POSTERIOR)), None)
-
-
-def final_posterior(job: Job, sources: Sequence[str]) -> SmoothPosterior | None:
-    """Return the posterior of the stage in `sources`, if there is one, from its result."""
-    if not sources:
-        return None
-    return SmoothPosterior.of(job.results[sources[0]], job.problem.space, job.rng())
-
-
-def interim_posterior(
-    job: Job, sources: Sequence[str]
-) -> tuple[SmoothPosterior | None, dict[str, Array]]:
-    """Calibrate before a stage's first wave and after new observations. Notes carry the result."""
-    if not sources:
-        return None, {}
-    observed = [data.values.tolist() for data in job.problem.observations.values()]
-    state = np.array(int(digest(observed)[:12], 16), float)
-    last = job.notes[-1] if job.notes else {}
-    if last.get("observed") == state:
-        posterior = SmoothPosterior(last["weights"], last["means"], last["factors"])
-    else:
-        posterior = SmoothPosterior.of(job.interim(sources[0]), job.problem.space, job.rng())
-    return posterior, asdict(posterior) | {"observed": state}

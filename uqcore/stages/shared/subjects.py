@@ -126,7 +126,6 @@ class Analysis(Stage):
     """A stage that averages emulated outputs over the inputs."""
 
     usual = True
-    uses_scenarios = True
 
     outputs: list[str] | None = Field(None, min_length=1)
     """The outputs to analyse. By default, all."""

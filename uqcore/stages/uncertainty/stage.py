@@ -56,7 +56,6 @@ class Uncertainty(Analysis):
 
     name = "uncertainty"
     title = "Uncertainty"
-    position = 80
     version = 2
 
     method: Literal["emulator", "monte_carlo"] = "emulator"

@@ -18,9 +18,8 @@ class Validation(Stage):
 
     name = "validation"
     title = "Validation"
-    position = 20
     version = 2
-    traits = (Trait.DIAGNOSTIC,)
+    traits = (Trait.DIAGNOSTIC, Trait.SAMPLES)
     adaptive = False
     usual = True
 
@@ -47,9 +46,6 @@ class Validation(Stage):
                     f"'{taken.pop()}' is the name of a result of "
                     "validation. Rename the coordinate.",
                 )
-
-    def follows(self, problem: Problem) -> tuple[str, ...]:
-        return ("emulator",)
 
     def demand(self, problem: Problem) -> Demand:
         # With cheaper levels, runs at the last are too dear to spare for a test.

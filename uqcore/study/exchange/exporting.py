@@ -14,7 +14,8 @@ from uqcore.simulators.tables.layouts import column_title
 from uqcore.store.definitions import alike, mark
 from uqcore.store.records import Point
 from uqcore.study.changes import settle_change
-from uqcore.study.steps.planning import planned_points, propose, proposers
+from uqcore.study.steps.planning import planned_points, turns
+from uqcore.study.steps.proposing import propose
 from uqcore.study.steps.simulating import read_again, save_tally
 from uqcore.study.study import Study
 
@@ -35,10 +36,9 @@ def pending_points(study: Study) -> list[Point]:
     with study.folder.writing():
         settle_change(study)
         read_again(study, planned_points(study))
-        for stage in proposers(study):
-            while not (stage.adaptive and pending()) and (
-                wave := propose(study, stage.name, points)
-            ):
+        for stages in turns(study):
+            names, waits = [stage.name for stage in stages], stages[0].adaptive
+            while not (waits and pending()) and (wave := propose(study, names, points)):
                 points += wave
         save_tally(study, planned_points(study))
     hopeless = all(record.status != "ok" for record in study.ledger.records.values())

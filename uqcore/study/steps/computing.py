@@ -1,22 +1,26 @@
 """Bringing one stage's result up to date."""
 
 import json
+from collections.abc import Collection
 from dataclasses import replace
 
+import numpy as np
 import xarray as xr
 
 from uqcore.errors import UqflowError
 from uqcore.report.runs import doubts_about
 from uqcore.settings import digest
 from uqcore.spec.schema import stage_kinds
-from uqcore.stages.base import Job, Mapper, Stage
+from uqcore.stages.base import Job, Mapper, Problem, Stage, Trait
+from uqcore.stages.reading import digest_of_reads, noting
+from uqcore.stages.search.predictions import TRACK_RECORD, summarise_record, track_record
 from uqcore.stages.summary import Summary
 from uqcore.store import results
 from uqcore.store.overview import attributes
 from uqcore.study.exchange.disclosure import shown_runs
 from uqcore.study.steps.costs import level_costs
 from uqcore.study.steps.datasets import content_digest
-from uqcore.study.steps.planning import job_for, state_digest
+from uqcore.study.steps.planning import job_for
 from uqcore.study.study import Study
 
 GIVEN = "given"
@@ -51,6 +55,9 @@ def full_job(
     """Return what a stage computes from. `runs` defaults to all of the study's."""
     if runs is None:
         runs = result_of(study, "runs").to_dataset()
+    if stage.reads_a_sample(study.problem):
+        aiming = [name for name, kind in stage_kinds().items() if Trait.SAMPLES not in kind.traits]
+        runs = runs.isel(run=~np.isin(runs["run_stage"].values, aiming))
     others = {
         path.name: job_for(
             other := study.others[path],
@@ -63,11 +70,14 @@ def full_job(
     return replace(job_for(study, stage, runs.load(), mapper), results=needed, others=others)
 
 
-def _state(study: Study, stage: Stage, runs: str) -> str:
+def _state(study: Study, stage: Stage, runs: str, read: Collection[str]) -> str:
     """Return the digest of all that a result depends on, given that of the runs."""
     return digest(
         stage.version,
-        state_digest(study, stage, runs),
+        stage.model_dump(mode="json", exclude_defaults=True),
+        digest_of_reads(study.problem, read),
+        study.layout,
+        runs,
         study.settings.model_dump(mode="json", include={"inputs", "outputs", "budget"}),
         level_costs(study),
         [attributes(study.shelf, need).get("digest") for need in stage.needs(study.problem)],
@@ -75,12 +85,16 @@ def _state(study: Study, stage: Stage, runs: str) -> str:
     )
 
 
+def _is_unchanged(study: Study, stage: Stage, runs: str) -> bool:
+    stored = attributes(study.shelf, stage.name)
+    return stored.get("digest") == _state(study, stage, runs, stored.get("read", ()))
+
+
 def is_current(study: Study, name: str, runs: str) -> bool:
     """Say whether a result, and all that it needs, is up to date for the runs of this digest."""
     stage = stage_of(study, name)
-    return attributes(study.shelf, name).get("digest") == _state(study, stage, runs) and all(
-        is_current(study, need, runs) for need in stage.needs(study.problem)
-    )
+    needs = stage.needs(study.problem)
+    return _is_unchanged(study, stage, runs) and all(is_current(study, n, runs) for n in needs)
 
 
 def compute(study: Study, name: str, runs: xr.Dataset | None = None, mapper: Mapper = map) -> bool:
@@ -92,15 +106,17 @@ def compute(study: Study, name: str, runs: xr.Dataset | None = None, mapper: Map
     with study.folder.writing():
         stored = attributes(study.shelf, name)
         seen = _runs_digest(study) if runs is None else content_digest(runs)
-        state = _state(study, stage, seen)
-        if stored.get("digest") == state or stored.get(GIVEN):
+        if stored.get(GIVEN) or _is_unchanged(study, stage, seen):
             return False
         with study.board.working(name) as activity:
-            job = replace(full_job(study, stage, runs, mapper), progress=activity.tell)
+            job, read = full_job(study, stage, runs, mapper), set[str]()
+            job = replace(job, problem=noting(job.problem, read), progress=activity.tell)
             if stored.get("layout") == study.layout:
                 job = replace(job, previous=result_of(study, name))
             result = stage.compute(job)
-            summary = stage.summarise(result, study.problem)
+            if stage.question(study.problem):
+                result.attrs[TRACK_RECORD] = track_record(job)
+            summary = _summarise(stage, result, job.problem)
             needed = [need.attrs for need in job.results.values()]
             inherited = [doubt for attrs in needed for doubt in attrs["doubts"]]
             made = result_of(study, "runs").to_dataset() if runs is None else runs
@@ -109,7 +125,8 @@ def compute(study: Study, name: str, runs: xr.Dataset | None = None, mapper: Map
             lesser = [doubt for attrs in needed for doubt in attrs.get("reservations", ())]
             result.attrs |= {
                 "stage": name,
-                "digest": state,
+                "digest": _state(study, stage, seen, read),
+                "read": sorted(read),
                 "layout": study.layout,
                 "findings": list(summary.findings),
                 "warnings": list(summary.warnings),
@@ -136,8 +153,12 @@ def keep(study: Study, name: str, result: xr.DataTree) -> None:
     study.opened[name] = xr.DataTree.from_dict(groups)
 
 
+def _summarise(stage: Stage, result: xr.DataTree, problem: Problem) -> Summary:
+    return stage.summarise(result, problem) + summarise_record(result.attrs.get(TRACK_RECORD, {}))
+
+
 def summary_of(study: Study, name: str) -> Summary:
     """Describe a stored result, with the doubts of all that it is built on."""
     result = result_of(study, name).load()
-    summary = stage_of(study, name).summarise(result, study.problem)
+    summary = _summarise(stage_of(study, name), result, study.problem)
     return replace(summary, doubts=result.attrs["doubts"])

@@ -111,6 +111,7 @@ def _by_interest(study: Study, names: Sequence[str]) -> list[str]:
             return 0, only.index(name)
         if Trait.ACCOMPANIES in stage.traits:
             return 3, 0
-        return (2, stage.position) if stage.usual else (1, -stage.position)
+        position = list(study.problem.stages).index(name)
+        return (2, position) if stage.usual else (1, -position)
 
     return sorted(names, key=rank)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from math import inf
+from typing import Protocol
 
 import xarray as xr
 
@@ -26,12 +27,26 @@ from uqcore.study.steps.planning import IMPORTED, distinct, existing_points, pla
 from uqcore.study.study import Study
 
 
+class Supply(Protocol):
+    """Adds to the points while they are run."""
+
+    @property
+    def points(self) -> list[Point]: ...
+
+    def first(self) -> Sequence[Order]:
+        """Return orders, if it has any while no run is under way."""
+
+    def __call__(self, dispatcher: Dispatcher) -> bool:
+        """Add orders or drop some, without waiting, and say whether more may follow."""
+
+
 def simulate(
     study: Study,
     points: Sequence[Point],
     pool: Callable[[], AbstractContextManager[Pool]],
     *,
     watch: Callable[[Progress], None] = lambda _: None,
+    supply: Supply | None = None,
 ) -> xr.Dataset:
     """Return the study's existing runs and those at `points`, making the ones that are missing.
 
@@ -44,17 +59,20 @@ def simulate(
         points = distinct([*existing_points(study), *_vetted(study, points, planned)])
         everything = distinct([*planned, *points])
         read_again(study, everything)
-        orders = _orders(study, points, everything)
+        orders = _orders(study, points, everything) or (supply.first() if supply else [])
         if orders:
             save_tally(study, everything, orders)
             try:
-                _dispatch(study, orders, _made(study, points), pool, watch)
+                _dispatch(study, orders, _made(study, points), pool, watch, supply)
                 # A run that an earlier driver left going was read as the outputs then stood.
                 study.ledger.add(_revised(study, _made(study, everything)))
             except BaseException:
                 with suppress(OSError):  # the records are safe, and the first error matters more
-                    publish(study, everything)
+                    publish(study, distinct([*planned_points(study), *points]))
                 raise
+        if supply:
+            points = distinct([*existing_points(study), *supply.points])
+            everything = distinct([*planned_points(study), *points])
         runs = publish(study, everything)
     if runs["run_key"].values.tolist() == [point.key for point in points]:
         return runs
@@ -85,6 +103,7 @@ def _dispatch(
     made: Sequence[Record],
     pool: Callable[[], AbstractContextManager[Pool]],
     watch: Callable[[Progress], None],
+    supply: Supply | None,
 ) -> None:
     setup, cluster = setup_of(study), study.settings.cluster
     if cluster.kind == "local" and not cluster.setup and (lack := setup.simulator.lacks()):
@@ -96,7 +115,9 @@ def _dispatch(
             watch(progress)
 
         try:
-            Dispatcher(setup, study.ledger, orders, opened, made).run(follow)
+            Dispatcher(setup, study.ledger, orders, opened, made).run(
+                follow, supply or (lambda _: False)
+            )
         except UqflowError as error:  # which quotes the solver, and goes to the Prefect UI
             error.args = (redactor(study)(str(error)),)
             raise

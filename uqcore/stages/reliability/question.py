@@ -1,0 +1,145 @@
+"""How well the probability of failure is known, and which runs would narrow it."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from uqcore.analysis.adaptive.lookahead import Acquisition
+from uqcore.analysis.reliability.starts import spread_scores
+from uqcore.arrays import Array
+from uqcore.stages.base import Job, Problem
+from uqcore.stages.reliability.crashes import Crashes
+from uqcore.stages.reliability.estimate import NEGLIGIBLE, Risk, assess_risk
+from uqcore.stages.search.belief import Belief
+from uqcore.stages.search.question import (
+    SLACK,
+    UNKNOWN,
+    Measure,
+    Notes,
+    Question,
+    Standing,
+    look_before,
+)
+from uqcore.stages.shared.limits import Limit, exposure_of
+from uqcore.stages.shared.populations import Population
+from uqcore.stages.shared.randomness import knows_all
+
+_SAMPLE = 4000  # during the search; it gives the probability to about 4%, a sixth of the tolerance
+_PROBES = 6  # runs that are spent on the edge of the crashes, half of which are expected to crash
+_MINOR_CRASHES = 0.1  # of an interval's high end: crashes that add less are not probed
+
+
+@dataclass(frozen=True)
+class FailureProbability(Question):
+    limits: Sequence[Limit]
+    tolerance: float
+    size: int | None
+    calibrator: str | None
+
+    def batch(self, problem: Problem, runs: int) -> int:
+        return self.size or super().batch(problem, runs)
+
+    def usual_runs(self, problem: Problem) -> int:
+        return (16 + 2 * len(problem.space)) * max(1, len(problem.scenarios))
+
+    def waits_for(self, problem: Problem) -> Collection[str]:
+        return [self.calibrator] if self.calibrator else []
+
+    def lacks(self, problem: Problem, succeeded: int, own: int) -> int:
+        """Two runs in the tails for each input, and a few in the middle if no stage has those."""
+        d = len(problem.space) + (self.calibrator is not None)
+        if _has_middle(d, succeeded - own):
+            return max(6, 2 * d) - own
+        return max(10, 2 * d + 4) + 2 * max(0, len(problem.scenarios) - 1) - own
+
+    def spread(self, job: Job, belief: Belief, count: int, taken: Array) -> Array:
+        can_calibrate = _has_middle(len(job.problem.space), job.ok.size)
+        populations = self.populations(job, belief if can_calibrate else None)
+        rng = job.rng("first", len(taken))
+        d = populations[0].dimension
+        u = spread_scores(count, d, rng, centred=not _has_middle(d, len(taken)))
+        rows = (_allowed(populations[i % len(populations)], row, rng) for i, row in enumerate(u))
+        return np.vstack(list(rows))
+
+    def populations(self, job: Job, belief: Belief | None) -> list[Population]:
+        """Return the inputs in each scenario. With no belief, they follow the prior."""
+        scenarios = list(job.problem.scenarios.values()) or [{}]
+        posterior = belief.posterior(self.calibrator) if belief else None
+        return [Population(job.problem.space.at(settings), posterior) for settings in scenarios]
+
+    def risks(self, job: Job, belief: Belief, count: int) -> list[Risk]:
+        crashes, populations, risks = Crashes(belief.failures), self.populations(job, belief), []
+        limits = [limit.emulated(belief) for limit in self.limits]
+        for done, population in enumerate(populations):
+            job.progress(f"sampling the failures after {job.size} runs", done, len(populations))
+            rng = job.rng("sample", job.size, done)
+            risks.append(assess_risk(limits, exposure_of(population), crashes, count, rng))
+        return risks
+
+    def _measure(self, estimates: Array) -> Measure:
+        """Judge `(scenarios, 2)` probabilities and relative widths against the tolerance."""
+        probabilities, widths = estimates.T
+        logs = np.log(np.maximum(probabilities, NEGLIGIBLE))
+        return Measure(widths.max() / self.tolerance, logs / np.log1p(self.tolerance))
+
+    def _before(self, notes: Notes) -> Measure:
+        return self._measure(notes["estimates"]) if "estimates" in notes else UNKNOWN
+
+    def has_settled(self, job: Job, risks: Sequence[Risk]) -> bool:
+        """Say whether every interval is narrow, and the last runs bore out the look before."""
+        now = self._measure(_estimates(risks))
+        is_tested = job.notes and not knows_all(job.ok)
+        before = (
+            self._before(look_before(job, self.batch(job.problem, job.size))) if is_tested else now
+        )
+        return now.is_settled(before, SLACK)
+
+    def assess(self, job: Job, belief: Belief, before: Notes) -> Standing:
+        risks = self.risks(job, belief, _SAMPLE)
+        probe = _crash_probe(job, risks)
+
+        def acquisitions(count: int) -> list[Acquisition]:
+            """Serve the scenarios that have not settled, or else all, to confirm them."""
+            wanting = [risk for risk in risks if risk.width > self.tolerance] or risks
+            offers = [r.sample.acquisition() for r in sorted(wanting, key=lambda r: -r.width)]
+            doubtful, leading = [offer for offer in offers if len(offer.x)], probe
+            if not doubtful:  # so it looks where no run is
+                leading = np.vstack([probe, self.spread(job, belief, count, job.x)])
+            first, *others = doubtful or offers[:1]
+            return [replace(first, leading=leading), *others]
+
+        estimates = _estimates(risks)
+        return Standing(
+            f"the probability of failure is {', '.join(f'{p:.2g}' for p in estimates[:, 0])}",
+            self._measure(estimates),
+            acquisitions,
+            before=self._before(before),
+            passes_test=lambda: not len(probe),
+            notes={"probes": np.array(len(probe), float), "estimates": estimates},
+        )
+
+
+def _estimates(risks: Sequence[Risk]) -> Array:
+    return np.array([(risk.probability, risk.width) for risk in risks])
+
+
+def _has_middle(d: int, runs: int) -> bool:
+    """Say whether other runs are enough to fit a plane, and leave one over."""
+    return runs >= d + 2
+
+
+def _allowed(population: Population, u: Array, rng: np.random.Generator) -> Array:
+    """Return the point of these scores, or the first of ever farther ones that is allowed."""
+    reach = np.linspace(0, 1, 1000)[:, None]
+    x = population(np.sqrt(1 - reach**2) * u + reach * rng.standard_normal((len(reach), len(u))))
+    return x[population.space.allows(x)][:1]
+
+
+def _crash_probe(job: Job, risks: Sequence[Risk]) -> Array:
+    """Return a run that narrows down where the solver crashes, while that widens an interval."""
+    risk = max(risks, key=lambda each: each.crashing / each.high)
+    probed = sum(notes.get("probes", 0) for notes in job.notes)
+    if risk.crashing < _MINOR_CRASHES * risk.high or probed >= _PROBES:
+        return job.x[:0]
+    return risk.crashes.probe(risk.sample.exposure, job.rng("probe", job.size))

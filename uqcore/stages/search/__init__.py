@@ -1,0 +1,1 @@
+"""The one search, which chooses runs for every stage that has a question."""

@@ -1,0 +1,159 @@
+"""One look of the search: which questions are settled, and which runs the others get."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from math import ceil
+
+import numpy as np
+
+from uqcore.analysis.adaptive.candidates import is_new
+from uqcore.arrays import Array, Mask
+from uqcore.emulators.base import ScalarEmulator
+from uqcore.emulators.gp.options import MOST_RUNS
+from uqcore.stages.base import Job, Wave
+from uqcore.stages.emulator.stage import FEWEST_RUNS
+from uqcore.stages.search.belief import Belief
+from uqcore.stages.search.predictions import predictions
+from uqcore.stages.search.question import SLACK, Question, Standing, look_before, runs_seen
+from uqcore.stages.shared.levels import at_best_levels, first_at_levels
+from uqcore.stages.shared.randomness import knows_all, settled_points
+
+CHEAP_FIRST_RUNS = 3  # for each one at the last level of fidelity
+
+
+@dataclass(frozen=True)
+class Asker:
+    """A question, with what the study holds for it."""
+
+    question: Question
+    job: Job
+    """With the runs that have ended."""
+    room: int
+    """How many more runs it may have."""
+    budget: int
+    """How many it may have in all."""
+    pending: int = 0
+    """How many of its own are under way."""
+    has_rested: bool = False
+    """Whether it was settled at an earlier look, since when more runs have ended."""
+
+    @property
+    def batch(self) -> int:
+        return self.question.batch(self.job.problem, self.job.size)
+
+
+@dataclass
+class Choice:
+    waves: dict[str, Wave] = field(default_factory=dict)
+    """By stage. A question that is not here wants no run now."""
+    standings: dict[str, str] = field(default_factory=dict)
+    """Each question's answer and error, in words."""
+    settled: set[str] = field(default_factory=set)
+    """The stages that want no more runs at all."""
+
+
+@dataclass(frozen=True)
+class _Want:
+    asker: Asker
+    runs: int
+    standing: Standing | None
+    """None while it is too early for a look."""
+
+
+def choose(
+    askers: Sequence[Asker], belief: Belief, pending: Array, workers: int | None = None
+) -> Choice:
+    """Give each open question its batch, or else its share of the runs for some free `workers`.
+
+    Each run is chosen as if those that are `pending`, or were chosen before it, had been made.
+    """
+    choice, wants = Choice(), []
+    for asker in askers:
+        if want := _want(asker, belief, len(pending), choice):
+            wants.append(want)
+    counts, earlier = _shares(wants, workers), len(pending)
+    for want, count in zip(wants, counts, strict=True):
+        job = want.asker.job
+        if count > 0 and len((wave := _wave(want, belief, pending, count)).x):
+            # `look_before` goes by these. A run may yet be dropped, so only one of them counts.
+            seen, planned = runs_seen(job), runs_seen(job) + earlier + 1
+            counted = {"seen": np.array(seen, float), "planned": np.array(planned, float)}
+            choice.waves[job.name] = replace(wave, notes={**wave.notes, **counted})
+            pending = np.vstack([pending, wave.x])
+        elif count > 0 and not want.asker.pending:
+            choice.settled.add(job.name)  # no point is left that it could use
+    return choice
+
+
+def _want(asker: Asker, belief: Belief, pending: int, choice: Choice) -> _Want | None:
+    question, job = asker.question, asker.job
+    if asker.room <= 0 or job.ok.size >= MOST_RUNS or knows_all(job.ok):
+        choice.settled |= set() if asker.pending else {job.name}
+        return None
+    if _lacks(asker, job.ok.size, 0) > 0:
+        choice.standings[job.name] = "making its first runs"
+        return _Want(asker, max(0, _lacks(asker, job.ok.size + pending, asker.pending)), None)
+    own = replace(job, runs_left=asker.room)
+    standing = question.assess(own, belief, look_before(job, asker.batch))
+    if standing is None:
+        is_settled = True
+    elif asker.has_rested:
+        is_settled = standing.measure.is_settled(standing.before or standing.measure, SLACK)
+    else:
+        is_settled = standing.is_settled()
+    if standing:
+        state = (
+            "settled" if is_settled else f"error {standing.measure.error:.2g} times the tolerance"
+        )
+        choice.standings[job.name] = f"{standing.answer}; {state.replace('inf', 'many')}"
+    if is_settled:
+        choice.settled.add(job.name)
+        return None
+    return _Want(asker, asker.batch, standing)
+
+
+def _lacks(asker: Asker, succeeded: int, pending: int) -> int:
+    own = sum(level.own.size for level in asker.job.levels) + pending
+    return max(asker.question.lacks(asker.job.problem, succeeded, own), FEWEST_RUNS - succeeded)
+
+
+def _shares(wants: Sequence[_Want], workers: int | None) -> list[int]:
+    """Scale what the questions want to the free workers, and to what the budget leaves."""
+    if not wants:
+        return []
+    runs = np.array([want.runs for want in wants], float)
+    if workers is not None:
+        weights = np.array([want.asker.batch for want in wants])
+        is_first = np.array([want.standing is None for want in wants])
+        shares = np.ceil(workers * weights / weights.sum())
+        # Half of its budget is kept for runs that are chosen with the first half known.
+        most = [ceil(want.asker.budget / 2) - want.asker.pending for want in wants]
+        runs = np.maximum(runs * is_first, np.minimum(shares, most))
+    job = wants[0].asker.job
+    runs = np.minimum(runs, [want.asker.room for want in wants])
+    left = min(MOST_RUNS - job.size, np.inf if job.runs_left is None else job.runs_left)
+    return [ceil(each * min(1, left / max(runs.sum(), 1))) for each in runs]
+
+
+def _wave(want: _Want, belief: Belief, pending: Array, count: int) -> Wave:
+    question, job, standing = want.asker.question, want.asker.job, want.standing
+    x, emulators = job.x[:0], list[ScalarEmulator]()
+
+    def is_usable(points: Array) -> Mask:
+        taken = np.vstack([settled_points(job), pending, x])
+        return is_new(points, taken) & job.problem.space.allows(points)
+
+    if standing is None:
+        costly = max(min(count, FEWEST_RUNS), count // CHEAP_FIRST_RUNS)
+        first = question.spread(job, belief, count, np.vstack([job.levels[0].x, pending]))
+        return first_at_levels(job, first[is_usable(first)], belief.kept, costly=costly)
+    acquisitions = standing.acquisitions(count)[:count]
+    for position, offer in enumerate(acquisitions):
+        wanted = len(x) + ceil((count - len(x)) / (len(acquisitions) - position))
+        if offer.leading is not None:  # which may be sent to find where the crashes begin
+            x = np.vstack([x, offer.leading[is_usable(offer.leading)]])[:wanted]
+        usable = is_usable(offer.x) & belief.failures.safe(offer.x)
+        x = np.vstack([x, offer.x[offer.best(wanted - len(x), np.vstack([pending, x]), usable)]])
+        emulators += offer.emulators
+    notes = {**standing.notes, **belief.kept, **predictions(belief, x)}
+    return at_best_levels(job, list(dict.fromkeys(emulators)), x, notes)
