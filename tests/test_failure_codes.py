@@ -6,8 +6,10 @@ import pytest
 from studies import write_study
 
 import uqcore
+from uqcore.errors import InputError
+from uqcore.report.runs import doubts_about
 from uqcore.study.exchange.importing import import_runs
-from uqcore.study.steps.datasets import runs_dataset
+from uqcore.study.steps.datasets import content_digest, runs_dataset
 from uqcore.study.steps.planning import planned_points
 from uqcore.study.steps.readings import cautions_of
 
@@ -29,9 +31,12 @@ def study_of(folder, outputs, keys=""):
     return uqcore.load_study(write_study(folder, text, runs_csv=table))
 
 
+def runs_of(study):
+    return runs_dataset(study.problem, planned_points(study), study.ledger.records)
+
+
 def failed(study):
-    runs = runs_dataset(study.problem, planned_points(study), study.ledger.records)
-    return runs["run_status"].values != "ok"
+    return runs_of(study)["run_status"].values != "ok"
 
 
 @pytest.mark.parametrize(
@@ -86,6 +91,52 @@ def test_a_plateau_or_a_floor_is_real(tmp_path, lift, cautioned):
 
     assert not failed(study).any()
     assert ["`missing: []`" in caution for caution in cautions_of(study)] == [True] * cautioned
+
+
+@pytest.mark.parametrize(
+    ("rows", "is_code"),
+    [
+        (np.isin(A, np.sort(A)[[15, 16, 50, 51]]), False),
+        (np.sort(A)[-4] < A, False),
+        (SCATTERED, True),
+    ],
+    ids=["two bands", "a small region", "scattered"],
+)
+def test_weak_evidence_puts_the_results_in_doubt(tmp_path, rows, is_code):
+    outputs = {"lift": np.where(rows, 0, LIFT)}
+    unsettled = runs_of(study_of(tmp_path, outputs))
+    settled = runs_of(study_of(tmp_path, outputs, ", missing: []"))
+
+    assert ((unsettled["run_status"] != "ok") == (rows & is_code)).all()
+    assert ["`missing: [0]`" in doubt for doubt in doubts_about(unsettled)] == [True]
+    assert not doubts_about(settled)
+    assert content_digest(unsettled) != content_digest(settled)  # so no result keeps the doubt
+
+
+def flagged(folder, title, good, bad, keys=""):
+    table = pd.DataFrame(X, columns=list("abcd")).assign(lift=LIFT)
+    table[title] = np.where(SCATTERED, bad, good)
+    path = write_study(folder, STUDY % (keys, "lift: {}"), runs_csv=table.to_csv(index=False))
+    return failed(uqcore.load_study(path))
+
+
+@pytest.mark.parametrize(
+    "column",
+    [("success", "T", "F"), ("converged", ".true.", ".false."), ("solverStatus", "ok", "failed")],
+)
+def test_a_flag_fails_its_runs(tmp_path, column):
+    assert (flagged(tmp_path, *column) == SCATTERED).all()
+
+
+@pytest.mark.parametrize(
+    ("title", "good", "bad"),
+    [("exitflag", 1, -2), ("converged", "WAHR", "FALSCH"), ("outcome", "fine", "crashed")],
+)
+def test_a_flag_of_no_one_meaning_needs_succeeded(tmp_path, title, good, bad):
+    with pytest.raises(InputError, match="`succeeded"):
+        flagged(tmp_path, title, good, bad)
+    keys = f", succeeded: {{{title}: [{good}]}}"
+    assert (flagged(tmp_path, title, good, bad, keys) == SCATTERED).all()
 
 
 def test_chance_may_scatter_a_real_result(tmp_path):

@@ -66,7 +66,11 @@ def summarise_runs(runs: xr.Dataset, problem: Problem) -> Summary:
 
 
 def doubts_about(runs: xr.Dataset) -> list[str]:
-    """Return the doubt that every result has, if a large share of the runs failed."""
+    """Return the doubts that every result has: many failed runs, or what may be failure codes."""
+    return [*_many_failed(runs), *runs.attrs.get("unsettled_codes", ())]
+
+
+def _many_failed(runs: xr.Dataset) -> list[str]:
     is_failed = np.isin(runs["run_status"].values, ("failed", "timeout"))
     is_unmade = runs["run_message"].values == NO_RESULT
     failed, made = np.sum(is_failed & ~is_unmade), np.sum(~is_unmade)

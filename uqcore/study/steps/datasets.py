@@ -79,6 +79,12 @@ def points_dataset(problem: Problem, points: Sequence[Point]) -> xr.Dataset:
 
 def outcomes_of(problem: Problem, records: Sequence[Record | None]) -> list[Outcome]:
     """Check records against the outputs. An array may lack only the cells that every run lacks."""
+    return _outcomes(problem, records)[0]
+
+
+def _outcomes(
+    problem: Problem, records: Sequence[Record | None]
+) -> tuple[list[Outcome], list[SharedResult]]:
     outcomes, found = _judged(problem, records)
     for shared in found:
         for row in shared.runs if shared.is_code else ():
@@ -89,12 +95,13 @@ def outcomes_of(problem: Problem, records: Sequence[Record | None]) -> list[Outc
         worked = _with_formulas(problem, seen, [outcomes[row] for row, _ in made])
         for (row, _), outcome in zip(made, worked, strict=True):
             outcomes[row] = outcome
-    return outcomes
+    return outcomes, found
 
 
 def possible_codes(problem: Problem, records: Sequence[Record]) -> list[str]:
-    """Name the results that were taken as real, though they look much like codes for failure."""
-    return [shared.message for shared in _judged(problem, records)[1] if not shared.is_code]
+    """Name the results that may be codes for failure, and may be real."""
+    found = _judged(problem, records)[1]
+    return [shared.message for shared in found if shared.is_in_doubt or not shared.is_code]
 
 
 def _judged(
@@ -167,7 +174,7 @@ def runs_dataset(
 ) -> xr.Dataset:
     """Join points with their records. A point that has none has the status `pending`."""
     found = [records.get(point.key) for point in points]
-    outcomes = outcomes_of(problem, found)
+    outcomes, shared = _outcomes(problem, found)
     seen = [
         p.inputs | r.outcome.written if r else p.inputs for p, r in zip(points, found, strict=True)
     ]
@@ -187,6 +194,8 @@ def runs_dataset(
         "run_number": _variable([r.number if r else 0 for r in found], int),
         "run_key": _variable([point.key for point in points], str),
     }
+    if unsettled := [result.message for result in shared if result.is_in_doubt]:
+        runs.attrs["unsettled_codes"] = unsettled
     return runs.assign(variables).assign_attrs(stage="runs")
 
 
@@ -235,7 +244,7 @@ def points_of(problem: Problem, datasets: Sequence[xr.Dataset]) -> list[Point]:
 
 def content_digest(runs: xr.Dataset) -> str:
     """Return a digest of all that the runs say about the simulator."""
-    total = hashlib.sha256()
+    total = hashlib.sha256("".join(runs.attrs.get("unsettled_codes", ())).encode())
     for name in sorted(set(map(str, runs.variables)) - set(_INCIDENTAL)):
         values = runs[name].values
         total.update(repr((name, values.shape)).encode())

@@ -19,6 +19,8 @@ _FAR = 0.5  # of their interquartile range: beyond it, the others do not just ru
 _ABSURD = 10  # times their whole range
 _ASTRONOMICAL = 1e4  # times the largest of them, as a penalty of 1e10 is
 _OTHER_SIZE = 10  # the ratio from which two outputs are plainly different quantities
+_FEWEST_SCATTERED = 7  # points: fewer seldom show a real region that has two parts
+_FEWEST_TO_TELL = 8  # points: fewer often fit a region by chance
 
 
 @dataclass(frozen=True)
@@ -26,16 +28,19 @@ class SharedResult:
     runs: list[int]
     values: Mapping[str, float]
     is_code: bool
+    is_in_doubt: bool
+    """Whether the evidence is so weak, either way, that the study has to say which it is."""
 
     @property
     def message(self) -> str:
         given = ", ".join(f"'{name}' is {v:.7g}" for name, v in list(self.values.items())[:3])
         seen = f"{given} in {len(self.runs):,} runs, far from the others"
         code = next(iter(self.values.values()))
-        if self.is_code:
+        if self.is_code and not self.is_in_doubt:
             return f"{seen}. {remedy(code, 'simulator')}"
+        taken = "a code for failure" if self.is_code else "real"
         return (
-            f"{seen}, and was taken as real. If it means that they failed, give `simulator` "
+            f"{seen}, and was taken as {taken}. If it means that they failed, give `simulator` "
             f"`missing: [{code:.7g}]`, and otherwise `missing: []`."
         )
 
@@ -72,9 +77,11 @@ def shared_results(
             continue
         others = [run for shared in sharing.values() if shared is not runs for run in shared]
         rest = _points(problem, [inputs[run] for run in (*own, *others)])
-        is_code = _is_code(level, low, high, x, rest)
-        if is_code or ((gaps > high - low) | _has_wrong_sign(level, low, high)).any():
-            found.append(SharedResult(runs, dict(zip(names, levels, strict=True)), is_code))
+        is_code, is_sure = _verdict(level, low, high, x, rest)
+        is_remote = ((gaps > high - low) | _has_wrong_sign(level, low, high)).any()
+        if is_code or is_remote or (not is_sure and len(x) > 2):  # two may agree by chance
+            values = dict(zip(names, levels, strict=True))
+            found.append(SharedResult(runs, values, is_code, is_in_doubt=not is_sure))
     return found
 
 
@@ -117,12 +124,13 @@ def _has_wrong_sign(levels: Array, low: Array, high: Array) -> Mask:
     return (levels * low < 0) & (levels * high < 0)
 
 
-def _is_code(levels: Array, low: Array, high: Array, x: Array, rest: Array) -> bool:
-    """Judge a result at the inputs `x`, where the runs at `rest` give from `low` to `high`.
+def _verdict(levels: Array, low: Array, high: Array, x: Array, rest: Array) -> tuple[bool, bool]:
+    """Say whether a result at the inputs `x` is a code, and whether that is sure.
 
-    It is a code if its runs are scattered. But solvers also fail in regions, so there it is a code
-    if no physics would give it: one that dwarfs all others, one number for unlike outputs, or an
-    absurd one of the wrong sign.
+    The runs at `rest` give from `low` to `high`. It is a code if its runs are scattered. But a
+    real plateau of an intricate shape also looks scattered, so that is sure only of an odd number.
+    And solvers also fail in regions, so there it is a code if no physics would give it: one that
+    dwarfs all others, one number for unlike outputs, or an absurd one of the wrong sign.
     """
     gaps, ranges = np.maximum(low - levels, levels - high), high - low
     wrong_sign = _has_wrong_sign(levels, low, high)
@@ -132,11 +140,15 @@ def _is_code(levels: Array, low: Array, high: Array, x: Array, rest: Array) -> b
     is_one_number = len(levels) > 1 and np.ptp(levels) == 0 and (gaps > 0).all()
     are_unlike = absurd.any() and sizes.max() > _OTHER_SIZE * sizes.min()
     if dwarfs or (is_one_number and (wrong_sign.all() or are_unlike)):
-        return True
+        return True, True
     shape = _shape(np.vstack([x, rest]).tobytes(), x.shape[1], len(x))
-    if shape is Shape.NONE:
-        return len(x) > 2 or bool(absurd.any())  # two may agree by chance
-    return shape is Shape.OTHER and bool((absurd & wrong_sign).any())
+    if shape is not Shape.BOX and (absurd & wrong_sign).any():
+        return True, True
+    are_many = len(x) >= _FEWEST_TO_TELL
+    if shape is not Shape.NONE:
+        return False, are_many
+    is_odd = bool(absurd.any() or (wrong_sign.any() and len(x) > 2))
+    return len(x) >= _FEWEST_SCATTERED or is_odd, are_many and is_odd
 
 
 @lru_cache(maxsize=8)  # runs are judged again whenever they are counted

@@ -26,7 +26,7 @@ def cautions_of(study: Study) -> list[str]:
 
 
 def suspicions_of(study: Study) -> list[str]:
-    """Say which results were taken as real, and may be codes for a failure."""
+    """Say which results may be codes for a failure, and may be real."""
     study.ledger.refresh()
     return possible_codes(study.problem, _records(study))
 
