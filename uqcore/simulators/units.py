@@ -16,20 +16,23 @@ _SPELLINGS = {
         lambda found: f"deg{found[1].upper()}"
     ),
     r"(?i)\bdeg(?:rees?)?(?:_(?:north|east))?\b": "degree",
+    r"℃|\boC\b": "degC",
     r"Ohm": "ohm",
-    r"\b([kM]?N)m\b": r"(\1*m)",
+    r"\b([kM]?N)-?m\b": r"(\1*m)",
     r"\bmb\b": "mbar",
-    r"\bRPM\b": "rpm",
+    r"\b(RPM|PP[MB]|PSI)\b": lambda found: found[0].lower(),
+    r"\bm(asl|AOD)\b": "m",
     r"\brev\b|\br(?=/)": "revolution",
     r"\bppmv\b": "umol/mol",
     r"\bppbv\b": "nmol/mol",
     r"(?<=[A-Za-z])(-?\d)\b": r"**\1",  # as in m3/d and m s-1
 }
 _DEFINITIONS = ("ppb = 1e-9", "cfs = foot**3 / second", "cumec = meter**3 / second")
-# pint has one meaning for each of these, and its users have another: a metric ton, a million m³.
-_TWO_MEANINGS = re.compile(r"\b(tons?|ppt|Mm(\*\*3|\^3|³))(?!\w)")
+# pint has one meaning for each of these, and its users have another: a metric ton, a million m³,
+# a thousand Btu.
+_TWO_MEANINGS = re.compile(r"\b(tons?|mt|ppt|MB(tu|TU)|Mm(\*\*3|\^3|³))(?!\w)")
 _PLAIN = re.compile(r"(?!.*\d\W*(\*\*|\^))(?!.*\d{5}).{1,40}")  # pint would work out 9**9**9
-_REMARK = re.compile(r"(?i)(above|below) [\w .]+|a\.?m?\.?s\.?l\.?|bgs|RH")
+_REMARK = re.compile(r"(?i)(above|below) [\w .]+|a\.?m?\.?s\.?l\.?|AOD|bgs|RH")
 """Words after a unit that leave its size as it is."""
 
 
