@@ -53,6 +53,20 @@ def times_of(problem):
         (IN_UTC, "when,y\n2022-07-04 14:30,1", ", zone: Europe/Oslo"),
         (IN_UTC, "when,y\n2022-07-04 05:30,1", ", zone: -07:00"),
         (IN_UTC, "y\n1", ", zone: Europe/Oslo, at: {when: 2022-07-04 14:30}"),
+        (IN_UTC, "when,y\nMon Jul 04 2022 14:30:00 GMT+0200 (CEST),1", ""),
+        (IN_UTC, "when,y\nJul 04 2022 14:30 GMT+0200 (Central European Summer Time),1", ""),
+        (IN_UTC, "when,y\n20220704T1430 GMT+2,1", ""),
+        (IN_UTC, "when (UTC + 2),y\n2022-07-04 14:30,1", ""),
+        (IN_UTC, "when (UTC+5.5),y\n2022-07-04 18:00,1", ""),
+        (IN_UTC, "when (UTC+02h),y\n2022-07-04 14:30,1", ""),
+        (IN_UTC, "when (GMT/BST),y\n2022-07-04 13:30,1", ", zone: Europe/London"),
+        (IN_UTC, '"Date, GMT\u221207:00",y\n2022-07-04 05:30,1', ", columns: {when: 1}"),
+        (IN_UTC, "t_utc_plus_2,y\n2022-07-04 14:30,1", ", columns: {when: 1}"),
+        (IN_UTC, "TimePDT,y\n2022-07-04 05:30,1", ", columns: {when: TimePDT}"),
+        (IN_UTC, "t_utc,tz,y\n2022-07-04 12:30,EDT,1", ", columns: {when: t_utc}"),
+        (HOURLY, "latest_west,y\n2022-07-04 12:30,1", ", columns: {when: 1}"),
+        (HOURLY, "when,time,y\n2022-07-04 00:00:00,12:30,1", ""),
+        (HOURLY, "when,time,end_time,y\n2022-07-04,12:30,13:00,1", ", ignore: [end_time]"),
         (HOURLY, "when,site,y\n2022-07-04 12:30,West,1", ""),
         (HOURLY, "when,y\n2022-07-04 12:30Z,1", ""),
         (HOURLY, "when,y\n2022-07-04 14:30+02:00,1", ", zone: UTC"),
@@ -63,6 +77,25 @@ def times_of(problem):
 )
 def test_a_zone_is_honoured_wherever_it_stands(tmp_path, grid, table, keys):
     assert times_of(problem_of(tmp_path, grid, table, keys)) == ["07-04T12:30"]
+
+
+@pytest.mark.parametrize(
+    ("grid", "table", "keys", "said"),
+    [
+        (IN_UTC, "when (GMT/BST),y\n2022-07-04 13:30,1", "", "`zone`"),
+        (IN_UTC, "when,y\n2022-07-04 14:30,1", ", zone: CET", "change in summer"),
+        (HOURLY, "when,hour,y\n2022-07-04,12,1", "", "'hour' may be part.*`ignore`"),
+        (HOURLY, "when,time,y\n2022-07-04,1230,1", "", "'time' may be part"),
+        (HOURLY, "when,time,time_utc,y\n2022-07-04,14:30,12:30,1", "", "'time_utc' may be part"),
+        (DAILY, "when,month,y\n2022,3,1", "", "'month' may be part"),
+        (DAILY, "when,y\n2022-03-01,1", ", over: 1M", "minutes or months"),
+        (DAILY, "when,y\n2022-01-31,1\n2022-02-28,2", ", over: 1mo", "last of its month"),
+        (DAILY, "when,y\n2022-03-01,1\n2022-03-02,-7999", "", "`missing: .-7999"),
+    ],
+)
+def test_a_file_with_two_readings_is_refused(tmp_path, grid, table, keys, said):
+    with pytest.raises(InputError, match=said):
+        problem_of(tmp_path, grid, table, keys)
 
 
 def test_a_repeated_hour_is_placed_by_the_order_of_the_rows(tmp_path):

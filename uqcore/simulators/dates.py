@@ -23,6 +23,8 @@ _TIME_OF_DAY = re.compile(r"\d\d?:\d\d(:\d\d(\.\d+)?)?( ?[ap]m)?", re.IGNORECASE
 _NO_YEAR = datetime(1, 1, 1)
 _OTHER_PARTS = datetime(1, 3, 2, 1)  # a part that differs between the two was not written
 _ZONE_AFTER = re.compile(rf"(.*\d:\d\d.*?) ?(?<![A-Za-z])[(\[]?({NAMED})[)\]]?( \d{{4}})?")
+# dateutil takes GMT+2 for two hours behind, as POSIX does, so it is shown only the offset.
+_GMT_AND_OFFSET = re.compile(r"(?:UTC|GMT) ?([+-][\d:]+)(?: \(.*\))?", re.IGNORECASE)
 _CALENDAR_PERIOD = re.compile(r"(\d+) *(?:(d|days?)|(w|weeks?)|(mo|months?)|(y|yr|years?))")
 DAY = 86400
 
@@ -125,6 +127,7 @@ def _written(text: str, spelling: str | None, day_first: bool) -> Written | None
                 for letters in ("mbBjUWV", "djUWV", "HI")
             )
         else:
+            text = _GMT_AND_OFFSET.sub(r"\1", text)
             day_first &= bool(_DAY_AND_MONTH.match(text))
             moment, other = (
                 parser.parse(text, default=default, dayfirst=day_first, tzinfos=_only_offsets)

@@ -7,10 +7,10 @@ import numpy as np
 
 from uqcore.arrays import Array, Mask
 
-# Nines, huge powers of ten, the ends of the integer and float types, and netCDF's default fill.
+# Nines, huge powers of ten, the ends of the number types, netCDF's default fill, loggers' codes.
 _USUAL = re.compile(
     r"-99|-?9{3,}(\.9+)?|-?99\.9+|-?1e\+([2-9]\d|\d{3})|-?9\.9+e\+[2-9]\d|-3276[78]"
-    r"|-2\.147484e\+09|-?3\.402823e\+38|9\.96921e\+36"
+    r"|-2\.147484e\+09|-?3\.402823e\+38|9\.96921e\+36|-([67]999|7777|8888)"
 )
 _HUGE = 1e20
 _SMALL = 100

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime, tzinfo
+from datetime import UTC, datetime, time, tzinfo
 
 import numpy as np
 
@@ -23,15 +23,22 @@ from uqcore.simulators.numerals import readings
 from uqcore.simulators.tables.columns import FileTable, spellings
 from uqcore.simulators.zones import (
     UnclearTime,
+    as_offset,
     fixed_at,
     is_zone,
     without_clock_changes,
+    zones_in,
     zones_named,
 )
 
-_ZONE_TITLE = re.compile(r"(.*_)?(tz|time_?zone)(_?(cd|code|name|offset))?|(utc|gmt)_?offset")
-_TIME_TITLE = re.compile(r"(.*_)?(time|hour|hh:mm(:ss)?|uhrzeit|zeit|heure)(_.*)?")
-_IN_TITLE = re.compile(r"(?<![A-Z])(?:UTC|GMT)(?: ?[+-][\d:]+)?(?![A-Z])")
+_ZONE_TITLE = re.compile(r"(.*_)?(tz|time_?zone)(_?(cd|code|name|offset))?|(utc|gmt)_?offset(_.*)?")
+_TIME_TITLE = re.compile(r"(.*_)?(time|hour|hh:mm(:ss)?|uhrzeit|zeit|heure|h?ora|tijd|tid)(_.*)?")
+# The titles of what a date may lack, by the period that it names.
+_FINER = {
+    "1y": re.compile(r"month|mon?|mm|quarter|season|week|day|doy|day_of_year|jday"),
+    "1mo": re.compile(r"day|dd?|dy"),
+    "": re.compile(r"(time|hours?|hr|hh(:?mm)?)(_(utc|gmt|local|of_day|ending|beginning))?"),
+}
 
 
 @dataclass(frozen=True)
@@ -121,7 +128,7 @@ def read_times(
             raise InputError(
                 f"{table.place(chosen[k], column)}: '{texts[k]:.40}' is not a date.{hint}"
             )
-        written = _completed(table, column, chosen, written, timing)
+        written = _completed(table, column, chosen, written, axis, timing)
         moments, home, said = _placed(written, axis, timing, is_cf=table.is_netcdf)
     except UnclearDates as unclear:
         k = unclear.args[0]
@@ -138,10 +145,15 @@ def read_times(
 
 
 def _completed(
-    table: FileTable, column: int, rows: list[int], written: list[Written | None], timing: Timing
+    table: FileTable,
+    column: int,
+    rows: list[int],
+    written: list[Written | None],
+    axis: Coordinate,
+    timing: Timing,
 ) -> list[Written | None]:
     """Add the time of day and the zone, where another column or the title gives them."""
-    taken = {column, *timing.ignored, *map(table.find, table.expected)}
+    taken = {column, *timing.ignored, *map(table.find, table.expected), *table.axes}
     spare = [c for c in range(len(table.header)) if c not in taken]
     spare.sort(key=lambda c: (abs(c - column), c < column))  # each date's own comes right after it
     titles = {c: spellings(table.header[c])[2] for c in spare}
@@ -150,45 +162,49 @@ def _completed(
     def cells(c: int) -> list[str]:
         return [table.text(row, c) for row in rows]
 
-    for c in (c for c in spare if _TIME_TITLE.fullmatch(titles[c])):
-        hours = np.array([time_of_day(text) for text in cells(c)])
-        if np.isfinite(hours).any() and not any(w and w.has_time for w in written):
+    # A spreadsheet writes a plain date as its midnight.
+    if not any(w and (w.moment.time() != time() or w.zone) for w in written):
+        clocks = [c for c in spare if _TIME_TITLE.fullmatch(titles[c])]
+        clocks = [c for c in clocks if np.isfinite(list(map(time_of_day, cells(c)))).any()]
+        for c in clocks[:1]:
+            hours = list(map(time_of_day, cells(c)))
             for k in (k for k, w in enumerate(written) if w and np.isnan(hours[k])):
                 raise InputError(f"{table.place(rows[k], c)}: expected a time of day, as in 08:30")
-            written = [w and w.at(hour) for w, hour in zip(written, hours.tolist(), strict=True)]
+            written = [w and w.at(hour) for w, hour in zip(written, hours, strict=True)]
             table.used.add(c)
             titled.append(c)
-    names = [_title_zone(table, titled)] * len(rows)
+        period = next((w.period for w in written if w), "")
+        unread = [c for c in spare if _FINER[period].fullmatch(titles[c]) and any(cells(c))]
+        is_settled = timing.is_solvers or (not period and axis.edges is not None)
+        for c in [] if is_settled else clocks[1:] if clocks else unread:
+            raise InputError(
+                f"{table.name}: column '{table.header[c]}' may be part of the times in "
+                f"'{table.header[column]}'. If it is, write each whole in one column, as in "
+                "2024-03-01 08:30. If it is not, list it under `ignore`."
+            )
+    names = [_title_zone(table, titled, timing)] * len(rows)
     beside = [c for c in spare if _ZONE_TITLE.fullmatch(titles[c])] or [
         c
         for c in spare
-        if c not in table.axes
-        and (titles[c] in ("zone", "offset") or c - max(titled) == 1)
+        if (titles[c] in ("zone", "offset") or c - max(titled) == 1)
         and any(cells(c))
         and all(map(is_zone, {*cells(c)} - {""}))
     ]
-    if beside:
+    if beside and not any(names):  # beside `time_utc`, a zone is that of the site
         table.used.add(beside[0])
-        names = [_as_offset(text) or names[0] for text in cells(beside[0])]
+        names = list(map(as_offset, cells(beside[0])))
     return [w and replace(w, zone=w.zone or name) for w, name in zip(written, names, strict=True)]
 
 
-def _title_zone(table: FileTable, columns: list[int]) -> str:
-    """Return the zone in a title such as `time (MST)` or `time_utc`, if there is one."""
-    for column in columns:
+def _title_zone(table: FileTable, columns: list[int], timing: Timing) -> str:
+    """Return the zone in a title. One with two, as in `GMT/BST`, leaves it to the study."""
+    for column in reversed(columns):
         if is_zone(table.unit(column)):
             return table.unit(column)
-        if found := _IN_TITLE.search(f"{table.header[column]} {table.unit(column)}".upper()):
-            return found[0]
+        names = zones_in(f"{table.titles.get(column, table.header[column])} {table.unit(column)}")
+        if names:
+            return "" if len(names) > 1 and timing.zone else " or ".join(names)
     return ""
-
-
-def _as_offset(text: str) -> str:
-    """Spell a number of hours, such as `5.5`, as an offset. Other text stays."""
-    if not re.fullmatch(r"[+-]?\d\d?(\.\d+)?", text):
-        return text
-    hours, minutes = divmod(round(60 * abs(float(text))), 60)
-    return f"{'-' if text[0] == '-' else '+'}{hours:02}:{minutes:02}"
 
 
 def _placed(

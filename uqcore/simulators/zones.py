@@ -19,6 +19,13 @@ _OFFSET = re.compile(r"(?:UTC|GMT)? ?([+-])(\d\d?)(?::?([0-5]\d))?")
 _REGION = r"[A-Z][A-Za-z]+/[A-Za-z][\w/+-]*"
 NAMED = rf"{_REGION}|(?:UTC|GMT) ?[+-][\d:]+|(?![AP]M)[A-Z]{{2,5}}"
 """The pattern of a zone that is written after a time, other than a bare offset."""
+SEASONAL = ("CET", "EET", "WET", "MEZ")
+"""These name a winter time, and are also said of the clocks that leave it in summer."""
+_IN_TITLE = re.compile(
+    r"(?i:(?:utc|gmt)[ _]*(?P<sign>[+-]|plus|minus)[ _]*(?P<hours>\d[\d:.]*))"
+    r"|[A-Z]+(?![a-z])|[A-Z]?[a-z]+"
+)
+_WORDS = ("west", "wet", "cat", "eat", "wat")  # which are zones only in capitals
 _NEIGHBOURS = 2  # readings on each side of a repeated hour that must be in order with it
 
 
@@ -47,6 +54,28 @@ def zone_named(text: str) -> tzinfo | None:
         return ZoneInfo(text) if re.fullmatch(_REGION, text) else None
     except (KeyError, ValueError, OSError):
         return None
+
+
+def as_offset(text: str) -> str:
+    """Spell a number of hours, such as `5.5`, as an offset. Other text stays."""
+    if not re.fullmatch(r"[+-]?\d\d?(\.\d+)?", text):
+        return text
+    hours, minutes = divmod(round(60 * abs(float(text))), 60)
+    return f"{'-' if text[0] == '-' else '+'}{hours:02}:{minutes:02}"
+
+
+def zones_in(title: str) -> list[str]:
+    """Return the zones in a title such as `time (MST)`, `time_utc` or `Date, GMT-07:00`."""
+    if regions := [name for name in re.findall(_REGION, title) if zone_named(name)]:
+        return regions
+    names = []
+    for found in _IN_TITLE.finditer(re.sub("[\u2212\u2013]", "-", title)):
+        if found["sign"]:
+            sign = "+" if found["sign"].lower() in ("+", "plus") else "-"
+            names.append(as_offset(sign + found["hours"]))
+        elif found[0].isupper() or found[0].lower() not in _WORDS:
+            names += filter(is_zone, [found[0].upper()])
+    return list(dict.fromkeys(names))
 
 
 def zones_named(names: Sequence[str], home: tzinfo | None) -> list[tzinfo | None]:

@@ -30,7 +30,7 @@ from uqcore.simulators.tables.layouts import (
 )
 from uqcore.simulators.tables.reader import read_table
 from uqcore.simulators.time_columns import Timing, holds_dates, read_times
-from uqcore.simulators.zones import zone_named
+from uqcore.simulators.zones import SEASONAL, zone_named
 from uqcore.space import Space
 from uqcore.spec.periods import counted_ends, middles_and_spans, periods_of
 from uqcore.stages.base import Observed, observed_of
@@ -94,11 +94,18 @@ class ObservationFile(Settings):
             raise ValueError(
                 f"expected a zone such as UTC, America/Denver or '-07:00', not '{zone:.40}'"
             )
+        if zone is not None and zone.upper() in SEASONAL:
+            raise ValueError(
+                f"{zone} may or may not change in summer. Give a place, such as Europe/Berlin, "
+                "or an offset, such as '+01:00'"
+            )
         return zone
 
     @field_validator("over", mode="before")
     @classmethod
     def _is_a_period(cls, over: object) -> object:
+        if re.fullmatch(r"[\d. ]+m", str(over), re.IGNORECASE):
+            raise ValueError(f"'{over}' may be minutes or months. Write min or mo")
         with suppress(ValueError, OverflowError):
             if over is None or period_of(str(over)).after(datetime.min) > datetime.min:
                 return over

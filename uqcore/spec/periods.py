@@ -1,6 +1,6 @@
 """Measurements that are means over periods: how long those are, and where they lie on a grid."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 
 import numpy as np
 
@@ -18,6 +18,13 @@ _OVERHANG = 0.05  # of a period, so that an hourly grid which stops at 23:00 cov
 def periods_of(table: FileTable, times: Times, axis: Coordinate, over: str | None) -> list[str]:
     """Return each row's period, and note them. It is empty where the grid needs no averaging."""
     periods = [over or (written.period if written else "") for written in times.written]
+    days = {written.moment.date() for written in times.written if written}
+    are_last = len(days) > 1 and all((day + timedelta(days=1)).day == 1 for day in days)
+    if over and period_of(over).months and are_last:
+        raise InputError(
+            f"{table.name}: each date is the last of its month, and `over` counts from a date on. "
+            "Date each mean by the first day of its period."
+        )
     for period in sorted(set(periods)):
         table.notes.append(_said(period, is_stated=bool(over)))
     return ["" if period == axis.period else period for period in periods]

@@ -70,6 +70,8 @@ class FileTable:
     is_netcdf: bool = False
     used: set[int] = field(default_factory=set)
     """The columns that have been read so far."""
+    titles: dict[int, str] = field(default_factory=dict)
+    """The file's own titles, once columns have been renamed."""
 
     @classmethod
     def of(cls, name: str, title: str, texts: Sequence[str]) -> "FileTable":
@@ -138,7 +140,7 @@ class FileTable:
             header = [f"{h} as given" if h == name else h for h in header]
             self.notes.append(f"'{name}' is column {column + 1}, '{self.header[column]}'.")
             header[column], units[column] = name, self.unit(column)
-        return replace(self, header=header, units=units)
+        return replace(self, header=header, units=units, titles=dict(enumerate(self.header)))
 
     def unit(self, column: int) -> str:
         given = _UNIT.search(self.header[column].translate(_WIDE_BRACKETS))
