@@ -87,6 +87,7 @@ def test_a_zone_is_honoured_wherever_it_stands(tmp_path, grid, table, keys):
         (HOURLY, "when,hour,y\n2022-07-04,12,1", "", "'hour' may be part.*`ignore`"),
         (HOURLY, "when,time,y\n2022-07-04,1230,1", "", "'time' may be part"),
         (HOURLY, "when,time,time_utc,y\n2022-07-04,14:30,12:30,1", "", "'time_utc' may be part"),
+        (IN_UTC, "when,utc_offset (min),y\n2022-07-04 12:30,10,1", "", "no one time zone"),
         (DAILY, "when,month,y\n2022,3,1", "", "'month' may be part"),
         (DAILY, "when,y\n2022-03-01,1", ", over: 1M", "minutes or months"),
         (DAILY, "when,y\n2022-01-31,1\n2022-02-28,2", ", over: 1mo", "last of its month"),
@@ -235,3 +236,12 @@ def test_a_stored_calibration_remembers_its_periods(tmp_path):
 
     assert predicted.filter(like="mean").values.ravel()[45] == pytest.approx(8.5, abs=0.2)
     assert second["calibration"].attrs["news"]["y"]["outside"] == 0
+
+
+def test_a_loggers_title_gives_its_zone_and_its_scale(tmp_path):
+    table = 'no,"Date Time, GMT-07:00","Temp, °F (S/N: 1)"\n1,07/14/22 05:30:00 AM,50'
+    text = (STUDY % (IN_UTC, ", columns: {when: 2, y: 3}")).replace("y: {c", "y: {unit: degC, c")
+    problem = uqcore.load_study(write_study(tmp_path, text, model_py=MODEL, seen_csv=table)).problem
+
+    assert times_of(problem) == ["07-14T12:30"]
+    assert problem.observations["y"].values == pytest.approx([10])

@@ -12,6 +12,7 @@ from uqcore.simulators.base import Outcome
 from uqcore.simulators.command.parsers import read_output
 from uqcore.simulators.missing import likely_codes
 from uqcore.simulators.outputs import Output, Unreadable, judge
+from uqcore.spec.positions import read_positions
 from uqcore.study.exchange.exporting import pending_points
 from uqcore.study.steps.datasets import runs_dataset
 from uqcore.study.steps.planning import planned_points
@@ -365,3 +366,9 @@ HUGE = ", ".join(f"y{i}: {{coords: {{t{i}: {{start: 1, stop: 9000000}}}}}}" for 
 def test_limits_are_told_in_plain_words(tmp_path, text, said):
     with pytest.raises(InputError, match=said):
         load(tmp_path, text)
+
+
+def test_positions_that_repeat_need_their_columns_named(tmp_path):
+    (tmp_path / "points.csv").write_text("x,y,floor\n1,2,1\n1,2,2\n3,4,1")
+    with pytest.raises(InputError, match="say which columns are positions"):
+        read_positions(tmp_path / "points.csv")

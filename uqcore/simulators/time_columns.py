@@ -33,6 +33,7 @@ from uqcore.simulators.zones import (
 
 _ZONE_TITLE = re.compile(r"(.*_)?(tz|time_?zone)(_?(cd|code|name|offset))?|(utc|gmt)_?offset(_.*)?")
 _TIME_TITLE = re.compile(r"(.*_)?(time|hour|hh:mm(:ss)?|uhrzeit|zeit|heure|h?ora|tijd|tid)(_.*)?")
+_NOT_HOURS = re.compile(r"_(min|sec|s\b)")
 # The titles of what a date may lack, by the period that it names.
 _FINER = {
     "1y": re.compile(r"month|mon?|mm|quarter|season|week|day|doy|day_of_year|jday"),
@@ -192,7 +193,9 @@ def _completed(
     ]
     if beside and not any(names):  # beside `time_utc`, a zone is that of the site
         table.used.add(beside[0])
-        names = list(map(as_offset, cells(beside[0])))
+        names = cells(beside[0])
+        if not _NOT_HOURS.search(f"{titles[beside[0]]}_{table.unit(beside[0])}"):
+            names = list(map(as_offset, names))
     return [w and replace(w, zone=w.zone or name) for w, name in zip(written, names, strict=True)]
 
 

@@ -241,6 +241,8 @@ class _Reader:
         rows, cells = np.nonzero(~np.isnan(values) & ~copies)
         self.gaps[name] = np.asarray(np.isnan(values).all(axis=1))
         self.units[name] = set(map(table.unit, columns))
+        if output.unit and "" in self.units[name]:
+            table.notes.append(f"No unit was found for '{name}', so it is taken as {output.unit}.")
         coords, spans = np.zeros((2, len(rows), len(output.dims)))
         for k, (dim, axis) in enumerate(output.axes.items()):
             if dim in texts:

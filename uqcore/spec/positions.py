@@ -81,7 +81,10 @@ def _evident(table: FileTable) -> list[int]:
     if len(titles) == 2 and len(axes) == len(doubtful) == 1:  # a section, as by x and depth
         return list(titles)
     if 1 < len(axes) == len(set(axes.values())) and not doubtful:
-        return list(axes)
+        places = np.column_stack([table.loose_numbers(column) for column in axes])
+        # Where places repeat, another column tells them apart, as a layer would.
+        if len(axes) == len(titles) or len(np.unique(places, axis=0)) == len(places):
+            return list(axes)
     found = ", ".join(table.header[column] for column in titles) or "none"
     raise InputError(
         f"{table.name}: say which columns are positions, by title or by place from 1, as in "

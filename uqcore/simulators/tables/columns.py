@@ -21,6 +21,7 @@ UNTITLED = "untitled "
 """How the titles start that are made up for a table with no header."""
 GAPS = {"", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "none", "missing"} | set("-–—.?")
 _UNIT = re.compile(r"(?:\s+|(?!.[-\d., ]+.$))(\([^()]*\)|\[[^\[\]]*\])$")  # but not T[1850]
+_DEGREES = re.compile(r"^[^(\[]*[ ,_](°[CF]|deg[CF])(?= \(|$)")  # as in `Temp, °F (S/N 12)`
 _WIDE_BRACKETS = str.maketrans("\uff08\uff09\uff3b\uff3d", "()[]")
 _SPACING = re.compile(r"[\s_-]+")
 _THOUSANDS = re.compile(r"\s*[+-]?[1-9]\d{0,2}\.\d{3}\s*")
@@ -143,6 +144,8 @@ class FileTable:
         return replace(self, header=header, units=units, titles=dict(enumerate(self.header)))
 
     def unit(self, column: int) -> str:
+        if column not in self.units and (scale := _DEGREES.search(self.header[column])):
+            return scale[1]
         given = _UNIT.search(self.header[column].translate(_WIDE_BRACKETS))
         return self.units.get(column) or (given[1][1:-1].strip() if given else "")
 
