@@ -146,8 +146,8 @@ def test_a_model_that_disagrees_is_not_written(results, tmp_path, monkeypatch):
     pytest.importorskip("onnxruntime")
     from uqcore.emulators.portable import processes
 
-    right = processes.unit_of
-    monkeypatch.setattr(processes, "unit_of", lambda scale, x: right(scale, x) + 1e-3)
+    right = processes.marginal
+    monkeypatch.setattr(processes, "marginal", lambda member, x, u: right(member, x, u + 1e-3))
 
     with pytest.raises(UqflowError, match="peak_mean differs"):
         results.save(tmp_path / "model.onnx")

@@ -300,8 +300,8 @@ def test_points_beyond_the_design_are_flagged_and_less_certain(pooled):
         (X - 0.5, X[:, 0], {"logarithmic": [0]}, "positive"),
         (X, X[:, 0] - 0.5, {"transform": "log"}, "positive"),
         (X[:6], X[:6, 0], {"mean": "quadratic"}, "too many terms"),
-        (X, X[:, 0], {"mean": ["x4"]}, "no input 'x4'"),
-        (X, X[:, 0], {"mean": ["x1.sum()"]}, "use only"),
+        (X, X[:, 0], {"mean": ["x4"]}, "'x4' is not known"),
+        (X, X[:, 0], {"mean": ["x1.sum()"]}, "is not arithmetic"),
         (X, X[:, 0], {"mean": ["log(x1 - 0.5)"]}, "not finite"),
     ],
 )

@@ -106,13 +106,17 @@ class Formula:
 
     def __call__(self, columns: Columns) -> NDArray[Any]:
         """Return its `(n, 1)` or `(n, k)` values. Any mistake in it is a `ValueError`."""
-        try:
-            with np.errstate(all="ignore"):
-                values = np.asarray(_value(self._tree, columns))
-        except (TypeError, OverflowError):
-            raise ValueError(f"'{self.text:.80}' does arithmetic on what is no number") from None
+        values = np.asarray(self.value(columns))
         [rows] = np.broadcast_shapes(*{column.shape[:1] for column in columns.values()})
         return np.broadcast_to(values, (rows, values.shape[1] if values.ndim else 1))
+
+    def value(self, columns: Columns) -> Any:
+        """Return its value in whatever shape the arithmetic gives. The columns may be traced."""
+        try:
+            with np.errstate(all="ignore"):
+                return _value(self._tree, columns)
+        except (TypeError, OverflowError):
+            raise ValueError(f"'{self.text:.80}' does arithmetic on what is no number") from None
 
     def holds(self, columns: Columns) -> Mask:
         """Flag the points at which a condition is true, in every cell if it is of an array."""
@@ -158,7 +162,7 @@ def _value(node: ast.expr, columns: Columns) -> Any:
         case ast.Name(name):
             raise ValueError(f"'{name}' is not known here. {suggest(name, columns)}")
         case ast.BinOp(left, op, right) if type(op) in _OPERATORS:
-            return _OPERATORS[type(op)](*(np.asarray(side, float) for side in of(left, right)))
+            return _OPERATORS[type(op)](*map(_real, of(left, right)))
         case ast.UnaryOp(op, operand) if type(op) in _OPERATORS:
             return _OPERATORS[type(op)](*of(operand))
         case ast.BoolOp(op, values):
@@ -187,6 +191,12 @@ def _value(node: ast.expr, columns: Columns) -> Any:
             hint = suggest(name, [*_FUNCTIONS, *_REDUCTIONS])
             raise ValueError(f"there is no function '{name}'. {hint}")
     raise ValueError(f"'{ast.unparse(node):.80}' is not arithmetic that a formula can hold")
+
+
+def _real(value: Any) -> Any:
+    """Return numbers and truths as floats. A traced column holds floats already."""
+    known = np.isscalar(value) or isinstance(value, np.ndarray)
+    return np.asarray(value, float) if known else value
 
 
 def _position(index: ast.expr) -> int | None:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from uqcore.arrays import Array
 from uqcore.errors import InputError, suggest
 
 Levels = Mapping[str, Sequence[Any] | None]
@@ -16,6 +17,13 @@ def column_names(table: Any) -> list[str] | None:
     """Return the names in a DataFrame, a Dataset or a dict, or None for anything unlabelled."""
     labels = list(table) if isinstance(table, Mapping) else getattr(table, "columns", ())
     return [str(label) for label in labels] if any(isinstance(k, str) for k in labels) else None
+
+
+def shaped(points: Array, d: int, *, sets: bool = False) -> Array:
+    """Check that points to predict at are `(n, d)`, or `(..., n, d)` if in `sets`."""
+    if points.ndim < 2 or points.shape[-1] != d or (points.ndim > 2 and not sets):
+        raise InputError(f"Expected points of shape (n, {d}), not {points.shape}.")
+    return points
 
 
 @dataclass(frozen=True)

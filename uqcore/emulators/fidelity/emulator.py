@@ -5,36 +5,17 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy import special
 
 from uqcore.arrays import Array, Mask, Seed, blocks
 from uqcore.emulators.base import Draws, Prediction, ScalarEmulator, State
 from uqcore.emulators.fidelity.link import LinkPoints, Links
+from uqcore.emulators.gp.scaling import logged
 from uqcore.emulators.limits import Limits
-from uqcore.emulators.naming import Naming
-from uqcore.errors import InputError
+from uqcore.emulators.naming import Naming, shaped
+from uqcore.emulators.predictions import StudentPrediction, mixture_moments
 
 _FREQUENCIES = 128
 _FAINT = 0.005  # a noise below this share of the spread is fine detail
-
-
-class StudentPrediction(Prediction):
-    """Student-t errors with these moments, cut back to the limits."""
-
-    def __init__(self, mean: Array, variance: Array, dof: float, limits: Limits) -> None:
-        self._centre, self._dof, self._limits = mean, dof, limits
-        self._scale = np.sqrt(variance * (1 - 2 / dof)) + 1e-300
-        self.mean, self.variance = np.clip(mean, *limits), variance
-
-    def interval(self, level: float = 0.95) -> tuple[Array, Array]:
-        half = self._scale * special.stdtrit(self._dof, (1 + level) / 2)
-        low, high = np.clip([self._centre - half, self._centre + half], *self._limits)
-        return low, high
-
-    def cdf(self, y: Array) -> Array:
-        with np.errstate(over="ignore"):
-            p = special.stdtr(self._dof, (y - self._centre) / self._scale)
-        return np.where(y >= self._limits[1], 1, np.where(y < self._limits[0], 0, p))
 
 
 @dataclass(frozen=True)
@@ -52,20 +33,26 @@ class Frame:
     spread: float
 
     def unit(self, x: Array) -> Array:
-        scaled = (
-            np.where(self.logarithmic, np.log(np.maximum(x, 1e-300)), x) - self.low
-        ) / self.span
+        scaled = (logged(x, np.flatnonzero(self.logarithmic)) - self.low) / self.span
         marks = [(x[..., [j]] == np.arange(n)) / 2**0.5 for j, n in enumerate(self.levels) if n]
         return np.concatenate([scaled[..., self.levels == 0], *marks], axis=-1)
 
-    def sites(self, x: Array, below: ScalarEmulator) -> LinkPoints:
-        p = below.predict(flat := x.reshape(-1, x.shape[-1]))
-        sd = np.sqrt(np.maximum(p.variance - below.noise_at(flat), 0))
-        parts = ((p.mean - self.centre) / self.spread, sd / self.spread)
-        return LinkPoints(self.unit(x), *(part.reshape(x.shape[:-1]) for part in parts))
+    def seen(self, x: Array, mean: Array, variance: Array) -> LinkPoints:
+        """Return points as the link sees them, given the level below's noise-free moments."""
+        sd = np.sqrt(np.maximum(variance, 0))
+        return LinkPoints(self.unit(x), (mean - self.centre) / self.spread, sd / self.spread)
+
+    def points(self, x: Array, below: ScalarEmulator) -> LinkPoints:
+        flat, shape = x.reshape(-1, x.shape[-1]), x.shape[:-1]
+        p = below.predict(flat)
+        variance = p.variance - below.noise_at(flat)
+        return self.seen(x, p.mean.reshape(shape), variance.reshape(shape))
 
     def scaled(self, y: Array) -> Array:
         return (y - self.centre - self.offset) / self.spread
+
+    def unscaled(self, y: Array) -> Array:
+        return self.centre + self.offset + self.spread * y
 
 
 @dataclass(eq=False)
@@ -97,53 +84,52 @@ class LevelEmulator(ScalarEmulator):
         return np.full(len(self._points(x)), self.noise_variance)
 
     @cached_property
-    def _runs(self) -> LinkPoints:
-        return self.frame.sites(self.x, self.below)
+    def runs(self) -> LinkPoints:
+        return self.frame.points(self.x, self.below)
 
     @cached_property
-    def _whitener(self) -> Array:
+    def whitener(self) -> Array:
         """L⁻¹ for each link's covariance of the runs, L L'."""
-        return np.asarray(np.linalg.inv(self.links.factor(self._runs)), float)
+        return np.asarray(np.linalg.inv(self.links.factor(self.runs)), float)
 
     @cached_property
-    def _white(self) -> Array:
-        return self._whitener @ (self.frame.scaled(self.y) - self.links.prior_mean(self._runs))
+    def white(self) -> Array:
+        """L⁻¹r, for the runs' departures r from the prior mean."""
+        return self.whitener @ (self.frame.scaled(self.y) - self.links.prior_mean(self.runs))
 
     def _points(self, x: Array, *, sets: bool = False) -> Array:
-        x = np.asarray(self.naming.matrix(x), float)
-        if x.shape[-1:] != self.x.shape[1:] or (x.ndim != 2 and not sets):
-            raise InputError(f"Expected points with {self.x.shape[1]} inputs, not {x.shape}.")
-        return x
+        return shaped(np.asarray(self.naming.matrix(x), float), self.x.shape[1], sets=sets)
 
     def _given_runs(self, at: LinkPoints) -> tuple[Array, Array]:
         """Return each link's mean, and V = K(x, runs) L⁻ᵀ, whose V V' the covariance loses."""
-        shape = (len(self._white), *(1,) * (at.mean.ndim - 1), len(self.y), -1)
-        v = self.links.covariance(at, self._runs) @ self._whitener.mT.reshape(shape)
-        return self.links.prior_mean(at) + (v @ self._white.reshape(shape))[..., 0], v
+        shape = (len(self.white), *(1,) * (at.mean.ndim - 1), len(self.y), -1)
+        v = self.links.covariance(at, self.runs) @ self.whitener.mT.reshape(shape)
+        return self.links.prior_mean(at) + (v @ self.white.reshape(shape))[..., 0], v
 
     def _moments(self, x: Array) -> tuple[Array, Array]:
         """Return the noise-free mean and variance of the links together."""
         mean, variance = np.empty((2, len(x)))
-        for rows in blocks(len(x), 8 * len(self._white) * (len(self.y) + x.shape[1])):
-            means, v = self._given_runs(at := self.frame.sites(x[rows], self.below))
+        for rows in blocks(len(x), 8 * len(self.white) * (len(self.y) + x.shape[1])):
+            means, v = self._given_runs(at := self.frame.points(x[rows], self.below))
             within = np.maximum(self.links.variance(at) - (v**2).sum(-1), 0)
             mean[rows], variance[rows] = means.mean(0), within.mean(0) + means.var(0)
-        return self._unscaled(mean), self.inflation * self.frame.spread**2 * variance
+        return self.unscaled(mean, variance)
 
-    def _unscaled(self, y: Array) -> Array:
-        return self.frame.centre + self.frame.offset + self.frame.spread * y
+    def unscaled(self, mean: Array, variance: Array) -> tuple[Array, Array]:
+        """Return the links' moments in the output's units."""
+        return self.frame.unscaled(mean), self.inflation * self.frame.spread**2 * variance
 
-    def _mixed(self, mean: Array, variance: Array, other: Prediction | None) -> Prediction:
-        if other is not None:  # the distribution of total variance over the two parts
-            between = self.trust * (1 - self.trust) * (mean - other.mean) ** 2
-            variance = self.trust * variance + (1 - self.trust) * other.variance + between
-            mean = self.trust * mean + (1 - self.trust) * other.mean
+    def mixed(self, mean: Array, variance: Array, alone: Prediction | None) -> Prediction:
+        """Join the links' moments with the prediction from these runs alone."""
+        if alone is not None:
+            parts = (self.trust, mean, variance), (1 - self.trust, alone.mean, alone.variance)
+            mean, variance = mixture_moments(parts)
         return StudentPrediction(mean, variance, self.dof, self.limits)
 
     def predict(self, x: Array) -> Prediction:
         mean, variance = self._moments(x := self._points(x))
         other = self.alone.predict(x) if self.alone else None
-        return self._mixed(mean, variance + self.noise_variance, other)
+        return self.mixed(mean, variance + self.noise_variance, other)
 
     def mean(self, x: Array) -> Array:
         return self.predict(x).mean
@@ -153,12 +139,12 @@ class LevelEmulator(ScalarEmulator):
         *shape, n, d = x.shape
         sets = x.reshape(int(np.prod(shape)), n, d)
         mean, covariance = np.empty((len(sets), n)), np.empty((len(sets), n, n))
-        for some in blocks(len(sets), 8 * len(self._white) * n * max(n, len(self.y), d)):
-            means, v = self._given_runs(at := self.frame.sites(sets[some], self.below))
+        for some in blocks(len(sets), 8 * len(self.white) * n * max(n, len(self.y), d)):
+            means, v = self._given_runs(at := self.frame.points(sets[some], self.below))
             apart = np.moveaxis(means - means.mean(0), 0, -1)
             within = (self.links.covariance(at, at) - v @ v.mT).mean(0)
             mean[some], covariance[some] = means.mean(0), within + apart @ apart.mT / len(means)
-        mean, covariance = self._unscaled(mean), self.inflation * self.frame.spread**2 * covariance
+        mean, covariance = self.unscaled(mean, covariance)
         if self.alone:
             other, its = self.alone.joint(sets)
             apart = (mean - other)[..., None] * np.sqrt(self.trust * (1 - self.trust))
@@ -175,23 +161,20 @@ class LevelEmulator(ScalarEmulator):
             others = self.alone.draws(count - linked, rng=rng)
             if not linked:
                 return others
-        k, (n, d) = len(self._white), self._runs.unit.shape
+        k, (n, d) = len(self.white), self.runs.unit.shape
         each, order = -(-linked // k), rng.permutation(count)
-        prior = _prior_draws(self.links, self._runs, each, rng)
+        prior = _prior_draws(self.links, self.runs, each, rng)
         noise = self.links.sd("noise")[:, None, None] * rng.standard_normal((k, n, each))
-        misses = self._whitener @ (prior(self._runs) + noise)
+        misses = self.whitener @ (prior(self.runs) + noise)
 
         def evaluate(x: Array) -> Array:
             values = np.empty((count, len(x := self._points(x))))
             for rows in blocks(len(x), 4 * k * (_FREQUENCIES + each + n + d)):
-                means, v = self._given_runs(at := self.frame.sites(x[rows], self.below))
-                paths = means[..., None] + prior(at) - v @ misses
-                paths = means.mean(0)[:, None] + self.inflation**0.5 * (
-                    paths - means.mean(0)[:, None]
-                )
-                values[:linked, rows] = self._unscaled(
-                    paths.transpose(2, 0, 1).reshape(k * each, -1)[:linked]
-                )
+                means, v = self._given_runs(at := self.frame.points(x[rows], self.below))
+                centre = means.mean(0)[:, None]
+                errors = means[..., None] + prior(at) - v @ misses - centre  # (k, rows, each)
+                paths = (centre + self.inflation**0.5 * errors).transpose(2, 0, 1)
+                values[:linked, rows] = self.frame.unscaled(paths.reshape(k * each, -1)[:linked])
             if others:
                 values[linked:] = others(x)
             return np.clip(values[order], *self.limits)
@@ -200,14 +183,14 @@ class LevelEmulator(ScalarEmulator):
 
     def leave_one_out(self) -> Prediction:
         """With P the inverse covariance, run i is missed by (P r)_i / P_ii, of variance 1/P_ii."""
-        precision = (self._whitener**2).sum(1)
-        misses = (self._whitener.mT @ self._white[..., None])[..., 0] / precision
+        precision = (self.whitener**2).sum(1)
+        misses = (self.whitener.mT @ self.white[..., None])[..., 0] / precision
         variance = self.inflation * self.frame.spread**2 * ((1 / precision).mean(0) + misses.var(0))
         mean = self.y - self.frame.spread * misses.mean(0)
-        return self._mixed(mean, variance, self.alone.leave_one_out() if self.alone else None)
+        return self.mixed(mean, variance, self.alone.leave_one_out() if self.alone else None)
 
     def cheaper_shares(self, x: Array) -> Array:
-        inherited = self.links.inherited(self.frame.sites(x := self._points(x), self.below))
+        inherited = self.links.inherited(self.frame.points(x := self._points(x), self.below))
         share = (
             self.trust * (self.frame.spread * inherited) ** 2 / (self.predict(x).variance + 1e-300)
         )

@@ -12,6 +12,7 @@ from uqcore.emulators.base import Components, Emulator, ScalarEmulator
 from uqcore.emulators.fidelity.emulator import Frame, LevelEmulator
 from uqcore.emulators.fidelity.link import Links, sample_links
 from uqcore.emulators.fit import fit_emulator
+from uqcore.emulators.gp.scaling import logged
 from uqcore.emulators.limits import UNLIMITED
 from uqcore.emulators.multi.linear import LinearEmulator
 from uqcore.emulators.naming import Naming
@@ -48,7 +49,7 @@ def _fit_number(
     below = fit_levels(levels[:-1], rng=rng, **options)
     assert isinstance(below, ScalarEmulator)
     frame = _frame(x, y, x_below, y_below, below, options)
-    runs, unit = frame.sites(x, below), frame.unit(x_below)
+    runs, unit = frame.points(x, below), frame.unit(x_below)
     spacing = 2 * float(np.median(nearest(unit, unit, skip=np.arange(len(unit)))[1])) or 1.0
     # ρ by least squares, drawn towards 1 as if by one more run.
     m, scaled = runs.mean - runs.mean.mean(), frame.scaled(y)
@@ -81,10 +82,10 @@ def _frame(
     every, columns = np.vstack([x, x_below]), np.arange(x.shape[1])
     logarithmic = np.isin(columns, options.get("logarithmic", ()))
     levels = np.where(np.isin(columns, options.get("categorical", ())), every.max(0) + 1, 0)
-    every = np.where(logarithmic, np.log(np.maximum(every, 1e-300)), every)
+    offset = float(np.mean(y - below.mean(x)))
+    every = logged(every, np.flatnonzero(logarithmic))
     span = np.where(np.ptp(every, axis=0) > 0, np.ptp(every, axis=0), 1)
     spread = max(float(y_below.std()), float(y.std())) or 1e-9 * max(abs(float(y[0])), 1e-100)
-    offset = float(np.mean(y - below.mean(x)))
     return Frame(
         logarithmic, levels.astype(int), every.min(0), span, float(y_below.mean()), offset, spread
     )

@@ -9,13 +9,14 @@ Matérn 5/2 processes, and e is the standardised error of the level below. The c
 integrated out.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import logsumexp, ndtr
 
 from uqcore.arrays import Array
+from uqcore.emulators.gp.process.kernels import MATERN, squared_distances
 from uqcore.sampling.populations import effective_size, systematic
 
 # The decades over which each sd has a uniform prior, in units of the outputs' spread. The low ends
@@ -46,12 +47,8 @@ class LinkPoints(NamedTuple):
 
 
 def matern(squares: Array) -> Array:
-    r = np.sqrt(5 * np.maximum(squares, 0))
-    return (1 + r + r**2 / 3) * np.exp(-np.minimum(r, 60))
-
-
-def _squares(a: Array, b: Array) -> Array:
-    return (a**2).sum(-1)[..., :, None] + (b**2).sum(-1)[..., None, :] - 2 * a @ b.mT
+    """Return the Matérn 5/2 correlation at squared distances."""
+    return MATERN.value(np.sqrt(5 * squares))
 
 
 @dataclass(frozen=True)
@@ -93,22 +90,36 @@ class Links:
         """Shape one value for each link so that it multiplies `(k, ..., n, something)`."""
         return values.reshape(len(self.scores), *(1,) * at.mean.ndim, -1)
 
+    @staticmethod
+    def terms(at: LinkPoints) -> Array:
+        """Return what c, ρ, κ and β multiply, `(..., n, q)`."""
+        m = at.mean[..., None]
+        return np.concatenate([np.ones_like(m), m, m**2, at.unit - 0.5], axis=-1)
+
+    @property
+    def term_sds(self) -> Array:
+        """The `(k, q)` prior sds of those coefficients."""
+        constant, slopes = np.full(len(self.scores), _CONSTANT), self.sd("beta")
+        d = self.lengths.shape[1]
+        return np.column_stack([constant, self.sd("rho"), self.sd("kappa"), *[slopes] * d])
+
+    def heights(self, at: LinkPoints) -> Array:
+        """Return what δ and γ multiply, `(..., n, 2)`."""
+        height = (at.mean[..., None] - self.zero) / np.hypot(1, self.zero)
+        return np.concatenate([np.ones_like(height), height], axis=-1)
+
+    @property
+    def height_sds(self) -> Array:
+        """The `(k, 2)` prior sds of δ and γ."""
+        return np.column_stack([self.sd("delta"), self.sd("gamma")])
+
     def features(self, at: LinkPoints) -> Array:
         """Return `(k, ..., n, q)` terms whose coefficients have unit variance."""
-        m = at.mean[..., None]
-        terms = [
-            self._each(np.full(len(self.scores), _CONSTANT), at) * np.ones_like(m),
-            self._each(self.sd("rho"), at) * m,
-            self._each(self.sd("kappa"), at) * m**2,
-            self._each(self.sd("beta"), at) * (at.unit - 0.5),
-        ]
-        return np.concatenate(terms, axis=-1)
+        return self._each(self.term_sds, at) * self.terms(at)
 
     def amplitudes(self, at: LinkPoints) -> Array:
         """Return `(k, ..., n, 2)` factors of δ and γ, which then have unit variance."""
-        height = (at.mean[..., None] - self.zero) / np.hypot(1, self.zero)
-        delta = self._each(self.sd("delta"), at) * np.ones_like(height)
-        return np.concatenate([delta, self._each(self.sd("gamma"), at) * height], axis=-1)
+        return self._each(self.height_sds, at) * self.heights(at)
 
     def inherited(self, at: LinkPoints) -> Array:
         """Return the sd that the error of the level below passes on."""
@@ -119,9 +130,9 @@ class Links:
         if b.mean.ndim < a.mean.ndim:
             b = LinkPoints(*(part[(None,) * (a.mean.ndim - b.mean.ndim)] for part in b))
         lengths = self._each(self.lengths, a)
-        smooth = matern(_squares(a.unit / lengths, b.unit / lengths))
+        smooth = matern(squared_distances(a.unit / lengths, b.unit / lengths))
         smooth *= self.amplitudes(a) @ self.amplitudes(b).mT
-        below = matern(_squares(a.unit / self.spacing, b.unit / self.spacing))
+        below = matern(squared_distances(a.unit / self.spacing, b.unit / self.spacing))
         below *= self.inherited(a)[..., :, None] * self.inherited(b)[..., None, :]
         return smooth + below + self.features(a) @ self.features(b).mT
 
@@ -151,9 +162,7 @@ def sample_links(
     n, d = runs.unit.shape
 
     def likelihood(scores: Array) -> Array:
-        return Links(scores, prior.related, prior.zero, prior.spacing, prior.gain).log_likelihood(
-            runs, y
-        )
+        return replace(prior, scores=scores).log_likelihood(runs, y)
 
     count = int(np.clip(_WORK / (n**2 * (n + 20 * d)) / 10, _FEWEST, _MOST))
     scores = rng.standard_normal((count, Links.size(d)))

@@ -12,6 +12,7 @@ from uqcore.arrays import Array, Indices, Mask, blocks
 from uqcore.emulators.base import Prediction, ScalarEmulator
 from uqcore.emulators.gp.process.conditioned import Process
 from uqcore.emulators.gp.training import Training
+from uqcore.emulators.predictions import mixture_moments, piled, student_scale
 from uqcore.errors import InputError
 
 
@@ -25,7 +26,7 @@ class Part(NamedTuple):
     dof: float
 
     def scale(self, points: Indices | slice = slice(None)) -> Array:
-        return np.sqrt(self.variance[points] * (1 - 2 / self.dof))
+        return student_scale(self.variance[points], self.dof)
 
 
 class Mixture(Prediction):
@@ -41,10 +42,8 @@ class Mixture(Prediction):
                 means[k, rows], variances[k, rows] = member.moments(
                     centre[rows], variance[rows], dof
                 )
-        mean = (self._weights * means).sum(0)
-        self.mean = self._unscaled(mean)
-        # The distribution of total variance over the members, from (members, n) moments.
-        self.variance = self._span**2 * (self._weights * (variances + (means - mean) ** 2)).sum(0)
+        mean, variance = mixture_moments(zip(self._weights, means, variances, strict=True))
+        self.mean, self.variance = self._unscaled(mean), self._span**2 * variance
 
     def _unscaled(self, scaled: Array) -> Array:
         return np.clip(self._low + self._span * scaled, self._limits[0], self._limits[-1])
@@ -64,9 +63,8 @@ class Mixture(Prediction):
         """Take the outputs both scaled and as they are, in which a limit is exact."""
         total = np.zeros(())
         for part in self._parts:
-            low, high = part.member.runs.limits
             z = (part.member.transform.forward(scaled) - part.centre[points]) / part.scale(points)
-            share = np.where(y >= high, 1, np.where(y < low, 0, special.stdtr(part.dof, z)))
+            share = piled(special.stdtr(part.dof, z), y, part.member.runs.limits)
             total = total + part.weight[points] * share
         return np.clip(total, 0, 1)
 

@@ -1,6 +1,6 @@
 """The scalar emulator: a weighted pool of Student-t processes, which may hold just one."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 
 import numpy as np
@@ -13,7 +13,9 @@ from uqcore.emulators.gp.process.model import Model, Structure
 from uqcore.emulators.gp.process.paths import Paths
 from uqcore.emulators.gp.training import Training
 from uqcore.emulators.limits import UNLIMITED
+from uqcore.emulators.predictions import FEWEST_DOF
 from uqcore.errors import InputError
+from uqcore.sampling.populations import resample
 
 _FREQUENCIES = 640  # shared among the members' draws
 # Of the output's range. A piece that is a plane errs only by the rounding of its runs, which would
@@ -36,7 +38,7 @@ class PooledEmulator(MixedEmulator):
     def noise_variance(self) -> float:
         if not self.members[0].noisy:
             return 0.0
-        return float(np.mean(self._noise(self.runs.scaled) * self.runs.relative_noise))
+        return float(np.mean(self.noise_of(self.runs.scaled) * self.runs.relative_noise))
 
     def noise_at(self, x: Array) -> Array:
         x = self.runs.points(x)
@@ -45,12 +47,12 @@ class PooledEmulator(MixedEmulator):
         scaled = np.zeros(len(x))
         if not all(member.transform.linear for member in self.members):
             scaled = ((self.mean(x) - self.runs.low) / self.runs.span).clip(0, 1)
-        return self._noise(scaled) * self.runs.relative_noise_at(self.runs.scaling(x))
+        return self.noise_of(scaled) * self.runs.relative_noise_at(self.runs.scaling(x))
 
-    def _noise(self, scaled: Array) -> Array:
-        """Under a transform, the noise varies with the output."""
+    def noise_of(self, scaled: Array) -> Array:
+        """Return the noise's variance at scaled outputs: a transform divides it by its slope²."""
         noise = [m.noise * m.transform.slope(scaled) ** -2 for m in self.members]
-        return self.runs.span**2 * (self.weights @ noise)
+        return self.runs.span**2 * (np.column_stack(noise) @ self.weights)
 
     def _unscaled(self, scaled: Array) -> Array:
         return np.clip(self.runs.low + self.runs.span * scaled, *self.limits)
@@ -75,7 +77,7 @@ class PooledEmulator(MixedEmulator):
         return self._unscaled(mean)
 
     def parts(self, x: Array) -> list[Part]:
-        return self._parts(self._marginals(x))
+        return self.parts_of(self._marginals(x))
 
     def left_out_parts(self) -> list[Part]:
         whole = self.runs.whole
@@ -83,7 +85,7 @@ class PooledEmulator(MixedEmulator):
         unseen = np.setdiff1d(whole.index, self.runs.index)
         moments[..., unseen] = self._marginals(whole.x[whole.rows[unseen]])
         moments[..., self.runs.index] = [member.leave_one_out() for member in self.members]
-        return self._parts(moments[..., whole.position])
+        return self.parts_of(moments[..., whole.position])
 
     def _marginals(self, x: Array) -> Array:
         """Return the members' means and variances with noise, as `(members, 2, n)`."""
@@ -96,10 +98,11 @@ class PooledEmulator(MixedEmulator):
                 part[1, rows] += member.noise * relative_noise
         return moments
 
-    def _parts(self, moments: Array) -> list[Part]:
+    def parts_of(self, moments: Iterable[Array]) -> list[Part]:
+        """Return the parts, given each member's mean and variance."""
         each = zip(self.members, self.weights, moments, strict=True)
         least = 0.0 if self.runs.whole is self.runs else _ROUNDING**2
-        return [Part(m, np.full(len(a[0]), w), a[0], a[1] + least, self.dof) for m, w, a in each]
+        return [Part(m, w * np.ones_like(a[0]), a[0], a[1] + least, self.dof) for m, w, a in each]
 
     def joint(self, x: Array) -> tuple[Array, Array]:
         """Return the mixture's moments. A transform is taken to leave correlations as they are."""
@@ -132,9 +135,7 @@ class PooledEmulator(MixedEmulator):
         if self.limits[0] == self.limits[1]:
             return lambda x: np.tile(self.mean(x), (count, 1))
         rng = np.random.default_rng(rng)
-        # Systematic sampling gives each member its share of the draws.
-        edges = np.cumsum(self.weights)[:-1]
-        owners = rng.permutation(np.searchsorted(edges, (np.arange(count) + rng.random()) / count))
+        owners = resample(self.weights, count, rng)
         # A Student-t process is a Gaussian one times sqrt((ν - 2) / χ²).
         scales = np.sqrt((self.dof - 2) / rng.chisquare(self.dof, count))
         groups = []
@@ -197,6 +198,6 @@ def constant_pool(runs: Training) -> PooledEmulator:
     """Return the emulator of runs that all have one value."""
     structure, value = Structure(form="radial"), runs.y[runs.rows[0]]
     theta = Model(structure, runs.scaling.owners, runs.fixed_transform).centre
-    dof = 3.0 if runs.span else max(len(runs.y) - 1.0, 3.0)
+    dof = FEWEST_DOF if runs.span else max(len(runs.y) - 1.0, FEWEST_DOF)
     member = Process(runs.take(np.arange(1)).within((value, value)), structure, theta)
     return PooledEmulator([member], np.ones(1), dof)

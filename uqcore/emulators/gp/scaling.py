@@ -1,6 +1,6 @@
 """From inputs in physical units to coordinates without units."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -25,6 +25,14 @@ def finite(values: ArrayLike, name: str) -> Array:
     return array
 
 
+def logged(x: Array, columns: Collection[int]) -> Array:
+    """Return `(..., d)` points with the logarithms of some columns."""
+    if not len(columns):
+        return x
+    each = [np.log(x[..., [j]]) if j in columns else x[..., [j]] for j in range(x.shape[-1])]
+    return np.concatenate(each, axis=-1)
+
+
 class Scaling:
     """Maps the design's range onto [-1/2, 1/2], with a coordinate for each categorical level."""
 
@@ -44,27 +52,23 @@ class Scaling:
             )
         self._codes = np.concatenate(levels)
         self._coded = ~np.isnan(self._codes)
-        numbers = self._numbers(x)
+        numbers = logged(self.checked(x), self.logarithmic)
         self._low, self._span = numbers.min(axis=0), np.ptp(numbers, axis=0)
         self._fixed = self._span <= 1e-14 * np.abs(self._low)
 
     def __call__(self, x: Array) -> Array:
-        unit = (self._numbers(x) - self._low) / np.where(self._fixed, 1, self._span) - 0.5
-        unit[:, self._fixed] = 0
+        offset = logged(x, self.logarithmic) - self._low
+        unit = (offset / np.where(self._fixed, 1, self._span) - 0.5) * ~self._fixed
         if not self.categorical:
             return unit
         return np.where(
             self._coded, _LEVEL * (x[:, self.owners] == self._codes), unit[:, self.owners]
         )
 
-    def _numbers(self, x: Array) -> Array:
-        if not self.logarithmic:
-            return x
-        if (x[:, self.logarithmic] <= 0).any():
+    def checked(self, x: Array) -> Array:
+        if (x[..., self.logarithmic] <= 0).any():
             raise InputError("An input on a logarithmic scale must be positive.")
-        numbers = x.copy()
-        numbers[:, self.logarithmic] = np.log(x[:, self.logarithmic])
-        return numbers
+        return x
 
     def outside(self, x: Array) -> Mask:
         """Flag points beyond an input's range, at a new level, or off a correlated design.
@@ -72,12 +76,17 @@ class Scaling:
         A design of n runs stops about 1/n of the range short of each end, which is allowed for.
         """
         margin = np.clip(1.5 / len(self.x), 0.01, 0.1) * self._span + 1e-12 * np.abs(self._low)
-        offset = self._numbers(x) - self._low
+        offset = logged(x, self.logarithmic) - self._low
         beyond = (offset < -margin) | (offset > self._span + margin)
         for j in self.categorical:
             beyond[:, j] = ~np.isin(x[:, j], self._codes[self.owners == j])
+        return beyond.any(axis=1) | self.off_design(x)
+
+    def off_design(self, x: Array) -> Mask:
+        """Flag points that are far from the runs in Mahalanobis distance."""
         centre, axes, limit = self._ellipsoid
-        return beyond.any(axis=1) | ((((self(x) - centre) @ axes) ** 2).sum(axis=1) > limit)
+        white = (self(x) - centre) @ axes
+        return np.vecdot(white, white) > limit
 
     @cached_property
     def _ellipsoid(self) -> tuple[Array, Array, float]:

@@ -15,12 +15,12 @@ from uqcore.emulators.gp.process.transforms import Transform
 from uqcore.emulators.gp.scaling import Scaling, finite
 from uqcore.emulators.gp.trend import Mean, Trend
 from uqcore.emulators.limits import UNLIMITED, Limits
-from uqcore.emulators.naming import Naming
+from uqcore.emulators.naming import Naming, shaped
 from uqcore.errors import InputError
 
 _RESOLUTION = 2.0**-24  # runs that agree to this share of each range are the same run
 _GRAIN = 2.0**-32
-_LEVEL_BEYOND = 0.75  # a trend in the noise stops this far from the middle of an input's range
+NOISE_REACH = 0.75  # a trend in the noise stops this far from the middle of an input's range
 _MOST_VARIANCE = 1.0  # of a log variance: far from the runs, the far tail would set the noise
 
 
@@ -78,10 +78,8 @@ class Training:
 
     def points(self, x: ArrayLike, *, sets: bool = False) -> Array:
         """Check points to predict at: a table, `(n, d)`, or `(..., n, d)` if in `sets`."""
-        points, d = finite(self.naming.matrix(x), "x"), self.x.shape[1]
-        if points.ndim < 2 or points.shape[-1] != d or (points.ndim > 2 and not sets):
-            raise InputError(f"Expected points of shape (n, {d}), not {points.shape}.")
-        return points
+        points = shaped(finite(self.naming.matrix(x), "x"), self.x.shape[1], sets=sets)
+        return self.scaling.checked(points)
 
     def subset(self, size: int, rng: np.random.Generator) -> Self:
         """Return at most `size` of the distinct runs, at random, on the same scales."""
@@ -117,14 +115,10 @@ class Training:
         return same
 
     def relative_noise_at(self, unit: Array) -> Array:
-        """Return the factor on the noise's variance at scaled points.
-
-        It errs on the high side of what is plausible, as that decides whether intervals hold.
-        """
+        """Return the factor on the noise's variance at scaled points."""
         if self.noise_field is None:
             return np.ones(len(unit))
-        mean, variance = self.noise_field.marginal(unit.clip(-_LEVEL_BEYOND, _LEVEL_BEYOND))
-        return np.exp(mean + np.minimum(variance, _MOST_VARIANCE))
+        return cautious_noise(*self.noise_field.marginal(unit.clip(-NOISE_REACH, NOISE_REACH)))
 
     def trend(self, name: str) -> Trend:
         """Return the trend of that name, where "own" is the user's."""
@@ -149,6 +143,14 @@ class Training:
         least = max(self.low, 1e-12 * self.span) if self.transform == "sqrt" else self.low
         skew = np.log1p(self.span / least)
         return Transform(skew, 0.5 if self.transform == "sqrt" else 0.0, bounded=True)
+
+
+def cautious_noise(mean: Array, variance: Array) -> Array:
+    """Return a relative noise variance, from the moments of its logarithm.
+
+    Its mean is exp(mean + variance / 2). This errs higher, as that decides whether intervals hold.
+    """
+    return np.exp(mean + np.minimum(variance, _MOST_VARIANCE))
 
 
 def _checked(x: Array, y: Array) -> tuple[Array, Array]:

@@ -9,13 +9,14 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
-from scipy import sparse, special
+from scipy import sparse
 
 from uqcore.arrays import Array, Indices, Mask, Seed
 from uqcore.emulators.base import Components, Draws, Emulator, Prediction, ScalarEmulator, State
+from uqcore.emulators.predictions import FEWEST_DOF, StudentPrediction
 
 
-class LinearPrediction(Prediction):
+class LinearPrediction(StudentPrediction):
     """The marginal distribution of each cell.
 
     A cell that is a multiple of one score has that score's distribution, skew included. A sum of
@@ -26,35 +27,24 @@ class LinearPrediction(Prediction):
     def __init__(self, emulator: "LinearEmulator", scores: Sequence[Prediction]) -> None:
         form = emulator.form
         self._form, self._scores, self._pure = form, scores, emulator.pure
-        self._dof = max(3.0, min(score.dof for score in form.scores))
-        self._centre = form.centre + np.column_stack([p.mean for p in scores]) @ form.basis.T
-        self.mean = form.held(self._centre)
-        self.variance = np.column_stack([p.variance for p in scores]) @ (form.basis**2).T
-        self.variance += emulator.residual_variance
+        centre = form.centre + np.column_stack([p.mean for p in scores]) @ form.basis.T
+        variance = np.column_stack([p.variance for p in scores]) @ (form.basis**2).T
+        variance += emulator.residual_variance
+        super().__init__(centre, variance, emulator.cell_dof, form.limits)
 
-    def _scale(self) -> Array:
-        return np.sqrt(self.variance * (1 - 2 / self._dof))
-
-    def interval(self, level: float = 0.95) -> tuple[Array, Array]:
-        half = self._scale() * special.stdtrit(self._dof, 0.5 + level / 2)
-        low, high = self._centre - half, self._centre + half
+    def _uncut_interval(self, level: float) -> tuple[Array, Array]:
+        low, high = super()._uncut_interval(level)
         for cell, j in self._pure:
             ends = np.array(self._scores[j].interval(level)) * self._form.basis[cell, j]
             low[:, cell], high[:, cell] = self._form.centre[cell] + ends
-        return self._form.held(low), self._form.held(high)
+        return low, high
 
-    def cdf(self, y: Array) -> Array:
-        y, scale = np.broadcast_to(y, self.mean.shape), self._scale()
-        with np.errstate(divide="ignore", invalid="ignore"):
-            p = special.stdtr(self._dof, (y - self._centre) / scale)
-        p = np.where(scale == 0, y >= self.mean, p)
+    def _uncut_cdf(self, y: Array) -> Array:
+        p = super()._uncut_cdf(y)
         for cell, j in self._pure:
             score = (y[:, cell] - self._form.centre[cell]) / self._form.basis[cell, j]
             p[:, cell] = self._scores[j].cdf(score)
-        if self._form.limits is None:
-            return p
-        low, high = self._form.limits
-        return np.where(np.isnan(p), p, np.where(y >= high, 1, np.where(y < low, 0, p)))
+        return p
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,6 +56,11 @@ class LinearEmulator(Emulator):
     """The kind that was fitted."""
     candidates: Mapping[str, float] = field(default_factory=dict)
     """The cross-validated error of each kind that was tried, if there was a choice."""
+
+    @property
+    def cell_dof(self) -> float:
+        """A sum of scores has tails as heavy as the heaviest of theirs."""
+        return max(FEWEST_DOF, min(score.dof for score in self.form.scores))
 
     @cached_property
     def residual_variance(self) -> Array:

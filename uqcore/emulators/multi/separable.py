@@ -13,7 +13,7 @@ from scipy.spatial.distance import pdist
 
 from uqcore.arrays import Array
 from uqcore.emulators.base import Components
-from uqcore.emulators.gp.process.kernels import FAMILIES, Kernel
+from uqcore.emulators.gp.process.kernels import MATERN, Kernel
 from uqcore.emulators.multi.cells import Cells, Fit
 from uqcore.emulators.multi.principal import affordable, best_count, truncation_errors
 from uqcore.emulators.multi.shared import Shared, plain_process
@@ -112,7 +112,7 @@ def _trace(squares: Array) -> tuple[float, Array]:
 def _correlations(places: Array, theta: Array) -> Array:
     """Return C, where `theta` holds the logs of a rate for each coordinate and of a nugget."""
     points = places * np.exp(theta[:-1])
-    smooth = Kernel(FAMILIES["matern52"], radial=False)(points, points)
+    smooth = Kernel(MATERN, radial=False)(points, points)
     return smooth + np.exp(theta[-1]) * np.eye(len(points))
 
 

@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from uqcore.arrays import Array
+from uqcore.arrays import Array, Mask
 from uqcore.errors import UqflowError
 
 Traced: TypeAlias = Any
@@ -44,6 +44,8 @@ _REWRITTEN: dict[np.ufunc, Callable[..., Traced]] = {
     np.positive: lambda a: a,
     np.negative: lambda a: -1 * a,
     np.greater: lambda a, b: np.less(b, a),
+    np.equal: lambda a, b: 1 - np.less(0, abs(a - b)),
+    np.vecdot: lambda a, b: (a * b) @ np.ones(a.width),
     np.square: lambda a: a * a,
     np.expm1: lambda a: np.tanh(a / 2) * (np.exp(a) + 1),  # which keeps its digits near 0
     np.log10: lambda a: np.log(a) / np.log(10),
@@ -69,7 +71,7 @@ class Node(NDArrayOperatorsMixin):
             if ufunc is np.power and np.isscalar(given[1]) and given[1] in (1, 2):
                 return given[0] if given[1] == 1 else given[0] * given[0]
             if ufunc is np.matmul:
-                right = given[1][:, None] if np.ndim(given[1]) == 1 else given[1]
+                right = given[1][:, None] if given[1].ndim == 1 else given[1]
                 return self.graph.apply("MatMul", given[0], right)
             if ufunc in _REWRITTEN:
                 return _REWRITTEN[ufunc](*given)
@@ -77,27 +79,32 @@ class Node(NDArrayOperatorsMixin):
                 return self.graph.apply(_ELEMENTWISE[ufunc], *given)
         raise NotPortable(f"it uses `{ufunc.__name__}`")
 
+    def __array_function__(self, function: Any, types: Any, given: Any, options: Any) -> Traced:
+        if function not in _FUNCTIONS:
+            raise NotPortable(f"it uses `{function.__name__}`")
+        return _FUNCTIONS[function](*given, **options)
+
     def __bool__(self) -> bool:
         raise NotPortable("it branches on the inputs")
 
-    def __getitem__(self, key: object) -> "Node":
-        """Allow `[..., None]`, which a column has no need of."""
-        if key != (..., None) or self.width != 1:
+    def __getitem__(self, key: Any) -> Traced:
+        """Take columns, or allow `[..., None]`, which a column has no need of."""
+        rows, columns = key
+        if rows not in (..., slice(None)):
             raise NotPortable("it indexes the points")
-        return self
+        if columns is None:
+            return self
+        return self.graph.apply("Gather", self, np.arange(self.width)[columns])
 
     @property
     def ndim(self) -> int:
         return 2
 
-    def columns(self, *positions: int) -> "Node":
-        return self.graph.apply("Gather", self, positions)
+    @property
+    def shape(self) -> tuple[None, int]:
+        return None, self.width
 
-    def total(self) -> Traced:
-        """Return the sum of each row."""
-        return self @ np.ones(self.width)
-
-    def clip(self, low: Any, high: Any, out: None = None) -> Traced:
+    def clip(self, low: Any, high: Any) -> Traced:
         held: Traced = self
         held = held if np.all(np.isneginf(low)) else np.maximum(held, low)
         return held if np.all(np.isposinf(high)) else np.minimum(held, high)
@@ -138,13 +145,25 @@ class Graph:
         return self._node(key, operation, arguments, special.get(operation, max(widths)), value)
 
 
-def side_by_side(nodes: Sequence[Node]) -> Traced:
+def _side_by_side(nodes: Sequence[Node], axis: int = -1) -> Node:
+    nodes = [node for node in nodes if node.width]
     return nodes[0] if len(nodes) == 1 else nodes[0].graph.apply("Concat", *nodes)
 
 
-def ones(like: Node) -> Traced:
-    """Return a column of ones, with a row for each point."""
-    return like.columns(0) * 0 + 1
+def _where(columns: Mask, a: Node, b: Node) -> Traced:
+    if isinstance(columns, Node):
+        raise NotPortable("it branches on the inputs")
+    return _side_by_side([a, b])[:, np.arange(a.width) + np.where(columns, 0, a.width)]
+
+
+_FUNCTIONS: dict[Any, Callable[..., Traced]] = {
+    np.clip: Node.clip,
+    np.column_stack: _side_by_side,
+    np.concatenate: _side_by_side,
+    np.hstack: _side_by_side,
+    np.ones_like: lambda a: 0 * a + 1,
+    np.where: _where,
+}
 
 
 def needed(results: Sequence[Node], *, recipes: bool) -> list[Node]:

@@ -1,20 +1,23 @@
 """What `predict` gives, as nodes, for each kind of emulator."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
+from uqcore.arrays import Array
 from uqcore.emulators.base import Emulator
 from uqcore.emulators.fidelity.emulator import LevelEmulator
-from uqcore.emulators.gp import pool
+from uqcore.emulators.fidelity.link import matern
 from uqcore.emulators.gp.mixture import MixedEmulator, Part
+from uqcore.emulators.gp.pool import PooledEmulator
 from uqcore.emulators.multi.column import JointOutput
 from uqcore.emulators.multi.linear import LinearEmulator
 from uqcore.emulators.portable import processes
-from uqcore.emulators.portable.graph import Node, NotPortable, Traced, side_by_side
-from uqcore.emulators.portable.levels import linked_moments
-from uqcore.emulators.regimes.split import SplitEmulator
+from uqcore.emulators.portable.graph import Graph, Node, NotPortable, Traced
+from uqcore.emulators.predictions import StudentPrediction, mixture_moments, student_scale
+from uqcore.emulators.regimes.split import SplitEmulator, parted
 
 _ENDS = (0.025, 0.975)
 # A part's distribution function is drawn straight between its quantiles at these probabilities,
@@ -38,13 +41,13 @@ def trace(emulator: Emulator, x: Node) -> TracedPrediction:
     if isinstance(emulator, LinearEmulator):
         return _linear(emulator, x)
     if isinstance(emulator, MixedEmulator):
-        return _mixture(_parts(emulator, x))
+        return _mixture(_parts(emulator, x), x.graph)
     if isinstance(emulator, LevelEmulator):
         return _level(emulator, x)
     raise NotPortable(f"it is a {type(emulator).__name__}")
 
 
-def trace_outside(emulator: Emulator, x: Node) -> Traced:
+def trace_outside(emulator: Emulator, x: Traced) -> Traced:
     """Record whether points within the inputs' ranges are off a correlated design."""
     if isinstance(emulator, JointOutput):
         emulator = emulator.whole
@@ -54,106 +57,99 @@ def trace_outside(emulator: Emulator, x: Node) -> Traced:
         apart = emulator.alone if emulator.trust < 0.5 else None
         return trace_outside(apart or emulator.below, x)
     if isinstance(emulator, MixedEmulator):
-        return processes.off_design(emulator.runs.scaling, x)
+        return emulator.runs.scaling.off_design(x)
     raise NotPortable(f"it is a {type(emulator).__name__}")
 
 
-def _parts(emulator: MixedEmulator, x: Node) -> list[Part]:
+def _parts(emulator: MixedEmulator, x: Traced) -> list[Part]:
     """`MixedEmulator.parts`."""
-    runs = emulator.runs
-    unit = processes.unit_of(runs.scaling, x)
+    unit = emulator.runs.scaling(x)
     if isinstance(emulator, SplitEmulator):
         p = processes.chance(emulator.gate, unit)
-        sides = ((p, emulator.inside), (1 - p, emulator.beside))
-        return [
-            part._replace(weight=share * part.weight)
-            for share, side in sides
-            for part in _parts(side, x)
-        ]
-    if not isinstance(emulator, pool.PooledEmulator):
-        raise NotPortable(f"it is a {type(emulator).__name__}")
-    relative_noise, parts = processes.relative_noise_at(runs, unit), []
-    least = 0.0 if runs.whole is runs else pool._ROUNDING**2
-    for weight, member in zip(emulator.weights, emulator.members, strict=True):
-        centre, variance = processes.marginal(member, x, unit)
-        variance = variance + member.noise * relative_noise + least
-        parts.append(Part(member, weight, centre, variance, emulator.dof))
-    return parts
+        return parted(p, _parts(emulator.inside, x), _parts(emulator.beside, x))
+    assert isinstance(emulator, PooledEmulator)
+    relative_noise = processes.relative_noise_at(emulator.runs, unit)
+    moments: list[Traced] = []
+    for member in emulator.members:
+        mean, variance = processes.marginal(member, x, unit)
+        moments.append((mean, variance + member.noise * relative_noise))
+    return emulator.parts_of(moments)
 
 
-def _mixture(parts: list[Part]) -> TracedPrediction:
+def _mixture(parts: list[Part], graph: Graph) -> TracedPrediction:
     """`Mixture`."""
     runs, limits = parts[0].member.runs, np.unique([part.member.runs.limits for part in parts])
 
     def unscaled(scaled: Traced) -> Traced:
         return (runs.low + runs.span * scaled).clip(limits[0], limits[-1])
 
-    each = [(t.weight, *t.member.moments(t.centre, t.variance, t.dof)) for t in parts]
-    mean: Traced = sum(weight * centre for weight, centre, _ in each)
-    variance = sum(weight * (own + (centre - mean) ** 2) for weight, centre, own in each)
+    mean, variance = mixture_moments(
+        (t.weight, *t.member.moments(t.centre, t.variance, t.dof)) for t in parts
+    )
     ladders = []
     for t in parts:
-        rungs = special.stdtrit(t.dof, _RUNGS) * np.sqrt(1 - 2 / t.dof)
-        ladder = t.member.transform.inverse(t.centre + np.sqrt(t.variance) * rungs)
-        ladders += [t.weight, ladder, t.member.limits]
-    low, high = (unscaled(mean.graph.apply("Quantile", p, _RUNGS, *ladders)) for p in _ENDS)
+        latent = t.centre + student_scale(t.variance, t.dof) * special.stdtrit(t.dof, _RUNGS)
+        ladders += [t.weight, t.member.transform.inverse(latent), t.member.limits]
+    low, high = (unscaled(graph.apply("Quantile", p, _RUNGS, *ladders)) for p in _ENDS)
     return TracedPrediction(unscaled(mean), runs.span**2 * variance, low, high)
 
 
-def _student_interval(centre: Traced, variance: Traced, dof: float) -> list[Traced]:
-    scale = np.sqrt(variance * (1 - 2 / dof))
-    return [centre + scale * special.stdtrit(dof, p) for p in _ENDS]
-
-
-def _noise_at(emulator: Emulator, x: Node) -> Traced:
+def _noise_at(emulator: Emulator, x: Traced) -> Traced:
     """`ScalarEmulator.noise_at`."""
     if isinstance(emulator, LevelEmulator):
         return emulator.noise_variance
     if isinstance(emulator, SplitEmulator):
-        p = processes.chance(emulator.gate, processes.unit_of(emulator.runs.scaling, x))
+        p = processes.chance(emulator.gate, emulator.runs.scaling(x))
         return p * _noise_at(emulator.inside, x) + (1 - p) * _noise_at(emulator.beside, x)
-    if not isinstance(emulator, pool.PooledEmulator):
-        raise NotPortable(f"it is a {type(emulator).__name__}")
-    runs = emulator.runs
+    assert isinstance(emulator, PooledEmulator)
     if not emulator.members[0].noisy:
         return 0.0
+    runs = emulator.runs
     scaled = ((trace(emulator, x).mean - runs.low) / runs.span).clip(0, 1)
-    noise = sum(
-        weight * m.noise * (1 if m.transform.linear else m.transform.slope(scaled) ** -2)
-        for weight, m in zip(emulator.weights, emulator.members, strict=True)
-    )
-    return (
-        runs.span**2 * noise * processes.relative_noise_at(runs, processes.unit_of(runs.scaling, x))
-    )
+    return emulator.noise_of(scaled) * processes.relative_noise_at(runs, runs.scaling(x))
 
 
-def _level(level: LevelEmulator, x: Node) -> TracedPrediction:
+def _level(level: LevelEmulator, x: Traced) -> TracedPrediction:
     """`LevelEmulator.predict`."""
-    below, trust = trace(level.below, x), level.trust
-    mean, variance = linked_moments(
-        level, x, below.mean, below.variance - _noise_at(level.below, x)
-    )
-    variance = variance + level.noise_variance
-    if level.alone:
-        other = trace(level.alone, x)
-        between = trust * (1 - trust) * (mean - other.mean) ** 2
-        variance = trust * variance + (1 - trust) * other.variance + between
-        mean = trust * mean + (1 - trust) * other.mean
-    low, high = (end.clip(*level.limits) for end in _student_interval(mean, variance, level.dof))
-    return TracedPrediction(mean.clip(*level.limits), variance, low, high)
+    below = trace(level.below, x)
+    at = level.frame.seen(x, below.mean, below.variance - _noise_at(level.below, x))
+    mean, variance = level.unscaled(*mixture_moments(_links(level, at)))
+    alone: Traced = trace(level.alone, x) if level.alone else None
+    p = level.mixed(mean, variance + level.noise_variance, alone)
+    return TracedPrediction(p.mean, p.variance, *p.interval())
+
+
+def _links(level: LevelEmulator, at: Traced) -> Iterator[tuple[float, Traced, Traced]]:
+    """Yield each link's weight, mean and variance. The emulator works out all of them at once."""
+    links, runs = level.links, level.runs
+
+    def correlations(lengths: Array | float) -> Traced:
+        return matern(processes.squared_distances(at.unit / lengths, runs.unit / lengths))
+
+    inherited = links.inherited(at)
+    passed_on = correlations(links.spacing) * inherited * links.inherited(runs)
+    features, amplitudes = links.features(runs), links.amplitudes(runs)
+    for k, lengths in enumerate(links.lengths):
+        feature = links.terms(at) * links.term_sds[k]
+        amplitude = links.heights(at) * links.height_sds[k]
+        smooth = correlations(lengths) * (amplitude @ amplitudes[k].T)
+        v = (smooth + passed_on + feature @ features[k].T) @ level.whitener[k].T
+        prior = np.vecdot(amplitude, amplitude) + np.vecdot(feature, feature) + inherited**2
+        mean = links.prior_mean(at) + v @ level.white[k]
+        yield 1 / len(features), mean, np.maximum(prior - np.vecdot(v, v), 0)
 
 
 def _linear(emulator: LinearEmulator, x: Node) -> TracedPrediction:
     """`LinearPrediction`."""
     form, basis = emulator.form, emulator.form.basis.T
     each = [trace(score, x) for score in form.scores]
-    scores = TracedPrediction(*(side_by_side(nodes) for nodes in zip(*each, strict=True)))
+    scores = TracedPrediction(*(np.hstack(nodes) for nodes in zip(*each, strict=True)))
     middle = np.nan_to_num(form.centre)
     centre = middle + scores.mean @ basis
     # The basis is squared in the graph, so that a file holds it once.
     loads = x.graph.constant(basis)
     variance = scores.variance @ (loads * loads) + emulator.residual_variance
-    ends = _student_interval(centre, variance, max(3.0, min(s.dof for s in form.scores)))
+    ends = list(StudentPrediction(centre, variance, emulator.cell_dof).interval())
     if emulator.pure:
         pure = np.isin(np.arange(len(middle)), [cell for cell, _ in emulator.pure])
         pairs = zip(ends, (scores.low, scores.high), strict=True)

@@ -10,13 +10,14 @@ from scipy.spatial import KDTree
 
 from uqcore.arrays import Array, Mask, blocks
 from uqcore.emulators.base import State
-from uqcore.emulators.gp.latent.field import MATERN, MOST_SITES, WHITE, Field, fit_field
+from uqcore.emulators.gp.latent.field import MOST_SITES, WHITE, Field, fit_field
 from uqcore.emulators.gp.latent.propagation import beyond
+from uqcore.emulators.gp.process.kernels import MATERN
 from uqcore.emulators.gp.process.paths import waves
 
-_DOF = 10.0  # Student-t errors allow for the kernel's parameters, which signs say little about
+DOF = 10.0  # Student-t errors allow for the kernel's parameters, which signs say little about
 _FREQUENCIES = 128
-_SAME = 1e-8  # a point this near to a run is that run, whose side is known
+SAME = 1e-8  # a point this near to a run is that run, whose side is known
 
 
 @dataclass(frozen=True)
@@ -50,24 +51,24 @@ class Gate:
 
     def _known(self, unit: Array) -> Array:
         """Return the sign of each point that is a run, and 0 for the others."""
-        return np.append(self.signs, 0)[self._tree.query(unit, distance_upper_bound=_SAME)[1]]
+        return np.append(self.signs, 0)[self._tree.query(unit, distance_upper_bound=SAME)[1]]
 
     def chance(self, unit: Array) -> Array:
         """Return the probability that the field is positive."""
         mean, variance = self.field.marginal(unit, self.inverse)
         known = self._known(unit)
-        return np.where(known, known > 0, special.stdtr(_DOF, mean / np.sqrt(variance)))
+        return np.where(known, known > 0, special.stdtr(DOF, mean / np.sqrt(variance)))
 
     def left_out_chance(self, unit: Array) -> Array:
         """Return `chance`, as if a run at the same point had not been made."""
         mean, variance = self.field.marginal(unit, self.inverse)
-        run = self._tree.query(unit, distance_upper_bound=_SAME)[1]
+        run = self._tree.query(unit, distance_upper_bound=SAME)[1]
         values, variances = (
             np.append(a, b)[run] for a, b in zip(self.field.sites, (0, np.inf), strict=True)
         )
         # Dividing the site out leaves the precision 1 / v - 1 / v_site.
         precision = np.maximum(1 / variance - 1 / variances, 1e-6 / variance)
-        return special.stdtr(_DOF, (mean / variance - values / variances) / np.sqrt(precision))
+        return special.stdtr(DOF, (mean / variance - values / variances) / np.sqrt(precision))
 
     def covariance(self, sets: Array, chance: Array) -> Array:
         """Return the `(s, m, m)` covariance of being positive, within sets of points `(s, m, d)`.
@@ -102,7 +103,7 @@ class Gate:
         noise = np.sqrt(field.sites.variances)[:, None] * rng.normal(size=seen.shape)
         pull = field.inverse @ (seen + noise)
         pull += np.outer(w, self.signs @ (seen - matrix @ pull)) / variance
-        scales = np.sqrt(_DOF / rng.chisquare(_DOF, count))
+        scales = np.sqrt(DOF / rng.chisquare(DOF, count))
 
         def positive(unit: Array) -> Mask:
             found = np.empty((count, len(unit)), bool)

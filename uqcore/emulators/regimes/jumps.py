@@ -152,7 +152,7 @@ def likely_jumps(plain: ParameterPosterior) -> list[Mask]:
         fitted = ParameterPosterior(
             plain.structure, runs.with_values(z - offsets), fitted.groups, SKETCH
         )
-        squares = (fitted.at.solved.alpha / fitted.at.solved.precisions()) ** 2
+        squares = fitted.at.solved.left_out_errors() ** 2
         # Steps of one height can trade runs, so it is their sum that says where each run is.
         levels = np.unique(offsets)
         cuts = [offsets > level for level in levels[:-1]]

@@ -40,11 +40,11 @@ class SplitEmulator(MixedEmulator):
         return np.clip(beside + p * (self.inside.mean(x) - beside), *self.limits)
 
     def parts(self, x: Array) -> list[Part]:
-        return _shared(self._chance(x), self.inside.parts(x), self.beside.parts(x))
+        return parted(self._chance(x), self.inside.parts(x), self.beside.parts(x))
 
     def left_out_parts(self) -> list[Part]:
         p = self.gate.left_out_chance(self.runs.scaling(self.runs.x))
-        return _shared(p, self.inside.left_out_parts(), self.beside.left_out_parts())
+        return parted(p, self.inside.left_out_parts(), self.beside.left_out_parts())
 
     def joint(self, x: Array) -> tuple[Array, Array]:
         x = self.runs.points(x, sets=True)
@@ -74,7 +74,8 @@ class SplitEmulator(MixedEmulator):
         return {"kind": "split", "gate": self.gate.state()} | pieces
 
 
-def _shared(p: Array, inside: list[Part], beside: list[Part]) -> list[Part]:
+def parted(p: Array, inside: list[Part], beside: list[Part]) -> list[Part]:
+    """Return the parts of both sides, where the first has the probability `p`."""
     sides = ((p, inside), (1 - p, beside))
     return [part._replace(weight=share * part.weight) for share, parts in sides for part in parts]
 

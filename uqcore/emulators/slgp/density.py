@@ -10,7 +10,7 @@ from scipy.special import logsumexp
 
 from uqcore.arrays import Array, Indices, Mask, Seed, blocks
 from uqcore.emulators.base import Draws, Prediction, State
-from uqcore.emulators.naming import Naming
+from uqcore.emulators.naming import Naming, shaped
 from uqcore.emulators.quantiles import bracket_quantile
 from uqcore.emulators.slgp.distributions import Bins, Distributions, Statistic
 from uqcore.emulators.slgp.fourier import Box, Fourier
@@ -18,7 +18,6 @@ from uqcore.emulators.slgp.location_scale import with_intercept
 from uqcore.emulators.slgp.logistic import normalise, tilted
 from uqcore.emulators.slgp.logistic_prior import Prior
 from uqcore.emulators.slgp.rates import tilt
-from uqcore.errors import InputError
 from uqcore.sampling.hamiltonian import CHAINS
 
 
@@ -91,10 +90,7 @@ class DensityEmulator:
 
     def points(self, x: ArrayLike) -> Array:
         """Return `(n, d)` points, from an array or from a table with named columns."""
-        points, d = np.asarray(self.naming.matrix(x), float), len(self.box.levels)
-        if points.ndim != 2 or points.shape[1] != d:
-            raise InputError(f"Expected points of shape (n, {d}), not {points.shape}.")
-        return points
+        return shaped(np.asarray(self.naming.matrix(x), float), len(self.box.levels))
 
     def distributions(self, x: Array) -> Distributions:
         """Return every draw's distribution at a few points. `over` takes any number."""

@@ -9,6 +9,7 @@ from scipy import special
 from scipy.stats import qmc
 
 from uqcore.arrays import Array, Mask, Seed
+from uqcore.emulators.gp.scaling import logged
 from uqcore.emulators.kernel_names import SMOOTHNESS, DensityKernel
 
 _DOF = {name: 2 * order for name, order in SMOOTHNESS.items()}
@@ -38,8 +39,7 @@ class Box:
         return cls(list(logarithmic), levels, x.min(0), x.max(0))
 
     def __call__(self, x: Array) -> Array:
-        ends = np.vstack([self.low, self.high, x]).astype(float)
-        ends[:, self.logarithmic] = np.log(ends[:, self.logarithmic])
+        ends = logged(np.vstack([self.low, self.high, x]), self.logarithmic)
         span = ends[1] - ends[0]
         u = (ends[2:] - ends[0] - span / 2) / np.where(span > 0, span, np.inf)
         return np.hstack(

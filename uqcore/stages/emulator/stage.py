@@ -12,7 +12,7 @@ from uqcore.arrays import Array
 from uqcore.emulators.base import Emulator, ScalarEmulator, State
 from uqcore.emulators.fidelity.fit import Level, fit_levels
 from uqcore.emulators.gp.options import MOST_INPUTS, MOST_RUNS
-from uqcore.emulators.gp.terms import check_terms
+from uqcore.emulators.gp.trend import check_terms
 from uqcore.emulators.limits import UNLIMITED
 from uqcore.emulators.multi.column import JointOutput
 from uqcore.emulators.multi.fit import check_kind

@@ -10,11 +10,10 @@ from scipy.spatial.distance import cdist
 from uqcore.arrays import Array, blocks
 from uqcore.emulators.base import State
 from uqcore.emulators.gp.latent.propagation import Sites, Tilt, invert, propagate
-from uqcore.emulators.gp.process.kernels import FAMILIES
+from uqcore.emulators.gp.process.kernels import MATERN, squared_distances
 
 MOST_SITES = 400
 """Each step of a fit inverts a matrix of this size several times."""
-MATERN = FAMILIES["matern52"]
 WHITE = 1e-7  # a variance that keeps points apart which all but coincide
 _PRIOR_SD = 1.5  # of each log parameter: a factor of 20 either way is plausible
 _STEPS = 25
@@ -54,9 +53,7 @@ class FieldKernel:
     def within(self, a: Array) -> Array:
         """Return the `(s, m, m)` covariances within each of the sets of points `(s, m, d)`."""
         points = a * self.rates
-        norms = np.vecdot(points, points)
-        squares = norms[:, :, None] + norms[:, None] - 2 * points @ points.mT
-        curved = MATERN.value(np.sqrt(squares.clip(0)))
+        curved = MATERN.value(np.sqrt(squared_distances(points, points)))
         terms = self.terms(a)
         return 1 + terms @ terms.mT + self.size**2 * curved
 

@@ -34,6 +34,12 @@ def _family(name: str) -> Family:
     return FAMILIES[name]
 
 
+def squared_distances(a: Array, b: Array) -> Array:
+    """Return |a|² + |b|² - 2 a·b, `(..., m, n)`, for points `(..., m, d)` and `(..., n, d)`."""
+    squares = (a**2).sum(-1)[..., :, None] + (b**2).sum(-1)[..., None, :] - 2 * a @ b.mT
+    return np.maximum(squares, 0)
+
+
 def _distances(a: Array, b: Array) -> Array:
     if a.shape[1] < 24:
         return cdist(a, b)
@@ -97,6 +103,7 @@ FAMILIES = {
         5**0.5, _matern52, lambda h: (1 + h) / (3 + h * (3 + h)), _matern_scale(2.5)
     ),
 }
+MATERN = FAMILIES["matern52"]
 
 
 @dataclass(frozen=True)
@@ -114,7 +121,7 @@ class Kernel:
 
     def __call__(self, a: Array, b: Array) -> Array:
         """Return the `(m, n)` correlations between `(m, d)` and `(n, d)` points."""
-        if self.radial or self.family is not FAMILIES["matern52"] or len(a) * len(b) < _CACHED // 4:
+        if self.radial or self.family is not MATERN or len(a) * len(b) < _CACHED // 4:
             return self._direct(a, b)
         shares = np.ones(a.shape[1]) if self.shares is None else self.shares
         near = np.maximum(abs(a).max(axis=0), abs(b).max(axis=0)) < REACH

@@ -65,6 +65,10 @@ class Factorisation:
         whole = np.einsum("ij,ij->j", self.whitener, self.whitener)
         return np.maximum(whole - ((self.whitener.T @ self.q) ** 2).sum(axis=1), 1e-12 * whole)
 
+    def left_out_errors(self) -> Array:
+        """Return the error of each run given the others, α_i / P_ii (Dubrule, 1983)."""
+        return self.alpha / self.precisions()
+
 
 class MarginalLikelihood:
     """The likelihood at `theta`, with the mean's coefficients and the variance integrated out.

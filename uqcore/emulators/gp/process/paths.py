@@ -11,6 +11,7 @@ from scipy.ndimage import convolve1d
 
 from uqcore.arrays import Array, Indices, blocks
 from uqcore.emulators.gp.process.conditioned import Process
+from uqcore.sampling.populations import systematic
 
 _EDGES = np.append(0.25 ** np.arange(23), 0.0)  # strata of the uniform numbers behind a frequency
 _MASS = -np.diff(_EDGES)
@@ -126,8 +127,7 @@ class _Spectrum:
         rng, process = self._rng, self._process
         _, factors, ratios = self._propose(6 * count)
         carried = self._carried(factors)
-        mass = np.cumsum(_truncated(ratios.prod(axis=0) * carried))
-        chosen = np.searchsorted(mass[:-1], mass[-1] * (np.arange(count) + rng.random()) / count)
+        chosen = systematic(_truncated(ratios.prod(axis=0) * carried), count, rng)
         factors, ratios, carried = factors[:, chosen], ratios[:, chosen], carried[chosen]
         for _ in range(_SWEEPS):
             _, new, new_ratios = self._propose(count)

@@ -123,7 +123,7 @@ class ParameterPosterior:
     @property
     def left_out_error(self) -> float:
         """The root mean square leave-one-out error, on the scale of `noise`."""
-        return float(np.sqrt(np.mean((self.at.solved.alpha / self.at.solved.precisions()) ** 2)))
+        return float(np.sqrt(np.mean(self.at.solved.left_out_errors() ** 2)))
 
     @cached_property
     def root(self) -> Array:
