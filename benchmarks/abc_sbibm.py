@@ -73,7 +73,7 @@ def pyabc_draws(study, seed, *, population):
     logging.getLogger("ABC").setLevel(logging.ERROR)
     np.random.seed(seed)  # noqa: NPY002, as pyABC draws from the global stream
     simulate, rng = study.simulator.python.load(), np.random.default_rng(seed)
-    low, high = study.problem.space.inputs[0].law.support()
+    low, high = study.problem.space.inputs[0].distribution.support()
     prior = pyabc.Distribution(**{name: pyabc.RV("uniform", low, high - low) for name in "ab"})
     smc = pyabc.ABCSMC(
         lambda p: simulate(p["a"], p["b"], rng.integers(2**31)),

@@ -16,7 +16,7 @@ from smt.applications.mfk import MFK
 from uqcore import fit_emulator
 from uqcore.designs import maximin_latin_hypercube
 from uqcore.emulators.fidelity.fit import fit_levels
-from uqcore.spreading import farthest
+from uqcore.space_filling import farthest
 
 FUNCTIONS = {function.name: function for function in mf2.bi_fidelity_functions}
 COST_RATIO = 20

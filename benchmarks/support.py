@@ -9,7 +9,7 @@ from itertools import product
 import numpy as np
 from scipy import stats
 
-from uqcore.analysis.validation.support import find_gaps
+from uqcore.analysis.validation.extrapolation import find_gaps
 from uqcore.designs import latin_hypercube
 from uqcore.inputs import Input
 from uqcore.space import Space

@@ -239,7 +239,7 @@ def test_only_measurements_on_masked_cells_are_left_out(tmp_path):
 
 
 @pytest.mark.slow
-def test_too_few_whole_shots_are_blamed_on_the_failed_runs(tmp_path):
+def test_too_few_whole_data_sets_are_blamed_on_the_failed_runs(tmp_path):
     settings, seen = text("budget: 800", "unreliable"), "y\n" + "0\n1\n" * 10
 
     with pytest.raises(UqflowError, match="takes 20 runs, and one failed run voids it"):

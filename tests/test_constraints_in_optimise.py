@@ -173,7 +173,7 @@ def test_the_bracket_example_agrees_with_direct_runs(tmp_path, monkeypatch):
     )
     results = uqcore.run("study.yaml")
     written = results.study.source.data
-    laws = {item.name: item.law for item in results.study.problem.space.inputs}
+    laws = {item.name: item.distribution for item in results.study.problem.space.inputs}
     stiffness = laws["modulus"].rvs(10**5, random_state=0) * laws["width"].rvs(
         10**5, random_state=1
     )

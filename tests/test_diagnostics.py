@@ -3,7 +3,11 @@ import pytest
 from scipy import linalg, stats
 
 from uqcore import fit_emulator
-from uqcore.analysis.validation.diagnostics import mahalanobis_law, square_root, uncorrelate
+from uqcore.analysis.validation.diagnostics import (
+    mahalanobis_distribution,
+    square_root,
+    uncorrelate,
+)
 from uqcore.analysis.validation.holdout import folds
 from uqcore.analysis.validation.verdict import assess
 
@@ -13,7 +17,7 @@ from uqcore.analysis.validation.verdict import assess
     [(25, 17, 12.403, [16.530, 22.343, 30.382]), (30, 47, 10.230, [22.713, 28.491, 35.605])],
 )
 def test_the_mahalanobis_law_has_its_known_moments_and_quartiles(size, dof, sd, quartiles):
-    law = mahalanobis_law(size, dof)
+    law = mahalanobis_distribution(size, dof)
 
     assert law.mean() == pytest.approx(size)
     assert law.std() == pytest.approx(sd, abs=1e-3)
@@ -28,7 +32,7 @@ def test_distances_follow_the_law_only_under_the_true_covariance(inflation, unif
 
     distances = [np.sum(uncorrelate(error, root).pivoted ** 2) for error in errors]
 
-    assert (stats.kstest(distances, mahalanobis_law(5, dof).cdf).pvalue > 1e-3) == uniform
+    assert (stats.kstest(distances, mahalanobis_distribution(5, dof).cdf).pvalue > 1e-3) == uniform
 
 
 def test_each_decomposition_matches_its_definition():

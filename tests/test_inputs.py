@@ -27,7 +27,7 @@ def test_a_scipy_input_follows_its_distribution(tmp_path, spec, truth, wrong):
 
     assert stats.kstest(x[:, 0], truth.cdf).pvalue > 1e-3
     assert stats.kstest(x[:, 0], wrong.cdf).pvalue < 1e-3
-    assert space.inputs[0].law.std() == pytest.approx(truth.std(), rel=1e-3)
+    assert space.inputs[0].distribution.std() == pytest.approx(truth.std(), rel=1e-3)
     assert np.allclose(space.from_unit(space.to_unit(x)), x)
 
 
@@ -52,7 +52,7 @@ def test_an_empirical_input_keeps_the_mean_and_range_of_its_sample(tmp_path):
 
     assert (x.min(), x.max()) == (1, 9)
     assert x.mean() == pytest.approx(3.6)
-    assert space.inputs[0].law.var() == pytest.approx(x.var(), rel=1e-5)
+    assert space.inputs[0].distribution.var() == pytest.approx(x.var(), rel=1e-5)
     assert space.to_unit(np.array([[2.0]]))[0, 0] == pytest.approx(0.4)
 
 

@@ -122,8 +122,8 @@ def test_numbers_and_names_are_read_as_people_mean_them(tmp_path):
     study = load(tmp_path, inputs=inputs, simulator="{python: 'model.py:f', timeout: 1h 30m}")
 
     no, mass = study.problem.space.inputs
-    assert (no.name, *no.law.support()) == ("no", 1e-5, 1e-3)
-    assert (mass.law.mean(), mass.law.std()) == pytest.approx((5, 0.4))
+    assert (no.name, *no.distribution.support()) == ("no", 1e-5, 1e-3)
+    assert (mass.distribution.mean(), mass.distribution.std()) == pytest.approx((5, 0.4))
     assert study.problem.space.fixed == {"g": 100_000}
     assert study.simulator.timeout == 5400
 

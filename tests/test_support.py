@@ -11,8 +11,8 @@ from uqcore import fit_emulator
 from uqcore.analysis.sensitivity.inert import slight_effects
 from uqcore.analysis.uncertainty import unknowns
 from uqcore.analysis.uncertainty.integration import Estimate
+from uqcore.analysis.validation.extrapolation import effective_runs, find_gaps
 from uqcore.analysis.validation.rounding import only_rounding
-from uqcore.analysis.validation.support import effective_runs, find_gaps
 from uqcore.designs import latin_hypercube
 from uqcore.inputs import Input
 from uqcore.space import Space
@@ -54,7 +54,7 @@ def test_only_designs_that_leave_a_gap_are_said_to(design, law):
     assert bool(find_gaps(space, space.from_unit(u), space.sample(512, rng=1))) == untidy
 
 
-def test_a_cluster_of_runs_witnesses_little():
+def test_a_cluster_of_runs_independent_runs_little():
     space = cube(stats.uniform())
 
     assert effective_runs(space, EVEN) > 36

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.stats import qmc
 
 from uqcore.arrays import Array, Indices, Seed
-from uqcore.spreading import cover, farthest, nearest, push_apart, swap_apart
+from uqcore.space_filling import cover, farthest, nearest, push_apart, swap_apart
 
 SEARCHED = 2000
 """Beyond this many points, no time is spent on the distances between them."""

@@ -15,10 +15,10 @@ EDGE = 1e-12
 
 @dataclass(frozen=True)
 class Input:
-    """One varying input. `law` is a frozen `scipy.stats` distribution, or acts as one."""
+    """One varying input. `distribution` is a frozen `scipy.stats` distribution, or acts as one."""
 
     name: str
-    law: Any
+    distribution: Any
     integer: bool = False
     levels: tuple[Value, ...] = ()
     logarithmic: bool = False
@@ -39,13 +39,13 @@ class Input:
 
     def quantile(self, p: Array) -> Array:
         """Return the values below which the input falls with probabilities `p`."""
-        return np.asarray(self.law.ppf(np.clip(p, EDGE, 1 - EDGE)), float)
+        return np.asarray(self.distribution.ppf(np.clip(p, EDGE, 1 - EDGE)), float)
 
     def probability(self, x: Array) -> Array:
         """Return the distribution function; for a discrete input, the middle of its step."""
         if self.discrete:
-            return (self.law.cdf(x) + self.law.cdf(x - 1)) / 2
-        return self.law.cdf(x)
+            return (self.distribution.cdf(x) + self.distribution.cdf(x - 1)) / 2
+        return self.distribution.cdf(x)
 
 
 @dataclass(frozen=True)

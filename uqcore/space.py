@@ -88,9 +88,9 @@ class Space:
 
     @cached_property
     def _alike(self) -> list[tuple[Input, slice]]:
-        """Neighbouring columns that have one law, and so can be mapped at once."""
+        """Neighbouring columns that have one distribution, and so can be mapped at once."""
         found, start = [], 0
-        for _, group in groupby(self.inputs, lambda item: id(item.law)):
+        for _, group in groupby(self.inputs, lambda item: id(item.distribution)):
             items = list(group)
             found.append((items[0], slice(start, start := start + len(items))))
         return found
@@ -131,7 +131,7 @@ class Space:
         def held(item: Input) -> Input:
             value = settings[item.name]
             return replace(
-                item, law=Held(float(item.levels.index(value) if item.levels else value))
+                item, distribution=Held(float(item.levels.index(value) if item.levels else value))
             )
 
         return replace(

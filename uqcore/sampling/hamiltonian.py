@@ -1,4 +1,4 @@
-"""Hamiltonian Monte Carlo for a posterior that a normal law roughly describes."""
+"""Hamiltonian Monte Carlo for a posterior that a normal distribution roughly describes."""
 
 from collections.abc import Callable
 

@@ -129,7 +129,7 @@ def fit_proposal(z: Array, *, effective: float, most: int, rng: np.random.Genera
 
 
 def fit_normal_mixture(z: Array, *, effective: float, rng: np.random.Generator) -> Proposal:
-    """Fit the mixture of normal laws with the least BIC, for `effective` independent points."""
+    """Fit the mixture of normals with the least BIC, for `effective` independent points."""
     points, repeats = np.unique(z, axis=0, return_counts=True)
     d = z.shape[1]
     fits = [_moments(points, repeats[:, None].astype(float), effective)]

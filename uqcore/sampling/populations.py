@@ -25,7 +25,7 @@ class Coordinates:
 
     @cached_property
     def bounded(self) -> Mask:
-        ends = [item.law.ppf([0.0, 1.0]) for item in self.space.inputs]
+        ends = [item.distribution.ppf([0.0, 1.0]) for item in self.space.inputs]
         return np.asarray(np.isfinite(ends).all(1))
 
     @cached_property

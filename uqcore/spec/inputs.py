@@ -154,7 +154,7 @@ class InputSettings(Settings):
             fidelity_of("", self.fidelity)
         if self.varies:
             with np.errstate(all="ignore"):
-                ends = self.varying("").law.ppf([1e-9, 1 - 1e-9])
+                ends = self.varying("").distribution.ppf([1e-9, 1 - 1e-9])
             if not (np.abs(ends).max() < 1e150 and ends[0] < ends[1]):
                 raise ValueError("its values must differ, and stay below 1e150 in size")
         return self

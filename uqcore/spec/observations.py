@@ -317,7 +317,7 @@ class _Reader:
 
     def _control(self, item: Input, rows: Indices) -> Array:
         values = input_column(*self._cells(item.name, rows), item)
-        low, high = item.law.ppf(0.0) + item.discrete, item.law.ppf(1.0)
+        low, high = item.distribution.ppf(0.0) + item.discrete, item.distribution.ppf(1.0)
         slack = 1e-6 * (high - low) if np.isfinite(high - low) else 0.0
         return self._within(item.name, values, rows, (low, high), slack, "its range in `inputs`")
 

@@ -34,7 +34,7 @@ def _setting(key: str, item: Input, value: Value) -> Value:
         if value not in item.levels:
             raise SettingError(key, f"no level '{value}'. {suggest(value, map(str, item.levels))}")
         return value
-    low, high = item.law.support()
+    low, high = item.distribution.support()
     slack = 1e-12 * abs(value) if isinstance(value, float) else 0  # an end may have been rounded
     if isinstance(value, str) or not low - slack <= value <= high + slack:
         raise SettingError(key, f"expected a number from {low:g} to {high:g}, not {value!r}")

@@ -42,7 +42,7 @@ def _is_within(study: Study, inputs: Inputs) -> bool:
     if inputs.keys() != study.settings.inputs.keys():
         return False
     for item in {item.array or item.name: item for item in space.inputs}.values():
-        value, (low, high) = inputs[item.array or item.name], item.law.support()
+        value, (low, high) = inputs[item.array or item.name], item.distribution.support()
         if item.array or isinstance(value, list):
             if not isinstance(value, list) or len(value) != len(space.arrays.get(item.array, ())):
                 return False

@@ -8,7 +8,7 @@ from uqcore.arrays import Array, Mask, Seed
 from uqcore.designs import SEARCHED, sobol
 from uqcore.inputs import Input
 from uqcore.space import Space
-from uqcore.spreading import farthest
+from uqcore.space_filling import farthest
 
 
 def is_new(x: Array, old: Array) -> Mask:
@@ -20,12 +20,15 @@ def is_new(x: Array, old: Array) -> Mask:
 
 def every_point(space: Space, most: int) -> Array | None:
     """Return all the points of a discrete space, or None if it has more than `most`."""
-    ends = [item.law.support() if item.discrete else (0, np.inf) for item in space.inputs]
+    ends = [item.distribution.support() if item.discrete else (0, np.inf) for item in space.inputs]
     if prod(float(high - low + 1) for low, high in ends) > most:
         return None
     axes = np.meshgrid(*(np.arange(low, high + 1.0) for low, high in ends), indexing="ij")
     x = np.column_stack([axis.ravel() for axis in axes])
-    possible = [i.law.cdf(c) > i.law.cdf(c - 1) for i, c in zip(space.inputs, x.T, strict=True)]
+    possible = [
+        i.distribution.cdf(c) > i.distribution.cdf(c - 1)
+        for i, c in zip(space.inputs, x.T, strict=True)
+    ]
     return x[np.all(possible, axis=0) & space.allows(x)]
 
 
@@ -85,10 +88,10 @@ def needed_values(item: Input) -> list[float]:
         return []
     mode = float(item.quantile(np.array(0.5)))
     values = np.arange(len(item.levels), dtype=float) if item.levels else mode + np.array([-1, 1])
-    chances = item.law.cdf(values) - item.law.cdf(values - 1)
+    chances = item.distribution.cdf(values) - item.distribution.cdf(values - 1)
     if item.levels:
         return values[chances > 0].tolist()
-    nearly_constant = item.law.cdf(mode) - item.law.cdf(mode - 1) > 0.5
+    nearly_constant = item.distribution.cdf(mode) - item.distribution.cdf(mode - 1) > 0.5
     return [values[chances.argmax()]] if nearly_constant and chances.any() else []
 
 

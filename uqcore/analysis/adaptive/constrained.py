@@ -1,9 +1,9 @@
 """Choose runs that find the best inputs that keep some emulated limits.
 
-Three kinds of run alternate. A bold one is the optimum of the emulators' means. It lands on the
-limits, often just beyond them, and a cautious one then keeps a margin of the sd that is left. When
-neither promises a gain, a hopeful one is the optimum if every emulator errs in the search's favour
-(Xu et al., 2023), and looks for a better basin.
+Runs alternate between three optima. That of the posterior means lands on the limits, often just
+beyond them. The pessimistic one then keeps a margin of the sd that is left. When neither promises a
+gain, the optimistic one looks for a better basin: it is the optimum if every emulator errs in the
+search's favour (Xu et al., 2023).
 """
 
 from collections.abc import Sequence
@@ -19,10 +19,12 @@ from uqcore.analysis.adaptive.programmes import Solution, solve
 from uqcore.analysis.reliability.limits import EmulatedLimit
 from uqcore.arrays import Array
 
-BOLD, CAUTIOUS, HOPEFUL = 0.0, 1.5, -2.0  # how many sd are counted against each constraint
+AT_MEAN, PESSIMISTIC, OPTIMISTIC = 0.0, 1.5, -2.0  # how many sd are counted against each constraint
 BOUND = -3.0  # for the regret; more than 2, as it must hold at all points at once
-_AROUND = 400  # points near the bold optimum, of which the best quarter may fill a batch
-_FINEST = 3e-3  # of the ranges; a run that is nearer than this to the bold one adds little
+_AROUND = 400  # points near the posterior-mean optimum, of which the best quarter may fill a batch
+_FINEST = (
+    3e-3  # of the ranges; a run that is nearer than this to the posterior-mean one adds little
+)
 _PENALTY = 10.0  # so that breaking a limit by a tenth of its scale outweighs the objective's scale
 
 
@@ -49,32 +51,32 @@ class ConstrainedSearch:
         return solve(programme, self.domain, starts, self.rng, scattered=0, climbs=2)
 
     @cached_property
-    def bold(self) -> Solution:
-        return self.optimum(BOLD)
+    def at_mean(self) -> Solution:
+        return self.optimum(AT_MEAN)
 
     @cached_property
-    def hopeful(self) -> Solution:
-        return self.optimum(HOPEFUL)
+    def optimistic(self) -> Solution:
+        return self.optimum(OPTIMISTIC)
 
     def acquisition(
         self, size: int, best: float, negligible: float, *, after_a_miss: bool
     ) -> Acquisition:
-        """Offer the optima, then the least known points near the bold one that may be better."""
-        bold, domain, optima = self.bold, self.domain, []
-        gains = bold.feasible and bold.value < best - negligible
+        """Offer the optima, then the least known points near `at_mean` that may be better."""
+        at_mean, domain, optima = self.at_mean, self.domain, []
+        gains = at_mean.feasible and at_mean.value < best - negligible
         if gains and (after_a_miss or size > 1):
-            cautious = self.optimum(CAUTIOUS, near=bold.x)
+            pessimistic = self.optimum(PESSIMISTIC, near=at_mean.x)
             # Alone, it must secure most of the gain. Otherwise there is more to learn first.
-            secures = cautious.value < min(best - negligible, (best + bold.value) / 2)
-            if cautious.feasible and (secures or size > 1):
-                optima.append(cautious.x)
+            secures = pessimistic.value < min(best - negligible, (best + at_mean.value) / 2)
+            if pessimistic.feasible and (secures or size > 1):
+                optima.append(pessimistic.x)
         if gains or not np.isfinite(best):
-            optima.append(bold.x)
-        optima.append(self.hopeful.x)
-        x = domain.around(bold.x[None], _AROUND, self.rng, _FINEST)
+            optima.append(at_mean.x)
+        optima.append(self.optimistic.x)
+        x = domain.around(at_mean.x[None], _AROUND, self.rng, _FINEST)
         x = x[is_new(x, domain.failures.x) & domain.space.allows(x) & domain.failures.safe(x)]
-        broken = np.max([limit.excess(x, HOPEFUL) for limit in self.limits], axis=0)
-        cost = self.objective.excess(x, HOPEFUL) + _PENALTY * np.maximum(broken, 0)
+        broken = np.max([limit.excess(x, OPTIMISTIC) for limit in self.limits], axis=0)
+        cost = self.objective.excess(x, OPTIMISTIC) + _PENALTY * np.maximum(broken, 0)
         emulated = [self.objective, *self.limits]
 
         def variance(fields: Sequence[Lookahead]) -> Array:

@@ -105,11 +105,11 @@ def _best_runs(objective: Objective, runs: Array) -> Array:
 def rivals(objective: Objective, domain: Domain, starts: Array, rng: np.random.Generator) -> Array:
     """Return a sample of the points that could be the minimum."""
 
-    def hope(x: Array) -> Array:
+    def optimistic(x: Array) -> Array:
         mean, variance = objective.moments(x)
         return 2 * np.sqrt(variance) - mean
 
-    x = domain.search(hope, starts, rng)[0]
+    x = domain.search(optimistic, starts, rng)[0]
     mean, variance = objective.moments(x)
     sd = np.sqrt(variance)
     could = mean - 3 * sd <= (mean + 3 * sd).min()

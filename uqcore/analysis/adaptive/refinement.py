@@ -11,7 +11,7 @@ from uqcore.analysis.validation.diagnostics import varying_cells
 from uqcore.arrays import Array, Indices, Seed
 from uqcore.emulators.base import Emulator, ScalarEmulator
 from uqcore.space import Space
-from uqcore.spreading import nearest, squared_distances
+from uqcore.space_filling import nearest, squared_distances
 
 _SCORES = 3
 _OUTPUTS = 4

@@ -30,7 +30,9 @@ _OUTCOMES = 128  # of the random inputs, over which the objective is taken durin
 _THINNING = 2  # of those, as candidates for a run
 _BINDS_WITHIN = 3.0  # sd of the emulator; a limit with more slack than this gets few runs
 _TAIL_SAMPLE = 4096
-_WIDTHS = np.array([1.0, 1.7, 2.5])  # of the normal laws from which a quantile is first guessed
+_WIDTHS = np.array(
+    [1.0, 1.7, 2.5]
+)  # of the normal distributions from which a quantile is first guessed
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ class Tail:
     quantile: Callable[[float], float]
     """With so many sd counted against the design. Each comes from one sample, so they compare."""
     scores: Array  # (n, d), drawn by their share of the uncertainty about the quantile
-    witness: Array  # (d,), the likeliest scores beyond the quantile
+    design_point: Array  # (d,), the likeliest scores beyond the quantile
     sd: float  # the emulator's sd there
 
 
@@ -103,13 +105,13 @@ class RobustSearch:
         u, weights = centres.sample(_TAIL_SAMPLE, rng)
         level, excess = quantile(u, weights, caution)
         beyond = np.flatnonzero(excess >= level)
-        witness = u[beyond[np.argmin((u[beyond] ** 2).sum(1))]]
+        design_point = u[beyond[np.argmin((u[beyond] ** 2).sum(1))]]
         x = points(u[:1000])
         sd = np.maximum(limit.excess(x, 1) - limit.excess(x, 0), 1e-12)
         near = weights[:1000] * np.exp(-np.minimum(((excess[:1000] - level) / sd) ** 2 / 2, 30))
         rows = np.unique(systematic(near, 50, rng))
         quantile_at = cache(lambda sds: level if sds == caution else quantile(u, weights, sds)[0])
-        return Tail(design, quantile_at, u[rows], witness, float(sd[rows].mean()))
+        return Tail(design, quantile_at, u[rows], design_point, float(sd[rows].mean()))
 
     def optimum(self, caution: float, starts: Array, cycles: int) -> tuple[Solution, list[Tail]]:
         """Return the best design with `caution` sd counted against each limit, and its tails."""
@@ -122,15 +124,15 @@ class RobustSearch:
     def given(
         self, caution: float, tails: Sequence[Tail], starts: Array, *, scattered: bool
     ) -> Solution:
-        """Return the best design while each tail's witness stands for its quantile.
+        """Return the best design while each tail's design point stands for its quantile.
 
         With no tails, the medians of the random inputs do. Unless `scattered`, it stays near.
         """
-        witnesses = np.zeros((len(self.limits), self.dimension))
+        design_points = np.zeros((len(self.limits), self.dimension))
         offsets = np.zeros(len(self.limits))
 
         def held(designs: Array) -> Array:
-            x = self.points(designs, witnesses)
+            x = self.points(designs, design_points)
             excess = [limit.excess(x[:, k], caution) for k, (limit, _) in enumerate(self.limits)]
             return np.reshape(excess, (len(self.limits), len(designs))).T
 
@@ -139,7 +141,7 @@ class RobustSearch:
             return np.column_stack([np.nan_to_num(cost, nan=_HOPELESS), held(designs) + offsets])
 
         if tails:
-            witnesses = np.array([tail.witness for tail in tails])
+            design_points = np.array([tail.design_point for tail in tails])
             offsets = (
                 np.array([t.quantile(caution) for t in tails]) - held(tails[0].design[None])[0]
             )

@@ -41,8 +41,8 @@ class EmulatedLimit:
         # An output that sits exactly at its threshold, as at a floor, does not break the limit.
         edge = self.threshold + self.sign * 1e-9 * self.scale
         below = p.cdf(np.full(len(x), edge))
-        hopeful = self.sign * (self.threshold - p.mean) - 3 * np.sqrt(p.variance)
-        return 1 - below if self.sign > 0 else below, hopeful / self.scale
+        least = self.sign * (self.threshold - p.mean) - 3 * np.sqrt(p.variance)
+        return 1 - below if self.sign > 0 else below, least / self.scale
 
 
 def least_margin(limits: Sequence[EmulatedLimit], x: Array) -> Array:
@@ -61,6 +61,6 @@ def chance_of_any(each: Array) -> Array:
 
 def remoteness(limits: Sequence[EmulatedLimit], x: Array) -> Array:
     """Return 0 where a failure is possible, and elsewhere a number that falls towards there."""
-    each, hopeful = np.swapaxes([limit.chance(x) for limit in limits], 0, 1)
-    away = np.logaddexp(0, hopeful.min(axis=0)) + 1e-300  # positive, and in the margins' order
+    each, least = np.swapaxes([limit.chance(x) for limit in limits], 0, 1)
+    away = np.logaddexp(0, least.min(axis=0)) + 1e-300  # positive, and in the margins' order
     return np.where(chance_of_any(each) > POSSIBLE, 0, away)

@@ -103,9 +103,9 @@ class FailureSample:
         sure = self.weights @ (self.chance == 1)
         # The witnesses give the spread, and the whole sample sets the mean of the doubtful part.
         doubtful = self.weights @ self.chance - sure
-        witnessed = self._mass @ self.chance[self._rows]
+        bounded_by_runs = self._mass @ self.chance[self._rows]
         return np.minimum(
-            sure + broken @ self._mass * (doubtful / witnessed if witnessed else 0), 1
+            sure + broken @ self._mass * (doubtful / bounded_by_runs if bounded_by_runs else 0), 1
         )
 
     @cached_property

@@ -1,8 +1,8 @@
 """Importance sampling of a rare region of standard normal scores, whatever its shape.
 
-Particles start from normal laws of several widths, so that a region is found even if no slope leads
-to it. If few lie in the region, they descend to it as in subset simulation (Au and Beck, 2001).
-Normal laws with unit covariance are then centred on their clusters, and sampled independently.
+Particles start from normal distributions of several widths, so that a region is found even if no
+slope leads to it. If few lie in the region, they descend to it as in subset simulation (Au and
+Beck, 2001). Normals with unit covariance are then centred on their clusters, and sampled anew.
 """
 
 import warnings
@@ -25,13 +25,13 @@ _MOST_LEVELS = 12
 _ENOUGH = 10  # particles in the region, with which the descent ends
 _CLUSTERS = 12
 _PILOT = 1500
-_DEFENCE = 0.05  # the share of draws from the inputs' own law, which bounds every weight
+_DEFENCE = 0.05  # the share of draws from the inputs' own distribution, which bounds every weight
 _COMMON = 0.1  # a region that holds more than this needs no more than plain sampling
 
 
 @dataclass(frozen=True)
 class Centres:
-    """A mixture of normal laws with unit covariance."""
+    """A mixture of normal distributions with unit covariance."""
 
     means: Array  # (k, d)
     shares: Array  # (k,)

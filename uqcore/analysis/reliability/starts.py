@@ -5,7 +5,7 @@ from scipy.special import ndtri
 
 from uqcore.arrays import Array
 from uqcore.designs import maximin_latin_hypercube
-from uqcore.spreading import farthest
+from uqcore.space_filling import farthest
 
 _REACH = 5.0  # normal scores along one direction; a half-space beyond it has probability 3e-7
 

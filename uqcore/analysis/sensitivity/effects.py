@@ -80,5 +80,5 @@ def derivatives(surrogate: Surrogate, space: Space, point: Array) -> Estimate:
 def _step(item: Input, at: float) -> float:
     if item.levels:
         return 0.0
-    step = float(np.ptp(item.quantile(np.array([0.1, 0.9]))) or item.law.std()) / 200
+    step = float(np.ptp(item.quantile(np.array([0.1, 0.9]))) or item.distribution.std()) / 200
     return min(step, at / 200) if item.logarithmic else step

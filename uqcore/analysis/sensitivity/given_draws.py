@@ -47,8 +47,11 @@ class Drawn:
 
 def marginals(space: Space, x: Array) -> Space:
     """Return the inputs with the distributions that they each have in `x`."""
-    laws = map(Drawn, np.sort(x.T))
-    inputs = tuple(replace(item, law=law) for item, law in zip(space.inputs, laws, strict=True))
+    distributions = map(Drawn, np.sort(x.T))
+    inputs = tuple(
+        replace(item, distribution=distribution)
+        for item, distribution in zip(space.inputs, distributions, strict=True)
+    )
     return replace(space, inputs=inputs, correlation=None)
 
 

@@ -81,7 +81,7 @@ class Integral:
         """
         r, count = len(self.replicates), len(self.drawn)
         centre = self.replicates.mean(0)
-        # Σ z_i (replicate_i - centre) / sqrt(r χ²) has the Student-t law of the mean's error.
+        # Σ z_i (replicate_i - centre) / sqrt(r χ²) is Student-t, as the mean's error is.
         weights = rng.normal(size=(count, r)) / np.sqrt(r * rng.chisquare(r - 1, (count, 1)))
         errors = self.shifts + np.tensordot(weights, self.replicates - centre, 1)
         best = centre + self.shifts.mean(0) if expected else centre

@@ -14,7 +14,7 @@ from uqcore.arrays import Array, Mask
 Ends = tuple[Array | float, Array | float]
 
 
-def witnessed(probability: Estimate, never: Mask, always: Mask, runs: float) -> Estimate:
+def bounded_by_runs(probability: Estimate, never: Mask, always: Mask, runs: float) -> Estimate:
     """Bound the probabilities of events that no run showed, or every run, by the runs alone.
 
     An event that n runs all miss can have the probability 1 - 0.025^(1/n), whatever an emulator

@@ -26,9 +26,9 @@ class DensityScores:
     site: Indices
     log_score: Array
     normal_score: Array
-    """The log density of a normal law with the emulator's own mean and variance."""
+    """The log density of a normal distribution with the emulator's own mean and variance."""
     blind_score: Array
-    """The log density of one law for all inputs."""
+    """The log density of one distribution for all inputs."""
     pit: Array
     """The predicted probability of a smaller value, which is uniform if the emulator is right."""
     squared_error: Array
@@ -88,7 +88,9 @@ def cross_validate(
             pit = rng.uniform(*np.sort([p.cdf(seen - gap), p.cdf(seen + gap)], axis=0))
         sd = np.maximum(np.sqrt(p.variance), 1e-12 * np.ptp(y))  # 0 where every draw is clipped
         normal = stats.norm.logpdf(seen, p.mean, sd)
-        if not emulator.bins.lattice:  # the score of a tied end is a probability, so clip the law
+        if (
+            not emulator.bins.lattice
+        ):  # the score of a tied end is a probability, so clip the distribution
             z, (low, high) = (seen - p.mean) / sd, atoms(y) > 0
             normal = np.where(low & (seen == y.min()), stats.norm.logcdf(z), normal)
             normal = np.where(high & (seen == y.max()), stats.norm.logsf(z), normal)

@@ -7,7 +7,7 @@ from scipy.stats import qmc
 
 from uqcore.arrays import Array
 from uqcore.designs import sobol
-from uqcore.spreading import nearest
+from uqcore.space_filling import nearest
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ def varying_cells(y: Array) -> Mask:
     return np.asarray(np.fmax.reduce(y) > np.fmin.reduce(y))
 
 
-def mahalanobis_law(size: int, dof: float) -> Any:
+def mahalanobis_distribution(size: int, dof: float) -> Any:
     """Return the distribution of `D = e' V^-1 e` for `size` Student-t errors of covariance V.
 
     It is size (dof - 2) / dof * F(size, dof), whose mean is `size`. A value far above it means
@@ -23,7 +23,7 @@ def mahalanobis_law(size: int, dof: float) -> Any:
     return stats.f(size, dof, scale=size * (dof - 2) / dof)
 
 
-def error_law(dof: float) -> Any:
+def error_distribution(dof: float) -> Any:
     """Return the distribution of one standardised error: a Student-t of unit variance."""
     return stats.t(dof, scale=np.sqrt((dof - 2) / dof))
 

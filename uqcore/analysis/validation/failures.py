@@ -12,7 +12,7 @@ from scipy.special import betaln
 from uqcore.arrays import Array, Mask, blocks
 from uqcore.designs import sobol
 from uqcore.space import Space
-from uqcore.spreading import nearest, squared_distances
+from uqcore.space_filling import nearest, squared_distances
 
 _MOST_RUNS = 10_000
 _MOST_REGIONS = 4

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import linalg
 
 from uqcore.analysis.validation.diagnostics import (
-    error_law,
+    error_distribution,
     simulate_errors,
     square_root,
     uncorrelate,
@@ -94,7 +94,7 @@ def hold_out(
     error = np.where(abs(y - mean) > rounding, y - mean, 0.0)
     tested = np.isfinite(y + mean) & ((sd > rounding) | (error != 0))
     covered = tested & (low - rounding <= y) & (y <= high + rounding)
-    surprise = error_law(dof).ppf(np.clip(cdf[:, cells], 1e-14, 1 - 1e-14))
+    surprise = error_distribution(dof).ppf(np.clip(cdf[:, cells], 1e-14, 1 - 1e-14))
 
     score_errors, blur = _project(form, error, np.sqrt(np.mean(sd**2, axis=0)))
     roots = [
@@ -158,7 +158,7 @@ def _simulate(
         residual = linalg.qr(residual.T, mode="r")[0][: len(cells)].T
     variance = np.column_stack([(root**2).sum(1) for root in roots]) @ (basis**2).T
     sd = np.sqrt(np.maximum(variance + (residual**2).sum(1), 1e-300))
-    limit = error_law(dof).ppf(0.975) ** 2
+    limit = error_distribution(dof).ppf(0.975) ** 2
     totals = np.empty((3, _SIMULATIONS))
     for block in blocks(_SIMULATIONS, len(tested) * max(basis.shape), elements=2**20):
         count = block.stop - block.start

@@ -7,7 +7,11 @@ from enum import StrEnum
 import numpy as np
 from scipy import stats
 
-from uqcore.analysis.validation.diagnostics import error_law, mahalanobis_law, varying_cells
+from uqcore.analysis.validation.diagnostics import (
+    error_distribution,
+    mahalanobis_distribution,
+    varying_cells,
+)
 from uqcore.analysis.validation.holdout import CAP, Holdout, hold_out, watched_cells
 from uqcore.arrays import Array, Seed
 from uqcore.emulators.base import Emulator
@@ -91,7 +95,7 @@ def judge(
     """Return the verdict on held-out runs of an output whose `spread` is `scale`.
 
     `exact` is for a plain Student-t process tested on fresh runs, whose Mahalanobis distance has
-    a known law. For `noisy` runs a large error is no fault. `names` are those of the inputs.
+    a known distribution. For `noisy` runs a large error is no fault. `names` are the inputs'.
     """
     watched = np.isfinite(held.surprise)
     count, tested = max(1, watched.sum()), max(1.0, held.tested.sum())
@@ -113,7 +117,7 @@ def judge(
         capped_chi_squared=float(capped / count),
         capped_chi_squared_quantile=float(np.mean(held.simulated[1] < capped)),
         mahalanobis=held.distance,
-        mahalanobis_quantile=float(mahalanobis_law(held.size, dof).cdf(held.distance)),
+        mahalanobis_quantile=float(mahalanobis_distribution(held.size, dof).cdf(held.distance)),
         mahalanobis_size=held.size,
         mahalanobis_dof=float(dof),
     )
@@ -156,17 +160,17 @@ def _decide(
 def _joint_tail(held: Holdout) -> float:
     """Return the chance of so large a Mahalanobis distance, allowing for estimated length scales.
 
-    The F law holds for known length scales. Estimating d of them from n runs makes the distance
-    larger, by a factor that simulation puts at up to (1 + 2 d / n)².
+    The F distribution holds for known length scales. Estimating d of them from n runs makes the
+    distance larger, by a factor that simulation puts at up to (1 + 2 d / n)².
     """
     allowance = (1 + 2 * held.x.shape[1] / held.fitted) ** 2
-    return float(mahalanobis_law(held.size, held.dof).sf(held.distance / allowance))
+    return float(mahalanobis_distribution(held.size, held.dof).sf(held.distance / allowance))
 
 
 def _blunders(held: Holdout, scale: float) -> bool:
     """Say whether a run is both far beyond its interval and wrong by much of the spread."""
     z = abs(np.nan_to_num(held.surprise))
-    far = z > error_law(held.dof).isf(1e-4 / z.size)
+    far = z > error_distribution(held.dof).isf(1e-4 / z.size)
     error = np.where(far, held.observed - held.mean, 0)
     return bool((np.sqrt((error**2).mean(1)) > 0.5 * scale).any())
 

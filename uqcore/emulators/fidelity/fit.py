@@ -16,7 +16,7 @@ from uqcore.emulators.gp.scaling import logged
 from uqcore.emulators.limits import UNLIMITED
 from uqcore.emulators.multi.linear import LinearEmulator
 from uqcore.emulators.naming import Naming
-from uqcore.spreading import nearest
+from uqcore.space_filling import nearest
 
 Level = tuple[Array, Array]
 """The points `(n, d)` and outputs of the runs at one level."""

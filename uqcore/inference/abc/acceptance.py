@@ -1,4 +1,4 @@
-"""From shots and their distances to a posterior: the tolerance, and what lies within it."""
+"""From data sets and their distances to a posterior: the tolerance, and what lies within it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,8 +7,8 @@ import numpy as np
 
 from uqcore.arrays import Array
 from uqcore.inference.abc.adjustment import adjust
+from uqcore.inference.abc.data_sets import DataSets
 from uqcore.inference.abc.inverse import WeightedPosterior
-from uqcore.inference.abc.shots import Shots
 from uqcore.inference.abc.weights import FEWEST_ACCEPTED, Ranking, aimed_size
 
 STEPS = 10
@@ -17,20 +17,20 @@ STEPS = 10
 
 @dataclass(frozen=True)
 class Acceptance:
-    """Shots in order of distance, with the `(n, k)` differences of their summaries."""
+    """Data sets in order of distance, with the `(n, k)` differences of their summaries."""
 
-    shots: Shots
+    data_sets: DataSets
     ranking: Ranking
     differences: Array
 
     def posterior(
         self, tolerance: float, rng: np.random.Generator, *, adjusted: bool, versions: int = 1
     ) -> WeightedPosterior:
-        """Return the shots within a tolerance, with `versions` of a Bayesian bootstrap."""
-        ranking, coordinates = self.ranking, self.shots.coordinates
+        """Return the data sets within a tolerance, with `versions` of a Bayesian bootstrap."""
+        ranking, coordinates = self.ranking, self.data_sets.coordinates
         count = ranking.count(tolerance)
         rows, weights = ranking.rows[:count], ranking.weights[:count] / ranking.weights.max()
-        points = self.shots.v[rows]
+        points = self.data_sets.v[rows]
         shift = np.zeros(points.shape[1])
         if adjusted:
             points, shift = adjust(coordinates, points, self.differences[rows], weights)
@@ -39,9 +39,9 @@ class Acceptance:
 
     def tolerances(self, asked: float | None, *, adjusted: bool) -> tuple[float, Array]:
         """Return the tolerance to use, and a rising path of others that includes it."""
-        # A regression needs shots for each summary. Without one the tolerance is all blur, and a
-        # smaller sample is the better bargain.
-        ranking, size = self.ranking, aimed_size(len(self.shots))
+        # A regression needs data sets for each summary. Without one the tolerance is all blur,
+        # and a smaller sample is the better bargain.
+        ranking, size = self.ranking, aimed_size(len(self.data_sets))
         if adjusted:
             size += min(3 * self.differences.shape[1], size)
         else:
@@ -52,26 +52,26 @@ class Acceptance:
 
 
 def common_tolerances(
-    every: Sequence[Shots], distances: Sequence[Array], asked: float | None
+    every: Sequence[DataSets], distances: Sequence[Array], asked: float | None
 ) -> tuple[list[Ranking], float, Array]:
-    """Rank the shots of several simulators. Return one tolerance for all, and a path around it.
+    """Rank the data sets of several simulators. Return one tolerance for all, and a path around it.
 
     Unless one is asked for, it is the least at which some simulator has a fair sample.
     """
     middle = min(np.median(distance) for distance in distances)
     reach = max(asked or 0, middle if np.isfinite(middle) else 1e300)
-    rankings = [shots.rank(d, reach) for shots, d in zip(every, distances, strict=True)]
+    rankings = [data_sets.rank(d, reach) for data_sets, d in zip(every, distances, strict=True)]
 
     def least(share: float) -> float:
         usable = [ranking for ranking in rankings if len(ranking.rows)]
-        return min(reach, *(r.tolerance(share * aimed_size(r.shots)) for r in usable))
+        return min(reach, *(r.tolerance(share * aimed_size(r.data_sets)) for r in usable))
 
     tolerance = _reachable(asked, rankings, least(0.5))
     return rankings, tolerance, np.unique([tolerance, *map(least, np.geomspace(0.1, 3, STEPS))])
 
 
 def _reachable(asked: float | None, rankings: Sequence[Ranking], usual: float) -> float:
-    """Return the tolerance that was asked for, if enough shots are within it."""
+    """Return the tolerance that was asked for, if enough data sets are within it."""
     if asked is not None and any(r.size(asked) >= FEWEST_ACCEPTED for r in rankings):
         return asked
     return max(asked or 0, usual)

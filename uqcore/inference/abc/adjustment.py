@@ -81,7 +81,7 @@ class _Ridge:
 
 
 def predictive_rows(v: Array, draws: Array) -> Indices:
-    """Return the shot nearest in its parameters to each posterior draw.
+    """Return the data set nearest in its parameters to each posterior draw.
 
     Their outcomes played no part in the choice, so they stand for new runs from the posterior.
     """

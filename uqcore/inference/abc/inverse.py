@@ -63,7 +63,7 @@ class WeightedPosterior:
             widths = np.diff(edges)
             table[:, i, : len(widths)] = [
                 edges[:-1] + widths / 2,
-                np.diff(item.law.cdf(edges)) / widths,
+                np.diff(item.distribution.cdf(edges)) / widths,
                 pooled @ inside / pooled.sum() / widths,
                 *np.quantile(shares @ inside / widths, [0.025, 0.975], axis=0),
             ]

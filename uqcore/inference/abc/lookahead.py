@@ -35,11 +35,11 @@ def imaginary_batch(
 
     The runs are counted in equally likely classes, so that replicates cost little.
     """
-    laws, rng = emulator.distributions(point[None]), np.random.default_rng(rng)
+    distributions, rng = emulator.distributions(point[None]), np.random.default_rng(rng)
     levels = (np.arange(_CLASSES) + 0.5) / _CLASSES
-    pooled = laws.quantile(levels[:, None, None])
+    pooled = distributions.quantile(levels[:, None, None])
     edges = np.unique(np.quantile(pooled, levels, method="nearest"))
-    below = np.maximum.accumulate(laws.cdf(edges[:, None, None])[..., 0].T, axis=1)
+    below = np.maximum.accumulate(distributions.cdf(edges[:, None, None])[..., 0].T, axis=1)
     chances = np.diff(below, prepend=0, append=1)
     classes = (rng.random((min(replicates, _MOST_IMAGINED), emulator.count, 1)) > below).sum(2)
     counts = (classes[..., None] == np.arange(len(edges) + 1)).sum(0)

@@ -80,7 +80,7 @@ def propose_near(
     *,
     tails: bool,
 ) -> tuple[Array, Kernels]:
-    """Draw `count` points from a smoothed copy of a weighted sample, and return that law too.
+    """Draw `count` points from a smoothed copy of a weighted sample, and return that copy too.
 
     Runs in a posterior's tails are seldom accepted, so a good proposal has heavier tails than its
     target. Not all kernels are therefore as narrow as Silverman's rule for their mode. With

@@ -20,12 +20,12 @@ def next_generation(
     tolerance: float,
     progress: float,
 ) -> tuple[Array, Kernels]:
-    """Propose around the narrowest posterior that all the shots so far can describe.
+    """Propose around the narrowest posterior that all the data sets so far can describe.
 
     The tolerance thus sets itself, and goes no lower than the one given. `progress` is the share
     of the budget that is spent: early waves close in, and later ones fill the tails.
     """
-    size = max(aimed_size(ranking.shots) / 4, FEWEST_ACCEPTED + 2 * v.shape[1])
+    size = max(aimed_size(ranking.data_sets) / 4, FEWEST_ACCEPTED + 2 * v.shape[1])
     accepted = ranking.count(max(tolerance, ranking.tolerance(size)))
     near, weights = v[ranking.rows[:accepted]], ranking.weights[:accepted]
     return propose_near(coordinates, near, weights, count, rng, tails=progress > 0.4)
@@ -42,7 +42,7 @@ class Step:
 
 
 def chain_tolerance(distance: Array, tolerance: float) -> float:
-    """Return the given tolerance, or a larger one while too few shots have met it."""
+    """Return the given tolerance, or a larger one while too few data sets have met it."""
     finite = np.sort(distance[np.isfinite(distance)])
     enough = FEWEST_ACCEPTED * 2 if tolerance else aimed_size(len(distance)) / 2
     return max(tolerance, float(finite[: int(enough)][-1]))
@@ -51,7 +51,7 @@ def chain_tolerance(distance: Array, tolerance: float) -> float:
 def start_chains(
     distance: Array, tolerance: float, count: int, rng: np.random.Generator
 ) -> Indices:
-    """Return the shots to start from. Accepted draws from the prior need no burn-in."""
+    """Return the data sets to start from. Accepted draws from the prior need no burn-in."""
     return resample(np.asarray(distance <= tolerance, float), count, rng)
 
 

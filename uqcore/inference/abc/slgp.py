@@ -22,7 +22,7 @@ _POINTS, _CANDIDATES, _REFERENCES = 16, 48, 400
 
 
 def usual_tolerance(distance: Array) -> float:
-    """Return the distance of the 2 sqrt(n)-th nearest shot: 45 of 500."""
+    """Return the distance of the 2 sqrt(n)-th nearest data set: 45 of 500."""
     finite = np.sort(distance[np.isfinite(distance)])
     return float(finite[: int(2 * np.sqrt(len(distance)))][-1])
 
@@ -31,7 +31,7 @@ def _scale(distance: Array) -> Callable[[Array], Array]:
     """Return the increasing function of the distance that is emulated.
 
     Distances with few values are counted. Others go through a logarithm, which spends the
-    resolution on the small ones. A failed shot is somewhat further away than any other.
+    resolution on the small ones. A failed data set is somewhat further away than any other.
     """
     finite = distance[np.isfinite(distance)]
     values = np.unique(finite)
@@ -73,7 +73,7 @@ class DistanceField:
         within = Statistic("below", float(self.scale(np.array(tolerance))))
         return invert(self.coordinates, self.emulator.draws(within), rng, size=size)
 
-    def next_shots(self, tolerance: float, count: int, rng: np.random.Generator) -> Array:
+    def next_parameters(self, tolerance: float, count: int, rng: np.random.Generator) -> Array:
         """Return the parameters whose runs should most reduce the error in the posterior.
 
         The error is the squared Hellinger distance between its versions. Candidates come from
@@ -82,9 +82,9 @@ class DistanceField:
         posterior = self.posterior(tolerance, rng, 512)
         shares = posterior.weights / posterior.weights.sum(1, keepdims=True)
         d, points = posterior.v.shape[1], min(count, _POINTS)
-        doubtful = posterior.v[resample(shares.std(0), 3 * _CANDIDATES // 4, rng)]
+        uncertain = posterior.v[resample(shares.std(0), 3 * _CANDIDATES // 4, rng)]
         anywhere = self.coordinates.from_unit(rng.random((_CANDIDATES // 4, d)))
-        candidates = np.vstack([doubtful, anywhere])
+        candidates = np.vstack([uncertain, anywhere])
         references = resample(shares.mean(0), _REFERENCES, rng)
         chosen = choose_points(
             self.emulator,

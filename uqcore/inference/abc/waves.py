@@ -1,4 +1,4 @@
-"""The waves of shots that each ABC method proposes."""
+"""The waves of data sets that each ABC method proposes."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -8,6 +8,7 @@ from scipy.spatial import KDTree
 from scipy.stats import qmc
 
 from uqcore.arrays import Array
+from uqcore.inference.abc.data_sets import DataSets
 from uqcore.inference.abc.proposals import Kernels
 from uqcore.inference.abc.samplers import (
     accept,
@@ -16,7 +17,6 @@ from uqcore.inference.abc.samplers import (
     propose_step,
     start_chains,
 )
-from uqcore.inference.abc.shots import Shots
 from uqcore.inference.abc.slgp import DistanceField, usual_tolerance
 from uqcore.inference.abc.weights import FEWEST_ACCEPTED
 
@@ -30,7 +30,7 @@ Proposal = tuple[Array, Kernels | None, dict[str, Array]]
 
 
 def wave_size(method: Method, budget: int, made: int) -> tuple[int, bool]:
-    """Return the size of the next wave in shots, and whether it should come from the prior."""
+    """Return the size of the next wave in data sets, and whether it should come from the prior."""
     share, waves = _SCHEDULES[method]
     first, left = min(budget, max(FEWEST_SHOTS, round(share * budget))), budget - made
     if not made or method == "rejection":
@@ -41,9 +41,9 @@ def wave_size(method: Method, budget: int, made: int) -> tuple[int, bool]:
 
 @dataclass(frozen=True)
 class WaveChooser:
-    """The shots so far, from which the next are chosen."""
+    """The data sets so far, from which the next are chosen."""
 
-    shots: Shots
+    data_sets: DataSets
     distance: Array
     tolerance: float | None
     spent: float
@@ -52,17 +52,17 @@ class WaveChooser:
 
     def propose(self, method: Method, count: int) -> Proposal:
         if np.isfinite(self.distance).sum() < 2 * FEWEST_ACCEPTED:
-            return from_prior(self.shots, count, self.rng)
+            return from_prior(self.data_sets, count, self.rng)
         return {"sequential": self._sequential, "mcmc": self._mcmc, "slgp": self._slgp}[method](
             count
         )
 
     def _sequential(self, count: int) -> Proposal:
-        shots, floor = self.shots, self.tolerance or 0.0
-        ranking = shots.rank(self.distance, floor)
+        data_sets, floor = self.data_sets, self.tolerance or 0.0
+        ranking = data_sets.rank(self.distance, floor)
         v, kernels = next_generation(
-            shots.coordinates,
-            shots.v,
+            data_sets.coordinates,
+            data_sets.v,
             ranking,
             count,
             self.rng,
@@ -72,13 +72,19 @@ class WaveChooser:
         return v, kernels, {}
 
     def _slgp(self, count: int) -> Proposal:
-        field = DistanceField.fit(self.shots.coordinates, self.shots.v, self.distance, self.rng)
+        field = DistanceField.fit(
+            self.data_sets.coordinates, self.data_sets.v, self.distance, self.rng
+        )
         tolerance = slgp_tolerance(self.distance, self.tolerance)
-        return field.next_shots(tolerance, count, self.rng), None, {"chosen": np.ones(1)}
+        return field.next_parameters(tolerance, count, self.rng), None, {"chosen": np.ones(1)}
 
     def _mcmc(self, count: int) -> Proposal:
         """Settle the chains' last step, whose runs are now known, and propose the next."""
-        v, coordinates, last = self.shots.v, self.shots.coordinates, self.shots.batches[-1]
+        v, coordinates, last = (
+            self.data_sets.v,
+            self.data_sets.coordinates,
+            self.data_sets.batches[-1],
+        )
         tolerance = chain_tolerance(self.distance, self.tolerance or 0.0)
         moves = np.zeros(0, bool)
         if last.notes and "states" in last.notes and len(last.v) == len(last.notes["chains"]):
@@ -100,14 +106,14 @@ class WaveChooser:
         return step.v, step.kernels, notes
 
 
-def from_prior(shots: Shots, count: int, rng: np.random.Generator) -> Proposal:
+def from_prior(data_sets: DataSets, count: int, rng: np.random.Generator) -> Proposal:
     """Draw from the prior, evenly. Any leading part of the wave is a sample of it too."""
-    u = qmc.Halton(len(shots.coordinates.space), rng=rng).random(count)
-    return shots.coordinates.from_unit(u), None, {}
+    u = qmc.Halton(len(data_sets.coordinates.space), rng=rng).random(count)
+    return data_sets.coordinates.from_unit(u), None, {}
 
 
 def slgp_tolerance(distance: Array, asked: float | None) -> float:
-    """Return the tolerance asked for, unless too few shots are within it to place the tail."""
+    """Return the tolerance asked for, unless too few data sets are within it to place the tail."""
     if asked is None:
         return usual_tolerance(distance)
     return max(asked, float(np.sort(distance[np.isfinite(distance)])[:3][-1]))

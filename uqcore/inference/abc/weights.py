@@ -18,7 +18,7 @@ from uqcore.sampling.populations import Coordinates, effective_size
 Norm = Literal["euclidean", "manhattan", "maximum"]
 FEWEST_ACCEPTED = 10.0
 """The effective size below which a posterior is not worth reporting."""
-_MAD_TO_SD = 1.4826  # the sd of a normal law over its median absolute deviation
+_MAD_TO_SD = 1.4826  # the sd of a normal distribution over its median absolute deviation
 
 
 def _spread(summaries: Array, observed: Array) -> Array:
@@ -50,25 +50,25 @@ def distances(differences: Array, norm: Norm) -> Array:
     return np.linalg.norm(differences, {"euclidean": 2, "manhattan": 1, "maximum": np.inf}[norm], 1)
 
 
-def aimed_size(shots: int) -> float:
-    """Return the effective size to aim at: 74 of 500 shots, and 700 of 10,000.
+def aimed_size(data_sets: int) -> float:
+    """Return the effective size to aim at: 74 of 500 data sets, and 700 of 10,000.
 
-    It grows more slowly than the shots, so both the Monte Carlo error and the tolerance fall.
+    It grows more slowly than the data sets, so both the Monte Carlo error and the tolerance fall.
     """
-    return max(FEWEST_ACCEPTED, 0.7 * shots**0.75)
+    return max(FEWEST_ACCEPTED, 0.7 * data_sets**0.75)
 
 
 @dataclass(frozen=True)
 class Ranking:
-    """The shots nearest to the observations, nearest first, with their importance weights."""
+    """The data sets nearest to the observations, nearest first, with their importance weights."""
 
     rows: Indices
     distance: Array
     weights: Array
-    shots: int
+    data_sets: int
 
     def count(self, tolerance: float) -> int:
-        """Return how many shots are within the tolerance."""
+        """Return how many data sets are within the tolerance."""
         return int(np.searchsorted(self.distance, tolerance * (1 + 1e-12), "right"))
 
     def size(self, tolerance: float) -> float:
@@ -79,7 +79,7 @@ class Ranking:
         """Return the least tolerance with this effective size, or nearly the best there is."""
         # The effective size (Σ w)² / Σ w² of each leading part of the ranking.
         sizes = np.cumsum(self.weights) ** 2 / np.maximum(np.cumsum(self.weights**2), 1e-300)
-        sizes = sizes[: max(self.shots // 2, 2 * int(FEWEST_ACCEPTED))]
+        sizes = sizes[: max(self.data_sets // 2, 2 * int(FEWEST_ACCEPTED))]
         reachable = size if sizes.max() >= size else 0.9 * sizes.max()
         return float(self.distance[np.argmax(sizes >= reachable)])
 
@@ -90,7 +90,7 @@ class Ranking:
         """
         weights = self.weights[: self.count(tolerance)]
         total = weights.sum()
-        return float(total), float(np.sqrt(max(weights @ weights - total**2 / self.shots, 0)))
+        return float(total), float(np.sqrt(max(weights @ weights - total**2 / self.data_sets, 0)))
 
 
 def rank(
@@ -100,9 +100,9 @@ def rank(
     waves: Sequence[tuple[int, Kernels | None]],
     reach: float = 0.0,
 ) -> Ranking:
-    """Weigh the nearer half of the shots, and any others within `reach`.
+    """Weigh the nearer half of the data sets, and any others within `reach`.
 
-    A failed shot has an infinite distance: it counts as made, and is never accepted.
+    A failed data set has an infinite distance: it counts as made, and is never accepted.
     """
     order = np.argsort(distance, kind="stable")[: np.isfinite(distance).sum()]
     half = distance[order[: max(len(v) // 2, 2 * int(FEWEST_ACCEPTED))]].max(initial=0)
@@ -115,14 +115,14 @@ def log10_bayes_factor(
 ) -> tuple[float, float, int]:
     """Return the log ratio of two simulators' evidences, its standard error, and a bound's side.
 
-    A simulator with no accepted shot is given the weight of three of its nearest, a 95% upper
+    A simulator with no accepted data set is given the weight of three of its nearest, a 95% upper
     limit. The result is then a lower bound (1) or an upper one (-1), and otherwise neither (0).
     """
     logs, variance, side = [], 0.0, 0
     for sign, ranking in ((-1, ours), (1, theirs)):
         total, error = ranking.evidence(tolerance)
         if total == 0:
-            total = 3 * ranking.weights[:10].mean() if len(ranking.rows) else 3 / ranking.shots
+            total = 3 * ranking.weights[:10].mean() if len(ranking.rows) else 3 / ranking.data_sets
             side += sign
         logs.append(np.log10(total))
         variance += (error / total) ** 2

@@ -133,7 +133,7 @@ def _discrepant(
     priors = replace(
         output.priors,
         kernel=kernel,
-        sd=alternative.sd_law(1.0 if sites.estimated else sites.typical_sd),
+        sd=alternative.sd_prior(1.0 if sites.estimated else sites.typical_sd),
         lengths=[Length(alternative, kernel, span) if span else 1.0 for span in spans],
         relative=sites.estimated,
         tied=True,
@@ -188,7 +188,7 @@ def _is_linear(x: Array, values: Array, tolerance: float) -> bool:
 
 def _variants(local: LocalFactors, unscaled: LocalFactors, used: Alternative) -> Array:
     """Return the log factor under each kernel and each of the `VARIANTS` of the priors."""
-    # An intrinsic prior is varied as the inverse gamma law with its median and tail.
+    # An intrinsic prior is varied as the inverse gamma distribution with its median and tail.
     base = used if used.a else Alternative(1.0, 2 * np.log(2))
     changes = (
         used,

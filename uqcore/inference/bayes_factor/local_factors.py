@@ -14,7 +14,7 @@ from scipy.special import logsumexp
 
 from uqcore.arrays import Array
 from uqcore.emulators.kernel_names import DiscrepancyKernel
-from uqcore.inference.calibration.discrepancy import Axes, Law
+from uqcore.inference.calibration.discrepancy import Axes, Prior
 from uqcore.inference.calibration.sites import Sites
 
 _INFORMED = 3.0  # a direction of θ that the data know this much better than the prior is flat
@@ -37,7 +37,7 @@ class Alternative:
             return stats.pareto.logpdf(variances, 1)
         return stats.invgamma.logpdf(variances, self.a, scale=self.b)
 
-    def sd_law(self, noise: float) -> Law:
+    def sd_prior(self, noise: float) -> Prior:
         if self.a is None:
             return stats.pareto(2, scale=noise)
         return stats.gengamma(self.a, -2, scale=noise * np.sqrt(self.b))
@@ -45,7 +45,7 @@ class Alternative:
 
 @dataclass(frozen=True)
 class Length:
-    """The law of a correlation length along an axis, from that of Ψ."""
+    """The distribution of a correlation length along an axis, from that of Ψ."""
 
     alternative: Alternative
     kernel: DiscrepancyKernel

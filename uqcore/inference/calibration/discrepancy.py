@@ -11,7 +11,7 @@ from scipy.special import ndtr
 from uqcore.arrays import Array, Indices, Mask
 from uqcore.emulators.kernel_names import DiscrepancyKernel
 
-Law = Any
+Prior = Any
 """A number that is known, or a prior with the `ppf` of a frozen `scipy.stats` distribution."""
 _APART = 1e4  # a total of gaps at which every kernel is 0 to rounding
 
@@ -70,12 +70,12 @@ class Axes:
         return shape(total)
 
 
-def between(low: float, high: float) -> Law:
-    """Return the lognormal law whose central 95% interval is [low, high]."""
+def between(low: float, high: float) -> Prior:
+    """Return the lognormal distribution whose central 95% interval is [low, high]."""
     return stats.lognorm(np.log(high / low) / (2 * 1.959964), scale=np.sqrt(low * high))
 
 
-def default_size(spread: float) -> Law:
+def default_size(spread: float) -> Prior:
     """Return the prior of an error's sd: half-Cauchy, with median a tenth of the output's spread.
 
     It is flat near zero and heavy-tailed, so that the data can overrule it (Gelman, 2006).
@@ -83,7 +83,7 @@ def default_size(spread: float) -> Law:
     return stats.halfcauchy(scale=spread / 10)
 
 
-def default_length(kernel: DiscrepancyKernel, values: Array, span: float) -> Law:
+def default_length(kernel: DiscrepancyKernel, values: Array, span: float) -> Prior:
     """Return the prior of a correlation length, along an axis that is observed at `values`."""
     steps = np.diff(np.unique(values))
     if kernel == "exponential" and len(steps):
@@ -108,11 +108,11 @@ class Errors:
 class ErrorPriors:
     """The priors of the observation error and the discrepancy. `kernel` None means it is zero."""
 
-    noise: Law
+    noise: Prior
     axes: Axes
     kernel: DiscrepancyKernel | None = None
-    sd: Law = 0.0
-    lengths: Sequence[Law] = ()
+    sd: Prior = 0.0
+    lengths: Sequence[Prior] = ()
     """One for each axis."""
     relative: bool = False
     """Whether `sd` is in units of the noise's sd."""
@@ -133,16 +133,16 @@ class ErrorPriors:
     def errors(self, z: Array, inflation: Array) -> Errors:
         """Map `(n, size)` standard normal scores to the unknowns."""
         values, column = np.ones((len(z), 2 + len(self.axes))), 0
-        for k, law in enumerate([self.noise, self.sd, *self.lengths]):
-            if not is_uncertain(law):
-                values[:, k] = law
+        for k, prior in enumerate([self.noise, self.sd, *self.lengths]):
+            if not is_uncertain(prior):
+                values[:, k] = prior
                 continue
             score, column = np.clip(z[:, min(column, self.size - 1)], -8, 8), column + 1
             if self.nodes and k >= 2:
                 # Round the score to one of `nodes` values from -3.5 to 2.5.
                 step = 6 / (self.nodes - 1)
                 score = np.round((np.clip(score, -3.5, 2.5) + 3.5) / step) * step - 3.5
-            values[:, k] = law.ppf(ndtr(score))
+            values[:, k] = prior.ppf(ndtr(score))
         sd = values[:, 1] * (values[:, 0] if self.relative else 1)
         return Errors(values[:, 0], sd, values[:, 2:], inflation)
 
@@ -155,5 +155,5 @@ class ErrorPriors:
         return matrices
 
 
-def is_uncertain(law: Law) -> bool:
-    return not isinstance(law, int | float)
+def is_uncertain(prior: Prior) -> bool:
+    return not isinstance(prior, int | float)

@@ -69,8 +69,10 @@ def learnt(item: Input, draws: Array) -> float:
     """Return the largest gap between the prior's and the posterior's distribution functions."""
     values, counts = np.unique(draws, return_counts=True)
     after = counts.cumsum() / len(draws)
-    below = item.law.cdf(values - 1 if item.discrete else values) - (after - counts / len(draws))
-    return float(max(np.abs(after - item.law.cdf(values)).max(), below.max()))
+    below = item.distribution.cdf(values - 1 if item.discrete else values) - (
+        after - counts / len(draws)
+    )
+    return float(max(np.abs(after - item.distribution.cdf(values)).max(), below.max()))
 
 
 def pressed(item: Input, draws: Array) -> int:
@@ -83,7 +85,7 @@ def pressed(item: Input, draws: Array) -> int:
         return 0
     for side, edge in ((-1, 0.0), (1, 1.0)):
         near, middle = np.quantile(np.abs(item.probability(draws) - edge), [0.05, 0.5])
-        far, nearer, centre = item.law.ppf(np.abs(edge - np.array([1e-12, 1e-6, 0.5])))
+        far, nearer, centre = item.distribution.ppf(np.abs(edge - np.array([1e-12, 1e-6, 0.5])))
         bounded = abs(far - nearer) <= 1e-3 * abs(far - centre)
         if item.integer:
             piled = np.mean(draws == far) > max(0.5, 4 * abs(item.probability(far) - edge))
@@ -147,14 +149,14 @@ def _reweightings(posterior: Posterior, z: Array) -> Iterator[tuple[int, Array]]
             p for p in zip(priors.lengths, errors.lengths.T, strict=False) if is_uncertain(p[0])
         ]
         lengths = lengths[: priors.free_lengths]
-        # Each is its first row in `PRIOR_CHANGES`, a factor on its scale, and (law, draws) pairs.
+        # Each is its first row in `PRIOR_CHANGES`, a factor on its scale, and (prior, draws) pairs.
         groups = [
             (1, 3, [(priors.sd, errors.sd)]),
             (3, 2, lengths),
             (5, 3, [(priors.noise, errors.noise)]),
         ]
         for first, ratio, pairs in groups:
-            if pairs := [(law, x) for law, x in pairs if is_uncertain(law)]:
+            if pairs := [(prior, x) for prior, x in pairs if is_uncertain(prior)]:
                 for k, scale in enumerate((1 / ratio, ratio), first):
-                    change = sum(law.logpdf(x / scale) - law.logpdf(x) for law, x in pairs)
+                    change = sum(prior.logpdf(x / scale) - prior.logpdf(x) for prior, x in pairs)
                     yield k, np.asarray(change)[:, None]

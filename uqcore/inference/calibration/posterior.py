@@ -93,5 +93,6 @@ def _shaped(priors: ErrorPriors, pilot: Errors) -> ErrorPriors:
     """Centre the lengths' priors where a pilot found them, which sets their ratios."""
     middles = zip(priors.lengths, np.median(pilot.lengths, axis=0), strict=True)
     return replace(
-        priors, lengths=[between(x / 5, 5 * x) if is_uncertain(law) else law for law, x in middles]
+        priors,
+        lengths=[between(x / 5, 5 * x) if is_uncertain(prior) else prior for prior, x in middles],
     )

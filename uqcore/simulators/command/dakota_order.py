@@ -36,7 +36,7 @@ def refuse_doubt(names: Sequence[str], space: "Space") -> None:
     types = {name: f"fixed {type(value).__name__}" for name, value in space.fixed.items()}
     types |= dict.fromkeys(space.derived, "formula")
     for item in space.inputs:
-        family = getattr(getattr(item.law, "dist", None), "name", "histogram")
+        family = getattr(getattr(item.distribution, "dist", None), "name", "histogram")
         kind = f"set of {type(item.levels[0]).__name__}" if item.levels else family
         types[item.array or item.name] = kind
     types = {name: _SAME.get(kind, kind) for name, kind in types.items()}

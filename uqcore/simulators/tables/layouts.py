@@ -37,7 +37,8 @@ def input_column(table: FileTable, column: int, item: "Input") -> Array:
     convert = table.conversion(column, item.unit)
     values = convert(given)
     for code in likely_codes(given):
-        if not item.law.ppf(1e-9) <= convert(np.array(code)) <= item.law.ppf(1 - 1e-9):
+        ppf = item.distribution.ppf
+        if not ppf(1e-9) <= convert(np.array(code)) <= ppf(1 - 1e-9):
             raise InputError(
                 f"{table.place(int((given == code).argmax()), column)}: {code:.7g} looks like a "
                 "code for no value, and no input may be missing. Fill it in, or remove the row."

@@ -1,7 +1,7 @@
 """How runs are matched with the observations, and turned into summaries.
 
-A *shot* repeats the whole experiment at one value of the parameters. It takes one run for each
-setting of the controls and, for a stochastic simulator, for each replicate.
+A simulated *data set* repeats the whole experiment at one value of the parameters. It takes one run
+for each setting of the controls and, for a stochastic simulator, for each replicate.
 """
 
 from collections.abc import Mapping
@@ -20,7 +20,7 @@ from uqcore.stages.shared.observed import cells_of
 
 Summaries = Literal["auto", "mean"] | UserFunction
 Measurements = Mapping[str, Array]
-"""For each observed output, `(shots, m)` values in the order of the observations."""
+"""For each observed output, `(data sets, m)` values in the order of the observations."""
 
 _DECILES_FROM = 30
 
@@ -45,7 +45,7 @@ class Experiment:
 
     problem: Problem
     masked: Mapping[str, Mask] = field(default_factory=dict)
-    """By output, the measurements to leave out. They do not change the runs of a shot."""
+    """By output, the measurements to leave out. They do not change the runs of a data set."""
 
     @classmethod
     def of(cls, job: Job) -> "Experiment":
@@ -100,12 +100,12 @@ class Experiment:
 
     @property
     def settings(self) -> Array:
-        """The controls of each run of a shot."""
+        """The controls of each run of a data set."""
         return self._plan[0]
 
     @property
     def cost(self) -> int:
-        """The number of runs in a shot."""
+        """The number of runs in a data set."""
         return len(self.settings)
 
     @property
@@ -113,14 +113,14 @@ class Experiment:
         return {name: o.values[None] for name, o in self.observations.items()}
 
     def points(self, parameters: Array) -> Array:
-        """Return the runs of these shots, shot after shot."""
+        """Return the runs of these data sets, data set after data set."""
         space = self.problem.space
         x = np.empty((len(parameters), self.cost, len(space)))
         x[..., space.parameters], x[..., space.controls] = parameters[:, None], self.settings
         return x.reshape(-1, len(space))
 
     def measure(self, job: Job, runs: Indices, rng: np.random.Generator) -> Measurements:
-        """Return what the instruments would read in `(shots, cost)` runs, with their stated sd."""
+        """Return what instruments would read in `(data sets, cost)` runs, with their stated sd."""
         measured = {}
         for name, observed in self.observations.items():
             spec, slots = self.problem.outputs[name], self._plan[1][name][self._kept(name)]
@@ -147,7 +147,7 @@ class Experiment:
         ]
 
     def summarise(self, measured: Measurements, summaries: Summaries) -> Array:
-        """Return `(shots, k)` summaries, which are NaN for a shot with a failed run."""
+        """Return `(data sets, k)` summaries, which are NaN for a data set with a failed run."""
         if not isinstance(summaries, UserFunction):
             return np.column_stack([values for _, values in self._usual(measured, summaries)])
         whole = np.all([np.isfinite(values).all(1) for values in measured.values()], axis=0)

@@ -1,4 +1,4 @@
-"""The shots of an ABC study, read back from its runs and the notes of its waves."""
+"""The data sets of an ABC study, read back from its runs and the notes of its waves."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields
@@ -8,8 +8,8 @@ from scipy import stats
 
 from uqcore.arrays import Array, Indices
 from uqcore.errors import SettingError
+from uqcore.inference.abc.data_sets import DataSets, Generation, all_finite
 from uqcore.inference.abc.proposals import Kernels
-from uqcore.inference.abc.shots import Generation, Shots, all_finite
 from uqcore.inference.abc.weights import Norm, distances
 from uqcore.sampling.populations import Coordinates
 from uqcore.simulators.python.functions import UserFunction
@@ -28,7 +28,7 @@ class Metric:
     kind: Norm | UserFunction
 
     def __call__(self, summaries: Array) -> Array:
-        """Return `(shots,)` distances, infinite for a failed shot."""
+        """Return `(data sets,)` distances, infinite for a failed data set."""
         distance, ok = np.full(len(summaries), np.inf), all_finite(summaries)
         if not isinstance(self.kind, UserFunction):
             distance[ok] = distances((summaries[ok] - self.observed) / self.scales, self.kind)
@@ -52,14 +52,14 @@ def coordinates_of(problem: Problem) -> Coordinates:
 
 
 def wave_notes(experiment: Experiment, v: Array, kernels: Kernels | None) -> dict[str, Array]:
-    """Return what `read_shots` needs to know of a wave."""
+    """Return what `read_data_sets` needs to know of a wave."""
     return {"v": v, "settings": experiment.settings} | (vars(kernels) if kernels else {})
 
 
-def read_shots(
+def read_data_sets(
     job: Job, experiment: Experiment, summarise: Callable[[Measurements], Array]
-) -> Shots:
-    """Return the runs of other stages that can serve as shots, then this stage's own.
+) -> DataSets:
+    """Return the runs of other stages that can serve as data sets, then this stage's own.
 
     A wave made for other control settings or another number of replicates is passed over.
     """
@@ -85,7 +85,7 @@ def read_shots(
             batches.append(
                 Generation(notes["v"][whole], values, kernels, "chosen" not in notes, notes)
             )
-    return Shots(coordinates, batches)
+    return DataSets(coordinates, batches)
 
 
 def _aligned(job: Job, rows: Indices, planned: Array) -> Indices:
@@ -111,7 +111,7 @@ def _foreign(
         u = problem.space.to_unit(x)
         for i, item in enumerate(problem.space.inputs):
             if item.discrete:  # anywhere within its step
-                step = item.law.cdf(x[:, i]) - item.law.cdf(x[:, i] - 1)
+                step = item.distribution.cdf(x[:, i]) - item.distribution.cdf(x[:, i] - 1)
                 u[:, i] += step * (job.rng("step", stage, i).random(len(x)) - 0.5)
         aimed = stage in problem.stages and problem.stages[stage].adaptive
         uniform = stats.kstest(u, "uniform").pvalue.min() > 1e-4 / u.shape[1]

@@ -11,8 +11,8 @@ from uqcore.arrays import Array, Indices, Mask
 from uqcore.errors import SettingError
 from uqcore.inference.abc.acceptance import STEPS, Acceptance, common_tolerances
 from uqcore.inference.abc.adjustment import predictive_rows, unreachable
+from uqcore.inference.abc.data_sets import DataSets
 from uqcore.inference.abc.inverse import WeightedPosterior
-from uqcore.inference.abc.shots import Shots
 from uqcore.inference.abc.slgp import DistanceField
 from uqcore.inference.abc.waves import Method, slgp_tolerance
 from uqcore.inference.abc.weights import log10_bayes_factor
@@ -27,7 +27,7 @@ _LEVELS = [0.025, 0.5, 0.975]
 
 
 class Accepted(Group):
-    """The root. In stored names, a shot is a `trial`."""
+    """The root. In stored names, a data set is a `trial`."""
 
     distance: Array = over("trial")
     aimed_elsewhere: Mask = over("trial")
@@ -62,7 +62,7 @@ class TolerancePath(Group):
 
 
 class Predictive(Group):
-    """`predictive`: the observed summaries, among those of shots near the posterior."""
+    """`predictive`: the observed summaries, among those of data sets near the posterior."""
 
     name: Labels = over("summary")
     observed: Array = over("summary")
@@ -92,7 +92,7 @@ class Rivals(Group):
 
 @dataclass(frozen=True)
 class Inferred:
-    """What a method has made of the shots."""
+    """What a method has made of the data sets."""
 
     groups: dict[str, xr.Dataset]
     tolerance: float
@@ -103,10 +103,10 @@ class Inferred:
 
 
 @dataclass(frozen=True)
-class ScoredShots:
-    """The shots with their distances, and what is asked of them."""
+class ScoredDataSets:
+    """The data sets with their distances, and what is asked of them."""
 
-    shots: Shots
+    data_sets: DataSets
     metric: Metric
     distance: Array
     names: list[str]
@@ -115,11 +115,11 @@ class ScoredShots:
     rng: np.random.Generator
 
 
-def weighted(analysis: ScoredShots, adjusted: bool) -> Inferred:
-    """Return the posterior of the accepted shots, with a Bayesian bootstrap for its error."""
-    shots, rng = analysis.shots, analysis.rng
-    ranking = shots.rank(analysis.distance, analysis.tolerance)
-    acceptance = Acceptance(shots, ranking, shots.summaries - analysis.metric.observed)
+def weighted(analysis: ScoredDataSets, adjusted: bool) -> Inferred:
+    """Return the posterior of the accepted data sets, with a Bayesian bootstrap for its error."""
+    data_sets, rng = analysis.data_sets, analysis.rng
+    ranking = data_sets.rank(analysis.distance, analysis.tolerance)
+    acceptance = Acceptance(data_sets, ranking, data_sets.summaries - analysis.metric.observed)
     posterior = partial(acceptance.posterior, rng=rng, adjusted=adjusted)
     tolerance, path = acceptance.tolerances(analysis.tolerance, adjusted=adjusted)
     versions = min(_VERSIONS, 20 + 10**7 // ranking.count(tolerance))  # to bound the memory
@@ -129,16 +129,16 @@ def weighted(analysis: ScoredShots, adjusted: bool) -> Inferred:
         plain = _path(path, partial(posterior, adjusted=False))
         steps = replace(steps, plain_low=plain.low, plain_high=plain.high)
     groups["tolerances"] = steps.dataset()
-    moves = [b.notes["moves"] for b in shots.batches if b.notes and "moves" in b.notes]
+    moves = [b.notes["moves"] for b in data_sets.batches if b.notes and "moves" in b.notes]
     taken = float(np.concatenate(moves).mean()) if sum(map(len, moves)) else None
     size, evidence = ranking.size(tolerance), ranking.evidence(tolerance)
     return Inferred(groups, tolerance, size, evidence, adjusted, taken)
 
 
-def emulated(analysis: ScoredShots) -> Inferred:
+def emulated(analysis: ScoredDataSets) -> Inferred:
     """Return the posterior of SLGP-ABC, with the emulator's draws for its error."""
-    shots, distance, rng = analysis.shots, analysis.distance, analysis.rng
-    field = DistanceField.fit(shots.coordinates, shots.v, distance, rng)
+    data_sets, distance, rng = analysis.data_sets, analysis.distance, analysis.rng
+    field = DistanceField.fit(data_sets.coordinates, data_sets.v, distance, rng)
     tolerance = slgp_tolerance(distance, analysis.tolerance)
     posterior = field.posterior(tolerance, rng)
     groups = _groups(analysis, posterior)
@@ -151,11 +151,11 @@ def emulated(analysis: ScoredShots) -> Inferred:
     _, sd, error = posterior.moments()
     totals = posterior.weights.sum(1)
     # As many independent draws would place the least certain mean equally well.
-    size = min(float(np.min((sd / (error + 1e-300)).clip(1, 1e4)) ** 2), len(shots))
+    size = min(float(np.min((sd / (error + 1e-300)).clip(1, 1e4)) ** 2), len(data_sets))
     return Inferred(groups, tolerance, size, (float(totals.mean()), float(totals.std())))
 
 
-def _groups(analysis: ScoredShots, posterior: WeightedPosterior) -> dict[str, xr.Dataset]:
+def _groups(analysis: ScoredDataSets, posterior: WeightedPosterior) -> dict[str, xr.Dataset]:
     space, draws = posterior.coordinates.space, posterior.draws(analysis.draws, analysis.rng)
     names = {"input": labels(space.names)}
     return {
@@ -165,10 +165,12 @@ def _groups(analysis: ScoredShots, posterior: WeightedPosterior) -> dict[str, xr
     }
 
 
-def _predictive(analysis: ScoredShots, posterior: WeightedPosterior) -> Predictive:
-    shots, observed = analysis.shots, analysis.metric.observed
+def _predictive(analysis: ScoredDataSets, posterior: WeightedPosterior) -> Predictive:
+    data_sets, observed = analysis.data_sets, analysis.metric.observed
     chosen = posterior.v[resample(posterior.weights.mean(0), _PREDICTIONS, analysis.rng)]
-    predicted = shots.summaries[shots.ok][predictive_rows(shots.v[shots.ok], chosen)]
+    predicted = data_sets.summaries[data_sets.ok][
+        predictive_rows(data_sets.v[data_sets.ok], chosen)
+    ]
     low, median, high = np.quantile(predicted, _LEVELS, axis=0)
     return Predictive(
         name=labels(analysis.names),
@@ -194,15 +196,15 @@ def _path(tolerances: Array, posterior: Callable[[float], WeightedPosterior]) ->
     return TolerancePath(tolerance=tolerances, low=low, median=median, high=high, sd=sd)
 
 
-def compare(analysis: ScoredShots, rivals: Mapping[str, Shots]) -> Rivals:
+def compare(analysis: ScoredDataSets, rivals: Mapping[str, DataSets]) -> Rivals:
     """Return the Bayes factor over each rival, with one distance and one tolerance for all."""
-    asked, ours = analysis.tolerance, analysis.shots.weighable
+    asked, ours = analysis.tolerance, analysis.data_sets.weighable
     if not len(ours):
         raise SettingError(
             "abc.rivals", "a Bayes factor needs runs that were drawn from the priors"
         )
     every = [ours, *rivals.values()]
-    distances = [analysis.metric(shots.summaries) for shots in every]
+    distances = [analysis.metric(data_sets.summaries) for data_sets in every]
     rankings, tolerance, path = common_tolerances(every, distances, asked)
     factors = np.array(
         [[log10_bayes_factor(rankings[0], r, t) for t in path] for r in rankings[1:]]

@@ -10,14 +10,14 @@ import xarray as xr
 from pydantic import Field, ValidationInfo, field_validator
 
 from uqcore.errors import SettingError, UqflowError, suggest
-from uqcore.inference.abc.shots import Shots
+from uqcore.inference.abc.data_sets import DataSets
 from uqcore.inference.abc.waves import FEWEST_SHOTS, Method, WaveChooser, from_prior, wave_size
 from uqcore.inference.abc.weights import FEWEST_ACCEPTED, Norm
 from uqcore.settings import File
 from uqcore.simulators.python.functions import UserFunction
 from uqcore.stages.abc.experiments import Experiment, Summaries
-from uqcore.stages.abc.reading import Metric, read_shots, wave_notes
-from uqcore.stages.abc.result import Accepted, ScoredShots, compare, emulated, weighted
+from uqcore.stages.abc.reading import Metric, read_data_sets, wave_notes
+from uqcore.stages.abc.result import Accepted, ScoredDataSets, compare, emulated, weighted
 from uqcore.stages.abc.summary import summarise_abc
 from uqcore.stages.base import Job, Problem, Stage, Trait, Wave
 from uqcore.stages.budget import Demand
@@ -130,7 +130,7 @@ class Abc(Stage):
                 "abc.budget",
                 f"at least {FEWEST_SHOTS * cost:,} runs are needed{why if cost > 1 else ''}",
             )
-        if cost > 1 or problem.space.controls:  # then no other stage's run can serve as a shot
+        if cost > 1 or problem.space.controls:  # then no other stage's run can serve as a data set
             check_room(problem, self, FEWEST_SHOTS * cost)
         if self.budget > (most := _MOST_SHOTS.get(self.method, self.budget) * cost):
             raise SettingError(
@@ -138,17 +138,21 @@ class Abc(Stage):
                 f"the method {self.method} takes at most {most:,} runs. Use sequential.",
             )
 
-    def _shots(self, job: Job, experiment: Experiment) -> tuple[Shots, Shots]:
-        """Return all the shots, and those that this method can use."""
-        every = read_shots(job, experiment, partial(experiment.summarise, summaries=self.summaries))
+    def _data_sets(self, job: Job, experiment: Experiment) -> tuple[DataSets, DataSets]:
+        """Return all the data sets, and those that this method can use."""
+        every = read_data_sets(
+            job, experiment, partial(experiment.summarise, summaries=self.summaries)
+        )
         table = not job.problem.executable and not len(every.weighable)
         return every, every if self.method == "slgp" or table else every.weighable
 
-    def _metric(self, shots: Shots, experiment: Experiment) -> Metric:
+    def _metric(self, data_sets: DataSets, experiment: Experiment) -> Metric:
         observed = experiment.summarise(experiment.observed, self.summaries)[0]
-        scaled = self.scale and shots.ok.any()
+        scaled = self.scale and data_sets.ok.any()
         return Metric(
-            observed, shots.scales(observed) if scaled else np.ones(len(observed)), self.distance
+            observed,
+            data_sets.scales(observed) if scaled else np.ones(len(observed)),
+            self.distance,
         )
 
     def propose(self, job: Job) -> Wave | None:
@@ -162,50 +166,50 @@ class Abc(Stage):
         if made >= budget:
             return None
         count, first = wave_size(self.method, budget, made)
-        shots = self._shots(job, experiment)[1]
-        if first or not len(shots):
-            v, kernels, notes = from_prior(shots, count, rng)
+        data_sets = self._data_sets(job, experiment)[1]
+        if first or not len(data_sets):
+            v, kernels, notes = from_prior(data_sets, count, rng)
         else:
             job.progress("runs chosen", made * experiment.cost, budget * experiment.cost)
-            distance = self._metric(shots, experiment)(shots.summaries)
-            sampler = WaveChooser(shots, distance, self.tolerance, made / budget, rng)
+            distance = self._metric(data_sets, experiment)(data_sets.summaries)
+            sampler = WaveChooser(data_sets, distance, self.tolerance, made / budget, rng)
             v, kernels, notes = sampler.propose(self.method, count)
             if kernels or notes:
                 notes["aim"] = np.array(experiment.aim)
-        x = experiment.points(shots.coordinates.physical(v))
+        x = experiment.points(data_sets.coordinates.physical(v))
         return Wave(x, wave_notes(experiment, v, kernels) | notes)
 
     def compute(self, job: Job) -> xr.DataTree:
         experiment = Experiment.of(job)
         job.progress("summarising the runs", 0, None)
-        every, shots = self._shots(job, experiment)
-        metric = self._metric(shots, experiment)
-        distance = metric(shots.summaries) if len(shots) else np.zeros(0)
+        every, data_sets = self._data_sets(job, experiment)
+        metric = self._metric(data_sets, experiment)
+        distance = metric(data_sets.summaries) if len(data_sets) else np.zeros(0)
         if (usable := np.isfinite(distance).sum()) < FEWEST_ACCEPTED:
             said = (
-                f"ABC needs at least {FEWEST_ACCEPTED:g} shots with a finite distance from the "
-                f"observations, and {usable} of {len(shots)} have one."
+                f"ABC needs at least {FEWEST_ACCEPTED:g} data sets with a finite distance from the "
+                f"observations, and {usable} of {len(data_sets)} have one."
             )
             if failed := job.size - job.ok.size:
                 said += f" {failed:,} of {job.size:,} runs failed."
             if failed and experiment.cost > 1:
-                said += f" A shot takes {experiment.cost} runs, and one failed run voids it."
+                said += f" A data set takes {experiment.cost} runs, and one failed run voids it."
             raise UqflowError(said)
         names = experiment.names(self.summaries)
-        analysis = ScoredShots(
-            shots, metric, distance, names, self.tolerance, self.draws, job.rng("posterior")
+        analysis = ScoredDataSets(
+            data_sets, metric, distance, names, self.tolerance, self.draws, job.rng("posterior")
         )
         adjust = self.tolerance is None if self.adjust is None else self.adjust
-        adjust &= bool(shots.coordinates.continuous.any())
-        job.progress("weighing the shots", 0, None)
+        adjust &= bool(data_sets.coordinates.continuous.any())
+        job.progress("weighing the data sets", 0, None)
         found = emulated(analysis) if self.method == "slgp" else weighted(analysis, adjust)
         root = Accepted(
             distance=distance,
-            aimed_elsewhere=shots.aimed_elsewhere(experiment.aim),
+            aimed_elsewhere=data_sets.aimed_elsewhere(experiment.aim),
             method=self.method,
             tolerance=float(found.tolerance),
             tolerance_asked=self.tolerance,
-            trials=len(shots),
+            trials=len(data_sets),
             runs_per_trial=experiment.cost,
             failed=int(np.isinf(distance).sum()),
             accepted=int((distance <= found.tolerance * (1 + 1e-12)).sum()),
@@ -213,7 +217,7 @@ class Abc(Stage):
             effective_size=found.effective_size,
             evidence=list(found.evidence),
             adjusted=found.adjusted,
-            unused=job.size - len(shots) * experiment.cost,
+            unused=job.size - len(data_sets) * experiment.cost,
             from_prior=self.method == "slgp" or len(every.weighable) > 0,
             masked={name: int(m.sum()) for name, m in experiment.masked.items() if m.any()},
             chain_acceptance=found.chain_acceptance,
@@ -230,7 +234,7 @@ class Abc(Stage):
             result["rivals"] = compare(analysis, rivals).dataset()
         return result
 
-    def _rival(self, name: str, other: Job, experiment: Experiment) -> Shots:
+    def _rival(self, name: str, other: Job, experiment: Experiment) -> DataSets:
         ours, theirs = experiment.problem.observations, other.problem.observations
         same = ours.keys() == theirs.keys() and all(
             np.array_equal(getattr(observed, key), getattr(theirs[output], key), equal_nan=True)
@@ -242,10 +246,12 @@ class Abc(Stage):
                 "abc.rivals", f"{name} must have the same observations as this study"
             )
         summarise = partial(experiment.summarise, summaries=self.summaries)
-        shots = read_shots(other, Experiment(other.problem, experiment.masked), summarise).weighable
-        if not len(shots):
+        data_sets = read_data_sets(
+            other, Experiment(other.problem, experiment.masked), summarise
+        ).weighable
+        if not len(data_sets):
             raise SettingError("abc.rivals", f"the runs of {name} were not drawn from its priors")
-        return shots
+        return data_sets
 
     def summarise(self, result: xr.DataTree, problem: Problem) -> Summary:
         return summarise_abc(result, problem)

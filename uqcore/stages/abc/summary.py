@@ -69,12 +69,12 @@ def summarise_abc(result: xr.DataTree, problem: Problem) -> Summary:
 def _sample(result: xr.DataTree, problem: Problem) -> Summary:
     found = Accepted.read(result)
     size, asked, cost = found.effective_size, found.tolerance_asked, found.runs_per_trial
-    shots = f"{found.trials:,} runs" if cost == 1 else f"{found.trials:,} shots of {cost} runs"
+    made = f"{found.trials:,} runs" if cost == 1 else f"{found.trials:,} data sets of {cost} runs"
     within = (
         f"within a distance of {number(found.tolerance)} of" if found.tolerance else "exactly on"
     )
     finding = (
-        f"{_METHODS[found.method]}: {found.accepted:,} of {shots} came {within} the observations. "
+        f"{_METHODS[found.method]}: {found.accepted:,} of {made} came {within} the observations. "
         f"The posterior{', adjusted by regression,' if found.adjusted else ''} is worth "
         f"{size:,.0f} independent draws."
     )
@@ -101,11 +101,11 @@ def _sample(result: xr.DataTree, problem: Problem) -> Summary:
         )
     if found.failed:
         warnings.append(
-            f"{found.failed:,} of {shots} failed or had no finite distance. They count as "
+            f"{found.failed:,} of {made} failed or had no finite distance. They count as "
             "rejected, so inputs that fail more often are less likely."
         )
         if cost > 1:
-            warnings[-1] += " One failed run voids its whole shot."
+            warnings[-1] += " One failed run voids its whole data set."
     warnings += [left_out(count, name) for name, count in found.masked.items()]
     if found.unused:
         warnings.append(
@@ -116,7 +116,7 @@ def _sample(result: xr.DataTree, problem: Problem) -> Summary:
 
 
 def _aim(result: xr.DataTree) -> Summary:
-    """Say if most shots were chosen for observations that have since changed.
+    """Say if most data sets were chosen for observations that have since changed.
 
     They still serve if the later ones, which were aimed most narrowly, are accepted most often.
     """
@@ -232,7 +232,7 @@ def _rivals(data: Rivals) -> Summary:
             verdict = f"The observations favour {sides[0]} over {sides[1]} by a factor of {times}"
         findings.append(f"{verdict} (log10 Bayes factor {value}).")
         if failed := int(data.failed[colour]):
-            warnings.append(f"{failed:,} shots of {name} failed, and count against it.")
+            warnings.append(f"{failed:,} data sets of {name} failed, and count against it.")
         rows.append([name, value, int(data.accepted[colour])])
         at, line, margin = (
             data.path_tolerance,
@@ -252,7 +252,9 @@ def _rivals(data: Rivals) -> Summary:
         findings,
         warnings,
         tables=[
-            Table("Rival simulators", ["rival", "log10 Bayes factor", "its accepted shots"], rows)
+            Table(
+                "Rival simulators", ["rival", "log10 Bayes factor", "its accepted data sets"], rows
+            )
         ],
         figures=[
             Figure("Bayes factors", [Panel(marks, "tolerance", "log10 Bayes factor")], caption)

@@ -10,7 +10,7 @@ from uqcore.emulators.kernel_names import DiscrepancyKernel
 from uqcore.errors import SettingError
 from uqcore.inference.calibration.discrepancy import (
     ErrorPriors,
-    Law,
+    Prior,
     between,
     default_length,
     default_size,
@@ -73,21 +73,21 @@ class OutputPriors(Settings):
     ) -> ErrorPriors:
         """Add these priors, and a discrepancy, to the `plain` ones of errors at some places."""
         if self.noise:
-            plain = replace(plain, noise=_law(self.noise))
+            plain = replace(plain, noise=_prior(self.noise))
         if kernel is None:
             return plain
         axes, lengths = plain.axes, []
         spans, whole = axes.spans(places), axes.spans(extent(problem, name))
         for k, axis in enumerate(axis_names(problem, name)):
             if axis in self.length:
-                lengths.append(_law(self.length[axis]))
+                lengths.append(_prior(self.length[axis]))
             elif spans[k] > 0:
                 lengths.append(default_length(kernel, axes.warp(places)[:, k], spans[k]))
             else:  # observations at one value say nothing of this length
                 lengths.append(float(whole[k]) / 3 or 1.0)
-        sd = _law(self.sd) if self.sd else default_size(spread)
+        sd = _prior(self.sd) if self.sd else default_size(spread)
         return replace(plain, kernel=kernel, sd=sd, lengths=lengths)
 
 
-def _law(belief: float | tuple[float, float]) -> Law:
+def _prior(belief: float | tuple[float, float]) -> Prior:
     return between(*belief) if isinstance(belief, tuple) else belief

@@ -49,7 +49,7 @@ def _parameters(result: xr.DataTree, problem: Problem) -> Summary:
     inputs, said = LearntInputs.read(result["inputs"]), {}
     rows: list[list[str | int]] = []
     for k, item in enumerate(shown_prior(problem).inputs):
-        low, middle, high = item.law.ppf([0.025, 0.5, 0.975])
+        low, middle, high = item.distribution.ppf([0.025, 0.5, 0.975])
         before = "" if item.levels else _interval(item, middle, low, high)
         if item.levels:
             shares = np.bincount(result["posterior"][item.name].to_numpy().ravel())

@@ -27,7 +27,7 @@ from uqcore.stages.emulator.summary import summarise_emulators
 from uqcore.stages.shared.checks import check_capacity, check_names
 from uqcore.stages.shared.predictions import prediction_table, warn_outside
 from uqcore.stages.shared.randomness import first_runs, knows_all, noise_setting
-from uqcore.stages.shared.support import prior_support
+from uqcore.stages.shared.support import prior_extrapolation
 from uqcore.stages.summary import Summary
 
 Values = Callable[[Job], Array]
@@ -104,7 +104,7 @@ class Emulation(EmulatorOptions, Stage):
             parts.append(numbers)
         gaps = unexplored(job.problem.space, x)
         if any(found["inert"] for found in facts.values()):
-            confounded, seen = prior_support(job).reach.gap_inputs or (), job.problem.observations
+            confounded, seen = prior_extrapolation(job).gap_inputs or (), job.problem.observations
             facts = {n: shown_inert(f, seen.get(n), confounded) for n, f in facts.items()}
         root = Fitted(runs=ok.size, outputs=facts, unexplored=gaps, emulators=layouts)
         return xr.DataTree(root.dataset().assign(numbers=("number", np.concatenate(parts))))

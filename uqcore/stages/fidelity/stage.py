@@ -8,7 +8,7 @@ import xarray as xr
 from uqcore.arrays import Array
 from uqcore.emulators.fidelity.emulator import LevelEmulator
 from uqcore.errors import SettingError
-from uqcore.spreading import farthest
+from uqcore.space_filling import farthest
 from uqcore.stages.base import Job, Problem, Stage, Trait
 from uqcore.stages.emulator.stage import FEWEST_RUNS, Values, fit_number, require_runs
 from uqcore.stages.fidelity.result import LevelPairs, LevelRuns

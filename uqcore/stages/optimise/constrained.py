@@ -6,23 +6,25 @@ from dataclasses import dataclass
 import numpy as np
 import xarray as xr
 
-from uqcore.analysis.adaptive.constrained import BOLD, BOUND, HOPEFUL, ConstrainedSearch
+from uqcore.analysis.adaptive.constrained import AT_MEAN, BOUND, OPTIMISTIC, ConstrainedSearch
 from uqcore.arrays import Array, Indices
 from uqcore.stages.base import Job, labels
 from uqcore.stages.optimise.margins import emulated_constraint, emulated_objective
 from uqcore.stages.optimise.result import BestInputs, Kept, slices_through
-from uqcore.stages.optimise.searches import DeterministicSeeker, domain_of
+from uqcore.stages.optimise.searches import DeterministicOptimiser, domain_of
 from uqcore.stages.result import tree
 from uqcore.stages.search.belief import Belief
 from uqcore.stages.search.question import Notes, Standing, over_tolerance
 from uqcore.stages.shared.limits import Limit
 from uqcore.stages.shared.randomness import knows_all
 
-_HOPE = 10  # a hopeful gain is a bound, and is about this many times the expected gain
+_GAP_PER_TOLERANCE = (
+    10  # an optimistic gain is a bound, and is about this many times the expected gain
+)
 
 
 @dataclass(frozen=True)
-class ConstrainedSeeker(DeterministicSeeker):
+class ConstrainedOptimiser(DeterministicOptimiser):
     limits: Sequence[Limit]
     tolerance: float
 
@@ -50,11 +52,11 @@ class ConstrainedSeeker(DeterministicSeeker):
 
     def assess(self, job: Job, belief: Belief, before: Notes) -> Standing:
         search, best = self._search(job, belief)
-        enough = _HOPE * self.tolerance
+        enough = _GAP_PER_TOLERANCE * self.tolerance
         missed = bool(job.notes and self._ranked(job.ok)[1][-1] > 0) or job.runs_left == 1
         gap = np.inf  # with no feasible run, the emulators' word that there is none is not enough
         if np.isfinite(best):
-            found = (search.bold, search.hopeful)
+            found = (search.at_mean, search.optimistic)
             gap = max([0.0, *(best - each.value for each in found if each.feasible)])
         return self.standing(
             self.sign * best * search.objective.scale,
@@ -67,7 +69,7 @@ class ConstrainedSeeker(DeterministicSeeker):
         ok, (search, best) = job.ok, self._search(job, Belief(job))
         chosen, feasible = self._ranked(ok)[0][0], bool(np.isfinite(best))
         x, value = ok.x[chosen], ok.y(self.output)[chosen]
-        others = [] if knows_all(ok) else [search.optimum(k) for k in (BOLD, HOPEFUL, BOUND)]
+        others = [] if knows_all(ok) else [search.optimum(k) for k in (AT_MEAN, OPTIMISTIC, BOUND)]
         better = [each for each in others if each.feasible and each.value < best]
         places = np.array([x, *(each.x for each in better)])
         regret = max((best - each.value for each in better), default=0.0) * search.objective.scale

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import xarray as xr
 
-from uqcore.analysis.adaptive.constrained import BOLD, BOUND, HOPEFUL
+from uqcore.analysis.adaptive.constrained import AT_MEAN, BOUND, OPTIMISTIC
 from uqcore.analysis.adaptive.optimisation import Domain
 from uqcore.analysis.adaptive.robust import RobustSearch
 from uqcore.analysis.reliability.probability import Exposure, FailureSample
@@ -15,7 +15,7 @@ from uqcore.arrays import Array
 from uqcore.stages.base import Job, Problem, labels
 from uqcore.stages.optimise.margins import emulated_constraint, emulated_objective
 from uqcore.stages.optimise.result import BestInputs, Kept, slices_through
-from uqcore.stages.optimise.searches import DeterministicSeeker
+from uqcore.stages.optimise.searches import DeterministicOptimiser
 from uqcore.stages.result import tree
 from uqcore.stages.search.belief import Belief
 from uqcore.stages.search.question import Notes, Question, Standing, over_tolerance
@@ -31,11 +31,13 @@ _SAMPLED = 0.9  # the answer aims at this share of the allowed failures, for the
 _EARLY = 2 / 3
 _WANDER = 0.25  # of the gap, which is four sd wide: a move within one sd is no progress
 _WIDEST_GAP = 0.5  # of the objective's spread: with more, the emulator has yet to find its form
-_HOPE = 20  # the search ends when the optimum is known within this many times the tolerance
+_GAP_PER_TOLERANCE = (
+    20  # the search ends when the optimum is known within this many times the tolerance
+)
 
 
 @dataclass(frozen=True)
-class RobustSeeker(DeterministicSeeker):
+class RobustOptimiser(DeterministicOptimiser):
     limits: Sequence[tuple[Limit, float]]
     tolerance: float
     calibrated: bool
@@ -86,21 +88,27 @@ class RobustSeeker(DeterministicSeeker):
 
     def assess(self, job: Job, belief: Belief, before: Notes) -> Standing:
         search = self._search(job, belief)
-        bold, tails = search.optimum(BOLD, self._starts(job), cycles=2)
-        hopeful = search.given(HOPEFUL, tails, bold.x[None], scattered=True)
-        sure = search.given(_SURE, tails, bold.x[None], scattered=False)
-        rival, gain = self._rival(search, bold.x, 2.0)
-        size = _size(search, bold.value)
-        gap = (abs(sure.value - hopeful.value) + gain) / size if sure.feasible else np.inf
-        look = np.array([job.size, gap, bold.value])
+        at_mean, tails = search.optimum(AT_MEAN, self._starts(job), cycles=2)
+        optimistic = search.given(OPTIMISTIC, tails, at_mean.x[None], scattered=True)
+        pessimistic = search.given(_SURE, tails, at_mean.x[None], scattered=False)
+        rival, gain = self._rival(search, at_mean.x, 2.0)
+        size = _size(search, at_mean.value)
+        gap = (
+            (abs(pessimistic.value - optimistic.value) + gain) / size
+            if pessimistic.feasible
+            else np.inf
+        )
+        look = np.array([job.size, gap, at_mean.value])
         earlier = [notes["look"] for notes in job.notes if "look" in notes]
         to_gain = min(gap, _progress(np.array([*earlier, look]), size))
         standing = self.standing(
-            bold.value if bold.feasible else np.nan,
-            over_tolerance(to_gain, _HOPE * self.tolerance),
+            at_mean.value if at_mean.feasible else np.nan,
+            over_tolerance(to_gain, _GAP_PER_TOLERANCE * self.tolerance),
             before,
             lambda _: [
-                search.acquisition(np.array([bold.x, hopeful.x]), tails, np.array([bold.x, rival]))
+                search.acquisition(
+                    np.array([at_mean.x, optimistic.x]), tails, np.array([at_mean.x, rival])
+                )
             ],
         )
         return replace(standing, notes={**standing.notes, "look": look})
@@ -114,21 +122,21 @@ class RobustSeeker(DeterministicSeeker):
         near = domain.around(design[None], 48, rng, 0.01)
         designs = np.vstack([design, near, domain.space.sample(48, rng=rng)])
         values = self.sign * search.values(designs)
-        doubts = sds * search.objective_sd(designs)
+        errors = sds * search.objective_sd(designs)
         if search.statistic.name in ("variance", "above", "below"):  # these are in other units
-            doubts = doubts * np.nanstd(values) / search.objective.scale
+            errors = errors * np.nanstd(values) / search.objective.scale
         # A design that is plainly better than this one was passed over, so it breaks a limit.
-        behind = np.where(values < values[0] - doubts, np.inf, np.maximum(values - values[0], 0))
-        best = int(np.nanargmax(doubts - behind))
-        return designs[best], float(doubts[best] - behind[best])
+        behind = np.where(values < values[0] - errors, np.inf, np.maximum(values - values[0], 0))
+        best = int(np.nanargmax(errors - behind))
+        return designs[best], float(errors[best] - behind[best])
 
     def result(self, job: Job) -> xr.DataTree:
         search = self._search(job, Belief(job))
         found = search.optimum(_SURE, self._starts(job), cycles=4)[0]
         lenient = [(limit, 1 - (1 - p) / _SAMPLED**2) for limit, p in search.limits]
-        hopeful = replace(search, limits=lenient).optimum(BOUND, found.x[None], cycles=2)[0]
+        optimistic = replace(search, limits=lenient).optimum(BOUND, found.x[None], cycles=2)[0]
         rival, gain = self._rival(search, found.x, -BOUND)
-        places = np.array([found.x, hopeful.x, rival])
+        places = np.array([found.x, optimistic.x, rival])
         value = float(search.values(found.x[None], search.outcomes(8192))[0])
         draws = search.value_draws(found.x[None])[:, 0]
         low, high = value + np.quantile(draws - np.median(draws), [0.025, 0.975])
@@ -147,7 +155,7 @@ class RobustSeeker(DeterministicSeeker):
             value=value + unless,
             value_low=low - misjudged / 10 + unless,
             value_high=high + misjudged / 10 + unless,
-            regret=max(self.sign * (found.value - hopeful.value), 0) + gain + misjudged + unless,
+            regret=max(self.sign * (found.value - optimistic.value), 0) + gain + misjudged + unless,
             feasible=feasible,
             **self.about(job, spread=_size(search, value)),
         )

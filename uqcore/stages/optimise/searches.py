@@ -41,7 +41,7 @@ _BATCH = 4  # the optima that an acquisition leads with, and one more
 
 
 @dataclass(frozen=True)
-class Seeker(ABC):
+class Optimiser(ABC):
     """A search for the least of `sign` times an output."""
 
     output: str
@@ -118,7 +118,7 @@ class Seeker(ABC):
         return tree(root, progress=self.path(job), slices=slices_through(optimum.x, domain, band))
 
 
-class DeterministicSeeker(Seeker, Question):
+class DeterministicOptimiser(Optimiser, Question):
     """It is a question of the search. Its error is the most that other inputs may yet gain."""
 
     def batch(self, problem: Problem, runs: int) -> int:
@@ -158,7 +158,7 @@ class DeterministicSeeker(Seeker, Question):
 
 
 @dataclass(frozen=True)
-class ImprovementSeeker(DeterministicSeeker):
+class ImprovementOptimiser(DeterministicOptimiser):
     """Batches by expected improvement, until none is expected to gain `tolerance`."""
 
     tolerance: float
@@ -176,7 +176,7 @@ class ImprovementSeeker(DeterministicSeeker):
         return [self.output]
 
     def lacks(self, problem: Problem, succeeded: int, own: int) -> int:
-        kind = Question if allowed(problem, Purpose.SPREAD) else DeterministicSeeker
+        kind = Question if allowed(problem, Purpose.SPREAD) else DeterministicOptimiser
         return kind.lacks(self, problem, succeeded, own)
 
     def assess(self, job: Job, belief: Belief, before: Notes) -> Standing | None:
@@ -194,7 +194,7 @@ class ImprovementSeeker(DeterministicSeeker):
 
 
 @dataclass(frozen=True)
-class StatisticSeeker(Seeker):
+class StatisticOptimiser(Optimiser):
     """Spreads the first three tenths of the runs evenly, and the rest where the optimum may be."""
 
     effort = 10

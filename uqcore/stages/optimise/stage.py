@@ -11,9 +11,9 @@ from uqcore.stages import budget
 from uqcore.stages.base import Job, Problem, Stage, Trait, Wave
 from uqcore.stages.budget import Demand, Purpose, allowed
 from uqcore.stages.density.stage import FEWEST
-from uqcore.stages.optimise.constrained import ConstrainedSeeker
-from uqcore.stages.optimise.robust import RobustSeeker
-from uqcore.stages.optimise.searches import ImprovementSeeker, Seeker, StatisticSeeker
+from uqcore.stages.optimise.constrained import ConstrainedOptimiser
+from uqcore.stages.optimise.robust import RobustOptimiser
+from uqcore.stages.optimise.searches import ImprovementOptimiser, Optimiser, StatisticOptimiser
 from uqcore.stages.optimise.summary import summarise_optimum
 from uqcore.stages.search.question import Question
 from uqcore.stages.shared.checks import check_capacity, check_names
@@ -69,26 +69,26 @@ class Optimise(Stage):
     def limits(self) -> list[Limit]:
         return limits_of(self.subject_to, required=True)
 
-    def seeker(self, problem: Problem) -> Seeker:
+    def optimiser(self, problem: Problem) -> Optimiser:
         output, sign = self.output(problem), -1.0 if self.maximise else 1.0
         shared: dict[str, Any] = {"functional": self.statistic or "mean", "size": self.batch}
         if problem.stochastic:
-            return StatisticSeeker(output, sign, **shared)
+            return StatisticOptimiser(output, sign, **shared)
         if _has_random_inputs(problem):
             chances = [self.subject_to[limit.output].probability or 0.5 for limit in self.limits]
             limits = list(zip(self.limits, chances, strict=True))
             calibrated = self.inputs != "prior"
             tolerance = self.tolerance if "tolerance" in self.model_fields_set else _OVER_RANDOM
-            return RobustSeeker(output, sign, limits, tolerance, calibrated, **shared)
+            return RobustOptimiser(output, sign, limits, tolerance, calibrated, **shared)
         if self.subject_to:
-            return ConstrainedSeeker(output, sign, self.limits, self.tolerance, **shared)
-        return ImprovementSeeker(output, sign, self.tolerance, **shared)
+            return ConstrainedOptimiser(output, sign, self.limits, self.tolerance, **shared)
+        return ImprovementOptimiser(output, sign, self.tolerance, **shared)
 
     def question(self, problem: Problem) -> Question | None:
-        return seeker if isinstance(seeker := self.seeker(problem), Question) else None
+        return optimiser if isinstance(optimiser := self.optimiser(problem), Question) else None
 
     def needs(self, problem: Problem) -> tuple[str, ...]:
-        return self.seeker(problem).needs(problem)
+        return self.optimiser(problem).needs(problem)
 
     def _calibration(self, problem: Problem) -> tuple[str, ...]:
         """Name the stage whose posterior the random inputs follow, if any."""
@@ -117,7 +117,7 @@ class Optimise(Stage):
             raise SettingError(
                 "optimise", "a table makes no new runs. Remove `budget` and `batch`."
             )
-        if isinstance(self.seeker(problem), StatisticSeeker):
+        if isinstance(self.optimiser(problem), StatisticOptimiser):
             self._check_random(problem)
 
     def _check_limits(self, problem: Problem) -> None:
@@ -155,10 +155,10 @@ class Optimise(Stage):
     def demand(self, problem: Problem) -> Demand:
         if self.budget is not None:
             return Demand(self.budget)
-        seeker = self.seeker(problem)
-        usual = (20 + 10 * len(problem.space)) * seeker.effort
-        usual = budget.hurried(problem, usual) if isinstance(seeker, Question) else usual
-        return Demand(min(problem.budget or usual, seeker.most_runs))
+        optimiser = self.optimiser(problem)
+        usual = (20 + 10 * len(problem.space)) * optimiser.effort
+        usual = budget.hurried(problem, usual) if isinstance(optimiser, Question) else usual
+        return Demand(min(problem.budget or usual, optimiser.most_runs))
 
     def scheme(self) -> object:
         return [self.maximise, self.minimise, label(self.statistic or "mean")]
@@ -168,13 +168,13 @@ class Optimise(Stage):
         if room <= 0:
             return None
         job.progress("runs chosen", made, made + room)
-        seeker = self.seeker(job.problem)
-        assert isinstance(seeker, StatisticSeeker)
-        return seeker.propose(job, room)
+        optimiser = self.optimiser(job.problem)
+        assert isinstance(optimiser, StatisticOptimiser)
+        return optimiser.propose(job, room)
 
     def compute(self, job: Job) -> xr.DataTree:
         job.progress("locating the optimum", 0, None)
-        return self.seeker(job.problem).result(job)
+        return self.optimiser(job.problem).result(job)
 
     def summarise(self, result: xr.DataTree, problem: Problem) -> Summary:
         return summarise_optimum(

@@ -116,7 +116,11 @@ def _written(item: Input, x: float, error: float) -> str:
     """Write an input's value with the digits that its error, or else its range, calls for."""
     if item.discrete:
         return str(item.typed(x))
-    scale = abs(x) if item.logarithmic else float(item.law.ppf(0.9) - item.law.ppf(0.1))
+    scale = (
+        abs(x)
+        if item.logarithmic
+        else float(item.distribution.ppf(0.9) - item.distribution.ppf(0.1))
+    )
     return number(x, max(error, 1e-3 * scale))
 
 
@@ -128,7 +132,7 @@ def _warnings(found: BestInputs, problem: Problem) -> list[str]:
     at_end = [
         item.name
         for item, at in zip(inputs, found.location, strict=True)
-        if not item.discrete and abs(item.law.cdf(at) - 0.5) > 0.5 - 1.1 * TAIL
+        if not item.discrete and abs(item.distribution.cdf(at) - 0.5) > 0.5 - 1.1 * TAIL
     ]
     if at_end:
         warnings.append(

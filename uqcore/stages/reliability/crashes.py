@@ -9,7 +9,7 @@ from scipy.optimize import nnls
 from uqcore.analysis.reliability.probability import Exposure
 from uqcore.analysis.validation.failures import FailingRegion, FailureModel
 from uqcore.arrays import Array, Mask
-from uqcore.spreading import nearest
+from uqcore.space_filling import nearest
 
 _FEW = 4  # crashes that are too few to show that they have no pattern
 _MARGIN = 2.0  # a point may crash unless a run that worked is this many times nearer than a crash

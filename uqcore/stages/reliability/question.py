@@ -103,10 +103,10 @@ class FailureProbability(Question):
             """Serve the scenarios that have not settled, or else all, to confirm them."""
             wanting = [risk for risk in risks if risk.width > self.tolerance] or risks
             offers = [r.sample.acquisition() for r in sorted(wanting, key=lambda r: -r.width)]
-            doubtful, leading = [offer for offer in offers if len(offer.x)], probe
-            if not doubtful:  # so it looks where no run is
+            uncertain, leading = [offer for offer in offers if len(offer.x)], probe
+            if not uncertain:  # so it looks where no run is
                 leading = np.vstack([probe, self.spread(job, belief, count, job.x)])
-            first, *others = doubtful or offers[:1]
+            first, *others = uncertain or offers[:1]
             return [replace(first, leading=leading), *others]
 
         estimates = _estimates(risks)

@@ -168,7 +168,7 @@ def _by_control(sample: FailureSample, inputs: Sequence[Input], columns: list[in
     for row, column in enumerate(columns):
         item = inputs[column]
         ends = np.unique(item.quantile(np.arange(1, _BINS + 1) / _BINS))
-        below = np.append(0, item.law.cdf(ends))
+        below = np.append(0, item.distribution.cdf(ends))
         part = np.minimum(np.searchsorted(ends, sample.x[:, column]), len(ends) - 1)
         failing = np.bincount(part, sample.weights * sample.chance, len(ends))
         at[row, : len(ends)] = item.quantile((below[1:] + below[:-1]) / 2)

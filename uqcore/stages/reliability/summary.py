@@ -110,7 +110,11 @@ def _trust(found: dict[str, Failure], runs: LimitRuns, problem: Problem) -> Summ
 
 
 def _written(item: Input, value: float) -> str:
-    return str(item.typed(value)) if item.discrete else number(value, float(item.law.std()) / 10)
+    return (
+        str(item.typed(value))
+        if item.discrete
+        else number(value, float(item.distribution.std()) / 10)
+    )
 
 
 def _regions(

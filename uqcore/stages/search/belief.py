@@ -87,7 +87,7 @@ class Belief:
     def on_log_inputs(self) -> Job | None:
         """The good runs with the inputs that span decades marked as logarithmic, if any do."""
         ok, space = self.ok, self.ok.problem.space
-        ends = np.array([item.law.support() for item in space.inputs], float)
+        ends = np.array([item.distribution.support() for item in space.inputs], float)
         low, high = np.minimum(ok.x.min(0), ends[:, 0]), np.maximum(ok.x.max(0), ends[:, 1])
         is_plain = np.array([not (item.levels or item.logarithmic) for item in space.inputs])
         if not (wide := is_plain & (low > 0) & (high > _DECADES * low)).any():

@@ -17,9 +17,9 @@ from uqcore.simulators.python.functions import UserFunction
 from uqcore.space import Space
 from uqcore.stages.base import Problem, labels
 from uqcore.stages.sensitivity.result import DECISION, INPUT, Worth
-from uqcore.stages.shared.circumstances import Circumstance
+from uqcore.stages.shared.circumstances import ScenarioSample
 from uqcore.stages.shared.grids import worded
-from uqcore.stages.shared.subjects import Subject
+from uqcore.stages.shared.subjects import AnalysedOutput
 from uqcore.stages.summary import Bars, Figure, Panel, Summary, Table, listing
 
 
@@ -44,8 +44,10 @@ def check_loss(loss: UserFunction, outputs: Sequence[str], problem: Problem) -> 
 class _Loss:
     """Calls the user's function at one point at a time, so that it can be plain Python."""
 
-    def __init__(self, loss: UserFunction, subjects: Sequence[Subject], space: Space) -> None:
-        self.loss, self.subjects, self.space = loss, subjects, space
+    def __init__(
+        self, loss: UserFunction, analysed: Sequence[AnalysedOutput], space: Space
+    ) -> None:
+        self.loss, self.analysed, self.space = loss, analysed, space
         self.decisions: list[Any] = []
 
     @cached_property
@@ -56,7 +58,7 @@ class _Loss:
         """Return `(count, n, m)` losses, where `outputs(i)` has version i of each output."""
         columns = self.space.columns(x)
         inputs = {name: columns[name] for name in wanted(self.loss, list(columns))}
-        names, losses = [*inputs, *(subject.name for subject in self.subjects)], []
+        names, losses = [*inputs, *(output.name for output in self.analysed)], []
         for version in range(count):
             rows = zip(range(len(x)), *inputs.values(), *outputs(version), strict=True)
             losses.append([self._at(dict(zip(names, row[1:], strict=True))) for row in rows])
@@ -80,19 +82,22 @@ class _Loss:
 
 
 def decide(
-    loss: UserFunction, subjects: Sequence[Subject], case: Circumstance, rng: np.random.Generator
+    loss: UserFunction,
+    analysed: Sequence[AnalysedOutput],
+    case: ScenarioSample,
+    rng: np.random.Generator,
 ) -> xr.Dataset:
     """Return the expected loss of each decision, and the value of learning each input."""
     samples = () if case.prior is None else case.samples
     space = marginals(case.space, np.concatenate(samples)) if samples else case.space
-    size, count = (256, 39) if sum(s.spec.size for s in subjects) > 5000 else (1024, 79)
-    surrogates, evaluate = [s.surrogate(count, rng) for s in subjects], _Loss(loss, subjects, space)
+    size, count = (256, 39) if sum(s.spec.size for s in analysed) > 5000 else (1024, 79)
+    surrogates, evaluate = [s.surrogate(count, rng) for s in analysed], _Loss(loss, analysed, space)
 
     def losses(x: Array, scores: Sequence[Array], versions: int) -> Array:
         def outputs(version: int) -> list[Any]:
             return [
-                _shaped(subject, surrogate.centre + values[version] @ surrogate.basis.T)
-                for subject, surrogate, values in zip(subjects, surrogates, scores, strict=True)
+                _shaped(output, surrogate.centre + values[version] @ surrogate.basis.T)
+                for output, surrogate, values in zip(analysed, surrogates, scores, strict=True)
             ]
 
         return evaluate(x, outputs, versions)
@@ -105,7 +110,7 @@ def decide(
         samples,
     )
     loss_of, perfect, partial = found.loss, found.perfect, found.partial
-    if case.support.beyond.any():
+    if case.extrapolation.beyond.any():
         loss_of = loss_of.within(-np.inf, np.inf)
         perfect, partial = perfect.within(0, np.inf), partial.within(0, np.inf)
     return xr.Dataset(
@@ -114,8 +119,8 @@ def decide(
     )
 
 
-def _shaped(subject: Subject, cells: Array) -> Any:
-    return cells.reshape(-1, *subject.spec.shape) if subject.spec.dims else cells[:, 0].tolist()
+def _shaped(output: AnalysedOutput, cells: Array) -> Any:
+    return cells.reshape(-1, *output.spec.shape) if output.spec.dims else cells[:, 0].tolist()
 
 
 def summarise_decision(node: xr.Dataset, where: str) -> Summary:

@@ -27,9 +27,9 @@ from uqcore.inputs import Held
 from uqcore.space import Space
 from uqcore.stages.base import labels
 from uqcore.stages.sensitivity.result import GROUP, INPUT, OTHER, Sensitivities, aggregated, grouped
-from uqcore.stages.shared.circumstances import Circumstance
+from uqcore.stages.shared.circumstances import ScenarioSample
 from uqcore.stages.shared.layout import Stored, Variables, by_scenario
-from uqcore.stages.shared.subjects import Subject
+from uqcore.stages.shared.subjects import AnalysedOutput
 
 _STEPS, _SURFACE_STEPS, _SURFACES = 21, 9, 3
 _COSTLY = 10  # scalar emulators, from which curves and pairs are worked out more coarsely
@@ -43,8 +43,8 @@ _Indices = list[tuple[Stored, Shares]]
 class SensitivityRequest:
     """The work on one output, in a form that can be sent to a worker."""
 
-    subject: Subject
-    scenarios: Mapping[str, Circumstance]
+    output: AnalysedOutput
+    scenarios: Mapping[str, ScenarioSample]
     size: int
     least_size: int
     """The size of a sample where the emulator's own error would hide the gain from more."""
@@ -59,8 +59,8 @@ class SensitivityRequest:
     rng: np.random.Generator
 
     def run(self) -> xr.Dataset:
-        subject, names = self.subject, labels(self.subject.space.names)
-        surrogate = subject.surrogate(self.draws, self.rng)
+        output, names = self.output, labels(self.output.space.names)
+        surrogate = output.surrogate(self.draws, self.rng)
         coords = {INPUT: names, OTHER: names, GROUP: labels(list(self.groups))}
         groups, rankings = {}, []
         for name, case in self.scenarios.items():
@@ -69,12 +69,12 @@ class SensitivityRequest:
             rankings.append(ranking.at(slice(len(names))))
             if name:
                 found |= Sensitivities.share_difference.holding(_change(rankings[-1], rankings[0]))
-            groups[name] = subject.dataset(found, coords)
+            groups[name] = output.dataset(found, coords)
         return by_scenario(groups)
 
-    def _in_scenario(self, surrogate: Surrogate, case: Circumstance) -> tuple[Variables, Shares]:
+    def _in_scenario(self, surrogate: Surrogate, case: ScenarioSample) -> tuple[Variables, Shares]:
         """Return the variables, and the shares by which the inputs are ranked."""
-        subject, space, d = self.subject, case.space, len(case.space)
+        output, space, d = self.output, case.space, len(case.space)
         sets = [*([i] for i in range(d)), *self.groups.values()]
         rough = rough_totals(surrogate, space, rng=self.rng)
         vague = relative_error(surrogate, case.samples[0][:32]) > _VAGUE
@@ -82,7 +82,7 @@ class SensitivityRequest:
         sampler = Sampler(size, np.argsort(-rough, kind="stable"), self.rng)
         found: Variables = {}
         if case.prior is None and not space.constraints:
-            indices = self._of_laws(surrogate, space, sets, sampler, rough)
+            indices = self._of_distributions(surrogate, space, sets, sampler, rough)
 
             def curve(i: int, p: Array, share: float) -> Estimate:
                 inner = sampler.thinned(32 if share > self.negligible else 128)
@@ -98,22 +98,22 @@ class SensitivityRequest:
             def curve(i: int, p: Array, share: float) -> Estimate:
                 return draws.main_effect(i, space.inputs[i].quantile(p))
 
-        gap = bool(case.support.beyond.any())
+        gap = bool(case.extrapolation.beyond.any())
         if gap:
             indices = [
                 (s, x.unknown(np.inf if s is Sensitivities.fixing_error else 1)) for s, x in indices
             ]
         alone, in_all = (shares.overall.at(slice(d)) for _, shares in indices[-2:])
-        free = np.array([not isinstance(item.law, Held) for item in case.space.inputs])
+        free = np.array([not isinstance(item.distribution, Held) for item in case.space.inputs])
         found |= self._indices(indices) | self._local(surrogate, space, case)
         found |= Sensitivities.negligible.holding(fixable(in_all.high, self.negligible) & free)
-        if subject.emulator:
+        if output.emulator:
             found |= self._curves(curve, space, np.maximum(alone.value, in_all.value), gap)
-        if subject.emulator and len(indices) == 2 and d > 1 and self.pairs:
+        if output.emulator and len(indices) == 2 and d > 1 and self.pairs:
             found |= self._interactions(surrogate, space, alone, in_all, sampler, gap)
         return found, indices[1 if len(indices) == 2 else 0][1]
 
-    def _of_laws(
+    def _of_distributions(
         self,
         surrogate: Surrogate,
         space: Space,
@@ -129,35 +129,35 @@ class SensitivityRequest:
 
     def _indices(self, indices: _Indices) -> Variables:
         found: Variables = {}
-        d = len(self.subject.space)
+        d = len(self.output.space)
         for index, shares in indices:
             kinds = [(index, slice(d)), (grouped(index), slice(d, None))]
             for stored, rows in kinds[: 2 if self.groups else 1]:
-                found |= self.subject.variables(stored, shares.cells.at(rows))
-                if self.subject.spec.dims:
+                found |= self.output.variables(stored, shares.cells.at(rows))
+                if self.output.spec.dims:
                     found |= aggregated(stored).holding(shares.overall.at(rows))
         return found
 
-    def _local(self, surrogate: Surrogate, space: Space, case: Circumstance) -> Variables:
+    def _local(self, surrogate: Surrogate, space: Space, case: ScenarioSample) -> Variables:
         """Return the slopes, what the indices are shares of, and the noise left aside."""
-        subject, medians = self.subject, space.quantiles(np.full(len(space), 0.5))
+        output, medians = self.output, space.quantiles(np.full(len(space), 0.5))
         point = np.array([self.at.get(*pair) for pair in zip(space.names, medians, strict=True)])
-        slopes = derivatives(surrogate, subject.space, point)
-        if case.support.beyond.any():
+        slopes = derivatives(surrogate, output.space, point)
+        if case.extrapolation.beyond.any():
             slopes = slopes.within(-np.inf, np.inf)
         variance = surrogate.variance(surrogate.best(np.concatenate(case.samples)[::4])[0])
         noise = surrogate.noise.sum()
         return {
-            **subject.variables(Sensitivities.derivative, slopes),
+            **output.variables(Sensitivities.derivative, slopes),
             **Sensitivities.derivative_at.holding(point),
-            **subject.variables(Sensitivities.output_variance, variance),
+            **output.variables(Sensitivities.output_variance, variance),
             **Sensitivities.noise_share.holding(noise / (noise + variance.sum()) if noise else 0.0),
         }
 
     def _curves(
         self, curve: Callable[[int, Array, float], Estimate], space: Space, shares: Array, gap: bool
     ) -> Variables:
-        steps = _STEPS if self.subject.cost < _COSTLY else _STEPS // 2 + 1
+        steps = _STEPS if self.output.cost < _COSTLY else _STEPS // 2 + 1
         steps = max(_BRIEF_STEPS if self.brief else steps, *(len(i.levels) for i in space.inputs))
         grids = [grid(item, steps) for item in space.inputs]
         curves = np.full((3, len(space), steps), np.nan)
@@ -186,13 +186,13 @@ class SensitivityRequest:
         matrix = np.stack([np.full_like(bound, np.nan), np.zeros_like(bound), bound])
         found: Variables = {}
         if len(pairs) and not gap:
-            fewer = sampler.thinned(2 if self.subject.cost < _COSTLY else 4)
+            fewer = sampler.thinned(2 if self.output.cost < _COSTLY else 4)
             indices = interaction_indices(surrogate, space, pairs, fewer)
             matrix[:, pairs[:, 0], pairs[:, 1]] = matrix[:, pairs[:, 1], pairs[:, 0]] = indices
             strongest = np.argsort(-indices.value)[:_SURFACES]
             clear = (indices.value >= _VISIBLE) | (indices.low >= self.negligible)
             drawn = pairs[strongest[clear[strongest]]]
-            if len(drawn) and "" in self.scenarios and not (self.brief or self.subject.spec.dims):
+            if len(drawn) and "" in self.scenarios and not (self.brief or self.output.spec.dims):
                 found = _surfaces(surrogate, space, drawn, sampler.thinned(128))
         matrix[:, np.eye(len(spare), dtype=bool)] = np.nan
         return Sensitivities.interaction.holding(Estimate(*matrix)) | found

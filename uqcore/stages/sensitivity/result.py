@@ -1,4 +1,4 @@
-"""What the `sensitivity` stage stores. Its root is a `Reach`."""
+"""What the `sensitivity` stage stores. Its root is an `Extrapolation`."""
 
 from uqcore.stages.shared.layout import Layout, Stored, per_cell, per_output
 

@@ -16,7 +16,7 @@ from uqcore.stages.sensitivity.request import SensitivityRequest
 from uqcore.stages.sensitivity.result import DECISION, Sensitivities
 from uqcore.stages.sensitivity.summary import summarise_sensitivity
 from uqcore.stages.shared.checks import check_names
-from uqcore.stages.shared.circumstances import circumstances, least_reach
+from uqcore.stages.shared.circumstances import scenario_samples, worst_extrapolation
 from uqcore.stages.shared.grids import SHOWN
 from uqcore.stages.shared.layout import by_scenario
 from uqcore.stages.shared.subjects import FEW_DRAWS, Analysis, draws_for, load
@@ -75,37 +75,37 @@ class Sensitivity(Analysis):
         return space.arrays | named
 
     def compute(self, job: Job) -> xr.DataTree:
-        space, subjects = job.problem.space, self.subjects(job, self.chosen(job.problem))
-        effort = (load(subjects, job.problem) * max(1, len(space) / 20)) ** -0.6
+        space, analysed = job.problem.space, self.analysed(job, self.chosen(job.problem))
+        effort = (load(analysed, job.problem) * max(1, len(space) / 20)) ** -0.6
         samples = self.samples or max(1024, 8192 * effort)
-        cases = circumstances(job, PROBES, posterior=self.forecasts)
+        cases = scenario_samples(job, PROBES, posterior=self.forecasts)
         asked = self.model_fields_set & {"curves", "interactions"}
         requests = [
             SensitivityRequest(
-                subject,
+                output,
                 cases,
-                size=replicate_size(min(samples, max(1024, 2**18 / max(1, subject.cost)))),
+                size=replicate_size(min(samples, max(1024, 2**18 / max(1, output.cost)))),
                 least_size=replicate_size(self.samples or 2048),
-                draws=draws_for(subjects) if subject.spec.size < 5000 else FEW_DRAWS,
+                draws=draws_for(analysed) if output.spec.size < 5000 else FEW_DRAWS,
                 groups=self._groups(space),
                 pairs=self.interactions,
                 curves=self.curves,
                 brief=index >= SHOWN and not asked,
                 at=self.at,
                 negligible=self.negligible,
-                rng=job.rng("output", subject.name),
+                rng=job.rng("output", output.name),
             )
-            for index, subject in enumerate(subjects)
+            for index, output in enumerate(analysed)
         ]
         groups = job.each("sensitivity of outputs", SensitivityRequest.run, requests)
         nodes = dict(zip(self.chosen(job.problem), groups, strict=True))
         if self.loss:
             job.progress("value of information", 0, None)
-            needed = self.subjects(job, wanted(self.loss, self.available(job.problem)))
+            needed = self.analysed(job, wanted(self.loss, self.available(job.problem)))
             nodes[DECISION] = by_scenario(
                 {n: decide(self.loss, needed, case, job.rng("loss")) for n, case in cases.items()}
             )
-        return xr.DataTree.from_dict({"/": least_reach(cases).dataset(), **nodes})
+        return xr.DataTree.from_dict({"/": worst_extrapolation(cases).dataset(), **nodes})
 
     def summarise(self, result: xr.DataTree, problem: Problem) -> Summary:
         return summarise_sensitivity(result, problem, self.negligible, posterior=self.forecasts)

@@ -21,7 +21,7 @@ from uqcore.stages.shared.grids import (
     worded,
 )
 from uqcore.stages.shared.layout import Stored, each_scenario
-from uqcore.stages.shared.support import Reach, summarise_gap
+from uqcore.stages.shared.support import Extrapolation, summarise_gap
 from uqcore.stages.summary import Summary, Table, listing, number, percent
 
 _WIDE, _NOISY, _WORTH = 0.2, 0.05, 0.05
@@ -36,9 +36,9 @@ def summarise_sensitivity(
     constant = Summary(
         constant_finding({n: next(iter(each.values())) for n, each in split.items()})
     )
-    if (reach := Reach.read(result)).gap:
+    if (extrapolation := Extrapolation.read(result)).gap:
         withheld = [f"These runs cannot show which inputs matter to {listing([*nodes])}."]
-        return Summary(withheld) + summarise_gap(reach, problem)
+        return Summary(withheld) + summarise_gap(extrapolation, problem)
     summary, opening = Summary(), "After calibration, the" if posterior else "The"
     for name, scenarios in list(varying.items())[:SHOWN]:
         for scenario, node in scenarios.items():
@@ -55,7 +55,7 @@ def summarise_sensitivity(
         }
         summary += _measure(every, problem) + _fix(every, negligible, problem)
         summary += Summary(warnings=_warnings(every), tables=_overview(every))
-        summary += _basis(problem, reach, posterior)
+        summary += _basis(problem, extrapolation, posterior)
     if DECISION in result and DECISION not in problem.outputs:
         for scenario, node in each_scenario(
             result[DECISION].to_dataset(), problem.scenarios
@@ -64,7 +64,7 @@ def summarise_sensitivity(
     return summary + constant
 
 
-def _basis(problem: Problem, reach: Reach, posterior: bool) -> Summary:
+def _basis(problem: Problem, extrapolation: Extrapolation, posterior: bool) -> Summary:
     findings, warnings = [], []
     if posterior or problem.space.correlation is not None or problem.space.constraints:
         cause = "Calibration links the inputs" if posterior else "The inputs are correlated"
@@ -76,10 +76,10 @@ def _basis(problem: Problem, reach: Reach, posterior: bool) -> Summary:
         )
     if controls := [problem.space.names[j] for j in averaged_controls(problem)]:
         findings.append(f"These shares average over {listing(controls)}, as if set at random.")
-    if reach.failing:
+    if extrapolation.failing:
         warnings.append(
-            f"Runs would fail in about {percent(reach.failing)} of the inputs' cases. The indices "
-            "assume that the outputs would go on there as they do elsewhere."
+            f"Runs would fail in about {percent(extrapolation.failing)} of the inputs' cases. "
+            "The indices assume that the outputs would go on there as they do elsewhere."
         )
     return Summary(findings, warnings, advice=scenario_advice(problem))
 

@@ -12,19 +12,19 @@ from uqcore.space import Space
 from uqcore.stages.base import Job, Problem
 from uqcore.stages.shared.populations import calibrator
 from uqcore.stages.shared.posteriors import stored_draws
-from uqcore.stages.shared.support import PROBES, Reach, Support, support_of
+from uqcore.stages.shared.support import PROBES, Extrapolation, ExtrapolationMap, extrapolation_map
 from uqcore.stages.summary import listing
 
 
 @dataclass(frozen=True)
-class Circumstance:
+class ScenarioSample:
     """The inputs in one scenario. Scenarios share their samples, but for the controls."""
 
     space: Space
     """The inputs before any calibration, with the scenario's controls held."""
     samples: Sequence[Array]
     """Independent samples. From a posterior, they are successive parts of the chains."""
-    support: Support
+    extrapolation: ExtrapolationMap
     """At the first points of the first sample."""
     prior: Array | None
     """A sample from before calibration, if the others are from after it."""
@@ -51,7 +51,7 @@ def held(space: Space, settings: Mapping[str, Value], x: Array) -> Array:
     return x
 
 
-def circumstances(job: Job, size: int, *, posterior: bool) -> dict[str, Circumstance]:
+def scenario_samples(job: Job, size: int, *, posterior: bool) -> dict[str, ScenarioSample]:
     """Return `REPLICATES` samples of `size` points for each scenario."""
     space, rng = job.problem.space, job.rng("samples")
     sampler = Sampler(size, np.arange(len(space)), rng)
@@ -66,16 +66,16 @@ def circumstances(job: Job, size: int, *, posterior: bool) -> dict[str, Circumst
     for name, settings in scenarios_of(job.problem).items():
         own = [held(space, settings, x) for x in samples]
         before = None if prior is None else held(space, settings, prior)
-        found[name] = Circumstance(
-            space.at(settings), own, support_of(job, own[0][:PROBES]), before
+        found[name] = ScenarioSample(
+            space.at(settings), own, extrapolation_map(job, own[0][:PROBES]), before
         )
     return found
 
 
-def least_reach(cases: Mapping[str, Circumstance]) -> Reach:
+def worst_extrapolation(cases: Mapping[str, ScenarioSample]) -> Extrapolation:
     """Return that of the scenario of which the runs show the least."""
-    reaches = (case.support.reach for case in cases.values())
-    return max(reaches, key=lambda reach: (reach.unsupported, reach.failing))
+    shares = (case.extrapolation.shares for case in cases.values())
+    return max(shares, key=lambda each: (each.unsupported, each.failing))
 
 
 def averaged_controls(problem: Problem) -> list[int]:

@@ -20,7 +20,7 @@ from uqcore.stages.emulator.stage import (
     require_runs,
 )
 from uqcore.stages.shared.randomness import knows_all
-from uqcore.stages.shared.support import Reach, gap_sentence, prior_support
+from uqcore.stages.shared.support import Extrapolation, gap_sentence, prior_extrapolation
 
 _FEWEST_TESTS = 5
 _STREAM = "validation"  # whichever stage asks, so that the same runs get the same verdict
@@ -53,7 +53,7 @@ class Examination:
     rounds: list[Mask] = field(default_factory=list)
     """Of the successful runs, those that each round holds out."""
     outputs: dict[str, Examined] = field(default_factory=dict)
-    reach: Reach = field(default_factory=Reach)
+    extrapolation: Extrapolation = field(default_factory=Extrapolation)
 
     def verdict(self, name: str) -> Verdict:
         if self.outputs:
@@ -82,15 +82,15 @@ def examine(job: Job, look: Callable[[str, Emulator, Job], None] | None = None) 
             if look and number == 0:
                 look(name, emulator, seen)
     outputs, names = {}, problem.space.names
-    reach = prior_support(replace(job, stream=_STREAM)).reach
+    extrapolation = prior_extrapolation(replace(job, stream=_STREAM))
     for name in cells:
         held, noisy = combine(parts[name]), is_noisy(problem, name)
         found = judge(held, spread(ok.y(name)), exact=exact[name], noisy=noisy, names=names)
-        if reach.gap and found.verdict is Verdict.VALID:
-            cause = f"It passes only where there are runs. {gap_sentence(reach)}"
+        if extrapolation.gap and found.verdict is Verdict.VALID:
+            cause = f"It passes only where there are runs. {gap_sentence(extrapolation)}"
             found = replace(found, verdict=Verdict.SUSPECT, cause=cause)
         outputs[name] = Examined(found, held, cells[name], exact[name])
-    return Examination(scheme, rounds, outputs, reach)
+    return Examination(scheme, rounds, outputs, extrapolation)
 
 
 def _rounds(ok: Job) -> tuple[Scheme, list[Mask]]:

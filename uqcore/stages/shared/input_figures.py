@@ -15,10 +15,10 @@ def input_label(item: Input) -> str:
 
 def marginal(item: Input, draws: Array, label: str = "posterior") -> Panel:
     """Draw a sample of one input against its prior."""
-    if item.discrete and np.ptp(item.law.ppf([1e-6, 1 - 1e-6])) < 12:
-        values = np.arange(item.law.ppf(1e-6), item.law.ppf(1 - 1e-6) + 1)
+    if item.discrete and np.ptp(item.distribution.ppf([1e-6, 1 - 1e-6])) < 12:
+        values = np.arange(item.distribution.ppf(1e-6), item.distribution.ppf(1 - 1e-6) + 1)
         prior, after = (
-            item.law.cdf(values) - item.law.cdf(values - 1),
+            item.distribution.cdf(values) - item.distribution.cdf(values - 1),
             (draws[:, None] == values).mean(0),
         )
         names = [str(item.typed(value)) for value in values]
@@ -27,16 +27,16 @@ def marginal(item: Input, draws: Array, label: str = "posterior") -> Panel:
             "probability",
             item.name,
         )
-    ends = item.law.ppf([0.001, 0.999])
+    ends = item.distribution.ppf([0.001, 0.999])
     logarithmic = item.logarithmic and ends[1] > LOG_SPAN * ends[0]
     values, ends = (np.log10(draws), np.log10(ends)) if logarithmic else (draws, ends)
     reach = 4 * np.ptp(values)  # a very narrow posterior would vanish in the prior's whole range
     low = min(max(ends[0], values.min() - reach), values.min())
     high = max(min(ends[1], values.max() + reach), values.max())
     edges = np.linspace(low, high if high > low else low + 1, 101)
-    mass = np.diff(item.law.cdf(10**edges if logarithmic else edges)) / np.diff(edges)
+    mass = np.diff(item.distribution.cdf(10**edges if logarithmic else edges)) / np.diff(edges)
     if item.discrete:
-        mass = item.law.cdf(edges[1:]) - item.law.cdf(edges[1:] - 1)
+        mass = item.distribution.cdf(edges[1:]) - item.distribution.cdf(edges[1:] - 1)
     marks: list[Mark] = [
         Histogram(values, label),
         Line((edges[1:] + edges[:-1]) / 2, mass, "prior", "grey"),

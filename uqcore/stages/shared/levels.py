@@ -8,7 +8,7 @@ from uqcore.analysis.adaptive.candidates import is_new
 from uqcore.arrays import Array
 from uqcore.designs import maximin_latin_hypercube
 from uqcore.emulators.base import Emulator
-from uqcore.spreading import farthest
+from uqcore.space_filling import farthest
 from uqcore.stages.base import Job, Wave
 
 FEWEST_COSTLY = 3

@@ -68,7 +68,7 @@ def extent(problem: Problem, name: str) -> Array:
     """Return the ends of each axis in the simulator, as two places."""
     controls = problem.space.subset(problem.space.controls)
     bounded = [
-        [0.0, 1.0] if np.isfinite(c.law.ppf([1e-300, 1.0])).all() else [0.01, 0.99]
+        [0.0, 1.0] if np.isfinite(c.distribution.ppf([1e-300, 1.0])).all() else [0.01, 0.99]
         for c in controls.inputs
     ]
     grids = [[grid.min(), grid.max()] for grid in problem.outputs[name].grids.values()]

@@ -17,7 +17,7 @@ _EFFECTIVE = 1000  # the independent draws that a calibration aims for by defaul
 
 @dataclass(frozen=True)
 class SmoothPosterior:
-    """A mixture of normal laws of the calibrated inputs' scores. Unlike draws, it has tails."""
+    """A mixture of normals of the calibrated inputs' scores. Unlike draws, it has tails."""
 
     weights: Array  # (k,)
     means: Array  # (k, p)
@@ -30,8 +30,12 @@ class SmoothPosterior:
         x = stored_draws(result, calibrated)
         scores = calibrated.marginal_scores(x)
         for i, item in enumerate(calibrated.inputs):
-            if item.discrete:  # spread each value over its step, or its law would have no width
-                scores[:, i] = ndtri(rng.uniform(item.law.cdf(x[:, i] - 1), item.law.cdf(x[:, i])))
+            if (
+                item.discrete
+            ):  # spread each value over its step, or its distribution would have no width
+                scores[:, i] = ndtri(
+                    rng.uniform(item.distribution.cdf(x[:, i] - 1), item.distribution.cdf(x[:, i]))
+                )
         fit = fit_normal_mixture(scores, effective=min(len(x), _EFFECTIVE), rng=rng)
         return cls(fit.weights, fit.means, fit.factors)
 

@@ -33,7 +33,7 @@ _DENSITY_COST, _DENSITY_DRAWS = 64, 100
 
 
 @dataclass(frozen=True)
-class Subject:
+class AnalysedOutput:
     """One output, in a form that can be sent to a worker."""
 
     name: str
@@ -50,7 +50,7 @@ class Subject:
     """The feature of a random output's distribution that stands for it."""
 
     @classmethod
-    def of_runs(cls, job: Job, name: str) -> "Subject":
+    def of_runs(cls, job: Job, name: str) -> "AnalysedOutput":
         y = job.y(name).reshape(job.size, -1)
         low, high = np.fmin.reduce(y), np.fmax.reduce(y)
         constant = high - low <= 4 * np.finfo(float).eps * np.maximum(abs(low), abs(high))
@@ -58,12 +58,12 @@ class Subject:
             name, job.problem.outputs[name], low, high, constant, job.size, job.problem.space
         )
 
-    def with_emulator(self, emulator: Emulator) -> "Subject":
+    def with_emulator(self, emulator: Emulator) -> "AnalysedOutput":
         varies = ~(self.constant | np.isnan(self.level))
         emulator = emulator.alone if isinstance(emulator, JointOutput) else emulator
         return replace(self, emulator=emulator) if varies.any() else self
 
-    def with_density(self, emulator: DensityEmulator, functional: Functional) -> "Subject":
+    def with_density(self, emulator: DensityEmulator, functional: Functional) -> "AnalysedOutput":
         if self.constant.all():
             level = emulator.draws(statistic(functional), 1, rng=0)(self.space.sample(1, rng=0))[0]
             return replace(self, level=level, functional=functional)
@@ -182,10 +182,10 @@ class Analysis(Stage):
                         f"'{dim}' is the name of a result of {self.name}. Rename the coordinate.",
                     )
 
-    def subjects(self, job: Job, names: Sequence[str]) -> list[Subject]:
+    def analysed(self, job: Job, names: Sequence[str]) -> list[AnalysedOutput]:
         """Return the outputs with their emulators."""
         ok = job.ok
-        found = [Subject.of_runs(ok, name) for name in names]
+        found = [AnalysedOutput.of_runs(ok, name) for name in names]
         if "density" in job.results:
             densities = load_densities(job.results["density"])
             return [s.with_density(densities[s.name], self.functional) for s in found]
@@ -193,12 +193,12 @@ class Analysis(Stage):
         return [s.with_emulator(fitted[s.name]) for s in found]
 
 
-def draws_for(subjects: Sequence[Subject]) -> int:
+def draws_for(analysed: Sequence[AnalysedOutput]) -> int:
     """Return how many functions to draw of each output."""
-    return DRAWS if len(subjects) <= SHOWN else FEW_DRAWS
+    return DRAWS if len(analysed) <= SHOWN else FEW_DRAWS
 
 
-def load(subjects: Sequence[Subject], problem: Problem) -> float:
+def load(analysed: Sequence[AnalysedOutput], problem: Problem) -> float:
     """Return the cost of one point for all these outputs, where a small scalar study has 1."""
-    size = max(1, subjects[0].runs * len(problem.space) / 2000)
-    return size * max(1, sum(subject.cost for subject in subjects))
+    size = max(1, analysed[0].runs * len(problem.space) / 2000)
+    return size * max(1, sum(output.cost for output in analysed))

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from uqcore.analysis.validation.support import Gap, Shortfall, effective_runs, find_gaps
+from uqcore.analysis.validation.extrapolation import Gap, Shortfall, effective_runs, find_gaps
 from uqcore.arrays import Array, Mask
 from uqcore.stages.base import Job, Problem
 from uqcore.stages.result import Group
@@ -15,7 +15,7 @@ PROBES = 512
 """How many points are enough to find a gap."""
 
 
-class Reach(Group):
+class Extrapolation(Group):
     """The shares of the inputs' distribution that lie beyond the runs, and where runs fail."""
 
     unsupported: float = 0.0
@@ -26,16 +26,16 @@ class Reach(Group):
 
 
 @dataclass(frozen=True)
-class Support:
+class ExtrapolationMap:
     """What the runs can say at each point of a random sample of the inputs."""
 
     beyond: Mask
     """The points in a gap that the runs leave."""
     failing: Array
     """The probability that a run at each point fails."""
-    witnesses: float
+    effective_runs: float
     """How many independent runs the successful ones are worth. Infinite if all points were run."""
-    reach: Reach
+    shares: Extrapolation
 
     @property
     def unknown(self) -> Array:
@@ -43,17 +43,19 @@ class Support:
 
         The runs give the failing share only roughly, so its standard error is added everywhere.
         """
-        share = self.reach.failing
+        share = self.shares.failing
         return np.maximum(
-            self.beyond, self.failing + np.sqrt(share * (1 - share) / self.witnesses)
+            self.beyond, self.failing + np.sqrt(share * (1 - share) / self.effective_runs)
         ).clip(0, 1)
 
 
-def support_of(job: Job, points: Array) -> Support:
+def extrapolation_map(job: Job, points: Array) -> ExtrapolationMap:
     """Compare all of a job's runs, failed ones too, with a random sample of the inputs."""
     space, ok = job.problem.space, job.ok
     if knows_all(ok):
-        return Support(np.zeros(len(points), bool), np.zeros(len(points)), np.inf, Reach())
+        return ExtrapolationMap(
+            np.zeros(len(points), bool), np.zeros(len(points)), np.inf, Extrapolation()
+        )
     gaps = find_gaps(
         space,
         np.unique(np.vstack([at.x for at in job.levels]), axis=0) if job.cheaper_runs else job.x,
@@ -61,18 +63,18 @@ def support_of(job: Job, points: Array) -> Support:
     )
     beyond = np.any([np.zeros(len(points), bool), *(gap.beyond for gap in gaps)], axis=0)
     failing = failure_model(job).probability(points)
-    reach = Reach(
+    shares = Extrapolation(
         unsupported=float(beyond.mean()),
         failing=float(failing.mean()),
         gap=_words(gaps[0], job) if gaps else None,
         gap_inputs=[space.names[j] for j in sorted({j for g in gaps for j in g.columns})] or None,
     )
-    return Support(beyond, failing, effective_runs(space, ok.x), reach)
+    return ExtrapolationMap(beyond, failing, effective_runs(space, ok.x), shares)
 
 
-def prior_support(job: Job) -> Support:
-    """Return the support of the inputs' own distribution."""
-    return support_of(job, job.problem.space.sample(PROBES, rng=job.rng("probes")))
+def prior_extrapolation(job: Job) -> Extrapolation:
+    """Return how much of the inputs' own distribution lies beyond the runs."""
+    return extrapolation_map(job, job.problem.space.sample(PROBES, rng=job.rng("probes"))).shares
 
 
 def _words(gap: Gap, job: Job) -> str:
@@ -89,13 +91,15 @@ def _words(gap: Gap, job: Job) -> str:
     return f"The runs never vary {names} freely of each other"
 
 
-def gap_sentence(reach: Reach) -> str:
-    return f"{reach.gap}, so they say nothing of {percent(reach.unsupported)} of the inputs' cases."
+def gap_sentence(shares: Extrapolation) -> str:
+    return (
+        f"{shares.gap}, so they say nothing of {percent(shares.unsupported)} of the inputs' cases."
+    )
 
 
-def gap_advice(reach: Reach, problem: Problem) -> str:
+def gap_advice(shares: Extrapolation, problem: Problem) -> str:
     """Say which runs would close the gap."""
-    names, count = reach.gap_inputs or [], max(10, 5 * len(reach.gap_inputs or []))
+    names, count = shares.gap_inputs or [], max(10, 5 * len(shares.gap_inputs or []))
     runs = f"about {count} runs that spread {listing(names)} over "
     runs += "its whole range" if len(names) == 1 else "their whole ranges at once"
     if problem.executable:
@@ -103,9 +107,9 @@ def gap_advice(reach: Reach, problem: Problem) -> str:
     return f"Add {runs}, or declare the inputs as the runs have them."
 
 
-def summarise_gap(reach: Reach, problem: Problem) -> Summary:
+def summarise_gap(shares: Extrapolation, problem: Problem) -> Summary:
     """Return the doubt of a result that averages over a gap."""
-    if not reach.gap:
+    if not shares.gap:
         return Summary()
-    doubt = f"{gap_sentence(reach)} Results over those cases are withheld, or given wide bounds."
-    return Summary(doubts=[doubt], advice=[gap_advice(reach, problem)])
+    doubt = f"{gap_sentence(shares)} Results over those cases are withheld, or given wide bounds."
+    return Summary(doubts=[doubt], advice=[gap_advice(shares, problem)])

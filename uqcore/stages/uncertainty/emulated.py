@@ -22,16 +22,16 @@ from uqcore.analysis.uncertainty.propagation import (
 from uqcore.analysis.uncertainty.surrogate import Surrogate
 from uqcore.arrays import Array, blocks
 from uqcore.emulators.base import Emulator
-from uqcore.stages.shared.circumstances import Circumstance
-from uqcore.stages.shared.subjects import Subject
-from uqcore.stages.uncertainty.laws import (
-    OutputLaw,
+from uqcore.stages.shared.circumstances import ScenarioSample
+from uqcore.stages.shared.subjects import AnalysedOutput
+from uqcore.stages.uncertainty.result import THRESHOLD, Distribution
+from uqcore.stages.uncertainty.statistics import (
+    OutputStatistics,
     Statistics,
     add_densities,
     differences,
     estimate_of,
 )
-from uqcore.stages.uncertainty.result import THRESHOLD, Law
 
 _UNREACHED = 1e-4  # a probability that the samples cannot tell from 0
 _CONTROL_STEPS, _CONTROL_POINTS = 9, 256
@@ -41,8 +41,8 @@ _CONTROL_STEPS, _CONTROL_POINTS = 9, 256
 class Propagation:
     """The work on one output, in a form that can be sent to a worker."""
 
-    subject: Subject
-    scenarios: Mapping[str, Circumstance]
+    output: AnalysedOutput
+    scenarios: Mapping[str, ScenarioSample]
     levels: Sequence[float]
     limits: Sequence[float]
     controls: Sequence[int]
@@ -50,50 +50,58 @@ class Propagation:
     draws: int
     rng: np.random.Generator
 
-    def run(self) -> tuple[list[OutputLaw], Array, list[Array]]:
+    def run(self) -> tuple[list[OutputStatistics], Array, list[Array]]:
         """Return each scenario's result, and the basis and each one's scores for `loadings`."""
-        subject, surrogate = self.subject, self.subject.surrogate(self.draws, self.rng)
-        laws, scores, done = [], [], []
+        output, surrogate = self.output, self.output.surrogate(self.draws, self.rng)
+        by_case, scores, done = [], [], []
         for name, case in self.scenarios.items():
             rng = deepcopy(self.rng)  # every scenario has the same draws, so errors cancel
             values = Evaluations.of(surrogate, case.samples)
-            plain = moments(surrogate, values, subject.runs, rng=rng)
-            plain |= tails(surrogate, values, subject.runs, self.levels, self.limits, rng=rng)
-            if not (name or case.prior is not None) and isinstance(subject.emulator, Emulator):
-                plain |= exact_mean(subject.emulator, case.space)
+            plain = moments(surrogate, values, output.runs, rng=rng)
+            plain |= tails(surrogate, values, output.runs, self.levels, self.limits, rng=rng)
+            if not (name or case.prior is not None) and isinstance(output.emulator, Emulator):
+                plain |= exact_mean(output.emulator, case.space)
             found = self._widened(plain, surrogate, values, case)
             done.append((values, (plain, found)))
             if name:
                 paired = paired_differences(
-                    surrogate, values, done[0][0], subject.runs, self.limits, rng=rng
+                    surrogate, values, done[0][0], output.runs, self.limits, rng=rng
                 )
                 found |= differences(paired, done[-1][1], done[0][1])
             if case.prior is not None:
                 found |= self._before(surrogate, case.prior)
-            if self.controls and subject.emulator:
+            if self.controls and output.emulator:
                 found |= self._by_control(surrogate.average(), case)
-            scattered, gap = with_scatter(surrogate, values, rng), case.support.beyond.any()
-            laws.append(OutputLaw(subject, found, *scattered, {THRESHOLD: self.limits}, bool(gap)))
+            scattered, gap = with_scatter(surrogate, values, rng), case.extrapolation.beyond.any()
+            by_case.append(
+                OutputStatistics(output, found, *scattered, {THRESHOLD: self.limits}, bool(gap))
+            )
             scores.append(np.concatenate(values.best))
-        add_densities(laws, rng)
-        return laws, surrogate.basis, scores
+        add_densities(by_case, rng)
+        return by_case, surrogate.basis, scores
 
     def _widened(
-        self, plain: Statistics, surrogate: Surrogate, values: Evaluations, case: Circumstance
+        self, plain: Statistics, surrogate: Surrogate, values: Evaluations, case: ScenarioSample
     ) -> Statistics:
         """Allow for what the runs cannot show: rare events, gaps, and where they fail."""
-        subject, support = self.subject, case.support
+        output, extrapolation = self.output, case.extrapolation
         mean, sd, quantile, chance = (
-            estimate_of(plain, each) for each in (Law.mean, Law.sd, Law.quantile, Law.exceedance)
+            estimate_of(plain, each)
+            for each in (
+                Distribution.mean,
+                Distribution.sd,
+                Distribution.quantile,
+                Distribution.exceedance,
+            )
         )
-        limits, valid = np.array(self.limits)[:, None], subject.valid
-        never = ((subject.highest <= limits) | (chance.value < _UNREACHED)) & (limits < valid[1])
-        always = ((subject.level > limits) | (chance.value > 1 - _UNREACHED)) & (limits >= valid[0])
-        if subject.functional:
+        limits, valid = np.array(self.limits)[:, None], output.valid
+        never = ((output.highest <= limits) | (chance.value < _UNREACHED)) & (limits < valid[1])
+        always = ((output.level > limits) | (chance.value > 1 - _UNREACHED)) & (limits >= valid[0])
+        if output.functional:
             never, always = chance.value < _UNREACHED, chance.value > 1 - _UNREACHED
-        chance = unknowns.witnessed(chance, never, always, support.witnesses)
-        found = plain | {Law.exceedance.name: chance}
-        unknown, gap = support.unknown, support.beyond.any()
+        chance = unknowns.bounded_by_runs(chance, never, always, extrapolation.effective_runs)
+        found = plain | {Distribution.exceedance.name: chance}
+        unknown, gap = extrapolation.unknown, extrapolation.beyond.any()
         if not unknown.any():
             return found
         parts = []
@@ -107,10 +115,14 @@ class Propagation:
                     unknowns.bounded_exceedance(chance.at(at), y, unknown, self.limits),
                 )
             )
-        for i, stored in enumerate((Law.mean, Law.sd, Law.quantile, Law.exceedance)):
+        for i, stored in enumerate(
+            (Distribution.mean, Distribution.sd, Distribution.quantile, Distribution.exceedance)
+        ):
             found[stored.name] = Estimate(*np.concatenate([part[i] for part in parts], axis=-1))
-        if support.beyond.mean() > RANGE[0]:
-            found |= Law.range.between(*(np.full(len(surrogate.basis), end) for end in valid))
+        if extrapolation.beyond.mean() > RANGE[0]:
+            found |= Distribution.range.between(
+                *(np.full(len(surrogate.basis), end) for end in valid)
+            )
         return found
 
     def _before(self, surrogate: Surrogate, x: Array) -> Statistics:
@@ -120,16 +132,22 @@ class Propagation:
             y = _cells(surrogate, scores, cells)
             parts.append([y.mean(0), *np.quantile(y, RANGE, axis=0)])
         mean, low, high = np.concatenate(parts, axis=-1)
-        found: Statistics = {Law.prior_mean.name: mean, **Law.prior_range.between(low, high)}
-        if not self.subject.spec.dims and self.subject.emulator:
+        found: Statistics = {
+            Distribution.prior_mean.name: mean,
+            **Distribution.prior_range.between(low, high),
+        }
+        if not self.output.spec.dims and self.output.emulator:
             rows = y.reshape(2, -1)
             at, curve = density(rows, rows[:1], extent(rows, rows), rng=self.rng)
-            found |= {Law.prior_density_at.name: at, Law.prior_density.name: curve.value}
+            found |= {
+                Distribution.prior_density_at.name: at,
+                Distribution.prior_density.name: curve.value,
+            }
         return found
 
-    def _by_control(self, scalar: Surrogate, case: Circumstance) -> Statistics:
+    def _by_control(self, scalar: Surrogate, case: ScenarioSample) -> Statistics:
         """Describe the output with each control held in turn, over the inputs and the draws."""
-        inputs, rows = self.subject.space.inputs, []
+        inputs, rows = self.output.space.inputs, []
         steps = max(_CONTROL_STEPS, *(len(inputs[j].levels) for j in self.controls))
         at = np.array([inputs[j].quantile(grid(inputs[j], steps)) for j in self.controls])
         for column, settings in zip(self.controls, at, strict=True):
@@ -139,10 +157,13 @@ class Propagation:
                 y = _cells(scalar, scalar.draws(x).reshape(-1, 1), slice(None))
                 rows.append([y.mean(), *np.quantile(y, RANGE), *(y > self.limits).mean(0)])
         table = np.reshape(rows, (*at.shape, -1))
-        found: Statistics = {Law.control_at.name: at, Law.control_mean.name: table[..., 0]}
-        found |= Law.control_range.between(table[..., 1], table[..., 2])
-        if not self.subject.spec.dims:
-            found[Law.control_exceedance.name] = table[..., 3:]
+        found: Statistics = {
+            Distribution.control_at.name: at,
+            Distribution.control_mean.name: table[..., 0],
+        }
+        found |= Distribution.control_range.between(table[..., 1], table[..., 2])
+        if not self.output.spec.dims:
+            found[Distribution.control_exceedance.name] = table[..., 3:]
         return found
 
 

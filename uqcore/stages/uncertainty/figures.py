@@ -9,7 +9,7 @@ from uqcore.space import Space
 from uqcore.stages.shared.grids import axis_label, in_scenario, maps
 from uqcore.stages.shared.input_figures import input_label
 from uqcore.stages.summary import Band, Figure, Heatmap, Line, Mark, Panel, Points, Rule
-from uqcore.stages.uncertainty.result import CONTROL, THRESHOLD, Law
+from uqcore.stages.uncertainty.result import CONTROL, THRESHOLD, Distribution
 
 Scenarios = Mapping[str, xr.Dataset]
 _BEFORE = "before calibration"
@@ -30,14 +30,20 @@ def densities(outputs: Mapping[str, Scenarios]) -> Figure:
 def _density(name: str, scenarios: Scenarios) -> Panel:
     marks: list[Mark] = [Rule("y", 0)]  # or a flat density's ripples would fill the panel
     for colour, (scenario, node) in enumerate(scenarios.items()):
-        x, (value, low, high) = node[Law.density.dims[0]].values, Law.density.estimate(node)
-        if Law.prior_density.within(node):
-            at, before = Law.prior_density_at.of(node).values, Law.prior_density.of(node).values
+        x, (value, low, high) = (
+            node[Distribution.density.dims[0]].values,
+            Distribution.density.estimate(node),
+        )
+        if Distribution.prior_density.within(node):
+            at, before = (
+                Distribution.prior_density_at.of(node).values,
+                Distribution.prior_density.of(node).values,
+            )
             marks.insert(0, Band(at, 0 * before, before, "" if colour else _BEFORE, "grey"))
             scenario = scenario or "calibrated"
         marks += [Band(x, low, high, colour=colour), Line(x, value, scenario, colour)]
     if "" in scenarios:
-        marks += [Rule("x", float(end)) for end in Law.range.ends(node)]
+        marks += [Rule("x", float(end)) for end in Distribution.range.ends(node)]
     for limit in node.coords.get(THRESHOLD, ()):
         if x[0] <= limit <= x[-1]:
             marks.append(Rule("x", float(limit), f"threshold {float(limit):g}", "alarm"))
@@ -45,7 +51,7 @@ def _density(name: str, scenarios: Scenarios) -> Panel:
 
 
 def series(name: str, scenarios: Scenarios) -> Figure:
-    (dim,) = map(str, Law.sd.of(next(iter(scenarios.values()))).dims)
+    (dim,) = map(str, Distribution.sd.of(next(iter(scenarios.values()))).dims)
     nodes = {scenario: node.sortby(dim) for scenario, node in scenarios.items()}
     (base, first), *others = nodes.items()
     x, label = first[dim].values, axis_label(name, first)
@@ -54,22 +60,22 @@ def series(name: str, scenarios: Scenarios) -> Figure:
     chances: list[Mark] = []
     changes: list[Mark] = [Rule("y", 0)]
     for colour, (scenario, node) in enumerate(nodes.items()):
-        if Law.prior_range.within(node):
+        if Distribution.prior_range.within(node):
             ranges.insert(
-                0, Band(x, *Law.prior_range.ends(node), "" if colour else _BEFORE, "grey")
+                0, Band(x, *Distribution.prior_range.ends(node), "" if colour else _BEFORE, "grey")
             )
         ranges += [
-            Band(x, *Law.range.ends(node), "" if scenario else "95% range", colour),
-            Line(x, Law.mean.of(node), scenario or "mean", colour),
+            Band(x, *Distribution.range.ends(node), "" if scenario else "95% range", colour),
+            Line(x, Distribution.mean.of(node), scenario or "mean", colour),
         ]
-        spreads += _ribbon(x, *Law.sd.estimate(node), scenario, colour)
+        spreads += _ribbon(x, *Distribution.sd.estimate(node), scenario, colour)
         for i, limit in enumerate(node.coords.get(THRESHOLD, ())):
             text, shade = f"above {float(limit):g}{in_scenario(scenario)}", len(chances) // 2
-            chances += _ribbon(x, *Law.exceedance.estimate(node).at(i), text, shade)
+            chances += _ribbon(x, *Distribution.exceedance.estimate(node).at(i), text, shade)
         if colour:
-            changes += _ribbon(x, *Law.mean_difference.estimate(node), scenario, colour)
+            changes += _ribbon(x, *Distribution.mean_difference.estimate(node), scenario, colour)
     if not others and _emulator_shows(first):
-        ranges.append(Line(x, Law.inputs_range.ends(first), "inputs alone", 1, True))
+        ranges.append(Line(x, Distribution.inputs_range.ends(first), "inputs alone", 1, True))
     panels = [Panel(ranges, dim, label), Panel(spreads, dim, "standard deviation")]
     if others:
         panels.insert(1, Panel(changes, dim, f"mean, less that of {base}"))
@@ -82,7 +88,9 @@ def series(name: str, scenarios: Scenarios) -> Figure:
 
 
 def _emulator_shows(node: xr.Dataset) -> bool:
-    return Law.emulator_share.within(node) and bool(Law.emulator_share.of(node).max() > _VISIBLE)
+    return Distribution.emulator_share.within(node) and bool(
+        Distribution.emulator_share.of(node).max() > _VISIBLE
+    )
 
 
 def _ribbon(
@@ -93,10 +101,10 @@ def _ribbon(
 
 def _correlations(node: xr.Dataset, dim: str) -> list[Panel]:
     """Map the correlation between the cells of a series, unless it is much the same everywhere."""
-    if not Law.loadings.within(node):
+    if not Distribution.loadings.within(node):
         return []
     step = -(-node.sizes[dim] // 100)
-    x, rows = node[dim].values[::step], Law.loadings.of(node).values[:, ::step]
+    x, rows = node[dim].values[::step], Distribution.loadings.of(node).values[:, ::step]
     size = np.linalg.norm(rows, axis=0)
     rows = rows / np.where(size > 0, size, np.nan)
     matrix = rows.T @ rows
@@ -110,21 +118,23 @@ def field(name: str, scenarios: Scenarios) -> Figure:
     layers = {}
     for scenario, node in scenarios.items():
         where = in_scenario(scenario)
-        layers[f"mean{where}"] = Law.mean.of(node)
-        layers[f"standard deviation{where}"] = Law.sd.of(node)
-        for layer in node.get(Law.exceedance.name, ()):
+        layers[f"mean{where}"] = Distribution.mean.of(node)
+        layers[f"standard deviation{where}"] = Distribution.sd.of(node)
+        for layer in node.get(Distribution.exceedance.name, ()):
             if layer.max() - layer.min() > _VISIBLE:
                 layers[f"probability above {float(layer[THRESHOLD]):g}{where}"] = layer
-    layers |= {f"mean: {s} less {base}": Law.mean_difference.of(node) for s, node in others}
+    layers |= {
+        f"mean: {s} less {base}": Distribution.mean_difference.of(node) for s, node in others
+    }
     if not others:
-        layers["95% range: low end"], layers["95% range: high end"] = Law.range.ends(first)
-        if Law.prior_mean.within(first):
-            low, high = Law.prior_range.ends(first)
-            layers[f"mean {_BEFORE}"] = Law.prior_mean.of(first)
+        layers["95% range: low end"], layers["95% range: high end"] = Distribution.range.ends(first)
+        if Distribution.prior_mean.within(first):
+            low, high = Distribution.prior_range.ends(first)
+            layers[f"mean {_BEFORE}"] = Distribution.prior_mean.of(first)
             layers[f"width of the range {_BEFORE}"] = high - low
         if _emulator_shows(first):
-            layers["the emulator's share of the variance"] = Law.emulator_share.of(first)
-    panels, caption = maps(layers, Law.sd.of(first))
+            layers["the emulator's share of the variance"] = Distribution.emulator_share.of(first)
+    panels, caption = maps(layers, Distribution.sd.of(first))
     return Figure(f"Uncertainty of {name}", panels, caption, columns=2)
 
 
@@ -132,21 +142,24 @@ def against_controls(name: str, node: xr.Dataset, space: Space) -> Figure:
     panels, label = [], axis_label(name, node)
     for control in node[CONTROL].values:
         item, along = space.inputs[space.names.index(control)], node.sel({CONTROL: control})
-        x, steps = np.unique(Law.control_at.of(along), return_index=True)
-        mean = Law.control_mean.of(along).values[steps]
-        low, high = (end.values[steps] for end in Law.control_range.ends(along))
+        x, steps = np.unique(Distribution.control_at.of(along), return_index=True)
+        mean = Distribution.control_mean.of(along).values[steps]
+        low, high = (end.values[steps] for end in Distribution.control_range.ends(along))
         marks: list[Mark] = [Band(x, low, high, "95% range"), Line(x, mean, "mean")]
         if item.discrete:
             marks = [Points(x, mean, low=low, high=high)]
         panels.append(Panel(marks, input_label(item), label, log_x=item.logarithmic))
-        if Law.control_exceedance.within(along):
-            kind, chances = Points if item.discrete else Line, Law.control_exceedance.of(along)
+        if Distribution.control_exceedance.within(along):
+            kind, chances = (
+                Points if item.discrete else Line,
+                Distribution.control_exceedance.of(along),
+            )
             marks = [
                 kind(x, chance.values[steps], f"above {float(chance[THRESHOLD]):g}", colour)
                 for colour, chance in enumerate(chances.T)
             ]
             panels.append(Panel(marks, input_label(item), "probability", log_x=item.logarithmic))
     caption = "The control is held at each value, and the other inputs stay uncertain."
-    if Law.sd.of(node).dims:
+    if Distribution.sd.of(node).dims:
         caption += f" This is the average of {name} over its cells."
     return Figure(f"{name} against what you control", panels, caption, min(2, len(panels)))

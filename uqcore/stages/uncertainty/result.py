@@ -12,7 +12,7 @@ LEVEL, THRESHOLD, OTHER, CONTROL = (
 
 
 class Propagated(Group):
-    """The root, with a `Reach`. `blurred` names arrays with a threshold at a floor or a ceiling."""
+    """The root, with an `Extrapolation`. `blurred` arrays have a threshold at a floor or cap."""
 
     method: str
     samples: int
@@ -20,7 +20,7 @@ class Propagated(Group):
     blurred: list[str] | None = None
 
 
-class Law(Layout):
+class Distribution(Layout):
     """An output's distribution. With scenarios, each variable is first over `scenario`."""
 
     mean = per_cell()

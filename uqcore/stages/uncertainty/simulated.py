@@ -11,15 +11,15 @@ from uqcore.arrays import Array, Indices
 from uqcore.errors import UqflowError
 from uqcore.stages.base import Job
 from uqcore.stages.shared.randomness import repeats_are_wasted
-from uqcore.stages.shared.subjects import DRAWS, Subject
-from uqcore.stages.uncertainty.laws import (
-    OutputLaw,
+from uqcore.stages.shared.subjects import DRAWS, AnalysedOutput
+from uqcore.stages.uncertainty.result import THRESHOLD, Distribution
+from uqcore.stages.uncertainty.statistics import (
+    OutputStatistics,
     Statistics,
     add_densities,
     differences,
     estimate_of,
 )
-from uqcore.stages.uncertainty.result import THRESHOLD, Law
 
 FEWEST_RUNS = 16
 
@@ -49,39 +49,41 @@ def require_enough(samples: Sequence[Job]) -> None:
         )
 
 
-def laws_of_runs(
-    subject: Subject,
+def statistics_of_runs(
+    output: AnalysedOutput,
     samples: Sequence[Job],
     levels: Sequence[float],
     limits: Sequence[float],
     rng: np.random.Generator,
-) -> list[OutputLaw]:
+) -> list[OutputStatistics]:
     """Describe an output in each scenario's runs, which differ only in their controls."""
-    values = [sample.y(subject.name).reshape(sample.size, -1) for sample in samples]
-    laws, done = [], []
+    values = [sample.y(output.name).reshape(sample.size, -1) for sample in samples]
+    by_case, done = [], []
     for sample, every in zip(samples, values, strict=True):
         y = every[sample.succeeded]
         plain = sample_statistics(y, levels, limits)
-        found = _widened(subject, y, sample.size - len(y), levels, limits)
+        found = _widened(output, y, sample.size - len(y), levels, limits)
         done.append((plain, found))
         if sample.problem.scenarios:
             found |= differences(paired_statistics(every, values[0], limits), done[-1], done[0])
         batches = y[: len(y) - len(y) % REPLICATES, 0].reshape(REPLICATES, -1)
         drawn = np.repeat(batches[:1], DRAWS, axis=0)
-        laws.append(OutputLaw(subject, found, batches, drawn, {THRESHOLD: limits}))
-    add_densities(laws, rng)
-    return laws
+        by_case.append(OutputStatistics(output, found, batches, drawn, {THRESHOLD: limits}))
+    add_densities(by_case, rng)
+    return by_case
 
 
 def _widened(
-    subject: Subject, y: Array, failed: int, levels: Sequence[float], limits: Sequence[float]
+    output: AnalysedOutput, y: Array, failed: int, levels: Sequence[float], limits: Sequence[float]
 ) -> Statistics:
-    found, valid = sample_statistics(y, levels, limits, failed=failed), subject.valid
-    found[Law.quantile.name] = estimate_of(found, Law.quantile).map(lambda q: q.clip(*valid))
+    found, valid = sample_statistics(y, levels, limits, failed=failed), output.valid
+    found[Distribution.quantile.name] = estimate_of(found, Distribution.quantile).map(
+        lambda q: q.clip(*valid)
+    )
     if failed:
-        mean, sd = estimate_of(found, Law.mean), estimate_of(found, Law.sd)
+        mean, sd = estimate_of(found, Distribution.mean), estimate_of(found, Distribution.sd)
         every = np.vstack([y, np.tile(mean.value, (failed, 1))])
         unknown, ends = np.repeat([0.0, 1.0], [len(y), failed]), unknowns.plausible(y, valid)
         bounded = unknowns.bounded_moments(mean, sd, every, unknown, ends)
-        found[Law.mean.name], found[Law.sd.name] = bounded
+        found[Distribution.mean.name], found[Distribution.sd.name] = bounded
     return found

@@ -19,22 +19,27 @@ from uqcore.stages.result import together
 from uqcore.stages.shared.checks import check_names, check_room
 from uqcore.stages.shared.circumstances import (
     averaged_controls,
-    circumstances,
     held,
-    least_reach,
+    scenario_samples,
     scenarios_of,
+    worst_extrapolation,
 )
 from uqcore.stages.shared.grids import SHOWN
 from uqcore.stages.shared.layout import by_scenario
 from uqcore.stages.shared.posteriors import stored_draws
 from uqcore.stages.shared.randomness import repeats_are_wasted
-from uqcore.stages.shared.subjects import Analysis, Subject, draws_for, load
-from uqcore.stages.shared.support import Reach
+from uqcore.stages.shared.subjects import AnalysedOutput, Analysis, draws_for, load
+from uqcore.stages.shared.support import Extrapolation
 from uqcore.stages.summary import Summary
 from uqcore.stages.uncertainty.emulated import Propagation
-from uqcore.stages.uncertainty.laws import OutputLaw, add_covariances
-from uqcore.stages.uncertainty.result import CONTROL, LEVEL, OTHER, Law, Propagated
-from uqcore.stages.uncertainty.simulated import FEWEST_RUNS, laws_of_runs, require_enough, rows_of
+from uqcore.stages.uncertainty.result import CONTROL, LEVEL, OTHER, Distribution, Propagated
+from uqcore.stages.uncertainty.simulated import (
+    FEWEST_RUNS,
+    require_enough,
+    rows_of,
+    statistics_of_runs,
+)
+from uqcore.stages.uncertainty.statistics import OutputStatistics, add_covariances
 from uqcore.stages.uncertainty.summary import summarise_uncertainty
 
 Thresholds = Annotated[
@@ -108,7 +113,7 @@ class Uncertainty(Analysis):
         return self.calibrators(problem) if self.method == "monte_carlo" else super().needs(problem)
 
     def check(self, problem: Problem) -> None:
-        self.check_outputs(problem, Law.taken())
+        self.check_outputs(problem, Distribution.taken())
         chosen = self.chosen(problem)
         check_names("uncertainty.thresholds", self.thresholds, chosen, "no output '{}' is analysed")
         if self.method == "emulator":
@@ -155,71 +160,73 @@ class Uncertainty(Analysis):
         outputs, root = (
             self._simulated(job) if self.method == "monte_carlo" else self._emulated(job)
         )
-        scalars = [laws for laws in outputs if not laws[0].subject.spec.dims]
+        scalars = [by_case for by_case in outputs if not by_case[0].output.spec.dims]
         coords = {
             LEVEL: self._levels,
-            OTHER: labels([laws[0].subject.name for laws in scalars]),
+            OTHER: labels([by_case[0].output.name for by_case in scalars]),
             CONTROL: labels([problem.space.names[j] for j in _drawn_controls(problem)]),
         }
         for together_in_one in zip(*scalars, strict=True) if len(scalars) > 1 else ():
             add_covariances(together_in_one, job.rng("covariance"))
         nodes = {}
-        for laws in outputs:
-            groups = [law.subject.dataset(law.variables(), coords | law.coords) for law in laws]
+        for by_case in outputs:
+            groups = [
+                case.output.dataset(case.variables(), coords | case.coords) for case in by_case
+            ]
             named = dict(zip(scenarios_of(problem), groups, strict=True))
-            nodes[laws[0].subject.name] = by_scenario(named)
+            nodes[by_case[0].output.name] = by_scenario(named)
         return xr.DataTree.from_dict({"/": root, **nodes})
 
     @property
     def _levels(self) -> list[float]:
         return sorted(set(self.quantiles))
 
-    def _limits(self, subject: Subject) -> list[float]:
-        return sorted(set(self.thresholds.get(subject.name, ())))
+    def _limits(self, output: AnalysedOutput) -> list[float]:
+        return sorted(set(self.thresholds.get(output.name, ())))
 
-    def _emulated(self, job: Job) -> tuple[Sequence[list[OutputLaw]], xr.Dataset]:
-        subjects, ok = self.subjects(job, self.chosen(job.problem)), job.ok
-        wanted = self.samples or max(4096, 16384 / np.sqrt(load(subjects, job.problem)))
-        most = max(4096, 2**19 / max(1, sum(subject.cost for subject in subjects)))
+    def _emulated(self, job: Job) -> tuple[Sequence[list[OutputStatistics]], xr.Dataset]:
+        analysed, ok = self.analysed(job, self.chosen(job.problem)), job.ok
+        wanted = self.samples or max(4096, 16384 / np.sqrt(load(analysed, job.problem)))
+        most = max(4096, 2**19 / max(1, sum(output.cost for output in analysed)))
         size = replicate_size(min(wanted, most))
-        cases = circumstances(job, size, posterior=self.forecasts)
+        cases = scenario_samples(job, size, posterior=self.forecasts)
         tasks = [
             Propagation(
-                subject,
+                output,
                 cases,
                 self._levels,
-                self._limits(subject),
+                self._limits(output),
                 _drawn_controls(job.problem) if index < SHOWN else [],
-                draws_for(subjects),
-                job.rng("output", subject.name),
+                draws_for(analysed),
+                job.rng("output", output.name),
             )
-            for index, subject in enumerate(subjects)
+            for index, output in enumerate(analysed)
         ]
         outputs, bases, scores = zip(*job.each("propagating", Propagation.run, tasks), strict=True)
-        every = [law for laws in outputs for law in laws]
+        every = [case for by_case in outputs for case in by_case]
         matrices = loadings([b for b in bases for _ in cases], [s for each in scores for s in each])
-        for law, matrix in zip(every, matrices, strict=True):
-            law.statistics[Law.loadings.name] = matrix.T
+        for case, matrix in zip(every, matrices, strict=True):
+            case.statistics[Distribution.loadings.name] = matrix.T
         root = Propagated(
             method=self.method,
             samples=size * REPLICATES,
             failed=job.size - ok.size,
-            blurred=[s.name for s in subjects if _at_plateau(ok, s, self._limits(s))],
+            blurred=[s.name for s in analysed if _at_plateau(ok, s, self._limits(s))],
         )
-        return outputs, together(root, least_reach(cases))
+        return outputs, together(root, worst_extrapolation(cases))
 
-    def _simulated(self, job: Job) -> tuple[Sequence[list[OutputLaw]], xr.Dataset]:
+    def _simulated(self, job: Job) -> tuple[Sequence[list[OutputStatistics]], xr.Dataset]:
         count = len(scenarios_of(job.problem))
         rows = rows_of(job, self._in_scenarios(job, self._sample(job)))
         rows = rows[: len(rows) - len(rows) % count]
         samples, ok = [job.where(rows[i::count]) for i in range(count)], job.where(rows).ok
         require_enough(samples)
         outputs = [
-            laws_of_runs(s, samples, self._levels, self._limits(s), job.rng("output", s.name))
-            for s in (Subject.of_runs(ok, name) for name in self.chosen(job.problem))
+            statistics_of_runs(s, samples, self._levels, self._limits(s), job.rng("output", s.name))
+            for s in (AnalysedOutput.of_runs(ok, name) for name in self.chosen(job.problem))
         ]
         root = Propagated(method=self.method, samples=ok.size, failed=len(rows) - ok.size)
-        return outputs, together(root, Reach(failing=root.failed / len(rows)))
+        return outputs, together(root, Extrapolation(failing=root.failed / len(rows)))
 
     def summarise(self, result: xr.DataTree, problem: Problem) -> Summary:
         return summarise_uncertainty(result, problem, posterior=self.forecasts)
@@ -229,9 +236,9 @@ def _drawn_controls(problem: Problem) -> list[int]:
     return [] if problem.scenarios else averaged_controls(problem)[:_MOST_CONTROLS]
 
 
-def _at_plateau(ok: Job, subject: Subject, limits: Sequence[float]) -> bool:
+def _at_plateau(ok: Job, output: AnalysedOutput, limits: Sequence[float]) -> bool:
     """Say whether a threshold is the floor or the ceiling of some cell of an array."""
-    if not subject.spec.dims:
+    if not output.spec.dims:
         return False
-    y = ok.y(subject.name).reshape(ok.size, -1)
+    y = ok.y(output.name).reshape(ok.size, -1)
     return any((np.isin(end, limits) & tied(y, end)).any() for end in (y.min(0), y.max(0)))

@@ -18,11 +18,11 @@ from uqcore.stages.shared.grids import (
     worded,
 )
 from uqcore.stages.shared.layout import Stored, each_scenario
-from uqcore.stages.shared.support import Reach, summarise_gap
+from uqcore.stages.shared.support import Extrapolation, summarise_gap
 from uqcore.stages.summary import Summary, listing, percent
 from uqcore.stages.uncertainty import figures
 from uqcore.stages.uncertainty.figures import Scenarios
-from uqcore.stages.uncertainty.result import THRESHOLD, Law, Propagated
+from uqcore.stages.uncertainty.result import THRESHOLD, Distribution, Propagated
 from uqcore.stages.uncertainty.tables import range_words, rounded, spread_of, summarise_tables
 
 _LARGE_SHARE = 0.1
@@ -34,15 +34,15 @@ def summarise_uncertainty(result: xr.DataTree, problem: Problem, *, posterior: b
     varying = {
         name: split[name]
         for name, node in nodes.items()
-        if (~CONSTANT.of(node) & Law.sd.of(node).notnull()).any()
+        if (~CONSTANT.of(node) & Distribution.sd.of(node).notnull()).any()
     }
-    reach, ending = Reach.read(result), averaging(problem)
+    extrapolation, ending = Extrapolation.read(result), averaging(problem)
     findings = [f"{s}{ending}." for name in nodes for s in _exceedances(name, split[name])]
-    if reach.gap and varying:
+    if extrapolation.gap and varying:
         findings.insert(0, f"These runs cannot give the distribution of {listing([*varying])}.")
     elif varying:
         shown = list(varying.items())[:SHOWN]
-        ending += ", going by the runs that succeeded" if reach.failing else ""
+        ending += ", going by the runs that succeeded" if extrapolation.failing else ""
         findings += [f"{s}{ending}." for name, each in shown for s in _answers(name, each)]
         if len(varying) > SHOWN:
             findings.append(f"The results hold the same for {len(varying) - SHOWN} more outputs.")
@@ -51,8 +51,8 @@ def summarise_uncertainty(result: xr.DataTree, problem: Problem, *, posterior: b
     constant = {n: next(iter(each.values())) for n, each in split.items() if n not in varying}
     summary = Summary([f[0].upper() + f[1:] if f.startswith("the ") else f for f in findings])
     summary += Summary(constant_finding(constant), advice=scenario_advice(problem))
-    summary += summarise_gap(reach, problem) + _basis(result, problem, posterior)
-    if reach.gap:
+    summary += summarise_gap(extrapolation, problem) + _basis(result, problem, posterior)
+    if extrapolation.gap:
         return summary
     summary += _shares({name: nodes[name] for name in varying}, problem)
     return summary + summarise_tables(varying) + _figures(varying, problem)
@@ -64,7 +64,7 @@ def _figures(outputs: Mapping[str, Scenarios], problem: Problem) -> Summary:
     for name, scenarios in list(outputs.items())[:SHOWN]:
         if rank := len(problem.outputs[name].dims):
             found.append((figures.series if rank == 1 else figures.field)(name, scenarios))
-        if "" in scenarios and Law.control_at.within(scenarios[""]):
+        if "" in scenarios and Distribution.control_at.within(scenarios[""]):
             found.append(figures.against_controls(name, scenarios[""], problem.space))
     if scalars:
         opens = next(iter(outputs)) in scalars and not averaging(problem)
@@ -74,7 +74,7 @@ def _figures(outputs: Mapping[str, Scenarios], problem: Problem) -> Summary:
 
 
 def _basis(result: xr.DataTree, problem: Problem, posterior: bool) -> Summary:
-    found, failing = Propagated.read(result), Reach.read(result).failing
+    found, failing = Propagated.read(result), Extrapolation.read(result).failing
     findings, warnings, advice, samples = [], [], [], found.samples
     if posterior:
         findings.append(
@@ -94,7 +94,7 @@ def _basis(result: xr.DataTree, problem: Problem, posterior: bool) -> Summary:
             "have given. Those of means and sds allow for half the output's range beyond it."
         )
         advice.append("Mend the runs that fail, to narrow the intervals.")
-    heavy = [item.name for item in problem.space.inputs if not np.isfinite(item.law.var())]
+    heavy = [item.name for item in problem.space.inputs if not np.isfinite(item.distribution.var())]
     if heavy and not posterior:
         warnings.append(
             f"The variance of {listing(heavy)} is not finite, and an output's mean and sd may not "
@@ -131,16 +131,16 @@ def _answers(name: str, scenarios: Scenarios) -> list[str]:
     (base, first), *others = scenarios.items()
     subject, unit, sentences = _subject(name, first), _unit(first), []
     for scenario, node in others:
-        cell, where = _peak(node, abs(Law.mean_difference.of(node)), "changes most")
-        change = Law.mean_difference.estimate(cell)
+        cell, where = _peak(node, abs(Distribution.mean_difference.of(node)), "changes most")
+        change = Distribution.mean_difference.estimate(cell)
         words = worded(change, max(spread_of(cell), abs(float(change.value))))
         sentences.append(
             f"From scenario {base} to {scenario}, {subject} changes by {words}{unit} on "
             f"average{where}"
         )
     for scenario, node in scenarios.items():
-        cell, where = _peak(node, Law.sd.of(node), "is most uncertain")
-        mean = rounded(float(Law.mean.of(cell)), spread_of(cell))
+        cell, where = _peak(node, Distribution.sd.of(node), "is most uncertain")
+        mean = rounded(float(Distribution.mean.of(cell)), spread_of(cell))
         sentences.append(
             f"{subject}{in_scenario(scenario)} is {mean}{unit} on average, and between "
             f"{range_words(cell, ' and ')} with 95% probability{where}"
@@ -161,11 +161,11 @@ def _exceedances(name: str, scenarios: Scenarios) -> list[str]:
         event = f"{_subject(name, first)} exceeds {float(first[THRESHOLD][i]):g}{_unit(first)}"
         parts = []
         for scenario, node in scenarios.items():
-            words, where = at(node, Law.exceedance, "is likeliest")
+            words, where = at(node, Distribution.exceedance, "is likeliest")
             parts.append(f"{words}{in_scenario(scenario)}{where}")
         sentences.append(f"{event} with probability {listing(parts, 20)}")
         for scenario, node in others:
-            words, where = at(node, Law.exceedance_difference, "changes most")
+            words, where = at(node, Distribution.exceedance_difference, "changes most")
             sentences.append(
                 f"From scenario {base} to {scenario}, the probability that {event} changes by "
                 f"{words}{where}"
@@ -178,16 +178,16 @@ def _shares(nodes: Mapping[str, xr.Dataset], problem: Problem) -> Summary:
         shares = {}
         for name, node in nodes.items():
             if stored.within(node):
-                weights = (Law.sd.of(node) / Law.sd.of(node).max()).fillna(0) ** 2
+                weights = (Distribution.sd.of(node) / Distribution.sd.of(node).max()).fillna(0) ** 2
                 shares[name] = float(stored.of(node).weighted(weights).mean())
         return listing([f"{name} ({s:.0%})" for name, s in shares.items() if s > _LARGE_SHARE])
 
     warnings, advice = [], []
-    if names := large(Law.emulator_share):
+    if names := large(Distribution.emulator_share):
         warnings.append(f"Much of the variance of {names} is the emulator's own uncertainty.")
         how = ": raise `design.size`, or add `refine: {}`" if problem.executable else ""
         advice.append(f"Make more runs to sharpen these figures{how}.")
-    if names := large(Law.noise_share):
+    if names := large(Distribution.noise_share):
         warnings.append(
             f"Much of the variance of {names} is scatter between runs that no input explains."
         )

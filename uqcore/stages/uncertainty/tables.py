@@ -10,13 +10,13 @@ from uqcore.stages.shared.grids import axis_label, in_scenario, worded
 from uqcore.stages.shared.layout import Stored
 from uqcore.stages.summary import Summary, Table, number, percent
 from uqcore.stages.uncertainty.figures import Scenarios
-from uqcore.stages.uncertainty.result import LEVEL, OTHER, Law
+from uqcore.stages.uncertainty.result import LEVEL, OTHER, Distribution
 
 _LINKED = 0.5  # a correlation worth a sentence
 
 
 def spread_of(cell: xr.Dataset) -> float:
-    return float(Law.sd.of(cell))
+    return float(Distribution.sd.of(cell))
 
 
 def rounded(value: float, spread: float) -> str:
@@ -26,14 +26,16 @@ def rounded(value: float, spread: float) -> str:
     return number(value, spread)
 
 
-def range_words(cell: xr.Dataset, joint: str, stored: Stored = Law.range) -> str:
+def range_words(cell: xr.Dataset, joint: str, stored: Stored = Distribution.range) -> str:
     low, high = map(float, stored.ends(cell))
     return joint.join(number(end, high - low) for end in (low, high))
 
 
 def summarise_tables(outputs: Mapping[str, Scenarios]) -> Summary:
     scalars = {
-        n: each for n, each in outputs.items() if not Law.sd.of(next(iter(each.values()))).dims
+        n: each
+        for n, each in outputs.items()
+        if not Distribution.sd.of(next(iter(each.values()))).dims
     }
     if not scalars:
         return Summary()
@@ -45,18 +47,23 @@ def summarise_tables(outputs: Mapping[str, Scenarios]) -> Summary:
     example, rows, quantiles = next(iter(nodes.values())), [], []
     for label, node in nodes.items():
         row, scale = {"output": label}, spread_of(node)
-        row |= {stored.name: worded(stored.estimate(node), scale) for stored in (Law.mean, Law.sd)}
+        row |= {
+            stored.name: worded(stored.estimate(node), scale)
+            for stored in (Distribution.mean, Distribution.sd)
+        }
         row["95% range"] = range_words(node, " to ")
-        if Law.mean_difference.within(node):
+        if Distribution.mean_difference.within(node):
             row["mean, less the first scenario's"] = worded(
-                Law.mean_difference.estimate(node), scale
+                Distribution.mean_difference.estimate(node), scale
             )
-        if Law.prior_range.within(node):
-            row["before calibration"] = range_words(node, " to ", Law.prior_range)
-        if Law.emulator_share.within(node):
-            row["emulator's share of the variance"] = percent(float(Law.emulator_share.of(node)))
+        if Distribution.prior_range.within(node):
+            row["before calibration"] = range_words(node, " to ", Distribution.prior_range)
+        if Distribution.emulator_share.within(node):
+            row["emulator's share of the variance"] = percent(
+                float(Distribution.emulator_share.of(node))
+            )
         rows.append(list(row.values()))
-        found = Law.quantile.estimate(node)
+        found = Distribution.quantile.estimate(node)
         quantiles.append([label, *(worded(found.at(i), scale) for i in range(len(found.value)))])
     levels = [f"{100 * level:g}%" for level in example[LEVEL].values]
     tables = [
@@ -72,7 +79,7 @@ def _links(nodes: Mapping[str, xr.Dataset], scenario: str) -> Summary:
     if len(names) < 2:
         return Summary()
     columns = nodes[names[0]].indexes[OTHER].get_indexer(names)
-    value, low, high = np.stack([Law.correlation.estimate(n) for n in nodes.values()], 1)[
+    value, low, high = np.stack([Distribution.correlation.estimate(n) for n in nodes.values()], 1)[
         ..., columns
     ]
     pairs = sorted(zip(*np.triu_indices(len(names), 1), strict=True), key=lambda p: -abs(value[p]))

@@ -81,7 +81,7 @@ def describe_validation(job: Job) -> xr.DataTree:
         input=labels(job.problem.space.names),
         run_inputs=held.x,
     )
-    return xr.DataTree.from_dict({"/": together(root, found.reach)} | groups)
+    return xr.DataTree.from_dict({"/": together(root, found.extrapolation)} | groups)
 
 
 def _judged(name: str, output: Examined, spec: Output) -> dict[str, xr.Dataset]:

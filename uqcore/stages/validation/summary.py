@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from uqcore.analysis.validation.diagnostics import error_law, mahalanobis_law
+from uqcore.analysis.validation.diagnostics import error_distribution, mahalanobis_distribution
 from uqcore.analysis.validation.verdict import NEGLIGIBLE, Assessment, Verdict
 from uqcore.arrays import Array
 from uqcore.simulators.outputs import Output
@@ -14,7 +14,7 @@ from uqcore.stages.budget import Purpose, demands
 from uqcore.stages.shared.examination import Scheme
 from uqcore.stages.shared.grids import oriented
 from uqcore.stages.shared.input_figures import input_label
-from uqcore.stages.shared.support import Reach, gap_advice
+from uqcore.stages.shared.support import Extrapolation, gap_advice
 from uqcore.stages.summary import (
     Figure,
     Heatmap,
@@ -64,11 +64,17 @@ def summarise_validation(result: xr.DataTree, problem: Problem) -> Summary:
         verdicts = [each.verdict for each in found.values()]
         counts = [f"{verdicts.count(v)} {v}" for v in reversed(_GRAVITY) if v in verdicts]
         findings.insert(0, f"Of {len(worst)} emulators, {listing(counts)}. The weakest follow.")
-    doubts, runs, reach = _concerns(found, Verdict.INVALID), result.sizes["run"], Reach.read(result)
+    doubts, runs, extrapolation = (
+        _concerns(found, Verdict.INVALID),
+        result.sizes["run"],
+        Extrapolation.read(result),
+    )
     if found[worst[0]].verdict is Verdict.VALID:
         outcome = Summary(assurances=_assurances(found[worst[0]], len(found), runs))
     else:
-        outcome = Summary(advice=[gap_advice(reach, problem) if reach.gap else _remedy(problem)])
+        outcome = Summary(
+            advice=[gap_advice(extrapolation, problem) if extrapolation.gap else _remedy(problem)]
+        )
     rows = [_row(name, found[name], runs) for name in varying]
     return outcome + Summary(
         findings=[*findings, _method(result)],
@@ -148,7 +154,7 @@ def _figures(name: str, result: xr.DataTree, problem: Problem) -> list[Figure]:
 
 
 def _limits(node: xr.Dataset) -> list[Mark]:
-    edge = float(error_law(Decorrelated.read(node).dof).ppf(0.975))
+    edge = float(error_distribution(Decorrelated.read(node).dof).ppf(0.975))
     return [Rule("y", -edge), Rule("y", edge)]
 
 
@@ -180,7 +186,7 @@ def _diagnostics(name: str, node: xr.Dataset, spec: Output) -> Figure:
         return Panel([*limits, Points(x.ravel(), np.ravel(y))], across, "error / sd", title)
 
     white = Decorrelated.read(node)
-    expected = error_law(white.dof).ppf((order - 0.5) / len(order))
+    expected = error_distribution(white.dof).ppf((order - 0.5) / len(order))
     quantiles: list[Mark] = [
         Line(expected, expected, colour="grey", dashed=True),
         Points(expected, np.sort(white.pivoted)),
@@ -211,7 +217,7 @@ def _diagnostics(name: str, node: xr.Dataset, spec: Output) -> Figure:
 
 
 def _distance(found: Assessment) -> Panel:
-    law = mahalanobis_law(found.mahalanobis_size, found.mahalanobis_dof)
+    law = mahalanobis_distribution(found.mahalanobis_size, found.mahalanobis_dof)
     grid = np.geomspace(law.ppf(1e-4), law.isf(1e-4), 200)
     marks: list[Mark] = [
         Line(grid, law.pdf(grid), "if right", "grey"),

@@ -16,7 +16,7 @@ import numpy as np
 
 from uqcore.arrays import Array, Mask
 from uqcore.space import Space
-from uqcore.spreading import nearest, squared_distances
+from uqcore.space_filling import nearest, squared_distances
 
 
 class Shortfall(Enum):
@@ -75,7 +75,7 @@ def find_gaps(space: Space, runs: Array, points: Array) -> list[Gap]:
 
 
 def effective_runs(space: Space, runs: Array) -> float:
-    """Count the runs as witnesses of the inputs' distribution, so that a cluster counts as few.
+    """Return the runs' effective size as a sample of the inputs, in which a cluster counts as few.
 
     A run counts in full if it is the nearest to at least a quarter of its fair share of it.
     """

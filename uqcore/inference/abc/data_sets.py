@@ -1,4 +1,4 @@
-"""The shots made so far. A shot repeats the whole experiment at one value of the parameters."""
+"""The data sets simulated so far. Each repeats the experiment at one value of the parameters."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ Notes = Mapping[str, Array]
 
 @dataclass(frozen=True)
 class Generation:
-    """The complete shots of one wave, or those that another stage made."""
+    """The complete data sets of one wave, or those that another stage made."""
 
     v: Array
     summaries: Array
@@ -26,7 +26,7 @@ class Generation:
 
 
 @dataclass(frozen=True)
-class Shots:
+class DataSets:
     coordinates: Coordinates
     batches: list[Generation]
 
@@ -46,11 +46,11 @@ class Shots:
         return np.concatenate([np.zeros(0, bool), *(all_finite(b.summaries) for b in self.batches)])
 
     @property
-    def weighable(self) -> "Shots":
-        return Shots(self.coordinates, [batch for batch in self.batches if batch.weighable])
+    def weighable(self) -> "DataSets":
+        return DataSets(self.coordinates, [batch for batch in self.batches if batch.weighable])
 
     def aimed_elsewhere(self, aim: float) -> Mask:
-        """Flag the shots of the waves that were chosen for other observations."""
+        """Flag the data sets of the waves that were chosen for other observations."""
         other = [(batch.notes or {}).get("aim", aim) != aim for batch in self.batches]
         return np.repeat(other, [len(batch.v) for batch in self.batches])
 
@@ -69,5 +69,5 @@ class Shots:
 
 
 def all_finite(summaries: Array) -> Mask:
-    """Flag the shots that have every summary."""
+    """Flag the data sets that have every summary."""
     return np.asarray(np.isfinite(summaries).all(1))

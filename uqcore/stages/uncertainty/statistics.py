@@ -11,18 +11,18 @@ from uqcore.analysis.uncertainty.integration import Estimate
 from uqcore.analysis.uncertainty.unknowns import widened_difference
 from uqcore.arrays import Array
 from uqcore.stages.shared.layout import Stored, Variables
-from uqcore.stages.shared.subjects import Subject
-from uqcore.stages.uncertainty.result import THRESHOLD, Law
+from uqcore.stages.shared.subjects import AnalysedOutput
+from uqcore.stages.uncertainty.result import THRESHOLD, Distribution
 
 Statistics = dict[str, Estimate | Array]
-"""Values by the names of `Law`, with an output's cells as the last axis."""
+"""Values by the names of `Distribution`, with an output's cells as the last axis."""
 
 
 @dataclass(frozen=True)
-class OutputLaw:
+class OutputStatistics:
     """One output in one scenario, and the values from which it is compared with other outputs."""
 
-    subject: Subject
+    output: AnalysedOutput
     statistics: Statistics
     best: Array
     drawn: Array
@@ -33,9 +33,9 @@ class OutputLaw:
     def variables(self) -> Variables:
         found: Variables = {}
         for name, values in self.statistics.items():
-            stored = Law.find(name)
+            stored = Distribution.find(name)
             if THRESHOLD not in stored.dims or len(self.coords[THRESHOLD]):
-                found |= self.subject.variables(stored, values)
+                found |= self.output.variables(stored, values)
         return found
 
 
@@ -51,8 +51,8 @@ def differences(
     """Name and widen `paired` differences, given each scenario's (plain, widened) statistics."""
     found: Statistics = {}
     for stored, of in (
-        (Law.mean_difference, Law.mean),
-        (Law.exceedance_difference, Law.exceedance),
+        (Distribution.mean_difference, Distribution.mean),
+        (Distribution.exceedance_difference, Distribution.exceedance),
     ):
         ours, theirs = ((estimate_of(a, of), estimate_of(b, of)) for a, b in (this, base))
         change = paired[of.name]
@@ -60,31 +60,35 @@ def differences(
             change = change.map(np.zeros_like)
         else:
             change = widened_difference(change, ours, theirs)
-        found[stored.name] = change.map(lambda p: p.clip(-1, 1)) if of is Law.exceedance else change
+        found[stored.name] = (
+            change.map(lambda p: p.clip(-1, 1)) if of is Distribution.exceedance else change
+        )
     return found
 
 
-def add_densities(scenarios: Sequence[OutputLaw], rng: np.random.Generator) -> None:
+def add_densities(scenarios: Sequence[OutputStatistics], rng: np.random.Generator) -> None:
     """Add a scalar's density in each scenario, on one grid."""
-    subject = scenarios[0].subject
-    if subject.spec.dims or subject.constant.all():
+    output = scenarios[0].output
+    if output.spec.dims or output.constant.all():
         return
-    ends = np.array([extent(law.best, law.drawn) for law in scenarios])
-    for law in scenarios:
-        at, curve = density(law.best, law.drawn, (ends.min(), ends.max()), rng=rng)
-        law.coords[Law.density.dims[0]] = at
-        law.statistics[Law.density.name] = curve.within(0, np.inf) if law.unbounded else curve
+    ends = np.array([extent(case.best, case.drawn) for case in scenarios])
+    for case in scenarios:
+        at, curve = density(case.best, case.drawn, (ends.min(), ends.max()), rng=rng)
+        case.coords[Distribution.density.dims[0]] = at
+        case.statistics[Distribution.density.name] = (
+            curve.within(0, np.inf) if case.unbounded else curve
+        )
 
 
-def add_covariances(scalars: Sequence[OutputLaw], rng: np.random.Generator) -> None:
+def add_covariances(scalars: Sequence[OutputStatistics], rng: np.random.Generator) -> None:
     best, drawn = (np.stack([getattr(s, key) for s in scalars], -1) for key in ("best", "drawn"))
     versions = covariances(best, drawn, rng=rng)
     for stored, values, most in (
-        (Law.covariance, versions, np.inf),
-        (Law.correlation, correlations(versions), 1),
+        (Distribution.covariance, versions, np.inf),
+        (Distribution.correlation, correlations(versions), 1),
     ):
         estimate = Estimate.of(values)
         if scalars[0].unbounded:
             estimate = estimate.within(-most, most)
-        for row, law in enumerate(scalars):
-            law.statistics[stored.name] = estimate.at(row)
+        for row, case in enumerate(scalars):
+            case.statistics[stored.name] = estimate.at(row)
