@@ -48,6 +48,7 @@ def calls(folder):
     [
         (4, 11, "disk server not mounted", 1),
         (4, 13, "disk server not mounted", 3),
+        (11, 13, "disk server not mounted", 1),
         (12, 12, "Licence checkout failed", 1),
     ],
 )
@@ -62,6 +63,18 @@ def test_an_outage_is_waited_out(tmp_path, capsys, first, last, message, workers
     # Each run has worked once, and so has one check run.
     assert len(calls(tmp_path)) == 12 + (last - first + 1) + 1
     assert "check run" in summary(results, "runs").findings[-1]
+
+
+def test_runs_take_turns_for_one_seat_of_a_licence(tmp_path):
+    solver = """
+        mkdir $2/seat || { echo "License error: all seats are in use" >&2; exit 1; }
+        echo $1 >>$2/calls; sleep 0.3; rmdir $2/seat; echo y=$1
+    """
+
+    results = update(study(tmp_path, solver, size=6), workers=3)
+
+    assert read_tally(results.folder) == Tally(done=6)
+    assert len(calls(tmp_path)) == 6 + checks.count(results.folder) <= 8
 
 
 def test_a_long_outage_stops_the_study_and_a_plain_start_goes_on(tmp_path):
@@ -127,7 +140,7 @@ def test_a_few_failures_raise_no_doubt_and_need_no_check(tmp_path):
 
 
 def test_a_message_comes_down_to_the_solvers_telling_line():
-    banner = "status 1\n[stdout]\nLicensed to ACME\n*ERROR: pivot 3e-9\nwall time 2 s"
+    banner = "status 1\n[stdout]\nAcademic license - not for commercial use\n*ERROR: pivot 3e-9\nwall time 2 s"
     denied = "status 1\n[stdout]\nstart\n[stderr]\nFlexNet Licensing error -15\nfatal, exiting"
 
     assert gist(banner) == "status 1: *ERROR: pivot 3e-9"

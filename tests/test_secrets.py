@@ -12,6 +12,7 @@ from prefect.client.schemas.filters import FlowRunFilter
 from studies import finish, report, write_study
 
 import uqcore
+from uqcore import load_study
 from uqcore.report.sections import Section
 from uqcore.study.exchange.disclosure import redactor, shown_settings
 from uqcore.study.steps.computing import keep
@@ -148,3 +149,17 @@ def test_prefect_holds_no_secret(given, tmp_path, api):
     assert sum("DIVERGED refused" in str(each) for each in artifacts) >= 3
     assert "zq9" not in str(artifacts) + content(tmp_path / "study.uq" / "report.html")
     assert "zq9" not in str(api.read_flow_run(run))
+
+
+def test_a_secret_is_hidden_as_a_solver_may_spell_it(tmp_path):
+    text = r"""
+        inputs: {x: {uniform: [0, 1]}}
+        simulator:
+          command: "true {{ x }} --key 'ab cd ef12'"
+          environment: {A: 'p@ss/w0rd+Z9', B: 'abc\def99', C: blue fish runs fast}
+        outputs: {y: {from: stdout}}
+    """
+    redacted = redactor(load_study(write_study(tmp_path, text)))
+
+    for said in ("p%40ss%2Fw0rd%2BZ9", r"abc\\def99", "blue fish runs fast", "ab cd ef12"):
+        assert redacted(f"denied for {said} at step 3") == "denied for [hidden] at step 3"

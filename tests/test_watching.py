@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import psutil
@@ -90,7 +91,9 @@ def test_a_program_that_did_not_end_by_itself_spoils_the_run(tmp_path, line, dep
         "trap 'kill $job' EXIT; bash -c 'trap : EXIT; sleep 60; :' & job=$!; sleep 0.1; echo y=1",
         "sleep 0.1 & kill -STOP $!; kill -CONT $!; wait; echo y=1",
         "{ sh -c 'exit 2' || echo y=1; } | cat",
-        "tool=sh; $tool -c 'exit 2' | wc -l; echo y=1",
+        "git -C / rev-parse HEAD | tee version; sh --version | cat; echo y=1",
+        "timeout 0.05 tail -f /dev/null; echo y=1",
+        "(sleep 0.1; kill $(cat pid)) & sh -c 'echo $$ >pid; exec tail -f pid' >copy; echo y=1",
         "case $-$SHELLOPTS in *pipefail*) exit 1;; esac; echo y=$(($# + 1))",
     ],
 )
@@ -101,8 +104,10 @@ def test_what_is_no_crash_leaves_the_run_good(tmp_path, line, shell):
 @pytest.mark.parametrize(
     "line",
     [
-        "(sleep 0.1; kill -9 $(cat pid)) & sh fem.sh | tee log",
-        "timeout 0.1 sh fem.sh; true",
+        "(sleep 0.3; kill -9 $(cat pid)) & sh fem.sh | tee log",
+        "timeout 0.3 sh fem.sh; true",
+        "cp fem.sh other; name=other; timeout -s KILL 0.3 sh $name; true",
+        "sh fem.sh & job=$!; (sleep 0.3; kill $job) & wait $job; true",
         # The killer has left the run's tree, as the kernel or an administrator has.
         "sh fem.sh & echo $! >../victim; wait",
     ],
@@ -111,12 +116,27 @@ def test_a_solver_that_is_cut_short_is_not_taken_for_a_helper(tmp_path, line):
     kills = "until test -s victim; do sleep 0.02; done; kill -9 $(cat victim)"
     with subprocess.Popen(["sh", "-c", kills], cwd=tmp_path) as outsider:
         try:
-            values = nested(tmp_path, line, fem_sh="echo $$ >pid; echo y=9; exec sleep 60").values
+            values = nested(
+                tmp_path, line, fem_sh="echo $$ >pid; echo y=9; while :; do sleep 0.05; done"
+            ).values
         except Killed:
             values = {}
         outsider.kill()
 
     assert values == {}
+
+
+def test_a_script_that_logs_all_it_prints_still_sees_each_status(tmp_path):
+    line = "exec > >(tee log) 2>&1; if ! sh try.sh; then echo y=1; fi"
+
+    assert nested(tmp_path, line, try_sh="exit 1").values == {"y": 1}
+
+
+def test_naming_a_subshell_as_a_helper_hides_no_crash_of_its_script(tmp_path):
+    line, more = "(while :; do sleep 1; done) & sh fem.sh; true", "helpers: ['inner.sh &']"
+
+    assert nested(tmp_path, line, more, fem_sh="echo y=1").values == {"y": 1}
+    assert nested(tmp_path, line, more, fem_sh="echo y=9; kill -SEGV $$").status == "failed"
 
 
 @needs_compiler
@@ -293,6 +313,25 @@ def test_an_old_result_is_not_taken_for_this_runs(tmp_path, name, listed, reader
 
     assert runs["y"][0] == runs["x"][0]
     assert "the solver did not write" in runs["run_message"].values[1]
+
+
+@pytest.mark.parametrize("line", ["cp -a case/. .", "cp -a case/log case/x; mv case/log ."])
+def test_an_old_result_that_a_script_moves_is_still_old(tmp_path, line):
+    (tmp_path / "case").mkdir()
+    (tmp_path / "case/log").write_text("y=7")
+    os.utime(tmp_path / "case/log", (time.time() - 5,) * 2)
+
+    assert "own copy" in one_run(tmp_path, study(line, "files: [case]", LOGGED)).message
+
+
+def test_of_an_old_log_only_what_the_run_adds_counts(tmp_path):
+    def run(line):
+        return one_run(tmp_path, study(line, "files: [log]", LOGGED))
+
+    (tmp_path / "log").write_text("y=7\n")
+
+    assert "own copy" in run("echo starting >>log").message
+    assert run("echo y=7 >>log").values == {"y": 7}
 
 
 def test_a_parser_may_read_the_studys_data_beside_a_result(tmp_path):

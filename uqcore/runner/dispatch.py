@@ -22,6 +22,7 @@ from uqcore.runner.batch import Batch, Order, Setup
 from uqcore.runner.flights import Flight, may_go_on
 from uqcore.runner.outages import Outages
 from uqcore.simulators.base import Outcome
+from uqcore.simulators.failures import gist
 from uqcore.simulators.outputs import judge
 from uqcore.store import checks
 from uqcore.store.folder import STOP
@@ -105,6 +106,8 @@ class Dispatcher:
         self.done, self.turn_seen = 0, time.monotonic()
         self.room = sys.maxsize
         """How many batches the disk is taken to have room for."""
+        self.seats, self.has_shared_seats = sys.maxsize, False
+        """How many the licence is taken to allow. Each success tries one more."""
         self.failures: list[Record] = []
         self.error: str | None = None
         worked = [r.seconds for r in ledger.records.values() if r.status == "ok" and r.seconds]
@@ -130,6 +133,7 @@ class Dispatcher:
                 self._keep_turn()
                 self.flights = [flight for flight in self.flights if not self._land(flight)]
                 self._land_check()
+                self._share_seats()
                 watch(self._progress())  # before a launch: the pool must know how long runs take
         except StudyBusy:
             raise
@@ -188,7 +192,7 @@ class Dispatcher:
     def _launch(self) -> None:
         if not self._has_work():
             return
-        slots = min(self.pool.slots(), self.room)
+        slots = min(self.pool.slots(), self.room, self.seats)
         if len(self.flights) < slots and (check := self.outages.check_run()):
             self.check = self._start([check], checks.new_journal(self.setup.folder))
         now = time.monotonic()
@@ -225,7 +229,22 @@ class Dispatcher:
         if journal.ending == "error":
             self.error = _no_more(journal.reason)
             return
-        self.ledger.withdraw(withdrawn := self.outages.checked(failure))
+        self._withdraw(self.outages.checked(failure))
+        self.seats = sys.maxsize if failure else self.seats
+
+    def _share_seats(self) -> None:
+        """Make fewer runs at once if one has lacked a licence beside others that go on."""
+        self.outages.streak.is_at_end = not (self.queue or self.flights)
+        if self.flights and (crowded_out := self.outages.streak.crowded_out()):
+            self.seats = len(self.flights)
+            self._withdraw(crowded_out)
+            said = gist(judge(crowded_out[0].outcome, self.setup.outputs).message)
+            notice = f"Fewer runs are made at once, since one has failed beside the others: {said}"
+            self.outages.notices += [notice] * (not self.has_shared_seats)
+            self.has_shared_seats = True
+
+    def _withdraw(self, withdrawn: Sequence[Record]) -> None:
+        self.ledger.withdraw(withdrawn)
         for record in sorted(withdrawn, key=lambda record: -record.number):
             key = record.point.key
             self.orders[key] = Order(record.point, record.number, self.ledger.revision(key) + 1)
@@ -260,6 +279,7 @@ class Dispatcher:
             self.outages.streak.hear(record, self.places.get(order.point.key, 0))
             if record.status == "ok":
                 self.outages.end()
+                self.seats += 1
                 self.done, self.proven = self.done + 1, True
                 self.timed, self.seconds = self.timed + 1, self.seconds + record.seconds + 1e-6
                 self.longest = max(self.longest, record.seconds)

@@ -5,6 +5,7 @@ failures say nothing about their inputs, and are withdrawn.
 """
 
 import time
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from math import ceil, log
@@ -18,6 +19,7 @@ from uqcore.store.records import Record
 
 _STREAK = 3  # failures in a row, of a kind that the study has not met before
 _CHANCE = 1e-3  # or of any kind, once so many in a row are this unlikely at the study's rate
+_MOST_TRIES = 10  # for a seat, after which a run's failure is checked like any other
 FIRST_PAUSE = 2.0  # seconds
 _GROWTH = 1.5  # so the wait overshoots an outage by at most half its length
 _LONGEST_PAUSE = 600.0
@@ -44,7 +46,10 @@ class Streak:
         self._others: dict[str, _Failure] = {}
         self._usual: set[str] = set()
         """The kinds of the other failures."""
+        self._of_outages: set[str] = set()
+        self._crowded = Counter[str]()
         self._newest_good = -len(made)
+        self.is_at_end = False
         for place, record in enumerate(sorted(made, key=lambda record: record.number), -len(made)):
             if record.seconds:  # or it was not made here
                 self.hear(record, place)
@@ -87,25 +92,46 @@ class Streak:
         """After how many failures in a row a batch of quick runs should report back."""
         return self._unlikely_length if self._usual else _STREAK
 
+    def _unusual(self) -> list[str]:
+        return [key for key, failure in self.suspects.items() if failure.kind not in self._usual]
+
     def calls_for_a_check(self) -> bool:
         if not (self.good and self.suspects):
             return False
-        unusual = sum(failure.kind not in self._usual for failure in self.suspects.values())
+        # At the end of a wave, no further run will lengthen the streak or end it.
+        is_new = len(self._unusual()) >= _STREAK - self.is_at_end
         is_unlikely = len(self.suspects) >= self._unlikely_length
-        return unusual >= _STREAK or is_unlikely or any(map(self._is_suspect_alone, self.suspects))
+        return is_new or is_unlikely or any(map(self._is_suspect_alone, self.suspects))
+
+    def crowded_out(self) -> list[Record]:
+        """While other runs go on: return the failures that may only have found every seat taken."""
+        keys = [key for key in self.suspects if self._is_suspect_alone(key)]
+        self._crowded.update(keys)
+        return [self.suspects.pop(key).record for key in keys if self._crowded[key] <= _MOST_TRIES]
 
     def after_good_check(self) -> list[Record]:
-        """Let the failures stand, but return those for want of a licence, which may be back."""
-        again = list(filter(self._is_suspect_alone, self.suspects))
+        """Let the failures stand, but return those that an outage which has ended would explain.
+
+        Each gets only one such further try.
+        """
+        too_many = self._unusual() if len(self.suspects) >= self._unlikely_length else []
+        again = [
+            key
+            for key, failure in self.suspects.items()
+            if failure.kind in self._of_outages
+            or self._is_suspect_alone(key)
+            or (key in too_many and key not in self._examined)
+        ]
         self._examined |= self.suspects.keys()
         checks.note_examined(self._setup.folder, self._examined)
         withdrawn = [self.suspects.pop(key).record for key in again]
         self._clear(list(self.suspects))
+        self._of_outages.clear()
         return withdrawn
 
     def after_failed_check(self, message: str) -> list[Record]:
         """Return the streak, and this dispatch's other failures of the check's kind."""
-        kind = kind_of(message)
+        self._of_outages.add(kind := kind_of(message))
         alike = [key for key, each in self._others.items() if each.kind == kind and each.place >= 0]
         withdrawn = [*self.suspects.values(), *map(self._others.pop, alike)]
         self.suspects, self._usual = {}, {failure.kind for failure in self._others.values()}

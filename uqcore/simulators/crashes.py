@@ -4,7 +4,7 @@ import signal
 from collections.abc import Sequence
 
 from uqcore.settings import Settings
-from uqcore.watching.notes import Note, Role
+from uqcore.watching.notes import TIMED_OUT, Note, Role
 
 KILLS = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP)
 """The signals that say nothing about a run's inputs."""
@@ -40,11 +40,14 @@ def ending(exit_code: int) -> str:
 
 
 def described(crash: Note) -> str:
-    by_signal = crash.role is Role.CRASHED and crash.status > 128
-    return (
-        f"'{crash.program}' {ending(128 - crash.status if by_signal else crash.status)}\n"
-        "If a script recovers from that on purpose, list the program under `success.may_crash`."
-    )
+    """Say what happened, and on a second line how to allow it."""
+    how = ending(128 - crash.status if crash.role is Role.CRASHED else crash.status)
+    if crash.role is Role.CRASHED and crash.status == TIMED_OUT:
+        how = "was cut short by `timeout` or a watchdog"
+    remedy = "If a script recovers from that on purpose, name it under `success.may_crash`."
+    if crash.role is Role.UNHEARD:
+        remedy = f"If that status is harmless, add it to `success.exit_codes`. {remedy}"
+    return f"'{crash.program}' {how}\n{remedy}"
 
 
 def untraced_message(notes: Sequence[Note]) -> str:

@@ -5,7 +5,8 @@ from collections import Counter
 from collections.abc import Iterable
 
 _LONGEST_GIST = 300
-_ALARM = r"error|fail|fatal|cannot|can't|unable|denied|unavailable|expired|exceed|reached|\bnot?\b"
+_ALARM = r"error|fail|fatal|cannot|can't|unable|denied|unavailable|expired|exceed|reached"
+_ALARM += r"|could not|not (found|available|granted)|\bno (valid |free )?licen|\bdown\b"
 _CONTROL = re.compile(r"\x1b\[[\d;]*m|[\x00-\x08\x0b-\x1f\x7f-\x9f]")  # colours, and terminal codes
 _LICENCE = r"licen[cs]|flex(lm|net)"
 

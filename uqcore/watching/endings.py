@@ -7,13 +7,14 @@ from dataclasses import dataclass, field
 from signal import Signals
 
 from .notes import SCRIPT, TIMED_OUT, Note, Role
-from .programs import UTILITIES, base_name
+from .programs import PROBES, base_name, is_probe
 
 FAULTS = {Signals.SIGSEGV, Signals.SIGBUS, Signals.SIGFPE, Signals.SIGILL}
 _CRASHES = {*FAULTS, Signals.SIGABRT, Signals.SIGSYS, Signals.SIGTRAP}
 _REQUESTS_TO_END = {Signals.SIGTERM, Signals.SIGKILL, Signals.SIGINT, Signals.SIGHUP}
 # How `srun`, `ssh` or `docker` tells of a crash that no tracer here can see.
 _RELAYED = {128 + number for number in (*_CRASHES, Signals.SIGKILL)}
+_FAULT_BY_DESIGN = ("java", "julia", "node", "mono", "dotnet")  # as for a null pointer
 
 
 @dataclass(eq=False)
@@ -26,17 +27,18 @@ class Process:
     program: str = ""
     arguments: list[str] = field(default_factory=list)
     """Empty in a subshell, which has started no program."""
-    is_shell: bool = False
     inner_pid: int | None = None
     """Its id as its own container counts."""
-    in_foreground: bool = True
-    """Whether a shell waits for it, and so on up to the command."""
+    ran: set[str] = field(default_factory=set)
+    """The programs that it and its descendants have started."""
     output: str | None = None
-    """The pipe that it writes to, "" if it has none, or None before that was looked at."""
-    readers: dict[str, str] = field(default_factory=dict)
-    """Its children that read from a pipe, by the pipe."""
+    """The pipe of its own that it writes to, "" if it has none, or None before a look."""
+    readers: set[str] = field(default_factory=set)
+    """The pipes from which its children read."""
     sent: set[int] = field(default_factory=set)
     """The signals with which its script has tried to end it."""
+    timer: Process | None = None
+    """The `timeout` or the watchdog that has told it to end."""
     hit_by: int = 0
     """The latest fault, or signal from elsewhere, that it has had."""
     lost_reader: bool = False
@@ -53,24 +55,34 @@ class Process:
             process = process.parent
 
     @property
+    def label(self) -> str:
+        """What to call it under `helpers`. A subshell must not pass for its whole script."""
+        return self.program if self.arguments else f"{self.program} &"
+
+    @property
     def dismissed(self) -> bool:
         return not self.sent.isdisjoint(_REQUESTS_TO_END)
 
     def receive(self, number: int, sender: Process | None) -> None:
         """Take note of a signal. It has no `sender` if it is the kernel's, or from outside."""
+        is_from_itself = sender and self in sender.lineage() and self.program != "timeout"
         if number == Signals.SIGPIPE:
             self.lost_reader = True
-        elif sender and number not in _CRASHES and self._is_helper_of(sender):
+        elif sender and number not in _CRASHES and not is_from_itself:
+            if number in _REQUESTS_TO_END and not self.dismissed:
+                self.timer = self._timer_behind(sender)
             self.sent.add(number)
         elif number in FAULTS or (number == Signals.SIGTERM and not sender):
             self.hit_by = number
 
-    def _is_helper_of(self, sender: Process) -> bool:
-        """A script cannot end what it is waiting for, so there the sender is a watchdog."""
-        if self in sender.lineage():
-            return False
-        # Where it stands is known only once it has started its program.
-        return not (self.in_foreground and self.arguments) or sender in self.lineage()
+    def _timer_behind(self, sender: Process) -> Process | None:
+        """A watchdog is a part of a script, beside this one, that has done nothing but wait."""
+        if sender.program == "timeout":
+            return None if sender.dismissed or sender is self else sender
+        ancestors = set(self.lineage())
+        beside = [each for each in sender.lineage() if each not in ancestors]
+        has_only_waited = beside and "sleep" in beside[-1].ran and beside[-1].ran <= PROBES
+        return beside[-1] if has_only_waited else None
 
     def end(self, code: int) -> None:
         """Take note of its exit code, which is negative for a signal."""
@@ -88,40 +100,59 @@ class Judge:
     own: Collection[str] = ()
     """The simulator's programs, files and scripts. A vendor's script may try others, and fail."""
     helpers: Collection[str] = ()
+    exit_codes: Collection[int] = (0,)
 
     def note_on(self, process: Process) -> Note | None:
         """Return a note on a process that has ended, if that spoils the run."""
-        status, cause = process.status or 0, process.cause
-        if any(each.dismissed or each.program in self.helpers for each in process.lineage()):
+        status, origin = process.status or 0, process.cause or process
+        if process.program in self.helpers:
+            return None
+        if process.timer and self._was_cut_short(process, process.timer):
+            return Note(TIMED_OUT, Role.CRASHED, process.program)
+        if any(each.dismissed for each in process.lineage()):
             return None
         if process.signalled:
             harmless = status - 128 in (Signals.SIGPIPE, *process.sent)
             return None if harmless else Note(status, Role.CRASHED, process.program)
-        # Intel's Fortran and PETSc catch a fault and exit with an error; Java catches it and goes
-        # on. A solver that is told from outside to end may save what it has, and exit with 0.
-        if process.hit_by and (status or process.hit_by == Signals.SIGTERM):
+        if self._has_caught_its_end(process):
             return Note(128 + process.hit_by, Role.CRASHED, process.program)
-        origin = cause or process
         if not status or origin.signalled or origin.lost_reader or origin.hit_by:
             return None
-        relayed = status in _RELAYED or (process.program, status) == ("timeout", TIMED_OUT)
-        if relayed and self._is_own(process):
+        if status in _RELAYED and self._is_solver(process):
             return Note(status, Role.CRASHED, process.program)
-        return self._hidden_error(process)
-
-    def _hidden_error(self, process: Process) -> Note | None:
-        """Return a note if a solver failed in a pipeline, or with no script left to hear of it."""
-        parent, failed = process.parent, process if process.arguments else process.cause
-        if parent is None or failed is None or failed.program in UTILITIES:
-            return None
-        reader = parent.readers.get(process.output or "")
-        is_hidden = reader is not None or parent.status is not None
-        if reader == "tee" or (is_hidden and self._is_own(failed)):
-            return Note(process.status or 0, Role.UNHEARD, failed.program)
+        failed = process if process.arguments else process.cause
+        if failed and _is_unheard(process) and self._is_solver(failed):
+            return Note(status, Role.UNHEARD, failed.program)
         return None
 
+    def _was_cut_short(self, process: Process, timer: Process) -> bool:
+        if timer.program == "timeout" and timer.parent and timer.parent.program == SCRIPT:
+            return True
+        is_work = bool(process.arguments) and not is_probe(process.program, process.arguments)
+        return is_work and (self._is_own(timer) or self._is_own(process))
+
+    def _has_caught_its_end(self, process: Process) -> bool:
+        """Intel's Fortran and PETSc catch a fault, and exit with an error.
+
+        A solver that is told from outside to end may save what it has, and exit with 0.
+        """
+        if process.hit_by not in FAULTS:
+            return bool(process.hit_by)
+        is_usual = any(base_name(word) in _FAULT_BY_DESIGN for word in process.arguments[:1])
+        return not is_usual and process.status not in self.exit_codes
+
+    def _is_solver(self, process: Process) -> bool:
+        return self._is_own(process) and not is_probe(process.program, process.arguments)
+
     def _is_own(self, process: Process) -> bool:
-        """Say whether the command itself starts it, or it runs something that the author names."""
-        if process.parent and process.parent.program == SCRIPT:
+        """Say whether the author's own code starts it, or it runs what the author names."""
+        caller = process.parent.program if process.parent else ""
+        if caller in (SCRIPT, "", "make", *self.own):  # a Python simulator has no name
             return True
         return any(base_name(word) in self.own for word in process.arguments)
+
+
+def _is_unheard(process: Process) -> bool:
+    """Say whether it was a part of a pipeline, or outlived its script."""
+    parent = process.parent
+    return bool(parent and (process.output in parent.readers or parent.status is not None))

@@ -22,7 +22,7 @@ BROKEN_PIPE = 128 + signal.SIGPIPE
 
 class Role(Enum):
     CRASHED = "alone"
-    """A signal ended it, or `timeout` did."""
+    """A signal ended it, or a time limit of a script."""
     UNHEARD = "feeds"
     """It gave an error that no script could see: it wrote into a pipe, or was left going."""
     IDLE = "idle"
@@ -67,5 +67,5 @@ def read_notes(folder: Path) -> list[Note]:
 def _matters(note: Note) -> bool:
     if note.status == BROKEN_PIPE:
         return False
-    timed_out = (note.program, note.status) == ("timeout", TIMED_OUT)
+    timed_out = note.status == TIMED_OUT
     return note.role is not Role.CRASHED or 128 < note.status <= 128 + signal.NSIG or timed_out

@@ -13,6 +13,12 @@ UTILITIES = frozenset(
     which xz yes zcat zgrep zip""".split()  # noqa: SIM905
 )
 """The system's tools for files and text. None is a solver, and some answer "no" with a status."""
+PROBES = UTILITIES | frozenset(
+    """curl df free getent git hostid id killall ldd lmstat lmutil lscpu lsof module nc nvidia-smi
+    pgrep pidof ping pkill printenv ps timeout top wget whoami""".split()  # noqa: SIM905
+)
+"""With them, the programs by which a script asks about its machine."""
+_ASKS_ABOUT_ITSELF = re.compile(r"-[vVh]|--?(version|help)")
 SHELL = re.compile(r"(ba|z|da|k|t?c)?sh")
 INTERPRETER = re.compile(
     rf"(python|perl|ruby|node|julia|java|lua|tclsh|Rscript|octave|{SHELL.pattern})[\d.]*"
@@ -23,6 +29,12 @@ _CODE_FOLLOWS = ("-c", "-e", "-E")
 
 def base_name(word: str) -> str:
     return word.rpartition("/")[2]
+
+
+def is_probe(program: str, arguments: Sequence[str]) -> bool:
+    """Say whether a process is plainly no solver at work, so that a script may let it fail."""
+    only_asks = len(arguments) == 2 and _ASKS_ABOUT_ITSELF.fullmatch(arguments[1])
+    return program in PROBES or bool(only_asks)
 
 
 def program_of(arguments: Sequence[str], caller: str = "") -> str:

@@ -16,7 +16,7 @@ from . import kernel, procfs
 from .endings import Judge, Process
 from .kernel import Call, Event
 from .notes import Note
-from .programs import SHELL, base_name, program_of
+from .programs import program_of
 
 _SUSPENDS = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
 _REMEMBERED = 1000  # ended processes: `kill` may be gone before its signal arrives
@@ -95,30 +95,15 @@ class Tracer:
         status = procfs.fields(thread)
         if (pid := int(status.get("Tgid", thread))) not in self.living:
             parent = self.living.get(int(status.get("PPid", 0)), self.root)
-            self._note_background(parent)
-            self.living[pid] = Process(
-                pid,
-                parent,
-                parent.program,
-                is_shell=parent.is_shell,
-                inner_pid=int(status.get("NSpid", str(pid)).split()[-1]),
-                in_foreground=parent.in_foreground and parent.is_shell,
-            )
+            inner_pid = int(status.get("NSpid", str(pid)).split()[-1])
+            self.living[pid] = Process(pid, parent, parent.program, inner_pid=inner_pid)
         self._threads[thread] = self.living[pid]
 
-    def _note_background(self, process: Process) -> None:
-        """A shell starts a background job with SIGINT ignored, or else in a group of its own."""
-        if process.in_foreground and process.parent and not process.arguments:
-            status = procfs.fields(process.pid)
-            ignored = int(status.get("SigIgn", "0"), 16) >> (signal.SIGINT - 1) & 1
-            leads = status.get("NSpgid", "").split()[:1] == [str(process.pid)]
-            process.in_foreground = not (ignored or leads)
-
     def _identify(self, process: Process) -> None:
-        self._note_background(process)
         process.arguments = procfs.arguments(process.pid)
         process.program = program_of(process.arguments, process.program)
-        process.is_shell = bool(SHELL.fullmatch(base_name(process.arguments[0])))
+        for each in process.lineage():
+            each.ran.add(process.program)
         self._look_at_pipes(process)
         if procfs.is_privileged(process.pid):
             self.obstacle = f"'{process.program}' needs privileges that a traced program is denied"
@@ -127,9 +112,10 @@ class Tracer:
         """Once: as a program starts, since it may close them, or else as a subshell ends."""
         if process.output is not None or not (parent := process.parent):
             return
-        process.output = procfs.pipe(process.pid, 1)
+        output = procfs.pipe(process.pid, 1)  # after `exec > >(tee log)`, all share the script's
+        process.output = output if output and output != procfs.pipe(parent.pid, 1) else ""
         if pipe := procfs.pipe(process.pid, 0):
-            parent.readers[pipe] = process.program
+            parent.readers.add(pipe)
             for feeder in self._failed.pop(parent, []):
                 self._judge_ending(feeder)
 

@@ -117,7 +117,7 @@ class Watcher:
 
     def _name(self, pid: int) -> str:
         if self._tracer and pid in self._tracer.living:
-            return self._tracer.living[pid].program
+            return self._tracer.living[pid].label
         return program_of(procfs.arguments(pid))
 
     def _awaited(self) -> list[procfs.Living]:

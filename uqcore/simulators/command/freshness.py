@@ -1,7 +1,9 @@
 """Telling the files that a run wrote from those that were there before it."""
 
 import filecmp
+import glob
 import os
+import re
 import sys
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -13,6 +15,7 @@ import numpy as np
 
 from uqcore.arrays import Array
 from uqcore.simulators.base import Outcome
+from uqcore.simulators.command.parsers import read_text
 from uqcore.simulators.outputs import Unreadable
 from uqcore.simulators.python.dependencies import LIBRARIES
 from uqcore.simulators.python.reads import watching
@@ -31,9 +34,14 @@ class RunFiles:
     copied: Sequence[Path]
     rendered: Collection[str]
 
-    def check(self, path: Path) -> None:
-        """Raise `Unreadable` unless the run wrote this file."""
-        if reason := self._staleness(path.resolve()):
+    def check(self, path: Path, pattern: str | None = None) -> None:
+        """Raise `Unreadable` unless the run wrote this file, and in it a match of the `pattern`."""
+        reason, original = self._staleness(path.resolve()), self._original(path.resolve())
+        if pattern and original and not reason:
+            text, old = read_text(path), read_text(original)
+            if text.startswith(old) and not re.search(pattern, text[len(old) :], re.MULTILINE):
+                reason = "all that matches is from the study's own copy, to which it only added"
+        if reason:
             raise Unreadable(f"the solver did not write {self._name(path)}: {reason}")
 
     def check_parsed(self, opened: Collection[Path]) -> dict[str, Array]:
@@ -66,13 +74,19 @@ class RunFiles:
         if self._name(path) in self.rendered:
             return "it is as its template made it" if written < start else ""
         original = self._original(path)
-        if original and (
-            written == original.stat().st_mtime
-            # An archive or a transfer may have rounded the copy's time.
-            or (written < start and filecmp.cmp(path, original, shallow=False))
-        ):
+        if original and written == original.stat().st_mtime:
             return "it is the study's own copy"
-        return ""
+        if written >= start:
+            return ""
+        # A script may have moved a copy. A transfer dates the files of a folder in any order.
+        namesakes = (
+            each
+            for source in self.copied
+            for each in (source, *source.rglob(glob.escape(path.name)))
+        )
+        if any(each.is_file() and filecmp.cmp(path, each, shallow=False) for each in namesakes):
+            return "it is the study's own copy"
+        return "it is older than the run" if written < start - _CLOCK_SKEW else ""
 
 
 def without_stale(outcomes: Sequence[Outcome]) -> list[Outcome]:

@@ -52,7 +52,7 @@ def run_script(run: Run, judge: Judge) -> int:
 
 def export_watcher(folder: Path, judge: Judge) -> None:
     (folder / _ARCHIVE).write_bytes(_archive())
-    names = {"own": sorted(judge.own), "helpers": sorted(judge.helpers)}
+    names = {name: sorted(values) for name, values in vars(judge).items()}
     (folder / NAMES).write_text(json.dumps(names))
 
 

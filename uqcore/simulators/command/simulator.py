@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -37,6 +38,7 @@ from uqcore.simulators.outputs import Output, Unreadable
 from uqcore.simulators.python.functions import UserFunction
 from uqcore.simulators.python.simulator import explain, numbers_of
 from uqcore.simulators.tracking import unchanged
+from uqcore.watching.endings import Judge
 from uqcore.watching.notes import EXIT_STATUS, SCRIPT, read_notes
 
 if TYPE_CHECKING:
@@ -205,6 +207,9 @@ class CommandSimulator(Deck, Executable):
             return Outcome("failed", NO_RESULT)
         return self._read(folder, outputs, written, code)
 
+    def _judge(self) -> Judge:
+        return replace(super()._judge(), exit_codes=self.success.exit_codes)
+
     def warm_up(self) -> None:
         if self.parser:
             self.parser.load()
@@ -286,7 +291,7 @@ class CommandSimulator(Deck, Executable):
         for name, output in outputs.items():
             if name not in others:
                 values |= read_output(folder, name, output, self.missing)
-                files.check(locate_file(folder, output.from_ or "stdout"))
+                files.check(locate_file(folder, output.from_ or "stdout"), output.pattern)
         return values
 
 

@@ -14,7 +14,7 @@ import re
 from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any
-from urllib.parse import unquote, unquote_plus
+from urllib.parse import quote, quote_plus, unquote, unquote_plus
 
 import numpy as np
 import xarray as xr
@@ -61,14 +61,38 @@ def shown_runs(study: Study, runs: xr.Dataset) -> xr.Dataset:
 
 def redactor(study: Study) -> Callable[[str], str]:
     """Return a function that hides each word of a message that may hold a secret."""
-    if not (secrets := _secrets(study)):
+    secrets, phrases = _secrets(study), _phrases(study)
+    if not (secrets or phrases):
         return str
 
     @cache
     def shown(word: str) -> str:
         return HIDDEN if word != HIDDEN and any(secret in word for secret in secrets) else word
 
-    return lambda message: _WORD.sub(lambda word: shown(word[0]), message)
+    def redacted(message: str) -> str:
+        for phrase in phrases:
+            message = message.replace(phrase, HIDDEN)
+        return _WORD.sub(lambda word: shown(word[0]), message)
+
+    return redacted
+
+
+def _phrases(study: Study) -> list[str]:
+    """Return whole values as a message may repeat them: with spaces, in a URL, or escaped."""
+    given = study.source.data["simulator"]
+    values = list(_texts(given.get("environment")))
+    if isinstance(command := given.get("command"), list):
+        values += _texts(command[1:])
+    else:
+        for each in _commands(_code(study)):
+            if syntax.name_of(each) not in ("echo", "printf"):  # whose sentences are messages
+                values += filter(None, map(syntax.literal, each.children_by_field_name("argument")))
+    forms = set[str]()
+    for value in (value for value in values if len(value) >= _SHORTEST):
+        if not os.path.exists(study.directory / value):
+            forms |= {quote(value, safe=""), quote_plus(value), repr(value)[1:-1]} - {value}
+            forms |= {value} if " " in value.strip() else set()
+    return sorted(forms, key=len, reverse=True)
 
 
 def _parted(study: Study) -> tuple[dict[str, Any], list[str]]:
