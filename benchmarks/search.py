@@ -1,23 +1,27 @@
 """Runs, rounds and time to the answer of the search, on a simulated clock.
 
-python benchmarks/search.py [NAME ...] [--seeds 5] [--hurry] > FILE.csv
+python benchmarks/search.py [NAME ...] [--seeds 5] [--hurry] [--sleep SECONDS] > FILE.csv
 python benchmarks/search.py --compare BEFORE.csv AFTER.csv
 
 Run times are lognormal, with a median of 1 and sigma 0.7. The problems are those of
-reliability.py and constrained.py with the default settings, and one that asks three questions.
+reliability.py and constrained.py with the default settings, and one that asks three questions. With
+`--sleep`, real workers sleep for so many seconds in a typical run.
 """
 
 import argparse
 import csv
 import heapq
+import random
 import sys
 import tempfile
 import time
+from pathlib import Path
 
 import constrained
 import numpy as np
 import pandas as pd
 import reliability
+from scipy import stats
 from threadpoolctl import threadpool_limits
 
 import uqcore
@@ -92,10 +96,38 @@ class Clock(Calls):
                 self.end_a_run(study)
         return simulate(study, search.points, ThreadPool)
 
-    def busy(self):
-        """Return the share of the workers' time that is used until the last run starts."""
-        starts, ends = np.transpose(self.spans)
-        return (np.minimum(ends, starts.max()) - starts).sum() / (WORKERS * starts.max())
+
+def busy(spans):
+    """Return the share of the workers' time that is used until the last run starts."""
+    starts, ends = np.transpose(spans)
+    return (np.minimum(ends, starts.max()) - starts).sum() / (WORKERS * starts.max())
+
+
+def on_the_clock(sections):
+    """Return a study's results, each run's start and end, the rounds, and the whole time."""
+    study, clock = uqcore.Study(**sections), Clock()
+    with study.folder.writing(), threadpool_limits(1):
+        settle_change(study)
+        update(study, clock)
+    return results_of(study), clock.spans, clock.rounds, clock.now
+
+
+def asleep(sections, seconds):
+    """The same on real workers, in units of a typical run. Its time counts from the first start."""
+    function, log = sections["simulator"], Path(sections["store"]).with_name("spans")
+
+    def sleeper(**inputs):
+        start = time.time()
+        time.sleep(seconds * random.Random(repr(inputs)).lognormvariate(0, SIGMA))
+        with log.open("a") as file:
+            print(start, time.time(), file=file)
+        return function(**inputs)
+
+    study = uqcore.Study(**sections | {"simulator": sleeper})
+    results = uqcore.run(study, workers=WORKERS, report=False)
+    spans = np.loadtxt(log)
+    spans, end = (spans - spans.min()) / seconds, (time.time() - spans.min()) / seconds
+    return results, spans, len(np.unique(results.runs["run_wave"])), end
 
 
 def three_questions(a, b, c, d):
@@ -133,8 +165,10 @@ def sections_of(name):
         }, score
 
     def score(results):
-        sample = np.random.default_rng(0).standard_normal((4, 4_000_000))
-        truth, found = np.mean(three_questions(*sample)["load"] > 5), results["reliability"]
+        # The load is linear in a, so only the other three inputs need a sample.
+        b, c, d = stats.norm.ppf(stats.qmc.Sobol(3, rng=0).random_base2(20)).T
+        at_0, at_1 = (three_questions(a, b, c, d)["load"] for a in (0, 1))
+        truth, found = stats.norm.sf((5 - at_0) / abs(at_1 - at_0)).mean(), results["reliability"]
         low, high = found["probability_low"].item(), found["probability_high"].item()
         return abs(found["probability"].item() / truth - 1), low <= truth <= high
 
@@ -148,17 +182,15 @@ def sections_of(name):
     }, score
 
 
-def measure(name, seed, hurry):
+def measure(name, seed, hurry, sleep):
     sections, score = sections_of(name)
-    clock, start = Clock(), time.process_time()
-    with tempfile.TemporaryDirectory() as store, threadpool_limits(1):
-        study = uqcore.Study(seed=seed, store=store, **sections, **{"hurry": True} if hurry else {})
-        with study.folder.writing():
-            settle_change(study)
-            update(study, clock)
-        error, held = score(results_of(study))
-    figures = {"time": clock.now, "busy": clock.busy(), "error": error}
-    row = {"problem": name, "seed": seed, "runs": len(clock.spans), "rounds": clock.rounds}
+    start = time.process_time()
+    with tempfile.TemporaryDirectory() as folder:
+        sections |= {"seed": seed, "store": f"{folder}/s.uq"} | ({"hurry": True} if hurry else {})
+        results, spans, rounds, end = asleep(sections, sleep) if sleep else on_the_clock(sections)
+        error, held = score(results)
+    figures = {"time": end, "busy": busy(spans), "error": error}
+    row = {"problem": name, "seed": seed, "runs": len(spans), "rounds": rounds}
     row |= {key: f"{value:.4g}" for key, value in figures.items()}
     return row | {"held": int(held), "cpu": round(time.process_time() - start)}
 
@@ -185,6 +217,7 @@ if __name__ == "__main__":
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--hurry", action="store_true")
+    parser.add_argument("--sleep", type=float)
     parser.add_argument("--compare", nargs=2)
     given = parser.parse_args()
     if given.compare:
@@ -192,7 +225,7 @@ if __name__ == "__main__":
     writer = None
     for seed in range(given.first_seed, given.seeds):
         for name in given.names:
-            row = measure(name, seed, given.hurry)
+            row = measure(name, seed, given.hurry, given.sleep)
             if not writer:
                 writer = csv.DictWriter(sys.stdout, list(row), lineterminator="\n")
                 writer.writeheader()

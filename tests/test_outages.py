@@ -140,7 +140,8 @@ def test_a_few_failures_raise_no_doubt_and_need_no_check(tmp_path):
 
 
 def test_a_message_comes_down_to_the_solvers_telling_line():
-    banner = "status 1\n[stdout]\nAcademic license - not for commercial use\n*ERROR: pivot 3e-9\nwall time 2 s"
+    banner = "status 1\n[stdout]\nAcademic license - not for commercial use\n"
+    banner += "*ERROR: pivot 3e-9\nwall time 2 s"
     denied = "status 1\n[stdout]\nstart\n[stderr]\nFlexNet Licensing error -15\nfatal, exiting"
 
     assert gist(banner) == "status 1: *ERROR: pivot 3e-9"

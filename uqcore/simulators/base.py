@@ -133,10 +133,6 @@ class Executable(Simulator):
     def definition(self) -> dict[str, str]:
         """Return a digest of each part that decides a run's result, by the part's name."""
 
-    def definition_in_format_1(self, space: "Space") -> dict[str, str] | None:
-        """Return the narrower definition of version 0.1, or None if runs got other input then."""
-        return self.definition()
-
     @abstractmethod
     def execute(self, run: Run, outputs: Mapping[str, Output]) -> Outcome:
         """Make one run, or raise `Interrupted`. The caller isolates it and enforces the timeout."""

@@ -1,7 +1,6 @@
 """Telling whether a group of the results is as it was saved. zarr reads a lost chunk as NaN."""
 
 import json
-import math
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -53,17 +52,3 @@ def has_lost_chunks(group: Path) -> bool:
     """Say whether an array has a folder for chunks with none in it, which zarr never makes."""
     folders = (f for array, _ in _arrays(group) for f in (array / "c", *array.glob("c/**/")))
     return any(folder.is_dir() and not any(folder.glob("[0-9]*")) for folder in folders)
-
-
-def may_lack_chunks(group: Path) -> bool:
-    """Say whether a group with no checksum lacks a chunk of floats, as it does if all are NaN."""
-    if CHECKSUM in read_json(group / _METADATA).get("attributes", {}):
-        return False
-    for array, metadata in _arrays(group):
-        if metadata["fill_value"] == "NaN":
-            chunk = metadata["chunk_grid"]["configuration"]["chunk_shape"]
-            sizes = zip(metadata["shape"], chunk, strict=True)
-            found = sum(path.is_file() for path in (array / "c", *array.glob("c/**/[0-9]*")))
-            if found < math.prod(math.ceil(size / max(step, 1)) for size, step in sizes):
-                return True
-    return False

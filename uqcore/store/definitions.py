@@ -52,14 +52,16 @@ def alike(folder: StudyFolder, name: str) -> list[Parts]:
     return [parts for parts, filed in versions(folder) if filed == name]
 
 
-def register(folder: StudyFolder, parts: Parts, name: str, narrow: Parts | None = None) -> None:
-    """Make `parts` the latest definition, filed under `name`, and the wider form of `narrow`."""
-    others = [
-        version | {"wide": True} if version["parts"] == narrow else version
-        for version in _saved(folder)
-        if version["parts"] != parts
-    ]
+def register(folder: StudyFolder, parts: Parts, name: str) -> None:
+    """Make `parts` the latest definition, filed under `name`."""
+    others = [version for version in _saved(folder) if version["parts"] != parts]
     _save(folder, [{"parts": parts, "identity": name, "wide": True}, *others])
+
+
+def widen(folder: StudyFolder, narrow: Parts) -> None:
+    """Note that a wider definition has taken on one of version 0.1."""
+    listed = _saved(folder)
+    _save(folder, [each | {"wide": True} if each["parts"] == narrow else each for each in listed])
 
 
 def mend(folder: StudyFolder) -> bool:

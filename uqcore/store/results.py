@@ -88,11 +88,9 @@ def remove_damaged(folder: StudyFolder) -> list[str]:
     return damaged
 
 
-def remove_unverified(folder: StudyFolder) -> None:
-    """Remove the groups of version 0.1 that may lack a chunk. Only making them again can tell."""
-    for name in result_names(folder):
-        if checksums.may_lack_chunks(folder.results / name):
-            remove(folder, name)
+def is_sealed(folder: StudyFolder, name: str) -> bool:
+    """Say whether a group has a checksum. Without one, a lost chunk may pass for NaN."""
+    return CHECKSUM in read_json(folder.results / name / "zarr.json").get("attributes", {})
 
 
 def _open(group: Path) -> xr.DataTree:

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from typing import Literal
 
 from uqcore.errors import InputError
-from uqcore.simulators.command.simulator import CommandSimulator
 from uqcore.simulators.python.simulator import PythonSimulator
 from uqcore.stages.summary import listing
 from uqcore.store import data_files, definitions
 from uqcore.store.ledger import Ledger
+from uqcore.study.migration import take_on
 from uqcore.study.recovery import recover
 from uqcore.study.resampling import carry_over, left_behind
 from uqcore.study.study import Study
@@ -123,18 +123,13 @@ def _settle_simulator(study: Study, choice: Choice | None) -> str | None:
 
 def _register(study: Study, identity: str) -> None:
     """File this version under an identity, whose earlier runs then answer for its data too."""
-    folder, simulator, parts = study.folder, study.simulator, study.definition
-    waiting = definitions.narrow_versions(folder)
-    narrow = study.definition_in_format_1() if waiting else None
-    if isinstance(simulator, PythonSimulator):
-        names = simulator.named_files() if narrow in waiting else []
-        for earlier in definitions.alike(folder, identity):
-            names += data_files.noted(folder, earlier) if earlier != parts else []
+    folder, parts = study.folder, study.definition
+    if isinstance(study.simulator, PythonSimulator):
+        earlier = (each for each in definitions.alike(folder, identity) if each != parts)
+        names = [name for each in earlier for name in data_files.noted(folder, each)]
         data_files.note_present(folder, parts, names, study.directory)
-    if isinstance(simulator, CommandSimulator) and narrow in waiting:
-        for kept in folder.runs.glob("[!.]*/"):
-            simulator.renew(kept)
-    definitions.register(folder, parts, identity, narrow)
+    take_on(study, identity)
+    definitions.register(folder, parts, identity)
     study.ledger.versions.add(study.version)
 
 

@@ -48,7 +48,6 @@ def update(study: Study, steps: Steps[Started], *, retry_failed: bool = False) -
     """Make the missing runs, redo what changed, and report. The caller holds the lock."""
     folder, stages = study.folder, study.problem.stages
     folder.sweep()
-    results.remove_unverified(folder)
     _mark(study, dict.fromkeys(stages, StageState.WAITING))
     runs, *_ = [make_runs(each, steps, retry_failed=retry_failed) for each in study.family]
     _analyse(study, steps, runs)

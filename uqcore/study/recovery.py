@@ -15,6 +15,7 @@ from uqcore.store import definitions, receipts, results, waves
 from uqcore.store.files import read_json
 from uqcore.store.ledger import Ledger
 from uqcore.store.records import Point, Record
+from uqcore.study.migration import narrow_definition
 from uqcore.study.steps.planning import planned_points
 from uqcore.study.study import Study
 
@@ -50,7 +51,7 @@ def _mend_versions(study: Study) -> Iterator[str]:
     """List again the versions that have records, if the list of them is lost."""
     if definitions.mend(study.folder) or not (recorded := study.ledger.simulators):
         return
-    narrow = study.definition_in_format_1()
+    narrow = narrow_definition(study)
     known = {digest(parts): parts for parts in (narrow, study.definition) if parts}
     listed = [known.get(version, {"its description is lost": version}) for version in recorded]
     definitions.restore(study.folder, dict(zip(recorded, listed, strict=True)))

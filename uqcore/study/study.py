@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from copy import copy
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,7 @@ from uqcore.spec.source import Source, study_file
 from uqcore.store import data_files, definitions
 from uqcore.store.ledger import Ledger
 from uqcore.study.board import Board
+from uqcore.study.migration import narrow_definition
 
 
 def name_of(path: Path) -> str:
@@ -150,11 +151,6 @@ class Study:
             return data_files.with_data(self.folder, parts, self.directory, untracked)
         return parts
 
-    def definition_in_format_1(self) -> dict[str, str] | None:
-        if not isinstance(self.simulator, Executable):
-            return self.definition
-        return self.simulator.definition_in_format_1(self.problem.space)
-
     @cached_property
     def cautions(self) -> list[str]:
         """What is probably a mistake in the study file, but may be meant."""
@@ -185,7 +181,7 @@ class Study:
     @property
     def identity(self) -> str:
         """The name under which this simulator's runs are filed."""
-        return definitions.identity(self.folder, self.definition, self.definition_in_format_1)
+        return definitions.identity(self.folder, self.definition, partial(narrow_definition, self))
 
     @property
     def ledger(self) -> Ledger:

@@ -65,8 +65,10 @@ class Process:
 
     def receive(self, number: int, sender: Process | None) -> None:
         """Take note of a signal. It has no `sender` if it is the kernel's, or from outside."""
-        is_from_itself = sender and self in sender.lineage() and self.program != "timeout"
-        if number == Signals.SIGPIPE:
+        is_from_itself = sender and self in sender.lineage()
+        if sender is self and self.program == "timeout":  # it signals its whole process group
+            self.sent |= {number} & {Signals.SIGKILL}
+        elif number == Signals.SIGPIPE:
             self.lost_reader = True
         elif sender and number not in _CRASHES and not is_from_itself:
             if number in _REQUESTS_TO_END and not self.dismissed:
@@ -78,7 +80,7 @@ class Process:
     def _timer_behind(self, sender: Process) -> Process | None:
         """A watchdog is a part of a script, beside this one, that has done nothing but wait."""
         if sender.program == "timeout":
-            return None if sender.dismissed or sender is self else sender
+            return None if sender.dismissed else sender
         ancestors = set(self.lineage())
         beside = [each for each in sender.lineage() if each not in ancestors]
         has_only_waited = beside and "sleep" in beside[-1].ran and beside[-1].ran <= PROBES

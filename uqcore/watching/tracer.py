@@ -101,7 +101,7 @@ class Tracer:
 
     def _identify(self, process: Process) -> None:
         process.arguments = procfs.arguments(process.pid)
-        process.program = program_of(process.arguments, process.program)
+        process.program = program_of(process.arguments, (process.parent or process).program)
         for each in process.lineage():
             each.ran.add(process.program)
         self._look_at_pipes(process)

@@ -43,18 +43,6 @@ class Deck(Stock):
     def _names_dakota_files(self) -> bool:
         return bool(self.dakota) and any(map(TOKEN.search, self._commands()))
 
-    def _differs_from_format_1(self, inputs: Inputs) -> bool:
-        """Say whether version 0.1 gave the solver anything else for these inputs."""
-        typed = as_typed(inputs, self._spellings)
-        if self.dakota:
-            now, then = (self.dakota.parameters(given, {}, 1, "") for given in (typed, inputs))
-            if now != then or self.dakota.format == "aprepro" or self._names_dakota_files():
-                return True
-        ours, plain = (Renderer(given, 1, self.delimiters) for given in (typed, inputs))
-        if any(ours.render(text) != plain.render(text) for _, text in self._sources()):
-            return True
-        return quoting.is_nested(self._joined([ours.shell(text) for text in self._commands()]))
-
     def render(self, inputs: Inputs, number: int) -> tuple[dict[str, str], Inputs]:
         """Return the text of each file to write, and the inputs that they hold rounded."""
         renderer = Renderer(as_typed(inputs, self._spellings), number, self.delimiters)

@@ -128,16 +128,6 @@ class CommandSimulator(Deck, Executable):
                     f"only {' or '.join(map(str, sorted(values)))}. Give it a wider field.",
                 )
 
-    def definition_in_format_1(self, space: "Space") -> dict[str, str] | None:
-        rows = max(len(item.levels) or 1 for item in space.inputs)
-        given = space.columns(space.quantiles(np.full((rows, len(space)), 0.5)))
-        for item in space.inputs:  # every level has its turn
-            given[item.name][: len(item.levels)] = item.levels
-        runs = (Run({n: v[row] for n, v in given.items()}, 1, 1, Path()) for row in range(rows))
-        if any(self._differs_from_format_1(self._given(run)) for run in runs):
-            return None
-        return self._narrow_definition()
-
     def execute(self, run: Run, outputs: Mapping[str, Output]) -> Outcome:
         try:
             written = self.prepare(run, outputs)

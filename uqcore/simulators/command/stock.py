@@ -76,7 +76,7 @@ class Stock(Settings):
     _words: list[Word] = PrivateAttr()
     _linked: dict[str, Path] = PrivateAttr()
     _tracked: dict[str, Tracked] = PrivateAttr()
-    _tracked_in_format_1: list[str] = PrivateAttr()
+    _named: list[str] = PrivateAttr()
 
     @model_validator(mode="after")
     def _take_stock(self, info: ValidationInfo) -> Self:
@@ -104,7 +104,7 @@ class Stock(Settings):
         further = [path for path in dict.fromkeys(named + self._called()) if path not in first]
         programs = [(f"program {path.name}", path) for path in first + further]
         self._tracked = track(files + programs, self._folder)
-        self._tracked_in_format_1 = list(self._tracked)[: len(files) + len(first)]
+        self._named = list(self._tracked)[: len(files) + len(first)]
         return self
 
     def _written(self) -> list[str]:
@@ -155,8 +155,8 @@ class Stock(Settings):
     def _ordered_names(self) -> list[str]:
         return (self.dakota and self.dakota.order) or self._order
 
-    def _narrow_definition(self) -> dict[str, str]:
-        """Return the parts that format 1 has too."""
+    def named_parts(self) -> dict[str, str]:
+        """Return the parts that the study file itself names."""
         protocol = self.dakota and self.dakota.model_dump(exclude={"order"})
         found = {"the command": digest(self.command, protocol)}
         if self.dakota:  # a driver may read its parameters by position
@@ -164,10 +164,10 @@ class Stock(Settings):
         if self.environment:
             found["the environment"] = digest(self.environment)
         found |= {f"template {n}": digest(t, self.delimiters) for n, t in self._texts.items()}
-        return found | {label: self._tracked[label].digest() for label in self._tracked_in_format_1}
+        return found | {label: self._tracked[label].digest() for label in self._named}
 
     def definition(self) -> dict[str, str]:
-        found = self._narrow_definition()
+        found = self.named_parts()
         if self._spellings:
             typed = {name: sorted(texts.values()) for name, texts in self._spellings.items()}
             found["the spelling of levels"] = digest(typed)

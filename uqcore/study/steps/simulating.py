@@ -17,7 +17,7 @@ from uqcore.simulators.command.success import LEFT_IDLE
 from uqcore.simulators.failures import commonest
 from uqcore.simulators.outputs import judge
 from uqcore.space import Space
-from uqcore.store import checks, overview
+from uqcore.store import checks, overview, results
 from uqcore.store.records import Point, Record
 from uqcore.study.changes import settle_change
 from uqcore.study.exchange.disclosure import redactor, shown_runs
@@ -245,6 +245,7 @@ def publish(study: Study, points: Sequence[Point]) -> xr.Dataset:
     if made := checks.count(study.folder):
         runs.attrs["check_runs"] = made
     save_tally(study, points)
-    if not runs.attrs.items() <= overview.attributes(study.folder, "runs").items():
+    is_same = runs.attrs.items() <= overview.attributes(study.folder, "runs").items()
+    if not (is_same and results.is_sealed(study.folder, "runs")):
         keep(study, "runs", xr.DataTree(runs))
     return runs
