@@ -7,7 +7,7 @@ from studies import finish, summary, write_study
 
 from uqcore import load_study
 from uqcore.errors import InputError
-from uqcore.stages.shared.populations import calibrator
+from uqcore.stages.shared.posteriors import calibrator
 
 MODEL = """
 import numpy as np

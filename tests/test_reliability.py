@@ -9,8 +9,11 @@ from scipy import stats
 from studies import report, summary
 
 import uqcore
-from uqcore.analysis.reliability.probability import Exposure, probability_of
+from uqcore.analysis.reliability.inputs import InputDistribution
+from uqcore.analysis.reliability.probability import probability_of
 from uqcore.errors import InputError
+from uqcore.inputs import Input
+from uqcore.space import Space
 
 NORMAL = {"normal": {"mean": 0, "sd": 1}}
 TAIL = stats.norm.sf
@@ -49,9 +52,10 @@ def holds(found, truth):
     ids=["plane", "two sides", "ring", "corner"],
 )
 def test_a_rare_region_is_sampled_whatever_its_shape(d, region, truth):
-    exposure = Exposure(d, lambda u: u, lambda x: np.ones(len(x), bool))
+    normal = stats.norm()
+    inputs = InputDistribution(Space(tuple(Input(f"u{i}", normal) for i in range(d))))
 
-    found, error = probability_of(region, exposure, 20_000, np.random.default_rng(0))
+    found, error = probability_of(region, inputs, 20_000, np.random.default_rng(0))
 
     assert abs(found - truth) < 4 * error < truth / 2
 

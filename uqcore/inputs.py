@@ -41,6 +41,10 @@ class Input:
         """Return the values below which the input falls with probabilities `p`."""
         return np.asarray(self.distribution.ppf(np.clip(p, EDGE, 1 - EDGE)), float)
 
+    def mass(self, x: Array | float) -> Array:
+        """Return the probability of each value of a discrete input."""
+        return self.distribution.cdf(x) - self.distribution.cdf(x - 1)
+
     def probability(self, x: Array) -> Array:
         """Return the distribution function; for a discrete input, the middle of its step."""
         if self.discrete:

@@ -95,7 +95,13 @@ class Space:
             found.append((items[0], slice(start, start := start + len(items))))
         return found
 
-    def _probabilities(self, x: Array) -> Array:
+    @cached_property
+    def ranges(self) -> Array:
+        """The least and the greatest value of each input, as `(2, d)`. They may be infinite."""
+        return np.array([item.distribution.support() for item in self.inputs], float).T
+
+    def probabilities(self, x: Array) -> Array:
+        """Invert `quantiles` for `(n, d)` points."""
         p = np.empty(np.shape(x))
         for item, columns in self._alike:
             p[:, columns] = item.probability(x[:, columns])
@@ -255,8 +261,7 @@ class Space:
 
     def marginal_scores(self, x: Array) -> Array:
         """Return the normal score of each of `(n, d)` values in its own input's distribution."""
-        p = self._probabilities(x)
-        return ndtri(np.clip(p, EDGE, 1 - EDGE))
+        return ndtri(np.clip(self.probabilities(x), EDGE, 1 - EDGE))
 
     def quantiles(self, p: Array) -> Array:
         """Map `(..., d)` probabilities through each input's own distribution."""
@@ -272,11 +277,9 @@ class Space:
 
     def to_unit(self, x: Array) -> Array:
         """Invert `from_unit` for `(n, d)` points."""
-        p = self._probabilities(x)
         if self.correlation is None:
-            return p
-        scores = ndtri(np.clip(p, EDGE, 1 - EDGE))
-        return ndtr(solve_triangular(self.factor, scores.T, trans="T").T)
+            return self.probabilities(x)
+        return ndtr(solve_triangular(self.factor, self.marginal_scores(x).T, trans="T").T)
 
     def sample(self, size: int, *, rng: Seed) -> Array:
         return self.from_unit(np.random.default_rng(rng).random((size, len(self))))

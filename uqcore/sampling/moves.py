@@ -4,11 +4,13 @@ Every sampler here works on scores z whose prior is standard normal. A move is r
 respect to the mixture q, so it is accepted by the ratio of the weights prior x likelihood / q.
 """
 
+import warnings
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from scipy import stats
+from scipy.cluster.vq import kmeans2
 from scipy.special import gammaln, logsumexp
 
 from uqcore.arrays import Array, Indices, blocks
@@ -162,25 +164,17 @@ def _informed(z: Array, effective: float) -> Indices:
 def _expectation_maximisation(
     z: Array, repeats: Indices, count: int, effective: float, rng: np.random.Generator
 ) -> Proposal:
-    shares = _seeds(z, count, rng)
+    # Each point starts in the component of the nearest k-means++ seed.
+    scaled = z / (z.std(0) + 1e-300)
+    with warnings.catch_warnings(action="ignore"):  # `_moments` drops an empty cluster
+        owners = kmeans2(scaled, min(count, len(z)), iter=1, minit="++", rng=rng)[1]
+    shares = np.eye(count)[owners]
     for _ in range(12):
         fitted = _moments(z, shares * repeats[:, None], effective)
         parts = fitted.log_heights - fitted.distances(z) / 2
         shares = np.exp(np.maximum(parts - parts.max(1, keepdims=True), -50))
         shares /= shares.sum(1, keepdims=True)
     return fitted
-
-
-def _seeds(z: Array, count: int, rng: np.random.Generator) -> Array:
-    """Assign each point to the nearest of `count` k-means++ seeds, as `(n, count)` shares."""
-    scaled = z / (z.std(0) + 1e-300)
-    nearest, owner = np.full(len(z), 1e300 / len(z)), np.zeros(len(z), int)
-    for k in range(count):
-        odds = nearest + 1e-30
-        distance = ((scaled - scaled[rng.choice(len(z), p=odds / odds.sum())]) ** 2).sum(1)
-        owner[distance < nearest] = k
-        nearest = np.minimum(nearest, distance)
-    return np.eye(count)[owner]
 
 
 def _moments(z: Array, shares: Array, effective: float) -> Proposal:

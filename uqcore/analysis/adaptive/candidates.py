@@ -25,10 +25,7 @@ def every_point(space: Space, most: int) -> Array | None:
         return None
     axes = np.meshgrid(*(np.arange(low, high + 1.0) for low, high in ends), indexing="ij")
     x = np.column_stack([axis.ravel() for axis in axes])
-    possible = [
-        i.distribution.cdf(c) > i.distribution.cdf(c - 1)
-        for i, c in zip(space.inputs, x.T, strict=True)
-    ]
+    possible = [item.mass(column) > 0 for item, column in zip(space.inputs, x.T, strict=True)]
     return x[np.all(possible, axis=0) & space.allows(x)]
 
 
@@ -88,10 +85,10 @@ def needed_values(item: Input) -> list[float]:
         return []
     mode = float(item.quantile(np.array(0.5)))
     values = np.arange(len(item.levels), dtype=float) if item.levels else mode + np.array([-1, 1])
-    chances = item.distribution.cdf(values) - item.distribution.cdf(values - 1)
+    chances = item.mass(values)
     if item.levels:
         return values[chances > 0].tolist()
-    nearly_constant = item.distribution.cdf(mode) - item.distribution.cdf(mode - 1) > 0.5
+    nearly_constant = item.mass(mode) > 0.5
     return [values[chances.argmax()]] if nearly_constant and chances.any() else []
 
 

@@ -34,15 +34,15 @@ class Domain:
 
     def points(self, u: Array) -> Array:
         """Map the unit cube to the inputs, short of their unbounded tails."""
-        ends = np.array([item.distribution.support() for item in self.space.inputs], float)
-        low, high = np.where(np.isfinite(ends), 0, TAIL).T
+        ends = self.space.ranges
+        low, high = np.where(np.isfinite(ends), 0, TAIL)
         x = self.space.unconstrained.from_unit(np.clip(u, low, 1 - high))
-        x = np.where((u <= 0) & (low == 0), ends[:, 0], x)
-        return np.where((u >= 1) & (high == 0), ends[:, 1], x)
+        x = np.where((u <= 0) & (low == 0), ends[0], x)
+        return np.where((u >= 1) & (high == 0), ends[1], x)
 
     def holds(self, x: Array) -> Mask:
         """Flag the points within the inputs' ranges and constraints. Imported runs need not be."""
-        low, high = np.array([item.distribution.support() for item in self.space.inputs], float).T
+        low, high = self.space.ranges
         return ((low <= x) & (x <= high)).all(1) & self.space.allows(x)
 
     def around(self, x: Array, count: int, rng: np.random.Generator, finest: float) -> Array:

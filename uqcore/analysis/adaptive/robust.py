@@ -7,7 +7,7 @@ Du and Chen's (2004) sequential method. No limit is taken to be flat.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
 import numpy as np
@@ -16,13 +16,13 @@ from scipy.special import ndtr, ndtri
 from uqcore.analysis.adaptive.lookahead import Acquisition, integrated_variance
 from uqcore.analysis.adaptive.optimisation import Domain
 from uqcore.analysis.adaptive.programmes import Solution, solve
+from uqcore.analysis.reliability.inputs import InputDistribution
 from uqcore.analysis.reliability.limits import EmulatedLimit
 from uqcore.analysis.reliability.sampling import cover
 from uqcore.arrays import Array
 from uqcore.designs import sobol
 from uqcore.emulators.slgp.distributions import Statistic
 from uqcore.sampling.populations import systematic
-from uqcore.space import Space
 
 _SCATTERED = 128  # designs, each of which costs a statistic over the random inputs
 _HOPELESS = 1e6  # the cost of a design that no random input is allowed with
@@ -49,10 +49,7 @@ class Tail:
 
 @dataclass(frozen=True)
 class RobustSearch:
-    space: Space
-    from_scores: Callable[[Array], Array]
-    """Maps `(n, dimension)` independent standard normal scores to the inputs."""
-    dimension: int
+    inputs: InputDistribution
     domain: Domain
     """Of the controls alone."""
     objective: EmulatedLimit
@@ -64,13 +61,13 @@ class RobustSearch:
 
     def points(self, designs: Array, u: Array) -> Array:
         """Return `(n, m, d)` points: each of n designs with each of m random inputs' scores."""
-        x = np.repeat(self.from_scores(u)[None], len(designs), axis=0)
-        x[:, :, self.space.controls] = designs[:, None]
+        x = np.repeat(self.inputs.points(u)[None], len(designs), axis=0)
+        x[:, :, self.inputs.space.controls] = designs[:, None]
         return x
 
     def outcomes(self, count: int) -> Array:
         """Return evenly spread scores. Each comes with its mirror image, to cancel any slope."""
-        half = ndtri(sobol(count // 2, self.dimension, rng=0).clip(1e-9, 1 - 1e-9))
+        half = ndtri(sobol(count // 2, self.inputs.dimension, rng=0).clip(1e-9, 1 - 1e-9))
         return np.vstack([half, -half])
 
     @cached_property
@@ -80,23 +77,22 @@ class RobustSearch:
     def values(self, designs: Array, u: Array | None = None) -> Array:
         """Return the statistic of the emulator's mean at each design."""
         x = self.points(designs, self._outcomes if u is None else u)
-        flat = x.reshape(-1, len(self.space))
-        y = np.where(self.space.allows(flat), self.objective.emulator.mean(flat), np.nan)
+        flat = x.reshape(-1, len(self.inputs.space))
+        y = np.where(self.inputs.space.allows(flat), self.objective.emulator.mean(flat), np.nan)
         return statistic_of(self.statistic, y.reshape(x.shape[:2]), smooth=u is None)
 
     def tail(self, limit: EmulatedLimit, p: float, design: Array, caution: float) -> Tail:
-        def points(u: Array) -> Array:
-            return self.points(design[None], u)[0]
+        points = replace(self.inputs, design=design).points
 
         def quantile(u: Array, weights: Array, caution: float) -> tuple[float, Array]:
             excess = limit.excess(x := points(u), caution)
-            weights = weights * self.space.allows(x) / allowed
+            weights = weights * self.inputs.space.allows(x) / allowed
             order = np.argsort(-excess)
             place = min(int(np.searchsorted(np.cumsum(weights[order]), 1 - p)), len(u) - 1)
             return float(excess[order[place]]), excess
 
-        d, rng = self.dimension, self.rng
-        allowed = max(self.space.allows(points(self._outcomes)).mean(), 1 / _OUTCOMES)
+        d, rng = self.inputs.dimension, self.rng
+        allowed = max(self.inputs.space.allows(points(self._outcomes)).mean(), 1 / _OUTCOMES)
         u = rng.standard_normal((1500, d)) * np.resize(_WIDTHS, 1500)[:, None]
         # φ(u) / q(u), where q is the even mixture of N(0, s²) over the widths s.
         ratios = np.exp((u**2).sum(1, keepdims=True) * (1 - _WIDTHS**-2) / 2) / _WIDTHS**d
@@ -128,7 +124,7 @@ class RobustSearch:
 
         With no tails, the medians of the random inputs do. Unless `scattered`, it stays near.
         """
-        design_points = np.zeros((len(self.limits), self.dimension))
+        design_points = np.zeros((len(self.limits), self.inputs.dimension))
         offsets = np.zeros(len(self.limits))
 
         def held(designs: Array) -> Array:
@@ -159,11 +155,11 @@ class RobustSearch:
 
         Each emulator's variance counts in its own scale, at the points that were offered for it.
         """
-        x = self.points(contenders, self._outcomes[::_THINNING]).reshape(-1, len(self.space))
+        x = self.points(contenders, self._outcomes[::_THINNING]).reshape(-1, len(self.inputs.space))
         parts = [(x, 0, 1 / len(x))]
         for k, tail in enumerate(tails, 1):
             slack = max(-tail.quantile(0), 0) / (_BINDS_WITHIN * tail.sd)
-            x = self.points(designs, tail.scores).reshape(-1, len(self.space))
+            x = self.points(designs, tail.scores).reshape(-1, len(self.inputs.space))
             parts.append((x, k, 1 / (1 + slack**2) ** 2 / len(x)))
         emulated = [self.objective, *(limit for limit, _ in self.limits)]
         weights = [
@@ -177,18 +173,22 @@ class RobustSearch:
     def value_draws(self, designs: Array, outcomes: int = 512) -> Array:
         """Return `(count, n)` draws of the statistic, with the emulator's error in them."""
         x = self.points(designs, self.outcomes(outcomes))
-        flat = x.reshape(-1, len(self.space))
+        flat = x.reshape(-1, len(self.inputs.space))
         y = np.where(
-            self.space.allows(flat), self.objective.emulator.draws(100, rng=self.rng)(flat), np.nan
+            self.inputs.space.allows(flat),
+            self.objective.emulator.draws(100, rng=self.rng)(flat),
+            np.nan,
         )
         return statistic_of(self.statistic, y.reshape(len(y), *x.shape[:2]), smooth=False)
 
     def objective_sd(self, designs: Array) -> Array:
         """Return the emulator's typical sd at each design."""
         x = self.points(designs, self._outcomes)
-        flat = x.reshape(-1, len(self.space))
+        flat = x.reshape(-1, len(self.inputs.space))
         sd = self.objective.excess(flat, 1) - self.objective.excess(flat, 0)
-        return self.objective.scale * (sd * self.space.allows(flat)).reshape(x.shape[:2]).mean(1)
+        return self.objective.scale * (sd * self.inputs.space.allows(flat)).reshape(
+            x.shape[:2]
+        ).mean(1)
 
 
 def statistic_of(which: Statistic, y: Array, *, smooth: bool) -> Array:

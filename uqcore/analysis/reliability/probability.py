@@ -1,13 +1,13 @@
 """The probability of failure under an emulator, its error, and the runs that reduce that."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from scipy.special import ndtri
 
 from uqcore.analysis.adaptive.lookahead import Acquisition, Lookahead
+from uqcore.analysis.reliability.inputs import InputDistribution
 from uqcore.analysis.reliability.limits import (
     POSSIBLE,
     EmulatedLimit,
@@ -15,46 +15,11 @@ from uqcore.analysis.reliability.limits import (
     chances,
     remoteness,
 )
-from uqcore.analysis.reliability.sampling import Centres, cover
 from uqcore.arrays import Array, Mask
 from uqcore.sampling.populations import systematic
 
 _WITNESSES = 500  # the doubtful points at which the emulator's errors are drawn jointly
 _DRAWS = 1000
-_PLAIN = 20_000  # draws by which the share of the inputs that meets their constraints is found
-
-
-@dataclass(frozen=True)
-class Exposure:
-    """The inputs' distribution: a map of standard normal scores, kept to the points `allowed`."""
-
-    dimension: int
-    points: Callable[[Array], Array]
-    allowed: Callable[[Array], Mask]
-
-    @cached_property
-    def share(self) -> float:
-        """The probability of the points that are allowed."""
-        u = np.random.default_rng(0).standard_normal((_PLAIN, self.dimension))
-        return max(float(self.allowed(self.points(u)).mean()), 1 / _PLAIN)
-
-    def cover(self, away: Callable[[Array], Array], rng: np.random.Generator) -> Centres:
-        """Cover the allowed points at which `away` is 0."""
-
-        def of_scores(u: Array) -> Array:
-            x = self.points(u)
-            return away(x) + ~self.allowed(x)
-
-        return cover(of_scores, self.dimension, rng)
-
-    def sample(
-        self, centres: Centres, count: int, rng: np.random.Generator
-    ) -> tuple[Array, Array, Array]:
-        """Return scores, their points, and weights that sum to a region's probability."""
-        u, weights = centres.sample(count, rng)
-        x = self.points(u)
-        weights = weights * self.allowed(x) / self.share
-        return u, x, weights if centres.means.any() else weights / weights.sum()
 
 
 class FailureSample:
@@ -66,14 +31,14 @@ class FailureSample:
     def __init__(
         self,
         limits: Sequence[EmulatedLimit],
-        exposure: Exposure,
+        inputs: InputDistribution,
         count: int,
         rng: np.random.Generator,
         counted: Callable[[Array], Mask] = lambda x: np.ones(len(x), bool),
     ) -> None:
-        self.limits, self.exposure = limits, exposure
-        self.centres = exposure.cover(lambda x: remoteness(limits, x) + ~counted(x), rng)
-        self.u, self.x, weights = exposure.sample(self.centres, count, rng)
+        self.limits, self.inputs = limits, inputs
+        self.centres = inputs.cover(lambda x: remoteness(limits, x) + ~counted(x), rng)
+        self.u, self.x, weights = inputs.sample(self.centres, count, rng)
         self.weights = weights * counted(self.x)
         self.each = chances(limits, self.x)
         chance = chance_of_any(self.each)
@@ -149,10 +114,10 @@ def _correlation(limit: EmulatedLimit, x: Array) -> Array:
 
 
 def probability_of(
-    region: Callable[[Array], Mask], exposure: Exposure, count: int, rng: np.random.Generator
+    region: Callable[[Array], Mask], inputs: InputDistribution, count: int, rng: np.random.Generator
 ) -> tuple[float, float]:
     """Return the probability of a region that is known exactly, and its standard error."""
-    centres = exposure.cover(lambda x: np.where(region(x), 0.0, 1.0), rng)
-    _, x, weights = exposure.sample(centres, count, rng)
+    centres = inputs.cover(lambda x: np.where(region(x), 0.0, 1.0), rng)
+    _, x, weights = inputs.sample(centres, count, rng)
     terms = weights * region(x)
     return float(terms.sum()), float(np.sqrt(count) * terms.std())

@@ -27,13 +27,13 @@ class FailureRegion:
     importance: Array  # (d,)
 
 
-def failure_regions(sample: FailureSample, space: Space) -> list[FailureRegion]:
+def failure_regions(sample: FailureSample) -> list[FailureRegion]:
     """Return the regions, the likeliest first.
 
     The likeliest failure that no design point accounts for starts the search for the next one. A
     point u* accounts for the failures that lie beyond half of its own distance in its direction.
     """
-    failing = (sample.chance > 0.5) & (sample.weights > 0)
+    space, failing = sample.inputs.space, (sample.chance > 0.5) & (sample.weights > 0)
     u, weights = sample.u[failing], sample.weights[failing]
     left, found = np.ones(len(u), bool), list[Array]()
     for _ in range(_MOST_REGIONS):
@@ -51,10 +51,10 @@ def failure_regions(sample: FailureSample, space: Space) -> list[FailureRegion]:
     # Each failure goes to the design point whose tangent plane it is farthest beyond.
     owners = np.argmax(u @ points.T / np.maximum(lengths, 1e-9) - lengths, axis=1)
     shares = np.bincount(owners, weights, len(points)) / weights.sum()
-    spread = space.marginal_scores(sample.exposure.points(_plain(sample))).std(0)
+    spread = space.marginal_scores(sample.inputs.points(_plain(sample))).std(0)
     regions = []
     for k in np.argsort(-shares)[: np.sum(shares > _MINOR)]:
-        x = sample.exposure.points(points[[k]])
+        x = sample.inputs.points(points[[k]])
         limit = int(np.argmin([each.margin(x)[0] for each in sample.limits]))
         importance = _importance(sample.limits[limit], space, x, spread)
         regions.append(FailureRegion(x[0], lengths[k], shares[k], limit, importance))
@@ -62,7 +62,7 @@ def failure_regions(sample: FailureSample, space: Space) -> list[FailureRegion]:
 
 
 def _plain(sample: FailureSample) -> Array:
-    return np.random.default_rng(0).standard_normal((2000, sample.exposure.dimension))
+    return np.random.default_rng(0).standard_normal((2000, sample.inputs.dimension))
 
 
 def _cosine(a: Array, b: Array) -> float:
@@ -71,10 +71,10 @@ def _cosine(a: Array, b: Array) -> float:
 
 def _design_point(sample: FailureSample, start: Array) -> Array:
     """Minimise |u|² over the failures near `start`. At a jump, this may end short of the least."""
-    exposure, steps = sample.exposure, _STEP * np.eye(len(start))
+    inputs, steps = sample.inputs, _STEP * np.eye(len(start))
 
     def margin(u: Array) -> Array:
-        return least_margin(sample.limits, exposure.points(np.atleast_2d(u)))
+        return least_margin(sample.limits, inputs.points(np.atleast_2d(u)))
 
     def slope(u: Array) -> Array:
         ahead, behind = margin(np.vstack([u + steps, u - steps])).reshape(2, -1)
@@ -95,7 +95,7 @@ def _design_point(sample: FailureSample, start: Array) -> Array:
         constraints=failing,
         options=options,
     ).x
-    fails = margin(found)[0] < _STEP * unit and exposure.allowed(exposure.points(found[None]))[0]
+    fails = margin(found)[0] < _STEP * unit and inputs.space.allows(inputs.points(found[None]))[0]
     return found if fails and found @ found <= start @ start else start
 
 
@@ -118,7 +118,7 @@ def exceedance_curves(sample: FailureSample, count: int, rng: np.random.Generato
 
     The shape is `(limits, 4, points)`. The ends move the whole surface by two sd either way.
     """
-    _, x, weights = sample.exposure.sample(sample.centres.on_the_way(), count, rng)
+    _, x, weights = sample.inputs.sample(sample.centres.on_the_way(), count, rng)
     curves = np.empty((len(sample.limits), 4, _CURVE_POINTS))
     for curve, limit in zip(curves, sample.limits, strict=True):
         p = limit.emulator.predict(x)

@@ -81,18 +81,14 @@ def effective_runs(space: Space, runs: Array) -> float:
     """
     runs = runs[:_MOST_RUNS]
     points = space.sample(min(16 * len(runs), 8192), rng=0)
-    owner = nearest(_probabilities(space, points), _probabilities(space, runs))[0]
+    owner = nearest(space.probabilities(points), space.probabilities(runs))[0]
     return float(np.minimum(1, 4 * len(runs) * np.bincount(owner) / len(points)).sum())
-
-
-def _probabilities(space: Space, x: Array) -> Array:
-    return np.column_stack([item.probability(x[:, j]) for j, item in enumerate(space.inputs)])
 
 
 def _views(space: Space, runs: Array, points: Array) -> Iterator[_View]:
     """Yield each view's ratio at the points."""
     inputs, d = space.inputs, len(space)
-    u, v = _probabilities(space, runs), _probabilities(space, points)
+    u, v = space.probabilities(runs), space.probabilities(points)
     ordered = [j for j in range(d) if not inputs[j].levels]
     for j in ordered:
         yield Shortfall.RANGE, (j,), _past_the_ends(u[:, j], v[:, j])

@@ -17,6 +17,7 @@ from uqcore.space_filling import nearest, squared_distances
 _MOST_RUNS = 10_000
 _MOST_REGIONS = 4
 _MOST_CONDITIONS = 4
+_UNNAMED = 0.2  # the weight in distances of an input that no region names: small, as it may matter
 
 
 @dataclass(frozen=True)
@@ -109,12 +110,8 @@ class FailureModel:
     def _scaled(self, x: Array) -> Array:
         """Return probabilities, in which the inputs that no region names count for little."""
         named = {c.column for region in self.regions for c in region.conditions}
-        return np.column_stack(
-            [
-                item.probability(x[:, i]) * (1 if i in named or not named else 0.2)
-                for i, item in enumerate(self.space.inputs)
-            ]
-        )
+        weights = [1 if i in named or not named else _UNNAMED for i in range(len(self.space))]
+        return self.space.probabilities(x) * np.array(weights)
 
 
 def fit_failures(space: Space, x: Array, failed: Mask, *, repeatable: bool = True) -> FailureModel:

@@ -111,7 +111,7 @@ def _foreign(
         u = problem.space.to_unit(x)
         for i, item in enumerate(problem.space.inputs):
             if item.discrete:  # anywhere within its step
-                step = item.distribution.cdf(x[:, i]) - item.distribution.cdf(x[:, i] - 1)
+                step = item.mass(x[:, i])
                 u[:, i] += step * (job.rng("step", stage, i).random(len(x)) - 0.5)
         aimed = stage in problem.stages and problem.stages[stage].adaptive
         uniform = stats.kstest(u, "uniform").pvalue.min() > 1e-4 / u.shape[1]

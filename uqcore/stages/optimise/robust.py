@@ -9,7 +9,8 @@ import xarray as xr
 from uqcore.analysis.adaptive.constrained import AT_MEAN, BOUND, OPTIMISTIC
 from uqcore.analysis.adaptive.optimisation import Domain
 from uqcore.analysis.adaptive.robust import RobustSearch
-from uqcore.analysis.reliability.probability import Exposure, FailureSample
+from uqcore.analysis.reliability.inputs import InputDistribution
+from uqcore.analysis.reliability.probability import FailureSample
 from uqcore.analysis.validation.failures import fit_failures
 from uqcore.arrays import Array
 from uqcore.stages.base import Job, Problem, labels
@@ -21,10 +22,7 @@ from uqcore.stages.search.belief import Belief
 from uqcore.stages.search.question import Notes, Question, Standing, over_tolerance
 from uqcore.stages.shared.functional import describe, statistic
 from uqcore.stages.shared.limits import Limit
-from uqcore.stages.shared.populations import (
-    Population,
-    calibrator,
-)
+from uqcore.stages.shared.posteriors import calibrator
 
 _SURE = 2.0  # the sd that the answer counts against each limit, for 95% that it is kept
 _SAMPLED = 0.9  # the answer aims at this share of the allowed failures, for the sampling's error
@@ -64,15 +62,12 @@ class RobustOptimiser(DeterministicOptimiser):
 
     def _search(self, job: Job, belief: Belief) -> RobustSearch:
         space, source = job.problem.space, next(iter(self.needs(job.problem)), None)
-        population = Population(space, belief.posterior(source))
         controls = replace(space.subset(space.controls), correlation=None)
         failures = fit_failures(
             controls, job.x[:, space.controls], ~job.succeeded, repeatable=False
         )
         return RobustSearch(
-            space,
-            population,
-            population.dimension,
+            InputDistribution(space, belief.posterior(source)),
             Domain(controls, failures),
             emulated_objective(belief, self.output, self.sign),
             statistic(self.functional),
@@ -173,10 +168,8 @@ class RobustOptimiser(DeterministicOptimiser):
 
     def _kept(self, search: RobustSearch, design: Array) -> Array:
         """Return the low, middle and high probability that each limit holds, as `(3, limits)`."""
-        exposure = Exposure(
-            search.dimension, lambda u: search.points(design[None], u)[0], search.space.allows
-        )
-        samples = [FailureSample([each], exposure, 30_000, search.rng) for each, _ in search.limits]
+        inputs = replace(search.inputs, design=design)
+        samples = [FailureSample([each], inputs, 30_000, search.rng) for each, _ in search.limits]
         ends = [1 - np.quantile(sample.draws, [0.975, 0.5, 0.025]) for sample in samples]
         return np.reshape(ends, (-1, 3)).T
 

@@ -19,7 +19,7 @@ from uqcore.stages.search.question import Question
 from uqcore.stages.shared.checks import check_capacity, check_names
 from uqcore.stages.shared.functional import Functional, label
 from uqcore.stages.shared.limits import Bounds, Limit, limits_of
-from uqcore.stages.shared.populations import calibrator
+from uqcore.stages.shared.posteriors import calibrator
 from uqcore.stages.shared.randomness import require_deterministic, require_stochastic
 from uqcore.stages.summary import Summary
 

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy.optimize import nnls
 
-from uqcore.analysis.reliability.probability import Exposure
+from uqcore.analysis.reliability.inputs import InputDistribution
 from uqcore.analysis.validation.failures import FailingRegion, FailureModel
 from uqcore.arrays import Array, Mask
 from uqcore.space_filling import nearest
@@ -49,10 +49,10 @@ class Crashes:
         boxes = [self._widest(region).holds(x) for region in self.model.regions]
         return np.any([self._nearer_a_crash(x, _MARGIN), *boxes], axis=0)
 
-    def probe(self, exposure: Exposure, rng: np.random.Generator) -> Array:
+    def probe(self, inputs: InputDistribution, rng: np.random.Generator) -> Array:
         """Return the likeliest point at which a crash is likely. A run there halves the gap."""
-        centres = exposure.cover(lambda x: np.where(self.likely(x), 0.0, 1.0), rng)
-        u, x, weights = exposure.sample(centres, 2000, rng)
+        centres = inputs.cover(lambda x: np.where(self.likely(x), 0.0, 1.0), rng)
+        u, x, weights = inputs.sample(centres, 2000, rng)
         rows = np.flatnonzero(self.likely(x) & (weights > 0))
         return x[rows[np.argsort((u[rows] ** 2).sum(1))[:1]]]
 

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from uqcore.analysis.reliability.inputs import InputDistribution
 from uqcore.analysis.reliability.limits import EmulatedLimit
-from uqcore.analysis.reliability.probability import Exposure, FailureSample, probability_of
+from uqcore.analysis.reliability.probability import FailureSample, probability_of
 from uqcore.arrays import Array
 from uqcore.stages.reliability.crashes import Crashes
 
@@ -36,20 +37,20 @@ class Risk:
 
 def assess_risk(
     limits: Sequence[EmulatedLimit],
-    exposure: Exposure,
+    inputs: InputDistribution,
     crashes: Crashes,
     count: int,
     rng: np.random.Generator,
 ) -> Risk:
     """The low end counts no crash as a failure, and the high end counts every one."""
-    sample = FailureSample(limits, exposure, count, rng, lambda x: ~crashes.likely(x))
+    sample = FailureSample(limits, inputs, count, rng, lambda x: ~crashes.likely(x))
     low, middle, high = np.quantile(sample.draws, [0.025, 0.5, 0.975])
     if not crashes.matter:
         return Risk(sample, middle, low, max(high, NEGLIGIBLE), sample.draws, 0.0, crashes)
-    crashing, error = probability_of(crashes.possible, exposure, count, rng)
+    crashing, error = probability_of(crashes.possible, inputs, count, rng)
     crashing = min(1.0, crashing + 2 * error)
     # Between the ends, the emulator's extrapolation into the crashes is the best guess there is.
-    guess = np.median(FailureSample(limits, exposure, count, rng).draws)
+    guess = np.median(FailureSample(limits, inputs, count, rng).draws)
     high = min(1.0, max(high + crashing, NEGLIGIBLE))
     draws = np.minimum(sample.draws + crashing * (rng.random(len(sample.draws)) < 0.5), 1)
     return Risk(sample, float(np.clip(guess, low, high)), low, high, draws, crashing, crashes)

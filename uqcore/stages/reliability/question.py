@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from uqcore.analysis.adaptive.lookahead import Acquisition
+from uqcore.analysis.reliability.inputs import InputDistribution
 from uqcore.analysis.reliability.starts import spread_scores
 from uqcore.arrays import Array
 from uqcore.stages.base import Job, Problem
@@ -21,8 +22,8 @@ from uqcore.stages.search.question import (
     Standing,
     look_before,
 )
-from uqcore.stages.shared.limits import Limit, exposure_of
-from uqcore.stages.shared.populations import Population
+from uqcore.stages.shared.circumstances import scenarios_of
+from uqcore.stages.shared.limits import Limit
 from uqcore.stages.shared.randomness import knows_all
 
 _SAMPLE = 4000  # during the search; it gives the probability to about 4%, a sixth of the tolerance
@@ -55,26 +56,26 @@ class FailureProbability(Question):
 
     def spread(self, job: Job, belief: Belief, count: int, taken: Array) -> Array:
         can_calibrate = _has_middle(len(job.problem.space), job.ok.size)
-        populations = self.populations(job, belief if can_calibrate else None)
+        scenarios = self.distributions(job, belief if can_calibrate else None)
         rng = job.rng("first", len(taken))
-        d = populations[0].dimension
+        d = scenarios[0].dimension
         u = spread_scores(count, d, rng, centred=not _has_middle(d, len(taken)))
-        rows = (_allowed(populations[i % len(populations)], row, rng) for i, row in enumerate(u))
+        rows = (_allowed(scenarios[i % len(scenarios)], row, rng) for i, row in enumerate(u))
         return np.vstack(list(rows))
 
-    def populations(self, job: Job, belief: Belief | None) -> list[Population]:
+    def distributions(self, job: Job, belief: Belief | None) -> list[InputDistribution]:
         """Return the inputs in each scenario. With no belief, they follow the prior."""
-        scenarios = list(job.problem.scenarios.values()) or [{}]
+        space, scenarios = job.problem.space, scenarios_of(job.problem).values()
         posterior = belief.posterior(self.calibrator) if belief else None
-        return [Population(job.problem.space.at(settings), posterior) for settings in scenarios]
+        return [InputDistribution(space.at(settings), posterior) for settings in scenarios]
 
     def risks(self, job: Job, belief: Belief, count: int) -> list[Risk]:
-        crashes, populations, risks = Crashes(belief.failures), self.populations(job, belief), []
+        crashes, scenarios, risks = Crashes(belief.failures), self.distributions(job, belief), []
         limits = [limit.emulated(belief) for limit in self.limits]
-        for done, population in enumerate(populations):
-            job.progress(f"sampling the failures after {job.size} runs", done, len(populations))
+        for done, inputs in enumerate(scenarios):
+            job.progress(f"sampling the failures after {job.size} runs", done, len(scenarios))
             rng = job.rng("sample", job.size, done)
-            risks.append(assess_risk(limits, exposure_of(population), crashes, count, rng))
+            risks.append(assess_risk(limits, inputs, crashes, count, rng))
         return risks
 
     def _measure(self, estimates: Array) -> Measure:
@@ -129,11 +130,11 @@ def _has_middle(d: int, runs: int) -> bool:
     return runs >= d + 2
 
 
-def _allowed(population: Population, u: Array, rng: np.random.Generator) -> Array:
+def _allowed(inputs: InputDistribution, u: Array, rng: np.random.Generator) -> Array:
     """Return the point of these scores, or the first of ever farther ones that is allowed."""
     reach = np.linspace(0, 1, 1000)[:, None]
-    x = population(np.sqrt(1 - reach**2) * u + reach * rng.standard_normal((len(reach), len(u))))
-    return x[population.space.allows(x)][:1]
+    x = inputs.points(np.sqrt(1 - reach**2) * u + reach * rng.standard_normal((len(reach), len(u))))
+    return x[inputs.space.allows(x)][:1]
 
 
 def _crash_probe(job: Job, risks: Sequence[Risk]) -> Array:
@@ -142,4 +143,4 @@ def _crash_probe(job: Job, risks: Sequence[Risk]) -> Array:
     probed = sum(notes.get("probes", 0) for notes in job.notes)
     if risk.crashing < _MINOR_CRASHES * risk.high or probed >= _PROBES:
         return job.x[:0]
-    return risk.crashes.probe(risk.sample.exposure, job.rng("probe", job.size))
+    return risk.crashes.probe(risk.sample.inputs, job.rng("probe", job.size))

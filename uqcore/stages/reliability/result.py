@@ -14,7 +14,6 @@ from uqcore.stages.base import Job, Labels, labels
 from uqcore.stages.reliability.estimate import Risk
 from uqcore.stages.result import Group, over
 from uqcore.stages.shared.limits import Limit
-from uqcore.stages.shared.populations import Population
 
 _CURVE_SAMPLE = 12_000
 _BINS = 8
@@ -84,15 +83,14 @@ class LimitRuns(Group):
 def describe_reliability(
     job: Job,
     limits: Sequence[Limit],
-    populations: Sequence[Population],
     risks: Sequence[Risk],
     *,
     converged: bool,
 ) -> xr.DataTree:
     space, scenarios = job.problem.space, list(job.problem.scenarios)
     roots, curves, regions = [], [], list[tuple[int, FailureRegion]]()
-    for position, (population, risk) in enumerate(zip(populations, risks, strict=True)):
-        found = failure_regions(risk.sample, population.space)
+    for position, risk in enumerate(risks):
+        found = failure_regions(risk.sample)
         regions += [(position, region) for region in found]
         unknown = np.full(len(space), np.nan)
         weighed = sum((region.share * region.importance for region in found), np.zeros(len(space)))
@@ -107,7 +105,7 @@ def describe_reliability(
             sampling_error=risk.sample.sampling_error,
             crash_probability=risk.crashing,
             converged=converged,
-            posterior=population.posterior is not None,
+            posterior=risk.sample.inputs.posterior is not None,
             added=job.own.size,
             waves=len(job.notes),
         )

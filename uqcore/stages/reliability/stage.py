@@ -15,9 +15,7 @@ from uqcore.stages.reliability.summary import summarise_reliability
 from uqcore.stages.search.belief import Belief
 from uqcore.stages.shared.checks import check_names
 from uqcore.stages.shared.limits import Bounds, Limit, limits_of
-from uqcore.stages.shared.populations import (
-    calibrator,
-)
+from uqcore.stages.shared.posteriors import calibrator
 from uqcore.stages.shared.randomness import require_deterministic
 from uqcore.stages.summary import Summary
 
@@ -91,8 +89,7 @@ class Reliability(Stage):
         question, belief = self.question(job.problem), Belief(job)
         risks = question.risks(job, belief, _FINAL_SAMPLE)
         converged = question.has_settled(job, risks)
-        populations = question.populations(job, belief)
-        return describe_reliability(job, self.limits, populations, risks, converged=converged)
+        return describe_reliability(job, self.limits, risks, converged=converged)
 
     def summarise(self, result: xr.DataTree, problem: Problem) -> Summary:
         return summarise_reliability(result, problem, self.limits)

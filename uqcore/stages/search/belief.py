@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from uqcore.analysis.reliability.inputs import SmoothPosterior
 from uqcore.analysis.validation.failures import FailureModel
 from uqcore.arrays import Array
 from uqcore.emulators.base import Emulator, ScalarEmulator
@@ -14,7 +15,7 @@ from uqcore.stages.base import Job, Problem
 from uqcore.stages.emulator.stage import Emulation, Values, fit_emulators, fit_number, require_runs
 from uqcore.stages.reading import query
 from uqcore.stages.search.question import Notes
-from uqcore.stages.shared.populations import SmoothPosterior
+from uqcore.stages.shared.posteriors import stored_draws
 from uqcore.stages.shared.randomness import failure_model
 
 _DECADES = 20  # an input whose ends have this ratio may act through its logarithm
@@ -87,8 +88,10 @@ class Belief:
     def on_log_inputs(self) -> Job | None:
         """The good runs with the inputs that span decades marked as logarithmic, if any do."""
         ok, space = self.ok, self.ok.problem.space
-        ends = np.array([item.distribution.support() for item in space.inputs], float)
-        low, high = np.minimum(ok.x.min(0), ends[:, 0]), np.maximum(ok.x.max(0), ends[:, 1])
+        low, high = (
+            np.minimum(ok.x.min(0), space.ranges[0]),
+            np.maximum(ok.x.max(0), space.ranges[1]),
+        )
         is_plain = np.array([not (item.levels or item.logarithmic) for item in space.inputs])
         if not (wide := is_plain & (low > 0) & (high > _DECADES * low)).any():
             return None
@@ -113,6 +116,8 @@ class Belief:
             self._posterior = SmoothPosterior(stored["weights"], stored["means"], stored["factors"])
         else:
             result = job.results[source] if source in job.results else job.interim(source)
-            self._posterior = SmoothPosterior.of(result, problem.space, job.rng("posterior"))
+            calibrated = problem.space.subset(problem.space.parameters)
+            draws = stored_draws(result, calibrated)
+            self._posterior = SmoothPosterior.of(draws, calibrated, job.rng("posterior"))
         self.kept = asdict(self._posterior) | {"observed": state}
         return self._posterior

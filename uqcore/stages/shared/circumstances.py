@@ -10,8 +10,7 @@ from uqcore.arrays import Array
 from uqcore.inputs import Value
 from uqcore.space import Space
 from uqcore.stages.base import Job, Problem
-from uqcore.stages.shared.populations import calibrator
-from uqcore.stages.shared.posteriors import stored_draws
+from uqcore.stages.shared.posteriors import calibrator, stored_draws
 from uqcore.stages.shared.support import PROBES, Extrapolation, ExtrapolationMap, extrapolation_map
 from uqcore.stages.summary import listing
 

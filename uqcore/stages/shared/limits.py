@@ -8,12 +8,10 @@ import numpy as np
 from pydantic import model_validator
 
 from uqcore.analysis.reliability.limits import EmulatedLimit
-from uqcore.analysis.reliability.probability import Exposure
 from uqcore.arrays import Array
 from uqcore.settings import Settings
 from uqcore.stages.base import Job, Problem
 from uqcore.stages.search.belief import Belief
-from uqcore.stages.shared.populations import Population
 from uqcore.stages.summary import number
 
 
@@ -79,7 +77,3 @@ def limits_of(section: Mapping[str, Bounds], *, required: bool) -> list[Limit]:
         for sign, threshold in ((1.0, bounds.above), (-1.0, bounds.below))
         if threshold is not None
     ]
-
-
-def exposure_of(population: Population) -> Exposure:
-    return Exposure(population.dimension, population, population.space.allows)

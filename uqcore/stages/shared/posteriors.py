@@ -9,6 +9,7 @@ from uqcore.arrays import Array
 from uqcore.inference.abc.inverse import WeightedPosterior
 from uqcore.inputs import Input
 from uqcore.space import Space
+from uqcore.stages.base import Problem, Trait
 from uqcore.stages.result import Group, over
 from uqcore.stages.shared.input_figures import input_label
 from uqcore.stages.summary import Band, Bars, Line, Mark, Panel, Table, estimate, number
@@ -136,3 +137,8 @@ def stored_draws(result: xr.DataTree, space: Space) -> Array:
     draws = result.children["posterior"].dataset
     count = draws.sizes["chain"] * draws.sizes["draw"]
     return np.hstack([draws[name].values.reshape(count, -1) for name in space.keys]).astype(float)
+
+
+def calibrator(problem: Problem) -> str | None:
+    """Name the stage that gives the study's posterior, if it has one."""
+    return next(iter(problem.having(Trait.GIVES_POSTERIOR)), None)

@@ -24,7 +24,7 @@ from uqcore.stages.shared.checks import check_names
 from uqcore.stages.shared.functional import Functional, describe, statistic
 from uqcore.stages.shared.grids import CONSTANT, SHOWN, About
 from uqcore.stages.shared.layout import SCENARIO, Stored, Variables
-from uqcore.stages.shared.populations import calibrator
+from uqcore.stages.shared.posteriors import calibrator
 from uqcore.stages.shared.randomness import stand_in
 
 DRAWS, FEW_DRAWS = 199, 79
