@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -124,6 +126,19 @@ def test_the_quality_of_a_grid_is_as_derived():
 def test_a_large_design_is_measured_on_a_sample(memory_cap):
     found = quality(designs.sobol(100_000, 5, rng=0))
     assert found.sampled and np.isnan(found.discrepancy) and 0 < found.separation < 0.1
+
+
+def test_a_wide_design_is_measured_without_a_table_of_its_pairs():
+    u = designs.random(20, 10_000, rng=0)
+
+    tracemalloc.start()
+    found = quality(u)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+
+    assert peak < 8 * 10_000**2 / 2
+    # Two uniform points have a mean squared distance of d / 6, here to 1% in each pair.
+    assert found.covering_radius == pytest.approx((10_000 / 6) ** 0.5, rel=0.03)
 
 
 def test_a_larger_size_keeps_the_runs_and_a_new_method_replaces_them(tmp_path):

@@ -6,8 +6,15 @@ import numpy as np
 from scipy.stats import qmc
 
 from uqcore.arrays import Array
-from uqcore.designs import sobol
+from uqcore.designs import random, sobol
 from uqcore.space_filling import nearest
+
+_WORK = 2e7  # distances between points of few inputs: a fraction of a second
+_DOUBLING = 30  # the inputs at which a distance costs about twice that
+_FEWEST_PROBES, _MOST_PROBES = 32, 8192  # some at any cost; more hardly move a largest distance
+_MOST_PRODUCTS = 5e7  # n² d, for the discrepancy: a fraction of a second too
+_WIDEST = 1000  # inputs, with half a million pairs; beyond them, probes need not be even either
+_SEED = 2**32 - 1  # of random probes: one that no design is likely to share
 
 
 @dataclass(frozen=True)
@@ -29,17 +36,18 @@ class Quality:
 
 
 def quality(u: Array) -> Quality:
-    """Measure `(n, d)` points, in time that grows no faster than n log n."""
+    """Measure `(n, d)` points, in time that grows no faster than d n log n."""
     n, d = u.shape
-    affordable = int(np.clip(2e7 / (n * (1 + d / 30)), 32, 8192))
+    affordable = int(np.clip(_WORK / (n * (1 + d / _DOUBLING)), _FEWEST_PROBES, _MOST_PROBES))
     rows = np.random.default_rng(0).permutation(n)[:affordable]
+    probes = sobol(affordable, d, rng=0) if d <= _WIDEST else random(affordable, d, rng=_SEED)
     varying = u[:, np.ptp(u, axis=0) > 0]
-    related = n > 2 and varying.shape[1] > 1
+    related = n > 2 and 1 < varying.shape[1] <= _WIDEST
     edges = np.sort(np.vstack([np.zeros(d), u, np.ones(d)]).T)
     return Quality(
         separation=float(nearest(u[rows], u, skip=rows)[1].min()) if n > 1 else np.nan,
-        covering_radius=float(nearest(sobol(affordable, d, rng=0), u)[1].max()),
-        discrepancy=float(np.sqrt(qmc.discrepancy(u))) if n * n * d <= 5e7 else np.nan,
+        covering_radius=float(nearest(probes, u)[1].max()),
+        discrepancy=float(np.sqrt(qmc.discrepancy(u))) if n * n * d <= _MOST_PRODUCTS else np.nan,
         correlation=float(abs(np.triu(np.corrcoef(varying.T), 1)).max()) if related else np.nan,
         widest_gap=float(np.diff(edges).max()),
         sampled=len(rows) < n,
