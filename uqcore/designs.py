@@ -16,6 +16,11 @@ SEARCHED = 2000
 """Beyond this many points, no time is spent on the distances between them."""
 _WIDEST = 300
 """Nor is any beyond this many inputs, where all pairs of points are about as far apart."""
+_JITTER = (0.2, 0.8)  # of a stratum: a point nearer its edge could nearly touch its neighbour
+_CANDIDATES_PER_POINT, _FEWEST_CANDIDATES = 8, 256  # for a greedy start, which is then improved
+_CLOUD_PER_POINT, _LEAST_CLOUD = 10, 4096  # more find smaller holes, and leave fewer steps
+_OVERHANG = 0.1  # of the ranges: a cloud stretched so far has a sixth of each column on a face
+_LATTICE_WORK = 10**7  # terms summed in choosing a generator: a fraction of a second
 
 
 def random(n: int, d: int, *, rng: Seed, existing: Array | None = None) -> Array:
@@ -62,7 +67,7 @@ def maximin_latin_hypercube(n: int, d: int, *, rng: Seed, existing: Array | None
     Points lie near their strata's centres but not on them, so that two designs share none.
     """
     rng, old = np.random.default_rng(rng), _old(existing, d)
-    x = (_strata(n, old, rng) + rng.uniform(0.2, 0.8, (n, d))) / (n + len(old))
+    x = (_strata(n, old, rng) + rng.uniform(*_JITTER, size=(n, d))) / (n + len(old))
     return swap_apart(x, old, rng) if min(n, d) > 1 and _is_searched(n + len(old), d) else x
 
 
@@ -75,7 +80,9 @@ def maximin(n: int, d: int, *, rng: Seed, existing: Array | None = None) -> Arra
     if not n or n + len(old) == 1 or not _is_searched(n + len(old), d):
         return sobol(n, d, rng=rng, existing=old)
     margin = 0.5 / (n + len(old))
-    candidates = sobol(8 * n + 256, d, rng=rng).clip(margin, 1 - margin)
+    candidates = sobol(_CANDIDATES_PER_POINT * n + _FEWEST_CANDIDATES, d, rng=rng).clip(
+        margin, 1 - margin
+    )
     return push_apart(candidates[farthest(candidates, n, old)], old, margin)
 
 
@@ -86,8 +93,8 @@ def minimax(n: int, d: int, *, rng: Seed, existing: Array | None = None) -> Arra
     if not n or not _is_searched(n + len(old), d):
         return x
     # The farthest places are mostly on the faces, so the cloud is stretched to reach them.
-    cloud = (1.2 * sobol(max(4096, 10 * (n + len(old))), d, rng=rng) - 0.1).clip(0, 1)
-    return cover(x, old, cloud)
+    cloud = sobol(max(_LEAST_CLOUD, _CLOUD_PER_POINT * (n + len(old))), d, rng=rng)
+    return cover(x, old, ((1 + 2 * _OVERHANG) * cloud - _OVERHANG).clip(0, 1))
 
 
 def lattice(n: int, d: int, *, rng: Seed, existing: Array | None = None) -> Array:
@@ -100,9 +107,10 @@ def lattice(n: int, d: int, *, rng: Seed, existing: Array | None = None) -> Arra
     m = n + len(old)
     steps, product, x = np.arange(m), np.ones(m), np.empty((m, d))
     coprime = 1 + np.flatnonzero(np.gcd(steps + 1, m) == 1)
+    # The discrepancy's kernel for one input is 3/2 - t (1 - t), here over 3/2.
     terms = 1 - steps / m * (1 - steps / m) / 1.5
     for k in range(d):
-        tried = rng.choice(coprime, min(len(coprime), 1 + 10**7 // (m * d)), replace=False)
+        tried = rng.choice(coprime, min(len(coprime), 1 + _LATTICE_WORK // (m * d)), replace=False)
         places = min((steps * g % m for g in tried), key=lambda at: terms[at] @ product)
         product *= terms[places]
         x[:, k] = ((places + rng.integers(m)) % m + 0.5) / m
@@ -178,6 +186,7 @@ def _is_searched(points: int, d: int) -> bool:
 
 
 def _primes(count: int) -> Indices:
+    # The k-th prime is about k log k, which is under 20 k up to millions of inputs.
     prime = np.ones(20 * count, bool)
     for factor in range(2, int(len(prime) ** 0.5) + 1):
         prime[factor * factor :: factor] = False

@@ -12,6 +12,17 @@ from uqcore.arrays import Array, Indices, blocks
 _WORK = 3e7
 """About how many distances a search may compute."""
 
+# The rest set the searches' pace. Larger moves early and smaller ones late trade escaping a poor
+# arrangement against settling in a good one. benchmarks/designs.py measures the outcome.
+_TRIES = 32  # swaps that are scored at once
+_SWAPS_PER_POINT, _SWAPS_PER_INPUT, _PUSHES, _PULLS = 15, 10, 300, 100  # steps, if `_WORK` allows
+_FIRST_POWER, _LAST_POWER = 6, 40  # from all near pairs counting, to almost the nearest alone
+_SHUFFLE = 0.3  # the noise in the log of a point's gap, so that not only the most crowded move
+_PARTNERS = 0.6  # the share of the points that are within reach of a swap
+_POINTS_PER_SWAP = 10  # in a step: swaps are scored singly, so many at once would spoil each other
+_PUSH, _PULL, _LAST_PULL = 0.3, 0.5, 0.02  # shares of the way that a point moves in a step
+_AIMING, _STIFFNESS = 0.03, 3  # of the radii's constraint: firmer gives fairer averages, less room
+
 
 def squared_distances(a: Array, b: Array) -> Array:
     """Return `(len(a), len(b))` squared distances, by one matrix product."""
@@ -53,15 +64,15 @@ def swap_apart(x: Array, old: Array, rng: np.random.Generator) -> Array:
     partners get nearer. The points' distances from the centre are held to `_Radii`.
     """
     (n, d), every = x.shape, np.vstack([x, old])
-    tries = min(n, 32)
-    steps = min(15 * n + 10 * d, int(_WORK / (4 * tries * len(every))))
+    tries = min(n, _TRIES)
+    steps = min(_SWAPS_PER_POINT * n + _SWAPS_PER_INPUT * d, int(_WORK / (4 * tries * len(every))))
     gap = nearest(x, every, skip=np.arange(n))[1]
     radii = _Radii(x, rng)
     for step, (progress, power) in enumerate(_schedule(steps)):
         column = every[:, step % d]
-        a = np.argsort(gap * np.exp(0.3 * (1 - progress) * rng.standard_normal(n)))[:tries]
+        a = np.argsort(gap * np.exp(_SHUFFLE * (1 - progress) * rng.standard_normal(n)))[:tries]
         order = np.argsort(abs(column[:n] - 0.5))
-        reach = 2 + int(n * 0.6 * (1.1 - progress))
+        reach = 2 + int(n * _PARTNERS * (1.1 - progress))
         place = order.argsort()[a] + rng.integers(-reach, reach + 1, tries)
         b = order[(n - 1 - abs(n - 1 - abs(place))).clip(0)]
         rows, partners, each = np.append(a, b), np.append(b, a), np.arange(2 * tries)
@@ -69,6 +80,7 @@ def swap_apart(x: Array, old: Array, rng: np.random.Generator) -> Array:
         before = squared_distances(every[rows], every)
         before[each, rows] = np.inf
         mine, theirs = column[rows, None], column[partners, None]
+        # A swap changes a squared distance by (theirs - c)² - (mine - c)², for the other's c.
         after = before + (theirs - mine) * (theirs + mine - 2 * column)
         after[each, partners] = before[each, partners]
         gap[rows] = np.sqrt(before.min(1))
@@ -78,7 +90,7 @@ def swap_apart(x: Array, old: Array, rng: np.random.Generator) -> Array:
         gain = gain[:tries] + gain[tries:]
 
         moved: set[int] = set()
-        for i in np.argsort(-gain)[: 1 + int(n / 10 * (1.1 - progress))].tolist():
+        for i in np.argsort(-gain)[: 1 + int(n / _POINTS_PER_SWAP * (1.1 - progress))].tolist():
             if gain[i] > 0 and moved.isdisjoint(pair := [int(a[i]), int(b[i])]):
                 moved.update(pair)
                 column[pair] = column[pair[::-1]]
@@ -103,28 +115,32 @@ class _Radii:
         """Move the aim, and return the cost of each `change` to the squared radius of a row."""
         squared = ((x - 0.5) ** 2).sum(1)
         order = squared.argsort()
-        self.aim += 0.03 * (self.wanted - squared[order])
+        self.aim += _AIMING * (self.wanted - squared[order])
         error = (squared - self.aim[order.argsort()])[rows]
         variance = x.shape[1] / 180  # of a uniform point's squared radius
-        cost: Array = 3 * change * (2 * error + change) / variance
+        cost: Array = _STIFFNESS * change * (2 * error + change) / variance
         return cost
 
 
 def _crowding(squared: Array, unit: float, power: float) -> Array:
+    # The clip keeps a ratio's 20th power within single precision.
     ratio = (squared / max(unit, 1e-12)).astype(np.float32).clip(0.05, 20)
     return np.exp(np.log(ratio) * np.float32(-power / 2)).sum(1, dtype=float)
 
 
 def _schedule(steps: int) -> Iterator[tuple[float, float]]:
     """Yield the share of the search that is done, and the power of its criterion."""
-    return ((t, 6 * (40 / 6) ** t) for t in np.linspace(0, 1, steps).tolist())
+    return (
+        (t, _FIRST_POWER * (_LAST_POWER / _FIRST_POWER) ** t)
+        for t in np.linspace(0, 1, steps).tolist()
+    )
 
 
 def push_apart(x: Array, old: Array, margin: float) -> Array:
     """Descend the same criterion with the points free to move, up to `margin` from the faces."""
     n, every = len(x), np.vstack([x, old])
     best, record = x, 0.0
-    for progress, power in _schedule(min(300, int(_WORK / (2 * n * len(every))))):
+    for progress, power in _schedule(min(_PUSHES, int(_WORK / (2 * n * len(every))))):
         squared = squared_distances(every[:n], every) + 1e-12
         np.fill_diagonal(squared, np.inf)
         closest = squared.min(1, keepdims=True)
@@ -132,7 +148,7 @@ def push_apart(x: Array, old: Array, margin: float) -> Array:
             best, record = every[:n].copy(), closest.min()
         weights = np.maximum(closest / squared, 1e-6) ** (power / 2)
         push = every[:n] - weights @ every / weights.sum(1, keepdims=True)
-        every[:n] = np.clip(every[:n] + 0.3 * (1.02 - progress) * push, margin, 1 - margin)
+        every[:n] = np.clip(every[:n] + _PUSH * (1.02 - progress) * push, margin, 1 - margin)
     return best
 
 
@@ -144,7 +160,7 @@ def cover(x: Array, old: Array, cloud: Array) -> Array:
     """
     n, every = len(x), np.vstack([x, old])
     best, record = x, np.inf
-    for progress, power in _schedule(min(100, int(4 * _WORK / (len(cloud) * len(every))))):
+    for progress, power in _schedule(min(_PULLS, int(4 * _WORK / (len(cloud) * len(every))))):
         owner, distance = nearest(cloud, every)
         if distance.max() < record:
             best, record = every[:n].copy(), distance.max()
@@ -152,5 +168,5 @@ def cover(x: Array, old: Array, cloud: Array) -> Array:
         pulls = (cloud - every[owner]).T * weights
         total = np.bincount(owner, weights, len(every)) + 1e-300
         step = np.array([np.bincount(owner, pull, len(every)) / total for pull in pulls]).T
-        every[:n] += 0.5 * (1 - progress) ** 2 * step[:n] + 0.02 * step[:n]
+        every[:n] += _PULL * (1 - progress) ** 2 * step[:n] + _LAST_PULL * step[:n]
     return best

@@ -15,11 +15,13 @@ from scipy.special import ndtr, ndtri
 from uqcore.arrays import Array, Seed, blocks
 from uqcore.inference.calibration.response import Response
 from uqcore.progress import OnProgress, silent
-from uqcore.sampling.tempering import Particles, Target, move
+from uqcore.sampling.tempering import FIRST_STEP, Particles, Target, move
 from uqcore.space import Space
 
-_KEPT_SHARE = 0.2
-_MOST_LEVELS = 60
+_KEPT_SHARE = 0.2  # at each level: less needs fewer levels, but leaves fewer distinct points
+_MOST_LEVELS = 60  # only a guard: they reach a volume of 1e-42
+_PLATEAU = 0.9  # a level that keeps more than this share does so by ties
+_SETTLED = 0.02  # the kept points' spread over their distance from the cutoff, at a minimum
 
 
 @dataclass(frozen=True)
@@ -97,14 +99,15 @@ def find_region(
         return np.where((found <= level) & match.prior.allows(theta), -found, -np.inf)
 
     z = match.prior.allowed_scores(rng.standard_normal((count, d)))
-    points, volume, variance = Particles(z, score(z, np.inf), 0.6, 0), 1.0, 0.0
+    points, volume, variance = Particles(z, score(z, np.inf), FIRST_STEP, 0), 1.0, 0.0
     for step in range(_MOST_LEVELS + 1):
         progress("levels of implausibility", step, None)
         found = -points.log_likelihood
         level = max(cutoff, float(np.quantile(found, _KEPT_SHARE)))
-        if np.mean(found <= level) > 0.9 and cutoff < level and found.min() < level:
+        if np.mean(found <= level) > _PLATEAU and cutoff < level and found.min() < level:
             level = max(cutoff, found[found < level].max())  # a plateau, as with whole numbers
-        settled = level - found.min() <= 0.02 * (level - cutoff) and np.mean(found <= level) > 0.1
+        settled = level - found.min() <= _SETTLED * (level - cutoff)
+        settled &= np.mean(found <= level) > 1 - _PLATEAU  # not just the few below a plateau
         if found.min() > cutoff and (step == _MOST_LEVELS or (settled and step > 1)):
             volume = 0.0
             break

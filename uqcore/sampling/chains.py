@@ -13,7 +13,10 @@ from uqcore.sampling.tempering import Particles, Target, adapted, step_lengths
 
 _JUMPS = ((0.25, 23), (0.05, 7))  # the more often jumps are accepted, the more are worth a batch
 _POOL = 8000  # the most points that a proposal is fitted to
-_FIRST_ROUND = 240  # steps of each chain
+_FIRST_ROUND = 240  # steps of each chain: ten of the longest sweeps, to tune on
+_MOST_COMPONENTS = 48  # of a proposal: more follow a ridge better, and slow every step
+_FEWEST_KEPT = 500  # draws of a chain in a round, for diagnostics that are steady
+_MARGIN = 0.002  # below R-hat's limit, since stopping at the first pass would favour lucky ones
 
 
 @dataclass(frozen=True)
@@ -48,14 +51,14 @@ def run_chains(
     first = rng.choice(len(particles.z), chains, replace=False)
     state = _State(particles.z[first], particles.log_likelihood[first], particles.step)
     pool, effective = particles.z[:, : target.active], len(particles.z) / 2
-    steps, spent, kept = _FIRST_ROUND, particles.evaluations, max(500, 4 * ess // chains)
+    steps, spent, kept = _FIRST_ROUND, particles.evaluations, max(_FEWEST_KEPT, 4 * ess // chains)
     rounds: list[Array] = []
 
     def report(taken: int) -> None:
         progress("evaluations by the chains", spent + chains * taken, most_evaluations)
 
     while True:
-        proposal = fit_proposal(pool, effective=effective, most=48, rng=rng)
+        proposal = fit_proposal(pool, effective=effective, most=_MOST_COMPONENTS, rng=rng)
         stride = -(-steps // (2 * kept))
         visited, fresh = _round(target, proposal, state, steps, stride, rng, report)
         spent, rounds = spent + chains * steps, [*rounds[-1:], visited]
@@ -63,8 +66,7 @@ def run_chains(
             z = np.concatenate(rounds, axis=1)
             z = z[:, np.linspace(0, z.shape[1] - 1, min(z.shape[1], 2 * kept)).astype(int)]
             rhat, size = diagnose(watched(z))
-            # A margin below the limit, since stopping at the first pass would favour lucky ones.
-            good = converged(rhat, size, ess, margin=0.002)
+            good = converged(rhat, size, ess, margin=_MARGIN)
             if good or spent + chains * steps // 2 > most_evaluations:
                 return Chains(z, rhat, size, converged(rhat, size, ess), spent)
         latest = visited.reshape(-1, target.size)[:, : target.active]
@@ -81,7 +83,7 @@ class _State:
     z: Array
     log_likelihood: Array
     step: float
-    jumps: int = 23
+    jumps: int = _JUMPS[0][1]
     """Independent proposals after each local one."""
 
 

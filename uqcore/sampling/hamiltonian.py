@@ -6,9 +6,14 @@ import numpy as np
 
 from uqcore.arrays import Array
 
-CHAINS = 4
-_WARM_UP = 15
-_MOST_LEAPS = 16
+CHAINS = 4  # the usual number for R-hat
+_WARM_UP = 15  # steps; few, as the chains start near the mode and tune only one number
+_MOST_LEAPS = 16  # gradients for a draw; with a shorter step it turns less than a quarter
+_START = 0.3  # sd from the mode: apart, but where the normal approximation holds
+_FIRST_STEP, _LONGEST_STEP = 0.3, 0.8  # in radians: six leaps to a quarter turn, and two
+_ACCEPTANCE = 0.8  # the usual aim for Hamiltonian Monte Carlo
+_JITTER = (0.7, 1.1)  # on the step, so that no path comes back to its start every time
+_LAST_GAIN = 0.4  # on the miss of that aim; it falls from 1.4, to move fast and then settle
 
 
 def hamiltonian(
@@ -31,12 +36,12 @@ def hamiltonian(
         value, gradient = log_density(mode + z @ root.T)
         return value + (z**2).sum(1) / 2, gradient @ root + z
 
-    z = 0.3 * rng.normal(size=(CHAINS, len(mode)))
-    (value, force), step = remainder(z), 0.3
+    z = _START * rng.normal(size=(CHAINS, len(mode)))
+    (value, force), step = remainder(z), _FIRST_STEP
     kept = np.empty((CHAINS, draws, len(mode)))
     for i in range(-_WARM_UP, draws):
         leaps = min(int(np.ceil(np.pi / 2 / step)), _MOST_LEAPS)
-        angle = min(step, np.pi / 2 / leaps) * rng.uniform(0.7, 1.1, (CHAINS, 1))
+        angle = min(step, np.pi / 2 / leaps) * rng.uniform(*_JITTER, size=(CHAINS, 1))
         speed = rng.normal(size=z.shape)
         before = value - (z**2 + speed**2).sum(1) / 2
         new, new_value, new_force = z, value, force
@@ -52,8 +57,8 @@ def hamiltonian(
         moved = rng.random(CHAINS) < chance
         z[moved], value[moved], force[moved] = new[moved], new_value[moved], new_force[moved]
         if i < 0:
-            # Aim at accepting 80%, with changes that shrink as the warm-up ends.
-            step = min(step * np.exp((chance.mean() - 0.8) * (0.4 - i / _WARM_UP)), 0.8)
+            change = (chance.mean() - _ACCEPTANCE) * (_LAST_GAIN - i / _WARM_UP)
+            step = min(step * np.exp(change), _LONGEST_STEP)
         else:
             kept[:, i] = mode + z @ root.T
     return kept

@@ -17,6 +17,11 @@ from uqcore.arrays import Array, Indices, blocks
 
 _DEFENCE = (0.04, 0.01)  # the weights of one wide component, and of one like the prior
 _VISIBLE = 14  # a column that follows its prior exceeds this, as χ²(2) does, once in a thousand
+_COARSER = 0.6  # a coarser fit's share over the last's: more gives safer tails, and fewer moves
+_LEVELLED = 0.2  # of a fit's weight, which is shared equally among its components
+_ITERATIONS = 12  # of EM; a rough fit only lowers the rate of acceptance
+_FEW_COLUMNS = 10  # up to which all are fitted, since their noise then costs little
+_DENOISED = 12  # columns, beyond which noise spreads a covariance's eigenvalues enough to matter
 
 
 @dataclass(frozen=True)
@@ -34,7 +39,7 @@ class Proposal:
 
     @property
     def dof(self) -> int:
-        return 6 + self.size
+        return 6 + self.size  # heavy tails, but less so with many columns, where they waste draws
 
     @cached_property
     def _inverses(self) -> Array:
@@ -109,18 +114,19 @@ def fit_proposal(z: Array, *, effective: float, most: int, rng: np.random.Genera
     d = len(columns)
     points, repeats = np.unique(z[:, columns], axis=0, return_counts=True)
     whole = _moments(points, repeats[:, None].astype(float), effective)
-    # A component has about d² parameters, and needs that many points and some to spare.
-    count, fits = int(np.clip(effective / (15 + 4 * d + d * d), 1, most)) if d else 1, []
+    count, fits = int(np.clip(effective / _points_needed(d), 1, most)) if d else 1, []
     while count > 1:
         fits.append(_expectation_maximisation(points, repeats, count, effective, rng))
         count = round(count / 3)
     fits = fits or [whole]
-    shares = 0.6 ** np.arange(len(fits))
+    shares = _COARSER ** np.arange(len(fits))
     shares *= (1 - sum(_DEFENCE)) / shares.sum()
     # Light components get more than their share, so that a minor mode is visited and weighed.
     weights = [
-        s * (0.8 * f.weights + 0.2 / len(f.weights)) for s, f in zip(shares, fits, strict=True)
+        s * ((1 - _LEVELLED) * f.weights + _LEVELLED / len(f.weights))
+        for s, f in zip(shares, fits, strict=True)
     ]
+    # A normal's radius varies by 1 / sqrt(2 d) of itself, so this is wider by 2 to 3 of those.
     wide = (1 + 2 / np.sqrt(d + 1)) * whole.factors
     return Proposal(
         np.concatenate([*weights, _DEFENCE]),
@@ -135,7 +141,7 @@ def fit_normal_mixture(z: Array, *, effective: float, rng: np.random.Generator) 
     points, repeats = np.unique(z, axis=0, return_counts=True)
     d = z.shape[1]
     fits = [_moments(points, repeats[:, None].astype(float), effective)]
-    supported = (count for count in (2, 3, 5, 8) if effective > count * (15 + 4 * d + d * d))
+    supported = (count for count in (2, 3, 5, 8) if effective > count * _points_needed(d))
     fits += [_expectation_maximisation(points, repeats, k, effective, rng) for k in supported]
 
     def bic(fit: Proposal) -> float:
@@ -146,6 +152,11 @@ def fit_normal_mixture(z: Array, *, effective: float, rng: np.random.Generator) 
     return min(fits, key=bic)
 
 
+def _points_needed(d: int) -> int:
+    """A component has about d² parameters, and needs that many points and some to spare."""
+    return 15 + 4 * d + d * d
+
+
 def _informed(z: Array, effective: float) -> Indices:
     """Find the columns that visibly differ from their prior, where there are many.
 
@@ -153,10 +164,13 @@ def _informed(z: Array, effective: float) -> Indices:
     mean, its variance given the other columns, and its kurtosis.
     """
     d = z.shape[1]
-    if d <= 10:
+    if d <= _FEW_COLUMNS:
         return np.arange(d)
     precisions = np.diag(np.linalg.inv(np.cov(z.T) + 1e-12 * np.eye(d)))
+    # A precision estimated from n points is too large by about n / (n - d).
     precisions = precisions * max(1 - d / effective, 0.5)
+    # Under the prior, these three have the variances 1 / n, 2 / n and 24 / n. The last counts for a
+    # quarter, since it is far from normal.
     squares = z.mean(0) ** 2 + np.log(precisions) ** 2 / 2 + stats.kurtosis(z) ** 2 / 100
     return np.flatnonzero(effective * squares > _VISIBLE)
 
@@ -169,7 +183,7 @@ def _expectation_maximisation(
     with warnings.catch_warnings(action="ignore"):  # `_moments` drops an empty cluster
         owners = kmeans2(scaled, min(count, len(z)), iter=1, minit="++", rng=rng)[1]
     shares = np.eye(count)[owners]
-    for _ in range(12):
+    for _ in range(_ITERATIONS):
         fitted = _moments(z, shares * repeats[:, None], effective)
         parts = fitted.log_heights - fitted.distances(z) / 2
         shares = np.exp(np.maximum(parts - parts.max(1, keepdims=True), -50))
@@ -190,9 +204,10 @@ def _moments(z: Array, shares: Array, effective: float) -> Proposal:
     offsets = z.T - means[:, :, None]
     # Σ w (z - mean)(z - mean)' / Σ w, as (k, d, d), from offsets (k, d, n).
     covariances = (offsets * shares[:, None]) @ offsets.mT / totals[:, None, None]
+    # The fewer the points, the wider a new one's spread about them: by about (d + 2) / n.
     covariances *= 1 + min(d + 2, 10) / support[:, None, None]
     covariances += np.eye(d) * (1e-9 * z.var(0) + 1e-24)
-    if d > 12:
+    if d > _DENOISED:
         covariances = np.stack(
             [_denoised(c, t * effective / n) for c, t in zip(covariances, totals, strict=True)]
         )

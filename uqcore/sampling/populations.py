@@ -10,7 +10,12 @@ from scipy.special import ndtr, ndtri
 from uqcore.arrays import Array, Indices, Mask
 from uqcore.space import Space
 
-_SMALLEST_MODE, _FEW = 12, 4
+_SMALLEST_MODE = 12  # points; fewer beyond a valley may be a tail's stragglers
+_FEW = 4  # parameters, over all of which kernels still give even weights
+_VALLEY = 0.12  # of the lower peak: higher would split one mode at a chance dip
+_BINS = 24  # smoothed in threes, they find a valley that is an eighth of the range wide
+_FEWEST_NEAR, _MOST_NEAR = 8, 48  # neighbours: enough to span a shape, and few enough to be local
+_BANDWIDTH = 0.8  # of the neighbours' sd: more hides repeated points, and blurs the shape
 
 
 @dataclass(frozen=True)
@@ -94,6 +99,8 @@ def informed(coordinates: Coordinates, v: Array, weights: Array) -> Indices:
     mean, covariance = moments(scores, weights)
     sd = np.sqrt(np.diag(covariance)) + 1e-150
     correlation = np.abs(covariance / np.outer(sd, sd) - np.eye(d)).max(1)
+    # Under the prior, a mean, sqrt(2) log sd and a correlation each have the variance 1 / n. The
+    # largest of m such is about sqrt(2 log m) sd, and each is divided by that.
     single = np.maximum(np.abs(mean), np.sqrt(2) * np.abs(np.log(sd))) / np.sqrt(2 * np.log(2 * d))
     surprise = np.sqrt(size) * np.maximum(single, correlation / np.sqrt(4 * np.log(d) + 4))
     return np.flatnonzero(surprise >= min(1, surprise.max()))
@@ -110,7 +117,7 @@ def modes(v: Array) -> list[Indices]:
     z = (v - v.mean(0)) / np.maximum(v.std(0), 1e-300)
     axes = np.hstack([z, z @ np.linalg.eigh(z.T @ z)[1][:, -3:]])
     depth, left = min((_valley(axis) for axis in axes.T), key=lambda found: found[0])
-    if depth > 0.12:
+    if depth > _VALLEY:
         return [whole]
     return [side[part] for side in (whole[left], whole[~left]) for part in modes(v[side])]
 
@@ -118,11 +125,12 @@ def modes(v: Array) -> list[Indices]:
 def _valley(t: Array) -> tuple[float, Mask]:
     """Return the lowest ratio of a histogram to its peaks on both sides, and the rows before."""
     low, high = np.quantile(t, [0.01, 0.99])
-    counts, edges = np.histogram(t, 24, (low - 1e-9, high + 1e-9))
+    counts, edges = np.histogram(t, _BINS, (low - 1e-9, high + 1e-9))
     height = np.convolve(counts, np.ones(3), "same")
     peaks = np.minimum(np.maximum.accumulate(height), np.maximum.accumulate(height[::-1])[::-1])
     before = np.cumsum(counts)
     sides = np.minimum(before - counts, before[-1] - before)
+    # Two counts are added to each side of the ratio, so that a sparse tail is no valley.
     depth = np.where(sides >= _SMALLEST_MODE, (height + 2) / (peaks + 2), np.inf)
     deepest = np.flatnonzero(depth == depth.min())
     at = deepest[len(deepest) // 2]
@@ -144,13 +152,12 @@ def smooth_draws(
         if len(mine) < 3 or len(rows) < 3 or not free.any():
             continue
         start, z = v[chosen[mine]], v / np.maximum(v[rows].std(0), 1e-300)
-        k = min(len(rows), int(np.clip(2 * np.sqrt(len(rows)), 8, 48)))
+        k = min(len(rows), int(np.clip(2 * np.sqrt(len(rows)), _FEWEST_NEAR, _MOST_NEAR)))
         used, back = np.unique(chosen[mine], return_inverse=True)
         near = v[rows[KDTree(z[rows]).query(z[used], k, eps=0.5)[1]]][back]
         near -= near.mean(1, keepdims=True)
-        moved = (
-            start + 0.8 * np.einsum("nk,nkd->nd", rng.normal(size=(len(mine), k)), near) / k**0.5
-        )
+        steps = np.einsum("nk,nkd->nd", rng.normal(size=(len(mine), k)), near)
+        moved = start + _BANDWIDTH * steps / k**0.5
         shrink = start.std(0) / np.maximum(moved.std(0), 1e-300)
         draws[mine] = np.where(free, start.mean(0) + (moved - moved.mean(0)) * shrink, start)
     return coordinates.reflect(draws, v[chosen])

@@ -11,8 +11,16 @@ from uqcore.progress import OnProgress, silent
 from uqcore.sampling.moves import fit_proposal
 from uqcore.sampling.populations import effective_size, systematic
 
-_MOST_LEVELS = 200
+_MOST_LEVELS = 200  # only a guard: the last takes whatever power is left
 _ACCEPTANCE = 0.3  # between the best rates of a random walk in one dimension and in many
+FIRST_STEP = 0.6  # long, since it starts on the prior, where every step is taken
+_LONGEST_STEP = 0.8  # a step of 1 is an independent draw, and those are proposed anyway
+_ADAPTATION = 2.5  # a round that takes no step then about halves their length
+_TRAVEL = 0.8  # the summed squared length of the steps taken, where an independent draw has 1
+_STILL = 0.1  # the share of particles that may be left where they were
+_REFIT = 3  # rounds of moves for each fit of the proposal: fewer track better, and cost more fits
+_MANY_JUMPS, _FEW_JUMPS = 0.6, 0.2  # shares of independent moves; both kinds are always tried
+_JUMPS_PAY = 0.1  # the rate of acceptance at which they are worth the greater share
 
 
 @dataclass(frozen=True)
@@ -49,7 +57,7 @@ def temper(target: Target, count: int, *, rng: Seed, progress: OnProgress = sile
     """
     rng = np.random.default_rng(rng)
     z = target.allowed(rng.standard_normal((count, target.size)))
-    particles, power = Particles(z, target.log_likelihood(z), 0.6, count), 0.0
+    particles, power = Particles(z, target.log_likelihood(z), FIRST_STEP, count), 0.0
     for level in range(_MOST_LEVELS):
         progress("levels of tempering", level, None)
         rise = (
@@ -76,6 +84,7 @@ def _rise(log_likelihood: Array, most: float) -> float:
 
     if enough(most):
         return most
+    # From 1e-35, for a likelihood of any sharpness; 14 halvings find the rise to 0.5%.
     low, high = -80.0, np.log(most)
     for _ in range(14):
         middle = (low + high) / 2
@@ -89,9 +98,10 @@ def move(target: Target, start: Particles, power: float, rng: np.random.Generato
     Nearly all must have moved: those that have not are in narrow modes, and would die out.
     """
     z, values, step, n = start.z.copy(), start.log_likelihood.copy(), start.step, len(start.z)
-    travelled, rounds, share, still = 0.0, 0, 0.6, np.ones(n, bool)
-    while (travelled < 0.8 or still.mean() > 0.1) and rounds < 9 + target.active // 3:
-        if rounds % 3 == 0:
+    travelled, rounds, share, still = 0.0, 0, _MANY_JUMPS, np.ones(n, bool)
+    most = 3 * _REFIT + target.active // 3  # rounds: three fits, and more where moves are harder
+    while (travelled < _TRAVEL or still.mean() > _STILL) and rounds < most:
+        if rounds % _REFIT == 0:
             proposal = fit_proposal(z[:, : target.active], effective=n / 2, most=12, rng=rng)
             ratios = proposal.log_prior_ratio(z)
         local = rng.random(n) > share
@@ -99,23 +109,27 @@ def move(target: Target, start: Particles, power: float, rng: np.random.Generato
         proposed = proposal.sample(n, target.size, rng)
         proposed[local] = proposal.step(z[local], lengths[local], rng)
         new_values, new_ratios = target.log_likelihood(proposed), proposal.log_prior_ratio(proposed)
+        # Metropolis-Hastings accepts if log u < new - old, and -log u is exponential.
         moved = power * (new_values - values) + new_ratios - ratios > -rng.exponential(size=n)
         z[moved], values[moved] = proposed[moved], new_values[moved]
         ratios[moved] = new_ratios[moved]
         step = adapted(step, float(moved[local].mean()))
-        share, still = 0.6 if moved[~local].mean() > 0.1 else 0.2, still & ~moved
+        share = _MANY_JUMPS if moved[~local].mean() > _JUMPS_PAY else _FEW_JUMPS
+        still &= ~moved
         travelled, rounds = travelled + float(np.mean(moved * lengths**2)), rounds + 1
     return Particles(z, values, step, start.evaluations + rounds * n)
 
 
 def step_lengths(step: float, count: int, rng: np.random.Generator) -> Array:
     """Scatter step lengths about `step`, since no one length suits a whole posterior."""
+    # The median is about `step`, with a long tail of short ones for narrow places.
     return np.minimum(step * np.exp(-rng.gumbel(-0.3, 0.8, count)), 1.0)
 
 
 def adapted(step: float, acceptance: float) -> float:
     """Return a step length whose acceptance rate is nearer `_ACCEPTANCE`."""
-    return float(np.clip(step * np.exp(2.5 * (acceptance - _ACCEPTANCE)), 1e-6, 0.8))
+    factor = np.exp(_ADAPTATION * (acceptance - _ACCEPTANCE))
+    return float(np.clip(step * factor, 1e-6, _LONGEST_STEP))
 
 
 @dataclass(frozen=True)
@@ -150,5 +164,6 @@ def weigh(target: Target, particles: Particles, count: int, *, rng: Seed) -> Wei
 
     n = len(particles.z)
     first = draw(particles.z, n / 2, count // 3)
+    # The first sample's effective size, 1 / Σ w².
     more = int(1 / (first.error**2 + 1 / len(first.z)))
     return draw(np.vstack([particles.z, first.resample(more, rng)]), (n + more) / 2, count)

@@ -10,6 +10,11 @@ from uqcore.inputs import Input
 from uqcore.space import Space
 from uqcore.space_filling import farthest
 
+_SPARE = 4  # points listed for each that is wanted, so that most of them are new
+_FEWEST_SPARE = 1000  # so that even one replacement is chosen far from the others
+_RUNS_PER_LEVEL = 3  # enough for a level's mean and scatter
+_RESERVED = 4  # rare levels take one run in this many at most, or the design is no sample
+
 
 def is_new(x: Array, old: Array) -> Mask:
     """Flag the rows that are neither in `old` nor repeats of an earlier row."""
@@ -32,7 +37,7 @@ def every_point(space: Space, most: int) -> Array | None:
 def candidates(space: Space, size: int, old: Array, *, rng: Seed) -> Array:
     """Return about `size` different points that are not in `old`, or all that there are."""
     rng = np.random.default_rng(rng)
-    every = every_point(space, 4 * (size + len(old)))
+    every = every_point(space, _SPARE * (size + len(old)))
     x = (
         space.from_unit(sobol(size, len(space), rng=rng))
         if every is None
@@ -47,7 +52,7 @@ def without_repeats(space: Space, x: Array, old: Array, *, rng: Seed) -> Array:
     if len(kept) == len(x):
         return x
     used = np.vstack([old, kept])
-    spare = candidates(space, 4 * len(x) + 1000, used, rng=rng)
+    spare = candidates(space, _SPARE * len(x) + _FEWEST_SPARE, used, rng=rng)
     missing = min(len(x) - len(kept), len(spare))
     if len(used) + missing <= SEARCHED:
         spare = spare[farthest(space.to_unit(spare), missing, space.to_unit(used))]
@@ -61,9 +66,10 @@ def with_every_level(space: Space, x: Array, old: Array, *, rng: Seed) -> Array:
     runs, counting `old`, which are taken from the commonest value.
     """
     x, order = x.copy(), np.random.default_rng(rng).permutation(len(x))
+    reserved = (len(x) + len(old)) // _RESERVED
     for j, item in enumerate(space.inputs):
         needed = needed_values(item)
-        least = min(3, max(1, (len(x) + len(old)) // (4 * max(1, len(needed)))))
+        least = min(_RUNS_PER_LEVEL, max(1, reserved // max(1, len(needed))))
         for value in needed:
             for _ in range(least - np.sum(np.append(old[:, j], x[:, j]) == value)):
                 column = np.append(x[order, j], old[:, j])
@@ -94,5 +100,5 @@ def needed_values(item: Input) -> list[float]:
 
 def is_exhausted(space: Space, x: Array) -> bool:
     """Say whether `x` holds every point of a discrete space."""
-    every = every_point(space, 4 * len(x))
+    every = every_point(space, _SPARE * len(x))
     return every is not None and not is_new(every, x).any()

@@ -19,12 +19,13 @@ from uqcore.analysis.adaptive.programmes import Solution, solve
 from uqcore.analysis.reliability.limits import EmulatedLimit
 from uqcore.arrays import Array
 
-AT_MEAN, PESSIMISTIC, OPTIMISTIC = 0.0, 1.5, -2.0  # how many sd are counted against each constraint
+# How many sd are counted against each constraint.
+AT_MEAN = 0.0
+PESSIMISTIC = 1.5  # a run then keeps a limit 93% of the time; a wider margin gives up more gain
+OPTIMISTIC = -2.0  # the end of a 95% interval
 BOUND = -3.0  # for the regret; more than 2, as it must hold at all points at once
 _AROUND = 400  # points near the posterior-mean optimum, of which the best quarter may fill a batch
-_FINEST = (
-    3e-3  # of the ranges; a run that is nearer than this to the posterior-mean one adds little
-)
+_FINEST = 3e-3  # of the ranges; a run that is nearer than this to that optimum adds little
 _PENALTY = 10.0  # so that breaking a limit by a tenth of its scale outweighs the objective's scale
 
 

@@ -7,16 +7,17 @@ from typing import ClassVar
 import numpy as np
 
 from uqcore.analysis.adaptive.candidates import is_new
-from uqcore.analysis.adaptive.optimisation import Domain
+from uqcore.analysis.adaptive.optimisation import STARTS, Domain
 from uqcore.arrays import Array
 from uqcore.emulators.base import Draws, ScalarEmulator
 from uqcore.emulators.slgp.density import DensityEmulator
 from uqcore.inference.abc.lookahead import choose_points, squared_error
 
-_DRAWS = 1000
-_RIVALS = 500
-_CONTENDERS = 40
-_SITES = 10
+_DRAWS = 1000  # of the objective: 25 lie beyond each end of an interval
+_RIVALS = 500  # points at which it is drawn jointly, at a cubic cost
+_CONTENDERS = 40  # minima of draws: a basin with a tenth of the probability is missed once in 70
+_SITES = 10  # in a batch; each is chosen by a pass over all the candidates
+_NEAREST = 0.03  # of the ranges: a noisy run any nearer a contender is as good as a replicate
 
 
 class Objective(ABC):
@@ -47,6 +48,7 @@ class Emulated(Objective):
     def draws(self, x: Array) -> Array:
         mean, covariance = self.emulator.joint(x)
         values, vectors = np.linalg.eigh(covariance)
+        # A Student-t draw with covariance V diag(λ) V' is sqrt((ν - 2) / χ²(ν)) V sqrt(λ) z.
         normal = self.rng.standard_normal((_DRAWS, len(x))) * np.sqrt(np.maximum(values, 0))
         dof = max(self.emulator.dof, 3.0)
         scale = np.sqrt((dof - 2) / self.rng.chisquare(dof, (_DRAWS, 1)))
@@ -99,7 +101,7 @@ def find_optimum(
 
 
 def _best_runs(objective: Objective, runs: Array) -> Array:
-    return runs[np.argsort(objective.moments(runs)[0])[:8]]
+    return runs[np.argsort(objective.moments(runs)[0])[:STARTS]]
 
 
 def rivals(objective: Objective, domain: Domain, starts: Array, rng: np.random.Generator) -> Array:
@@ -112,6 +114,7 @@ def rivals(objective: Objective, domain: Domain, starts: Array, rng: np.random.G
     x = domain.search(optimistic, starts, rng)[0]
     mean, variance = objective.moments(x)
     sd = np.sqrt(variance)
+    # Those whose 3 sd interval reaches below the lowest of the intervals' tops.
     could = mean - 3 * sd <= (mean + 3 * sd).min()
     return rng.permutation(x[could])[:_RIVALS]
 
@@ -128,7 +131,7 @@ def deciding_batch(
     draws = objective.draws(x)
     contenders = rng.choice(draws.argmin(1), _CONTENDERS)
     differences = draws[:, contenders] - draws[:, contenders].mean(1, keepdims=True)
-    near = domain.around(x[contenders], _CONTENDERS, rng, 0.03)
+    near = domain.around(x[contenders], _CONTENDERS, rng, _NEAREST)
     x = np.vstack([x[np.unique(contenders)[::2]], near[domain.failures.safe(near)]])
     sites = min(size, _SITES)
     loss = squared_error(differences)

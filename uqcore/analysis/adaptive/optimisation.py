@@ -17,11 +17,15 @@ from uqcore.space import Space
 TAIL = 1e-3
 """The probability that is left out of the search at each unbounded end of an input."""
 
-_SCATTERED = 1024
-_ROUNDS = 5
-_CHILDREN = 192
-_SHORTLIST = 500
-_STARTS = 8  # of the best runs, around which the search is densest
+# A search's effort. More of each finds narrower peaks, and costs predictions in proportion.
+_SCATTERED, _ROUNDS, _CHILDREN = 1024, 5, 192
+_PARENTS = 32  # in the first round; they halve in each, which moves from many peaks to the best
+_OVERHANG = 0.03  # of the ranges: points scattered this far outside land on a face, as optima do
+_WIDEST_MOVE = 0.3  # of the ranges; the scattered points cover anything farther
+_FINEST_MOVE = 1e-2  # in the first round, and finer in each after it
+_LEVEL_CHANGE = 0.2  # the chance of a fresh level: more tries more, and spoils more small moves
+_SHORTLIST = 500  # candidates for a batch, whose lookahead costs their square
+STARTS = 8  # of the best runs, around which the search is densest
 
 
 @dataclass(frozen=True)
@@ -48,12 +52,12 @@ class Domain:
     def around(self, x: Array, count: int, rng: np.random.Generator, finest: float) -> Array:
         """Return points near the rows of `x`, at every scale down to `finest` of the ranges."""
         u = self.space.to_unit(x)[rng.integers(len(x), size=count)]
-        scale = np.exp(rng.uniform(np.log(finest), np.log(0.3), (count, 1)))
+        scale = np.exp(rng.uniform(np.log(finest), np.log(_WIDEST_MOVE), (count, 1)))
         moved = rng.random(u.shape) < rng.uniform(1 / u.shape[1], 1, (count, 1))
         u = u + moved * scale * rng.standard_normal(u.shape)
         for k, item in enumerate(self.space.inputs):
             if item.levels:
-                u[:, k] = np.where(rng.random(count) < 0.2, rng.random(count), u[:, k])
+                u[:, k] = np.where(rng.random(count) < _LEVEL_CHANGE, rng.random(count), u[:, k])
         return self.points(u)
 
     def search(
@@ -65,20 +69,21 @@ class Domain:
         and so serves integer and categorical inputs too.
         """
         x = every_point(self.space, 4 * _SCATTERED)
+        # One more round for every two inputs, up to ten more.
         rounds = _ROUNDS + min(len(self.space), 20) // 2 if x is None else 0
         if x is None:
-            x = self.points(1.06 * sobol(_SCATTERED, len(self.space), rng=rng) - 0.03)
-            x = np.vstack(
-                [x, starts[self.holds(starts)], self.around(starts, _CHILDREN, rng, 1e-3)]
-            )
+            u = sobol(_SCATTERED, len(self.space), rng=rng)
+            x = self.points((1 + 2 * _OVERHANG) * u - _OVERHANG)
+            near = self.around(starts, _CHILDREN, rng, _FINEST_MOVE / 10)  # they are good already
+            x = np.vstack([x, starts[self.holds(starts)], near])
             if self.space.constraints:
                 x = np.vstack([x[self.holds(x)], self.space.sample(_CHILDREN, rng=rng)])
             x = x[is_new(x, x[:0])]
         x = x[self.failures.safe(x)]
         value = merit(x)
         for step in range(rounds):
-            parents = x[np.argsort(-value)[: max(2, 32 >> step)]]
-            more = self.around(parents, _CHILDREN, rng, 1e-2 / (1 + step) ** 2)
+            parents = x[np.argsort(-value)[: max(2, _PARENTS >> step)]]
+            more = self.around(parents, _CHILDREN, rng, _FINEST_MOVE / (1 + step) ** 2)
             more = more[is_new(more, x) & self.space.allows(more)]
             if len(more := more[self.failures.safe(more)]):
                 x, value = np.vstack([x, more]), np.append(value, merit(more))
@@ -103,7 +108,7 @@ class Improvement:
         runs = domain.failures.x[~domain.failures.failed]
         values = sign * emulator.mean(runs)
         self.best = float(values[domain.holds(runs)].min(initial=values.max()))
-        self._starts = runs[np.argsort(values)[:_STARTS]]
+        self._starts = runs[np.argsort(values)[:STARTS]]
         self._x, gains = domain.search(self._expected, self._starts, rng)
         self.most = float(gains.max(initial=0))
         """What the best single run is expected to gain."""

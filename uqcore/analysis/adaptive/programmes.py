@@ -18,6 +18,8 @@ _PENALTY = 1e3  # a broken constraint outweighs any gain
 _STEP = 1e-4  # of an input's range; large, since an emulator's mean has rounding noise
 _SLACK = 1e-7  # constraints are met by this much, or rounding would break half of them
 _APART = 0.15  # the least distance between two starts, in the unit cube
+_ROUNDS, _PARENTS = 3, 4  # of breeding from the best points, since SLSQP moves no discrete input
+_FINEST = 0.03  # of the ranges, in those rounds; SLSQP does the rest
 
 
 @dataclass(frozen=True)
@@ -56,8 +58,9 @@ def solve(
     x = np.vstack([starts, domain.points(sobol(max(1, scattered), len(space), rng=rng))])
     x = _usable(domain, x, starts)
     cost = _cost(programme(x))
-    for _ in range(3 if scattered and any(item.discrete for item in space.inputs) else 0):
-        more = _usable(domain, domain.around(x[np.argsort(cost)[:4]], scattered // 4, rng, 0.03), x)
+    for _ in range(_ROUNDS if scattered and any(item.discrete for item in space.inputs) else 0):
+        near = domain.around(x[np.argsort(cost)[:_PARENTS]], scattered // _PARENTS, rng, _FINEST)
+        more = _usable(domain, near, x)
         x, cost = np.vstack([x, more]), np.append(cost, _cost(programme(more)))
     u, order, chosen = space.to_unit(x), np.argsort(cost), list[int]()
     while len(chosen) < climbs and order.size:

@@ -13,12 +13,14 @@ from uqcore.emulators.base import Emulator, ScalarEmulator
 from uqcore.space import Space
 from uqcore.space_filling import nearest, squared_distances
 
-_SCORES = 3
-_OUTPUTS = 4
-_SHORTLIST = 400
-_NEIGHBOURS = 6
-_POWER = 1.5
-_FLOOR = 0.05
+# A batch costs a joint covariance of the shortlist for each leading score of each worst output.
+_SCORES, _OUTPUTS, _SHORTLIST = 3, 4, 400
+_NEIGHBOURS = 6  # runs whose errors set a point's inflation: fewer are more local, and noisier
+_POWER = 1.5  # of the inflation: higher gathers runs at a peak sooner, and explores less
+_FLOOR = 0.05  # on the inflation, since a few small errors may be luck
+_PROBES = 32  # points at which inputs' effects are compared, which need only be rough
+_LEAST_SCALE = 0.02  # of the most active input's, so that an idle one still parts two runs
+_LEAST_CHANCE = 0.01  # of a typical point's, for the shortlist, whose weights are its inverse
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,9 @@ class ErrorMap:
         weights = (form.basis**2).sum(0) / self._cells.size
         pairs = list(zip(form.scores, weights.tolist(), strict=True))
         if len(pairs) > _SCORES:
-            pairs.sort(key=lambda pair: -pair[1] * _variance(pair[0], self.pool[:64]).mean())
+            pairs.sort(
+                key=lambda pair: -pair[1] * _variance(pair[0], self.pool[: 2 * _PROBES]).mean()
+            )
         return pairs[:_SCORES]
 
     @cached_property
@@ -85,14 +89,14 @@ class ErrorMap:
     @cached_property
     def _scaled(self) -> tuple[Array, Array]:
         """The pool and the runs in the unit cube, shrunk along the inputs that matter little."""
-        x, d = self.pool[:32], len(self.space)
+        x, d = self.pool[:_PROBES], len(self.space)
         moved = np.repeat(x[None], d + 1, axis=0)
         moved[np.arange(d), :, np.arange(d)] = np.roll(x, 1, axis=0).T
         effect = np.zeros(d)
         for score, weight in self.scores:
             means = score.mean(moved.reshape(-1, d)).reshape(d + 1, -1)
             effect += np.sqrt(weight) * abs(means[:-1] - means[-1]).mean(1)
-        scale = np.sqrt(effect / (effect.max() + 1e-300)) + 0.02
+        scale = np.sqrt(effect / (effect.max() + 1e-300)) + _LEAST_SCALE
         return self.space.to_unit(self.pool) * scale, self.space.to_unit(self.x) * scale
 
 
@@ -123,7 +127,7 @@ def _shortlist(error: Array, size: int, rng: Seed) -> tuple[Indices, Array]:
     """Sample the pool, more densely where the error is large. Return each point's chance too."""
     if len(error) <= size:
         return np.arange(len(error)), np.ones(len(error))
-    root = np.sqrt(error / (error.mean() + 1e-300)) + 0.01
+    root = np.sqrt(error / (error.mean() + 1e-300)) + _LEAST_CHANCE
     rank = np.random.default_rng(rng).random(len(root)) / root  # priority sampling
     order = np.argsort(rank)
     return order[:size], np.minimum(1, root[order[:size]] * rank[order[size]])

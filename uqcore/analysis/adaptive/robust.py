@@ -26,13 +26,19 @@ from uqcore.sampling.populations import systematic
 
 _SCATTERED = 128  # designs, each of which costs a statistic over the random inputs
 _HOPELESS = 1e6  # the cost of a design that no random input is allowed with
-_OUTCOMES = 128  # of the random inputs, over which the objective is taken during the search
+OUTCOMES = 128  # of the random inputs, over which the objective is taken during the search
 _THINNING = 2  # of those, as candidates for a run
 _BINDS_WITHIN = 3.0  # sd of the emulator; a limit with more slack than this gets few runs
-_TAIL_SAMPLE = 4096
+_TAIL_SAMPLE = 4096  # which gives a tail's probability to about 4%
 _WIDTHS = np.array(
     [1.0, 1.7, 2.5]
 )  # of the normal distributions from which a quantile is first guessed
+_FIRST_SAMPLE = 1500  # for the first guess, which only says where to sample the tail
+_WEIGHED = 1000  # of the tail's sample, at which the emulator's sd is worked out too
+_OFFERED = 50  # of those, as candidates for a run; the lookahead's cost is their square
+_SPREAD_DESIGNS = 32  # which give the objective's spread to an eighth; it is only a unit
+_DRAWS = 100  # of the emulator: few, as each is evaluated at every outcome of every design
+_SMOOTHING = 0.2  # of an output's sd: wider gives a probability a smoother slope, and more bias
 
 
 @dataclass(frozen=True)
@@ -72,7 +78,7 @@ class RobustSearch:
 
     @cached_property
     def _outcomes(self) -> Array:
-        return self.outcomes(_OUTCOMES)
+        return self.outcomes(OUTCOMES)
 
     def values(self, designs: Array, u: Array | None = None) -> Array:
         """Return the statistic of the emulator's mean at each design."""
@@ -92,8 +98,8 @@ class RobustSearch:
             return float(excess[order[place]]), excess
 
         d, rng = self.inputs.dimension, self.rng
-        allowed = max(self.inputs.space.allows(points(self._outcomes)).mean(), 1 / _OUTCOMES)
-        u = rng.standard_normal((1500, d)) * np.resize(_WIDTHS, 1500)[:, None]
+        allowed = max(self.inputs.space.allows(points(self._outcomes)).mean(), 1 / OUTCOMES)
+        u = rng.standard_normal((_FIRST_SAMPLE, d)) * np.resize(_WIDTHS, _FIRST_SAMPLE)[:, None]
         # φ(u) / q(u), where q is the even mixture of N(0, s²) over the widths s.
         ratios = np.exp((u**2).sum(1, keepdims=True) * (1 - _WIDTHS**-2) / 2) / _WIDTHS**d
         level = quantile(u, 1 / ratios.mean(1) / len(u), 0)[0]
@@ -102,10 +108,12 @@ class RobustSearch:
         level, excess = quantile(u, weights, caution)
         beyond = np.flatnonzero(excess >= level)
         design_point = u[beyond[np.argmin((u[beyond] ** 2).sum(1))]]
-        x = points(u[:1000])
+        x = points(u[:_WEIGHED])
         sd = np.maximum(limit.excess(x, 1) - limit.excess(x, 0), 1e-12)
-        near = weights[:1000] * np.exp(-np.minimum(((excess[:1000] - level) / sd) ** 2 / 2, 30))
-        rows = np.unique(systematic(near, 50, rng))
+        # A point counts by w exp(-z² / 2), for its z sd from the quantile. The cap stops underflow.
+        z = (excess[:_WEIGHED] - level) / sd
+        near = weights[:_WEIGHED] * np.exp(-np.minimum(z**2 / 2, 30))
+        rows = np.unique(systematic(near, _OFFERED, rng))
         quantile_at = cache(lambda sds: level if sds == caution else quantile(u, weights, sds)[0])
         return Tail(design, quantile_at, u[rows], design_point, float(sd[rows].mean()))
 
@@ -148,7 +156,7 @@ class RobustSearch:
     @cached_property
     def spread(self) -> float:
         """The statistic's sd over the designs."""
-        return float(np.nanstd(self.values(self.domain.space.sample(32, rng=0))))
+        return float(np.nanstd(self.values(self.domain.space.sample(_SPREAD_DESIGNS, rng=0))))
 
     def acquisition(self, designs: Array, tails: Sequence[Tail], contenders: Array) -> Acquisition:
         """Offer runs at some `designs` near each limit's quantile, and all over some `contenders`.
@@ -176,7 +184,7 @@ class RobustSearch:
         flat = x.reshape(-1, len(self.inputs.space))
         y = np.where(
             self.inputs.space.allows(flat),
-            self.objective.emulator.draws(100, rng=self.rng)(flat),
+            self.objective.emulator.draws(_DRAWS, rng=self.rng)(flat),
             np.nan,
         )
         return statistic_of(self.statistic, y.reshape(len(y), *x.shape[:2]), smooth=False)
@@ -202,5 +210,5 @@ def statistic_of(which: Statistic, y: Array, *, smooth: bool) -> Array:
             return np.nanstd(y, axis=-1)
         case "median" | "quantile":
             return np.nanquantile(y, 0.5 if which.name == "median" else which.at, axis=-1)
-    width = np.nanstd(y, axis=-1, keepdims=True) * (0.2 if smooth else 1e-9) + 1e-300
+    width = np.nanstd(y, axis=-1, keepdims=True) * (_SMOOTHING if smooth else 1e-9) + 1e-300
     return np.nanmean(ndtr((y - which.at) / width * (1 if which.name == "above" else -1)), axis=-1)

@@ -11,6 +11,7 @@ from uqcore.emulators.base import ScalarEmulator
 POSSIBLE = 0.005
 """A point that is less likely than this to break a limit is taken to be safe, and one that is
 less likely than this to keep it is taken to fail. It is about 3 sd of a Student-t error."""
+_POSSIBLE_SD = 3  # the same bound in sd, which still has a slope where the probability is 0
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class EmulatedLimit:
         # An output that sits exactly at its threshold, as at a floor, does not break the limit.
         edge = self.threshold + self.sign * 1e-9 * self.scale
         below = p.cdf(np.full(len(x), edge))
-        least = self.sign * (self.threshold - p.mean) - 3 * np.sqrt(p.variance)
+        least = self.sign * (self.threshold - p.mean) - _POSSIBLE_SD * np.sqrt(p.variance)
         return 1 - below if self.sign > 0 else below, least / self.scale
 
 

@@ -18,8 +18,9 @@ from uqcore.analysis.reliability.limits import (
 from uqcore.arrays import Array, Mask
 from uqcore.sampling.populations import systematic
 
-_WITNESSES = 500  # the doubtful points at which the emulator's errors are drawn jointly
-_DRAWS = 1000
+_INTEGRATION_POINTS = 500  # at which the emulator's errors are drawn jointly, at a cubic cost
+_DRAWS = 1000  # of the probability: 25 lie beyond each end of its interval
+_NEARNESS = 0.25  # the power of p (1 - p) in a run's appeal: low, so that it mostly breaks ties
 
 
 class FailureSample:
@@ -43,14 +44,14 @@ class FailureSample:
         self.each = chances(limits, self.x)
         chance = chance_of_any(self.each)
         self.chance = np.where(chance < POSSIBLE, 0, np.where(chance > 1 - POSSIBLE, 1, chance))
-        # Witnesses are drawn by their share of the doubt, w sqrt(p (1 - p)).
-        doubt = np.sqrt(self.chance * (1 - self.chance))
-        self.doubt = float(self.weights @ doubt)
+        # Integration points are drawn by their weight w times the sd of failing, sqrt(p (1 - p)).
+        sd = np.sqrt(self.chance * (1 - self.chance))
+        total = float(self.weights @ sd)
         rows = np.zeros(0, int)
-        if self.doubt:
-            rows = systematic(self.weights * doubt / self.doubt, _WITNESSES, rng)
+        if total:
+            rows = systematic(self.weights * sd / total, _INTEGRATION_POINTS, rng)
         self._rows, repeats = np.unique(rows, return_counts=True)
-        self._mass = repeats * self.doubt / _WITNESSES / doubt[self._rows]
+        self._mass = repeats * total / _INTEGRATION_POINTS / sd[self._rows]
         self._correlations = [_correlation(limit, self.x[self._rows]) for limit in limits]
         self.emulator_draws = self._draw(rng)
         """The probability of failure under each draw of the emulators."""
@@ -59,18 +60,18 @@ class FailureSample:
         self.draws = np.minimum(self.draws, 1)
 
     def _draw(self, rng: np.random.Generator) -> Array:
-        """A witness breaks a limit if Z < Φ⁻¹(p), for normal Z with the emulator's correlations."""
+        """A point breaks a limit if Z < Φ⁻¹(p), for normal Z with the emulator's correlations."""
         broken = np.zeros((_DRAWS, len(self._rows)), bool)
         for chance, correlation in zip(self.each, self._correlations, strict=True):
             values, vectors = np.linalg.eigh(correlation)
             z = rng.standard_normal(broken.shape) @ (vectors * np.sqrt(np.maximum(values, 0))).T
             broken |= z < ndtri(chance[self._rows])
         sure = self.weights @ (self.chance == 1)
-        # The witnesses give the spread, and the whole sample sets the mean of the doubtful part.
-        doubtful = self.weights @ self.chance - sure
+        # The integration points give the spread, and the whole sample the uncertain part's mean.
+        uncertain = self.weights @ self.chance - sure
         bounded_by_runs = self._mass @ self.chance[self._rows]
         return np.minimum(
-            sure + broken @ self._mass * (doubtful / bounded_by_runs if bounded_by_runs else 0), 1
+            sure + broken @ self._mass * (uncertain / bounded_by_runs if bounded_by_runs else 0), 1
         )
 
     @cached_property
@@ -80,22 +81,23 @@ class FailureSample:
         return float(np.sqrt(len(terms)) * terms.std() / terms.sum()) if terms.any() else 0.0
 
     def acquisition(self) -> Acquisition:
-        """Offer the witnesses, ranked by how much of the doubt a run at each would remove.
+        """Offer the integration points, ranked by how much of the error a run at each removes.
 
-        A witness keeps its stake in proportion to the sd that is left there.
+        A point keeps its stake in proportion to the sd that is left there.
         """
         each = self.each[:, self._rows]
-        # A limit's doubt counts only where the other limits do not settle the matter.
+        # A limit's error counts only where the other limits do not settle the matter.
         others = np.prod(1 - each, axis=0) / np.maximum(1 - each, 1e-12)
         stakes = self._mass * np.sqrt(each * (1 - each)) * others
         # Of two runs that teach alike, the one nearer the limit is the better test of the emulator.
-        appeal = (self.chance * (1 - self.chance))[self._rows] ** 0.25
+        appeal = (self.chance * (1 - self.chance))[self._rows] ** _NEARNESS
 
         def gain(fields: Sequence[Lookahead]) -> Array:
             total = np.zeros(len(appeal))
             for stake, field in zip(stakes, fields, strict=True):
                 before = (field.variance + field.noise)[:, None]
                 fall = np.sqrt(before) - np.sqrt(np.maximum(before - field.falls(), 0))
+                # A run at j removes the share (sd_i - sd_i after j) / (sd_i now) of i's stake.
                 total += stake / np.sqrt(field.variance_now + field.noise) @ fall
             return total * appeal
 

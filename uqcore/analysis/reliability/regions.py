@@ -11,11 +11,16 @@ from uqcore.analysis.reliability.probability import FailureSample
 from uqcore.arrays import Array
 from uqcore.space import Space
 
-_MOST_REGIONS = 8
+_MOST_REGIONS = 8  # each costs an optimisation, and a row of the report
 _MINOR = 0.002  # a region with a smaller share of the probability is not listed
 _SAME = 0.95  # design points whose directions have a higher cosine are one
 _STEP = 0.02  # in normal scores; large, since an emulator's mean has rounding noise
-_CURVE_POINTS = 40
+_CURVE_POINTS = 40  # enough to draw a smooth curve
+_CURVE_MARGIN = 0.15  # of the way from the median to the threshold, shown beyond the threshold
+_SHORTEST_CURVE = 0.1  # of the output's spread, for a threshold that is near the median
+_PLAIN = 2000  # draws, which give each input's sd to 2%
+_SECANT = 0.1  # of an input's sd: a slope that is local, yet clear of the emulator's rounding
+_AS_FAR = 0.9  # of a start's distance; under 1, so that the start itself always counts
 
 
 @dataclass(frozen=True)
@@ -43,7 +48,8 @@ def failure_regions(sample: FailureSample) -> list[FailureRegion]:
         point = _design_point(sample, u[start])
         if all(_cosine(point, other) < _SAME for other in found):
             found.append(point)
-        left &= (u @ point < 0.5 * point @ point) & (u @ u[start] < 0.9 * u[start] @ u[start])
+        # The start and all beyond it go too, even if the design point was found elsewhere.
+        left &= (u @ point < 0.5 * point @ point) & (u @ u[start] < _AS_FAR * u[start] @ u[start])
     if not found:
         return []
     points = np.array(found)
@@ -62,7 +68,7 @@ def failure_regions(sample: FailureSample) -> list[FailureRegion]:
 
 
 def _plain(sample: FailureSample) -> Array:
-    return np.random.default_rng(0).standard_normal((2000, sample.inputs.dimension))
+    return np.random.default_rng(0).standard_normal((_PLAIN, sample.inputs.dimension))
 
 
 def _cosine(a: Array, b: Array) -> float:
@@ -86,6 +92,7 @@ def _design_point(sample: FailureSample, start: Array) -> Array:
         "fun": lambda u: -margin(u) / unit,
         "jac": lambda u: -slope(u) / unit,
     }
+    # Loose, since the point is only reported, and the start serves if this fails.
     options = {"maxiter": 25, "ftol": 1e-4}
     found = minimize(
         lambda u: (u @ u / 2, u),
@@ -105,7 +112,7 @@ def _importance(limit: EmulatedLimit, space: Space, x: Array, spread: Array) -> 
     For independent inputs these are FORM's α². Unlike those, they do not depend on the order of
     correlated ones. A discrete input is moved by a whole sd, to reach its next value.
     """
-    step = np.array([1.0 if item.discrete else 0.1 for item in space.inputs])
+    step = np.array([1.0 if item.discrete else _SECANT for item in space.inputs])
     scores, moves = space.marginal_scores(x), np.diag(step * spread)
     moved = space.quantiles(ndtr(np.vstack([scores + moves, scores - moves])))
     ahead, behind = limit.margin(moved).reshape(2, -1)
@@ -125,8 +132,8 @@ def exceedance_curves(sample: FailureSample, count: int, rng: np.random.Generato
         y, sd, edge = limit.sign * p.mean, np.sqrt(p.variance), limit.sign * limit.threshold
         order = np.argsort(y)
         median = y[order][np.searchsorted(np.cumsum(weights[order]), weights.sum() / 2)]
-        reach = max(abs(edge - median), 0.1 * limit.scale)
-        levels = np.linspace(min(median, edge - 0.15 * reach), edge + 0.15 * reach, _CURVE_POINTS)
+        margin = _CURVE_MARGIN * max(abs(edge - median), _SHORTEST_CURVE * limit.scale)
+        levels = np.linspace(min(median, edge - margin), edge + margin, _CURVE_POINTS)
         curve[0] = limit.sign * levels
         curve[1:] = [weights @ ((y + k * sd)[:, None] > levels) for k in (-2, 0, 2)]
     curves[:, 1:] = np.minimum(curves[:, 1:], 1)

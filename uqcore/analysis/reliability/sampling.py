@@ -20,13 +20,19 @@ Remoteness = Callable[[Array], Array]
 """Of `(n, d)` scores: 0 in the region, and positive outside it."""
 
 _WIDTHS = (1.0, 1.5, 2.0, 3.0)  # at the last, a half-space of probability 1e-8 holds 3% of draws
-_SCOUTS, _PARTICLES, _STEPS = 600, 120, 10
-_MOST_LEVELS = 12
+_SCOUTS = 600  # of each width, so that about 18 land in that half-space
+_PARTICLES = 120  # few, as they only place the mixture: the estimate comes from fresh draws
+_STEPS = 10  # of each particle at a level; more part the copies further, at more evaluations
+_STEP_LENGTHS = (0.15, 0.8)  # drawn between these, so that thin and wide regions need no tuning
+_KEPT_SHARE = 0.1  # at each level, as is usual in subset simulation
+_MOST_LEVELS = 12  # which reach a probability of 1e-12, the last that inputs' quantiles resolve
 _ENOUGH = 10  # particles in the region, with which the descent ends
-_CLUSTERS = 12
-_PILOT = 1500
+_CLUSTERS = 12  # at most: more follow a curved region better, but each places its mean worse
+_PILOT = 1500  # draws in each of two rounds that re-centre the mixture: over 100 a cluster
 _DEFENCE = 0.05  # the share of draws from the inputs' own distribution, which bounds every weight
 _COMMON = 0.1  # a region that holds more than this needs no more than plain sampling
+_CAPPED = 0.98  # the quantile at which a pilot's weights are cut
+_REMEMBERED = 0.2  # the share of the mixture before, which keeps a region that a pilot missed
 
 
 @dataclass(frozen=True)
@@ -46,6 +52,7 @@ class Centres:
 
     def on_the_way(self) -> "Centres":
         """Return a mixture that also covers the lesser and greater tails in these directions."""
+        # Even steps out to each centre, and one just beyond, as far as the curves are drawn.
         steps = np.array([0, 0.25, 0.5, 0.75, 1, 1.2])
         means = np.vstack([step * self.means for step in steps])
         return Centres(means, np.tile(self.shares, len(steps)) / len(steps))
@@ -63,7 +70,7 @@ def cover(remoteness: Remoteness, d: int, rng: np.random.Generator) -> Centres:
         if not (weights := weights * (remoteness(u) == 0)).any():
             break
         # Softened weights keep a minor region, and keep one lucky draw from taking every place.
-        weights = np.minimum(weights, np.quantile(weights[weights > 0], 0.98))
+        weights = np.minimum(weights, np.quantile(weights[weights > 0], _CAPPED))
         centres = _around(u[systematic(weights / weights.sum(), _PILOT, rng)], rng, centres)
     return centres
 
@@ -77,7 +84,7 @@ def _descend(remoteness: Remoteness, u: Array, away: Array, rng: np.random.Gener
             found = np.vstack([found, _wander(remoteness, u[rows], away[rows], 0, rng)[0]])
         if inside.size >= _ENOUGH:
             break
-        level = float(np.quantile(away, 0.1))
+        level = float(np.quantile(away, _KEPT_SHARE))
         rows = np.resize(rng.permutation(np.flatnonzero(away <= level)), _PARTICLES)
         u, away = _wander(remoteness, u[rows], away[rows], level, rng)
     return found if len(found) else u
@@ -88,7 +95,8 @@ def _wander(
 ) -> tuple[Array, Array]:
     """Take Crank-Nicolson steps that stay within a level. They draw wide particles inwards."""
     for _ in range(_STEPS):
-        length = np.exp(rng.uniform(np.log(0.15), np.log(0.8), (len(u), 1)))
+        length = np.exp(rng.uniform(*np.log(_STEP_LENGTHS), size=(len(u), 1)))
+        # u' = sqrt(1 - s²) u + s z leaves N(0, I) unchanged, so only the level can refuse it.
         moved = np.sqrt(1 - length**2) * u + length * rng.standard_normal(u.shape)
         taken = (there := remoteness(moved)) <= level
         u, away = np.where(taken[:, None], moved, u), np.where(taken, there, away)
@@ -102,8 +110,9 @@ def _around(u: Array, rng: np.random.Generator, before: Centres | None = None) -
     count = int(np.clip(distinct // (2 * d), 1, _CLUSTERS))
     with warnings.catch_warnings(action="ignore"):  # an empty cluster gets no share
         means, owners = kmeans2(u, count, minit="++", rng=rng)
+    # The square root gives a minor region more draws than its share.
     shares = np.sqrt(np.bincount(owners, minlength=count))
     rest = before or Centres(np.zeros((1, d)), np.ones(1))
-    kept = _DEFENCE if before is None else 0.2
+    kept = _DEFENCE if before is None else _REMEMBERED
     shares = np.append((1 - kept) * shares / shares.sum(), kept * rest.shares)
     return Centres(np.vstack([means, rest.means])[shares > 0], shares[shares > 0])

@@ -18,6 +18,11 @@ from uqcore.arrays import Array, Mask
 from uqcore.space import Space
 from uqcore.space_filling import nearest, squared_distances
 
+_RUNS_PER_AXIS = 8  # with fewer, chance alone leaves holes
+_MOST_APART = 500  # runs that show a hole in one or two inputs: far finer than `_NEAR`
+_MOST_QUADRATIC = 12  # inputs, whose full quadratic has 91 terms
+_POINTS_PER_RUN, _MOST_POINTS = 16, 8192  # a quarter of a run's fair share is then 4 points
+
 
 class Shortfall(Enum):
     """How the runs fall short."""
@@ -40,11 +45,11 @@ _MATERIAL = 0.1
 _FAR = {Shortfall.RANGE: 4.0, Shortfall.HOLE: 2.0, Shortfall.SURFACE: 10.0, Shortfall.FOLLOWER: 2.0}
 _UNDETERMINED = 1e4  # a leverage that only a polynomial which is 0 at every run can give
 _NEAR = 0.12  # in probability: no run counts as closer to the others, or a grid would have holes
-_RUNS_PER_TERM = 2
+_RUNS_PER_TERM = 2  # with fewer, a polynomial nearly vanishes at the runs of even a good design
 _SPARE_RUNS = 14  # beyond its terms, or one of many regressions fits by chance
 _CLUSTER = 0.1  # of the usual distance between runs: those closer together count as one
 _MOST_VIEWS = 200  # of pairs, and of triples
-_MOST_RUNS = 2000
+_MOST_RUNS = 2000  # a random sample of more leaves the same gaps, at less than their squared cost
 
 Term = tuple[int, ...]
 """The columns whose product is one term of a polynomial."""
@@ -80,7 +85,7 @@ def effective_runs(space: Space, runs: Array) -> float:
     A run counts in full if it is the nearest to at least a quarter of its fair share of it.
     """
     runs = runs[:_MOST_RUNS]
-    points = space.sample(min(16 * len(runs), 8192), rng=0)
+    points = space.sample(min(_POINTS_PER_RUN * len(runs), _MOST_POINTS), rng=0)
     owner = nearest(space.probabilities(points), space.probabilities(runs))[0]
     return float(np.minimum(1, 4 * len(runs) * np.bincount(owner) / len(points)).sum())
 
@@ -94,7 +99,7 @@ def _views(space: Space, runs: Array, points: Array) -> Iterator[_View]:
         yield Shortfall.RANGE, (j,), _past_the_ends(u[:, j], v[:, j])
     pairs = _likeliest(u, 2)
     for view in [*((j,) for j in ordered), *pairs]:
-        if not all(inputs[j].discrete for j in view) and len(runs) >= 8 * len(view):
+        if not all(inputs[j].discrete for j in view) and len(runs) >= _RUNS_PER_AXIS * len(view):
             yield Shortfall.HOLE, view, _distance(u[:, view], v[:, view])
     # A relation is simple in physical units, where a long tail must not pass for a gap: so the
     # points are first brought within the runs' ranges.
@@ -118,6 +123,7 @@ def _views(space: Space, runs: Array, points: Array) -> Iterator[_View]:
 
 def _apart(u: Array) -> int:
     """Count the runs that are not within a small part of the usual distance of an earlier one."""
+    # Two uniform points in d inputs have a mean squared distance of d / 6.
     close = squared_distances(u, u) < u.shape[1] / 6 * _CLUSTER**2
     return int((~np.tril(close, -1).any(1)).sum())
 
@@ -143,7 +149,7 @@ def _past_the_ends(runs: Array, points: Array) -> Array:
 
 def _distance(runs: Array, points: Array) -> Array:
     """Return each point's distance from the runs, over the largest of a run from the others."""
-    runs = np.unique(runs, axis=0)[:: 1 + len(runs) // 500]
+    runs = np.unique(runs, axis=0)[:: 1 + len(runs) // _MOST_APART]
     apart = nearest(runs, runs, skip=np.arange(len(runs)))[1].max()
     return nearest(points, runs)[1] / max(apart, _NEAR)
 
@@ -177,7 +183,7 @@ def _polynomials(
             yield up_to(2, view)
     yield up_to(1, ordered)
     yield [*up_to(1, ordered), *((j, j) for j in smooth)]
-    if len(ordered) <= 12:
+    if len(ordered) <= _MOST_QUADRATIC:
         yield up_to(2, ordered)
 
 

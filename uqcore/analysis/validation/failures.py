@@ -14,10 +14,15 @@ from uqcore.designs import sobol
 from uqcore.space import Space
 from uqcore.space_filling import nearest, squared_distances
 
-_MOST_RUNS = 10_000
-_MOST_REGIONS = 4
-_MOST_CONDITIONS = 4
+_MOST_RUNS = 10_000  # which give a rate to half a percent; each more slows every prediction
+_MOST_REGIONS = 4  # each is a sentence of the report; the nearest runs cover any others
+_MOST_CONDITIONS = 4  # which close a box in two inputs
 _UNNAMED = 0.2  # the weight in distances of an input that no region names: small, as it may matter
+_SAFE = 0.7  # of the usual chance of success: higher wastes fewer runs, and shuns a region's edge
+_RADIUS = 0.9  # of a typical point's distance from the runs, so that most points take the rate
+_PROBES = 128  # points, of whose distances only the median is needed
+_REPEATABLE, _RANDOM = 0.01, 10  # how many runs at a point its region's rate is worth
+_CLEAR = 0.5  # the log Bayes factor, beyond its cost, that a box needs: a margin against chance
 
 
 @dataclass(frozen=True)
@@ -83,16 +88,18 @@ class FailureModel:
         rate = np.full(len(x), self.background)
         for region in reversed(self.regions):
             rate[region.holds(x)] = region.failed / region.runs
-        d, u, (runs, reach) = len(self.space), self._scaled(x), self._neighbours
+        d, u, (runs, radius) = len(self.space), self._scaled(x), self._neighbours
         for b in blocks(len(x), len(runs)):
-            far = np.minimum(squared_distances(u[b], runs) / reach**2, 30) ** min(2 + d / 2, 20)
-            weights = 1 / (far + (0.01 if self.repeatable else 10))
+            # w = (distance / radius)^-(4 + d), which falls faster than far runs grow in number. The
+            # caps prevent overflow.
+            far = np.minimum(squared_distances(u[b], runs) / radius**2, 30) ** min(2 + d / 2, 20)
+            weights = 1 / (far + (_REPEATABLE if self.repeatable else _RANDOM))
             rate[b] = (rate[b] + weights @ self.failed) / (1 + weights.sum(1))
         return rate
 
     def safe(self, x: Array) -> Mask:
         """Flag the points whose chance of success is near that outside the failing regions."""
-        return 1 - self.probability(x) >= 0.7 * (1 - self.background)
+        return 1 - self.probability(x) >= _SAFE * (1 - self.background)
 
     @property
     def background(self) -> float:
@@ -104,8 +111,8 @@ class FailureModel:
     def _neighbours(self) -> tuple[Array, float]:
         """The scaled runs, and the distance at which one counts as much as its region."""
         runs = self._scaled(self.x)
-        probes = self._scaled(self.space.from_unit(sobol(128, len(self.space), rng=0)))
-        return runs, max(0.9 * float(np.median(nearest(probes, runs)[1])), 1e-3)
+        probes = self._scaled(self.space.from_unit(sobol(_PROBES, len(self.space), rng=0)))
+        return runs, max(_RADIUS * float(np.median(nearest(probes, runs)[1])), 1e-3)
 
     def _scaled(self, x: Array) -> Array:
         """Return probabilities, in which the inputs that no region names count for little."""
@@ -142,7 +149,7 @@ def _best_box(space: Space, x: Array, failed: Mask) -> list[Condition]:
     """Add conditions one by one, adjusting the earlier ones, and return the best box seen."""
     cost = log(len(x) * len(space))
     best: list[Condition] = []
-    conditions, record = list(best), 0.5
+    conditions, record = list(best), _CLEAR
     for size in range(1, _MOST_CONDITIONS + 1):
         for _ in range(1 if size == 1 else size + 1):
             if len(conditions) == size:
@@ -186,6 +193,7 @@ def _best_cut(
 
 
 def _evidence(counts: Array) -> Array:
+    # ∫ p^failed (1 - p)^worked Beta(p; ½, ½) dp = B(failed + ½, worked + ½) / π.
     return betaln(counts[0] + 0.5, counts[1] + 0.5) - log(np.pi)
 
 

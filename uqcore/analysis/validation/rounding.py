@@ -5,8 +5,11 @@ import numpy as np
 from uqcore.arrays import Array, Mask
 
 _LAST_PLACES = 64 * np.finfo(float).eps  # what a chain of a few thousand operations may gather
-_FEW_BITS = 16
-_FEWEST_RUNS = 5
+_FEW_BITS = 16  # a true value has no more than these once in 2^37 times, unless it is round
+_FEWEST_RUNS = 5  # fewer may all be round numbers by chance
+_TINY, _MOST_TINY = 1e-9, 1e-3  # over `size`, and outright: what leaves about 20 of the 53 bits
+_MINUTE, _MOST_MINUTE = 1e-13, 1e-9  # the same, for the weaker sign: a few hundred last places
+_ZEROS = 0.1  # the share of runs at exactly 0, which a true value on both sides of it seldom has
 
 
 def only_rounding(y: Array, size: float) -> Mask:
@@ -19,11 +22,11 @@ def only_rounding(y: Array, size: float) -> Mask:
     low, high = np.fmin.reduce(y, initial=np.inf), np.fmax.reduce(y, initial=-np.inf)
     largest, varies = np.maximum(abs(low), abs(high)), low < high
     found = varies & (high - low <= _LAST_PLACES * largest)
-    tiny = np.flatnonzero(varies & (largest < min(1e-9 * max(size, 1), 1e-3)))
+    tiny = np.flatnonzero(varies & (largest < min(_TINY * max(size, 1), _MOST_TINY)))
     cells = y[:, tiny]
     runs = np.isfinite(cells).sum(0)
     short = (np.frexp(cells)[0] * 2**_FEW_BITS % 1 == 0).sum(0) == runs
-    straddles = (low[tiny] < 0) & (high[tiny] > 0) & ((cells == 0).sum(0) >= runs / 10)
-    straddles &= largest[tiny] < min(1e-13 * max(size, 1), 1e-9)
+    straddles = (low[tiny] < 0) & (high[tiny] > 0) & ((cells == 0).sum(0) >= runs * _ZEROS)
+    straddles &= largest[tiny] < min(_MINUTE * max(size, 1), _MOST_MINUTE)
     found[tiny] |= (runs >= _FEWEST_RUNS) & (short | straddles)
     return found

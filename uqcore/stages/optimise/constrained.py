@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -11,16 +12,15 @@ from uqcore.arrays import Array, Indices
 from uqcore.stages.base import Job, labels
 from uqcore.stages.optimise.margins import emulated_constraint, emulated_objective
 from uqcore.stages.optimise.result import BestInputs, Kept, slices_through
-from uqcore.stages.optimise.searches import DeterministicOptimiser, domain_of
+from uqcore.stages.optimise.searches import DeterministicOptimiser, domain_of, withheld
 from uqcore.stages.result import tree
 from uqcore.stages.search.belief import Belief
 from uqcore.stages.search.question import Notes, Standing, over_tolerance
 from uqcore.stages.shared.limits import Limit
 from uqcore.stages.shared.randomness import knows_all
 
-_GAP_PER_TOLERANCE = (
-    10  # an optimistic gain is a bound, and is about this many times the expected gain
-)
+_GAP_PER_TOLERANCE = 10  # the optimality gap is a bound, about this many times the expected gain
+_STARTS = 3  # of the best runs, and as many of the latest, which may be in a new basin
 
 
 @dataclass(frozen=True)
@@ -41,14 +41,14 @@ class ConstrainedOptimiser(DeterministicOptimiser):
         order, broken = self._ranked(ok)
         objective = emulated_objective(belief, self.output, self.sign)
         limits = [emulated_constraint(belief, limit) for limit in self.limits]
-        starts = np.vstack([ok.x[order[:3]], ok.x[-3:]])
+        starts = np.vstack([ok.x[order[:_STARTS]], ok.x[-_STARTS:]])
         best = self.sign * ok.y(self.output)[order[0]] / objective.scale
         domain, rng = domain_of(job, belief.failures), job.rng("search", job.size)
         search = ConstrainedSearch(objective, limits, domain, starts, rng)
         return search, np.inf if broken[order[0]] else float(best)
 
     def first_runs(self, d: int) -> int:
-        return d + 1
+        return d + 1  # enough to fix a plane
 
     def assess(self, job: Job, belief: Belief, before: Notes) -> Standing:
         search, best = self._search(job, belief)
@@ -73,20 +73,19 @@ class ConstrainedOptimiser(DeterministicOptimiser):
         better = [each for each in others if each.feasible and each.value < best]
         places = np.array([x, *(each.x for each in better)])
         regret = max((best - each.value for each in better), default=0.0) * search.objective.scale
-        unless = 0.0 if feasible else np.nan  # with no feasible run, there is no answer
+        answer: dict[str, Any] = {
+            "location": x,
+            "location_low": places.min(0),
+            "location_high": places.max(0),
+            "location_draws": places,
+            "regret": regret,
+            "best_run_location": x,
+            **dict.fromkeys(("value", "value_low", "value_high", "best_run_value"), value),
+        }
         root = BestInputs(
             input=labels(job.problem.space.names),
-            location=x + unless,
-            location_low=places.min(0) + unless,
-            location_high=places.max(0) + unless,
-            location_draws=places + unless,
-            value=value + unless,
-            value_low=value + unless,
-            value_high=value + unless,
-            regret=regret + unless,
-            best_run_location=x + unless,
-            best_run_value=value + unless,
             feasible=feasible,
+            **(answer if feasible else withheld(answer)),
             **self.about(job, spread=search.objective.scale),
         )
         kept = Kept(value=np.array([limit.values(ok)[chosen] for limit in self.limits]))

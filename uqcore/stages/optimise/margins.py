@@ -12,6 +12,7 @@ from uqcore.stages.search.belief import Belief
 from uqcore.stages.shared.limits import Limit
 
 _LOPSIDED = 5  # an excess that reaches this much farther one way than the other may be compressed
+_STEP = 0.1  # of a prediction's quartile range: narrow for a density, yet clear of rounding
 
 
 def emulated_objective(belief: Belief, output: str, sign: float) -> EmulatedLimit:
@@ -52,5 +53,6 @@ def _score(emulator: ScalarEmulator, y: Array) -> float:
     """Return the log density of the runs, each predicted from the others."""
     p = emulator.leave_one_out()
     low, high = p.interval(0.5)
-    step = np.maximum((high - low) / 10, 1e-12 * (np.ptp(y) or 1))
+    # A prediction may be a mixture or warped, so its density is (F(y + h) - F(y - h)) / 2h.
+    step = np.maximum(_STEP * (high - low), 1e-12 * (np.ptp(y) or 1))
     return float(np.log(np.maximum(p.cdf(y + step) - p.cdf(y - step), 1e-12) / (2 * step)).sum())

@@ -2,13 +2,14 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from uqcore.analysis.adaptive.constrained import AT_MEAN, BOUND, OPTIMISTIC
 from uqcore.analysis.adaptive.optimisation import Domain
-from uqcore.analysis.adaptive.robust import RobustSearch
+from uqcore.analysis.adaptive.robust import OUTCOMES, RobustSearch
 from uqcore.analysis.reliability.inputs import InputDistribution
 from uqcore.analysis.reliability.probability import FailureSample
 from uqcore.analysis.validation.failures import fit_failures
@@ -16,7 +17,7 @@ from uqcore.arrays import Array
 from uqcore.stages.base import Job, Problem, labels
 from uqcore.stages.optimise.margins import emulated_constraint, emulated_objective
 from uqcore.stages.optimise.result import BestInputs, Kept, slices_through
-from uqcore.stages.optimise.searches import DeterministicOptimiser
+from uqcore.stages.optimise.searches import DeterministicOptimiser, withheld
 from uqcore.stages.result import tree
 from uqcore.stages.search.belief import Belief
 from uqcore.stages.search.question import Notes, Question, Standing, over_tolerance
@@ -26,12 +27,17 @@ from uqcore.stages.shared.posteriors import calibrator
 
 _SURE = 2.0  # the sd that the answer counts against each limit, for 95% that it is kept
 _SAMPLED = 0.9  # the answer aims at this share of the allowed failures, for the sampling's error
-_EARLY = 2 / 3
+_EARLY = 2 / 3  # of the runs; progress is what the rest gained, and fewer would stop at a lull
 _WANDER = 0.25  # of the gap, which is four sd wide: a move within one sd is no progress
 _WIDEST_GAP = 0.5  # of the objective's spread: with more, the emulator has yet to find its form
-_GAP_PER_TOLERANCE = (
-    20  # the search ends when the optimum is known within this many times the tolerance
-)
+_GAP_PER_TOLERANCE = 20  # the gap spans both sides of the optimum; less is tighter, for more runs
+_STARTS = 8  # the latest runs, whose designs are those of the last look
+_RIVALS = 48  # designs near the best, and as many anywhere; each costs a statistic
+_NEAREST_RIVAL = 0.01  # of the ranges: a nearer design has the same error as the best
+_FINAL_OUTCOMES = 64 * OUTCOMES  # of the random inputs, for an eighth of the search's error
+_FINAL_SAMPLE = 30_000  # which gives a limit's probability of failing to about 1.5%
+_SLICE_OUTCOMES, _SLICE_STEPS = 64, 21  # few, since each step costs draws and is only plotted
+_LEAST_SIZE = 0.1  # of the objective's spread, or an optimum near 0 could never be near enough
 
 
 @dataclass(frozen=True)
@@ -41,7 +47,7 @@ class RobustOptimiser(DeterministicOptimiser):
     calibrated: bool
     """Whether the random inputs follow the study's posterior, if it has one."""
 
-    effort = 2
+    effort = 2  # it must learn the outputs over the random inputs as well as near the optimum
 
     @property
     def subject(self) -> str:
@@ -55,7 +61,7 @@ class RobustOptimiser(DeterministicOptimiser):
         return self.needs(problem)
 
     def first_runs(self, d: int) -> int:
-        return 2 * d + 4
+        return 2 * d + 4  # a slope and a curvature for each input, a constant, and three to spare
 
     def batch(self, problem: Problem, runs: int) -> int:
         return self.size or Question.batch(self, problem, runs)
@@ -79,14 +85,14 @@ class RobustOptimiser(DeterministicOptimiser):
         )
 
     def _starts(self, job: Job) -> Array:
-        return job.ok.x[::-1][:8, job.problem.space.controls]
+        return job.ok.x[::-1][:_STARTS, job.problem.space.controls]
 
     def assess(self, job: Job, belief: Belief, before: Notes) -> Standing:
         search = self._search(job, belief)
         at_mean, tails = search.optimum(AT_MEAN, self._starts(job), cycles=2)
         optimistic = search.given(OPTIMISTIC, tails, at_mean.x[None], scattered=True)
         pessimistic = search.given(_SURE, tails, at_mean.x[None], scattered=False)
-        rival, gain = self._rival(search, at_mean.x, 2.0)
+        rival, gain = self._rival(search, at_mean.x, -OPTIMISTIC)
         size = _size(search, at_mean.value)
         gap = (
             (abs(pessimistic.value - optimistic.value) + gain) / size
@@ -114,11 +120,11 @@ class RobustOptimiser(DeterministicOptimiser):
         The second value is how much of its gain is owed to that error.
         """
         domain, rng = search.domain, search.rng
-        near = domain.around(design[None], 48, rng, 0.01)
-        designs = np.vstack([design, near, domain.space.sample(48, rng=rng)])
+        near = domain.around(design[None], _RIVALS, rng, _NEAREST_RIVAL)
+        designs = np.vstack([design, near, domain.space.sample(_RIVALS, rng=rng)])
         values = self.sign * search.values(designs)
         errors = sds * search.objective_sd(designs)
-        if search.statistic.name in ("variance", "above", "below"):  # these are in other units
+        if self.is_unitless:
             errors = errors * np.nanstd(values) / search.objective.scale
         # A design that is plainly better than this one was passed over, so it breaks a limit.
         behind = np.where(values < values[0] - errors, np.inf, np.maximum(values - values[0], 0))
@@ -128,48 +134,55 @@ class RobustOptimiser(DeterministicOptimiser):
     def result(self, job: Job) -> xr.DataTree:
         search = self._search(job, Belief(job))
         found = search.optimum(_SURE, self._starts(job), cycles=4)[0]
+        # As far on the other side of the allowed failures as the answer is on this one.
         lenient = [(limit, 1 - (1 - p) / _SAMPLED**2) for limit, p in search.limits]
         optimistic = replace(search, limits=lenient).optimum(BOUND, found.x[None], cycles=2)[0]
         rival, gain = self._rival(search, found.x, -BOUND)
         places = np.array([found.x, optimistic.x, rival])
-        value = float(search.values(found.x[None], search.outcomes(8192))[0])
+        value = float(search.values(found.x[None], search.outcomes(_FINAL_OUTCOMES))[0])
         draws = search.value_draws(found.x[None])[:, 0]
         low, high = value + np.quantile(draws - np.median(draws), [0.025, 0.975])
         # The search's small sample misjudges the objective by about as much as it does here.
         misjudged = abs(value - found.value)
+        # The error of `value` itself is less, as 1 / sqrt(n) for n outcomes.
+        sampling_error = misjudged * np.sqrt(OUTCOMES / _FINAL_OUTCOMES)
         kept = self._kept(search, found.x)
         asked = np.array([p for _, p in self.limits])
         feasible = bool(np.all(kept[1] >= asked))
-        unless = 0.0 if feasible else np.nan  # with no feasible design, there is no answer
+        answer: dict[str, Any] = {
+            "location": found.x,
+            "location_low": places.min(0),
+            "location_high": places.max(0),
+            "location_draws": places,
+            "value": value,
+            "value_low": low - sampling_error,
+            "value_high": high + sampling_error,
+            "regret": max(self.sign * (found.value - optimistic.value), 0) + gain + misjudged,
+        }
         root = BestInputs(
             input=labels(search.domain.space.names),
-            location=found.x + unless,
-            location_low=places.min(0) + unless,
-            location_high=places.max(0) + unless,
-            location_draws=places + unless,
-            value=value + unless,
-            value_low=low - misjudged / 10 + unless,
-            value_high=high + misjudged / 10 + unless,
-            regret=max(self.sign * (found.value - optimistic.value), 0) + gain + misjudged + unless,
             feasible=feasible,
+            **(answer if feasible else withheld(answer)),
             **self.about(job, spread=_size(search, value)),
         )
 
         def band(designs: Array) -> Array:
-            draws = search.value_draws(designs, 64)
+            draws = search.value_draws(designs, _SLICE_OUTCOMES)
             return np.quantile(draws, [0.5, 0.025, 0.975], axis=0)
 
         return tree(
             root,
             progress=self.path(job),
-            slices=slices_through(found.x, search.domain, band, steps=21),
+            slices=slices_through(found.x, search.domain, band, steps=_SLICE_STEPS),
             limits=Kept(value=kept[1], value_low=kept[0], value_high=kept[2]),
         )
 
     def _kept(self, search: RobustSearch, design: Array) -> Array:
         """Return the low, middle and high probability that each limit holds, as `(3, limits)`."""
         inputs = replace(search.inputs, design=design)
-        samples = [FailureSample([each], inputs, 30_000, search.rng) for each, _ in search.limits]
+        samples = [
+            FailureSample([each], inputs, _FINAL_SAMPLE, search.rng) for each, _ in search.limits
+        ]
         ends = [1 - np.quantile(sample.draws, [0.975, 0.5, 0.025]) for sample in samples]
         return np.reshape(ends, (-1, 3)).T
 
@@ -189,4 +202,4 @@ def _progress(looks: Array, size: float) -> float:
 
 def _size(search: RobustSearch, value: float) -> float:
     """Return the size of a difference in the statistic that matters."""
-    return max(min(search.spread, abs(value)), search.spread / 10) or 1.0
+    return max(min(search.spread, abs(value)), _LEAST_SIZE * search.spread) or 1.0

@@ -38,6 +38,10 @@ from uqcore.stages.summary import number
 
 _ENDS = (0.025, 0.975)
 _BATCH = 4  # the optima that an acquisition leads with, and one more
+_EXPLORING = 0.3  # of a random simulator's runs: more miss fewer basins, and leave fewer to decide
+_BATCHES = 10  # for a random simulator: more adapt better, but each refits its density
+_GUIDING_DRAWS = 48  # which give the objective's sd to a tenth
+_SPREAD_RUNS = 500  # which give the objective's spread to 3%
 
 
 @dataclass(frozen=True)
@@ -60,6 +64,11 @@ class Optimiser(ABC):
         """What is optimised, in words."""
         return self.output
 
+    @property
+    def is_unitless(self) -> bool:
+        """Whether what is optimised lacks the output's unit."""
+        return statistic(self.functional).name in ("variance", "above", "below")
+
     def needs(self, problem: Problem) -> tuple[str, ...]:
         return ()
 
@@ -75,7 +84,7 @@ class Optimiser(ABC):
             "added": job.own.size,
             "batches": len(job.notes),
             "spread": spread,
-            "unitless": statistic(self.functional).name in ("variance", "above", "below"),
+            "unitless": self.is_unitless,
             "failures": bool(failure_model(job).regions),
         }
 
@@ -95,7 +104,7 @@ class Optimiser(ABC):
         inside, best = np.flatnonzero(domain.holds(ok.x)), None
         if repeats_are_wasted(job.problem) and inside.size:
             best = inside[np.argmin(sign * y[inside])]
-        spread = float(objective.moments(ok.x[:500])[0].std()) if np.ptp(y) else 0.0
+        spread = float(objective.moments(ok.x[:_SPREAD_RUNS])[0].std()) if np.ptp(y) else 0.0
         root = BestInputs(
             input=labels(job.problem.space.names),
             location=optimum.x,
@@ -125,10 +134,11 @@ class DeterministicOptimiser(Optimiser, Question):
         return self.size or _BATCH
 
     def usual_runs(self, problem: Problem) -> int:
+        # A rough guide, for `check` to plan with.
         return (16 + 4 * len(problem.space)) * self.effort
 
     def first_runs(self, d: int) -> int:
-        """Return how many runs a first look needs, for d inputs."""
+        """Return how many runs a first look needs, for d inputs: twice those that fix a plane."""
         return 2 * d + 2
 
     def lacks(self, problem: Problem, succeeded: int, own: int) -> int:
@@ -197,7 +207,7 @@ class ImprovementOptimiser(DeterministicOptimiser):
 class StatisticOptimiser(Optimiser):
     """Spreads the first three tenths of the runs evenly, and the rest where the optimum may be."""
 
-    effort = 10
+    effort = 10  # a statistic needs many runs where a value needs one
     most_runs = 100_000
 
     @property
@@ -210,7 +220,9 @@ class StatisticOptimiser(Optimiser):
     def objective(self, job: Job) -> Sampled:
         rng, which = job.rng("objective", job.size), statistic(self.functional)
         density = density_fitter(job)(job.ok.x, job.ok.y(self.output), rng=rng)
-        return Sampled(density, density.draws(which), density.draws(which, 48, rng=rng), self.sign)
+        return Sampled(
+            density, density.draws(which), density.draws(which, _GUIDING_DRAWS, rng=rng), self.sign
+        )
 
     def result(self, job: Job) -> xr.DataTree:
         searched = _searched(job)
@@ -224,13 +236,18 @@ class StatisticOptimiser(Optimiser):
 
     def _designs(self, job: Job, room: int, batch: int | None) -> Array:
         domain, rng = domain_of(job), job.rng("batch", job.size)
-        space, batch = domain.space, batch or ceil((job.own.size + room) / 10)
-        missing = max(FEWEST - job.ok.size, (job.size + room) * 3 // 10 - job.size)
+        space, batch = domain.space, batch or ceil((job.own.size + room) / _BATCHES)
+        missing = max(FEWEST - job.ok.size, int((job.size + room) * _EXPLORING) - job.size)
         if missing > 0:
             size, old = min(max(missing, batch), room), space.to_unit(job.x)
             u = maximin_latin_hypercube(size, len(space), rng=rng, existing=old)
             return space.from_unit(u)
         return deciding_batch(self.objective(job), domain, job.ok.x, min(batch, room), rng)
+
+
+def withheld(answer: dict[str, Any]) -> dict[str, Any]:
+    """Return NaN in the shape of each value. With no feasible design, there is no answer."""
+    return {name: np.full(np.shape(value), np.nan)[()] for name, value in answer.items()}
 
 
 def _searched(job: Job) -> Job:

@@ -13,6 +13,7 @@ from uqcore.space_filling import nearest
 
 _FEW = 4  # crashes that are too few to show that they have no pattern
 _MARGIN = 2.0  # a point may crash unless a run that worked is this many times nearer than a crash
+_CANDIDATES = 2000  # for a probe: with more, it lies nearer the likeliest point
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ class Crashes:
     def probe(self, inputs: InputDistribution, rng: np.random.Generator) -> Array:
         """Return the likeliest point at which a crash is likely. A run there halves the gap."""
         centres = inputs.cover(lambda x: np.where(self.likely(x), 0.0, 1.0), rng)
-        u, x, weights = inputs.sample(centres, 2000, rng)
+        u, x, weights = inputs.sample(centres, _CANDIDATES, rng)
         rows = np.flatnonzero(self.likely(x) & (weights > 0))
         return x[rows[np.argsort((u[rows] ** 2).sum(1))[:1]]]
 

@@ -13,6 +13,7 @@ from uqcore.stages.reliability.crashes import Crashes
 
 NEGLIGIBLE = 1e-10
 """Inputs are followed out to seven sd, so a probability below this is not resolved."""
+_WIDEST = 1000  # the relative width at which an interval whose median is 0 is cut off
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class Risk:
     def width(self) -> float:
         """The relative width of the emulator's part of the interval, which runs can reduce."""
         low, middle, high = np.quantile(self.sample.emulator_draws, [0.025, 0.5, 0.975])
-        return 0.0 if high < NEGLIGIBLE else float((high - low) / max(middle, 1e-3 * high))
+        return 0.0 if high < NEGLIGIBLE else float((high - low) / max(middle, high / _WIDEST))
 
 
 def assess_risk(
@@ -48,9 +49,10 @@ def assess_risk(
     if not crashes.matter:
         return Risk(sample, middle, low, max(high, NEGLIGIBLE), sample.draws, 0.0, crashes)
     crashing, error = probability_of(crashes.possible, inputs, count, rng)
-    crashing = min(1.0, crashing + 2 * error)
+    crashing = min(1.0, crashing + 2 * error)  # the high end of its own interval
     # Between the ends, the emulator's extrapolation into the crashes is the best guess there is.
     guess = np.median(FailureSample(limits, inputs, count, rng).draws)
     high = min(1.0, max(high + crashing, NEGLIGIBLE))
+    # Nothing says whether the crashes are failures, so they are in half of the draws.
     draws = np.minimum(sample.draws + crashing * (rng.random(len(sample.draws)) < 0.5), 1)
     return Risk(sample, float(np.clip(guess, low, high)), low, high, draws, crashing, crashes)

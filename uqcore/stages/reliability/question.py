@@ -29,6 +29,7 @@ from uqcore.stages.shared.randomness import knows_all
 _SAMPLE = 4000  # during the search; it gives the probability to about 4%, a sixth of the tolerance
 _PROBES = 6  # runs that are spent on the edge of the crashes, half of which are expected to crash
 _MINOR_CRASHES = 0.1  # of an interval's high end: crashes that add less are not probed
+_TRIES = 1000  # to move a run within the constraints; one that they all miss is dropped
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,7 @@ class FailureProbability(Question):
         return self.size or super().batch(problem, runs)
 
     def usual_runs(self, problem: Problem) -> int:
+        # A rough guide, for `check` to plan with.
         return (16 + 2 * len(problem.space)) * max(1, len(problem.scenarios))
 
     def waits_for(self, problem: Problem) -> Collection[str]:
@@ -132,8 +134,9 @@ def _has_middle(d: int, runs: int) -> bool:
 
 def _allowed(inputs: InputDistribution, u: Array, rng: np.random.Generator) -> Array:
     """Return the point of these scores, or the first of ever farther ones that is allowed."""
-    reach = np.linspace(0, 1, 1000)[:, None]
-    x = inputs.points(np.sqrt(1 - reach**2) * u + reach * rng.standard_normal((len(reach), len(u))))
+    # From u itself to an independent draw, by Crank-Nicolson steps of rising length.
+    length = np.linspace(0, 1, _TRIES)[:, None]
+    x = inputs.points(np.sqrt(1 - length**2) * u + length * rng.standard_normal((_TRIES, len(u))))
     return x[inputs.space.allows(x)][:1]
 
 
