@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 from scipy.spatial import KDTree
-from scipy.special import ndtr, ndtri
+from scipy.special import ndtr, ndtri, softmax
 
 from uqcore.arrays import Array, Indices, Mask
 from uqcore.space import Space
@@ -66,6 +66,12 @@ class Coordinates:
 def effective_size(weights: Array) -> float:
     """Return Kish's effective sample size."""
     return float(weights.sum() ** 2 / (weights @ weights)) if weights.any() else 0.0
+
+
+def truncated(log_weights: Array) -> Array:
+    """Return weights that sum to 1 down each column, cut at √n times their mean (Ionides, 2008)."""
+    weights = np.minimum(softmax(log_weights, axis=0), len(log_weights) ** -0.5)
+    return weights / weights.sum(0)
 
 
 def systematic(weights: Array, count: int, rng: np.random.Generator) -> Indices:

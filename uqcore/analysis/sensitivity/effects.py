@@ -12,12 +12,15 @@ from uqcore.arrays import Array, blocks
 from uqcore.inputs import Input
 from uqcore.space import Space
 
+_SHOWN = np.array([0.005, 0.995])  # of an input; its far tails would take most of a plot
+_STEPS = 200  # differences across an input's bulk: local, yet clear of the emulator's rounding
+
 
 def grid(item: Input, size: int) -> Array:
     """Return `size` probabilities that span an input. A discrete one repeats some values."""
     if item.levels:
         return item.probability(np.minimum(np.arange(size), len(item.levels) - 1.0))
-    low, high = item.quantile(np.array([0.005, 0.995]))
+    low, high = item.quantile(_SHOWN)
     values = np.geomspace(low, high, size) if item.logarithmic else np.linspace(low, high, size)
     return np.clip(item.probability(values.round() if item.integer else values), 1e-9, 1 - 1e-9)
 
@@ -80,5 +83,5 @@ def derivatives(surrogate: Surrogate, space: Space, point: Array) -> Estimate:
 def _step(item: Input, at: float) -> float:
     if item.levels:
         return 0.0
-    step = float(np.ptp(item.quantile(np.array([0.1, 0.9]))) or item.distribution.std()) / 200
-    return min(step, at / 200) if item.logarithmic else step
+    step = float(np.ptp(item.quantile(np.array([0.1, 0.9]))) or item.distribution.std()) / _STEPS
+    return min(step, at / _STEPS) if item.logarithmic else step

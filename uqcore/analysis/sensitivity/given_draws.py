@@ -22,9 +22,11 @@ from uqcore.space import Space
 
 _KNOTS = np.array([0.005, 0.1, 0.3, 0.5, 0.7, 0.9, 0.995])  # of a main effect
 _ORDERS = 12  # of learning the inputs, each with its reverse, for each left-out sample
-_DRAWS_PER_TERM = 30
-_MOST_TERMS = 120
-_OWN_DEGREE, _JOINT_DEGREE, _LEADING = 5, 3, 12
+_DRAWS_PER_TERM = 30  # so that the terms explain at most a thirtieth of the variance by chance
+_MOST_TERMS = 120  # each order of each left-out sample factorises their Gram matrix
+_OWN_DEGREE, _JOINT_DEGREE = 5, 3  # higher follow more curvature, and swing more in the tails
+_LEADING = 12  # inputs whose products are offered: already 442 terms, more than are fitted
+_MARGINAL_DRAWS = 2**14  # which give a distribution function to 0.4%
 
 
 @dataclass(frozen=True)
@@ -47,11 +49,8 @@ class Drawn:
 
 def marginals(space: Space, x: Array) -> Space:
     """Return the inputs with the distributions that they each have in `x`."""
-    distributions = map(Drawn, np.sort(x.T))
-    inputs = tuple(
-        replace(item, distribution=distribution)
-        for item, distribution in zip(space.inputs, distributions, strict=True)
-    )
+    columns = zip(space.inputs, np.sort(x.T), strict=True)
+    inputs = tuple(replace(item, distribution=Drawn(column)) for item, column in columns)
     return replace(space, inputs=inputs, correlation=None)
 
 
@@ -59,7 +58,7 @@ def as_constrained(space: Space) -> Space:
     """Return the inputs with the distributions that their constraints leave to each, to show."""
     if not space.constraints:
         return space
-    drawn = marginals(space, space.sample(2**14, rng=0)).inputs
+    drawn = marginals(space, space.sample(_MARGINAL_DRAWS, rng=0)).inputs
     bound = {i for each in space.constraints for i in space.sources(each)}
     inputs = tuple(drawn[i] if i in bound else item for i, item in enumerate(space.inputs))
     return replace(space, inputs=inputs)
@@ -206,6 +205,8 @@ def _polynomials(space: Space, x: Array, rough: Array) -> tuple[Array, Mask]:
     linear = [
         (j, column) for j, item in enumerate(space.inputs) for column in _coded(item, x[:, j])
     ]
+    # A term's rank is the product of its factors' weights. Each is under 1, so low degrees come
+    # first, and the fourth root lets a minor input's square precede a major one's high powers.
     weight = np.array([0.5 * (rough[j] + 1e-4) ** 0.25 for j, _ in linear])
     leading = np.argsort(-weight, kind="stable")[:_LEADING].tolist()
     higher = {(k,) * degree for k in range(len(linear)) for degree in range(2, _OWN_DEGREE + 1)}

@@ -5,8 +5,8 @@ import numpy as np
 from uqcore.arrays import Array, Seed
 from uqcore.emulators.base import Emulator
 
-_POINTS, _DRAWS = 64, 20
-_SHARE = 0.01  # of a cell's sd
+_POINTS, _DRAWS = 64, 20  # an effect to about a tenth; a further draw is larger once in 21 times
+_SHARE = 0.01  # of a cell's sd: a ten-thousandth of its variance
 
 
 def slight_effects(emulator: Emulator, x: Array, *, rng: Seed) -> dict[int, float]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from uqcore.analysis.sensitivity.shares import RESOLUTION
 from uqcore.analysis.uncertainty.integration import REPLICATES, Estimate, Integral, Sampler
 from uqcore.arrays import Array
 from uqcore.inputs import Input
@@ -13,7 +14,9 @@ from uqcore.space import Space
 Losses = Callable[[Array], Array]
 """Versions of the loss of each of m decisions: `(n, d)` points to `(count, n, m)` values."""
 
+# Probabilities: even in the middle, and closer in the tails, where a decision may switch.
 _KNOTS = np.array([0.002, 0.02, 0.06, *np.linspace(0.12, 0.88, 9), 0.94, 0.98, 0.998])
+_QUADRATURE = 1024  # quantiles of an input, over which its fitted spline is averaged
 
 
 @dataclass(frozen=True)
@@ -47,13 +50,15 @@ def value_of_information(
     def partial(i: int) -> Array:
         item = space.inputs[i]
         fits = versions(lambda loss, x: np.linalg.pinv(hat_functions(item, x[:, i])) @ loss)
-        given = hat_functions(item, item.quantile((np.arange(1024) + 0.5) / 1024)) @ fits
+        given = (
+            hat_functions(item, item.quantile((np.arange(_QUADRATURE) + 0.5) / _QUADRATURE)) @ fits
+        )
         return _regret(given).min(-1)
 
     perfect = Estimate.of(versions(lambda loss, x: _regret(loss)).min(-1).clip(0))
     each = Estimate.of(np.array([partial(i) for i in range(len(space))]))
     each = each.at_most(perfect)
-    resolved = each.low > 1e-3 * perfect.value
+    resolved = each.low > RESOLUTION * perfect.value
     return Information(
         Estimate.of(versions(lambda loss, x: loss.mean(1)).T),
         perfect,

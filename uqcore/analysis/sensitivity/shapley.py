@@ -12,7 +12,7 @@ from uqcore.analysis.uncertainty.surrogate import Functions, Surrogate
 from uqcore.arrays import Array, Indices
 from uqcore.space import Space
 
-_ORDERS = 16
+_ORDERS = 16  # in a sample, each with an equal block of it: the smallest sample has 16 points
 
 
 def shapley_effects(

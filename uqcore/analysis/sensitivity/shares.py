@@ -8,7 +8,7 @@ from uqcore.analysis.uncertainty.integration import Estimate
 from uqcore.analysis.uncertainty.surrogate import Surrogate
 from uqcore.arrays import Array, Indices
 
-_RESOLUTION = 1e-3
+RESOLUTION = 1e-3  # a share that a drawn function may give to an input with none
 
 
 @dataclass(frozen=True)
@@ -76,4 +76,4 @@ def _ratios(variances: Array, residual: Array, most: Array | float) -> Estimate:
     modelled = variances[:, 0, :1].clip(np.finfo(float).tiny)
     unknown = residual[:, None] / (modelled + residual[:, None])
     low, high = low * (1 - unknown), high + unknown * (1 - high).clip(0)
-    return Estimate(value, np.where(low < _RESOLUTION, 0, low), high)
+    return Estimate(value, np.where(low < RESOLUTION, 0, low), high)

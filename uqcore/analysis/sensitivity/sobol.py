@@ -15,7 +15,9 @@ from uqcore.analysis.uncertainty.surrogate import Functions, Surrogate
 from uqcore.arrays import Array, Indices, Mask
 from uqcore.space import Space
 
-_MINOR = 0.003
+_MINOR = 0.003  # an index under this is small enough to be known only roughly
+_THINNING = 8  # of the points, for such an index
+_TIE_BREAK = 0.01  # of a total index, so that of inputs with no room the larger come first
 
 
 def rough_totals(
@@ -56,7 +58,7 @@ def sobol_indices(
     """
     minor = np.array([rough[list(columns)].sum() < _MINOR for columns in sets])
     minor &= space.correlation is None
-    tiers = [(np.flatnonzero(~minor), sampler), (np.flatnonzero(minor), sampler.thinned(8))]
+    tiers = [(np.flatnonzero(~minor), sampler), (np.flatnonzero(minor), sampler.thinned(_THINNING))]
     parts = [
         _pick_freeze(surrogate, space, [sets[i] for i in at.tolist()], s)
         for at, s in tiers
@@ -105,7 +107,7 @@ def _linked(space: Space, columns: Sequence[int]) -> bool:
 
 def likely_pairs(first: Array, total: Array, most: int) -> Indices:
     """Return the `(m, 2)` pairs of inputs whose own indices leave most room for an interaction."""
-    spare = total - first + 0.01 * total
+    spare = total - first + _TIE_BREAK * total
     pairs = np.column_stack(np.triu_indices(len(first), 1))
     return pairs[np.argsort(-spare[pairs].prod(1), kind="stable")[:most]]
 
@@ -119,7 +121,7 @@ def interaction_indices(
     and Owen, 2006). D is exactly 0 for a pair that does not interact, and so is the error, so
     a pair gets all the points only if an eighth of them leave it in question.
     """
-    found = np.array(_second_order(surrogate, space, pairs, deepcopy(sampler).thinned(8)))
+    found = np.array(_second_order(surrogate, space, pairs, deepcopy(sampler).thinned(_THINNING)))
     if (open_ := found[2] >= _MINOR).any():
         found[:, open_] = _second_order(surrogate, space, pairs[open_], sampler)
     return Estimate(*found)

@@ -8,12 +8,14 @@ from scipy.ndimage import gaussian_filter1d
 from uqcore.analysis.uncertainty.integration import Estimate, Integral
 from uqcore.arrays import Array
 
-BINS = 200
+BINS = 200  # of a density: enough to draw a smooth curve
+_POOLED = 8  # draws beside the mean, so that the range holds the emulator's error too
+_SHOWN = (0.0005, 0.9995)  # of the probability; the extremes would let one point set the scale
 
 
 def extent(best: Array, drawn: Array) -> tuple[float, float]:
     """Return the ends between which a density is worth drawing."""
-    low, high = np.quantile(np.append(best, drawn[:8]), [0.0005, 0.9995])
+    low, high = np.quantile(np.append(best, drawn[:_POOLED]), _SHOWN)
     return low, high
 
 
@@ -25,10 +27,11 @@ def density(
     The bandwidth is half Silverman's, because the band shows noise but not smoothing. The kernel
     is reflected at the ends of the range, so that a bounded output keeps its edges.
     """
-    (low, high), (q1, q3) = ends, np.quantile(np.append(best, drawn[:8]), [0.25, 0.75])
+    (low, high), (q1, q3) = ends, np.quantile(np.append(best, drawn[:_POOLED]), [0.25, 0.75])
     if not low < high:
         return np.full(BINS, low), Estimate(*np.full((3, BINS), np.nan))
     width = (high - low) / BINS
+    # Silverman's is 0.9 min(sd, quartile range / 1.35) n^(-1/5). This is in bins.
     bandwidth = 0.45 * min(best.std(), (q3 - q1) / 1.35) * best.size**-0.2 / width
 
     def smoothed(rows: Array) -> Array:

@@ -10,7 +10,8 @@ from scipy.stats import qmc
 from uqcore.analysis.uncertainty.surrogate import Functions, Surrogate
 from uqcore.arrays import Array, Indices
 
-REPLICATES = 8
+REPLICATES = 8  # samples whose scatter gives the error; with more, each is smaller and less even
+_FEWEST_POINTS = 16  # in a sample, or half that in a thinned one: fewer are hardly stratified
 
 
 class Estimate(NamedTuple):
@@ -102,11 +103,13 @@ class Sampler:
     def points(self, copies: int) -> Array:
         """Return `(copies, size, d)` uniform points, of which the copies are independent."""
         d = len(self.order)
+        # The points are multiples of 2^-30. Half of that keeps them off 0, where a score is
+        # infinite.
         u = qmc.Sobol(copies * d, rng=self.rng).random(self.size) + 2.0**-31
         return u.reshape(self.size, d, copies).transpose(2, 0, 1)[..., np.argsort(self.order)]
 
     def thinned(self, factor: int) -> "Sampler":
-        return Sampler(max(self.size // factor, 8), self.order, self.rng)
+        return Sampler(max(self.size // factor, _FEWEST_POINTS // 2), self.order, self.rng)
 
     def integrate(
         self, statistic: Callable[[Functions, Array], Array], surrogate: Surrogate, copies: int = 1
@@ -122,4 +125,4 @@ class Sampler:
 
 def replicate_size(samples: float) -> int:
     """Return the power of 2 that makes all the replicates together nearest to `samples` points."""
-    return int(2 ** max(4, round(np.log2(samples / REPLICATES))))
+    return max(_FEWEST_POINTS, int(2 ** round(np.log2(samples / REPLICATES))))

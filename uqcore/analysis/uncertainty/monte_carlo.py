@@ -6,7 +6,7 @@ import numpy as np
 from scipy import stats
 
 from uqcore.analysis.uncertainty.integration import Estimate
-from uqcore.analysis.uncertainty.propagation import RANGE
+from uqcore.analysis.uncertainty.propagation import NONE_SEEN, RANGE
 from uqcore.arrays import Array
 
 
@@ -45,7 +45,7 @@ def paired_statistics(y: Array, base: Array, thresholds: Sequence[float]) -> dic
     n, zero = np.isfinite(change).sum(0).clip(1), np.zeros(y.shape[1])
     crossed = [np.where(np.isnan(change), np.nan, 1.0 * (y > t) - (base > t)) for t in thresholds]
     found = np.reshape([_moments(each, zero, n)["mean"] for each in crossed], (-1, 3, len(zero)))
-    value, half = found[:, 0], np.hypot(found[:, 2] - found[:, 0], 3.7 / n)
+    value, half = found[:, 0], np.hypot(found[:, 2] - found[:, 0], NONE_SEEN / n)
     return {
         "mean": _moments(change, zero, n)["mean"],
         "exceedance": Estimate(value, value - half, value + half),
@@ -60,7 +60,7 @@ def _moments(y: Array, origin: Array, n: Array) -> dict[str, Estimate]:
     half = stats.t.ppf(0.975, dof) * sd / np.sqrt(n)
     # Bonett's interval: log(c s²) ± 1.96 c sqrt((kurtosis - (n - 3) / n) / (n - 1)).
     c = n / np.maximum(n - 1.96, 1)
-    factor = np.exp(0.98 * c * np.sqrt((kurtosis - (n - 3) / n).clip(0) / dof))
+    factor = np.exp(1.96 / 2 * c * np.sqrt((kurtosis - (n - 3) / n).clip(0) / dof))
     middle = np.sqrt(c) * sd
     return {
         "mean": Estimate(mean, mean - half, mean + half),

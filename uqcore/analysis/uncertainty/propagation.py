@@ -12,8 +12,12 @@ from uqcore.analysis.uncertainty.surrogate import Surrogate
 from uqcore.arrays import Array, blocks
 
 RANGE = (0.025, 0.975)
-_NONE_SEEN = 3.7  # -log(0.025): with no event in n points, the probability is below this over n
+NONE_SEEN = 3.7  # -log(0.025): with no event in n points, the probability is below this over n
 _SORTED = 2**28  # about how many numbers may be sorted for the quantiles of all cells
+_FEWEST_POINTS = 128  # in a sample of a large field: three lie beyond each end of a 95% range
+_FEWEST_DRAWS = 39  # the least whose extremes are a 95% interval
+_FEWEST_MIXED = 8  # draws at each point, in the mixture that widens a range
+_SINGLE_PRECISION = 1000  # cells, beyond which it is worth halving the time to sort them
 
 
 @dataclass(frozen=True)
@@ -22,17 +26,25 @@ class Evaluations:
 
     best: Array  # (samples, n, r)
     drawn: Array  # (count, n, r)
-    loudness: Array | None = None  # (samples, n)
+    relative_noise: Array | None = None  # (samples, n)
 
     @classmethod
     def of(cls, surrogate: Surrogate, samples: Sequence[Array]) -> "Evaluations":
         best = np.concatenate([surrogate.best(x) for x in samples])
-        loudness = np.array([*map(surrogate.loudness, samples)]) if surrogate.loudness else None
-        return cls(best, surrogate.draws(samples[0]), loudness)
+        relative_noise = (
+            np.array([*map(surrogate.relative_noise, samples)])
+            if surrogate.relative_noise
+            else None
+        )
+        return cls(best, surrogate.draws(samples[0]), relative_noise)
 
     def scatter(self) -> Array:
         """Return the factor on the scatter's sd at each point of each sample."""
-        return np.ones(self.best.shape[:2]) if self.loudness is None else np.sqrt(self.loudness)
+        return (
+            np.ones(self.best.shape[:2])
+            if self.relative_noise is None
+            else np.sqrt(self.relative_noise)
+        )
 
 
 def with_scatter(
@@ -84,7 +96,7 @@ def moments(
 
 def _scatter_factors(runs: int, count: int, rng: np.random.Generator) -> Array:
     """Draw the scatter's true variance over its estimate, as if half the runs went to the fit."""
-    dof = max(3, runs // 2)
+    dof = max(3, runs // 2)  # the least at which the ratio has a mean
     return dof / rng.chisquare(dof, count)
 
 
@@ -127,7 +139,7 @@ def tails(
         ranges.append(at_best[..., -2:].mean(1) + widening)
         inner.append(quantiles(smooth, RANGE, offset=0.5).mean(1))
     exceedance = Estimate.joined(exceeded).map(lambda p: p.T.clip(0, 1))
-    unseen = np.where(surrogate.basis.any(1), _NONE_SEEN / best[0].size, 0)  # if no point got there
+    unseen = np.where(surrogate.basis.any(1), NONE_SEEN / best[0].size, 0)  # if no point got there
     (low, high), (inputs_low, inputs_high) = (np.concatenate(e).T for e in (ranges, inner))
     return {
         "quantile": Estimate.joined(found).map(lambda q: surrogate.held(surrogate.centre + q.T)),
@@ -186,18 +198,19 @@ def _cells(
     They are the emulator's mean; and with scatter added, the mean, each draw, and their mixture.
     """
     k, (samples, n, r), count = len(surrogate.basis), scores.best.shape, len(scores.drawn)
-    n = min(n, 2 ** max(7, int(np.log2(_SORTED / (2 * samples * k)))))
-    count = min(count, max(39, _SORTED // (n * k)))
+    n = min(n, max(_FEWEST_POINTS, 2 ** int(np.log2(_SORTED / (2 * samples * k)))))
+    count = min(count, max(_FEWEST_DRAWS, _SORTED // (n * k)))
     noise = rng.permuted(np.tile(ndtri((np.arange(n) + 0.5) / n), (samples, 1)), axis=1)[..., None]
     noise *= scores.scatter()[:, :n, None]
     best = np.concatenate([scores.best[:, :n], noise], axis=-1)
     sizes = np.sqrt(_scatter_factors(runs, count, rng))[:, None, None]
     drawn = np.concatenate([scores.drawn[:count, :n], sizes / sizes.mean() * noise[0]], axis=-1)
-    picks = (np.arange(n) + np.arange(max(8, count // k))[:, None]) % count
+    picks = (np.arange(n) + np.arange(max(_FEWEST_MIXED, count // k))[:, None]) % count
     mixed = drawn[picks, np.arange(n)].reshape(-1, drawn.shape[-1])
     # The scatter is one more score, so that cells are (k, r + 1) @ (r + 1, points).
     basis = np.column_stack([surrogate.basis, np.sqrt(surrogate.residual + surrogate.noise)])
-    precision: Any = np.float32 if k > 1000 and 1e-20 < np.abs(basis).max() < 1e20 else np.float64
+    is_single = k > _SINGLE_PRECISION and 1e-20 < np.abs(basis).max() < 1e20
+    precision: Any = np.float32 if is_single else np.float64
     parts = [part.astype(precision) for part in (best * [*[1] * r, 0], best, drawn, mixed)]
     for block in blocks(k, n * count, elements=2**21):
         rows = basis[block].astype(precision)

@@ -12,6 +12,7 @@ from uqcore.space import Space
 
 Functions = Callable[[Array], Array]
 """Several versions of r scores: `(n, d)` points to `(count, n, r)` values."""
+_PROBES, _COSTLY_PROBES = 256, 64  # points that standardise the scores, which need only be rough
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class Surrogate:
     noise: Array  # (k,)
     """The variance of the runs' own scatter."""
     limits: Array | None = None  # (2, k)
-    loudness: Callable[[Array], Array] | None = None
+    relative_noise: Callable[[Array], Array] | None = None
     """For a noisy scalar, the variance of the scatter at some points, over `noise`."""
 
     @classmethod
@@ -53,7 +54,7 @@ class Surrogate:
             parts.basis**2 @ np.array([score.noise_variance for score in parts.scores]),
             parts.limits,
             (lambda x: first.noise_at(x) / first.noise_variance) if noisy else None,
-        ).standardised(space.sample(256, rng=rng))
+        ).standardised(space.sample(_PROBES, rng=rng))
 
     @classmethod
     def of_draws(cls, draws: Draws, space: Space, *, rng: np.random.Generator) -> "Surrogate":
@@ -66,7 +67,7 @@ class Surrogate:
             lambda x: draws(x)[..., None],
             zero,
             zero,
-        ).standardised(space.sample(64, rng=rng))
+        ).standardised(space.sample(_COSTLY_PROBES, rng=rng))
 
     @classmethod
     def constant(cls, values: Array, count: int) -> "Surrogate":

@@ -14,9 +14,10 @@ from uqcore.emulators.slgp.fit import FEWEST_RUNS, fit_density
 
 # How far a share of runs may be from its probability before it matters to a result.
 _SUSPECT_MISS, _INVALID_MISS = 0.04, 0.1
-_FOLDS = 5
-_ENOUGH_SITES = 600
-_MOST_PER_FOLD = 2500
+_FOLDS = 5  # each costs a fit, and with fewer each fit would lack more of the runs
+_ENOUGH_SITES = 600  # which give a share to 2%, half of the least miss that matters
+_MOST_PER_FOLD = 2500  # runs, which give a share to 1% if they are independent
+_CLEAR = 3  # standard errors: one of seven tests then passes it by chance under 2% of the time
 
 
 @dataclass(frozen=True)
@@ -54,10 +55,10 @@ class DensityScores:
         for happened, chance in events:
             share, error = self.average(happened.astype(float))
             error = max(error, np.sqrt(chance * (1 - chance) / len(happened)))
-            if abs(share - chance) > 3 * error:
+            if abs(share - chance) > _CLEAR * error:
                 worst = max(worst, abs(share - chance))
         excess, error = self.average(self.variance - 4 * self.squared_error)
-        wide = excess > 3 * error
+        wide = excess > _CLEAR * error
         if worst > _INVALID_MISS:
             return Verdict.INVALID
         return Verdict.SUSPECT if worst > _SUSPECT_MISS or wide else Verdict.VALID
@@ -88,9 +89,7 @@ def cross_validate(
             pit = rng.uniform(*np.sort([p.cdf(seen - gap), p.cdf(seen + gap)], axis=0))
         sd = np.maximum(np.sqrt(p.variance), 1e-12 * np.ptp(y))  # 0 where every draw is clipped
         normal = stats.norm.logpdf(seen, p.mean, sd)
-        if (
-            not emulator.bins.lattice
-        ):  # the score of a tied end is a probability, so clip the distribution
+        if not emulator.bins.lattice:  # the score of a tied end is a probability, so clip there
             z, (low, high) = (seen - p.mean) / sd, atoms(y) > 0
             normal = np.where(low & (seen == y.min()), stats.norm.logcdf(z), normal)
             normal = np.where(high & (seen == y.max()), stats.norm.logsf(z), normal)

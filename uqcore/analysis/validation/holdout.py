@@ -20,9 +20,10 @@ from uqcore.emulators.base import Components, Emulator
 CAP = 3.0
 """No error counts for more than this many standard deviations in the capped chi-squared."""
 
-_SIMULATIONS = 2000
-_WATCHED = 48
-_ENOUGH = 150
+_SIMULATIONS = 2000  # of each statistic: 20 lie beyond its 1% point
+_WATCHED = 48  # cells; each is simulated, and more of a smooth field add little that is new
+_ENOUGH = 150  # points, which give a coverage to 2%; each further round costs a fit
+_FOLDS, _SMALL_FOLDS, _SMALL = 5, 10, 40  # a small design is much the worse for losing a fifth
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,7 @@ def folds(x: Array, *, rng: Seed) -> list[Mask]:
     """
     point = np.unique(x, axis=0, return_inverse=True)[1].ravel()
     n = int(point.max()) + 1
-    count = min(n, 10) if n < 40 else max(5, -(-n // (2 * _ENOUGH)))
+    count = min(n, _SMALL_FOLDS) if n < _SMALL else max(_FOLDS, -(-n // (2 * _ENOUGH)))
     fold = np.random.default_rng(rng).permutation(n)[point] % count
     return [fold == i for i in range(min(count, -(-_ENOUGH * count // n)))]
 
@@ -85,7 +86,7 @@ def hold_out(
     training runs allow.
     """
     form, p = emulator.components(), emulator.predict(x)
-    dof = max(3.0, min(score.dof for score in form.scores))
+    dof = max(3.0, min(score.dof for score in form.scores))  # so that errors have a variance
     fitted = len(form.scores[0].leave_one_out().mean)
     dof = dof if exact else max(dof, fitted - 1.0)
     arrays = (y, p.mean, np.sqrt(p.variance), *p.interval(0.95), p.rank(y))

@@ -24,6 +24,9 @@ NEGLIGIBLE = 1e-4
 _POOR_COVERAGE = 0.7  # never valid, unless so few runs are tested that it can be chance
 _INVALID_SIZE, _SUSPECT_SIZE = 1.4, 1.2  # errors over their sd: 95% intervals hold 84% and 90%
 _INVALID_ERROR, _SUSPECT_ERROR = 0.9, 0.7  # over the spread: a fifth and a half is explained
+_JOINT_QUANTILE, _JOINT_SIZE = 0.999, 3  # a gross Mahalanobis distance, as its F is only rough
+_TOO_WIDE, _VISIBLE_SD = 0.25, 0.05  # errors over their sd, and that over the spread, to matter
+_BLUNDER_RATE, _BLUNDER_SIZE = 1e-4, 0.5  # among all errors, and over the spread: never by chance
 
 
 class Verdict(StrEnum):
@@ -144,12 +147,16 @@ def _decide(
         )
     if tail <= SUSPECT_RATE and size > _SUSPECT_SIZE**2:
         return Verdict.SUSPECT, _overconfidence(held, names)
-    if a.mahalanobis_quantile > 0.999 and a.mahalanobis > 3 * a.mahalanobis_size:
+    if (
+        a.mahalanobis_quantile > _JOINT_QUANTILE
+        and a.mahalanobis > _JOINT_SIZE * a.mahalanobis_size
+    ):
         return Verdict.SUSPECT, _overconfidence(held, names)
     if a.coverage < min(_POOR_COVERAGE, a.coverage_reference[0]):
         return Verdict.SUSPECT, _overconfidence(held, names)
     if quantile <= INVALID_RATE and (exact or size < _INVALID_SIZE**-2):
-        matters = (exact or a.capped_chi_squared < 0.25**2) and np.nanmean(held.sd) > 0.05 * scale
+        too_wide = exact or a.capped_chi_squared < _TOO_WIDE**2
+        matters = too_wide and np.nanmean(held.sd) > _VISIBLE_SD * scale
         return Verdict.SUSPECT if matters else Verdict.VALID, (
             "Its intervals are wider than they need be, so results built on it err on the safe "
             "side. Its length scales are probably too short."
@@ -170,9 +177,9 @@ def _joint_tail(held: Holdout) -> float:
 def _blunders(held: Holdout, scale: float) -> bool:
     """Say whether a run is both far beyond its interval and wrong by much of the spread."""
     z = abs(np.nan_to_num(held.surprise))
-    far = z > error_distribution(held.dof).isf(1e-4 / z.size)
+    far = z > error_distribution(held.dof).isf(_BLUNDER_RATE / z.size)
     error = np.where(far, held.observed - held.mean, 0)
-    return bool((np.sqrt((error**2).mean(1)) > 0.5 * scale).any())
+    return bool((np.sqrt((error**2).mean(1)) > _BLUNDER_SIZE * scale).any())
 
 
 def _overconfidence(held: Holdout, names: Sequence[str]) -> str:
@@ -183,19 +190,24 @@ def _overconfidence(held: Holdout, names: Sequence[str]) -> str:
     columns = stats.rankdata(held.x, axis=0) - (m + 1) / 2
     trend = ranks @ columns / np.maximum(np.linalg.norm(columns, axis=0), 1e-12)
     worst = int(abs(trend).argmax())
+    # Spearman's test of the errors' sizes against each input, at 5% over them all.
     if abs(trend[worst]) > stats.norm.isf(0.025 / len(trend)):
         return (
             f"Its errors are too large at {'high' if trend[worst] > 0 else 'low'} values of "
             f"{names[worst]}, where the output probably varies faster than elsewhere."
         )
+    # Without the worst tenth, the mean square is within half of its expected 1.
     if sizes.max() > CAP**2 and np.sort(sizes)[: -max(1, m // 10)].sum() < 1.5 * m:
         return (
             "A few runs lie far outside its intervals: the output probably has a local "
             "feature, such as a jump or a peak, that the design missed."
         )
+    # The sign test, at 1%.
     if abs(np.sign(z.mean(1)).sum()) > 2.6 * np.sqrt(m):
         side = "low" if z.sum() > 0 else "high"
         return f"Its predictions are mostly too {side}, so the form of its mean is probably wrong."
+    # Late pivots are the runs that their neighbours should predict. Three times is a rule of thumb:
+    # it only chooses the wording.
     early, late = (np.sum(half**2) for half in np.array_split(held.uncorrelated[:, 2], 2))
     if late > 3 * early:
         return (

@@ -13,6 +13,8 @@ from uqcore.inference.abc.weights import FEWEST_ACCEPTED, Ranking, aimed_size
 
 STEPS = 10
 """How many tolerances are tried beside the one that is used, to show what it costs."""
+_PER_SUMMARY = 3  # further accepted data sets, for a regression's slope on each
+_UNADJUSTED = 3  # times fewer without one: less blur, for more Monte Carlo error
 
 
 @dataclass(frozen=True)
@@ -43,9 +45,9 @@ class Acceptance:
         # and a smaller sample is the better bargain.
         ranking, size = self.ranking, aimed_size(len(self.data_sets))
         if adjusted:
-            size += min(3 * self.differences.shape[1], size)
+            size += min(_PER_SUMMARY * self.differences.shape[1], size)
         else:
-            size = max(2 * FEWEST_ACCEPTED, size / 3)
+            size = max(2 * FEWEST_ACCEPTED, size / _UNADJUSTED)
         tolerance = _reachable(asked, [ranking], ranking.tolerance(size))
         sizes = np.geomspace(FEWEST_ACCEPTED * 2, 4 * max(size, FEWEST_ACCEPTED), STEPS)
         return tolerance, np.unique([tolerance, *map(ranking.tolerance, sizes)])
@@ -66,6 +68,7 @@ def common_tolerances(
         usable = [ranking for ranking in rankings if len(ranking.rows)]
         return min(reach, *(r.tolerance(share * aimed_size(r.data_sets)) for r in usable))
 
+    # Half the usual size, since an evidence is one number and gets no adjustment.
     tolerance = _reachable(asked, rankings, least(0.5))
     return rankings, tolerance, np.unique([tolerance, *map(least, np.geomspace(0.1, 3, STEPS))])
 

@@ -6,9 +6,11 @@ from scipy.spatial import KDTree
 from uqcore.arrays import Array, Indices, Mask
 from uqcore.sampling.populations import Coordinates, effective_size, modes
 
-_PENALTIES = np.logspace(-9, 2, 23)
+_PENALTIES = np.logspace(-9, 2, 23)  # from plain least squares to almost no slope
 _FEWEST_FITTED = 8  # effective points in a mode, below which a slope is mostly noise
 _LOG_SLOPE = 0.69  # of E log(e² + 0.1) in the log variance, for a standard normal e
+_OFFSET = 0.1  # of the mean square, which keeps a residual near 0 from ruling the logarithms
+_FARTHEST = 4  # in squared distance: s = 0 may be twice as far out as the farthest point
 
 
 def adjust(
@@ -28,9 +30,10 @@ def adjust(
         share = weights[rows] / weights[rows].sum()
         ridge = _Ridge(differences[rows], share)
         centre, residual, error = ridge.fit(v[rows])
-        size = np.log(residual**2 + 0.1 * share @ residual**2 + 1e-300)
+        size = np.log(residual**2 + _OFFSET * share @ residual**2 + 1e-300)
         size_at_observed, size_residual, _ = ridge.fit(size)
         # Rescale each residual from the spread at its own summaries to that at the observed ones.
+        # The factor is at most e either way, since a log-linear spread is only a rough model.
         residual *= np.exp(
             np.clip((size_at_observed - size + size_residual) / (2 * _LOG_SLOPE), -1, 1)
         )
@@ -67,7 +70,7 @@ class _Ridge:
         for penalty in _PENALTIES:
             inverse = 1 / (self.power + penalty)
             distance, away = squares @ inverse, self.target**2 @ inverse
-            if away > 4 * distance.max():
+            if away > _FARTHEST * distance.max():
                 continue
             # slopes = (Z'WZ + λI)⁻¹ Z'W y, (k, columns). A left-out residual is e / (1 - h).
             slopes = inverse[:, None] * covariance

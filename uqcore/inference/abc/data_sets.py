@@ -11,6 +11,7 @@ from uqcore.inference.abc.weights import Ranking, rank, robust_scales
 from uqcore.sampling.populations import Coordinates
 
 Notes = Mapping[str, Array]
+_LATEST_WAVES, _FEWEST_LATEST = 3, 20  # enough for a median deviation, and still near the posterior
 
 
 @dataclass(frozen=True)
@@ -59,8 +60,10 @@ class DataSets:
         first = (
             np.vstack(prior) if any(all_finite(part).any() for part in prior) else self.summaries
         )
-        aimed = np.vstack([first[:0], *[b.summaries for b in self.batches if b.kernels][-3:]])
-        latest = aimed if all_finite(aimed).sum() >= 20 else first
+        aimed = np.vstack(
+            [first[:0], *[b.summaries for b in self.batches if b.kernels][-_LATEST_WAVES:]]
+        )
+        latest = aimed if all_finite(aimed).sum() >= _FEWEST_LATEST else first
         return robust_scales(first[all_finite(first)], latest[all_finite(latest)], observed)
 
     def rank(self, distance: Array, reach: float | None) -> Ranking:

@@ -10,7 +10,10 @@ from uqcore.emulators.base import Draws
 from uqcore.inference.abc.proposals import Kernels, importance, propose_near
 from uqcore.sampling.populations import Coordinates, effective_size, moments, smooth_draws
 
-STEPS = 30
+STEPS = 30  # the most bins of a histogram; more would show only noise
+_FEWEST_STEPS, _STEPS_PER_ROOT = 8, 1.2  # the square-root rule, with enough bins to show a shape
+_MOST_ROUNDS = 6  # each evaluates every draw of the likelihood at all of its points
+_FEWEST_CENTRES, _FLATTENED = 50, 20  # points to propose around, and how many of them weigh alike
 
 
 @dataclass(frozen=True)
@@ -49,14 +52,14 @@ class WeightedPosterior:
         """
         x, inputs = self.coordinates.physical(self.v), self.coordinates.space.inputs
         shares, pooled = self.weights / self.weights.sum(1, keepdims=True), self.weights.sum(0)
-        table = np.full((5, len(inputs), STEPS), np.nan)
+        table, size = np.full((5, len(inputs), STEPS), np.nan), effective_size(pooled)
         for i, item in enumerate(inputs):
             low, high = np.quantile(x[:, i], [0.001, 0.999], weights=pooled, method="inverted_cdf")
             if item.discrete:
                 step = np.ceil((high - low + 1) / STEPS)
                 edges = low - 0.5 + step * np.arange(np.ceil((high - low + 1) / step) + 1)
             else:
-                steps = int(np.clip(1.2 * np.sqrt(effective_size(pooled)), 8, STEPS))
+                steps = int(np.clip(_STEPS_PER_ROOT * np.sqrt(size), _FEWEST_STEPS, STEPS))
                 space = np.geomspace if item.logarithmic else np.linspace
                 edges = space(low, max(high, low + 1e-9 * abs(low) + 1e-300), steps + 1)
             inside = (x[:, [i]] >= edges[:-1]) & (x[:, [i]] < edges[1:])
@@ -84,11 +87,11 @@ def invert(
     while True:
         weights = values * importance(coordinates, v, waves)
         pooled = weights.mean(0) / weights.max()
-        if effective_size(pooled) > size / 3 or len(waves) == 6:
+        if effective_size(pooled) > size / 3 or len(waves) == _MOST_ROUNDS:
             kept = pooled > 1e-6 * pooled.mean()
             return WeightedPosterior(coordinates, v[kept], weights[:, kept])
-        best = np.argsort(-pooled)[: max(50, int(3 * effective_size(pooled)))]
-        flattened = np.minimum(pooled[best], pooled[best[20]])  # so that no few points rule
+        best = np.argsort(-pooled)[: max(_FEWEST_CENTRES, int(3 * effective_size(pooled)))]
+        flattened = np.minimum(pooled[best], pooled[best[_FLATTENED]])  # so that no few points rule
         new, kernels = propose_near(coordinates, v[best], flattened, size, rng, tails=False)
         v = np.vstack([v, new])
         values = np.hstack([values, likelihood(coordinates.physical(new)) + 1e-150])

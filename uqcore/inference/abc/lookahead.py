@@ -18,13 +18,15 @@ Loss = Callable[[Array], float]
 """The expected loss, from `(draws, draws)` weights: row s is the posterior if draw s is true."""
 
 _FEWEST_DRAWS = 10  # the effective number below which reweighting can tell no more
-_MOST_IMAGINED, _CLASSES = 64, 32
+_MOST_IMAGINED = 64  # replicates; more would only put all the weight on one draw
+_CLASSES = 32  # finer ones tell draws apart little better, and cost in proportion
+_COMPONENTS = 24  # leading directions in which the draws differ; the loss costs in proportion
 
 
 def squared_error(targets: Array) -> Loss:
     """Score the summed squared error in `(draws, m)` quantities, such as a density on a grid."""
     left, size, _ = np.linalg.svd(targets - targets.mean(0), full_matrices=False)
-    scores = (left * size)[:, :24]
+    scores = (left * size)[:, :_COMPONENTS]
     return lambda weights: float(((weights @ scores - scores) ** 2).sum(1).mean())
 
 

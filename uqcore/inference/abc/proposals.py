@@ -17,8 +17,12 @@ from uqcore.sampling.populations import (
     resample,
 )
 
-_CENTRES = 300
+_CENTRES = 300  # kernels in a wave; every later weight costs a distance to each
 _SHARES = [0.5, 0.3, 0.2]  # of the narrow, wide and widest kernels
+_WIDE, _WIDEST = 2, 4  # the lengths of their steps, in sd over all the parameters together
+SHRINKAGE = 0.8  # of steps that mostly leave the prior: gentle, to keep the longest that will do
+_INSIDE = 0.05  # the least share of draws in the prior's support; fewer take too long to find
+_COUNTED = 5000  # draws within it, which give that share, and so every weight, to 1.4%
 
 
 @dataclass(frozen=True)
@@ -66,6 +70,7 @@ def spread(v: Array, weights: Array) -> Array:
     d, size = v.shape[1], effective_size(weights)
     covariance = moments(v, weights + weights.sum() / (size * len(v)))[1]
     diagonal = np.diag(np.diag(covariance) + 1e-20)
+    # The diagonal's share is about (d - 1) / (d + n), and never 0, so that the root exists.
     return linalg.cholesky(
         covariance + (diagonal - covariance) * (d - 0.99) / (d + size), lower=True
     )
@@ -92,13 +97,15 @@ def propose_near(
     d, parts, weights = len(columns), modes(v), weights.copy()
     for rows in parts if tails else ():
         mean, covariance = moments(v[rows], weights[rows])
+        # In proportion to its squared distance in sd, whose mean is 1, but the centre keeps some.
         weights[rows] *= 0.5 + ((v[rows] - mean) ** 2 / (np.diag(covariance) + 1e-300)).mean(1)
     chosen, shapes, roots = resample(weights, _CENTRES, rng), rng.choice(3, _CENTRES, p=_SHARES), []
     for mode, rows in enumerate(parts):
         # Silverman's factor on the sd: (4 / ((d + 2) n))^(1 / (d + 4)).
         narrow = (4 / (d + 2) / effective_size(weights[rows])) ** (1 / (d + 4))
         root = spread(v[rows], weights[rows])
-        roots += [max(narrow, width / np.sqrt(d)) * root for width in (0, 2, 4 if tails else 0)]
+        widths = (0, _WIDE, _WIDEST if tails else 0)
+        roots += [max(narrow, width / np.sqrt(d)) * root for width in widths]
         shapes[np.isin(chosen, rows)] += 3 * mode
     kernels = Kernels(
         columns.astype(float), v[chosen], shapes.astype(float), np.array(roots), np.ones(())
@@ -111,12 +118,12 @@ def _within_prior(
     coordinates: Coordinates, kernels: Kernels, count: int, rng: np.random.Generator
 ) -> tuple[Array, Kernels]:
     """Draw until `count` points lie in the prior's support, and count the tries."""
-    batch, kept, tried = max(count, 10_000), kernels.centres[:0], 0
-    while len(kept) < max(count, 5000):
+    batch, kept, tried = max(count, 2 * _COUNTED), kernels.centres[:0], 0
+    while len(kept) < max(count, _COUNTED):
         draws = kernels.step(rng.integers(_CENTRES, size=batch), rng)
         inside = np.isfinite(coordinates.log_prior(draws))
-        if not tried and inside.mean() < 0.05:  # many inputs, all near their bounds
-            kernels = replace(kernels, roots=0.8 * kernels.roots)
+        if not tried and inside.mean() < _INSIDE:  # many inputs, all near their bounds
+            kernels = replace(kernels, roots=SHRINKAGE * kernels.roots)
         else:
             kept, tried = np.vstack([kept, draws[inside]]), tried + batch
     return kept[:count], replace(kernels, tries=np.array(tried / len(kept)))

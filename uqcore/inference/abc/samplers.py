@@ -5,9 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from uqcore.arrays import Array, Indices, Mask
-from uqcore.inference.abc.proposals import Kernels, propose_near, spread
+from uqcore.inference.abc.proposals import SHRINKAGE, Kernels, propose_near, spread
 from uqcore.inference.abc.weights import FEWEST_ACCEPTED, Ranking, aimed_size
 from uqcore.sampling.populations import Coordinates, resample
+
+_CLOSING_IN = 0.4  # of the budget: more reaches a lower tolerance, and leaves thinner tails
+_STEP, _LONGEST_STEP = 1.7, 1.5  # sd: under the usual 2.38 / sqrt(d), as a run must also be near
+_INSIDE = 0.2  # the least share of steps that stay in the prior's support
+_MOST_TRIES = 50  # at that share, a chain then misses its step once in 70,000 times
+_TRIAL_STEPS = 1000  # which measure the share to 1%
 
 
 def next_generation(
@@ -25,10 +31,11 @@ def next_generation(
     The tolerance thus sets itself, and goes no lower than the one given. `progress` is the share
     of the budget that is spent: early waves close in, and later ones fill the tails.
     """
+    # A quarter of the final size closes in faster, and a covariance needs 2 d points more.
     size = max(aimed_size(ranking.data_sets) / 4, FEWEST_ACCEPTED + 2 * v.shape[1])
     accepted = ranking.count(max(tolerance, ranking.tolerance(size)))
     near, weights = v[ranking.rows[:accepted]], ranking.weights[:accepted]
-    return propose_near(coordinates, near, weights, count, rng, tails=progress > 0.4)
+    return propose_near(coordinates, near, weights, count, rng, tails=progress > _CLOSING_IN)
 
 
 @dataclass(frozen=True)
@@ -63,14 +70,15 @@ def propose_step(
     A step out of the prior's support is a rejection that needs no run, and the chain tries again.
     """
     d = states.shape[1]
-    root, states = min(1.5, 1.7 / np.sqrt(d)) * spread(states, np.ones(len(states))), states[:count]
-    for _ in range(60):
-        tried = np.resize(states, (1000, d)) + rng.normal(size=(1000, d)) @ root.T
-        if np.isfinite(coordinates.log_prior(tried)).mean() > 0.2:
+    root = min(_LONGEST_STEP, _STEP / np.sqrt(d)) * spread(states, np.ones(len(states)))
+    states = states[:count]
+    for _ in range(60):  # by then, steps have shrunk a millionfold
+        tried = np.resize(states, (_TRIAL_STEPS, d)) + rng.normal(size=(_TRIAL_STEPS, d)) @ root.T
+        if np.isfinite(coordinates.log_prior(tried)).mean() > _INSIDE:
             break
-        root = 0.8 * root
+        root = SHRINKAGE * root
     v, tries, waiting = states.copy(), np.zeros(count, int), np.ones(count, bool)
-    while waiting.any() and tries.max() < 50:
+    while waiting.any() and tries.max() < _MOST_TRIES:
         v[waiting] = states[waiting] + rng.normal(size=(waiting.sum(), d)) @ root.T
         tries += waiting
         waiting = ~np.isfinite(coordinates.log_prior(v))

@@ -18,7 +18,12 @@ from uqcore.inference.abc.inverse import WeightedPosterior, invert
 from uqcore.inference.abc.lookahead import choose_points, squared_error
 from uqcore.sampling.populations import Coordinates, resample
 
-_POINTS, _CANDIDATES, _REFERENCES = 16, 48, 400
+_POINTS, _CANDIDATES = 16, 48  # for a wave, which costs a loss for each pair of them
+_REFERENCES = 400  # draws of the posterior, over which the error is averaged to about 5%
+_GUIDING = 512  # points in a round of the rough posterior that guides a wave
+_JITTER = 0.1  # of the candidates' sd: small, so that a run still serves the point chosen
+_MOST_COUNTED = 100  # distinct distances, each seen 4 times on average, that are counted
+_FAILED = 1.5  # over the greatest distance: clear of the rest, without taking much of the scale
 
 
 def usual_tolerance(distance: Array) -> float:
@@ -35,11 +40,11 @@ def _scale(distance: Array) -> Callable[[Array], Array]:
     """
     finite = distance[np.isfinite(distance)]
     values = np.unique(finite)
-    if len(values) <= min(100, len(finite) / 4):
+    if len(values) <= min(_MOST_COUNTED, len(finite) / 4):
         edges = np.append(values, np.inf)
         return lambda d: np.searchsorted(edges, d * (1 + 1e-12), "right").astype(float) - 1
     offset = usual_tolerance(distance) or values[1]
-    far = 1.5 * values[-1] + offset
+    far = _FAILED * values[-1] + offset
     return lambda d: np.log((np.minimum(d, far) + offset) / (far + offset))
 
 
@@ -79,7 +84,7 @@ class DistanceField:
         The error is the squared Hellinger distance between its versions. Candidates come from
         where they disagree, and a quarter from the prior.
         """
-        posterior = self.posterior(tolerance, rng, 512)
+        posterior = self.posterior(tolerance, rng, _GUIDING)
         shares = posterior.weights / posterior.weights.sum(1, keepdims=True)
         d, points = posterior.v.shape[1], min(count, _POINTS)
         uncertain = posterior.v[resample(shares.std(0), 3 * _CANDIDATES // 4, rng)]
@@ -95,6 +100,6 @@ class DistanceField:
             rng=rng,
         )
         # Scattered runs tell the emulator as much as replicates, and show it more of the space.
-        jitter = 0.1 * candidates.std(0) * rng.normal(size=(count, d))
+        jitter = _JITTER * candidates.std(0) * rng.normal(size=(count, d))
         centres = candidates[np.resize(chosen, count)]
         return self.coordinates.reflect(centres + jitter, centres)

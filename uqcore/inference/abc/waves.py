@@ -21,10 +21,12 @@ from uqcore.inference.abc.slgp import DistanceField, usual_tolerance
 from uqcore.inference.abc.weights import FEWEST_ACCEPTED
 
 Method = Literal["sequential", "rejection", "mcmc", "slgp"]
-FEWEST_SHOTS = 40
-# The share of the budget that is drawn from the prior, and the number of waves after that.
+FEWEST_DATA_SETS = 40  # whose nearer half is twice `FEWEST_ACCEPTED`
+# The share of the budget that is drawn from the prior, and the number of waves after that. More
+# waves adapt better, but each waits for its slowest run. Chains need many steps, and an emulator
+# needs runs all over the prior.
 _SCHEDULES = {"sequential": (0.12, 9), "rejection": (1.0, 1), "mcmc": (0.2, 24), "slgp": (0.4, 4)}
-_SMALLEST_WAVE = 20
+_SMALLEST_WAVE = 20  # a smaller one would hardly change the next proposal
 
 Proposal = tuple[Array, Kernels | None, dict[str, Array]]
 
@@ -32,10 +34,11 @@ Proposal = tuple[Array, Kernels | None, dict[str, Array]]
 def wave_size(method: Method, budget: int, made: int) -> tuple[int, bool]:
     """Return the size of the next wave in data sets, and whether it should come from the prior."""
     share, waves = _SCHEDULES[method]
-    first, left = min(budget, max(FEWEST_SHOTS, round(share * budget))), budget - made
+    first, left = min(budget, max(FEWEST_DATA_SETS, round(share * budget))), budget - made
     if not made or method == "rejection":
         return first - made, True
     size = max(_SMALLEST_WAVE, -(-(budget - first) // waves))
+    # A remainder of under half a wave joins this one.
     return (left if left < 1.5 * size else size), False
 
 
@@ -80,11 +83,8 @@ class WaveChooser:
 
     def _mcmc(self, count: int) -> Proposal:
         """Settle the chains' last step, whose runs are now known, and propose the next."""
-        v, coordinates, last = (
-            self.data_sets.v,
-            self.data_sets.coordinates,
-            self.data_sets.batches[-1],
-        )
+        v, coordinates = self.data_sets.v, self.data_sets.coordinates
+        last = self.data_sets.batches[-1]
         tolerance = chain_tolerance(self.distance, self.tolerance or 0.0)
         moves = np.zeros(0, bool)
         if last.notes and "states" in last.notes and len(last.v) == len(last.notes["chains"]):

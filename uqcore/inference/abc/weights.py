@@ -19,13 +19,17 @@ Norm = Literal["euclidean", "manhattan", "maximum"]
 FEWEST_ACCEPTED = 10.0
 """The effective size below which a posterior is not worth reporting."""
 _MAD_TO_SD = 1.4826  # the sd of a normal distribution over its median absolute deviation
+# The most that one summary's tail, or its miss, adds to a distance.
+_TAIL_UNITS, _MISS_UNITS = 5, 10
+_MOST_SHRINKAGE = 7  # in logarithms: a summary gains at most a thousandfold in weight
+_NEARLY = 0.9  # of the best size: its peak is flat, so this is at a much lower tolerance
 
 
 def _spread(summaries: Array, observed: Array) -> Array:
     deviation = np.abs(summaries - np.median(summaries, axis=0))
     middle, far = np.quantile(deviation, [0.5, 0.95], axis=0)
     miss = np.median(np.abs(summaries - observed), axis=0)
-    spread = np.max([_MAD_TO_SD * middle, far / 5, miss / 10], axis=0)
+    spread = np.max([_MAD_TO_SD * middle, far / _TAIL_UNITS, miss / _MISS_UNITS], axis=0)
     return np.where(spread > 0, spread, deviation.max(0))
 
 
@@ -39,7 +43,7 @@ def robust_scales(from_prior: Array, latest: Array, observed: Array) -> Array:
     """
     first, now = _spread(from_prior, observed), _spread(latest, observed)
     both = (first > 0) & (now > 0)
-    shrinkage = np.log(now[both] / first[both]).clip(-7, 0)
+    shrinkage = np.log(now[both] / first[both]).clip(-_MOST_SHRINKAGE, 0)
     scales = np.where(first > 0, first, np.where(now > 0, now, 1.0))
     if both.any():
         scales[both] *= np.exp(shrinkage - shrinkage.mean())
@@ -80,7 +84,7 @@ class Ranking:
         # The effective size (Σ w)² / Σ w² of each leading part of the ranking.
         sizes = np.cumsum(self.weights) ** 2 / np.maximum(np.cumsum(self.weights**2), 1e-300)
         sizes = sizes[: max(self.data_sets // 2, 2 * int(FEWEST_ACCEPTED))]
-        reachable = size if sizes.max() >= size else 0.9 * sizes.max()
+        reachable = size if sizes.max() >= size else _NEARLY * sizes.max()
         return float(self.distance[np.argmax(sizes >= reachable)])
 
     def evidence(self, tolerance: float) -> tuple[float, float]:

@@ -32,7 +32,14 @@ VARIANTS = (
     "long range",
     "intrinsic",
 )
-_PARTICLES, _DRAWS = 600, 400
+_PARTICLES = 600  # few, as they only shape the proposal of an importance sample
+_DRAWS = 400  # of the real system: 10 lie beyond each end of an interval
+_FINE_ORDER = 7  # of the final quadrature; its gap from the usual order is its error
+_AGREED = 0.05  # in the log factor, beyond 3 standard errors: too little to change a conclusion
+_LINEAR = 0.05  # of the noise's sd: a curvature that adds a quarter of a percent to its variance
+_TANGENT_DRAWS = 200  # among which the best fit is sought
+_SPREAD_DRAWS = 16  # of those, over which the emulator's covariance is averaged
+_STEP = 0.02  # in normal scores; large, since an emulator's mean has rounding noise
 
 
 @dataclass(frozen=True)
@@ -71,6 +78,7 @@ def bayes_factor(
     rng, stated = np.random.default_rng(rng), output.sites
     if test.intrinsic or stated.estimated:
         size = output.spread + np.abs(stated.values - output.response.offset).max()
+        # The prior 1 / sd, cut off far outside any value that the data could support.
         noise = stats.loguniform(1e-7 * output.spread, 1e3 * size)
         output = replace(
             output, sites=stated.unscaled(), priors=replace(output.priors, noise=noise)
@@ -87,8 +95,8 @@ def bayes_factor(
         within.log_evidence - without.log_evidence,
         float(np.hypot(within.error, without.error)),
     )
-    closed = replace(local, order=7).log_factor(alternative)
-    linear = linear and abs(closed - sampled[0]) < 3 * sampled[1] + 0.05
+    closed = replace(local, order=_FINE_ORDER).log_factor(alternative)
+    linear = linear and abs(closed - sampled[0]) < 3 * sampled[1] + _AGREED
     method: Literal["closed form", "Laplace approximation", "importance sampling"]
     if test.method == "importance" or (test.method == "auto" and not linear):
         method, (value, error) = "importance sampling", sampled
@@ -155,16 +163,17 @@ def _linearise(
     """Return the local factors of the code's tangent at its best fit, those with the noise's
     scale unknown, and whether the code is linear in θ or in its normal scores."""
     output, d = exact.outputs[0], len(exact.prior)
-    sites, z = output.sites, sample.resample(200, rng)
+    sites, z = output.sites, sample.resample(_TANGENT_DRAWS, rng)
     errors = exact.errors(z)[0]
     noise = float(np.median(errors.noise)) if sites.estimated else sites.typical_sd
     best = z[(exact.log_likelihood(z) - (z[:, :d] ** 2).sum(1) / 2).argmax(), :d]
-    steps = np.diag([0.02 * (not item.discrete) for item in exact.prior.inputs]).reshape(d, d)
+    steps = np.diag([_STEP * (not item.discrete) for item in exact.prior.inputs]).reshape(d, d)
     means = output.response.mean(exact.theta(best + np.vstack([np.zeros(d), steps, -steps])))
     # The tangent in the normal scores, (m, d), by central differences.
-    slopes = (means[1 : d + 1] - means[d + 1 :]).T / 0.04
+    slopes = (means[1 : d + 1] - means[d + 1 :]).T / (2 * _STEP)
     residual = sites.values - means[0] + slopes @ best
-    spread = output.response.spread(output.response.scores(exact.theta(z[:16]))[1]) / 4
+    covariances = output.response.scores(exact.theta(z[:_SPREAD_DRAWS]))[1]
+    spread = output.response.spread(covariances) / np.sqrt(_SPREAD_DRAWS)
     root = np.hstack([*spread, output.response.fixed, 1e-7 * output.spread * np.eye(len(sites))])
     both = [
         LocalFactors(
@@ -175,9 +184,10 @@ def _linearise(
         )
         for each in (sites, sites.unscaled())
     ]
+    # Several points for each slope, so that a plane cannot fit them by chance.
     wide = rng.standard_normal((4 * d + 20, d))
     values = output.response.mean(exact.theta(wide))
-    linear = any(_is_linear(x, values, 0.05 * noise) for x in (wide, exact.theta(wide)))
+    linear = any(_is_linear(x, values, _LINEAR * noise) for x in (wide, exact.theta(wide)))
     return both[0], both[0] if sites.estimated else both[1], linear
 
 

@@ -112,11 +112,13 @@ class LocalFactors:
     @cached_property
     def ranges(self) -> tuple[Array, Array]:
         """The nodes in Ψ, and their weights."""
+        # Panels narrow towards 0, since a correlation changes with the logarithm of its length.
         return _panels([0, 1e-3, 1e-2, 0.04, 0.15, 0.45, 1], self.order)
 
     @cached_property
     def variances(self) -> tuple[Array, Array]:
         """The nodes in σ², and their weights."""
+        # Half decades where the priors lie, then whole ones to far beyond the largest residual.
         top = np.log10(max(1e8, 1e4 * np.max(self.data.values**2, initial=0)))
         edges = np.append(np.arange(-3, 3, 0.5), np.arange(3, top + 1))
         nodes, weights = _panels(list(edges * np.log(10)), self.order)

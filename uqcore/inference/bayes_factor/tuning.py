@@ -14,10 +14,13 @@ from scipy import stats
 from uqcore.arrays import Array, blocks
 from uqcore.inference.bayes_factor.local_factors import Alternative, LocalFactors
 
-_SIMULATIONS = 4000
+_SIMULATIONS = 4000  # which give a rate of 5% to 0.35%
+# The candidates: tails from heavy to light, sd from well under the noise to far over it, and ranges
+# from short to long.
 _SHAPES = (1.0, 2.0, 4.0)
 _MEDIAN_SD = np.geomspace(0.15, 30, 31)
 _BETAS = ((1.0, 1.0), (1.0, 3.0), (1.0, 9.0), (2.0, 2.0), (2.0, 5.0), (3.0, 1.0))
+_AS_POWERFUL = 0.01  # about the standard error of a simulated power
 
 
 @dataclass(frozen=True)
@@ -45,7 +48,8 @@ def tune(
     )
     alarms, power = null.mean(0), wrong.mean(0)
     allowed = alarms <= max(level - 2 * np.sqrt(level * (1 - level) / _SIMULATIONS), alarms.min())
-    close = allowed & (power >= power[allowed].max() - 0.01)
+    close = allowed & (power >= power[allowed].max() - _AS_POWERFUL)
+    # In logarithms. The median sd counts most; an even and flat Ψ and a heavy tail break ties.
     distance = np.add.outer(
         [abs(np.log(c / d)) / 4 + np.log(c) / 8 for c, d in _BETAS],
         [

@@ -14,6 +14,7 @@ from uqcore.emulators.kernel_names import DiscrepancyKernel
 Prior = Any
 """A number that is known, or a prior with the `ppf` of a frozen `scipy.stats` distribution."""
 _APART = 1e4  # a total of gaps at which every kernel is 0 to rounding
+_SHORTEST, _LONGEST = 1 / 20, 2  # of the span: beyond them, it looks like noise, or like a constant
 
 
 def _matern52(squares: Array) -> Array:
@@ -87,8 +88,8 @@ def default_length(kernel: DiscrepancyKernel, values: Array, span: float) -> Pri
     """Return the prior of a correlation length, along an axis that is observed at `values`."""
     steps = np.diff(np.unique(values))
     if kernel == "exponential" and len(steps):
-        return between(min(np.median(steps) / 2, span / 20), 2 * span)
-    return between(span / 20, 2 * span)
+        return between(min(np.median(steps) / 2, _SHORTEST * span), _LONGEST * span)
+    return between(_SHORTEST * span, _LONGEST * span)
 
 
 @dataclass(frozen=True)

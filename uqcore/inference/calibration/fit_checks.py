@@ -10,6 +10,10 @@ from uqcore.arrays import Array
 from uqcore.inference.calibration.likelihood import Likelihood
 from uqcore.inference.calibration.real_system import Gaussians, LeftOut
 
+_EMULATOR_SD, _ERROR_SD = 3, 4  # margins; an error passes the second once in 30,000 sites
+_SITES_PER_DOF = 2.5  # a rough allowance: more raises fewer false alarms, and misses more misfits
+_FEWEST_FOR_PATTERN = 8  # sites; with fewer, a sum of products is too far from normal
+
 
 @dataclass(frozen=True)
 class Attainable:
@@ -30,10 +34,10 @@ def reach(output: Likelihood, tried: Gaussians, noise: float) -> Attainable:
 
     An estimated noise is capped at the output's spread, since it grows to excuse any miss.
     """
-    y, margin = output.sites.values, 3 * np.sqrt(tried.variances)
+    y, margin = output.sites.values, _EMULATOR_SD * np.sqrt(tried.variances)
     low, high = (tried.means - margin).min(0), (tried.means + margin).max(0)
     sd = np.sqrt(output.sites.variance(np.array([min(noise, output.spread)]))[0])
-    gap = np.maximum(low - y, y - high) - 4 * sd - 1e-6 * output.spread
+    gap = np.maximum(low - y, y - high) - _ERROR_SD * sd - 1e-6 * output.spread
     worst = int(gap.argmax())
     ends = tried.means[:, worst].min(), tried.means[:, worst].max()
     far = gap[worst] > high.max() - low.min()
@@ -55,11 +59,11 @@ class Misfit:
 def misfit(output: Likelihood, left_out: LeftOut) -> Misfit:
     m = len(output.sites)
     # Left-out errors of a smooth process are correlated, which costs degrees of freedom.
-    dof = m if output.priors.kernel is None else max(m / 2.5, 1)
+    dof = m if output.priors.kernel is None else max(m / _SITES_PER_DOF, 1)
     size = stats.chi2.sf(np.mean(left_out.score**2) * dof, dof)
     scatter, spare = output.sites.replicates(estimated=False)
     replicates = stats.chi2.sf(scatter, spare) if spare else 1.0
-    testable = output.priors.kernel is None and m >= 8 and len(output.priors.axes)
+    testable = output.priors.kernel is None and m >= _FEWEST_FOR_PATTERN and len(output.priors.axes)
     pattern = _pattern(output, left_out.score) if testable else 1.0
     return Misfit(float(size), pattern, float(replicates))
 
@@ -87,8 +91,8 @@ def surprise(replicas: Array, observed: Array) -> tuple[int, float]:
     outside, and for their coming in runs when the errors are correlated.
     """
     low, centre, high = np.quantile(replicas, [0.025, 0.5, 0.975], axis=0)
-    scaled = np.abs(np.vstack([observed, replicas]) - centre) / np.maximum(high - low, 1e-300)
     every = np.vstack([observed, replicas])
+    scaled = np.abs(every - centre) / np.maximum(high - low, 1e-300)
     counts, largest = ((every < low) | (every > high)).sum(1), scaled.max(1)
     shares = np.mean(counts >= counts[0]), np.mean(largest >= largest[0])
     return int(counts[0]), float(min(2 * min(shares), 1))

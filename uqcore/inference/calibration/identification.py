@@ -5,12 +5,18 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import linalg, ndimage
-from scipy.special import softmax
 
 from uqcore.arrays import Array, blocks
 from uqcore.inference.calibration.discrepancy import is_uncertain
 from uqcore.inference.calibration.posterior import Posterior
 from uqcore.inputs import Input
+from uqcore.sampling.populations import truncated
+
+_STEP, _DISCRETE_STEP = 0.02, 0.7  # in normal scores: clear of rounding, or on to another value
+_PILED = 0.2  # the median's share of the prior from a bound, and the 5% point's share of that
+_OUTERMOST = 0.005  # of an unbounded prior: a right one puts a median there once in 100 times
+_BINS, _SMOOTHING = 60, 1.5  # of a histogram, and in bins: they part peaks a tenth of it apart
+_LEAST_PEAK = 0.004  # of the draws in a bin, so that a few in a tail are no mode
 
 
 @dataclass(frozen=True)
@@ -31,7 +37,7 @@ def widening(posterior: Posterior, z: Array) -> Widening:
     on a curved ridge and in each of several modes.
     """
     n, d = len(z), len(posterior.prior)
-    steps = np.array([0.7 if item.discrete else 0.02 for item in posterior.prior.inputs])
+    steps = np.where([item.discrete for item in posterior.prior.inputs], _DISCRETE_STEP, _STEP)
     shifts = np.vstack([np.zeros(d), np.diag(steps)]) * -np.sign(z[:, None, :d])
     theta = posterior.theta(z[:, None, :d] + shifts)
     # (4, n, d, d): with all of K, without the discrepancy, without any of the emulator's error,
@@ -69,10 +75,9 @@ def learnt(item: Input, draws: Array) -> float:
     """Return the largest gap between the prior's and the posterior's distribution functions."""
     values, counts = np.unique(draws, return_counts=True)
     after = counts.cumsum() / len(draws)
-    below = item.distribution.cdf(values - 1 if item.discrete else values) - (
-        after - counts / len(draws)
-    )
-    return float(max(np.abs(after - item.distribution.cdf(values)).max(), below.max()))
+    cdf = item.distribution.cdf
+    below = cdf(values - 1 if item.discrete else values) - (after - counts / len(draws))
+    return float(max(np.abs(after - cdf(values)).max(), below.max()))
 
 
 def pressed(item: Input, draws: Array) -> int:
@@ -88,9 +93,10 @@ def pressed(item: Input, draws: Array) -> int:
         far, nearer, centre = item.distribution.ppf(np.abs(edge - np.array([1e-12, 1e-6, 0.5])))
         bounded = abs(far - nearer) <= 1e-3 * abs(far - centre)
         if item.integer:
+            # Most of the draws, and twice the prior's probability there.
             piled = np.mean(draws == far) > max(0.5, 4 * abs(item.probability(far) - edge))
         else:
-            piled = middle < 0.2 and near < 0.2 * middle if bounded else middle < 0.005
+            piled = middle < _PILED and near < _PILED * middle if bounded else middle < _OUTERMOST
         if piled:
             return side
     return 0
@@ -100,11 +106,11 @@ def count_modes(item: Input, draws: Array) -> int:
     """Count the peaks of a marginal posterior that stand at least twice as high as a valley."""
     if item.discrete:
         return 1
-    counts = np.histogram(np.log(draws) if item.logarithmic else draws, 60)[0]
-    smooth = np.pad(ndimage.gaussian_filter1d(counts.astype(float), 1.5), 1)
+    counts = np.histogram(np.log(draws) if item.logarithmic else draws, _BINS)[0]
+    smooth = np.pad(ndimage.gaussian_filter1d(counts.astype(float), _SMOOTHING), 1)
     from scipy.signal import find_peaks  # slow to import, and every command would pay
 
-    peaks, found = find_peaks(smooth, prominence=0.004 * len(draws))
+    peaks, found = find_peaks(smooth, prominence=_LEAST_PEAK * len(draws))
     return max(int(np.sum(found["prominences"] > smooth[peaks] / 2)), 1)
 
 
@@ -129,8 +135,7 @@ def prior_sensitivity(posterior: Posterior, z: Array) -> tuple[Array, Array]:
     scaled = (theta - theta.mean(0)) / np.where(np.ptp(theta, axis=0) > 0, theta.std(0), 1)
     shift, factor = np.full((2, len(PRIOR_CHANGES), theta.shape[1]), np.nan)
     for k, log_weights in _reweightings(posterior, z):
-        weights = np.minimum(softmax(log_weights, axis=0), len(z) ** -0.5)
-        weights /= weights.sum(0)
+        weights = truncated(log_weights)
         mean = (weights * scaled).sum(0)
         sd = np.sqrt((weights * (scaled - mean) ** 2).sum(0))
         larger = ~(np.abs(shift[k]) >= np.abs(mean))
@@ -140,7 +145,7 @@ def prior_sensitivity(posterior: Posterior, z: Array) -> tuple[Array, Array]:
 
 def _reweightings(posterior: Posterior, z: Array) -> Iterator[tuple[int, Array]]:
     d, correlation = len(posterior.prior), posterior.prior.correlation
-    scores = z[:, :d] if correlation is None else z[:, :d] @ linalg.cholesky(correlation)
+    scores = z[:, :d] if correlation is None else z[:, :d] @ posterior.prior.factor
     # The log of N(0, 0.7²) over N(0, 1), for a prior that is 30% narrower.
     yield 0, -(scores**2) * (1 / 0.7**2 - 1) / 2
     for output, errors in zip(posterior.outputs, posterior.errors(z), strict=True):

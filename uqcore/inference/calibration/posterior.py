@@ -15,6 +15,8 @@ from uqcore.space import Space
 
 SNAPSHOTS = 64
 """How many values of θ the anchors are fitted to."""
+_PILOT_PARTICLES, _PILOT_SITES = 300, 120  # few, since a pilot only says roughly where to look
+_LEEWAY = 5  # times a pilot's length either way, as it saw only some of the sites
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,7 @@ def prepare(prior: Space, outputs: Sequence[Likelihood], *, rng: Seed) -> Poster
     outputs = list(outputs)
     if any(anchored) or any(tied):
         pilot = Posterior(prior, [_thinned(output, rng) for output in outputs])
-        z = rng.permutation(temper(pilot.target, 300, rng=rng).z)
+        z = rng.permutation(temper(pilot.target, _PILOT_PARTICLES, rng=rng).z)
         for k, (output, errors) in enumerate(zip(outputs, pilot.errors(z), strict=True)):
             if anchored[k]:
                 code, cells = output.response.code, output.response.cells
@@ -82,7 +84,7 @@ def _thinned(output: Likelihood, rng: np.random.Generator) -> Likelihood:
     code, cells = output.response.code, output.response.cells
     settings = rng.permutation(len(cells.settings))[:MOST_ANCHORS]
     sites = output.sites.take(
-        rng.permutation(np.flatnonzero(np.isin(cells.setting, settings)))[:120]
+        rng.permutation(np.flatnonzero(np.isin(cells.setting, settings)))[:_PILOT_SITES]
     )
     cells = code.cells(sites.controls, sites.coords, sites.spans)
     response = respond(code, cells, np.empty((0, 0)), rng)
@@ -92,7 +94,5 @@ def _thinned(output: Likelihood, rng: np.random.Generator) -> Likelihood:
 def _shaped(priors: ErrorPriors, pilot: Errors) -> ErrorPriors:
     """Centre the lengths' priors where a pilot found them, which sets their ratios."""
     middles = zip(priors.lengths, np.median(pilot.lengths, axis=0), strict=True)
-    return replace(
-        priors,
-        lengths=[between(x / 5, 5 * x) if is_uncertain(prior) else prior for prior, x in middles],
-    )
+    lengths = [between(x / _LEEWAY, _LEEWAY * x) if is_uncertain(p) else p for p, x in middles]
+    return replace(priors, lengths=lengths)

@@ -9,16 +9,19 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import linalg
-from scipy.special import ndtr, ndtri, softmax
+from scipy.special import ndtr, ndtri
 
 from uqcore.arrays import Array, Indices, blocks
 from uqcore.emulators.quantiles import bracket_quantile
 from uqcore.inference.calibration.discrepancy import Errors
 from uqcore.inference.calibration.likelihood import Likelihood
 from uqcore.inference.calibration.response import EmulatedCode, Readout, square_root
+from uqcore.sampling.populations import truncated
 
 STATISTICS = ("mean", "sd", "low", "high")
-_SETTINGS_AT_ONCE = 32
+_SETTINGS_AT_ONCE = 32  # their joint covariance at each draw takes memory as their square
+_CHEAP_SITES = 250  # beyond these, draws are cut as fast as a factorisation's cubic cost grows
+_MOST_TEAMS = 500  # factorisations; more draws share those of their neighbours
 
 
 @dataclass(frozen=True)
@@ -56,7 +59,7 @@ class Forecast:
 
 def spaced(available: int, most: int, sites: int = 0) -> Indices:
     """Choose up to `most` evenly spaced draws: fewer if each needs a factorisation over `sites`."""
-    affordable = max(int(most * (250 / max(sites, 1)) ** 3), most // 50, 3)
+    affordable = max(int(most * (_CHEAP_SITES / max(sites, 1)) ** 3), most // 50, 3)
     return np.linspace(0, available - 1, min(available, most, affordable)).astype(int)
 
 
@@ -171,8 +174,7 @@ class LeftOut:
 def leave_one_out(output: Likelihood, theta: Array, errors: Errors) -> LeftOut:
     """Leave out each site with its replicates, by reweighting the draws.
 
-    The weights are one over the site's density given the rest, truncated at √n times their
-    mean (Gelfand, Dey and Chang, 1992; Ionides, 2008).
+    The weights are one over the site's density given the rest (Gelfand, Dey and Chang, 1992).
     """
     y, parts = output.sites.values, []
     for given in _conditioned(output, theta, errors, 0):
@@ -181,8 +183,7 @@ def leave_one_out(output: Likelihood, theta: Array, errors: Errors) -> LeftOut:
         found = given.white @ given.inverse / precision, precision**-0.5, given.mean
         parts.append(np.reshape(np.broadcast_arrays(*found), (3, -1, len(y))))
     miss, sd, mean = np.concatenate(parts, axis=1)
-    weights = np.minimum(softmax((miss / sd) ** 2 / 2 + np.log(sd), axis=0), len(miss) ** -0.5)
-    weights /= weights.sum(0)
+    weights = truncated((miss / sd) ** 2 / 2 + np.log(sd))
     probability = np.clip((weights * ndtr(miss / sd)).sum(0), 1e-15, 1 - 1e-15)
     return LeftOut(y - (weights * miss).sum(0), (weights * mean).sum(0), ndtri(probability))
 
@@ -204,7 +205,7 @@ def _conditioned(
 ) -> Iterator[_Given]:
     """Factorise the covariance at each draw or, where sites are many, once for several alike."""
     m, d = len(output.sites), theta.shape[1]
-    size = len(theta) // len(spaced(len(theta), 500, m))
+    size = len(theta) // len(spaced(len(theta), _MOST_TEAMS, m))
     order = np.lexsort([errors.noise, errors.sd])
     kept = np.linspace(0, len(order) - 1, len(order) // size * size).round().astype(int)
     teams = order[kept].reshape(-1, size)

@@ -15,6 +15,7 @@ from uqcore.inference.ensemble.regression import Linearisation
 _STATES = 10  # draws of the errors' unknowns, over which the posterior is a mixture
 _WORK = 3e9  # the chain takes this over m³ steps for m observations, between the two limits below
 _FEWEST_STEPS, _MOST_STEPS = 60, 500
+_FIRST_WIDTH = 0.4  # of a step, in the prior's sd; the first third of the chain tunes it
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,7 @@ class LinearPosterior:
         steps = int(np.clip(_WORK / len(self.observed) ** 3, _FEWEST_STEPS, _MOST_STEPS))
         options = {"maxfun": steps // 2, "eps": 1e-4}
         found = minimize(self._cost, np.zeros(size), bounds=[(-6, 6)] * size, options=options)
-        state, cost, widths, chain = found.x, found.fun, np.full(size, 0.4), []
+        state, cost, widths, chain = found.x, found.fun, np.full(size, _FIRST_WIDTH), []
         for step in range(steps):
             moved, k = state.copy(), step % size
             moved[k] += widths[k] * rng.standard_normal()
@@ -141,6 +142,7 @@ class LinearPosterior:
         informed, directions = eigh(
             self._signal, self._signal + self._residual + self.typical_noise
         )
+        # Those in which the unknowns explain over half of the observations' variance.
         if not (directions := directions[:, informed > 0.5]).size:
             return 0.0
         mean = self._signal @ cho_solve(self._total, self._surprise) @ directions

@@ -13,6 +13,7 @@ _PLENTY = 3  # with this many members for each unknown, there is no need to loca
 _NEGLIGIBLE = 0.1  # nor for a value whose residuals are below this share of its error
 _FEWEST_LOCAL = 24  # members, to choose a few unknowns and test them in three folds
 _ROUNDS, _MOST_LOCAL = 6, 72  # of choosing, and the unknowns that one value may depend on
+_ALLOWED = (1.5, 1.2, 1.0)  # over the ridge's error after each fold: lenient while few are in
 
 
 @dataclass(frozen=True)
@@ -89,7 +90,7 @@ def _localised(x: Array, y: Array, latest: int, to_beat: Array) -> tuple[Indices
     folds, each predicted by a fit to the others. A column drops out once it is plainly worse.
     """
     folds, residuals, kept = np.arange(len(x)) % 3, np.full_like(y, np.nan), np.arange(y.shape[1])
-    for fold, allowed in enumerate((1.5, 1.2, 1.0)):
+    for fold, allowed in enumerate(_ALLOWED):
         seen, held = folds != fold, np.flatnonzero(folds == fold)
         known = y[seen][:, kept]
         predicted = known.mean(0) + (x[held] - x[seen].mean(0)) @ _pursuit(x[seen], known).T

@@ -11,7 +11,7 @@ from pydantic import Field, ValidationInfo, field_validator
 
 from uqcore.errors import SettingError, UqflowError, suggest
 from uqcore.inference.abc.data_sets import DataSets
-from uqcore.inference.abc.waves import FEWEST_SHOTS, Method, WaveChooser, from_prior, wave_size
+from uqcore.inference.abc.waves import FEWEST_DATA_SETS, Method, WaveChooser, from_prior, wave_size
 from uqcore.inference.abc.weights import FEWEST_ACCEPTED, Norm
 from uqcore.settings import File
 from uqcore.simulators.python.functions import UserFunction
@@ -121,17 +121,17 @@ class Abc(Stage):
             return
         if self.budget is None:
             raise SettingError("abc", "say how many runs to make, as in `abc: {budget: 1000}`")
-        if min(self.budget, problem.budget or self.budget) < FEWEST_SHOTS * cost:
+        if min(self.budget, problem.budget or self.budget) < FEWEST_DATA_SETS * cost:
             why = (
                 f", as repeating the observations takes {cost} runs: one per replicate at each "
                 "setting. A simulator that returns them all as an array needs only one"
             )
             raise SettingError(
                 "abc.budget",
-                f"at least {FEWEST_SHOTS * cost:,} runs are needed{why if cost > 1 else ''}",
+                f"at least {FEWEST_DATA_SETS * cost:,} runs are needed{why if cost > 1 else ''}",
             )
         if cost > 1 or problem.space.controls:  # then no other stage's run can serve as a data set
-            check_room(problem, self, FEWEST_SHOTS * cost)
+            check_room(problem, self, FEWEST_DATA_SETS * cost)
         if self.budget > (most := _MOST_SHOTS.get(self.method, self.budget) * cost):
             raise SettingError(
                 "abc.budget",

@@ -94,11 +94,8 @@ class RobustOptimiser(DeterministicOptimiser):
         pessimistic = search.given(_SURE, tails, at_mean.x[None], scattered=False)
         rival, gain = self._rival(search, at_mean.x, -OPTIMISTIC)
         size = _size(search, at_mean.value)
-        gap = (
-            (abs(pessimistic.value - optimistic.value) + gain) / size
-            if pessimistic.feasible
-            else np.inf
-        )
+        between = abs(pessimistic.value - optimistic.value)
+        gap = (between + gain) / size if pessimistic.feasible else np.inf
         look = np.array([job.size, gap, at_mean.value])
         earlier = [notes["look"] for notes in job.notes if "look" in notes]
         to_gain = min(gap, _progress(np.array([*earlier, look]), size))

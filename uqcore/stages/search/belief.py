@@ -88,10 +88,8 @@ class Belief:
     def on_log_inputs(self) -> Job | None:
         """The good runs with the inputs that span decades marked as logarithmic, if any do."""
         ok, space = self.ok, self.ok.problem.space
-        low, high = (
-            np.minimum(ok.x.min(0), space.ranges[0]),
-            np.maximum(ok.x.max(0), space.ranges[1]),
-        )
+        ends = np.vstack([ok.x, space.ranges])
+        low, high = ends.min(0), ends.max(0)
         is_plain = np.array([not (item.levels or item.logarithmic) for item in space.inputs])
         if not (wide := is_plain & (low > 0) & (high > _DECADES * low)).any():
             return None

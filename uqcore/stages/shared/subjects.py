@@ -29,7 +29,9 @@ from uqcore.stages.shared.randomness import stand_in
 
 DRAWS, FEW_DRAWS = 199, 79
 """With these, the ends of a 95% interval are the 5th, or the 2nd, from each end of the draws."""
-_DENSITY_COST, _DENSITY_DRAWS = 64, 100
+_DENSITY_COST = 64  # roughly, in scalar emulators
+_DENSITY_DRAWS = 100  # distinct ones: two or three lie beyond each end of an interval
+_SMALL_STUDY = 2000  # runs times inputs, to which the cost of a prediction is proportional
 
 
 @dataclass(frozen=True)
@@ -200,5 +202,5 @@ def draws_for(analysed: Sequence[AnalysedOutput]) -> int:
 
 def load(analysed: Sequence[AnalysedOutput], problem: Problem) -> float:
     """Return the cost of one point for all these outputs, where a small scalar study has 1."""
-    size = max(1, analysed[0].runs * len(problem.space) / 2000)
+    size = max(1, analysed[0].runs * len(problem.space) / _SMALL_STUDY)
     return size * max(1, sum(output.cost for output in analysed))

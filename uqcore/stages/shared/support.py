@@ -13,6 +13,7 @@ from uqcore.stages.summary import Summary, listing, percent
 
 PROBES = 512
 """How many points are enough to find a gap."""
+_RUNS_PER_INPUT, _FEWEST_RUNS = 5, 10  # to close a gap: half the usual 10 per input of a new design
 
 
 class Extrapolation(Group):
@@ -99,7 +100,8 @@ def gap_sentence(shares: Extrapolation) -> str:
 
 def gap_advice(shares: Extrapolation, problem: Problem) -> str:
     """Say which runs would close the gap."""
-    names, count = shares.gap_inputs or [], max(10, 5 * len(shares.gap_inputs or []))
+    names = shares.gap_inputs or []
+    count = max(_FEWEST_RUNS, _RUNS_PER_INPUT * len(names))
     runs = f"about {count} runs that spread {listing(names)} over "
     runs += "its whole range" if len(names) == 1 else "their whole ranges at once"
     if problem.executable:
