@@ -23,7 +23,7 @@ _WIDTHS = (1.0, 1.5, 2.0, 3.0)  # at the last, a half-space of probability 1e-8 
 _SCOUTS = 600  # of each width, so that about 18 land in that half-space
 _PARTICLES = 120  # few, as they only place the mixture: the estimate comes from fresh draws
 _STEPS = 10  # of each particle at a level; more part the copies further, at more evaluations
-_STEP_LENGTHS = (0.15, 0.8)  # drawn between these, so that thin and wide regions need no tuning
+_SHORTEST, _LONGEST = 0.15, 0.8  # steps are drawn between these, to suit thin regions and wide ones
 _KEPT_SHARE = 0.1  # at each level, as is usual in subset simulation
 _MOST_LEVELS = 12  # which reach a probability of 1e-12, the last that inputs' quantiles resolve
 _ENOUGH = 10  # particles in the region, with which the descent ends
@@ -95,7 +95,7 @@ def _wander(
 ) -> tuple[Array, Array]:
     """Take Crank-Nicolson steps that stay within a level. They draw wide particles inwards."""
     for _ in range(_STEPS):
-        length = np.exp(rng.uniform(*np.log(_STEP_LENGTHS), size=(len(u), 1)))
+        length = np.exp(rng.uniform(np.log(_SHORTEST), np.log(_LONGEST), (len(u), 1)))
         # u' = sqrt(1 - s²) u + s z leaves N(0, I) unchanged, so only the level can refuse it.
         moved = np.sqrt(1 - length**2) * u + length * rng.standard_normal(u.shape)
         taken = (there := remoteness(moved)) <= level

@@ -25,7 +25,7 @@ from uqcore.stages.shared.checks import check_room
 from uqcore.stages.shared.randomness import repeats_are_wasted
 from uqcore.stages.summary import Summary
 
-_MOST_SHOTS = {"mcmc": 50_000, "slgp": 20_000}
+_MOST_DATA_SETS = {"mcmc": 50_000, "slgp": 20_000}
 _MOST_CHAIN_INPUTS = 15
 
 
@@ -132,7 +132,7 @@ class Abc(Stage):
             )
         if cost > 1 or problem.space.controls:  # then no other stage's run can serve as a data set
             check_room(problem, self, FEWEST_DATA_SETS * cost)
-        if self.budget > (most := _MOST_SHOTS.get(self.method, self.budget) * cost):
+        if self.budget > (most := _MOST_DATA_SETS.get(self.method, self.budget) * cost):
             raise SettingError(
                 "abc.budget",
                 f"the method {self.method} takes at most {most:,} runs. Use sequential.",
