@@ -15,6 +15,7 @@ _FEWEST_PROBES, _MOST_PROBES = 32, 8192  # some at any cost; more hardly move a 
 _MOST_PRODUCTS = 5e7  # n² d, for the discrepancy: a fraction of a second too
 _WIDEST = 1000  # inputs, with half a million pairs; beyond them, probes need not be even either
 _SEED = 2**32 - 1  # of random probes: one that no design is likely to share
+_MOST_NUMBERS = 2**22  # in all the probes together: 32 MB
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,8 @@ def quality(u: Array) -> Quality:
     n, d = u.shape
     affordable = int(np.clip(_WORK / (n * (1 + d / _DOUBLING)), _FEWEST_PROBES, _MOST_PROBES))
     rows = np.random.default_rng(0).permutation(n)[:affordable]
-    probes = sobol(affordable, d, rng=0) if d <= _WIDEST else random(affordable, d, rng=_SEED)
+    count = min(affordable, _MOST_NUMBERS // d)
+    probes = sobol(count, d, rng=0) if d <= _WIDEST else random(count, d, rng=_SEED)
     varying = u[:, np.ptp(u, axis=0) > 0]
     related = n > 2 and 1 < varying.shape[1] <= _WIDEST
     edges = np.sort(np.vstack([np.zeros(d), u, np.ones(d)]).T)
