@@ -174,7 +174,7 @@ def _finalists(found: Sequence[ParameterPosterior]) -> list[ParameterPosterior]:
     """Return the best two, and the best of each kernel: more runs may favour another."""
     ranked = [found[i] for i in np.argsort(-weigh(found), kind="stable")]
     kernels = [posterior.structure.kernel for posterior in ranked]
-    leaders = {kernels.index(kernel) for kernel in kernels if kernel != "matern12"}
+    leaders = {kernels.index(kernel) for kernel in kernels}
     return [posterior for i, posterior in enumerate(ranked) if i < 2 or i in leaders]
 
 
@@ -189,11 +189,7 @@ def _round(
     found = [ParameterPosterior(structure, runs, start, effort) for structure, start in entries]
     if not test_noise:
         return found
-    # The rival goes on from the best, which must go on too if the contest is to be fair.
-    first = max(range(len(found)), key=lambda i: _merit(found[i]))
-    best = found[first] = ParameterPosterior(
-        found[first].structure, runs, found[first].groups, effort
-    )
+    best = max(found, key=_merit)
     noisy = not best.structure.noisy
     afresh = ParameterPosterior(replace(entries[0][0], noisy=noisy), runs, _NOISY_START, effort)
     rivals = sorted([_rival(best, effort), afresh], key=_merit)
