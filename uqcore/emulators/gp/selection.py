@@ -93,8 +93,7 @@ def search(runs: Training, choices: Choices, rng: np.random.Generator) -> list[P
     """Return the candidates at their modes. With many runs, only the best reach the end.
 
     All are tried on a sample, and the best few on a larger one. The winner's parameters are then
-    set by most of the runs, up to 2,000. There are more steps with few inputs, which make
-    them cheap, and with many, which make the search long.
+    set by up to 2,000 runs.
     """
     n, d = runs.unit.shape
     pool = "quick" if choices.pool == "full" and d > _MANY else choices.pool
@@ -107,20 +106,18 @@ def search(runs: Training, choices: Choices, rng: np.random.Generator) -> list[P
     if n <= max(SEARCHED, first):
         found = _round(everyone, runs, Effort(0.02 * max(1, n / 100)), test_noise=test_noise)
         return found + _rough(found, choices) + _offsets(found, choices)
-    steps = int(np.clip(70 / d, 7, 20)) if d <= 20 else 30
-    found = _round(everyone, runs.subset(first, rng), Effort(0.3, steps + 5), test_noise=test_noise)
+    found = _round(everyone, runs.subset(first, rng), Effort(0.3, 25), test_noise=test_noise)
     finalists = _finalists(found + _rough(found, choices))
     entries = [(posterior.structure, posterior.groups) for posterior in finalists]
     if n <= max(500, 2 * first):
         return _round(entries, runs, Effort(n / 500, 20), test_noise=test_noise)
 
     sample = runs.subset(max(280, 3 * first // 2), rng)
-    found = _round(entries, sample, Effort(1.0, steps), test_noise=False)
+    found = _round(entries, sample, Effort(1.0, 20), test_noise=False)
     winner = found[weigh(found).argmax()]
     if test_noise:
         winner = max(winner, _rival(winner, Effort(1.0, 5)), key=_merit)
-    share = 1 if choices.pool == "single" else np.clip(np.sqrt(3 / d), 0.6, 1)
-    sample = runs.subset(max(500, 2 * first, min(int(n * share), 2000)), rng)
+    sample = runs.subset(max(2 * first, 2000), rng)
     return [_finish(winner, candidates[:2], sample, thorough=choices.pool == "single")]
 
 
@@ -159,7 +156,7 @@ def _finish(
 ) -> ParameterPosterior:
     """Carry the winner on to more runs, which may show that its noise was a quick variation."""
     (n, d), structure = runs.unit.shape, winner.structure
-    effort = Effort(n / 1000, 30) if thorough else Effort(n / 40, 7 if d <= 20 else 20)
+    effort = Effort(n / 1000, 30) if thorough else Effort(n / 40, 20)
     found = ParameterPosterior(structure, runs, winner.groups, effort)
     if found.noise > 0.01 * runs.scaled.var():
         # Start again from length scales of about twice the spacing of the runs, n^(-1/d).
