@@ -191,12 +191,7 @@ def _inflation(member: Process, determined: float, power: float) -> float:
     # That quantile of the square of a Student-t variable with unit variance.
     expected = special.stdtrit(dof, (1 + level) / 2) ** 2 * (1 - 2 / dof)
     ratio = np.clip(np.quantile(squares, level) / expected, *_RATIO_LIMITS)
-    factor = float(optimism * ratio ** (n / (n + _HALF_TRUST)))
-    if factor < 1 or n < _HALF_TRUST:
-        return factor
-    # Errors cannot grow much past the output's own spread, which this many runs have shown.
-    unexplained = variance.mean() / max(member.z.var(), variance.mean())
-    return float(factor / (1 + (factor - 1) * unexplained))
+    return float(optimism * ratio ** (n / (n + _HALF_TRUST)))
 
 
 def _apportion(weights: Array, places: int) -> list[int]:
