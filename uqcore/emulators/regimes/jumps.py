@@ -67,12 +67,11 @@ class _StepLikelihood:
         lengths = self.lengths - pull[self.ranked].cumsum(1) ** 2
         return replace(self, projector=self.projector - np.outer(pull, pull), lengths=lengths)
 
-    def cuts(self, count: int, orders: slice = slice(None)) -> list[Mask]:
-        """Return the best cut in each of the best of some orders."""
-        ranked = self.ranked[orders]
-        costs = self.cost(self.alpha[ranked].cumsum(1), self.lengths[orders])
+    def cuts(self, count: int) -> list[Mask]:
+        """Return the best cut in each of the best orders."""
+        costs = self.cost(self.alpha[self.ranked].cumsum(1), self.lengths)
         best = np.argsort(costs.min(axis=1))[:count]
-        return [np.argsort(ranked[k]) <= costs[k].argmin() for k in best]
+        return [np.argsort(self.ranked[k]) <= costs[k].argmin() for k in best]
 
     def gaps(self, count: int) -> list[Mask]:
         """Return the cuts at the widest gaps between the outputs."""
@@ -103,9 +102,7 @@ class _StepLikelihood:
     def best(self, earlier: list[Mask]) -> tuple[float, list[Mask]]:
         """Return the best jumps: the earlier ones, a single one, or a staircase."""
         most, stairs = min(MOST_JUMPS, len(self.z) // _RUNS_PER_JUMP), self.cuts(1)
-        # The last two orders follow the earlier sides, whose stray patches they mend.
-        singles = self.cuts(_POLISHED) + (self.cuts(2, slice(-2, None)) if earlier else [])
-        tried = [earlier, *([cut] for cut in singles)]
+        tried = [earlier, *([cut] for cut in self.cuts(_POLISHED))]
         tried.append(min(map(self.gaps, range(1, most + 1)), key=self.charged))
         while len(stairs) < most:
             stairs = stairs + reduce(_StepLikelihood.given, stairs, self).cuts(1)
