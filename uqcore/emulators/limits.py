@@ -11,7 +11,8 @@ UNLIMITED: Limits = (-np.inf, np.inf)
 
 # An output spans decades if its runs do, and a quarter of them are small beside the largest. An
 # output that is about to change sign has only its last run or two so near to zero.
-_DECADES, _CROWDED = 100, 30
+_DECADES = 100  # the largest run over the least
+_SMALL, _SMALL_RUNS = 30, 0.25  # small is the largest run over 30, and this share must be
 _BELOW_LEAST = 1e-3  # such an output is kept above this share of its least run, and so above 0
 
 
@@ -34,16 +35,24 @@ def signed_limits(y: Array, valid: Array) -> tuple[Array, Array]:
 
 def _positive(y: Array) -> Array:
     least, most = y.min(0), y.max(0)
-    crowded = (y < most / _CROWDED).mean(0) >= 0.25
+    crowded = (y < most / _SMALL).mean(0) >= _SMALL_RUNS
     return np.where(
         (least >= 0) & (least < most / _DECADES) & crowded, _BELOW_LEAST * least, -np.inf
     )
 
 
+def fewest_tied(runs: int) -> float:
+    """Return how many runs at one end make it a floor or a ceiling: 3, and 2% of all.
+
+    That is a convention. Fewer would take the ties of a rounded output for a limit.
+    """
+    return max(3, runs / 50)
+
+
 def tied(y: Array, value: Array) -> Mask:
-    """Flag the columns of `y` that vary, but are at `value` in at least 3 runs and 2%."""
+    """Flag the columns of `y` that vary, but are at `value` in enough runs."""
     count = (y == value).sum(0)
-    return (count >= max(3, len(y) / 50)) & (count < len(y))
+    return (count >= fewest_tied(len(y))) & (count < len(y))
 
 
 def cell_limits(y: Array, valid: Array) -> Array:

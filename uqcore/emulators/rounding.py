@@ -17,7 +17,7 @@ from uqcore.emulators.restore import restore
 # Added to the kernels' parameters, which are mostly logarithms. It changes the last digits of every
 # correlation, and so every rounding after them, and changes an exact prediction by nothing to see.
 _NUDGE = 1e-12
-_TRIALS = 8
+_TRIALS = 8  # each factorises the emulator again, and fewer would need a wider margin
 # A new difference over the trials' root mean square follows about Student's t with 8 degrees of
 # freedom, which passes 16 twice in ten million times.
 _MARGIN = 16

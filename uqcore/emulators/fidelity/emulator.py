@@ -14,7 +14,8 @@ from uqcore.emulators.limits import Limits
 from uqcore.emulators.naming import Naming, shaped
 from uqcore.emulators.predictions import StudentPrediction, mixture_moments
 
-_FREQUENCIES = 128
+_FREQUENCIES = 128  # for each link's draws: more would follow its covariance better, more slowly
+_MOST_DOF = 12.0  # heavy tails however many the runs, as in a pool: the link is never quite right
 _FAINT = 0.005  # a noise below this share of the spread is fine detail
 
 
@@ -73,7 +74,7 @@ class LevelEmulator(ScalarEmulator):
 
     @property
     def dof(self) -> float:
-        return min(2.0 + len(self.y), 12.0)
+        return min(2.0 + len(self.y), _MOST_DOF)
 
     @cached_property
     def noise_variance(self) -> float:  # type: ignore[override]

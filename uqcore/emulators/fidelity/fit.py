@@ -21,11 +21,13 @@ from uqcore.space_filling import nearest
 Level = tuple[Array, Array]
 """The points `(n, d)` and outputs of the runs at one level."""
 
-FEWEST_ALONE = 3
-# A level below that is less likely to be related is left out, lest it spoil a good fit.
-_DOUBTED, _SURE = 0.25, 0.99
+FEWEST_ALONE = 3  # runs: a mean, a variance and one to spare
+# A level below that is less likely to be related is left out, lest it spoil a good fit. With
+# one that is nearly sure to be, a fit of these runs alone is not worth its time.
+_UNLIKELY, _SURE = 0.25, 0.99
 _MOST_LINKED = 300  # with more runs, a level has no need of the one below, and linking is slow
-_MOST_SCORES, _LEFT_OUT = 12, 1e-6  # of an array, and the share of its variance that they may miss
+# The scores of an array, each of which is a slow fit, and the share of its variance they may miss.
+_MOST_SCORES, _LEFT_OUT = 12, 1e-6
 # The link's variance is multiplied by 1 + this / n: n runs cannot show every way it may be wrong.
 _CAUTION = 3.0
 
@@ -50,6 +52,7 @@ def _fit_number(
     assert isinstance(below, ScalarEmulator)
     frame = _frame(x, y, x_below, y_below, below, options)
     runs, unit = frame.points(x, below), frame.unit(x_below)
+    # The error below is 0 at its runs, so it stays correlated over about two gaps between them.
     spacing = 2 * float(np.median(nearest(unit, unit, skip=np.arange(len(unit)))[1])) or 1.0
     # ρ by least squares, drawn towards 1 as if by one more run.
     m, scaled = runs.mean - runs.mean.mean(), frame.scaled(y)
@@ -59,7 +62,7 @@ def _fit_number(
     trust, alone = 1.0, None
     if len(y) >= FEWEST_ALONE:
         trust = float(expit(evidence - _evidence_alone(prior, runs, scaled, rng)))
-        trust = 0.0 if trust < _DOUBTED else 1.0 if trust > _SURE else trust
+        trust = 0.0 if trust < _UNLIKELY else 1.0 if trust > _SURE else trust
         alone = fit_emulator(x, y, rng=rng, **options) if trust < 1 else None
     assert alone is None or isinstance(alone, ScalarEmulator)
     low, high = options.get("valid") or UNLIMITED

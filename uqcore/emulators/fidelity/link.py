@@ -29,13 +29,22 @@ _DECADES = {
     "beta": (-4.5, 0.3),
     "noise": (-9.0, -0.5),
 }
-_LENGTH, _COMMON, _OWN = 0.7, 0.7, 0.9  # a length's median over sqrt(d), and its logarithm's sds
-_CONSTANT = 3.0  # the sd of c
-_JITTER = 1e-11
-_WORK = 4e7  # the particles are this over n² (n + d) for n runs, between the two limits below
-_FEWEST, _MOST = 24, 240
-_MOVES = 6
+_UNRELATED_DELTA = -1.0  # δ's lowest decade when it must explain the whole output
+# A length's median over sqrt(d), as distances in the box grow so, and the sds of its logarithm that
+# the inputs share and have alone. The prior is vague: a factor of 10 either way is plausible.
+_LENGTH, _COMMON, _OWN = 0.7, 0.7, 0.9
+_CONSTANT = 3.0  # the sd of c, which is vague in units of the spread
+_JITTER = 1e-11  # of the trace, which keeps the condition number within double precision
 KEPT = 16
+"""The draws that are stored. A prediction's time is in proportion."""
+
+# The sampler's settings are empirical, and trade its noise for time.
+_WORK = 4e6  # the particles are this over a likelihood's cost, about n² (n + 20 d) for n runs
+_FEWEST, _MOST = 24, 240  # particles
+_THINNING = 3  # a rise in the power may cut the effective sample by this factor
+_BACK_OFF = 0.7  # a rise that cuts it further is multiplied by this
+_MOVES, _MOVED = 6, 0.4  # Metropolis moves after each rise, and the share of the scores in each
+_STEPS = (0.1, 0.95)  # the shortest still moves, and the longest is nearly a fresh draw
 
 
 class LinkPoints(NamedTuple):
@@ -74,7 +83,7 @@ class Links:
         if name in ("gamma", "rho", "kappa") and not self.related:
             return np.zeros(len(self.scores))
         if name == "delta" and not self.related:
-            low = -1.0
+            low = _UNRELATED_DELTA
         return 10 ** (low + (high - low) * ndtr(self.scores[:, list(_DECADES).index(name)]))
 
     @property
@@ -147,6 +156,7 @@ class Links:
         return np.linalg.cholesky(matrices + nugget[:, None, None] * np.eye(len(runs.mean)))
 
     def log_likelihood(self, runs: LinkPoints, y: Array) -> Array:
+        # -|L⁻¹r|² / 2 - log|L| for each link, less a constant.
         factor = self.factor(runs)
         white = np.linalg.solve(factor, (y - self.prior_mean(runs))[None, :, None])[..., 0]
         return -(white**2).sum(1) / 2 - np.log(np.diagonal(factor, axis1=1, axis2=2)).sum(1)
@@ -164,20 +174,20 @@ def sample_links(
     def likelihood(scores: Array) -> Array:
         return replace(prior, scores=scores).log_likelihood(runs, y)
 
-    count = int(np.clip(_WORK / (n**2 * (n + 20 * d)) / 10, _FEWEST, _MOST))
+    count = int(np.clip(_WORK / (n**2 * (n + 20 * d)), _FEWEST, _MOST))
     scores = rng.standard_normal((count, Links.size(d)))
     fit, power, evidence = likelihood(scores), 0.0, 0.0
     while power < 1:
         step = 1 - power
-        while effective_size(np.exp(step * (fit - fit.max()))) < count / 3:
-            step *= 0.7
+        while effective_size(np.exp(step * (fit - fit.max()))) < count / _THINNING:
+            step *= _BACK_OFF
         evidence += float(logsumexp(step * fit) - np.log(count))
         power = 1.0 if step == 1 - power else power + step
         rows = systematic(np.exp(step * (fit - fit.max())), count, rng)
         scores, fit = scores[rows], fit[rows]
         for _ in range(_MOVES):
             # Crank-Nicolson steps of some of the scores, as long as the particles are spread.
-            length = np.clip(scores.std(0), 0.1, 0.95) * (rng.random(scores.shape) < 0.4)
+            length = np.clip(scores.std(0), *_STEPS) * (rng.random(scores.shape) < _MOVED)
             moved = np.sqrt(1 - length**2) * scores + length * rng.standard_normal(scores.shape)
             taken = power * ((there := likelihood(moved)) - fit) > np.log(rng.random(count))
             scores, fit = np.where(taken[:, None], moved, scores), np.where(taken, there, fit)

@@ -10,10 +10,13 @@ from scipy.optimize.elementwise import find_root
 
 from uqcore.arrays import Array, Indices, Mask, blocks
 from uqcore.emulators.base import Prediction, ScalarEmulator
-from uqcore.emulators.gp.process.conditioned import Process
+from uqcore.emulators.gp.process.conditioned import NODES_AT_LIMIT, Process
 from uqcore.emulators.gp.training import Training
 from uqcore.emulators.predictions import mixture_moments, piled, student_scale
 from uqcore.errors import InputError
+
+_PROBIT_TOLERANCE = 1e-6  # a quantile is solved for to about this share of an sd
+_MOST_STEPS = 60  # enough for bisection alone to use every digit
 
 
 class Part(NamedTuple):
@@ -38,7 +41,7 @@ class Mixture(Prediction):
         self._limits = np.unique([part.member.runs.limits for part in parts])
         means, variances = np.empty((2, *self._weights.shape))
         for k, (member, _, centre, variance, dof) in enumerate(parts):
-            for rows in blocks(means.shape[1], 64):
+            for rows in blocks(means.shape[1], 2 * NODES_AT_LIMIT):
                 means[k, rows], variances[k, rows] = member.moments(
                     centre[rows], variance[rows], dof
                 )
@@ -90,7 +93,13 @@ class Mixture(Prediction):
         least, most = ends.min(axis=0)[free], ends.max(axis=0)[free]
         margin = 1e-12 + 1e-9 * (most - least)  # one member may have all the weight
         bracket = least - margin, most + margin
-        found = find_root(miss, bracket, args=(free,), tolerances={"fatol": 1e-6}, maxiter=60)
+        found = find_root(
+            miss,
+            bracket,
+            args=(free,),
+            tolerances={"fatol": _PROBIT_TOLERANCE},
+            maxiter=_MOST_STEPS,
+        )
         quantile[free] = np.where(np.isfinite(found.x), found.x, quantile[free])
         return np.where(np.isnan(on_step), self._unscaled(quantile), on_step)
 

@@ -12,13 +12,16 @@ from uqcore.emulators.gp.process.conditioned import Process
 from uqcore.emulators.gp.process.posterior import Effort, ParameterPosterior
 from uqcore.emulators.gp.selection import SEARCHED
 
-_FEWEST_RUNS = 20
+_FEWEST_RUNS = 20  # the size of an error says little, so fewer cannot show a pattern in it
 _FALSE_ALARMS = 0.05  # how often even noise is looked at more closely, which costs only time
-_ROUNDS = 2
-_REFITTED = 2
 _HIDDEN = 4  # a structure that sees this many times less noise than another is hiding some
-_MOST_REFITTED_RUNS = 1000
-_NODES, _WEIGHTS = special.roots_hermitenorm(15)
+# These bound the time: the turns of fitting the noise and the process, the other structures that
+# then get that noise, and the runs of those fits.
+_ROUNDS, _REFITTED, _MOST_REFITTED_RUNS = 2, 2, 1000
+_NODES, _WEIGHTS = special.roots_hermitenorm(15)  # which reach 6 sds each way
+# Bounds on the share of a value's variance that one error removes. Its evidence is not log-concave,
+# so the share could be negative. The least is a tenth of the site's shift, up to a half.
+_SHIFT_PER_SHARE, _LEAST_AT_MOST, _MOST_REMOVED = 10, 0.5, 0.9
 
 
 def with_varying_noise(
@@ -36,7 +39,8 @@ def with_varying_noise(
     n, rival = len(best.runs.rows), ranked[0]
     if n < _FEWEST_RUNS or not best.structure.noisy or not _is_uneven(best):
         return []
-    runs, effort = best.runs, Effort(0.1 * max(1, n / 100), 15 if n <= SEARCHED else 5)
+    # These fits start near their modes, so they get few steps, and fewer where steps are costly.
+    runs, effort = best.runs, Effort(tolerance=0.1, steps=15 if n <= SEARCHED else 5).for_runs(n)
     if n > _MOST_REFITTED_RUNS:
         runs = runs.subset(_MOST_REFITTED_RUNS, rng)
         best = rival = ParameterPosterior(best.structure, runs, best.groups, effort)
@@ -74,6 +78,7 @@ def _is_uneven(posterior: ParameterPosterior) -> bool:
     patterns -= patterns.mean(0)
     sizes = abs(solved.alpha) / np.sqrt(precisions)
     z = sizes @ patterns / (sizes.std() * np.linalg.norm(patterns, axis=0) + 1e-12)
+    # Each z is about standard normal for even noise. The test is two-sided, after Bonferroni.
     return bool(abs(z).max() > -special.ndtri(_FALSE_ALARMS / 2 / len(z)))
 
 
@@ -86,14 +91,15 @@ def _sizes(squares: Array, own: Array) -> Tilt:
 
     def tilt(mean: Array, variance: Array) -> tuple[Array, Array, Array]:
         sd = np.sqrt(variance)
-        noise = np.exp((mean[:, None] + sd[:, None] * _NODES).clip(-40, 40))
+        noise = np.exp((mean[:, None] + sd[:, None] * _NODES).clip(-40, 40))  # lest it overflow
         logs = _log_density(squares[:, None], own[:, None] + noise)
         peak = logs.max(axis=1)
         weights = np.exp(logs - peak[:, None]) * _WEIGHTS / _WEIGHTS.sum()
         total = weights.sum(axis=1)
         shift, square = weights @ _NODES / total, weights @ _NODES**2 / total
         # A site moves a value by `shift` sds, which it cannot do while it tells nothing.
-        removed = np.clip(1 - square + shift**2, np.minimum(abs(shift) * sd / 10, 0.5), 0.9)
+        least = np.minimum(abs(shift) * sd / _SHIFT_PER_SHARE, _LEAST_AT_MOST)
+        removed = np.clip(1 - square + shift**2, least, _MOST_REMOVED)
         return peak + np.log(total), shift / sd, removed / variance
 
     return tilt

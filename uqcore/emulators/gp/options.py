@@ -12,6 +12,6 @@ LengthScalesName = Literal["auto", "mode", "laplace", "mcmc"]
 TransformName = Literal["auto", "none", "log", "sqrt"]
 Noise = Literal["auto"] | bool
 
-MOST_RUNS = 10_000
-MOST_INPUTS = 200
+MOST_RUNS = 10_000  # each member holds an n by n matrix, which is then 800 MB
+MOST_INPUTS = 200  # a search solves for up to five parameters of each, at a cubic cost
 MOST_COORDINATES = 400  # a categorical input counts once for each level

@@ -17,7 +17,10 @@ from uqcore.emulators.predictions import FEWEST_DOF
 from uqcore.errors import InputError
 from uqcore.sampling.populations import resample
 
-_FREQUENCIES = 640  # shared among the members' draws
+# Fourier features, shared among the members' draws by weight. Their time is in proportion, and the
+# error of their variance falls as the square root.
+_FREQUENCIES, _FEWEST_FREQUENCIES = 640, 64
+_WORKING = 16  # about how many numbers each point needs beside its coordinates, to size a block
 # Of the output's range. A piece that is a plane errs only by the rounding of its runs, which would
 # otherwise count as a miss beside the real errors at the piece's edge.
 _ROUNDING = 1e-8
@@ -62,7 +65,7 @@ class PooledEmulator(MixedEmulator):
         mean = np.zeros(len(x))
         if self.limits[0] == self.limits[1]:
             return mean + self.limits[0]
-        for rows in blocks(len(x), 16 + len(self.runs.scaling.owners)):
+        for rows in blocks(len(x), _WORKING + len(self.runs.scaling.owners)):
             at = x[rows], self.runs.scaling(x[rows])
             relative_noise = self.runs.relative_noise_at(at[1])
             for weight, member in zip(self.weights, self.members, strict=True):
@@ -90,7 +93,7 @@ class PooledEmulator(MixedEmulator):
     def _marginals(self, x: Array) -> Array:
         """Return the members' means and variances with noise, as `(members, 2, n)`."""
         moments = np.empty((len(self.members), 2, len(x)))
-        for rows in blocks(len(x), 16 + len(self.runs.scaling.owners)):
+        for rows in blocks(len(x), _WORKING + len(self.runs.scaling.owners)):
             unit = self.runs.scaling(x[rows])
             relative_noise = self.runs.relative_noise_at(unit)
             for part, member in zip(moments, self.members, strict=True):
@@ -141,7 +144,7 @@ class PooledEmulator(MixedEmulator):
         groups = []
         for k in np.unique(owners).tolist():
             member, own = self.members[k], np.flatnonzero(owners == k)
-            frequencies = max(64, round(_FREQUENCIES * self.weights[k]))
+            frequencies = max(_FEWEST_FREQUENCIES, round(_FREQUENCIES * self.weights[k]))
             groups.append((member, own, Paths(member, scales[own], frequencies, rng)))
 
         def evaluate(x: Array) -> Array:

@@ -23,21 +23,23 @@ from uqcore.emulators.gp.training import Training
 from uqcore.emulators.gp.trend import Mean
 from uqcore.emulators.limits import UNLIMITED, signed_limits, valid_range
 from uqcore.emulators.naming import Levels, Naming
+from uqcore.emulators.predictions import FEWEST_DOF
 from uqcore.emulators.regimes.fit import Smooth, fit_regimes
 from uqcore.emulators.regimes.gate import Gate
 from uqcore.emulators.regimes.split import SplitEmulator
 from uqcore.errors import InputError, suggest
 
 _FAINT = 0.005**2  # a smaller share of the variance is fine detail, unless noise is known of
-_DRAWN = 16  # the members when Laplace's approximation or MCMC is asked for
+_DRAWN = 16  # the members when Laplace's approximation or MCMC is asked for: each slows prediction
 # Optimism is (1 + 2 g / n) ** power. These made 95% intervals hold 95% on test functions. The
 # spread among many members covers a part of it.
 _POWER_OF_MANY, _POWER_OF_FEW = 2.5, 3.3
-_MOST_PLACES = 8
+_MOST_PLACES, _FEW_PLACES, _QUICK_PLACES = 8, 3, 2  # a prediction's time is in proportion
 _SLIGHT = 0.03  # a structure with less weight is not worth the time that it takes to predict
 _TAIL_RUNS = 8  # the larger leave-one-out errors are judged where about this many lie beyond
-_HALF_TRUST = 25  # the runs at which those errors get half of their say
-_RATIO_LIMITS = (0.05, 20)  # so that a few freak errors cannot set the variance
+_TAIL_LEVELS = (0.7, 0.95)  # but still in the tail, and no farther out than the usual interval
+_HALF_WEIGHT = 25  # the runs at which those errors get half of their say
+_RATIO_LIMITS = (0.05, 20)  # so that freak errors, or none at all, cannot set the variance
 
 
 def fit_scalar(
@@ -135,8 +137,8 @@ def _places(pool: str, found: Sequence[ParameterPosterior], n: int) -> int:
     """Return how many members a pool may have. They add less where errors are small anyway."""
     return {
         "single": 1,
-        "quick": 2,
-        "full": _MOST_PLACES if n <= SEARCHED and is_hard(found) else 3,
+        "quick": _QUICK_PLACES,
+        "full": _MOST_PLACES if n <= SEARCHED and is_hard(found) else _FEW_PLACES,
     }[pool]
 
 
@@ -167,11 +169,14 @@ def _assemble(
             shares.append(weight / len(thetas))
     dof: float = min(member.dof for member in members)
     dof = dof if pool == "single" else min(dof, _dof(n))
-    return PooledEmulator(members, np.array(shares) / sum(shares), float(max(dof, 3)))
+    return PooledEmulator(members, np.array(shares) / sum(shares), float(max(dof, FEWEST_DOF)))
 
 
 def _dof(n: int) -> float:
-    """Return a pool's degrees of freedom: few, as no simulator is a draw from any process."""
+    """Return a pool's degrees of freedom: few, as no simulator is a draw from any process.
+
+    The formula is empirical. Fewer would put more of the variance in the far tails.
+    """
     return 10 + n / 50
 
 
@@ -187,11 +192,11 @@ def _inflation(member: Process, determined: float, power: float) -> float:
     optimism = (1 + 2 * determined / n) ** power
     mean, variance = member.leave_one_out()
     squares = (member.transform.forward(member.runs.scaled) - mean) ** 2 / variance
-    level, dof = np.clip(1 - _TAIL_RUNS / n, 0.7, 0.95), _dof(n)
+    level, dof = np.clip(1 - _TAIL_RUNS / n, *_TAIL_LEVELS), _dof(n)
     # That quantile of the square of a Student-t variable with unit variance.
     expected = special.stdtrit(dof, (1 + level) / 2) ** 2 * (1 - 2 / dof)
     ratio = np.clip(np.quantile(squares, level) / expected, *_RATIO_LIMITS)
-    return float(optimism * ratio ** (n / (n + _HALF_TRUST)))
+    return float(optimism * ratio ** (n / (n + _HALF_WEIGHT)))
 
 
 def _apportion(weights: Array, places: int) -> list[int]:

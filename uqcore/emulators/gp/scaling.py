@@ -11,6 +11,16 @@ from uqcore.emulators.gp.options import MOST_COORDINATES
 from uqcore.errors import InputError
 
 _LEVEL = 0.7  # about 1 / sqrt(2), so that two levels are as far apart as the ends of a range
+ROUNDING = 1e-14
+"""Values that differ by this share of their size, about 50 roundings, are one value."""
+# n runs stop about 1/n of the range short of each end. A point is outside only beyond this many
+# such gaps, or within these shares of the range: conventions that trade false flags for missed.
+_GAPS, _MARGINS = 1.5, (0.01, 0.1)
+# A point is off the design at this many times the farthest run's squared distance. It is generous,
+# so that the corners of a design that fills its box are not flagged.
+_FAR = 8
+_THINNEST = 0.01  # added to the design's sd along each axis, so that a flat one has some width
+_RUNS_PER_AXIS = 3  # with fewer, any design looks correlated
 
 
 def finite(values: ArrayLike, name: str) -> Array:
@@ -54,7 +64,7 @@ class Scaling:
         self._coded = ~np.isnan(self._codes)
         numbers = logged(self.checked(x), self.logarithmic)
         self._low, self._span = numbers.min(axis=0), np.ptp(numbers, axis=0)
-        self._fixed = self._span <= 1e-14 * np.abs(self._low)
+        self._fixed = self._span <= ROUNDING * np.abs(self._low)
 
     def __call__(self, x: Array) -> Array:
         offset = logged(x, self.logarithmic) - self._low
@@ -71,11 +81,8 @@ class Scaling:
         return x
 
     def outside(self, x: Array) -> Mask:
-        """Flag points beyond an input's range, at a new level, or off a correlated design.
-
-        A design of n runs stops about 1/n of the range short of each end, which is allowed for.
-        """
-        margin = np.clip(1.5 / len(self.x), 0.01, 0.1) * self._span + 1e-12 * np.abs(self._low)
+        """Flag points beyond an input's range, at a new level, or off a correlated design."""
+        margin = np.clip(_GAPS / len(self.x), *_MARGINS) * self._span + 1e-12 * np.abs(self._low)
         offset = logged(x, self.logarithmic) - self._low
         beyond = (offset < -margin) | (offset > self._span + margin)
         for j in self.categorical:
@@ -94,6 +101,6 @@ class Scaling:
         unit = self(self.x)
         centre = unit.mean(axis=0)
         _, sizes, axes = np.linalg.svd((unit - centre) * ~self._coded, full_matrices=False)
-        axes = (axes * ~self._coded).T / (sizes + 0.01 * len(unit) ** 0.5)
+        axes = (axes * ~self._coded).T / (sizes + _THINNEST * len(unit) ** 0.5)
         farthest = (((unit - centre) @ axes) ** 2).sum(axis=1).max()
-        return centre, axes, 8 * farthest if len(unit) > 3 * len(centre) else np.inf
+        return centre, axes, _FAR * farthest if len(unit) > _RUNS_PER_AXIS * len(centre) else np.inf

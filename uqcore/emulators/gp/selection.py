@@ -43,16 +43,27 @@ ROUGH = [
 ]
 """What the full pool also tries on an output that is hard to predict, as most real ones are."""
 SEARCHED = 200
-"""Up to this many runs, every candidate is fitted to all of them."""
+"""Up to this many runs, every candidate is fitted to all of them: a step's time is cubic."""
 DECISIVE = 3.0
-"""The log Bayes factor at which the runs are taken to show a feature, such as noise."""
+"""The log Bayes factor at which the runs are taken to show a feature, such as noise: 20 to 1."""
 _HARD = 0.01  # the leave-one-out error, over the output's sd, from which it may be rough
 # What the quick pool also tries with categorical inputs, whose levels often just add a constant.
 _OFFSETS = Structure("matern52", "radial", "linear")
-_NOISY_START = {"nugget": np.array([-2.0])}
+_NOISY_START = {"nugget": np.array([-2.0])}  # a seventh of the variance, far from interpolation
 _FEWEST_ROUGH = 20  # fewer runs cannot tell how rough an output is
-_MANY = 40  # inputs, beyond which few structures are tried, but each for longer
+_FEWEST_SKEWED = 8  # nor fewer than this how skewed
+_MANY = 40  # inputs, beyond which the full pool is slow, and few structures are tried
 _COSTLY = 50_000  # runs times inputs, beyond which only radial kernels predict quickly enough
+_UNEXPLAINED = 0.01  # noise of this share of the variance is worth a search for quick variation
+
+# The sizes and efforts of the rounds are empirical. More of either tends to give a slightly more
+# accurate emulator for a slower fit. A round that only ranks structures can be the coarsest.
+_FIRST_RUNS, _SECOND_RUNS, _LAST_RUNS = 100, 280, 2000
+_POOLED = 500  # up to this many runs, the finalists are fitted to all and pooled
+_ROUGH_EFFORT = Effort(tolerance=0.2, steps=15)
+_FIRST_EFFORT = Effort(tolerance=0.3, steps=25)
+_SECOND_EFFORT = Effort(tolerance=1.0, steps=20)
+_RIVAL_EFFORT = Effort(tolerance=1.0, steps=5)
 
 
 @dataclass(frozen=True)
@@ -79,11 +90,12 @@ def structures(runs: Training, choices: Choices, listed: Sequence[Structure]) ->
         name = imposed["mean"] = runs.mean if isinstance(runs.mean, str) else "own"
         if (q := runs.trend(name).size) >= n and q > 1:
             raise InputError(f"That mean has too many terms for {n} distinct runs.")
-    elif n < 2 * d + 6:
+    elif n < 2 * (d + 1) + 4:  # two runs for each coefficient of a plane, and a few for the kernel
         imposed["mean"] = "constant"
-    # Runs tied at a floor or a ceiling would make the likelihood of the skew unbounded.
+    # Runs tied at a floor or a ceiling would make the likelihood of the skew unbounded. A few,
+    # up to two or a twentieth, are outweighed by the others.
     tied = max((runs.scaled < 1e-9).sum(), (runs.scaled > 1 - 1e-9).sum())
-    if runs.transform != "auto" or n < 8 or tied > max(2, n / 20):
+    if runs.transform != "auto" or n < _FEWEST_SKEWED or tied > max(2, n / 20):
         imposed["skewed"] = False
     tried = (replace(s, **imposed) for s in listed)  # type: ignore[arg-type]
     return list(dict.fromkeys(tried))
@@ -102,22 +114,24 @@ def search(runs: Training, choices: Choices, rng: np.random.Generator) -> list[P
     everyone = [(structure, nothing) for structure in candidates]
     test_noise = choices.noise == "auto" and not runs.conflicting
     terms = max(runs.trend(structure.mean).size for structure in candidates)
-    first = max(100, min(10 * d, SEARCHED), 4 * d, 2 * terms)
+    # Ten runs an input if that is affordable, and at least four; and two for each term of the mean.
+    first = max(_FIRST_RUNS, min(10 * d, SEARCHED), 4 * d, 2 * terms)
     if n <= max(SEARCHED, first):
-        found = _round(everyone, runs, Effort(0.02 * max(1, n / 100)), test_noise=test_noise)
+        found = _round(everyone, runs, Effort().for_runs(n), test_noise=test_noise)
         return found + _rough(found, choices) + _offsets(found, choices)
-    found = _round(everyone, runs.subset(first, rng), Effort(0.3, 25), test_noise=test_noise)
+    found = _round(everyone, runs.subset(first, rng), _FIRST_EFFORT, test_noise=test_noise)
     finalists = _finalists(found + _rough(found, choices))
     entries = [(posterior.structure, posterior.groups) for posterior in finalists]
-    if n <= max(500, 2 * first):
-        return _round(entries, runs, Effort(n / 500, 20), test_noise=test_noise)
+    if n <= max(_POOLED, 2 * first):
+        effort = _SECOND_EFFORT._replace(tolerance=n / _POOLED)
+        return _round(entries, runs, effort, test_noise=test_noise)
 
-    sample = runs.subset(max(280, 3 * first // 2), rng)
-    found = _round(entries, sample, Effort(1.0, 20), test_noise=False)
+    sample = runs.subset(max(_SECOND_RUNS, 3 * first // 2), rng)
+    found = _round(entries, sample, _SECOND_EFFORT, test_noise=False)
     winner = found[weigh(found).argmax()]
     if test_noise:
-        winner = max(winner, _rival(winner, Effort(1.0, 5)), key=_merit)
-    sample = runs.subset(max(2 * first, 2000), rng)
+        winner = max(winner, _rival(winner, _RIVAL_EFFORT), key=_merit)
+    sample = runs.subset(max(2 * first, _LAST_RUNS), rng)
     return [_finish(winner, candidates[:2], sample, thorough=choices.pool == "single")]
 
 
@@ -137,7 +151,7 @@ def _rough(found: Sequence[ParameterPosterior], choices: Choices) -> list[Parame
     listed = structures(runs, choices, [s for s in ROUGH if s.form == "radial" or d <= _MANY])
     fresh = (replace(structure, noisy=best.structure.noisy) for structure in listed)
     tried = {posterior.structure for posterior in found}
-    return [ParameterPosterior(s, runs, start, Effort(0.2, 15)) for s in fresh if s not in tried]
+    return [ParameterPosterior(s, runs, start, _ROUGH_EFFORT) for s in fresh if s not in tried]
 
 
 def _offsets(found: Sequence[ParameterPosterior], choices: Choices) -> list[ParameterPosterior]:
@@ -148,7 +162,7 @@ def _offsets(found: Sequence[ParameterPosterior], choices: Choices) -> list[Para
     structure = replace(structures(best.runs, choices, [_OFFSETS])[0], noisy=best.structure.noisy)
     if structure in {posterior.structure for posterior in found}:
         return []
-    return [ParameterPosterior(structure, best.runs, {}, Effort(0.02))]
+    return [ParameterPosterior(structure, best.runs, {}, Effort())]
 
 
 def _finish(
@@ -156,10 +170,13 @@ def _finish(
 ) -> ParameterPosterior:
     """Carry the winner on to more runs, which may show that its noise was a quick variation."""
     (n, d), structure = runs.unit.shape, winner.structure
+    # A tolerance of n / 40 stops once a step shrinks the errors by under 1/40. The plain process
+    # promises the mode, so it goes on to 1/1000.
     effort = Effort(n / 1000, 30) if thorough else Effort(n / 40, 20)
     found = ParameterPosterior(structure, runs, winner.groups, effort)
-    if found.noise > 0.01 * runs.scaled.var():
-        # Start again from length scales of about twice the spacing of the runs, n^(-1/d).
+    if found.noise > _UNEXPLAINED * runs.scaled.var():
+        # Start again from length scales of about twice the spacing of the runs, n^(-1/d): 0.7 is
+        # about log 2.
         rates = np.full(runs.x.shape[1], np.log(n) / d - 0.7)
         start = {"rate": rates, "anova_rate": rates}
         short = [ParameterPosterior(replace(s, noisy=True), runs, start, effort) for s in simple]

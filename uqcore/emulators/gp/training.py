@@ -19,6 +19,8 @@ from uqcore.emulators.naming import Naming, shaped
 from uqcore.errors import InputError
 
 _RESOLUTION = 2.0**-24  # runs that agree to this share of each range are the same run
+# Scaled runs are rounded to this, so that the last digits, which change with the units, cannot
+# steer a search.
 _GRAIN = 2.0**-32
 NOISE_REACH = 0.75  # a trend in the noise stops this far from the middle of an input's range
 _MOST_VARIANCE = 1.0  # of a log variance: far from the runs, the far tail would set the noise
@@ -64,7 +66,6 @@ class Training:
             cells, return_index=True, return_inverse=True, axis=0
         )
         self.conflicting = len(np.unique(cells[:, :-1], axis=0)) < len(self.rows)
-        # Rounded, so that the last digits, which change with the units, cannot steer a search.
         self.unit, self.scaled = (np.round(a[self.rows] / _GRAIN) * _GRAIN for a in (unit, scaled))
         if transform in ("log", "sqrt"):
             self.scaled = scaled[self.rows]  # whose smallest values matter

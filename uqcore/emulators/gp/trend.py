@@ -6,11 +6,13 @@ import numpy as np
 from scipy import linalg
 
 from uqcore.arrays import Array
+from uqcore.emulators.gp.scaling import ROUNDING
 from uqcore.errors import InputError
 from uqcore.formulas import Formula
 
 Mean = str | Sequence[str] | Callable[[Array], Array]
-_MOST_TERMS = 1000
+_MOST_TERMS = 1000  # bounds the memory and time of the basis, which is runs by terms
+_DEPENDENT = 1e-7  # a standardised term with less than this of its own would be fitted to rounding
 
 
 def evaluate_terms(terms: Sequence[str], names: Sequence[str], x: Array) -> Array:
@@ -40,12 +42,12 @@ class Trend:
             raise InputError(f"A quadratic mean in {d} inputs has more than {_MOST_TERMS} terms.")
         terms = self._finite_terms(x, unit)
         self._centre, span = terms.mean(axis=0), np.ptp(terms, axis=0)
-        self._span = np.where(span > 1e-14 * np.abs(self._centre), span, np.inf)
+        self._span = np.where(span > ROUNDING * np.abs(self._centre), span, np.inf)
         self._kept = np.arange(0)
         if terms.size:
             # A pivoted QR puts last the terms that are combinations of the others.
             r, order = linalg.qr((terms - self._centre) / self._span, mode="r", pivoting=True)
-            self._kept = np.sort(order[: (np.abs(r.diagonal()) > 1e-7).sum()])
+            self._kept = np.sort(order[: (np.abs(r.diagonal()) > _DEPENDENT).sum()])
         self.size = 1 + len(self._kept)
 
     def __call__(self, x: Array, unit: Array, *, strict: bool = True) -> Array:

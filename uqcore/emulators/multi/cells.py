@@ -11,10 +11,12 @@ from scipy import linalg
 from uqcore.arrays import Array, Mask
 from uqcore.emulators.base import Components, ScalarEmulator
 
-_SERIES = 20
-_MOST_DAMPING = 20
-_RESIDUAL_NUMBERS = 2**21
-_RESIDUAL_COLUMNS = 40
+# Columns are taken for a series if this many neighbours typically correlate this well. These are
+# conventions, strict enough that a few unlike outputs do not pass by chance.
+_SERIES, _SERIES_CORRELATION = 20, 0.9
+_MOST_DAMPING = 20  # so that a column in small units still counts, if it is no series after all
+_RESIDUAL_NUMBERS, _RESIDUAL_COLUMNS = 2**21, 40  # a residual keeps 16 MB, or at least these
+_LEAST_SCORE = 1e-6  # of the largest: z z' holds squares, so smaller ones keep few digits
 
 
 class Fit(Protocol):
@@ -86,7 +88,7 @@ def standardise(y: Array, *, common_unit: bool = False) -> Cells:
     scale = span * np.sqrt(np.einsum("nv,nv->v", z, z) / (counts - 1))
     z *= span / scale
     neighbours = np.einsum("nv,nv->v", z[:, 1:], z[:, :-1]) / (len(z) - 1)
-    series = len(neighbours) >= _SERIES and np.median(neighbours) > 0.9
+    series = len(neighbours) >= _SERIES and np.median(neighbours) > _SERIES_CORRELATION
     if scale.size and (common_unit or series):
         # Each scale s becomes sqrt(s² + mean s²).
         damping = np.hypot(1, linalg.norm(scale) / np.sqrt(scale.size) / scale)
@@ -107,6 +109,6 @@ def principal_scores(z: Array) -> Array:
     else:
         values, vectors = linalg.eigh(z @ z.T)
         u, s = vectors[:, ::-1], np.sqrt(np.maximum(values[::-1], 0))
-    scores = (u * s)[:, s > 1e-6 * s[0]]
+    scores = (u * s)[:, s > _LEAST_SCORE * s[0]]
     # Fix each column's sign, which LAPACK leaves to chance.
     return scores * np.sign(scores[abs(scores).argmax(0), np.arange(scores.shape[1])])

@@ -11,8 +11,9 @@ from uqcore.emulators.multi.cells import Cells, Fit
 from uqcore.emulators.multi.principal import fit_principal, truncation_errors
 from uqcore.emulators.multi.shared import Shared, plain_process
 
-_ROUNDS = 4
-_SWEEPS = 20
+# Fixed counts in place of tests of convergence. A round refits every latent process, so there are
+# few; a sweep solves only small systems.
+_ROUNDS, _SWEEPS = 4, 20
 
 
 def fit_coregional(x: Array, cells: Cells, *, fit: Fit, count: int | None = None) -> Components:

@@ -23,12 +23,18 @@ from uqcore.errors import InputError, suggest
 
 KindName = Literal["auto", "principal", "independent", "separable", "groups", "coregional", "index"]
 
+# These bound the time: a fit for each component or cell, or a matrix of cells by cells.
 MOST_COMPONENTS = 200
 _MOST_CELLS = {"independent": 1000, "groups": 1000, "index": 2000}
-_FEW_CELLS = 6
 _MOST_SEPARABLE = 1000  # runs, beyond which its dense projector costs more than it may gain
-_MARGIN = 1.1
-_COMPARED_CELLS = 2000
+_COMPARED_CELLS = 2000  # a sample that is large enough to rank the kinds
+_MARGIN = 1.1  # by which a separable process must win: see `_best`
+# A fit for each cell is tried where it costs little more than one for each component: for a few
+# cells, or for up to 100 that are not many more than the components with 99% of the variance.
+# Cells in unlike units gain less from sharing components, so they are allowed more.
+_FEW_CELLS, _MOST_UNRELATED, _EXPLAINED = 6, 100, 0.99
+_CELLS_PER_COMPONENT, _UNLIKE_CELLS_PER_COMPONENT = 1.2, 3
+_EXACT = 1e-10  # a scaled squared error below this is rounding, which must not decide
 
 
 def check_kind(kind: str, size: int, components: int | None, transform: str) -> None:
@@ -110,8 +116,9 @@ def _checked(x: Array, y: ArrayLike, coords: Sequence[Array]) -> Array:
 def _candidates(cells: Cells, components: int | None, common_unit: bool) -> list[str]:
     """Name the kinds worth their fit. Independent cells are, if few or if hardly correlated."""
     (n, size), variances = cells.z.shape, (cells.scores**2).sum(0)
-    needed = 1 + np.searchsorted(np.cumsum(variances), 0.99 * variances.sum())
-    unrelated = size <= min(100, needed * (1.2 if common_unit else 3))
+    needed = 1 + np.searchsorted(np.cumsum(variances), _EXPLAINED * variances.sum())
+    each = _CELLS_PER_COMPONENT if common_unit else _UNLIKE_CELLS_PER_COMPONENT
+    unrelated = size <= min(_MOST_UNRELATED, needed * each)
     apart = not components and (size <= _FEW_CELLS or unrelated)
     if apart and size == 1:
         return ["independent"]
@@ -124,7 +131,7 @@ def _squares(emulator: LinearEmulator, y: Array, cells: Cells) -> Array:
     some = np.random.default_rng(0).permutation(len(cells.scale))[:_COMPARED_CELLS]
     chosen = np.flatnonzero(cells.varying)[some]
     errors = (emulator.select(chosen).leave_one_out().mean - y[:, chosen]) / cells.scale[some]
-    return errors**2 + 1e-10
+    return errors**2 + _EXACT
 
 
 def _best(

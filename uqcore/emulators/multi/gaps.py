@@ -9,9 +9,10 @@ from uqcore.arrays import Array, Mask
 from uqcore.emulators.base import Components
 from uqcore.emulators.multi.cells import Cells, principal_scores, standardise
 
-_RANKS = (1, 2, 3, 5, 8, 12)
-_SWEEPS = 25
-_REFITS = 2
+# The rank rises gradually, as a high one would at first reproduce the guesses in the gaps.
+_RANKS, _RUNS_PER_RANK = (1, 2, 3, 5, 8, 12), 4
+_SWEEPS, _REFITS = 25, 2  # fixed counts in place of tests of convergence: a refit is slow
+_UNEXPLAINED = 1e-3  # the share of a run's variance left to each cell alone, as a ridge
 
 
 def fill_gaps(y: Array, fit: Callable[[Cells], Components]) -> Array:
@@ -26,7 +27,7 @@ def fill_gaps(y: Array, fit: Callable[[Cells], Components]) -> Array:
     rows = np.flatnonzero(gaps.any(1))
     if not rows.size:
         return y
-    most = max(1, min(len(z) // 4, z.shape[1] - 1))
+    most = max(1, min(len(z) // _RUNS_PER_RANK, z.shape[1] - 1))
     for rank in np.repeat([rank for rank in _RANKS if rank <= most], _SWEEPS):
         centre = z.mean(0)
         scores = principal_scores(z - centre)
@@ -46,7 +47,7 @@ def fill_gaps(y: Array, fit: Callable[[Cells], Components]) -> Array:
         for i in rows:
             mean = shift + basis @ [p.mean[i] for p in left_out]
             factor = np.hstack([basis * np.sqrt([p.variance[i] for p in left_out]), residual])
-            left = 1e-3 * np.vdot(factor, factor)
+            left = _UNEXPLAINED * np.vdot(factor, factor)
             z[i, gaps[i]] = mean[gaps[i]] + _expected(z[i] - mean, gaps[i], factor, left)
     filled[:, varying] = np.where(gaps, cells.centre[varying] + cells.scale * z, y[:, varying])
     return filled

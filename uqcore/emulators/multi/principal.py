@@ -7,14 +7,19 @@ from uqcore.arrays import Array
 from uqcore.emulators.base import Components, ScalarEmulator
 from uqcore.emulators.multi.cells import Cells, Fit
 
-_MOST_CHOSEN = 30
+_MOST_CHOSEN = 30  # each is a fit of its own, so this bounds the time
 _WORTH = 0.05  # the share of the squared error that further components must be able to remove
 _LUCK = 0.7  # fitting pure noise can leave as little as this share of it as leave-one-out error
 _ENOUGH = 1e-8  # the share of the variance below which no error is worth removing
-_NUMBERS = 2 * 10**8
-_THOROUGH = 600  # runs times the components that are fitted with the full pool
-_FOLDS = 10
-_SPARE = 200
+_NUMBERS = 2 * 10**8  # in one matrix for each component, which is 1.6 GB in all
+_ALWAYS_AFFORDED = 5  # components, whatever their memory
+_STALLED = (
+    3  # components in a row that cannot be predicted: one alone may hide a later one that can
+)
+_THOROUGH = 600  # runs times the components that are fitted with the full pool, to bound the time
+_ALWAYS_THOROUGH = 2  # the leading components, which carry most of the error
+_FOLDS = 10  # the convention: each fold's axes come from nine tenths of the runs
+_SPARE = 200  # later components that a fold may turn into its axes; more would only take time
 
 
 def fit_principal(
@@ -29,11 +34,11 @@ def fit_principal(
     fitted: list[ScalarEmulator] = []
     errors = variances.copy()
     for j, score in enumerate(cells.scores.T[: count or affordable(len(x), _MOST_CHOSEN)]):
-        thorough = j < max(2, _THOROUGH // len(x))
+        thorough = j < max(_ALWAYS_THOROUGH, _THOROUGH // len(x))
         fitted.append(fit(x, score) if thorough or not quick else quick(x, score))
         if count is None:
             errors[j] = ((fitted[j].leave_one_out().mean - score) ** 2).sum()
-            stalled = j > 1 and (errors / variances)[j - 2 : j + 1].min() > _LUCK
+            stalled = j + 1 >= _STALLED and (errors / variances)[: j + 1][-_STALLED:].min() > _LUCK
             if stalled or variances[j + 1 :].sum() <= _tolerance(errors, variances):
                 break
     r = len(fitted) if count else best_count(errors, variances)
@@ -43,7 +48,7 @@ def fit_principal(
 
 def affordable(runs: int, most: int) -> int:
     """Return how many components to allow, when each keeps a matrix of runs by runs."""
-    return int(np.clip(_NUMBERS // runs**2, 5, most))
+    return int(np.clip(_NUMBERS // runs**2, _ALWAYS_AFFORDED, most))
 
 
 def best_count(errors: Array, variances: Array) -> int:

@@ -18,10 +18,17 @@ from uqcore.emulators.multi.cells import Cells, Fit
 from uqcore.emulators.multi.principal import affordable, best_count, truncation_errors
 from uqcore.emulators.multi.shared import Shared, plain_process
 
-_MOST_CHOSEN = 60
+_MOST_CHOSEN = 60  # twice as many as `principal` takes, since these share one search
 _APART = 1e3  # between cells with different names, which no length scale can then correlate
-_MAIN_SHARE = 0.999
+# The main components hold this share of the variance, with this many runs for each. The later ones
+# are mostly rough, and would have as much say in the length scales.
+_MAIN_SHARE, _RUNS_PER_MAIN = 0.999, 5
 _GROUPED = 0.5  # cells are grouped while the mean size of their correlations is above this
+# The search for the coordinates' log rates and log nugget starts smooth and nearly exact. Its
+# bounds run from cells that all agree to independent ones. It is coarse, as each step factorises C.
+_START_NUGGET, _RATE_BOUNDS, _NUGGET_BOUNDS = -8.0, (-3, 9), (-18, 2)
+_SEARCH = {"eps": 1e-3, "maxfun": 80, "ftol": 1e-4}
+_TURNS = 2  # of estimating C and then A: the first C rests on a rough A
 
 
 def fit_separable(x: Array, cells: Cells, *, fit: Fit, count: int | None = None) -> Components:
@@ -34,7 +41,7 @@ def fit_separable(x: Array, cells: Cells, *, fit: Fit, count: int | None = None)
     """
     scores, variances = cells.scores, (cells.scores**2).sum(0)
     main = 1 + int(np.searchsorted(np.cumsum(variances), _MAIN_SHARE * variances.sum()))
-    leading = (scores / scores.std(0))[:, : min(main, max(1, len(x) // 5))]
+    leading = (scores / scores.std(0))[:, : min(main, max(1, len(x) // _RUNS_PER_MAIN))]
     pilot = Shared(plain_process(x, leading.sum(1), fit))
     options = [pilot.refit(leading, profile) for profile in (_determinant, _trace)]
     shared = min(options, key=lambda s: np.minimum(s.left_out_errors(scores), variances).sum())
@@ -87,8 +94,8 @@ def fit_index(
     places = np.column_stack([g.ravel() for g in np.meshgrid(*scaled, indexing="ij")])
     places, z = places[cells.varying], cells.z
     shared = Shared(plain_process(x, cells.scores[:, 0], fit))
-    theta = np.append(np.ones(places.shape[1]), -8.0)
-    for _ in range(2):
+    theta = np.append(np.ones(places.shape[1]), _START_NUGGET)
+    for _ in range(_TURNS):
         theta = _fit_coordinates(places, shared.squares(z), theta)
         values, vectors = linalg.eigh(_correlations(places, theta))
         white = z @ vectors / np.sqrt(values)
@@ -123,6 +130,5 @@ def _fit_coordinates(places: Array, squares: Array, start: Array) -> Array:
         total = linalg.cho_solve(factor, squares).trace() + 1e-12
         return float(2 * np.log(factor[0].diagonal()).mean() + np.log(total))
 
-    bounds = [(-3, 9)] * places.shape[1] + [(-18, 2)]
-    options = {"eps": 1e-3, "maxfun": 80, "ftol": 1e-4}
-    return optimize.minimize(cost, start, bounds=bounds, options=options).x
+    bounds = [_RATE_BOUNDS] * places.shape[1] + [_NUGGET_BOUNDS]
+    return optimize.minimize(cost, start, bounds=bounds, options=_SEARCH).x

@@ -14,12 +14,14 @@ from uqcore.emulators.gp.process.likelihood import Factorisation
 from uqcore.emulators.gp.process.model import GROUPS
 from uqcore.emulators.gp.training import Training
 from uqcore.emulators.multi.cells import Fit
+from uqcore.emulators.predictions import FEWEST_DOF
 
 Profile = Callable[[Array], tuple[float, Array]]
 """From the `(r, r)` matrix Z'PZ to a cost per degree of freedom, and its gradient in Z'PZ."""
 
-_ESTIMATED = 400  # the runs from which the parameters are estimated
-_JITTER = 1e-10
+_ESTIMATED = 400  # the runs from which the parameters are estimated: a step's time is cubic
+_JITTER = 1e-10  # more than a scalar fit's, as this search cannot step back from a failure
+_SEARCH = {"maxiter": 50, "ftol": 1e-6}  # a bound on the time; it starts from the pilot's mode
 
 
 def plain_process(x: Array, y: Array, fit: Fit) -> Process:
@@ -59,7 +61,7 @@ class Shared:
         process = Process(runs, self.pilot.structure, self.pilot.theta)
         if variance is not None and runs.span:
             process.inflation = variance / (process.variance * runs.span**2)
-        return PooledEmulator([process], np.ones(1), float(max(process.dof, 3)))
+        return PooledEmulator([process], np.ones(1), float(max(process.dof, FEWEST_DOF)))
 
     def refit(self, z: Array, profile: Profile) -> "Shared":
         """Return the posterior mode for `(n, r)` outputs, at one factorisation for each step.
@@ -91,6 +93,5 @@ class Shared:
             return cost + (theta - model.centre) @ pull / 2, np.concatenate(parts) + pull
 
         bounds = optimize.Bounds(model.low, model.high)
-        limits = {"maxiter": 50, "ftol": 1e-6}
-        found = optimize.minimize(objective, pilot.theta, jac=True, bounds=bounds, options=limits)
+        found = optimize.minimize(objective, pilot.theta, jac=True, bounds=bounds, options=_SEARCH)
         return Shared(Process(pilot.runs, pilot.structure, found.x))

@@ -19,7 +19,7 @@ from uqcore.emulators.portable.graph import Graph, Node, NotPortable, Traced
 from uqcore.emulators.predictions import StudentPrediction, mixture_moments, student_scale
 from uqcore.emulators.regimes.split import SplitEmulator, parted
 
-_ENDS = (0.025, 0.975)
+_ENDS = (0.025, 0.975)  # of the 95% interval
 # A part's distribution function is drawn straight between its quantiles at these probabilities,
 # which moves the end of an interval by about a thousandth of an sd.
 _RUNGS = special.ndtr(np.linspace(-4, 4, 129))

@@ -20,9 +20,11 @@ from uqcore.emulators.regimes.plateaus import censored, find_plateaus, is_gridde
 from uqcore.emulators.regimes.split import SplitEmulator
 from uqcore.errors import InputError
 
-_FEWEST_RUNS = 10  # below which no jump is looked for
-_FEWEST_LIVE = 3
+_FEWEST_RUNS = 10  # fewer cannot show that two smooth pieces are likelier than one
+_FEWEST_LIVE = 3  # runs off the plateaus: a mean, a variance and one to spare
+_SPLIT_COST = 2 * DECISIVE  # a false jump does much harm, so it needs 400 to 1
 _SLIGHT_SKEW = 0.7  # the transform then changes the slope by less than a factor of 2
+_DOF = 10  # as a pool of few runs has; only the mean is used, which hardly depends on it
 _CLEAR = 1e-9  # of the output's range: beside a plateau, the output is at least this far from it
 
 
@@ -116,8 +118,8 @@ def _with_jumps(
         return whole
     # With many runs the evidences are of unlike samples, so one sample decides.
     if sample is not runs:
-        trial = fit(sample)
-        if _with_jumps(sample, fit, trial, depth)[1] == trial.evidence:
+        sampled = fit(sample)
+        if _with_jumps(sample, fit, sampled, depth)[1] == sampled.evidence:
             return whole
     gate, evidence = fit_gate(runs.unit, sides)
     builders = []
@@ -130,7 +132,7 @@ def _with_jumps(
         evidence += part
     # Two pieces have twice the parameters with which to be lucky.
     luck = max(smooth.found, key=lambda posterior: posterior.evidence).determined
-    if sample is runs and evidence < smooth.evidence + 2 * DECISIVE + luck:
+    if sample is runs and evidence < smooth.evidence + _SPLIT_COST + luck:
         return whole
     return lambda: SplitEmulator(gate, builders[0](), builders[1]()), evidence
 
@@ -156,7 +158,7 @@ def _sides(runs: Training, plain: ParameterPosterior) -> Mask | None:
         return None
     pieces = (sample.take(np.flatnonzero(cell)) for cell in cells)
     fits = [ParameterPosterior(plain.structure, piece, {}, SKETCH) for piece in pieces]
-    gain = sum(piece.evidence for piece in fits) - plain.evidence - 2 * DECISIVE
+    gain = sum(piece.evidence for piece in fits) - plain.evidence - _SPLIT_COST
     if gain < 0 or gain + sum(fit_gate(*cut)[1] for cut in cuts) < 0:
         return None
     sides = cuts[0][1]
@@ -165,7 +167,7 @@ def _sides(runs: Training, plain: ParameterPosterior) -> Mask | None:
     # Each of the other runs joins the side of the piece that predicts it best.
     x, y = runs.x[runs.rows], runs.y[runs.rows]
     pools = [
-        PooledEmulator([Process(p.runs, p.structure, p.at.theta)], np.ones(1), 10) for p in fits
+        PooledEmulator([Process(p.runs, p.structure, p.at.theta)], np.ones(1), _DOF) for p in fits
     ]
     nearest = np.argmin([abs(pool.mean(x) - y) for pool in pools], axis=0)
     return np.array([sides[cell].all() for cell in cells])[nearest]

@@ -16,7 +16,7 @@ from uqcore.emulators.gp.process.kernels import MATERN
 from uqcore.emulators.gp.process.paths import waves
 
 DOF = 10.0  # Student-t errors allow for the kernel's parameters, which signs say little about
-_FREQUENCIES = 128
+_FREQUENCIES = 128  # of a drawn edge: more would follow its covariance better, and take longer
 SAME = 1e-8  # a point this near to a run is that run, whose side is known
 
 
@@ -130,6 +130,7 @@ def fit_gate(unit: Array, positive: Mask) -> tuple[Gate, float]:
     if len(unit) > MOST_SITES:
         # The runs that a gate from a sample is least sure of, or has wrong, hold the edge.
         sides = (np.flatnonzero(positive), np.flatnonzero(~positive))
+        # Each side gives up to a quarter of the sites.
         sample = np.concatenate([side[:: 1 + 4 * len(side) // MOST_SITES] for side in sides])
         mean, variance = fit_field(unit[sample], beyond(signs[sample]))[0].marginal(unit)
         margins = signs * mean / np.sqrt(variance)

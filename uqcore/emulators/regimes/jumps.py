@@ -14,11 +14,15 @@ from uqcore.emulators.gp.process.posterior import Effort, ParameterPosterior
 FEWEST_BESIDE = 2
 """The runs that each side of a jump must have. One alone cannot be told from a peak."""
 MOST_JUMPS = 4
-SKETCH = Effort(0.1, 20)
-_RUNS_PER_JUMP = 8
-_DIRECTIONS = 30
-_POLISHED = 3
-_ROUNDS = 5
+"""Each piece is a pool of its own, so this bounds the time to fit and to predict."""
+SKETCH = Effort(tolerance=0.1, steps=20)
+"""Enough to compare one piece with several, whose evidences must differ by far more."""
+_RUNS_PER_JUMP = 8  # with fewer, steps could explain any output
+# The breadth of the search is empirical, and trades missed jumps for time: the oblique
+# directions, the best cuts that are improved run by run, and the refits without the steps.
+_DIRECTIONS, _POLISHED, _ROUNDS = 30, 3, 5
+_LEAST_GAIN = 1  # in log likelihood, for another round to be worth its refit
+_JITTER = 1e-10  # more than a fit's, as longer length scales are worse conditioned
 _FLIP = 1.5  # the log likelihood that a run must gain by being on the other side of a cut
 _SMOOTHER = 3.0  # a jump shortens the fitted length scales, so longer ones are tried too
 _TALL = 5.0  # in leave-one-out errors: noise that is parted into two sheets gives a step under 4
@@ -81,7 +85,7 @@ class _StepLikelihood:
     def polish(self, sides: Mask) -> Mask:
         """Move one run at a time to the other side, for as long as that pays."""
         sides = sides.copy()
-        for _ in range(len(sides) // 4):
+        for _ in range(len(sides) // 4):  # a cut with more to move is the wrong one
             pull, turn = self.projector @ sides, np.where(sides, -1, 1)
             along, length = self.alpha @ sides, pull @ sides
             lengths = length + 2 * turn * pull + self.projector.diagonal()
@@ -140,7 +144,7 @@ def likely_jumps(plain: ParameterPosterior) -> list[Mask]:
         cost, found, likelihood = min(
             ((*a.best(jumps), a) for a in likelihoods), key=lambda each: each[0]
         )
-        if not found or cost > least - 1:
+        if not found or cost > least - _LEAST_GAIN:
             break
         least, jumps, sides = cost, found, np.column_stack(found)
         pulls = likelihood.projector @ sides
@@ -156,6 +160,7 @@ def likely_jumps(plain: ParameterPosterior) -> list[Mask]:
         # Each side is judged by itself, since a few runs in a long tail have errors of their own.
         errors = np.sqrt([max(squares[cut].mean(), squares[~cut].mean()) for cut in cuts])
         tall = list(compress(cuts, np.diff(levels) > _TALL * errors))
+        # Steps of under half the height are not expected to grow to it in further rounds.
         if np.ptp(offsets) < _TALL / 2 * np.sqrt(squares.mean()):
             break
     return tall
@@ -164,7 +169,8 @@ def likely_jumps(plain: ParameterPosterior) -> list[Mask]:
 def _likelihoods(fitted: ParameterPosterior, z: Array, orders: Array) -> list[_StepLikelihood]:
     at, nugget, likelihoods = fitted.at, fitted.model.nugget(fitted.at.theta), []
     for shrink in (1, _SMOOTHER):
-        diagonal = 1e-10 + nugget / shrink**5 * fitted.runs.relative_noise
+        # What the runs fix of a Matérn 5/2 process is σ² / length⁵, so this keeps the noise as is.
+        diagonal = _JITTER + nugget / shrink**5 * fitted.runs.relative_noise
         solved = Factorisation(at.kernel.among(at.points / shrink), diagonal, fitted.basis, z)
         likelihoods.append(_StepLikelihood.of(solved, z, orders))
     return likelihoods

@@ -8,29 +8,29 @@ from uqcore.emulators.gp.latent.propagation import beyond, propagate
 from uqcore.emulators.gp.pool import PooledEmulator
 from uqcore.emulators.gp.process.conditioned import Censoring, Process
 from uqcore.emulators.gp.training import Training
+from uqcore.emulators.limits import fewest_tied
 
 _GRAIN = 1e-13  # of the output's range: a principal component's ties are only this exact
 _FEW_VALUES = 4  # an output with no more values than this is all plateaus
-_EXACT = 1e-3  # of the output's range
+_EXACT = 1e-3  # of the output's range: a smooth fit that predicts ties so well needs no plateau
+# Conventions, which trade missed plateaus for the chance ties of a rounded output. A plateau has
+# this many times the usual ties, and one between the ends has this many runs, and one in ten.
+_UNUSUAL, _FEWEST_WITHIN, _ONE_IN = 3, 5, 10
 
 
 def find_plateaus(runs: Training) -> list[Mask]:
-    """Return the runs on each plateau.
-
-    A rounded output has ties everywhere, so a plateau needs three times the usual number. One
-    that is neither the least value nor the greatest also needs a tenth of the runs.
-    """
+    """Return the runs on each plateau."""
     y, n = runs.y[runs.rows], len(runs.rows)
     ordered = np.sort(y)
     starts = ordered[np.append(True, np.diff(ordered) > _GRAIN * runs.span)]
     group = np.searchsorted(starts, y, side="right") - 1
     counts = np.bincount(group)
-    needed = np.full(len(counts), max(5, n / 10))
-    needed[[0, -1]] = max(3, n / 50)
+    needed = np.full(len(counts), max(_FEWEST_WITHIN, n / _ONE_IN))
+    needed[[0, -1]] = fewest_tied(n)
     common = counts >= needed
     if len(counts) > _FEW_VALUES:
         usual = counts.mean() if common.sum() > _FEW_VALUES else counts[~common].mean()
-        common &= counts >= 3 * usual
+        common &= counts >= _UNUSUAL * usual
     return [group == k for k in np.flatnonzero(common)]
 
 

@@ -20,6 +20,9 @@ from uqcore.emulators.slgp.logistic_prior import Prior
 from uqcore.emulators.slgp.rates import tilt
 from uqcore.sampling.hamiltonian import CHAINS
 
+_HALVINGS = 14  # which leave 1/16,000 of the spread among the draws' quantiles
+_MONITORED = 4  # the coarsest cosines, which carry most of the shape
+
 
 @dataclass(frozen=True)
 class Curve:
@@ -163,7 +166,7 @@ class DensityEmulator:
     def chains(self, x: Array) -> Array:
         """Return the field's leading coefficients at some points, as `(chains, draws, k)`."""
         latent = self.prior.features(self.box(x), self.directions) @ self.weights
-        return latent[..., :4].reshape(CHAINS, self.count // CHAINS, -1)
+        return latent[..., :_MONITORED].reshape(CHAINS, self.count // CHAINS, -1)
 
     def state(self) -> State:
         """Return what `restore_density` needs to rebuild this emulator, less its `naming`."""
@@ -217,7 +220,7 @@ class DensityPrediction(Prediction):
             each = drawn.quantile(p)
             low, high = each.min(1, keepdims=True), each.max(1, keepdims=True)
             _, high = bracket_quantile(
-                lambda y: drawn.cdf(y).mean(1, keepdims=True), p, low, high, halvings=14
+                lambda y: drawn.cdf(y).mean(1, keepdims=True), p, low, high, halvings=_HALVINGS
             )
             if drawn.bins.lattice:
                 high = np.where(each <= high, each, -np.inf).max(1, keepdims=True)

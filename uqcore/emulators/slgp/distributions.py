@@ -9,8 +9,21 @@ from scipy.special import log_ndtr, ndtr
 
 from uqcore.arrays import Array, Indices, Mask
 
-BINS = 128
+BINS = 128  # four for each of the field's cosines; the time of a fit is in proportion
+IMPOSSIBLE = -600.0  # a log probability that stands for none, and is finite
 _NORMAL_REACH = 9.0  # in sds: the variance of a lognormal with sigma 3 lies about 6 out
+# An end is an atom if it has this many runs, and one in 50. Fewer may be ties of a rounded output.
+_FEWEST_TIED, _ONE_IN = 5, 50
+_THIN = 1e-6  # the half width of an atom's bin, as a share of the range
+
+# The shape of the bins and of their base is empirical. Wider margins and heavier tails lose
+# a little score on every run, and guard against a run beyond all the others.
+_EVEN = 1.2  # bins are about even within this many 10% to 90% ranges of the median
+_MARGIN = 0.1  # of the range beyond each end, with 1 / sqrt(n) more for few runs
+_TAIL_BINS = 8  # the mean excess in a tail, in widths of the last bin
+_FLOOR_RUNS = 0.2  # the runs' worth of probability that is spread evenly over the bins
+_COUNT_TAIL_RUNS = 0.02  # the same for each tail of a count
+_COUNT_DOF = 7  # a count's base has about the tails of Student's t with these degrees of freedom
 _SIDES = np.array([-1.0, 1.0])
 StatisticName = Literal["mean", "median", "quantile", "variance", "sd", "above", "below"]
 
@@ -27,7 +40,11 @@ class Statistic:
 def atoms(y: Array) -> Array:
     """Return the shares of the runs at their least and greatest value, or 0 where they are few."""
     counts = np.array([np.sum(y == y.min()), np.sum(y == y.max())])
-    return np.where((counts >= max(5, len(y) / 50)) & (counts.sum() < len(y)), counts / len(y), 0)
+    return np.where(
+        (counts >= max(_FEWEST_TIED, len(y) / _ONE_IN)) & (counts.sum() < len(y)),
+        counts / len(y),
+        0,
+    )
 
 
 def _log(value: Array | float) -> Array:
@@ -57,12 +74,12 @@ class Bins:
 
         If many runs sit exactly at an end, that value gets a thin bin, and the range stops there.
         """
-        shares, ends, thin = atoms(z), np.array([z.min(), z.max()]), 1e-6 * np.ptp(z)
+        shares, ends, thin = atoms(z), np.array([z.min(), z.max()]), _THIN * np.ptp(z)
         rest = z[~np.isin(z, ends[shares > 0])]
         low, middle, high = np.quantile(rest, [0.1, 0.5, 0.9])
-        unit = 1.2 * (high - low) if high > low else z.std()
+        unit = _EVEN * (high - low) if high > low else z.std()
         t, reach = np.arcsinh((rest - middle) / unit), np.arcsinh((ends - middle) / unit)
-        margin = np.ptp(reach) * (0.1 + 1 / np.sqrt(len(z))) * (shares == 0)
+        margin = np.ptp(reach) * (_MARGIN + 1 / np.sqrt(len(z))) * (shares == 0)
         knots = np.linspace(reach[0] - margin[0], reach[1] + margin[1], BINS - 1)
         edges, sd = middle + unit * np.sinh(knots), max(t.std(), knots[1] - knots[0])
         score, step = (knots - t.mean()) / sd, (knots[1] - knots[0]) / sd
@@ -75,10 +92,10 @@ class Bins:
         if shares[1]:
             edges = np.concatenate([edges[:-1], ends[1] + thin * _SIDES])
             base = np.concatenate([base[:-1], [np.log(shares[1]), -np.inf]])
-        floor = np.log(0.2 / (len(z) * BINS))
+        floor = np.log(_FLOOR_RUNS / (len(z) * BINS))
         masses = np.zeros(len(base), bool)
         masses[[1, -2]] = shares > 0
-        return cls(edges, np.logaddexp(base, floor), 8 * np.diff(edges)[[0, -1]], masses)
+        return cls(edges, np.logaddexp(base, floor), _TAIL_BINS * np.diff(edges)[[0, -1]], masses)
 
     @classmethod
     def normal(cls, z: Array) -> Self:
@@ -87,6 +104,7 @@ class Bins:
         The mean and sd of a logarithm's exponential come from tails that no run reaches, so the
         cautious tails of `around` would inflate them many times.
         """
+        # The bins are about even within 2 sds, and grow beyond.
         reach = np.arcsinh(_NORMAL_REACH / 2)
         scores = 2 * np.sinh(np.linspace(-reach, reach, BINS - 1))
         half = np.diff(ndtr(np.append(-np.inf, scores[: BINS // 2])))
@@ -99,8 +117,9 @@ class Bins:
     def counting(cls, z: Array) -> Self:
         """Give a bin to each whole number from 0 to the largest run."""
         values = np.arange(z.max() + 1)
-        inner = -np.log1p(((values - z.mean()) / (z.std() + 0.5)) ** 2 / 8) * 4
-        tail = np.log(0.02 / len(z) * np.exp(inner).sum()) if z.max() else -600.0
+        scores = (values - z.mean()) / (z.std() + 0.5)  # half a step keeps the scale above 0
+        inner = -np.log1p(scores**2 / (_COUNT_DOF + 1)) * (_COUNT_DOF + 1) / 2
+        tail = np.log(_COUNT_TAIL_RUNS / len(z) * np.exp(inner).sum()) if z.max() else IMPOSSIBLE
         base = np.concatenate([[tail], inner, [tail]])
         edges, masses = np.append(values, len(values)) - 0.5, np.zeros(len(base), bool)
         return cls(edges, base, np.full(2, 0.5), masses, lattice=True)
@@ -135,6 +154,7 @@ class Bins:
         decay = np.where(first | last, -np.abs(reach), 0)
         share = np.where(first, np.exp(decay), np.where(last, -np.expm1(decay), reach))
         within = np.where(self.masses[k], 0, decay - np.log(self.widths[k]))
+        # An atom lies at the middle of its bin, and counts as below z there despite rounding.
         return k, within, np.where(self.masses[k], reach > 0.499, share)
 
     def place(self, k: Indices, share: Array) -> Array:
@@ -222,7 +242,7 @@ class Distributions:
         if np.isfinite([self.floor, self.ceiling]).any():
             return self._clipped_moments()
         if self.logarithm:
-            ratio = np.exp(np.minimum(self.scale[..., None] * means, 150))
+            ratio = np.exp(np.minimum(self.scale[..., None] * means, 150))  # whose square is finite
             first, unit = (self.mass * ratio).sum(-1), np.exp(self.location)
             return unit * first, unit**2 * (self.mass * (ratio - first[..., None]) ** 2).sum(-1)
         powers = np.column_stack([means, means**2 + self.bins.variances]).astype(self.mass.dtype)

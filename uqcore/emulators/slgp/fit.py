@@ -27,12 +27,22 @@ from uqcore.errors import InputError
 from uqcore.sampling.hamiltonian import CHAINS, hamiltonian
 
 Inference = Literal["mcmc", "laplace", "map"]
-FEWEST_RUNS = 10
-MOST_RUNS = 200_000
+FEWEST_RUNS = 10  # fewer show no shape
+MOST_RUNS = 200_000  # a bound on the time, which grows in proportion
 _LIGHT_ODDS = np.log(1000)  # cautious tails inflate such an sd, so the runs must call for them
 _NO_SIGNAL = -20.0  # a log signal-to-noise ratio that leaves a regression only its intercept
 _SKEWED = 10  # the largest run over the median, from which the far tail decides the sd
 _MOST_WIDENING = 2.5  # a normal distribution has twice the sd of its top quarter
+_STEADY_ODDS = np.log(
+    20
+)  # by which a spread that varies must win: the usual bar of strong evidence
+_NARROW = 0.02  # noise with less of the variance spans few bins, so a trend is needed
+_LOG_RANGE = 3  # the largest run over the least, below which a logarithm is nearly straight
+_LOG_COST = 2  # the log score by which the logarithm must win, so that a near tie leaves y as it is
+_START_SIGNAL, _START_SPREAD_SIGNAL = 0.0, -2.0  # a spread is expected to vary less than a mean
+_WHOLE = 1e-6  # of a step: a value this near to a whole number of steps is one
+# The steps of the search and their first length: a coarse one to rank the forms, then a finer one.
+_RANKING, _FINISHING = (5, 0.7), (10, 0.4)
 
 
 @dataclass(frozen=True)
@@ -153,7 +163,7 @@ def _counted_form(
 def _is_count(y: Array, lattice: ResponseScale) -> bool:
     """Say whether the values are whole numbers of steps up from 0, and more than a yes or no."""
     least = lattice.shift / lattice.unit
-    return 0 <= least < BINS and abs(least - round(least)) < 1e-6 and len(np.unique(y)) > 2
+    return 0 <= least < BINS and abs(least - round(least)) < _WHOLE and len(np.unique(y)) > 2
 
 
 def _clipped_form(
@@ -180,7 +190,8 @@ def _lattice(y: Array) -> ResponseScale | None:
     values = np.unique(y)
     step = np.diff(values).min() if len(values) > 1 else 1e-12 * abs(values[0]) + 1e-100
     z = (values - values[0]) / step
-    if z[-1] > BINS - 3 or np.abs(z - z.round()).max() > 1e-6:
+    # The values 0 to z[-1] each need a bin, and the tails two more.
+    if z[-1] > BINS - 3 or np.abs(z - z.round()).max() > _WHOLE:
         return None
     return ResponseScale(False, float(values[0]), float(step))
 
@@ -195,7 +206,7 @@ def _forms(sites: RunSites, y: Array, fourier: Fourier, rng: np.random.Generator
     if lattice := _lattice(y):
         if not _is_count(y, lattice):
             return [_form(sites, y, lattice, None)]
-        counted = _counted_form(sites, y, lattice, (fourier, 0.0), tune=True)
+        counted = _counted_form(sites, y, lattice, (fourier, _START_SIGNAL), tune=True)
         return [_form(sites, y, lattice, None), counted]
     plain = ResponseScale(False, float(np.median(y)), float(y.std()))
     if (tied := atoms(y) > 0).any():
@@ -203,7 +214,7 @@ def _forms(sites: RunSites, y: Array, fourier: Fourier, rng: np.random.Generator
         cut = replace(plain, floor=floor, ceiling=ceiling)
         return [_form(sites, y, plain, None), *_clipped_forms(sites, y, cut, fourier, rng)]
     scale, trend = _scale_and_trend(sites, y, plain, fourier)
-    narrow = np.median(trend.log_variance.left_out) < np.log(0.02)
+    narrow = np.median(trend.log_variance.left_out) < np.log(_NARROW)
     forms = [_form(sites, y, scale, option) for option in ([trend] if narrow else [trend, None])]
     if scale.logarithm and y.max() > _SKEWED * np.median(y):
         forms.append(_form(sites, y, scale, _steadied(sites, scale(y), trend), light=True))
@@ -217,7 +228,7 @@ def _steadied(sites: RunSites, z: Array, trend: LocationScale) -> LocationScale:
     """
     flat = trend.log_variance.tuning[0], _NO_SIGNAL
     steady = fit_trend(sites, z, trend.mean.tuning, flat, tune=False)
-    return steady if trend.log_score(z) - steady.log_score(z) < np.log(20) else trend
+    return steady if trend.log_score(z) - steady.log_score(z) < _STEADY_ODDS else trend
 
 
 def _clipped_forms(
@@ -243,13 +254,14 @@ def _scale_and_trend(
 ) -> tuple[ResponseScale, LocationScale]:
     """Choose y or its logarithm, by how well a normal distribution predicts the unclipped runs."""
     scales, seen = [plain], plain.clipped(y) == 0
-    if 0 < 3 * y.min() < y.max():
+    if 0 < _LOG_RANGE * y.min() < y.max():
         shift, unit = float(np.log(y).mean()), float(np.log(y).std())
         scales.append(replace(plain, logarithm=True, shift=shift, unit=unit))
     sites, y = sites.of(seen), y[seen]
-    trends = [fit_trend(sites, scale(y), (fourier, 0.0), (fourier, -2.0)) for scale in scales]
+    starts = (fourier, _START_SIGNAL), (fourier, _START_SPREAD_SIGNAL)
+    trends = [fit_trend(sites, scale(y), *starts) for scale in scales]
     scores = [
-        trend.log_score(scale(y)) + scale.log_slope(y).sum() - 2 * scale.logarithm
+        trend.log_score(scale(y)) + scale.log_slope(y).sum() - _LOG_COST * scale.logarithm
         for scale, trend in zip(scales, trends, strict=True)
     ]
     return scales[np.argmax(scores)], trends[np.argmax(scores)]
@@ -278,14 +290,7 @@ def _form_like(sites: RunSites, y: Array, like: DensityEmulator, rng: np.random.
 def _choose(sites: RunSites, forms: list[_Form], start: Prior) -> tuple[_Form, Prior]:
     """Search the hyperparameters a little for each form, then further for the best of them."""
     kept = slice(None, None, -(-len(sites.u) // SEARCHED_SITES))
-    searches = [
-        Search(
-            sites.u[kept],
-            f.counts.at(kept),
-            start,
-        ).climb(5, 0.7)
-        for f in forms
-    ]
+    searches = [Search(sites.u[kept], f.counts.at(kept), start).climb(*_RANKING) for f in forms]
     scores = [s.score + f.offset[kept].sum() for s, f in zip(searches, forms, strict=True)]
     best = np.argmax([s + _LIGHT_ODDS * f.bins.light for s, f in zip(scores, forms, strict=True)])
-    return forms[best], searches[best].climb(10, 0.4).best
+    return forms[best], searches[best].climb(*_FINISHING).best

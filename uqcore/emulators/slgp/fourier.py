@@ -13,7 +13,15 @@ from uqcore.emulators.gp.scaling import logged
 from uqcore.emulators.kernel_names import SMOOTHNESS, DensityKernel
 
 _DOF = {name: 2 * order for name, order in SMOOTHNESS.items()}
-LENGTH_SD = 1.5  # of the normal prior of each log length scale
+LENGTH_SD = 1.5  # of the normal prior of each log length scale: a factor of 20 is plausible
+LENGTH_BOUNDS = (-4, 6)  # of its search: from finer than the features can follow, to inert
+_FREQUENCIES = 128  # more would follow the kernel better, at a cubic cost
+_MARGIN = 0.05  # of a range: a convention, since runs stop a little short of each end
+
+
+def _usual_log_length(d: int) -> float:
+    """The prior's centre is the distance from the middle of the box to a corner."""
+    return float(np.log(np.sqrt(d) / 2))
 
 
 def spectrum(kernel: DensityKernel, frequency: Array) -> Array:
@@ -50,8 +58,8 @@ class Box:
         )
 
     def outside(self, x: Array) -> Mask:
-        """Flag the points more than 5% of a range beyond the runs."""
-        return np.asarray((np.abs(self(x)) > 0.55).any(1))
+        """Flag the points that lie beyond the runs."""
+        return np.asarray((np.abs(self(x)) > 0.5 + _MARGIN).any(1))
 
 
 @dataclass(frozen=True)
@@ -67,14 +75,14 @@ class Fourier:
     log_lengths: Array  # (d,)
 
     @classmethod
-    def draw(cls, d: int, kernel: DensityKernel, *, rng: Seed, count: int = 128) -> Self:
+    def draw(cls, d: int, kernel: DensityKernel, *, rng: Seed, count: int = _FREQUENCIES) -> Self:
         """Draw normal frequencies for the Gaussian kernel, and Student ones for a Matern."""
         p = qmc.Sobol(d + 1, rng=np.random.default_rng(rng)).random(count).T.clip(1e-9, 1 - 1e-9)
         p[1] = (1 + p[1]) / 2  # w and -w give the same features
         frequencies = special.ndtri(p[1:])
         if kernel != "gaussian":
             frequencies /= np.sqrt(special.chdtri(_DOF[kernel], p[0]) / _DOF[kernel])
-        return cls(frequencies, np.full(d, np.log(0.5 * np.sqrt(d))))
+        return cls(frequencies, np.full(d, _usual_log_length(d)))
 
     @property
     def size(self) -> int:
@@ -82,8 +90,8 @@ class Fourier:
 
     @property
     def surprise(self) -> Array:
-        """How many prior sd each log length scale lies above its prior mean, sqrt(d) / 2."""
-        return (self.log_lengths - np.log(0.5 * np.sqrt(len(self.log_lengths)))) / LENGTH_SD
+        """How many prior sd each log length scale lies above its prior mean."""
+        return (self.log_lengths - _usual_log_length(len(self.log_lengths))) / LENGTH_SD
 
     def at(self, log_lengths: Array) -> Self:
         return replace(self, log_lengths=log_lengths)

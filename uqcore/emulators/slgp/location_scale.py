@@ -10,14 +10,20 @@ from scipy import linalg, optimize
 from scipy.special import log_ndtr, ndtri_exp
 
 from uqcore.arrays import Array, Indices, Mask, blocks
-from uqcore.emulators.slgp.fourier import LENGTH_SD, Fourier
+from uqcore.emulators.slgp.fourier import LENGTH_BOUNDS, LENGTH_SD, Fourier
 
 Tuning = tuple[Fourier, float]
 """Hyperparameters: the features, and the log ratio of their weights' variance to the noise's."""
 
-_SEARCHED_SITES = 1000
-_IMPUTATIONS = 8
-_SIGNAL_SD = 4.0  # of the normal prior of the log signal-to-noise ratio
+_SEARCHED_SITES = 1000  # enough to set the few hyperparameters; a step's time is in proportion
+_SIGNAL_SD = 4.0  # of the normal prior of the log signal-to-noise ratio, which is vague
+_SIGNAL_BOUNDS = (-8, 18)  # from no trend to next to no noise
+# The search ends after so many steps, or at a slope or a gain in log posterior too small to matter.
+_STEPS, _FLAT, _LEAST_GAIN = 30, 0.3, 0.02
+# Fixed counts in place of tests of convergence: the turns of fitting the mean and the spread, the
+# Newton steps of the spread in each, and the imputations, of which only some tune.
+_TURNS, _NEWTON_STEPS, _IMPUTATIONS, _TUNE_EVERY = 2, 2, 8, 4
+_MOST_LOG_WEIGHT = 12  # beside the median run's, so that a few runs cannot take all the weight
 # For a standard normal e, the mean of log(e^2 + 0.1) and its slope in the log variance.
 _OFFSET, _BIAS, _SLOPE = 0.1, -0.567, 0.6866
 
@@ -109,8 +115,9 @@ def _tune(
         value, gradient = objective(theta)
         return value / scale, gradient / scale
 
-    options = {"maxfun": 30, "gtol": 0.3 / scale, "ftol": 0.02 / (abs(objective(start)[0]) + scale)}
-    bounds = [(-8, 18)] + [(-4, 6)] * (len(start) - 1)
+    size = abs(objective(start)[0]) + scale
+    options = {"maxfun": _STEPS, "gtol": _FLAT / scale, "ftol": _LEAST_GAIN / size}
+    bounds = [_SIGNAL_BOUNDS] + [LENGTH_BOUNDS] * (len(start) - 1)
     best = optimize.minimize(scaled, start, jac=True, bounds=bounds, options=options).x
     return fourier.at(best[1:]), float(best[0])
 
@@ -167,17 +174,19 @@ def fit_trend(
     residuals e, and is not thrown by heavy tails.
     """
     precision = ones = np.ones(len(y))
-    for sweep in range(2):
+    for sweep in range(_TURNS):
         mean = regress(sites, y, precision, of_mean, tune=tune)
         squares = (y - mean.left_out) ** 2 + 1e-20
         if sweep == 0:
-            level = np.log(np.median(squares) + 0.1 * squares.mean()) * ones
-        for step in range(2):
+            # A robust start, which the mean keeps above 0 where most residuals are.
+            level = np.log(np.median(squares) + _OFFSET * squares.mean()) * ones
+        for step in range(_NEWTON_STEPS):
             # One Newton step towards the log variance at which log(e² + 0.1) has its mean.
             target = level + (np.log(squares * np.exp(-level) + _OFFSET) - _BIAS) / _SLOPE
             spread = regress(sites, target, ones, of_spread, tune=tune and step == 0)
             level, of_spread = spread.left_out, spread.tuning
-        precision, of_mean = np.exp(np.clip(np.median(level) - level, -12, 12)), mean.tuning
+        log_weight = np.clip(np.median(level) - level, -_MOST_LOG_WEIGHT, _MOST_LOG_WEIGHT)
+        precision, of_mean = np.exp(log_weight), mean.tuning
     return LocationScale(mean, spread)
 
 
@@ -206,5 +215,5 @@ def unclip(
         full[hidden] = mean - sign * sd * e
         log_density[hidden] = -(e**2 + np.log(2 * np.pi)) / 2 - np.log(sd) - log_tail
         held = trend.mean.tuning, trend.log_variance.tuning
-        trend = fit_trend(sites, full, *held, tune=tune and sweep % 4 == 0)
+        trend = fit_trend(sites, full, *held, tune=tune and sweep % _TUNE_EVERY == 0)
     return trend, full, log_density

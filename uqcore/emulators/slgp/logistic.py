@@ -16,6 +16,10 @@ from scipy import linalg
 
 from uqcore.arrays import Array, Indices, blocks
 
+_LEAST_LOG = -60  # keeps probabilities above single precision's subnormal numbers, which are slow
+_RIDGE = 1e-6  # of the Hessian's mean diagonal, for the rounding of its single-precision terms
+_HALVINGS = 12  # a Newton step that gains nothing at 1/2000 of its length is at the mode
+
 
 def cosines(bins: int, orders: Indices) -> Array:
     """Return the response features, as `(bins, orders)`."""
@@ -41,7 +45,7 @@ def normalise(coefficients: Array, base: Array) -> tuple[Array, Array]:
     by_site += base.astype(np.float32)
     top = mass.max(1, keepdims=True)
     mass -= top
-    np.exp(np.maximum(mass, -60, out=mass), out=mass)
+    np.exp(np.maximum(mass, _LEAST_LOG, out=mass), out=mass)
     total = mass @ np.ones(bins, np.float32)
     mass /= total[:, None]
     shape = coefficients.shape[:-1]
@@ -143,7 +147,7 @@ class LogisticField:
         # Σ runs a_i a_k Cov(cos_j, cos_l), where 2 cos_j cos_l = cos_(j+l) + cos_(j-l).
         hessian = (second.take(self._pairs[0]) + second.take(self._pairs[1])) / 2 - first
         hessian *= np.outer(self.sd, self.sd)
-        hessian[np.diag_indices(size)] += 1 + 1e-6 * np.trace(hessian) / size
+        hessian[np.diag_indices(size)] += 1 + _RIDGE * np.trace(hessian) / size
         return linalg.cholesky(hessian, check_finite=False)
 
     def mode(self, near: Array | None = None, *, steps: int = 50, tolerance: float = 0.01) -> Mode:
@@ -159,7 +163,7 @@ class LogisticField:
             step = linalg.cho_solve((factor, False), gradient)
             # Newton's decrement, g'H⁻¹g / 2, is the gain to expect. Steps halve until one gains.
             gain = step @ gradient / 2
-            for length in 0.5 ** np.arange(12):
+            for length in 0.5 ** np.arange(_HALVINGS):
                 if (tried := self.log_density(weights + length * step))[0] > value:
                     weights, (value, gradient) = weights + length * step, tried
                     break

@@ -12,16 +12,26 @@ from scipy.special import log_softmax
 
 from uqcore.arrays import Array, blocks
 from uqcore.emulators.kernel_names import DensityKernel
-from uqcore.emulators.slgp.fourier import LENGTH_SD, Fourier, spectrum
+from uqcore.emulators.slgp.fourier import LENGTH_BOUNDS, LENGTH_SD, Fourier, spectrum
 from uqcore.emulators.slgp.logistic import Counts, LogisticField, Mode
 
-ORDERS = 32
-SEARCHED_SITES = 1500
-_DIRECTIONS = 64
-_WEIGHTS = 450
-# The normal priors of the log sd and log response length of the common and the varying part.
+# The size of the model, which trades fine detail for time: the cosines of the response, the
+# directions of the inputs' features, and the weights kept of their products, whose cost is cubic.
+ORDERS, _DIRECTIONS, _WEIGHTS = 32, 64, 450
+SEARCHED_SITES = 1500  # enough to set the few hyperparameters; a step's time is in proportion
+_SAMPLED, _FILLERS = 500, 200  # the sites, and the points between, that set those directions
+# A weight is dropped if its prior variance times the runs is below the first, so that they cannot
+# move it, and it is also below the second as a share of the largest.
+_UNNOTICED, _SLIGHT = 0.02, 1e-3
+# The normal priors of the log sd and log response length of the common and the varying part. They
+# expect a factor of e in the density, over a fifth of the bins. The bounds are about 3 sds away.
 _CENTRE = np.log([1.0, 0.2, 1.0, 0.2])
 _SPREAD = np.array([1.2, 0.8, 1.2, 0.8])
+_BOUNDS = -4.5, np.array([3.5, 1, 3.5, 1])
+# The search ends after this many steps that each gain less log evidence than would change a fit.
+_PATIENCE, _LEAST_GAIN = 3, 0.3
+_ROUGH_STEPS, _ROUGH_TOLERANCE = 8, 2.0  # for each mode on the way, which starts near the last
+_DIFFERENCE = 1e-5  # the step of a forward difference
 
 
 @dataclass(frozen=True)
@@ -46,8 +56,8 @@ class Prior:
         Those are the principal ones at the sites and at mixtures of their coordinates, which
         fill the gaps between them. Weights too small for the runs to notice are left out.
         """
-        some = u[:: -(-len(u) // 500)]
-        filler = np.random.default_rng(0).permuted(np.resize(some, (200, u.shape[1])), axis=0)
+        some = u[:: -(-len(u) // _SAMPLED)]
+        filler = np.random.default_rng(0).permuted(np.resize(some, (_FILLERS, u.shape[1])), axis=0)
         sample = self.fourier(np.vstack([some, filler]))
         size = self.fourier.size
         power, directions = linalg.eigh(sample.T @ sample / len(sample), driver="evd")
@@ -56,7 +66,7 @@ class Prior:
         # A weight's variance is its direction's power times its cosine's: (directions, q).
         variance = (np.append(1, power)[:, None] * sd**2)[:, : len(counts.base) - 1]
         cut = np.sort(variance, axis=None)[-_WEIGHTS:][0]
-        cut = max(cut, min(0.02 / counts.runs.sum(), 1e-3 * variance[1:].max()))
+        cut = max(cut, min(_UNNOTICED / counts.runs.sum(), _SLIGHT * variance[1:].max()))
         rows, columns = np.nonzero(variance >= min(cut, variance[1:].max()))
         directions = directions[:, : rows.max()]
         features = np.vstack([self.features(u[b], directions) for b in blocks(len(u), size)])
@@ -87,21 +97,21 @@ class Search:
         before, stalled = np.zeros(len(step)), 0
         for _ in range(iterations):
             field, directions = prior.field(self.u, self.counts)
-            mode = field.mode(near, steps=8, tolerance=2.0)
+            mode = field.mode(near, steps=_ROUGH_STEPS, tolerance=_ROUGH_TOLERANCE)
             surprise = np.append((prior.shape - _CENTRE) / _SPREAD, prior.fourier.surprise)
             score, near = mode.evidence - surprise @ surprise / 2, mode.coefficients
-            stalled = 0 if score > found.score + 0.3 else stalled + 1
+            stalled = 0 if score > found.score + _LEAST_GAIN else stalled + 1
             if score > found.score:
                 found = replace(self, best=prior, score=score, near=near)
-            if stalled == 3:
+            if stalled == _PATIENCE:
                 break
             slope = self._slope(prior, field, directions, mode)
             slope -= surprise / np.append(_SPREAD, np.full(self.u.shape[1], LENGTH_SD))
             # A step is halved whenever its slope changes sign.
             step *= np.where(slope * before < 0, 0.5, 1.0)
             move, before = step * np.clip(slope, -1, 1), slope
-            lengths = np.clip(prior.fourier.log_lengths + move[4:], -4, 6)
-            shape = np.clip(prior.shape + move[:4], -4.5, [3.5, 1, 3.5, 1])
+            lengths = np.clip(prior.fourier.log_lengths + move[4:], *LENGTH_BOUNDS)
+            shape = np.clip(prior.shape + move[:4], *_BOUNDS)
             prior = Prior(prior.kernel, prior.fourier.at(lengths), shape)
         return found
 
@@ -109,9 +119,10 @@ class Search:
         by_sd, by_feature = field.evidence_slopes(mode)
         at = np.minimum(field.rows, 1), field.columns
         changes = [
-            prior.log_sd(prior.shape + h) - prior.log_sd(prior.shape) for h in 1e-5 * np.eye(4)
+            prior.log_sd(prior.shape + h) - prior.log_sd(prior.shape)
+            for h in _DIFFERENCE * np.eye(4)
         ]
         by_length = prior.fourier.slope(
             self.u, prior.fourier(self.u), by_feature[:, 1:] @ directions.T
         )
-        return np.append([by_sd @ change[at] / 1e-5 for change in changes], by_length)
+        return np.append([by_sd @ change[at] / _DIFFERENCE for change in changes], by_length)

@@ -10,10 +10,13 @@ from scipy import stats
 from scipy.special import gammaln
 
 from uqcore.arrays import Array
+from uqcore.emulators.slgp.distributions import IMPOSSIBLE
 from uqcore.emulators.slgp.location_scale import Regression, RunSites, Tuning, regress
 
-_DISPERSIONS = np.geomspace(0.1, 1e4, 26)
-_STEPS = 8
+_DISPERSIONS = np.geomspace(0.1, 1e4, 26)  # five to a decade, from very clumped to Poisson
+_STEPS, _TUNE_EVERY = 8, 3  # tuning the hyperparameters is the slow part of a step
+_LONGEST_STEP = 2  # in log μ: where μ is small, the working response overshoots
+_LEAST_LOG_MEAN = -20  # so that no count is quite impossible
 
 
 def fit_rate(
@@ -25,13 +28,17 @@ def fit_rate(
         # The working response is log μ + (k - μ) / μ, and its precision is μ² / Var k.
         mean = np.exp(level)
         target, precision = level + counts / mean - 1, mean / (1 + mean / dispersion)
-        fit = regress(sites, target, precision, start, tune=tune and step % 3 == 0)
-        start, level = fit.tuning, fit(sites.u)[sites.of_run].clip(level - 2, level + 2)
-        left_out, r = np.exp(fit.left_out.clip(level - 2, level + 2)), _DISPERSIONS[:, None]
+        fit = regress(sites, target, precision, start, tune=tune and step % _TUNE_EVERY == 0)
+        start, level = fit.tuning, _near(fit(sites.u)[sites.of_run], level)
+        left_out, r = np.exp(_near(fit.left_out, level)), _DISPERSIONS[:, None]
         dispersion = _DISPERSIONS[
             stats.nbinom.logpmf(counts, r, r / (r + left_out)).sum(1).argmax()
         ]
     return fit, float(dispersion)
+
+
+def _near(new: Array, old: Array) -> Array:
+    return new.clip(old - _LONGEST_STEP, old + _LONGEST_STEP)
 
 
 def untilted(counts: Array, dispersion: float) -> Array:
@@ -39,9 +46,9 @@ def untilted(counts: Array, dispersion: float) -> Array:
     k = counts.clip(0)
     # Less k log r, which `tilt` restores, so that both parts stay small in single precision.
     part = gammaln(k + dispersion) - gammaln(dispersion) - k * np.log(dispersion) - gammaln(k + 1)
-    return np.where(counts < 0, -600, part - part.max())
+    return np.where(counts < 0, IMPOSSIBLE, part - part.max())
 
 
 def tilt(log_mean: Array, dispersion: float) -> Array:
     """Return what each further count adds to the log probability: log(r μ / (μ + r))."""
-    return -np.logaddexp(-log_mean.clip(-20), -np.log(dispersion))
+    return -np.logaddexp(-log_mean.clip(_LEAST_LOG_MEAN), -np.log(dispersion))

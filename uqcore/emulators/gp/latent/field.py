@@ -16,7 +16,12 @@ MOST_SITES = 400
 """Each step of a fit inverts a matrix of this size several times."""
 WHITE = 1e-7  # a variance that keeps points apart which all but coincide
 _PRIOR_SD = 1.5  # of each log parameter: a factor of 20 either way is plausible
-_STEPS = 25
+_BOUNDS = (-5, 3)  # of each log parameter: below, a term is as good as absent
+# The search is coarse, as indirect evidence says little of the parameters and each step is costly.
+_SEARCH = {"maxfun": 25, "ftol": 1e-3, "maxls": 4}
+# Where theta is 0, a plane moves the field by about 1 from the middle of a range to its end, and
+# the departures' length scale is 3/4 of the range. These only centre the prior.
+_SLOPE, _RATE = 2, 3
 
 
 @dataclass(frozen=True)
@@ -32,12 +37,12 @@ class FieldKernel:
 
     def terms(self, a: Array) -> Array:
         """Return s u and b u², side by side. The square is taken less its mean over the range."""
-        bends, slopes = 2 * np.exp(self.theta[:-4] + self.theta[-4:-2, None])
+        bends, slopes = _SLOPE * np.exp(self.theta[:-4] + self.theta[-4:-2, None])
         return np.concatenate([slopes * a, bends * (a * a - 1 / 12)], axis=-1)
 
     @cached_property
     def rates(self) -> Array:
-        return 3 * np.exp(self.theta[:-4] + self.theta[-2])
+        return _RATE * np.exp(self.theta[:-4] + self.theta[-2])
 
     @property
     def size(self) -> float:
@@ -123,6 +128,5 @@ def fit_field(unit: Array, tilt: Tilt, start: Field | None = None) -> tuple[Fiel
         return -tried[-1][1], -slope
 
     theta = start.kernel.theta if start else np.zeros(unit.shape[1] + 4)
-    limits = {"maxfun": _STEPS, "ftol": 1e-3, "maxls": 4}
-    optimize.minimize(cost, theta, jac=True, bounds=[(-5, 3)] * len(theta), options=limits)
+    optimize.minimize(cost, theta, jac=True, bounds=[_BOUNDS] * len(theta), options=_SEARCH)
     return max(tried, key=lambda pair: pair[1])

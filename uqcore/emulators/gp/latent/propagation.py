@@ -14,8 +14,9 @@ Tilt = Callable[[Array, Array], tuple[Array, Array, Array]]
 evidence, its slope in the mean, and minus its curvature."""
 
 _DAMPING = 0.6  # all sites move at once, so those that say the same thing would overshoot
-_SWEEPS = 40
-_SETTLED = 0.02  # in sds of a value
+_SWEEPS = 40  # a bound on the time, as expectation propagation need not converge
+_VAGUE = 10  # sites start with this many times the prior variance, and so say little
+_SETTLED = 0.02  # in sds of a value: less than would show in a prediction
 _FAINTEST = 1e-6  # the least share of a value's variance that a site removes, to keep it finite
 
 
@@ -46,7 +47,7 @@ def invert(covariance: Array, variances: Array) -> tuple[Array, float]:
 def propagate(covariance: Array, tilt: Tilt, start: Sites | None = None) -> Approximation:
     """Approximate the posterior of values that are N(0, K) before the evidence."""
     prior = covariance.diagonal()
-    sites = start or Sites(np.zeros(len(prior)), 10 * prior)
+    sites = start or Sites(np.zeros(len(prior)), _VAGUE * prior)
     for sweep in range(_SWEEPS + 1):
         inverse, half_log_det = invert(covariance, sites.variances)
         alpha, precisions = inverse @ sites.values, inverse.diagonal()

@@ -13,14 +13,15 @@ from uqcore.emulators.gp.training import Training
 
 _SLIGHT_BEND = 0.02  # skew times sd: the mean is then within a hundredth of an sd of the median
 _REACH = 8  # typical errors: a limit that is farther from the runs does not move the mean
-_NODES, _NODES_AT_LIMIT = 9, 31  # a limit puts a kink in what is integrated
+_NODES, NODES_AT_LIMIT = 9, 31  # a limit puts a kink in what is integrated
+_NEGLIGIBLE = 1e-7  # a node with less weight lies so far out that a heavy tail would give it sway
 
 
 @cache
 def _quadrature(dof: float, count: int) -> tuple[Array, Array]:
     """Return nodes and weights for a Student-t variable of unit variance."""
     nodes, weights = special.roots_hermitenorm(count)
-    nodes, weights = nodes[weights > 1e-7], weights[weights > 1e-7]
+    nodes, weights = nodes[weights > _NEGLIGIBLE], weights[weights > _NEGLIGIBLE]
     nodes, weights = special.stdtrit(dof, special.ndtr(nodes)), weights / weights.sum()
     return nodes / np.sqrt(weights @ nodes**2), weights
 
@@ -67,6 +68,7 @@ class Process:
     @cached_property
     def _factorised(self) -> tuple[Factorisation, float, Array]:
         """The factorisation, the least jitter that rounding allows, and the whole diagonal."""
+        # Rounding errors add up over the runs, so the jitter starts higher beyond a thousand.
         basis, jitter = self.runs.basis(self.structure.mean), JITTER * max(1, len(self.z) / 1000)
         while True:
             diagonal = jitter + self.nugget * self.runs.relative_noise + self._blur
@@ -130,7 +132,7 @@ class Process:
         """Return the mean and variance of the `output` for a Student-t variable."""
         if self.transform.linear and not self.limited:
             return self.output(mean), variance
-        nodes, weights = _quadrature(dof, _NODES_AT_LIMIT if self.limited else _NODES)
+        nodes, weights = _quadrature(dof, NODES_AT_LIMIT if self.limited else _NODES)
         values = self.output(mean[..., None] + np.sqrt(variance)[..., None] * nodes)
         centre = self.output(mean) if self.straight else values @ weights
         return centre, (values - centre[..., None]) ** 2 @ weights
@@ -145,6 +147,7 @@ class Process:
         """Return the noise-free mean and variance at each point."""
         basis, points = self.trend(x, unit), self.coordinates(unit)
         mean, share, n = np.empty(len(x)), np.empty(len(x)), len(self.points)
+        # At least 512 points at a time, to be worth a pass over the (n, n) whitener.
         for rows in blocks(len(x), n, elements=max(2**17, 512 * n)):
             mean[rows], white, gap = self.condition(basis[rows], points[rows])
             share[rows] = self.unexplained(white, gap)

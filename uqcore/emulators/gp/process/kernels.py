@@ -9,8 +9,14 @@ from scipy.spatial.distance import cdist
 from uqcore.arrays import Array, blocks
 from uqcore.emulators.gp.process.matern import REACH, matern_product
 
-_POWER = 1.9
+_POWER = 1.9  # the convention: nearly Gaussian, but far better conditioned
 _CACHED = 2**15  # numbers in a block that stays in the processor's cache
+# These only choose between ways to work out the same numbers, by which is the quicker.
+_MANY_INPUTS = 24  # from which distances come from a matrix product
+_STRIP, _WHOLE = (
+    48,
+    200,
+)  # the rows of a triangle at a time, and the size of a radial one done whole
 
 
 @dataclass(frozen=True)
@@ -41,7 +47,7 @@ def squared_distances(a: Array, b: Array) -> Array:
 
 
 def _distances(a: Array, b: Array) -> Array:
-    if a.shape[1] < 24:
+    if a.shape[1] < _MANY_INPUTS:
         return cdist(a, b)
     # Quicker for many inputs, whose points are too far apart for the cancellation to matter.
     norms = np.vecdot(a, a)[:, None] + np.vecdot(b, b)
@@ -79,6 +85,8 @@ def _stable_scale(u: Array, rng: np.random.Generator) -> Array:
     return np.sqrt(2 * np.sin(a * angle) / np.sin(np.pi * u) ** (1 / a) * rest ** (1 / a - 1))
 
 
+# The stretches of Matérn 3/2 and 5/2 are the usual sqrt(2ν). Those below 1 give a correlation of
+# about 0.6 at distance 1, as the Gaussian has.
 FAMILIES = {
     "gaussian": Family(1.0, _gaussian, np.ones_like, lambda u, rng: np.ones_like(u)),
     "cauchy": Family(
@@ -146,7 +154,8 @@ class Kernel:
     def among(self, a: Array) -> Array:
         """Return the `(n, n)` correlations among points, of which half are worked out."""
         out = np.empty((len(a), len(a)))
-        for rows in blocks(len(a), 1, elements=len(a) if self.radial and len(a) < 200 else 48):
+        strip = len(a) if self.radial and len(a) < _WHOLE else _STRIP
+        for rows in blocks(len(a), 1, elements=strip):
             out[rows, : rows.stop] = self._direct(a[rows], a[: rows.stop])
             out[: rows.start, rows] = out[rows, : rows.start].T
         return out

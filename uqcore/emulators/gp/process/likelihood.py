@@ -9,6 +9,8 @@ from uqcore.arrays import Array
 from uqcore.emulators.gp.process.model import JITTER, Model
 from uqcore.emulators.gp.process.transforms import Transform
 
+_SKEW_STEP = 1e-4  # of a central difference, whose error is about its square
+
 
 class Factorisation:
     """Generalised least squares of `z` on the columns H of `basis`, under correlations A.
@@ -126,7 +128,7 @@ class MarginalLikelihood:
             slopes, variates = ([model.ties @ each for each in kind] for kind in (slopes, variates))
         if model.structure.skewed:
             # The skew moves z and not A: d cost = α' dz (n - q) / z'Pz, by central differences.
-            change = (self._output(1e-4) - self._output(-1e-4)) / 2e-4
+            change = (self._output(_SKEW_STEP) - self._output(-_SKEW_STEP)) / (2 * _SKEW_STEP)
             slopes.append([precision * alpha @ change])
             variates.append([-(2**0.5) * change])
         if model.structure.noisy:

@@ -26,6 +26,9 @@ class GroupPrior:
     high: float
 
 
+# These priors are empirical, and matter most when runs are few. They
+# expect a length scale of about an input's range (half of it in an ANOVA kernel, whose terms have
+# few inputs), weak interactions, and no warp, skew or noise. The bounds keep exponentials finite.
 GROUPS = {
     "rate": GroupPrior(-0.3, 1.5, 1.0, -12, 6),
     "anova_rate": GroupPrior(0.7, 1.0, 0.6, -8, 6),

@@ -13,12 +13,25 @@ from uqcore.arrays import Array, Indices, blocks
 from uqcore.emulators.gp.process.conditioned import Process
 from uqcore.sampling.populations import systematic
 
-_EDGES = np.append(0.25 ** np.arange(23), 0.0)  # strata of the uniform numbers behind a frequency
+# Strata of the uniform numbers behind a frequency. Each is a quarter of the last, down to 6e-14,
+# which is below the least share of the variance that the runs can leave.
+_EDGES = np.append(0.25 ** np.arange(23), 0.0)
 _MASS = -np.diff(_EDGES)
+_ROUGH, _FAST = 16, 1e4  # the waves that stand for white noise, and their radians in a range
+_OVERHANG = 0.15  # probes are drawn this far past each end and put back on it, where errors peak
+
+# The rest tune the sampler, and are empirical. More probes, rounds, proposals and sweeps
+# bring the draws' variance nearer to the process's, and take longer to set up.
 _PROBES = 64
-_ROUGH = 16
-_ROUNDS = 5
-_SWEEPS = 20
+_ROUNDS, _PROPOSALS = 5, 512  # of adapting the odds
+_CANDIDATES, _SWEEPS = 6, 20  # for each frequency that is kept: proposals, then Metropolis moves
+_REDRAWN = (0.1, 0.6)  # the range of the share of a frequency's factors that a move draws afresh
+_TAIL_DECAY = 0.8  # of the broad odds from stratum to stratum, so that rare ones are tried
+_IN_TAILS = 3  # about how many factors of a frequency those odds make rare at once
+_DEFENSIVE = 0.1  # the share that stays on the broad odds, which bounds the importance ratios
+_MOST_RATE = 0.7  # how far the odds move in a round towards what was seen
+_SMOOTHING = (0.1, 0.8, 0.1)  # of what was seen, so that the next stratum out gets its chance
+_TRUNCATED = 0.995  # the quantile at which importance weights are cut back
 
 
 class Paths:
@@ -30,7 +43,7 @@ class Paths:
         self._process, solved = process, process.solved
         smooth, amplitudes = _Spectrum(process, rng).draw(frequencies)
         # The jitter is white noise, which the same points must see again: very fast waves.
-        rough = 1e4 * rng.normal(size=(len(smooth), _ROUGH)) / process.coordinates.rates[:, None]
+        rough = _FAST * rng.normal(size=(len(smooth), _ROUGH)) / process.coordinates.rates[:, None]
         self._frequencies = np.hstack([smooth, rough])
         amplitudes = np.tile(
             np.append(amplitudes, np.full(_ROUGH, (process.jitter / _ROUGH) ** 0.5)), 2
@@ -88,18 +101,17 @@ class _Spectrum:
         on = np.ones((latents, 1))
         on[self._d :, 0] = 1 if kernel.shares is None else kernel.shares
         self._mass = np.hstack([on * _MASS, 1 - on])
-        tails = np.append(0.8 ** np.arange(len(_MASS)) / 5 + _MASS, 0)
-        broad = self._mass + min(1, 3 / latents) * tails
+        tails = np.append((1 - _TAIL_DECAY) * _TAIL_DECAY ** np.arange(len(_MASS)) + _MASS, 0)
+        broad = self._mass + min(1, _IN_TAILS / latents) * tails
         self._odds = broad = broad / broad.sum(axis=1, keepdims=True)
         for _ in range(_ROUNDS):
-            strata, factors, ratios = self._propose(512)
+            strata, factors, ratios = self._propose(_PROPOSALS)
             shares = _truncated(ratios.prod(axis=0) * self._carried(factors))
             seen = np.array([np.bincount(s, shares, len(tails)) for s in strata])
-            seen[:, :-1] = convolve1d(seen[:, :-1], [0.1, 0.8, 0.1])
-            # Move the odds towards what was seen, less far if few draws carried the weight. A
-            # tenth stays on the broad distribution, which bounds the importance ratios.
-            rate = 0.7 / (1 + latents * (shares @ shares) / 4)
-            self._odds = rate * seen + (0.9 - rate) * self._odds + 0.1 * broad
+            seen[:, :-1] = convolve1d(seen[:, :-1], _SMOOTHING)
+            # The rate halves when the effective sample, 1 / Σ shares², is a quarter of the factors.
+            rate = _MOST_RATE / (1 + latents * (shares @ shares) / 4)
+            self._odds = rate * seen + (1 - _DEFENSIVE - rate) * self._odds + _DEFENSIVE * broad
 
     def _propose(self, size: int) -> tuple[Indices, Array, Array]:
         """Return `(latents, size)` strata, factors, and ratios of true to proposed density."""
@@ -125,13 +137,13 @@ class _Spectrum:
     def draw(self, count: int) -> tuple[Array, Array]:
         """Return `(d, count)` frequencies and amplitudes: resampled, then moved by Metropolis."""
         rng, process = self._rng, self._process
-        _, factors, ratios = self._propose(6 * count)
+        _, factors, ratios = self._propose(_CANDIDATES * count)
         carried = self._carried(factors)
         chosen = systematic(_truncated(ratios.prod(axis=0) * carried), count, rng)
         factors, ratios, carried = factors[:, chosen], ratios[:, chosen], carried[chosen]
         for _ in range(_SWEEPS):
             _, new, new_ratios = self._propose(count)
-            kept = rng.random(factors.shape) > rng.uniform(0.1, 0.6, count)
+            kept = rng.random(factors.shape) > rng.uniform(*_REDRAWN, count)
             new, new_ratios = np.where(kept, factors, new), np.where(kept, ratios, new_ratios)
             new_carried = self._carried(new)
             moved = rng.random(count) < (new_ratios / ratios).prod(axis=0) * new_carried / carried
@@ -145,7 +157,7 @@ class _Spectrum:
 
 def _truncated(weights: Array) -> Array:
     """Normalise importance weights, with the largest cut back so that none can swamp the rest."""
-    weights = np.minimum(weights, np.quantile(weights, 0.995))
+    weights = np.minimum(weights, np.quantile(weights, _TRUNCATED))
     return weights / weights.sum()
 
 
@@ -153,7 +165,7 @@ def _probes(process: Process, rng: np.random.Generator) -> tuple[Array, Array, A
     """Return points among the runs and at their edges, with kriging weights and variances."""
     runs, solved = process.runs, process.solved
     ordered, (n, d) = np.sort(runs.x, axis=0), runs.x.shape
-    ranks = (n - 1) * np.clip(rng.uniform(-0.15, 1.15, (_PROBES, d)), 0, 1)
+    ranks = (n - 1) * np.clip(rng.uniform(-_OVERHANG, 1 + _OVERHANG, (_PROBES, d)), 0, 1)
     ranks[:, runs.scaling.categorical] = ranks[:, runs.scaling.categorical].round()
     x = np.column_stack([np.interp(ranks[:, j], np.arange(n), ordered[:, j]) for j in range(d)])
     unit = runs.scaling(x)

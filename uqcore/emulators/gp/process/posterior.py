@@ -14,20 +14,31 @@ from uqcore.emulators.gp.training import Training
 from uqcore.sampling.hamiltonian import CHAINS, hamiltonian
 
 _GUESS_WEIGHT = 3.0  # the guess at a group's spread counts as this many inputs
+_SECANTS = 3  # older ones were measured too far from where the search now stands
+_LONGEST_STEP = 2  # in a log parameter: the quadratic model is not believed farther
+# Levenberg's damping is multiplied by these after a step that fails, one that gains under half of
+# its promise, and one that gains more. They are conventions, which change only the path.
+_AFTER_FAILURE, _AFTER_POOR, _AFTER_GOOD = 4, 1.5, 0.3
+_LEAST_CURVATURE = 0.2  # Powell's value, as a share of the curvature that was expected
 
 
 class Effort(NamedTuple):
     """A search ends at a step that gains less log density than `tolerance`, or after `steps`."""
 
     tolerance: float = 0.02
+    """Far less than changes a structure's weight."""
     steps: int = 60
+
+    def for_runs(self, n: int) -> "Effort":
+        """Loosen the tolerance in proportion beyond 100 runs, as the log density grows so too."""
+        return self._replace(tolerance=self.tolerance * max(1, n / 100))
 
 
 class ParameterPosterior:
     """The posterior for one structure, standing at its mode.
 
     The search starts from the parameters `start`, by group, and takes damped Newton steps with
-    the average information, corrected by the last three secants. Between steps, the spread of
+    the average information, corrected by the last few secants. Between steps, the spread of
     each group's prior moves to its own estimate (MacKay, 1992): inputs that act alike share
     what is known of their length scales, and inert ones are free to fall away.
     """
@@ -76,21 +87,21 @@ class ParameterPosterior:
             # A parameter at a bound stays there while the slope pushes it outwards.
             slope[np.where(slope > 0, at.theta <= self.model.low, at.theta >= self.model.high)] = 0
             hessian = at.information + self.precision
-            for move, change in secants[-3:]:
+            for move, change in secants[-_SECANTS:]:
                 hessian = _secant_update(hessian, move, change + self.precision @ move)
-            # Levenberg's step, -(H + λI)⁻¹ g, shortened so that no parameter moves by over 2.
+            # Levenberg's step, -(H + λI)⁻¹ g, shortened if a parameter would move too far.
             step = -np.linalg.solve(hessian + damping * identity, slope)
-            step /= max(1, np.abs(step).max() / 2)
+            step /= max(1, np.abs(step).max() / _LONGEST_STEP)
             # The gain that the quadratic model promises: -g's - s'Hs / 2.
             expected = float(-slope @ step - step @ hessian @ step / 2)
-            if expected < effort.tolerance / 4:
+            if expected < effort.tolerance / 4:  # so far below that it is not worth trying
                 return
             new = self._likelihood(at.theta + step)
             gain = self._cost(at) - self._cost(new)
             if new is None or gain <= 0:
-                damping = 4 * damping + expected / float(step @ step)
+                damping = _AFTER_FAILURE * damping + expected / float(step @ step)
                 continue
-            damping *= 0.3 if gain > expected / 2 else 1.5
+            damping *= _AFTER_GOOD if gain > expected / 2 else _AFTER_POOR
             secants.append((new.theta - at.theta, new.derivatives[0] - at.derivatives[0]))
             self.at = new
             self._revise_spreads()
@@ -184,9 +195,9 @@ def _secant_update(hessian: Array, step: Array, change: Array) -> Array:
     """Return the BFGS update of a Hessian, with Powell's damping to keep it positive definite."""
     expected = hessian @ step
     curvature = step @ expected
-    if (seen := step @ change) < 0.2 * curvature:
-        change = expected + (change - expected) * (0.8 * curvature / (curvature - seen))
-        seen = 0.2 * curvature
+    if (seen := step @ change) < _LEAST_CURVATURE * curvature:
+        share = (1 - _LEAST_CURVATURE) * curvature / (curvature - seen)
+        change, seen = expected + (change - expected) * share, _LEAST_CURVATURE * curvature
     # H + y y' / s'y - Hs (Hs)' / s'Hs, for step s and change of gradient y.
     pair = np.array([change, expected])
     return hessian + pair.T @ (pair / [[seen], [-curvature]])

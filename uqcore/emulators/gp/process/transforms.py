@@ -10,6 +10,10 @@ from uqcore.arrays import Array
 
 _EDGE = 10.0  # an edge's stretch fades by a factor e over 1/_EDGE of the range
 _REACH = 0.6  # warps are straight beyond this distance from the middle of the range
+# A transform goes on straight this far beyond the runs, or sooner where its slope has changed by
+# exp(_MOST_GROWTH). Farther would follow a skewed tail better, and extrapolate more wildly.
+_MARGIN, _MOST_GROWTH = 0.25, 1.5
+_BOUNDED_GROWTH = 4  # the same for a transform that the user chose, which is believed farther
 
 
 @dataclass(frozen=True)
@@ -33,7 +37,7 @@ class Warp:
             return self(unit)[None]
         curve, lower, upper = self._terms(unit)
         turn = self.shape[0] * unit
-        small = np.abs(turn) < 1e-5
+        small = np.abs(turn) < 1e-5  # where the difference below cancels
         # d/db of (exp(b s) - 1) / b is (s exp(b s) - curve) / b, which tends to s² / 2.
         bending = (unit * np.exp(turn) - curve) * unit / np.where(small, 1, turn)
         bending = np.where(small, unit**2 / 2, bending)
@@ -107,8 +111,8 @@ class Transform:
 
     def _ends(self) -> tuple[float, float]:
         if self.bounded:
-            return -1e30, 1 + 4 / max(self.skew, 4)
-        margin = min(0.25, 1.5 / abs(self.skew))
+            return -1e30, 1 + _BOUNDED_GROWTH / max(self.skew, _BOUNDED_GROWTH)
+        margin = min(_MARGIN, _MOST_GROWTH / abs(self.skew))
         return -margin, 1 + margin
 
     def _constants(self) -> tuple[float, float]:
