@@ -196,7 +196,13 @@ def _inflation(member: Process, determined: float, power: float) -> float:
     # That quantile of the square of a Student-t variable with unit variance.
     expected = special.stdtrit(dof, (1 + level) / 2) ** 2 * (1 - 2 / dof)
     ratio = np.clip(np.quantile(squares, level) / expected, *_RATIO_LIMITS)
-    return float(optimism * ratio ** (n / (n + _HALF_WEIGHT)))
+    factor = float(optimism * ratio ** (n / (n + _HALF_WEIGHT)))
+    if factor < 1 or n < _HALF_WEIGHT:
+        return factor
+    # Errors cannot grow much past the output's own spread, which this many runs have shown. Under
+    # a skew, more variance would also drag the mean.
+    unexplained = variance.mean() / max(member.z.var(), variance.mean())
+    return float(factor / (1 + (factor - 1) * unexplained))
 
 
 def _apportion(weights: Array, places: int) -> list[int]:

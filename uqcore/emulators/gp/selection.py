@@ -203,7 +203,10 @@ def _round(
     found = [ParameterPosterior(structure, runs, start, effort) for structure, start in entries]
     if not test_noise:
         return found
-    best = max(found, key=_merit)
+    # The rival goes on from the best, which must go on too if the contest is to be fair.
+    first = max(range(len(found)), key=lambda i: _merit(found[i]))
+    best = ParameterPosterior(found[first].structure, runs, found[first].groups, effort)
+    found[first] = best
     noisy = not best.structure.noisy
     afresh = ParameterPosterior(replace(entries[0][0], noisy=noisy), runs, _NOISY_START, effort)
     rivals = sorted([_rival(best, effort), afresh], key=_merit)

@@ -13,9 +13,7 @@ _LUCK = 0.7  # fitting pure noise can leave as little as this share of it as lea
 _ENOUGH = 1e-8  # the share of the variance below which no error is worth removing
 _NUMBERS = 2 * 10**8  # in one matrix for each component, which is 1.6 GB in all
 _ALWAYS_AFFORDED = 5  # components, whatever their memory
-_STALLED = (
-    3  # components in a row that cannot be predicted: one alone may hide a later one that can
-)
+_STALLED = 3  # unpredictable components in a row end the search; one may precede a good one
 _THOROUGH = 600  # runs times the components that are fitted with the full pool, to bound the time
 _ALWAYS_THOROUGH = 2  # the leading components, which carry most of the error
 _FOLDS = 10  # the convention: each fold's axes come from nine tenths of the runs

@@ -33,9 +33,7 @@ _LIGHT_ODDS = np.log(1000)  # cautious tails inflate such an sd, so the runs mus
 _NO_SIGNAL = -20.0  # a log signal-to-noise ratio that leaves a regression only its intercept
 _SKEWED = 10  # the largest run over the median, from which the far tail decides the sd
 _MOST_WIDENING = 2.5  # a normal distribution has twice the sd of its top quarter
-_STEADY_ODDS = np.log(
-    20
-)  # by which a spread that varies must win: the usual bar of strong evidence
+_STEADY_ODDS = np.log(20)  # by which a spread that varies must win: the usual strong evidence
 _NARROW = 0.02  # noise with less of the variance spans few bins, so a trend is needed
 _LOG_RANGE = 3  # the largest run over the least, below which a logarithm is nearly straight
 _LOG_COST = 2  # the log score by which the logarithm must win, so that a near tie leaves y as it is

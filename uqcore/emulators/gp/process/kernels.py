@@ -13,10 +13,7 @@ _POWER = 1.9  # the convention: nearly Gaussian, but far better conditioned
 _CACHED = 2**15  # numbers in a block that stays in the processor's cache
 # These only choose between ways to work out the same numbers, by which is the quicker.
 _MANY_INPUTS = 24  # from which distances come from a matrix product
-_STRIP, _WHOLE = (
-    48,
-    200,
-)  # the rows of a triangle at a time, and the size of a radial one done whole
+_STRIP, _WHOLE = 48, 200  # the rows of a triangle at a time, unless it is radial and this small
 
 
 @dataclass(frozen=True)
