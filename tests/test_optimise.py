@@ -82,7 +82,9 @@ def test_a_small_discrete_space_gives_its_exact_optimum(tmp_path):
 
 def test_a_constant_output_has_no_optimum(tmp_path):
     results = finish(tmp_path, STUDY + "optimise: {}", model_py="def f(a, b): return 0.1")
-    assert summary(results, "optimise").findings == ["No inputs are best: y is 0.1 everywhere."]
+    assert list(summary(results, "optimise").findings) == [
+        "No inputs are best: y is 0.1 everywhere."
+    ]
 
 
 def test_the_optimum_is_not_placed_where_runs_fail(tmp_path):

@@ -5,12 +5,14 @@ A sampled value is allowed four of its own standard errors, which it passes once
 
 import numpy as np
 import pytest
+from intervals import assert_calibrated
 from scipy import stats
 from studies import report, summary
 
 import uqcore
 from uqcore.analysis.reliability.inputs import InputDistribution
-from uqcore.analysis.reliability.probability import probability_of
+from uqcore.analysis.reliability.limits import EmulatedLimit
+from uqcore.analysis.reliability.probability import FailureSample, probability_of
 from uqcore.errors import InputError
 from uqcore.inputs import Input
 from uqcore.space import Space
@@ -36,9 +38,14 @@ def solve(tmp_path):
 
 
 def holds(found, truth):
-    """The 95% interval, at twice its width, misses once in 10,000 times."""
-    middle, low, high = (found[f"probability{end}"].values for end in ("", "_low", "_high"))
-    return np.all((2 * low - middle <= truth) & (truth <= 2 * high - middle))
+    """A right interval misses for one seed in 20. Its two parts' coverage is tested apart."""
+    low, high = found["probability_low"].values, found["probability_high"].values
+    return np.all((low <= truth) & (truth <= high))
+
+
+def normals(d):
+    normal = stats.norm()
+    return InputDistribution(Space(tuple(Input(f"u{i}", normal) for i in range(d))))
 
 
 @pytest.mark.parametrize(
@@ -52,12 +59,31 @@ def holds(found, truth):
     ids=["plane", "two sides", "ring", "corner"],
 )
 def test_a_rare_region_is_sampled_whatever_its_shape(d, region, truth):
-    normal = stats.norm()
-    inputs = InputDistribution(Space(tuple(Input(f"u{i}", normal) for i in range(d))))
-
-    found, error = probability_of(region, inputs, 20_000, np.random.default_rng(0))
+    found, error = probability_of(region, normals(d), 20_000, np.random.default_rng(0))
 
     assert abs(found - truth) < 4 * error < truth / 2
+
+
+@pytest.mark.slow
+def test_the_sampling_error_is_calibrated():
+    inputs, rng = normals(2), np.random.default_rng(0)
+
+    found = [probability_of(lambda u: u[:, 0] > 3, inputs, 1000, rng) for _ in range(200)]
+
+    value, error = np.transpose(found)
+    assert_calibrated(value, value - 1.96 * error, value + 1.96 * error, TAIL(3))
+
+
+def test_the_emulators_error_is_calibrated_on_functions_drawn_from_it():
+    """The ends are themselves sampled, which raises the false alarms to a few in 1,000."""
+    rng = np.random.default_rng(0)
+    x = rng.uniform(-4, 4, (30, 2))
+    emulator = uqcore.fit_emulator(x, x[:, 0] + np.sin(1.5 * x[:, 1]), rng=0, pool="single")
+
+    sample = FailureSample([EmulatedLimit(emulator, 1, 3, 1)], normals(2), 2000, rng)
+
+    truths = (emulator.draws(200, rng=rng)(sample.x) > 3) @ sample.weights
+    assert_calibrated(*np.quantile(sample.emulator_draws, [0.5, 0.025, 0.975]), truths)
 
 
 def test_two_limits_with_an_inert_input_and_a_series(solve):

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from intervals import assert_calibrated
 from scipy import stats
 
 from uqcore.analysis.sensitivity.effects import derivatives, grid, interaction_surface, main_effect
@@ -80,13 +81,10 @@ def test_indices_of_the_g_function_with_small_ones_relatively_accurate():
 
 
 def test_intervals_hold_the_sampling_error():
-    """Of 120 intervals, under 102 cover the truth once in 10,000 times. Halved ones must miss."""
     truth = np.array([V1 + V13, V2, V13]) / V
-    found = [indices(exact(ishigami), CIRCLE, size=32, seed=s)[1].overall for s in range(40)]
-    value, low, high = np.swapaxes(found, 0, 1)
+    found = [indices(exact(ishigami), CIRCLE, size=32, seed=s)[1].overall for s in range(200)]
 
-    assert np.mean((low <= truth) & (truth <= high)) >= 0.85
-    assert np.mean(((low + value) / 2 <= truth) & (truth <= (high + value) / 2)) < 0.85
+    assert_calibrated(*np.swapaxes(found, 0, 1), truth)
 
 
 def test_interaction_indices_find_the_pairs_that_interact():

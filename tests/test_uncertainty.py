@@ -1,12 +1,13 @@
 import numpy as np
 import pytest
+from intervals import assert_calibrated
 from scipy import stats
 from studies import finish, report, summary, write_study
 
 from uqcore import fit_emulator, load_study
 from uqcore.analysis.uncertainty.closed_form import exact_mean
 from uqcore.analysis.uncertainty.integration import Sampler
-from uqcore.analysis.uncertainty.monte_carlo import sample_statistics
+from uqcore.analysis.uncertainty.monte_carlo import paired_statistics, sample_statistics
 from uqcore.analysis.uncertainty.propagation import Evaluations, moments, tails
 from uqcore.analysis.uncertainty.surrogate import Surrogate
 from uqcore.errors import InputError
@@ -28,10 +29,10 @@ def covers(node, name, truth):
     return np.all((node[f"{name}_low"].values <= truth) & (truth <= node[f"{name}_high"].values))
 
 
-@pytest.mark.parametrize(("doubt", "noise"), [(0.0, 0.0), (0.5, 0.0), (0.0, 0.75)])
-def test_the_emulators_share_and_the_noise_are_told_apart_from_the_inputs(doubt, noise):
-    """The function is 10 + x, shifted by an unknown N(0, doubt^2), and runs have their noise."""
-    rng, shifts = np.random.default_rng(0), doubt * stats.norm.ppf((np.arange(199) + 0.5) / 199)
+@pytest.mark.parametrize(("sd", "noise"), [(0.0, 0.0), (0.5, 0.0), (0.0, 0.75)])
+def test_the_emulators_share_and_the_noise_are_told_apart_from_the_inputs(sd, noise):
+    """The function is 10 + x, shifted by an unknown N(0, sd^2), and runs have their noise."""
+    rng, shifts = np.random.default_rng(0), sd * stats.norm.ppf((np.arange(199) + 0.5) / 199)
     one, samples = np.ones(1), list(stats.norm.ppf(rng.random((8, 4096, 1))))
     surrogate = Surrogate(
         10 * one,
@@ -46,14 +47,14 @@ def test_the_emulators_share_and_the_noise_are_told_apart_from_the_inputs(doubt,
         surrogate, scores, 20, [0.9], [11], rng=rng
     )
 
-    sd, whole = np.hypot(1, noise), np.sqrt(1 + doubt**2 + noise**2)
-    assert found["mean"].high == pytest.approx(10 + 1.96 * doubt, abs=0.05)
+    sd, whole = np.hypot(1, noise), np.sqrt(1 + sd**2 + noise**2)
+    assert found["mean"].high == pytest.approx(10 + 1.96 * sd, abs=0.05)
     assert found["sd"].value == pytest.approx(sd, abs=0.02)
     assert found["quantile"].value == pytest.approx(10 + 1.2816 * sd, abs=0.04)
     assert found["exceedance"].value == pytest.approx(stats.norm.sf(1 / whole), abs=0.01)
     assert found["inputs_range_high"] == pytest.approx(11.96, abs=0.05)
     assert found["range_high"] == pytest.approx(10 + 1.96 * whole, abs=0.06)
-    assert found["emulator_share"] == pytest.approx((doubt / whole) ** 2, abs=0.01)
+    assert found["emulator_share"] == pytest.approx((sd / whole) ** 2, abs=0.01)
     assert found["noise_share"] == pytest.approx((noise / whole) ** 2, abs=0.01)
 
 
@@ -72,6 +73,16 @@ def test_the_closed_form_of_the_mean_is_that_of_the_drawn_functions(options):
     assert found["mean_emulator_sd"] == pytest.approx(np.sqrt(covariance.mean()), rel=0.03)
     assert found["mean_emulator_sd"] == pytest.approx(drawn.std(), rel=0.3)
     assert not exact_mean(emulator, Space(space.inputs, correlation=np.eye(2) / 2 + 0.5))
+
+
+def test_the_intervals_of_paired_differences_are_calibrated():
+    """Each of 400 columns is an experiment, with y ~ N(1, 2) and its base N(0, 1)."""
+    base, change = np.random.default_rng(0).standard_normal((2, 500, 400))
+
+    found = paired_statistics(base + change + 1, base, [1.0])
+
+    assert_calibrated(*found["mean"], 1)
+    assert_calibrated(*found["exceedance"].at(0), 0.5 - stats.norm.sf(1))
 
 
 def test_monte_carlo_intervals_cover_a_skewed_truth_and_no_other():
