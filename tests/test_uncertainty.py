@@ -29,10 +29,10 @@ def covers(node, name, truth):
     return np.all((node[f"{name}_low"].values <= truth) & (truth <= node[f"{name}_high"].values))
 
 
-@pytest.mark.parametrize(("sd", "noise"), [(0.0, 0.0), (0.5, 0.0), (0.0, 0.75)])
-def test_the_emulators_share_and_the_noise_are_told_apart_from_the_inputs(sd, noise):
-    """The function is 10 + x, shifted by an unknown N(0, sd^2), and runs have their noise."""
-    rng, shifts = np.random.default_rng(0), sd * stats.norm.ppf((np.arange(199) + 0.5) / 199)
+@pytest.mark.parametrize(("shift_sd", "noise"), [(0.0, 0.0), (0.5, 0.0), (0.0, 0.75)])
+def test_the_emulators_share_and_the_noise_are_told_apart_from_the_inputs(shift_sd, noise):
+    """The function is 10 + x, shifted by an unknown N(0, shift_sd^2), and runs have their noise."""
+    rng, shifts = np.random.default_rng(0), shift_sd * stats.norm.ppf((np.arange(199) + 0.5) / 199)
     one, samples = np.ones(1), list(stats.norm.ppf(rng.random((8, 4096, 1))))
     surrogate = Surrogate(
         10 * one,
@@ -47,14 +47,14 @@ def test_the_emulators_share_and_the_noise_are_told_apart_from_the_inputs(sd, no
         surrogate, scores, 20, [0.9], [11], rng=rng
     )
 
-    sd, whole = np.hypot(1, noise), np.sqrt(1 + sd**2 + noise**2)
-    assert found["mean"].high == pytest.approx(10 + 1.96 * sd, abs=0.05)
+    sd, whole = np.hypot(1, noise), np.sqrt(1 + shift_sd**2 + noise**2)
+    assert found["mean"].high == pytest.approx(10 + 1.96 * shift_sd, abs=0.05)
     assert found["sd"].value == pytest.approx(sd, abs=0.02)
     assert found["quantile"].value == pytest.approx(10 + 1.2816 * sd, abs=0.04)
     assert found["exceedance"].value == pytest.approx(stats.norm.sf(1 / whole), abs=0.01)
     assert found["inputs_range_high"] == pytest.approx(11.96, abs=0.05)
     assert found["range_high"] == pytest.approx(10 + 1.96 * whole, abs=0.06)
-    assert found["emulator_share"] == pytest.approx((sd / whole) ** 2, abs=0.01)
+    assert found["emulator_share"] == pytest.approx((shift_sd / whole) ** 2, abs=0.01)
     assert found["noise_share"] == pytest.approx((noise / whole) ** 2, abs=0.01)
 
 
