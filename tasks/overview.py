@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from prefect.artifacts import create_markdown_artifact
 from prefect.settings import get_current_settings
 
+from uqcore.stages.doubts import doubts_of
 from uqcore.store.overview import attributes
 from uqcore.study.steps.computing import stage_of
 from uqcore.study.steps.reporting import section_of
@@ -34,7 +35,7 @@ def _heading(study: Study, name: str, title: str) -> str:
 def _blocks(study: Study, names: Sequence[str], errors: Mapping[str, str]) -> Iterator[str]:
     yield from (f"## {text(study.name)}", f"The full report is {text(study.shelf.report)}")
     results = {name: attributes(study.shelf, name) for name in names}
-    yield from doubts(list({doubt: 0 for said in results.values() for doubt in said["doubts"]}))
+    yield from doubts([str(doubt) for doubt in doubts_of(*results.values())])
     for name, reason in errors.items():
         yield f"> **{stage_of(study, name).title} could not finish.** {text(reason)}"
     runs = section_of(study, "runs").summary

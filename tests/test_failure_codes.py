@@ -108,8 +108,8 @@ def test_weak_evidence_puts_the_results_in_doubt(tmp_path, rows, is_code):
     settled = runs_of(study_of(tmp_path, outputs, ", missing: []"))
 
     assert ((unsettled["run_status"] != "ok") == (rows & is_code)).all()
-    assert ["`missing: [0]`" in doubt for doubt in doubts_about(unsettled)] == [True]
-    assert not doubts_about(settled)
+    assert ["`missing: [0]`" in str(doubt) for doubt in doubts_about(unsettled)] == [True]
+    assert not any(doubts_about(settled))
     assert content_digest(unsettled) != content_digest(settled)  # so no result keeps the doubt
 
 

@@ -17,6 +17,7 @@ from uqcore.designs import latin_hypercube
 from uqcore.inputs import Input
 from uqcore.space import Space
 from uqcore.stages.base import Observed
+from uqcore.stages.doubts import Kind, doubt_attributes, doubts_of
 from uqcore.stages.emulator.result import shown_inert
 from uqflow.terminal import doubts
 
@@ -77,7 +78,7 @@ def test_results_over_a_gap_are_withheld_and_the_doubt_is_grave(tmp_path):
     assert holds(law, "exceedance", 0.125) and holds(law, "exceedance", 0.6)
     assert holds(shares, "total", 0) and holds(shares, "total", 1)
     assert not shares["negligible"].any() and not results["emulator"].attrs["outputs"]["y"]["inert"]
-    assert "spread a and b" in summary(results, "uncertainty").advice[0]
+    assert "spread a and b" in summary(results, "uncertainty").doubts[0]
     assert "cannot give the distribution of y" in report(results)
     assert doubts(results.folder, grave=True)
 
@@ -91,6 +92,19 @@ def test_a_suspect_emulator_travels_but_is_not_grave(tmp_path):
     assert "suspect" in results["uncertainty"].attrs["doubts"][0]
     assert "suspect" in report(results)
     assert doubts(results.folder) and not doubts(results.folder, grave=True)
+    built_on_it = results["uncertainty"].attrs
+    [doubt] = doubts_of(built_on_it)
+    assert (doubt.kind, doubt.stage) == (Kind.SUSPECT_EMULATOR, "validation")
+    assert built_on_it["doubts"] == built_on_it["reservations"] == [f"{doubt.cause} {doubt.remedy}"]
+    assert f"What to do next.</b> {doubt.remedy}" in report(results)
+
+
+def test_a_result_that_has_only_sentences_keeps_its_doubts():
+    released = {"doubts": ["It is invalid.", "It is suspect."], "reservations": ["It is suspect."]}
+
+    passed_on = doubt_attributes(doubts_of(released))
+
+    assert {name: passed_on[name] for name in released} == released
 
 
 @pytest.mark.parametrize("method", ["emulator", "monte_carlo"])

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from rich.console import Console
 from rich.text import Text
 
+from uqcore.stages.doubts import doubts_of
 from uqcore.store import overview
 from uqcore.store.folder import StudyFolder
 from uqcore.store.leases import holder
@@ -42,10 +43,8 @@ def doubts(folder: StudyFolder, *, grave: bool = False) -> list[str]:
     done = [
         name for name, state in overview.read_plan(folder)[0].items() if state == StageState.DONE
     ]
-    results = [overview.attributes(folder, name) for name in done]
-    lesser = {d for result in results for d in result.get("reservations", []) if grave}
-    found = (d for result in results for d in result.get("doubts", []) if d not in lesser)
-    return list(dict.fromkeys(found))
+    found = doubts_of(*(overview.attributes(folder, name) for name in done))
+    return [str(doubt) for doubt in found if not (grave and doubt.is_reservation)]
 
 
 def show_status(folder: StudyFolder) -> None:

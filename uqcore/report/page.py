@@ -16,7 +16,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from uqcore.report.sections import Section, cell, csv_address, is_crowded
 from uqcore.report.sliders import Sliders
 
-_MOST_STEPS = 3
+_MOST_STEPS = 3  # a longer list hides which to take first
 _SLIDER_SCRIPTS = ("graph.js", "sliders.js")
 
 
@@ -32,6 +32,8 @@ class Page:
     provenance: Mapping[str, str]
     settings: str
     sliders: Sliders | None = None
+    remedies: Sequence[str] = ()
+    """Of the results' doubts, with those of the earliest stage first."""
 
     @property
     def doubts(self) -> list[str]:
@@ -58,11 +60,12 @@ class Page:
     @property
     def next_steps(self) -> list[str]:
         """What to do next. While there is a doubt, that is to settle it."""
-        steps = (
-            ["Mend what stopped the stages above, and run the study again."] if self.errors else []
-        )
-        ordered = sorted(self.sections, key=lambda s: bool(self.doubts) and not s.diagnostic)
-        steps += [step for section in ordered for step in section.summary.advice]
+        steps = list(self.remedies)
+        if self.errors:
+            steps.insert(0, "Mend what stopped the stages above, and run the study again.")
+        # Advice that is drawn from an answer waits until the answer can be trusted.
+        advising = [section for section in self.sections if section.diagnostic or not self.remedies]
+        steps += [step for section in advising for step in section.summary.advice]
         if self.doubts and not steps:
             steps.append("Settle the doubts above, and run the study again. Its runs are kept.")
         return list(dict.fromkeys(steps))[:_MOST_STEPS] or ["No further runs are called for."]

@@ -1,6 +1,7 @@
 """The summary of the runs themselves."""
 
 from collections import Counter
+from collections.abc import Iterator
 
 import numpy as np
 import xarray as xr
@@ -11,6 +12,7 @@ from uqcore.simulators.base import NO_RESULT
 from uqcore.simulators.crashes import UNTRACED
 from uqcore.simulators.failures import commonest, gist
 from uqcore.stages.base import Problem
+from uqcore.stages.doubts import Doubt, Kind
 from uqcore.stages.summary import Summary, Table, counted, listing
 
 _LARGE_SHARE = 0.25  # with so many missing, the rest no longer stand for the inputs
@@ -65,24 +67,29 @@ def summarise_runs(runs: xr.Dataset, problem: Problem) -> Summary:
     )
 
 
-def doubts_about(runs: xr.Dataset) -> list[str]:
-    """Return the doubts that every result has: many failed runs, or what may be failure codes."""
-    return [*_many_failed(runs), *runs.attrs.get("unsettled_codes", ())]
+def doubts_about(runs: xr.Dataset) -> Iterator[Doubt]:
+    """State the doubts that every result has: many failed runs, or what may be failure codes."""
+    yield from _many_failed(runs)
+    for message in runs.attrs.get("unsettled_codes", ()):
+        yield Doubt(Kind.FAILURE_CODE, message, "Tell `simulator` what is `missing`.", "runs")
 
 
-def _many_failed(runs: xr.Dataset) -> list[str]:
+def _many_failed(runs: xr.Dataset) -> Iterator[Doubt]:
     is_failed = np.isin(runs["run_status"].values, ("failed", "timeout"))
     is_unmade = runs["run_message"].values == NO_RESULT
     failed, made = np.sum(is_failed & ~is_unmade), np.sum(~is_unmade)
     if failed < max(_FEWEST_TO_DOUBT, _LARGE_SHARE * made):
-        return []
+        return
     reason, count = commonest(runs["run_message"].values[is_failed & ~is_unmade])
     is_table = set(runs["run_stage"].values) == {"table"}
-    remedy = "" if is_table else " Once that is mended, `--retry-failed` makes them again."
-    return [
+    retry = "" if is_table else " Once that is done, `--retry-failed` makes them again."
+    yield Doubt(
+        Kind.FAILED_RUNS,
         f"{failed:,} of the {made:,} runs failed, and the results rest on the others. The "
-        f"commonest reason ({counted(count, 'run')}): {reason.rstrip('.')}.{remedy}"
-    ]
+        f"commonest reason ({counted(count, 'run')}): {reason.rstrip('.')}.",
+        f"Mend what makes the runs fail.{retry}",
+        "runs",
+    )
 
 
 def _untraced(runs: xr.Dataset) -> list[str]:

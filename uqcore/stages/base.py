@@ -25,6 +25,7 @@ from uqcore.simulators.accounts import Account
 from uqcore.simulators.outputs import Output, simulated
 from uqcore.space import Space
 from uqcore.stages.budget import Demand, allowance
+from uqcore.stages.doubts import Doubt
 from uqcore.stages.reading import query
 from uqcore.stages.summary import Summary
 
@@ -337,6 +338,10 @@ class Stage(Settings):
     @abstractmethod
     def compute(self, job: Job) -> xr.DataTree:
         """Return the result. Attributes must be JSON-like, and text arrays `labels`."""
+
+    def doubts(self, result: xr.DataTree, problem: Problem) -> Iterable[Doubt]:
+        """State the reasons not to trust a new result. It inherits those of what it `needs`."""
+        return ()
 
     @abstractmethod
     def summarise(self, result: xr.DataTree, problem: Problem) -> Summary:

@@ -127,19 +127,16 @@ class Summary:
     warnings: Sequence[str] = ()
     """What the reader should know before relying on this result."""
     doubts: Sequence[str] = ()
-    """Reasons not to trust it. Results built on it repeat them, and `--strict` exits with 3."""
+    """Reasons not to trust it. A stage leaves this to be filled from its `Stage.doubts`."""
     alerts: Sequence[tuple[str, str]] = ()
-    """Events to emit when the result is new, as (name, sentence)."""
+    """Events to emit when the result is new, as (name, sentence). A doubt brings its own."""
     tables: Sequence[Table] = ()
     figures: Sequence[Figure] = ()
     """The first one goes with the first finding, and may be the report's opening picture."""
     assurances: Sequence[str] = ()
     """A short sentence on each check that was passed, for the top of the report."""
     advice: Sequence[str] = ()
-    """What to do next, each as a short command."""
-    reservations: Sequence[str] = ()
-    """Lesser doubts, which a sound study can raise by chance. They are shown and travel as the
-    others do, but `--strict` lets them pass."""
+    """What else to do next, after the remedies of any doubts, each as a short command."""
 
     def __add__(self, other: "Summary") -> "Summary":
         return Summary(**{k: (*mine, *getattr(other, k)) for k, mine in vars(self).items()})
@@ -180,6 +177,13 @@ def listing(names: Sequence[str], most: int = 8) -> str:
 def percent(share: float) -> str:
     """Format a share with 2 significant digits, as `4.9%`."""
     return "under 0.001%" if 0 < share < 1e-5 else f"{number(float(f'{100 * share:.2g}'))}%"
+
+
+def small_probability(p: float) -> str:
+    """Format a probability that may be tiny, as `0.0123` or `1.2e-7`."""
+    if p >= 0.01:
+        return f"{p:.3g}"
+    return f"{p:.1e}".replace("e-0", "e-") if p > 0 else "0"
 
 
 def counted(count: int, noun: str, plural: str = "") -> str:

@@ -15,6 +15,7 @@ from uqcore.emulators.slgp.density import DensityEmulator
 from uqcore.errors import InputError, UqflowError, suggest
 from uqcore.report.page import render_page
 from uqcore.spec.source import Source, study_file
+from uqcore.stages.doubts import doubts_of
 from uqcore.stages.summary import Summary
 from uqcore.store.folder import StudyFolder
 from uqcore.store.overview import StageState, read_plan, result_names
@@ -144,7 +145,7 @@ class Results(Mapping[str, xr.Dataset]):
 
     def __repr__(self) -> str:
         findings = (f for n in self._reported() for f in self.tree(n).attrs["findings"][:1])
-        doubts = {d: None for n in self._reported() for d in self.tree(n).attrs["doubts"]}
+        doubts = doubts_of(*(self.tree(name).attrs for name in self._reported()))
         lines = [*(f"Do not rely on this yet: {doubt}" for doubt in doubts), *findings]
         return "\n  ".join([f"Results in {self.folder.path}", *lines])
 

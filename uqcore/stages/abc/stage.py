@@ -1,6 +1,6 @@
 """The `abc` section: calibrate a simulator that has no likelihood."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import get_args
@@ -15,12 +15,14 @@ from uqcore.inference.abc.waves import FEWEST_DATA_SETS, Method, WaveChooser, fr
 from uqcore.inference.abc.weights import FEWEST_ACCEPTED, Norm
 from uqcore.settings import File
 from uqcore.simulators.python.functions import UserFunction
+from uqcore.stages.abc.doubts import abc_doubts
 from uqcore.stages.abc.experiments import Experiment, Summaries
 from uqcore.stages.abc.reading import Metric, read_data_sets, wave_notes
 from uqcore.stages.abc.result import Accepted, ScoredDataSets, compare, emulated, weighted
 from uqcore.stages.abc.summary import summarise_abc
 from uqcore.stages.base import Job, Problem, Stage, Trait, Wave
 from uqcore.stages.budget import Demand
+from uqcore.stages.doubts import Doubt
 from uqcore.stages.shared.checks import check_room
 from uqcore.stages.shared.randomness import repeats_are_wasted
 from uqcore.stages.summary import Summary
@@ -252,6 +254,9 @@ class Abc(Stage):
         if not len(data_sets):
             raise SettingError("abc.rivals", f"the runs of {name} were not drawn from its priors")
         return data_sets
+
+    def doubts(self, result: xr.DataTree, problem: Problem) -> Iterator[Doubt]:
+        return abc_doubts(result, problem)
 
     def summarise(self, result: xr.DataTree, problem: Problem) -> Summary:
         return summarise_abc(result, problem)

@@ -4,6 +4,13 @@ import numpy as np
 import xarray as xr
 
 from uqcore.space import Space
+from uqcore.stages.abc.doubts import (
+    FEWEST_DRAWS,
+    few_draws,
+    is_aimed_elsewhere,
+    old_aim,
+    still_serves,
+)
 from uqcore.stages.abc.result import Accepted, Predictive, Rivals, TolerancePath
 from uqcore.stages.base import Problem
 from uqcore.stages.shared.input_figures import scatter_matrix
@@ -38,6 +45,8 @@ _METHODS = {
     "slgp": "SLGP-ABC",
 }
 _SHOWN = 6
+_ROUGH = 100  # with fewer draws, each end of a 95% interval rests on two or less
+_ROUGH_SLGP = 30  # by judgement: its draws come from a fitted density, and not from runs alone
 
 
 def summarise_abc(result: xr.DataTree, problem: Problem) -> Summary:
@@ -61,14 +70,14 @@ def summarise_abc(result: xr.DataTree, problem: Problem) -> Summary:
     figure = Figure("The posterior", marginal_panels(marginals, space), f"The band is {error}.")
     table = marginal_table("The posterior", marginals, space)
     summary = Summary(findings, tables=[table], figures=[figure, *_pairs(result, space, order)])
-    summary += _sample(result, problem) + _aim(result) + _tolerances(result, space, order)
+    summary += _sample(result, problem) + _tolerances(result, space, order)
     summary += _predictive(Predictive.read(result["predictive"]))
     return summary + _rivals(Rivals.read(result["rivals"])) if "rivals" in result else summary
 
 
 def _sample(result: xr.DataTree, problem: Problem) -> Summary:
     found = Accepted.read(result)
-    size, asked, cost = found.effective_size, found.tolerance_asked, found.runs_per_trial
+    size, cost = found.effective_size, found.runs_per_trial
     made = f"{found.trials:,} runs" if cost == 1 else f"{found.trials:,} data sets of {cost} runs"
     within = (
         f"within a distance of {number(found.tolerance)} of" if found.tolerance else "exactly on"
@@ -80,25 +89,9 @@ def _sample(result: xr.DataTree, problem: Problem) -> Summary:
     )
     if found.chain_acceptance is not None:
         finding += f" The chains took {found.chain_acceptance:.0%} of their steps."
-    warnings: list[str] = []
-    doubts: list[str] = []
-    remedy = "Raise `abc.budget`" if problem.executable else "Add runs"
-    if asked is not None and asked < found.tolerance:
-        doubts.append(
-            f"ABC spent its budget without reaching the tolerance of {asked:g}: too few runs came "
-            f"that close, and the nearest is at {number(found.nearest)}. This posterior is for a "
-            f"tolerance of {number(found.tolerance)}. {remedy}, or raise `abc.tolerance`."
-        )
-    if size < 100 and (found.method != "slgp" or size < 30):
-        said = (
-            f"The ABC posterior is worth only {size:.0f} independent draws, so its tails are rough."
-        )
-        (doubts if size < 20 else warnings).append(f"{said} {remedy}.")
-    if not found.from_prior:
-        doubts.append(
-            "The table's inputs are not spread as the priors say, so this posterior is for the "
-            "table's own spread. Mend `inputs`, or use `method: slgp`, which takes any design."
-        )
+    warnings = []
+    if FEWEST_DRAWS <= size < (_ROUGH_SLGP if found.method == "slgp" else _ROUGH):
+        warnings.append(str(few_draws(found, problem)))
     if found.failed:
         warnings.append(
             f"{found.failed:,} of {made} failed or had no finite distance. They count as "
@@ -112,27 +105,9 @@ def _sample(result: xr.DataTree, problem: Problem) -> Summary:
             f"{found.unused:,} of the study's runs were not used: they do not repeat the whole "
             "experiment, or were not drawn from the priors."
         )
-    return Summary([finding], warnings, doubts)
-
-
-def _aim(result: xr.DataTree) -> Summary:
-    """Say if most data sets were chosen for observations that have since changed.
-
-    They still serve if the later ones, which were aimed most narrowly, are accepted most often.
-    """
-    found = Accepted.read(result)
-    stale = np.flatnonzero(found.aimed_elsewhere)
-    if 2 * len(stale) <= found.trials:
-        return Summary()
-    accepted, cost = found.distance <= found.tolerance, found.runs_per_trial
-    serving = accepted[stale[len(stale) // 2 :]].mean() > accepted.mean()
-    said = (
-        f"The observations have changed since {len(stale) * cost:,} of ABC's "
-        f"{found.trials * cost:,} runs were aimed at them, so the posterior may be "
-        f"{'a little' if serving else 'far'} wider than they warrant. Raise `abc.budget` by "
-        f"{len(stale) * cost:,} to make up for those runs."
-    )
-    return Summary(warnings=[said]) if serving else Summary(doubts=[said])
+    if is_aimed_elsewhere(found) and still_serves(found):
+        warnings.append(str(old_aim(found, "a little")))
+    return Summary([finding], warnings)
 
 
 def _pairs(result: xr.DataTree, space: Space, order: list[int]) -> list[Figure]:
@@ -185,13 +160,6 @@ def _predictive(data: Predictive) -> Summary:
     findings = [
         f"Summaries within the 95% range of runs near the posterior: {inside} of {len(names)}."
     ]
-    doubts = []
-    if far := names[data.unreachable.astype(bool)].tolist():
-        doubts.append(
-            f"The simulator does not reproduce the observed {listing(far, 4)}, even at its best "
-            "inputs. Check the units, the priors, the measurement error (`observations.sd`) and "
-            "the model."
-        )
     panels = []
     middle, unit = data.median, np.where(high > low, high - low, 1)
     if len(names) > _SHOWN:
@@ -209,7 +177,7 @@ def _predictive(data: Predictive) -> Summary:
         "Summaries of the runs whose inputs are nearest to posterior draws. An observation far "
         "outside them is one that the simulator cannot explain."
     )
-    return Summary(findings, doubts=doubts, figures=[Figure("Predictive checks", panels, caption)])
+    return Summary(findings, figures=[Figure("Predictive checks", panels, caption)])
 
 
 def _rivals(data: Rivals) -> Summary:

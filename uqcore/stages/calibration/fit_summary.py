@@ -6,19 +6,15 @@ import numpy as np
 
 from uqcore.arrays import Array
 from uqcore.stages.base import Problem
-from uqcore.stages.calibration.result import ErrorDraws
-from uqcore.stages.shared.fits import OutputFit
+from uqcore.stages.calibration.doubts import discrepancy_bridges, unreached
+from uqcore.stages.calibration.result import ObservedOutput
 from uqcore.stages.shared.observed import axes_of, left_out
 from uqcore.stages.summary import Summary, Table, estimate, listing, number
 
 MOST_OUTPUTS = 4
 """How many outputs get findings and figures of their own."""
-_REJECTED, _FEW = 1e-3, 4
+_FEW = 4  # by judgement: fewer values show neither the size of an error nor a pattern in it
 _REACHES_ZERO = 0.1  # a density that is flat near zero has its 2.5% point at 0.05 of its median
-
-
-class ObservedOutput(OutputFit, ErrorDraws):
-    """All of the group `outputs/OUT`."""
 
 
 def summarise_fits(outputs: Mapping[str, ObservedOutput], problem: Problem) -> Summary:
@@ -26,8 +22,6 @@ def summarise_fits(outputs: Mapping[str, ObservedOutput], problem: Problem) -> S
     many = [name for name, node in outputs.items() if len(node.site_value) >= _FEW]
     for name in many[:MOST_OUTPUTS]:
         total += Summary(list(_findings(name, outputs[name], problem.outputs[name].unit)))
-    for name, node in outputs.items():
-        total += _reach(name, node) + Summary(doubts=list(_misfits(name, node)))
     return total
 
 
@@ -84,44 +78,8 @@ def _cautions(outputs: Mapping[str, ObservedOutput]) -> Iterator[str]:
     for name, node in outputs.items():
         if unused := node.unused:
             yield left_out(unused, name)
-
-
-def _reach(name: str, node: ObservedOutput) -> Summary:
-    reach, m = node.reach, len(node.site_value)
-    if not reach["beyond"]:
-        return Summary()
-    gap = abs(reach["value"] - np.clip(reach["value"], reach["low"], reach["high"]))
-    which = (
-        f"the observed {name}" if m == 1 else f"{reach['beyond']} of {m} observed values of {name}"
-    )
-    text = (
-        f"The simulator cannot reach {which} with any inputs that the priors allow: it gives "
-        f"{number(reach['low'], gap)} to {number(reach['high'], gap)} where "
-        f"{number(reach['value'], gap)} was observed."
-    )
-    if reach["far"] or not node.kernel or reach["beyond"] > m / 2:
-        return Summary(doubts=[f"{text} Check the units, the inputs' ranges and the model."])
-    return Summary(warnings=[f"{text} The discrepancy makes up the difference."])
-
-
-def _misfits(name: str, node: ObservedOutput) -> Iterator[str]:
-    p, exact = node.misfit, not node.kernel
-    remedy = "Allow a `discrepancy`" if exact else "Look for outliers, or try another `discrepancy`"
-    if p["size"] < _REJECTED and not (exact and node.reach["beyond"]):
-        yield (
-            f"The misses of {name} are larger than its errors can explain, so the posterior is "
-            f"too narrow. {remedy}."
-        )
-    elif p["pattern"] < _REJECTED:
-        yield (
-            f"Neighbouring observations of {name} are missed in the same direction, so the "
-            f"posterior is too narrow. {remedy}."
-        )
-    if p["replicates"] < _REJECTED:
-        yield (
-            f"The replicates of {name} scatter more than their stated sd. Correct it, or leave it "
-            "out to be estimated."
-        )
+        if node.reach["beyond"] and discrepancy_bridges(node):
+            yield f"{unreached(name, node).cause} The discrepancy makes up the difference."
 
 
 def _errors_table(outputs: Mapping[str, ObservedOutput], problem: Problem) -> Table:

@@ -20,7 +20,7 @@ from uqcore.inference.calibration.real_system import (
 from uqcore.sampling.chains import Chains
 from uqcore.stages.base import Job, Labels, labels
 from uqcore.stages.result import Group, over, together
-from uqcore.stages.shared.fits import describe_fit
+from uqcore.stages.shared.fits import OutputFit, describe_fit
 from uqcore.stages.shared.observed import failure_probability
 from uqcore.stages.shared.posteriors import draws_dataset
 
@@ -179,3 +179,7 @@ def _inputs(posterior: Posterior, z: Array, chains: Chains, confounding: Array) 
         prior_shift=shift,
         prior_sd_factor=factor,
     )
+
+
+class ObservedOutput(OutputFit, ErrorDraws):
+    """All of the group `outputs/OUT`."""

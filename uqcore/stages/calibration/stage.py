@@ -1,7 +1,7 @@
 """The `calibration` section: learn the inputs from observations, and predict the real system."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Literal, Self
 
@@ -21,8 +21,10 @@ from uqcore.sampling.chains import run_chains
 from uqcore.sampling.tempering import temper
 from uqcore.stages.base import Job, Problem, Stage, Trait, Wave
 from uqcore.stages.budget import Demand, Purpose, room
+from uqcore.stages.calibration.doubts import calibration_doubts
+from uqcore.stages.calibration.ensemble.doubts import ensemble_doubts
 from uqcore.stages.calibration.ensemble.members import members_of, observed_settings
-from uqcore.stages.calibration.ensemble.result import describe_ensemble
+from uqcore.stages.calibration.ensemble.result import EnsembleChecks, describe_ensemble
 from uqcore.stages.calibration.ensemble.summary import summarise_ensemble
 from uqcore.stages.calibration.ensemble.waves import (
     FEWEST_MEMBERS,
@@ -35,6 +37,7 @@ from uqcore.stages.calibration.question import Sharpness
 from uqcore.stages.calibration.result import describe
 from uqcore.stages.calibration.stored import beyond_design, history_of, news_of, predict_real
 from uqcore.stages.calibration.summary import summarise
+from uqcore.stages.doubts import Doubt
 from uqcore.stages.emulator.stage import emulators
 from uqcore.stages.shared import observed
 from uqcore.stages.shared.checks import check_names
@@ -208,6 +211,11 @@ class Calibration(Stage):
         result = describe(job, posterior, chains, fitted, self.ess, news_of(job, fitted))
         result["history"] = history_of(job, result)
         return result
+
+    def doubts(self, result: xr.DataTree, problem: Problem) -> Iterator[Doubt]:
+        if self.by_ensemble(problem):
+            return ensemble_doubts(EnsembleChecks.read(result))
+        return calibration_doubts(result, problem)
 
     def summarise(self, result: xr.DataTree, problem: Problem) -> Summary:
         return (summarise_ensemble if self.by_ensemble(problem) else summarise)(result, problem)

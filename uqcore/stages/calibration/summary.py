@@ -4,12 +4,12 @@ import numpy as np
 import xarray as xr
 
 from uqcore.inputs import Input
-from uqcore.sampling.convergence import RHAT_LIMIT
 from uqcore.stages.base import Problem
 from uqcore.stages.budget import Purpose, demands
 from uqcore.stages.calibration import figures
-from uqcore.stages.calibration.fit_summary import MOST_OUTPUTS, ObservedOutput, summarise_fits
-from uqcore.stages.calibration.result import Calibrated, LearntInputs
+from uqcore.stages.calibration.doubts import mixing
+from uqcore.stages.calibration.fit_summary import MOST_OUTPUTS, summarise_fits
+from uqcore.stages.calibration.result import Calibrated, LearntInputs, ObservedOutput
 from uqcore.stages.shared import fit_figures
 from uqcore.stages.shared.observed import shown_prior, summarise_failures
 from uqcore.stages.summary import Summary, Table, estimate, listing, number
@@ -135,16 +135,9 @@ def _priors(inputs: LearntInputs) -> Summary:
 
 
 def _sampling(result: xr.DataTree, problem: Problem) -> Summary:
-    found, findings, warnings, doubts = Calibrated.read(result), [], [], []
-    state = f"R-hat is at most {found.rhat:.3f}, with at least {found.ess:,.0f} effective draws"
+    found, findings, warnings = Calibrated.read(result), [], []
     if found.converged:
-        findings.append(f"The chains converged: {state}.")
-    else:
-        doubts.append(
-            f"The calibration's chains had not converged at the cap of {found.evaluations:,} "
-            f"evaluations: {state}, where below {RHAT_LIMIT} and {found.wanted_ess:,} are wanted. "
-            "Raise `calibration.max_evaluations`."
-        )
+        findings.append(f"The chains converged: {mixing(found)}.")
     if found.refinement_runs:
         findings.append(f"{found.refinement_runs} runs were added where the posterior is.")
     if (factor := found.emulator_widening) > 1.15:
@@ -162,7 +155,7 @@ def _sampling(result: xr.DataTree, problem: Problem) -> Summary:
             f"{found.outside_design:.0%} of the posterior lies beyond the runs, where the emulator "
             "extrapolates."
         )
-    return Summary(findings, warnings, doubts)
+    return Summary(findings, warnings)
 
 
 def _news(result: xr.DataTree) -> Summary:

@@ -1,5 +1,6 @@
 """The `density` section: emulate the whole distribution of a random output."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import compress
@@ -20,6 +21,7 @@ from uqcore.emulators.slgp.fit import FEWEST_RUNS, MOST_RUNS, Inference, fit_den
 from uqcore.errors import SettingError, UqflowError
 from uqcore.stages.base import Job, Problem, Stage, Trait, Wave
 from uqcore.stages.budget import Demand, Purpose, allowed, room
+from uqcore.stages.density.doubts import density_doubts
 from uqcore.stages.density.result import (
     Densities,
     DensityRequest,
@@ -28,6 +30,7 @@ from uqcore.stages.density.result import (
     describe_density,
 )
 from uqcore.stages.density.summary import summarise_density
+from uqcore.stages.doubts import Doubt
 from uqcore.stages.shared.checks import check_capacity, check_names
 from uqcore.stages.shared.functional import Functional, label, statistic
 from uqcore.stages.shared.predictions import prediction_table, warn_outside
@@ -150,6 +153,9 @@ class Density(Stage):
             runs=ok.size, failed=job.size - ok.size, inference=self.inference, levels=levels or None
         )
         return xr.DataTree(root.dataset(), children)
+
+    def doubts(self, result: xr.DataTree, problem: Problem) -> Iterator[Doubt]:
+        return density_doubts(result)
 
     def summarise(self, result: xr.DataTree, problem: Problem) -> Summary:
         return summarise_density(result, problem)

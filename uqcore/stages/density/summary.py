@@ -7,7 +7,6 @@ import xarray as xr
 
 from uqcore.analysis.validation.verdict import Verdict
 from uqcore.arrays import Array
-from uqcore.sampling.convergence import FIELD_RHAT_LIMIT
 from uqcore.space import Space
 from uqcore.stages.base import Problem
 from uqcore.stages.density.result import Answer, Densities, DensityTest, Profiles, StoredDensity
@@ -93,22 +92,8 @@ def _judgement(name: str, data: xr.Dataset, runs: int, names: Sequence[str]) -> 
             f" Its shape matters: a held-out run is typically {number(np.exp(min(gain, 99)))} "
             "times as likely as under a normal law with the same mean and sd."
         )
-    miss = f"The emulated distribution of {name} is {verdict}: held-out runs do not follow it."
-    doubts = [miss] if verdict is Verdict.INVALID else []
-    if test.rhat is not None and test.rhat > FIELD_RHAT_LIMIT:
-        doubts.append(
-            f"The chains for the density of {name} have not converged (R-hat {test.rhat:.2f}). "
-            "Raise `density.draws`."
-        )
-    if verdict is Verdict.VALID:
-        passed = f"The distribution of {name} fits {len(test.pit):,} runs that were held out."
-        return Summary(findings, doubts=doubts, assurances=[passed])
-    return Summary(
-        findings,
-        doubts=doubts,
-        reservations=[miss] if verdict is Verdict.SUSPECT else [],
-        advice=["Make runs at more points, or try `density: {kernel: matern32}`."],
-    )
+    passed = f"The distribution of {name} fits {len(test.pit):,} runs that were held out."
+    return Summary(findings, assurances=[passed] if verdict is Verdict.VALID else [])
 
 
 def _answer(name: str, answer: Answer, data: Marginals, space: Space) -> Summary:

@@ -21,6 +21,7 @@ from uqcore.emulators.packing import pack, unpack
 from uqcore.emulators.restore import restore
 from uqcore.errors import InputError, SettingError, UqflowError
 from uqcore.stages.base import Job, Problem, Stage, Trait
+from uqcore.stages.doubts import Doubt, Kind
 from uqcore.stages.emulator.result import Fitted, describe, shown_inert, unexplored
 from uqcore.stages.emulator.settings import EmulatorOptions
 from uqcore.stages.emulator.summary import summarise_emulators
@@ -108,6 +109,14 @@ class Emulation(EmulatorOptions, Stage):
             facts = {n: shown_inert(f, seen.get(n), confounded) for n, f in facts.items()}
         root = Fitted(runs=ok.size, outputs=facts, unexplored=gaps, emulators=layouts)
         return xr.DataTree(root.dataset().assign(numbers=("number", np.concatenate(parts))))
+
+    def doubts(self, result: xr.DataTree, problem: Problem) -> Iterator[Doubt]:
+        for gap in Fitted.read(result).unexplored.values():
+            yield Doubt(
+                Kind.EXTRAPOLATION,
+                f"{gap}, so the results leave out what that input may do.",
+                "Add runs that succeed at other values of each such input, or fix it.",
+            )
 
     def summarise(self, result: xr.DataTree, problem: Problem) -> Summary:
         return summarise_emulators(result, problem)

@@ -43,8 +43,7 @@ def summarise_emulators(result: xr.DataTree, problem: Problem) -> Summary:
     (findings if problem.stochastic else warnings).extend(_noise(varying))
     header = ("Output", "Emulator", "Spread (sd)", "Noise (sd)", "Inert inputs")
     rows = [_row(name, found) for name, found in facts.items()]
-    doubts = [f"{gap}, so the results leave out what that input may do." for gap in gaps.values()]
-    return Summary(findings, warnings, doubts, tables=[Table("Emulators", header, rows)])
+    return Summary(findings, warnings, tables=[Table("Emulators", header, rows)])
 
 
 def _array(name: str, found: Facts) -> str:

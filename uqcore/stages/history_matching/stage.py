@@ -1,6 +1,6 @@
 """The `history_matching` section: rule out inputs, in waves of runs among those that are left."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import xarray as xr
@@ -12,7 +12,9 @@ from uqcore.errors import SettingError
 from uqcore.inference.history_matching import Comparison, Match, Region, find_region, three_sigma
 from uqcore.stages.base import Job, Problem, Stage, labels
 from uqcore.stages.budget import Demand
+from uqcore.stages.doubts import Doubt
 from uqcore.stages.emulator.stage import emulators
+from uqcore.stages.history_matching.doubts import matching_doubts
 from uqcore.stages.history_matching.question import JUDGED, Plausibility
 from uqcore.stages.history_matching.result import Implausibilities, Matched, RuledOut, Volumes
 from uqcore.stages.history_matching.summary import summarise
@@ -126,6 +128,9 @@ class HistoryMatching(Stage):
         draws = {name: ("draw", kept[:, k]) for k, name in enumerate(match.prior.names)}
         result["region"] = xr.Dataset(draws)
         return result
+
+    def doubts(self, result: xr.DataTree, problem: Problem) -> Iterator[Doubt]:
+        return matching_doubts(result)
 
     def summarise(self, result: xr.DataTree, problem: Problem) -> Summary:
         return summarise(result, problem, self.discrepancy_sd)

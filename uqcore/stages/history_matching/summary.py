@@ -65,11 +65,6 @@ def _empty(result: xr.DataTree, inputs: list[Input], allowed: Mapping[str, float
         f"{item.name} = {x if item.discrete else number(float(x))}"
         for item, x in zip(inputs, values, strict=True)
     ]
-    doubt = (
-        f"The region is empty: the simulator cannot reach the observations of {listing(names)} "
-        "with any inputs that the priors allow. The least implausibility is "
-        f"{number(float(outputs.least.max()))}, against a cutoff of {number(cutoff)}."
-    )
     finding = (
         f"The nearest miss is at {listing(where)}. Check the units and the inputs' ranges. If the "
         f"simulator may be wrong by that much, a `discrepancy_sd` of {listing(needed)} would keep "
@@ -82,7 +77,7 @@ def _empty(result: xr.DataTree, inputs: list[Input], allowed: Mapping[str, float
             "because the emulator is unsure there. The discrepancy needed may be much larger."
         )
     figure = _implausibility(result, inputs[:_MOST_INPUTS])
-    return Summary([finding], warnings, [doubt], figures=[figure])
+    return Summary([finding], warnings, figures=[figure])
 
 
 def _region(result: xr.DataTree, problem: Problem) -> Summary:

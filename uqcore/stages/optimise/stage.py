@@ -1,5 +1,6 @@
 """The `optimise` section: find the inputs that minimise or maximise an output."""
 
+from collections.abc import Iterator
 from typing import Any, Literal
 
 import xarray as xr
@@ -11,10 +12,12 @@ from uqcore.stages import budget
 from uqcore.stages.base import Job, Problem, Stage, Trait, Wave
 from uqcore.stages.budget import Demand, Purpose, allowed
 from uqcore.stages.density.stage import FEWEST
+from uqcore.stages.doubts import Doubt, Kind
 from uqcore.stages.optimise.constrained import ConstrainedOptimiser
+from uqcore.stages.optimise.result import BestInputs
 from uqcore.stages.optimise.robust import RobustOptimiser
 from uqcore.stages.optimise.searches import ImprovementOptimiser, Optimiser, StatisticOptimiser
-from uqcore.stages.optimise.summary import summarise_optimum
+from uqcore.stages.optimise.summary import NO_DESIGN, summarise_optimum
 from uqcore.stages.search.question import Question
 from uqcore.stages.shared.checks import check_capacity, check_names
 from uqcore.stages.shared.functional import Functional, label
@@ -175,6 +178,14 @@ class Optimise(Stage):
     def compute(self, job: Job) -> xr.DataTree:
         job.progress("locating the optimum", 0, None)
         return self.optimiser(job.problem).result(job)
+
+    def doubts(self, result: xr.DataTree, problem: Problem) -> Iterator[Doubt]:
+        if not BestInputs.read(result).feasible:
+            yield Doubt(
+                Kind.INFEASIBLE,
+                NO_DESIGN,
+                "Raise `optimise.budget`, widen the ranges, or relax a limit.",
+            )
 
     def summarise(self, result: xr.DataTree, problem: Problem) -> Summary:
         return summarise_optimum(

@@ -29,6 +29,8 @@ from uqcore.stages.summary import (
     number,
 )
 
+NO_DESIGN = "No design was found that keeps every limit."
+
 
 def summarise_optimum(
     result: xr.DataTree, problem: Problem, limits: Sequence[Limit], *, calibrated: bool
@@ -37,9 +39,7 @@ def summarise_optimum(
     progress = _progress(found, SearchPath.read(result["progress"]))
     kept = [_kept(Kept.read(result["limits"]), limits, problem, found)] if limits else []
     if not found.feasible:
-        doubt = "No design was found that keeps every limit."
-        advice = "Raise `optimise.budget`, widen the ranges, or relax a limit."
-        return Summary([doubt], doubts=[doubt], advice=[advice], tables=kept, figures=[progress])
+        return Summary([NO_DESIGN], tables=kept, figures=[progress])
     searched = problem.space.subset([problem.space.names.index(name) for name in found.input])
     required = [limit.words(problem, kept=True) for limit in limits]
     random = [name for name in problem.space.names if name not in searched.names]

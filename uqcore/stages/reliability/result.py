@@ -10,7 +10,7 @@ from uqcore.analysis.reliability.probability import FailureSample
 from uqcore.analysis.reliability.regions import FailureRegion, exceedance_curves, failure_regions
 from uqcore.arrays import Array, Indices, Mask
 from uqcore.inputs import Input
-from uqcore.stages.base import Job, Labels, labels
+from uqcore.stages.base import Job, Labels, Problem, labels
 from uqcore.stages.reliability.estimate import Risk
 from uqcore.stages.result import Group, over
 from uqcore.stages.shared.limits import Limit
@@ -172,3 +172,9 @@ def _by_control(sample: FailureSample, inputs: Sequence[Input], columns: list[in
         at[row, : len(ends)] = item.quantile((below[1:] + below[:-1]) / 2)
         chance[row, : len(ends)] = np.minimum(failing / np.diff(below), 1)
     return ByControl(column=np.array(columns), at=at, chance=chance)
+
+
+def failures_by_scenario(result: xr.DataTree, problem: Problem) -> dict[str, Failure]:
+    """Read the answer in each scenario. A study without scenarios has one, named ''."""
+    names = list(problem.scenarios) or [""]
+    return {name: Failure.read(in_scenario(result, i)) for i, name in enumerate(names)}

@@ -1,5 +1,6 @@
 """The `reliability` section: the probability of failure, from waves of runs near the limit."""
 
+from collections.abc import Iterator
 from typing import Literal
 
 import xarray as xr
@@ -9,6 +10,8 @@ from uqcore.emulators.gp.options import MOST_RUNS
 from uqcore.errors import SettingError
 from uqcore.stages.base import Job, Problem, Stage, Trait
 from uqcore.stages.budget import Demand, hurried
+from uqcore.stages.doubts import Doubt
+from uqcore.stages.reliability.doubts import reliability_doubts
 from uqcore.stages.reliability.question import FailureProbability
 from uqcore.stages.reliability.result import describe_reliability
 from uqcore.stages.reliability.summary import summarise_reliability
@@ -90,6 +93,9 @@ class Reliability(Stage):
         risks = question.risks(job, belief, _FINAL_SAMPLE)
         converged = question.has_settled(job, risks)
         return describe_reliability(job, self.limits, risks, converged=converged)
+
+    def doubts(self, result: xr.DataTree, problem: Problem) -> Iterator[Doubt]:
+        return reliability_doubts(result, problem)
 
     def summarise(self, result: xr.DataTree, problem: Problem) -> Summary:
         return summarise_reliability(result, problem, self.limits)

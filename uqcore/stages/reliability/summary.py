@@ -7,6 +7,12 @@ import xarray as xr
 
 from uqcore.inputs import Input
 from uqcore.stages.base import Problem
+from uqcore.stages.reliability.doubts import (
+    crashes,
+    crashes_decide,
+    most_crashing,
+    reliability_doubts,
+)
 from uqcore.stages.reliability.estimate import NEGLIGIBLE
 from uqcore.stages.reliability.figures import reliability_figures
 from uqcore.stages.reliability.result import (
@@ -14,10 +20,18 @@ from uqcore.stages.reliability.result import (
     FailureRegions,
     LimitRuns,
     RiskDifferences,
-    in_scenario,
+    failures_by_scenario,
 )
 from uqcore.stages.shared.limits import Limit
-from uqcore.stages.summary import Summary, Table, counted, listing, number, percent
+from uqcore.stages.summary import (
+    Summary,
+    Table,
+    counted,
+    listing,
+    number,
+    percent,
+    small_probability,
+)
 
 _MATTERS = 0.05  # the least importance that is worth a mention
 
@@ -25,8 +39,8 @@ _MATTERS = 0.05  # the least importance that is worth a mention
 def summarise_reliability(
     result: xr.DataTree, problem: Problem, limits: Sequence[Limit]
 ) -> Summary:
-    names = list(problem.scenarios) or [""]
-    found = {name: Failure.read(in_scenario(result, i)) for i, name in enumerate(names)}
+    found = failures_by_scenario(result, problem)
+    names = list(found)
     first = found[names[0]]
     event = " or ".join(limit.words(problem) for limit in limits)
     given = " after calibration" if first.posterior else ""
@@ -48,19 +62,16 @@ def summarise_reliability(
     regions = FailureRegions.read(result["regions"])
     tables = [_regions(regions, problem, limits, names)] if regions.share.size else []
     figures = reliability_figures(result, problem, limits, found)
-    answer = Summary(findings, tables=tables, figures=figures)
-    return answer + _trust(found, LimitRuns.read(result["runs"]), problem)
-
-
-def _chance(p: float) -> str:
-    return f"{p:.3g}" if p >= 0.01 else f"{p:.1e}".replace("e-0", "e-") if p > 0 else "0"
+    warnings = _crashed(most_crashing(found.values()), LimitRuns.read(result["runs"]))
+    is_settled = not any(reliability_doubts(result, problem))
+    assurances = ["The search for failures has settled."] if is_settled else []
+    return Summary(findings, warnings, tables=tables, figures=figures, assurances=assurances)
 
 
 def _probability(found: Failure) -> str:
-    if found.probability < NEGLIGIBLE:
-        return f"under {_chance(found.probability_high)}"
-    ends = f"{_chance(found.probability_low)} to {_chance(found.probability_high)}"
-    return f"{_chance(found.probability)} ({ends})"
+    ends = found.probability, found.probability_low, found.probability_high
+    value, low, high = map(small_probability, ends)
+    return f"under {high}" if found.probability < NEGLIGIBLE else f"{value} ({low} to {high})"
 
 
 def _differences(contrasts: RiskDifferences, names: list[str]) -> list[str]:
@@ -86,27 +97,13 @@ def _explanation(found: Failure, scenario: str) -> str | None:
     return f"{start} reliability index is {found.index:.2f}. {causes}"
 
 
-def _trust(found: dict[str, Failure], runs: LimitRuns, problem: Problem) -> Summary:
-    doubts, advice = [], []
-    warnings: list[str] = []
-    if not next(iter(found.values())).converged:
-        doubts.append("The search for failures has not settled, so their probability is not known.")
-        more = "Raise `reliability.budget`." if problem.executable else "Add runs near the limit."
-        advice.append(more)
-    worst = max(found.values(), key=lambda each: each.crash_probability / each.probability_high)
+def _crashed(worst: Failure, runs: LimitRuns) -> list[str]:
+    """Word the crashes that are too rare to raise a doubt."""
     if worst.crash_probability > 0:
-        sentence = (
-            f"The solver crashes at inputs whose probability is up to "
-            f"{_chance(worst.crash_probability)}. The high end counts those as failures, "
-            "and the low end as safe."
-        )
-        decisive = worst.crash_probability > worst.probability_high / 2
-        (doubts if decisive else warnings).append(sentence)
-        advice += ["Mend the solver where it crashes."] if decisive else []
-    elif crashed := int(np.isnan(runs.value[0]).sum()):
-        warnings.append(f"{counted(crashed, 'run')} crashed, in no pattern, and are left out.")
-    settled = [] if doubts else ["The search for failures has settled."]
-    return Summary(warnings=warnings, doubts=doubts, advice=advice, assurances=settled)
+        return [] if crashes_decide(worst) else [crashes(worst).cause]
+    if crashed := int(np.isnan(runs.value[0]).sum()):
+        return [f"{counted(crashed, 'run')} crashed, in no pattern, and are left out."]
+    return []
 
 
 def _written(item: Input, value: float) -> str:

@@ -1,5 +1,6 @@
 """The `sensitivity` section: which inputs matter, where and when."""
 
+from collections.abc import Iterator
 from typing import Annotated
 
 import numpy as np
@@ -11,6 +12,7 @@ from uqcore.errors import SettingError
 from uqcore.simulators.python.functions import UserFunction
 from uqcore.space import Space
 from uqcore.stages.base import Job, Problem
+from uqcore.stages.doubts import Doubt
 from uqcore.stages.sensitivity.decisions import check_loss, decide, wanted
 from uqcore.stages.sensitivity.request import SensitivityRequest
 from uqcore.stages.sensitivity.result import DECISION, Sensitivities
@@ -20,7 +22,7 @@ from uqcore.stages.shared.circumstances import scenario_samples, worst_extrapola
 from uqcore.stages.shared.grids import SHOWN
 from uqcore.stages.shared.layout import by_scenario
 from uqcore.stages.shared.subjects import FEW_DRAWS, Analysis, draws_for, load
-from uqcore.stages.shared.support import PROBES
+from uqcore.stages.shared.support import PROBES, Extrapolation, gap_doubts
 from uqcore.stages.summary import Summary
 
 
@@ -106,6 +108,9 @@ class Sensitivity(Analysis):
                 {n: decide(self.loss, needed, case, job.rng("loss")) for n, case in cases.items()}
             )
         return xr.DataTree.from_dict({"/": worst_extrapolation(cases).dataset(), **nodes})
+
+    def doubts(self, result: xr.DataTree, problem: Problem) -> Iterator[Doubt]:
+        return gap_doubts(Extrapolation.read(result), problem)
 
     def summarise(self, result: xr.DataTree, problem: Problem) -> Summary:
         return summarise_sensitivity(result, problem, self.negligible, posterior=self.forecasts)

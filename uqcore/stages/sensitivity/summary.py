@@ -21,7 +21,7 @@ from uqcore.stages.shared.grids import (
     worded,
 )
 from uqcore.stages.shared.layout import Stored, each_scenario
-from uqcore.stages.shared.support import Extrapolation, summarise_gap
+from uqcore.stages.shared.support import Extrapolation
 from uqcore.stages.summary import Summary, Table, listing, number, percent
 
 _WIDE, _NOISY, _WORTH = 0.2, 0.05, 0.05
@@ -38,7 +38,7 @@ def summarise_sensitivity(
     )
     if (extrapolation := Extrapolation.read(result)).gap:
         withheld = [f"These runs cannot show which inputs matter to {listing([*nodes])}."]
-        return Summary(withheld) + summarise_gap(extrapolation, problem)
+        return Summary(withheld)
     summary, opening = Summary(), "After calibration, the" if posterior else "The"
     for name, scenarios in list(varying.items())[:SHOWN]:
         for scenario, node in scenarios.items():

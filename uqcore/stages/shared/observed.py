@@ -1,5 +1,6 @@
 """A study's observations beside its emulators, as the stages that compare the two need them."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -17,10 +18,13 @@ from uqcore.inference.calibration.response import EmulatedCode, respond
 from uqcore.inference.calibration.sites import Sites, pool_replicates
 from uqcore.space import Space
 from uqcore.stages.base import Job, Observed, Problem
+from uqcore.stages.doubts import Doubt, Kind
 from uqcore.stages.shared.randomness import failure_model, require_deterministic
 from uqcore.stages.summary import Summary
 
 MOST_SITES = 4000
+_MOSTLY_FAILING = 0.5  # more of the answer is then guessed than is known
+_OFTEN_FAILING = 0.2  # by judgement: enough to move an interval, though most of it is known
 _PROBES = 2000
 UNOBSERVED = "'{}' is not an observed output"
 
@@ -142,14 +146,23 @@ def failure_probability(job: Job, theta: Array) -> float:
     return float(failure_model(job).probability(x).mean())
 
 
-def summarise_failures(probability: float, where: str) -> Summary:
-    said = (
+def _failing(probability: float, where: str) -> Doubt:
+    return Doubt(
+        Kind.FAILED_RUNS,
         f"About {probability:.0%} of runs within {where} would fail, and where they do the "
-        "emulator only guesses. Mend the simulator there, or narrow the inputs' ranges."
+        "emulator only guesses.",
+        "Mend the simulator where it fails, or narrow the inputs' ranges.",
     )
-    if probability > 0.5:
-        return Summary(doubts=[said])
-    return Summary(warnings=[said] if probability > 0.2 else [])
+
+
+def failure_doubts(probability: float, where: str) -> Iterator[Doubt]:
+    if probability > _MOSTLY_FAILING:
+        yield _failing(probability, where)
+
+
+def summarise_failures(probability: float, where: str) -> Summary:
+    is_notable = _OFTEN_FAILING < probability <= _MOSTLY_FAILING
+    return Summary(warnings=[str(_failing(probability, where))] if is_notable else [])
 
 
 def check_observations(problem: Problem, key: str, most: int = MOST_SITES) -> None:

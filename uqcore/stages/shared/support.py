@@ -1,5 +1,6 @@
 """Where a study's runs leave its outputs unknown, for any stage that averages over the inputs."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,9 +8,10 @@ import numpy as np
 from uqcore.analysis.validation.extrapolation import Gap, Shortfall, effective_runs, find_gaps
 from uqcore.arrays import Array, Mask
 from uqcore.stages.base import Job, Problem
+from uqcore.stages.doubts import Doubt, Kind
 from uqcore.stages.result import Group
 from uqcore.stages.shared.randomness import failure_model, knows_all
-from uqcore.stages.summary import Summary, listing, percent
+from uqcore.stages.summary import listing, percent
 
 PROBES = 512
 """How many points are enough to find a gap."""
@@ -109,9 +111,11 @@ def gap_advice(shares: Extrapolation, problem: Problem) -> str:
     return f"Add {runs}, or declare the inputs as the runs have them."
 
 
-def summarise_gap(shares: Extrapolation, problem: Problem) -> Summary:
-    """Return the doubt of a result that averages over a gap."""
-    if not shares.gap:
-        return Summary()
-    doubt = f"{gap_sentence(shares)} Results over those cases are withheld, or given wide bounds."
-    return Summary(doubts=[doubt], advice=[gap_advice(shares, problem)])
+def gap_doubts(shares: Extrapolation, problem: Problem) -> Iterator[Doubt]:
+    """Doubt a result that averages over a gap."""
+    if shares.gap:
+        yield Doubt(
+            Kind.EXTRAPOLATION,
+            f"{gap_sentence(shares)} Results over those cases are withheld, or given wide bounds.",
+            gap_advice(shares, problem),
+        )

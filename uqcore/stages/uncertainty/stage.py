@@ -1,6 +1,6 @@
 """The `uncertainty` section: what the inputs' uncertainty does to the outputs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Annotated, Literal, Self
 
 import numpy as np
@@ -15,6 +15,7 @@ from uqcore.errors import SettingError
 from uqcore.settings import digest
 from uqcore.stages.base import Job, Problem, Trait, Wave, labels
 from uqcore.stages.budget import Demand
+from uqcore.stages.doubts import Doubt, Kind
 from uqcore.stages.result import together
 from uqcore.stages.shared.checks import check_names, check_room
 from uqcore.stages.shared.circumstances import (
@@ -29,7 +30,7 @@ from uqcore.stages.shared.layout import by_scenario
 from uqcore.stages.shared.posteriors import stored_draws
 from uqcore.stages.shared.randomness import repeats_are_wasted
 from uqcore.stages.shared.subjects import AnalysedOutput, Analysis, draws_for, load
-from uqcore.stages.shared.support import Extrapolation
+from uqcore.stages.shared.support import Extrapolation, gap_doubts
 from uqcore.stages.summary import Summary
 from uqcore.stages.uncertainty.emulated import Propagation
 from uqcore.stages.uncertainty.result import CONTROL, LEVEL, OTHER, Distribution, Propagated
@@ -227,6 +228,16 @@ class Uncertainty(Analysis):
         ]
         root = Propagated(method=self.method, samples=ok.size, failed=len(rows) - ok.size)
         return outputs, together(root, Extrapolation(failing=root.failed / len(rows)))
+
+    def doubts(self, result: xr.DataTree, problem: Problem) -> Iterator[Doubt]:
+        yield from gap_doubts(Extrapolation.read(result), problem)
+        for name in Propagated.read(result).blurred or ():
+            yield Doubt(
+                Kind.UNSUITED_METHOD,
+                f"A threshold of {name} is a value at which many runs sit exactly. The emulator "
+                "wavers about it, so that probability is wrong.",
+                f"Move the threshold of {name} clear of that value, or use `method: monte_carlo`.",
+            )
 
     def summarise(self, result: xr.DataTree, problem: Problem) -> Summary:
         return summarise_uncertainty(result, problem, posterior=self.forecasts)

@@ -18,7 +18,7 @@ from uqcore.stages.shared.grids import (
     worded,
 )
 from uqcore.stages.shared.layout import Stored, each_scenario
-from uqcore.stages.shared.support import Extrapolation, summarise_gap
+from uqcore.stages.shared.support import Extrapolation
 from uqcore.stages.summary import Summary, listing, percent
 from uqcore.stages.uncertainty import figures
 from uqcore.stages.uncertainty.figures import Scenarios
@@ -51,7 +51,7 @@ def summarise_uncertainty(result: xr.DataTree, problem: Problem, *, posterior: b
     constant = {n: next(iter(each.values())) for n, each in split.items() if n not in varying}
     summary = Summary([f[0].upper() + f[1:] if f.startswith("the ") else f for f in findings])
     summary += Summary(constant_finding(constant), advice=scenario_advice(problem))
-    summary += summarise_gap(extrapolation, problem) + _basis(result, problem, posterior)
+    summary += _basis(result, problem, posterior)
     if extrapolation.gap:
         return summary
     summary += _shares({name: nodes[name] for name in varying}, problem)
@@ -100,13 +100,7 @@ def _basis(result: xr.DataTree, problem: Problem, posterior: bool) -> Summary:
             f"The variance of {listing(heavy)} is not finite, and an output's mean and sd may not "
             "be either. Rely on the quantiles."
         )
-    doubts = [
-        f"A threshold of {name} is a value at which many runs sit exactly. The emulator wavers "
-        "about it, so that probability is wrong: move the threshold clear of it, or use "
-        "`method: monte_carlo`."
-        for name in found.blurred or ()
-    ]
-    return Summary(findings, warnings, doubts, advice=advice)
+    return Summary(findings, warnings, advice=advice)
 
 
 def _subject(name: str, node: xr.Dataset) -> str:

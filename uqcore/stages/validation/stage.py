@@ -1,5 +1,7 @@
 """The `validation` section: test each emulator on runs that it has not seen."""
 
+from collections.abc import Iterator
+
 import xarray as xr
 from pydantic import Field
 
@@ -7,8 +9,10 @@ from uqcore.designs import maximin_latin_hypercube
 from uqcore.errors import SettingError
 from uqcore.stages.base import Job, Problem, Stage, Trait, Wave
 from uqcore.stages.budget import Demand, Purpose, room
+from uqcore.stages.doubts import Doubt
 from uqcore.stages.shared.randomness import first_runs
 from uqcore.stages.summary import Summary
+from uqcore.stages.validation.doubts import validation_doubts
 from uqcore.stages.validation.result import MAPS, describe_validation
 from uqcore.stages.validation.summary import summarise_validation
 
@@ -65,6 +69,9 @@ class Validation(Stage):
 
     def compute(self, job: Job) -> xr.DataTree:
         return describe_validation(job)
+
+    def doubts(self, result: xr.DataTree, problem: Problem) -> Iterator[Doubt]:
+        return validation_doubts(result, problem)
 
     def summarise(self, result: xr.DataTree, problem: Problem) -> Summary:
         return summarise_validation(result, problem)

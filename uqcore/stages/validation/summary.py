@@ -10,11 +10,9 @@ from uqcore.analysis.validation.verdict import NEGLIGIBLE, Assessment, Verdict
 from uqcore.arrays import Array
 from uqcore.simulators.outputs import Output
 from uqcore.stages.base import Problem
-from uqcore.stages.budget import Purpose, demands
 from uqcore.stages.shared.examination import Scheme
 from uqcore.stages.shared.grids import oriented
 from uqcore.stages.shared.input_figures import input_label
-from uqcore.stages.shared.support import Extrapolation, gap_advice
 from uqcore.stages.summary import (
     Figure,
     Heatmap,
@@ -30,6 +28,7 @@ from uqcore.stages.summary import (
     number,
     percent,
 )
+from uqcore.stages.validation.doubts import UNTESTED
 from uqcore.stages.validation.result import Decorrelated, Tested, assessment
 
 _GRAVITY = {Verdict.INVALID: 0, Verdict.SUSPECT: 1, Verdict.VALID: 2}
@@ -51,8 +50,7 @@ _HEADER = (
 
 def summarise_validation(result: xr.DataTree, problem: Problem) -> Summary:
     if Tested.read(result).method is Scheme.NONE:
-        untested = "There are too few runs to test the emulator, so it is suspect."
-        return Summary([untested], reservations=[untested], advice=[_remedy(problem)])
+        return Summary([UNTESTED])
     if Tested.read(result).method is Scheme.EXHAUSTIVE:
         exact = "The emulator is valid: every point of the inputs has been run."
         return Summary([exact], assurances=[exact])
@@ -64,23 +62,11 @@ def summarise_validation(result: xr.DataTree, problem: Problem) -> Summary:
         verdicts = [each.verdict for each in found.values()]
         counts = [f"{verdicts.count(v)} {v}" for v in reversed(_GRAVITY) if v in verdicts]
         findings.insert(0, f"Of {len(worst)} emulators, {listing(counts)}. The weakest follow.")
-    doubts, runs, extrapolation = (
-        _concerns(found, Verdict.INVALID),
-        result.sizes["run"],
-        Extrapolation.read(result),
-    )
-    if found[worst[0]].verdict is Verdict.VALID:
-        outcome = Summary(assurances=_assurances(found[worst[0]], len(found), runs))
-    else:
-        outcome = Summary(
-            advice=[gap_advice(extrapolation, problem) if extrapolation.gap else _remedy(problem)]
-        )
+    runs, weakest = result.sizes["run"], found[worst[0]]
     rows = [_row(name, found[name], runs) for name in varying]
-    return outcome + Summary(
+    return Summary(
         findings=[*findings, _method(result)],
-        doubts=doubts,
-        reservations=_concerns(found, Verdict.SUSPECT),
-        alerts=[("validation.failed", doubt) for doubt in doubts],
+        assurances=_assurances(weakest, len(found), runs),
         tables=[Table("Diagnostics", _HEADER, rows)] if rows else [],
         figures=[f for name in varying[:_MOST_DRAWN] for f in _figures(name, result, problem)],
     )
@@ -101,6 +87,8 @@ def _finding(name: str, found: Assessment) -> str:
 
 
 def _assurances(worst: Assessment, outputs: int, runs: int) -> list[str]:
+    if worst.verdict is not Verdict.VALID:
+        return []
     who, most = ("The emulator", "") if outputs == 1 else ("Every emulator", "at most ")
     return [
         f"{who} passed a test on {runs} runs that it had not seen, with a typical error of "
@@ -116,21 +104,6 @@ def _method(result: xr.DataTree) -> str:
     else:
         test = f"The test was a cross-validation of {runs} runs, by fits to about {fitted} others"
     return f"{test}. The final emulator uses every run."
-
-
-def _concerns(found: dict[str, Assessment], verdict: Verdict) -> list[str]:
-    names = [name for name, each in found.items() if each.verdict is verdict]
-    if len(names) > 1:
-        return [f"The emulators of {listing(names)} are {verdict}: see their validation."]
-    return [f"The emulator of {name} is {verdict}. {found[name].cause}" for name in names]
-
-
-def _remedy(problem: Problem) -> str:
-    if not problem.executable:
-        return "Add runs to the table."
-    if demands(problem, Purpose.REFINE):
-        return "Make more runs: raise `refine.budget`, or lower `refine.target`."
-    return "Make more runs: raise `design.size`, or add `refine: {}`."
 
 
 def _row(name: str, found: Assessment, runs: int) -> list[str]:

@@ -12,6 +12,7 @@ from uqcore.report.runs import doubts_about
 from uqcore.settings import digest
 from uqcore.spec.schema import stage_kinds
 from uqcore.stages.base import Job, Mapper, Problem, Stage, Trait
+from uqcore.stages.doubts import EVENTS, doubt_attributes, doubts_of
 from uqcore.stages.reading import digest_of_reads, noting
 from uqcore.stages.search.predictions import TRACK_RECORD, summarise_record, track_record
 from uqcore.stages.summary import Summary
@@ -117,12 +118,12 @@ def compute(study: Study, name: str, runs: xr.Dataset | None = None, mapper: Map
             if stage.question(study.problem):
                 result.attrs[TRACK_RECORD] = track_record(job)
             summary = _summarise(stage, result, job.problem)
-            needed = [need.attrs for need in job.results.values()]
-            inherited = [doubt for attrs in needed for doubt in attrs["doubts"]]
             made = result_of(study, "runs").to_dataset() if runs is None else runs
-            of_runs = doubts_about(shown_runs(study, made))
-            doubts = [*of_runs, *summary.doubts, *summary.reservations, *inherited]
-            lesser = [doubt for attrs in needed for doubt in attrs.get("reservations", ())]
+            doubts = [
+                *doubts_about(shown_runs(study, made)),
+                *(replace(doubt, stage=name) for doubt in stage.doubts(result, job.problem)),
+                *doubts_of(*(need.attrs for need in job.results.values())),
+            ]
             result.attrs |= {
                 "stage": name,
                 "digest": _state(study, stage, seen, read),
@@ -130,8 +131,7 @@ def compute(study: Study, name: str, runs: xr.Dataset | None = None, mapper: Map
                 "layout": study.layout,
                 "findings": list(summary.findings),
                 "warnings": list(summary.warnings),
-                "doubts": list(dict.fromkeys(doubts)),
-                "reservations": list(dict.fromkeys([*summary.reservations, *lesser])),
+                **doubt_attributes(doubts),
             }
             keep(study, name, result)
         return True
@@ -154,11 +154,15 @@ def keep(study: Study, name: str, result: xr.DataTree) -> None:
 
 
 def _summarise(stage: Stage, result: xr.DataTree, problem: Problem) -> Summary:
-    return stage.summarise(result, problem) + summarise_record(result.attrs.get(TRACK_RECORD, {}))
+    summary = stage.summarise(result, problem)
+    assert not summary.doubts, f"The doubts of {stage.name} belong in its method `doubts`."
+    return summary + summarise_record(result.attrs.get(TRACK_RECORD, {}))
 
 
 def summary_of(study: Study, name: str) -> Summary:
     """Describe a stored result, with the doubts of all that it is built on."""
     result = result_of(study, name).load()
     summary = _summarise(stage_of(study, name), result, study.problem)
-    return replace(summary, doubts=result.attrs["doubts"])
+    doubts = doubts_of(result.attrs)
+    alerts = [(EVENTS[d.kind], d.cause) for d in doubts if d.stage == name and d.kind in EVENTS]
+    return summary + Summary(doubts=list(map(str, doubts)), alerts=alerts)

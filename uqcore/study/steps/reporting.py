@@ -11,6 +11,7 @@ from uqcore.report.sections import Section
 from uqcore.report.sliders import Sliders, sliders_of
 from uqcore.settings import digest
 from uqcore.stages.base import Trait
+from uqcore.stages.doubts import doubts_of
 from uqcore.stages.summary import Summary, Table
 from uqcore.store import overview
 from uqcore.store.files import atomic
@@ -21,7 +22,7 @@ from uqcore.study.steps.computing import result_of, stage_of, summary_of
 from uqcore.study.steps.readings import accounts_of, cautions_of
 from uqcore.study.study import Study
 
-_LAYOUT = 4  # raised when a change to the page should rewrite reports that exist
+_LAYOUT = 5  # raised when a change to the page should rewrite reports that exist
 
 
 def section_of(study: Study, name: str) -> Section:
@@ -83,6 +84,7 @@ def page_of(
     sections = [section_of(study, name) for name in (*_by_interest(study, names), "runs")]
     sections += [Section(f"own-{i}", *entry) for i, entry in enumerate(own.items(), 1)]
     sections.sort(key=lambda section: section.diagnostic)
+    doubts = doubts_of(*(result_of(study, name).attrs for name in names))
     return Page(
         study.name,
         sections,
@@ -94,6 +96,7 @@ def page_of(
             "Simulator": f"{study.identity} ({', '.join(study.definition)})",
         },
         shown_settings(study),
+        remedies=[doubt.remedy for doubt in doubts if doubt.remedy],
     )
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import xarray as xr
 
 from uqcore.stages.base import Problem
+from uqcore.stages.calibration.ensemble.doubts import ensemble_doubts, failed_members
 from uqcore.stages.calibration.ensemble.figures import (
     field_figures,
     fit_figure,
@@ -16,7 +17,6 @@ from uqcore.stages.shared.observed import left_out, prior_of
 from uqcore.stages.summary import Summary, Table, counted, estimate, number
 
 _MOST_ROWS = 40
-_MORE = "Raise `calibration.budget`."
 
 
 def summarise_ensemble(result: xr.DataTree, problem: Problem) -> Summary:
@@ -46,37 +46,17 @@ def summarise_ensemble(result: xr.DataTree, problem: Problem) -> Summary:
     figures += [misfit_figure(fits, problem), *field_figures(result, problem)]
     figures += marginal_figures(result, unknowns, prior_of(problem))
     tables = [_unknowns(unknowns), _misfits(fits, problem)]
-    return Summary(findings, warnings, tables=tables, figures=figures) + _trust(checks)
+    return Summary(findings, warnings, tables=tables, figures=figures) + _checked(checks)
 
 
-def _trust(checks: EnsembleChecks) -> Summary:
-    doubts, warnings, advice = [], [], []
-    if checks.collapsed:
-        doubts.append(
-            "The ensemble has collapsed or not yet settled: fresh runs from its posterior point to "
-            "another one."
-        )
-        advice.append(_MORE)
-    if checks.curved:
-        doubts.append(
-            "The posterior is too curved for an ensemble: within it, the simulator departs from a "
-            f"plane by {np.sqrt(checks.curvature):.2g} times the observations' error."
-        )
-        advice.append(f"{_MORE} If that does not help, use `method: emulator`.")
-    if checks.conflict:
-        doubts.append("The prior conflicts with the data, which call for inputs that it rules out.")
-        advice.append("Widen the inputs' distributions, or check the observations and their units.")
-    elif checks.misfit:
-        doubts.append("The simulator cannot match the observations within their errors.")
-        advice.append("Check the observations' `sd`, or allow for a `discrepancy`.")
+def _checked(checks: EnsembleChecks) -> Summary:
+    warnings = []
     if checks.underdetermined:
         warnings.append("With fewer members than unknowns, the posterior is wider than it need be.")
-    if checks.failed_members:
-        failed = counted(checks.failed_members, "member")
-        said = f"{failed} failed, and the posterior does not avoid such inputs."
-        (doubts if checks.failed_members > checks.members else warnings).append(said)
-    passed = [] if doubts else ["Fresh runs from the posterior bear the calibration out."]
-    return Summary(warnings=warnings, doubts=doubts, advice=advice, assurances=passed)
+    if 0 < checks.failed_members <= checks.members:
+        warnings.append(failed_members(checks).cause)
+    passed = "Fresh runs from the posterior bear the calibration out."
+    return Summary(warnings=warnings, assurances=[] if any(ensemble_doubts(checks)) else [passed])
 
 
 def _unknowns(found: Unknowns) -> Table:

@@ -1,0 +1,49 @@
+"""When an ensemble calibration cannot be trusted."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from uqcore.stages.calibration.ensemble.result import EnsembleChecks
+from uqcore.stages.doubts import Doubt, Kind
+from uqcore.stages.summary import counted
+
+
+def ensemble_doubts(checks: EnsembleChecks) -> Iterator[Doubt]:
+    if checks.collapsed:
+        yield Doubt(
+            Kind.NOT_CONVERGED,
+            "The ensemble has collapsed or not yet settled: fresh runs from its posterior point to "
+            "another one.",
+            "Raise `calibration.budget`.",
+        )
+    if checks.curved:
+        yield Doubt(
+            Kind.UNSUITED_METHOD,
+            "The posterior is too curved for an ensemble: within it, the simulator departs from a "
+            f"plane by {np.sqrt(checks.curvature):.2g} times the observations' error.",
+            "Raise `calibration.budget`. If that does not help, use `method: emulator`.",
+        )
+    if checks.conflict:
+        yield Doubt(
+            Kind.MISFIT,
+            "The prior conflicts with the data, which call for inputs that it rules out.",
+            "Widen the inputs' distributions, or check the observations and their units.",
+        )
+    elif checks.misfit:
+        yield Doubt(
+            Kind.MISFIT,
+            "The simulator cannot match the observations within their errors.",
+            "Check the observations' `sd`, or allow for a `discrepancy`.",
+        )
+    if checks.failed_members > checks.members:
+        yield failed_members(checks)
+
+
+def failed_members(checks: EnsembleChecks) -> Doubt:
+    return Doubt(
+        Kind.FAILED_RUNS,
+        f"{counted(checks.failed_members, 'member')} failed, and the posterior does not avoid "
+        "such inputs.",
+        "Mend the simulator where it fails, or narrow the inputs' ranges.",
+    )

@@ -1,0 +1,31 @@
+"""When an emulated distribution cannot be trusted."""
+
+from collections.abc import Iterator
+
+import xarray as xr
+
+from uqcore.analysis.validation.verdict import Verdict
+from uqcore.sampling.convergence import FIELD_RHAT_LIMIT
+from uqcore.stages.density.result import DensityTest, StoredDensity
+from uqcore.stages.doubts import Doubt, Kind
+
+
+def density_doubts(result: xr.DataTree) -> Iterator[Doubt]:
+    for name, node in result.children.items():
+        fit = StoredDensity.read(node)
+        if fit.value is not None:  # a constant, which has no test
+            continue
+        if fit.verdict is not Verdict.VALID:
+            yield Doubt(
+                Kind.INVALID_DENSITY if fit.verdict is Verdict.INVALID else Kind.SUSPECT_EMULATOR,
+                f"The emulated distribution of {name} is {fit.verdict}: held-out runs do not "
+                "follow it.",
+                "Make runs at more points, or try `density: {kernel: matern32}`.",
+            )
+        rhat = DensityTest.read(node).rhat
+        if rhat is not None and rhat > FIELD_RHAT_LIMIT:
+            yield Doubt(
+                Kind.NOT_CONVERGED,
+                f"The chains for the density of {name} have not converged (R-hat {rhat:.2f}).",
+                "Raise `density.draws`.",
+            )

@@ -1,0 +1,41 @@
+"""When a probability of failure cannot be trusted."""
+
+from collections.abc import Collection, Iterator
+
+import xarray as xr
+
+from uqcore.stages.base import Problem
+from uqcore.stages.doubts import Doubt, Kind
+from uqcore.stages.reliability.result import Failure, failures_by_scenario
+from uqcore.stages.summary import small_probability
+
+
+def reliability_doubts(result: xr.DataTree, problem: Problem) -> Iterator[Doubt]:
+    found = list(failures_by_scenario(result, problem).values())
+    if not found[0].converged:
+        yield Doubt(
+            Kind.NOT_CONVERGED,
+            "The search for failures has not settled, so their probability is not known.",
+            "Raise `reliability.budget`." if problem.executable else "Add runs near the limit.",
+        )
+    if crashes_decide(worst := most_crashing(found)):
+        yield crashes(worst)
+
+
+def most_crashing(scenarios: Collection[Failure]) -> Failure:
+    return max(scenarios, key=lambda each: each.crash_probability / each.probability_high)
+
+
+def crashes_decide(found: Failure) -> bool:
+    """Say whether the interval's high end comes more from crashes than from known failures."""
+    return found.crash_probability > found.probability_high / 2
+
+
+def crashes(found: Failure) -> Doubt:
+    return Doubt(
+        Kind.FAILED_RUNS,
+        "The solver crashes at inputs whose probability is up to "
+        f"{small_probability(found.crash_probability)}. The high end counts those as failures, "
+        "and the low end as safe.",
+        "Mend the solver where it crashes.",
+    )
