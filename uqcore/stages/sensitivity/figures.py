@@ -9,10 +9,10 @@ import xarray as xr
 from uqcore.analysis.uncertainty.integration import Estimate
 from uqcore.arrays import Array
 from uqcore.space import Space
+from uqcore.stages.result import Variable
 from uqcore.stages.sensitivity.result import INPUT, Sensitivities, aggregated
 from uqcore.stages.shared.grids import CONSTANT, axis_label, in_scenario, maps, quantity
 from uqcore.stages.shared.input_figures import input_label
-from uqcore.stages.shared.layout import Stored
 from uqcore.stages.summary import Band, Bars, Figure, Heatmap, Line, Mark, Panel, Points, Rule
 
 LABELS = {
@@ -25,14 +25,14 @@ LABELS = {
 _BARS, _CURVES, _LAYERS, _SCENARIOS = 20, 6, 6, 3
 
 
-def kinds(node: xr.Dataset) -> tuple[Stored, Stored, Stored]:
+def kinds(node: xr.Dataset) -> tuple[Variable, Variable, Variable]:
     """Return the indices by which inputs are ranked, chosen for measuring, and for fixing."""
     if Sensitivities.shapley.within(node):
         return Sensitivities.shapley, Sensitivities.explained, Sensitivities.fixing_error
     return Sensitivities.total, Sensitivities.first, Sensitivities.total
 
 
-def overall(node: xr.Dataset, index: Stored) -> Estimate:
+def overall(node: xr.Dataset, index: Variable) -> Estimate:
     """Return a scalar's index, or an array's aggregated one."""
     return (aggregated(index) if CONSTANT.of(node).dims else index).estimate(node)
 

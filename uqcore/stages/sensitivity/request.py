@@ -26,9 +26,9 @@ from uqcore.arrays import Array, Indices
 from uqcore.inputs import Held
 from uqcore.space import Space
 from uqcore.stages.base import labels
+from uqcore.stages.result import Variable, Variables, by_scenario
 from uqcore.stages.sensitivity.result import GROUP, INPUT, OTHER, Sensitivities, aggregated, grouped
 from uqcore.stages.shared.circumstances import ScenarioSample
-from uqcore.stages.shared.layout import Stored, Variables, by_scenario
 from uqcore.stages.shared.subjects import AnalysedOutput
 
 _STEPS, _SURFACE_STEPS, _SURFACES = 21, 9, 3
@@ -36,7 +36,7 @@ _COSTLY = 10  # scalar emulators, from which curves and pairs are worked out mor
 _VISIBLE = 0.05  # the share of the variance from which a surface, or a brief curve, shows something
 _BRIEF_STEPS = 5
 _VAGUE = 0.15  # an emulator's error over the sd, from which its indices are unsure by about 0.05
-_Indices = list[tuple[Stored, Shares]]
+_Indices = list[tuple[Variable, Shares]]
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from uqcore.simulators.python.functions import UserFunction
 from uqcore.space import Space
 from uqcore.stages.base import Job, Problem
 from uqcore.stages.doubts import Doubt
+from uqcore.stages.result import by_scenario
 from uqcore.stages.sensitivity.decisions import check_loss, decide, wanted
 from uqcore.stages.sensitivity.request import SensitivityRequest
 from uqcore.stages.sensitivity.result import DECISION, Sensitivities
@@ -20,7 +21,6 @@ from uqcore.stages.sensitivity.summary import summarise_sensitivity
 from uqcore.stages.shared.checks import check_names
 from uqcore.stages.shared.circumstances import scenario_samples, worst_extrapolation
 from uqcore.stages.shared.grids import SHOWN
-from uqcore.stages.shared.layout import by_scenario
 from uqcore.stages.shared.subjects import FEW_DRAWS, Analysis, draws_for, load
 from uqcore.stages.shared.support import PROBES, Extrapolation, gap_doubts
 from uqcore.stages.summary import Summary
@@ -51,7 +51,7 @@ class Sensitivity(Analysis):
     An array of r components gets at most 262,144 / r, to bound the memory."""
 
     def check(self, problem: Problem) -> None:
-        self.check_outputs(problem, Sensitivities.taken())
+        self.check_outputs(problem, Sensitivities.taken_names())
         inputs = {item.name: item for item in problem.space.inputs}
         mentioned = {f"groups.{name}": group for name, group in self.groups.items()}
         for key, names in (mentioned | {"at": list(self.at)}).items():

@@ -8,6 +8,7 @@ import xarray as xr
 from uqcore.analysis.sensitivity.sobol import fixable
 from uqcore.analysis.uncertainty.integration import Estimate
 from uqcore.stages.base import Problem
+from uqcore.stages.result import Variable, each_scenario
 from uqcore.stages.sensitivity.decisions import summarise_decision
 from uqcore.stages.sensitivity.figures import LABELS, figures, kinds, overall, ranking
 from uqcore.stages.sensitivity.result import DECISION, GROUP, INPUT, Sensitivities, grouped
@@ -20,7 +21,6 @@ from uqcore.stages.shared.grids import (
     quantity,
     worded,
 )
-from uqcore.stages.shared.layout import Stored, each_scenario
 from uqcore.stages.shared.support import Extrapolation
 from uqcore.stages.summary import Summary, Table, listing, number, percent
 
@@ -200,7 +200,7 @@ def _warnings(nodes: Mapping[str, xr.Dataset]) -> list[str]:
     return warnings
 
 
-def _rows(node: xr.Dataset, indices: Sequence[Stored], order: Sequence[int]) -> list[list[str]]:
+def _rows(node: xr.Dataset, indices: Sequence[Variable], order: Sequence[int]) -> list[list[str]]:
     names, found = node[indices[0].dims[0]].values, [overall(node, index) for index in indices]
     return [[names[i], *(_share(index.at(i)) for index in found)] for i in order]
 

@@ -8,13 +8,12 @@ import xarray as xr
 
 from uqcore.analysis.uncertainty.integration import Estimate
 from uqcore.simulators.dates import spell_date
-from uqcore.stages.result import Group
-from uqcore.stages.shared.layout import per_cell
+from uqcore.stages.result import Group, over
 from uqcore.stages.summary import Heatmap, Panel, estimate, listing, number
 
 SHOWN = 6
 """How many outputs get sentences and figures of their own."""
-CONSTANT = per_cell().renamed("constant")
+CONSTANT = over(per_cell=True).renamed("constant")
 """Whether every run gave a cell the same value."""
 
 

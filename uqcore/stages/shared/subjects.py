@@ -20,10 +20,10 @@ from uqcore.space import Space
 from uqcore.stages.base import Job, Problem, Stage
 from uqcore.stages.density.stage import density_outputs, load_densities
 from uqcore.stages.emulator.stage import emulators
+from uqcore.stages.result import SCENARIO, Variable, Variables
 from uqcore.stages.shared.checks import check_names
 from uqcore.stages.shared.functional import Functional, describe, statistic
 from uqcore.stages.shared.grids import CONSTANT, SHOWN, About
-from uqcore.stages.shared.layout import SCENARIO, Stored, Variables
 from uqcore.stages.shared.posteriors import calibrator
 from uqcore.stages.shared.randomness import stand_in
 
@@ -97,7 +97,7 @@ class AnalysedOutput:
         found = Surrogate.of_draws(draws, self.space, rng=rng)
         return replace(found, draws=lambda x: found.draws(x)[np.arange(count) % distinct])
 
-    def variables(self, stored: Stored, values: Estimate | Array) -> Variables:
+    def variables(self, stored: Variable, values: Estimate | Array) -> Variables:
         """Return a variable. One per cell is laid on the output's grid, with NaN where missing."""
         if not stored.per_cell:
             return stored.holding(values)

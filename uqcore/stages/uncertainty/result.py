@@ -1,7 +1,6 @@
 """What the `uncertainty` stage stores."""
 
-from uqcore.stages.result import Group
-from uqcore.stages.shared.layout import Layout, per_cell, per_output
+from uqcore.stages.result import Group, over
 
 LEVEL, THRESHOLD, OTHER, CONTROL = (
     "quantile_level",
@@ -20,38 +19,38 @@ class Propagated(Group):
     blurred: list[str] | None = None
 
 
-class Distribution(Layout):
+class Distribution(Group):
     """An output's distribution. With scenarios, each variable is first over `scenario`."""
 
-    mean = per_cell()
-    sd = per_cell()
-    quantile = per_cell(LEVEL)
-    exceedance = per_cell(THRESHOLD)
-    range = per_cell()
-    density = per_output("density_at")
-    covariance = per_output(OTHER)
-    correlation = per_output(OTHER)
+    mean = over(per_cell=True)
+    sd = over(per_cell=True)
+    quantile = over(LEVEL, per_cell=True)
+    exceedance = over(THRESHOLD, per_cell=True)
+    range = over(per_cell=True)
+    density = over("density_at")
+    covariance = over(OTHER)
+    correlation = over(OTHER)
 
     # From an emulator.
-    inputs_range = per_cell()
-    emulator_share = per_cell()
-    noise_share = per_cell()
-    mean_emulator_sd = per_cell()
-    mean_sampling_sd = per_cell()
-    loadings = per_cell("loading_factor")
+    inputs_range = over(per_cell=True)
+    emulator_share = over(per_cell=True)
+    noise_share = over(per_cell=True)
+    mean_emulator_sd = over(per_cell=True)
+    mean_sampling_sd = over(per_cell=True)
+    loadings = over("loading_factor", per_cell=True)
 
     # A scenario less the first one.
-    mean_difference = per_cell()
-    exceedance_difference = per_cell(THRESHOLD)
+    mean_difference = over(per_cell=True)
+    exceedance_difference = over(THRESHOLD, per_cell=True)
 
     # Before calibration, by the emulator's mean.
-    prior_mean = per_cell()
-    prior_range = per_cell()
-    prior_density = per_output("prior_step")
-    prior_density_at = per_output("prior_step")
+    prior_mean = over(per_cell=True)
+    prior_range = over(per_cell=True)
+    prior_density = over("prior_step")
+    prior_density_at = over("prior_step")
 
     # With each control held in turn, where no scenario sets it. Of an array, its average.
-    control_at = per_output(CONTROL, "control_step")
-    control_mean = per_output(CONTROL, "control_step")
-    control_range = per_output(CONTROL, "control_step")
-    control_exceedance = per_output(CONTROL, "control_step", THRESHOLD)
+    control_at = over(CONTROL, "control_step")
+    control_mean = over(CONTROL, "control_step")
+    control_range = over(CONTROL, "control_step")
+    control_exceedance = over(CONTROL, "control_step", THRESHOLD)

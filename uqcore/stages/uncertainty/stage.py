@@ -16,7 +16,7 @@ from uqcore.settings import digest
 from uqcore.stages.base import Job, Problem, Trait, Wave, labels
 from uqcore.stages.budget import Demand
 from uqcore.stages.doubts import Doubt, Kind
-from uqcore.stages.result import together
+from uqcore.stages.result import by_scenario, together
 from uqcore.stages.shared.checks import check_names, check_room
 from uqcore.stages.shared.circumstances import (
     averaged_controls,
@@ -26,7 +26,6 @@ from uqcore.stages.shared.circumstances import (
     worst_extrapolation,
 )
 from uqcore.stages.shared.grids import SHOWN
-from uqcore.stages.shared.layout import by_scenario
 from uqcore.stages.shared.posteriors import stored_draws
 from uqcore.stages.shared.randomness import repeats_are_wasted
 from uqcore.stages.shared.subjects import AnalysedOutput, Analysis, draws_for, load
@@ -114,7 +113,7 @@ class Uncertainty(Analysis):
         return self.calibrators(problem) if self.method == "monte_carlo" else super().needs(problem)
 
     def check(self, problem: Problem) -> None:
-        self.check_outputs(problem, Distribution.taken())
+        self.check_outputs(problem, Distribution.taken_names())
         chosen = self.chosen(problem)
         check_names("uncertainty.thresholds", self.thresholds, chosen, "no output '{}' is analysed")
         if self.method == "emulator":

@@ -10,7 +10,7 @@ from uqcore.analysis.uncertainty.distributions import correlations, covariances,
 from uqcore.analysis.uncertainty.integration import Estimate
 from uqcore.analysis.uncertainty.unknowns import widened_difference
 from uqcore.arrays import Array
-from uqcore.stages.shared.layout import Stored, Variables
+from uqcore.stages.result import Variable, Variables
 from uqcore.stages.shared.subjects import AnalysedOutput
 from uqcore.stages.uncertainty.result import THRESHOLD, Distribution
 
@@ -33,13 +33,13 @@ class OutputStatistics:
     def variables(self) -> Variables:
         found: Variables = {}
         for name, values in self.statistics.items():
-            stored = Distribution.find(name)
+            stored = Distribution.variable(name)
             if THRESHOLD not in stored.dims or len(self.coords[THRESHOLD]):
                 found |= self.output.variables(stored, values)
         return found
 
 
-def estimate_of(statistics: Statistics, stored: Stored) -> Estimate:
+def estimate_of(statistics: Statistics, stored: Variable) -> Estimate:
     return cast(Estimate, statistics[stored.name])
 
 

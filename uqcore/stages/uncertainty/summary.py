@@ -6,6 +6,7 @@ import numpy as np
 import xarray as xr
 
 from uqcore.stages.base import Problem, Trait
+from uqcore.stages.result import Variable, each_scenario
 from uqcore.stages.shared.circumstances import averaging, scenario_advice
 from uqcore.stages.shared.grids import (
     CONSTANT,
@@ -17,7 +18,6 @@ from uqcore.stages.shared.grids import (
     place,
     worded,
 )
-from uqcore.stages.shared.layout import Stored, each_scenario
 from uqcore.stages.shared.support import Extrapolation
 from uqcore.stages.summary import Summary, listing, percent
 from uqcore.stages.uncertainty import figures
@@ -147,7 +147,7 @@ def _exceedances(name: str, scenarios: Scenarios) -> list[str]:
     sentences = []
     for i in range(first.sizes.get(THRESHOLD, 0)):
 
-        def at(node: xr.Dataset, stored: Stored, why: str, i: int = i) -> tuple[str, str]:
+        def at(node: xr.Dataset, stored: Variable, why: str, i: int = i) -> tuple[str, str]:
             node = node.isel({THRESHOLD: i})
             cell, where = _peak(node, abs(stored.of(node)), why)
             return chance(stored.estimate(cell)), where
@@ -168,7 +168,7 @@ def _exceedances(name: str, scenarios: Scenarios) -> list[str]:
 
 
 def _shares(nodes: Mapping[str, xr.Dataset], problem: Problem) -> Summary:
-    def large(stored: Stored) -> str:
+    def large(stored: Variable) -> str:
         shares = {}
         for name, node in nodes.items():
             if stored.within(node):

@@ -6,8 +6,8 @@ from math import floor, isfinite, log10
 import numpy as np
 import xarray as xr
 
+from uqcore.stages.result import Variable
 from uqcore.stages.shared.grids import axis_label, in_scenario, worded
-from uqcore.stages.shared.layout import Stored
 from uqcore.stages.summary import Summary, Table, number, percent
 from uqcore.stages.uncertainty.figures import Scenarios
 from uqcore.stages.uncertainty.result import LEVEL, OTHER, Distribution
@@ -26,7 +26,7 @@ def rounded(value: float, spread: float) -> str:
     return number(value, spread)
 
 
-def range_words(cell: xr.Dataset, joint: str, stored: Stored = Distribution.range) -> str:
+def range_words(cell: xr.Dataset, joint: str, stored: Variable = Distribution.range) -> str:
     low, high = map(float, stored.ends(cell))
     return joint.join(number(end, high - low) for end in (low, high))
 
