@@ -93,6 +93,13 @@ class Rule:
 Mark = Line | Band | Points | Bars | Histogram | Heatmap | Rule
 
 
+def ribbon(
+    x: ArrayLike, y: ArrayLike, low: ArrayLike, high: ArrayLike, label: str = "", colour: Colour = 0
+) -> list[Mark]:
+    """Return a curve within its interval."""
+    return [Band(x, low, high, colour=colour), Line(x, y, label, colour)]
+
+
 @dataclass(frozen=True)
 class Panel:
     marks: Sequence[Mark]

@@ -16,6 +16,8 @@ from uqcore.stages.base import Problem
 from uqcore.stages.shared.input_figures import scatter_matrix
 from uqcore.stages.shared.observed import left_out
 from uqcore.stages.shared.posteriors import (
+    NARROWED,
+    ROUGH_DRAWS,
     Marginals,
     by_narrowing,
     marginal_panels,
@@ -36,6 +38,7 @@ from uqcore.stages.summary import (
     Table,
     listing,
     number,
+    ribbon,
 )
 
 _METHODS = {
@@ -45,8 +48,10 @@ _METHODS = {
     "slgp": "SLGP-ABC",
 }
 _SHOWN = 6
-_ROUGH = 100  # with fewer draws, each end of a 95% interval rests on two or less
 _ROUGH_SLGP = 30  # by judgement: its draws come from a fitted density, and not from runs alone
+_ENOUGH_FOR_SD = 60  # so many draws give an sd to about 9%
+_STILL_NARROWING = 0.7  # a ratio of sds that lies about three such errors below 1
+_SUBSTANTIAL = 0.5  # log10 of the Bayes factor at which Jeffreys's scale calls evidence so
 
 
 def summarise_abc(result: xr.DataTree, problem: Problem) -> Summary:
@@ -55,7 +60,9 @@ def summarise_abc(result: xr.DataTree, problem: Problem) -> Summary:
         Marginals.read(result["marginals"]),
     )
     order = by_narrowing(marginals)
-    learnt = [i for i in order if marginals.width_over_prior[i] < 0.9 or space.inputs[i].levels]
+    learnt = [
+        i for i in order if marginals.width_over_prior[i] < NARROWED or space.inputs[i].levels
+    ]
     findings = [
         f"{space.names[i]} is {marginal_text(marginals, i, space.inputs[i])}."
         for i in learnt[:_SHOWN]
@@ -90,7 +97,7 @@ def _sample(result: xr.DataTree, problem: Problem) -> Summary:
     if found.chain_acceptance is not None:
         finding += f" The chains took {found.chain_acceptance:.0%} of their steps."
     warnings = []
-    if FEWEST_DRAWS <= size < (_ROUGH_SLGP if found.method == "slgp" else _ROUGH):
+    if FEWEST_DRAWS <= size < (_ROUGH_SLGP if found.method == "slgp" else ROUGH_DRAWS):
         warnings.append(str(few_draws(found, problem)))
     if found.failed:
         warnings.append(
@@ -142,11 +149,11 @@ def _tolerances(result: xr.DataTree, space: Space, order: list[int]) -> Summary:
     figures = [Figure("How the posterior moves with the tolerance", panels, caption)]
     smaller = at < used
     if path.effective_size is not None:
-        smaller &= path.effective_size >= 60
+        smaller &= path.effective_size >= _ENOUGH_FOR_SD
     sd, warnings = path.sd, []
     if smaller.any():
         ratio = np.median(sd[smaller], axis=0) / np.maximum(sd[np.searchsorted(at, used)], 1e-300)
-        if loose := [space.names[i] for i in numeric if 0 < ratio[i] < 0.7]:
+        if loose := [space.names[i] for i in numeric if 0 < ratio[i] < _STILL_NARROWING]:
             warnings.append(
                 f"The posterior of {listing(loose)} is still narrowing as the tolerance falls, "
                 "so it is wider than the observations warrant. More runs allow a smaller one."
@@ -193,7 +200,7 @@ def _rivals(data: Rivals) -> Summary:
             factor, error
         )
         sides = ("this simulator", name) if factor > 0 else (name, "this simulator")
-        if abs(factor) < max(0.5, 2 * error) or bound * factor < 0:
+        if abs(factor) < max(_SUBSTANTIAL, 2 * error) or bound * factor < 0:
             verdict = f"The observations do not clearly tell this simulator from {name}"
         else:
             times = f"{'at least ' if bound else ''}{number(10 ** min(abs(factor), 300))}"
@@ -207,10 +214,7 @@ def _rivals(data: Rivals) -> Summary:
             data.path_factor[colour],
             2 * data.path_error[colour],
         )
-        marks += [
-            Band(at, line - margin, line + margin, colour=colour),
-            Line(at, line, name, colour),
-        ]
+        marks += ribbon(at, line, line - margin, line + margin, name, colour)
     warnings.append(
         "A Bayes factor from summaries is that of the summaries: they must show what sets the "
         "simulators apart, and not only fit each."

@@ -13,6 +13,10 @@ from uqcore.stages.shared.fits import OutputFit
 from uqcore.stages.summary import Figure, Heatmap, Panel, Summary, Table, number
 
 _MOST_OUTPUTS = 4
+_CONTRARY = 1.5  # by judgement: smaller odds for the other side are a tie, and no disagreement
+# An error in log10 of the factor matters less the larger that is. Each is (constant, share).
+_IMPRECISE = 0.1, 0.1  # a fifth of a step on Jeffreys's scale
+_NONLINEAR = 0.5, 0.2  # a whole step
 
 
 def summarise(result: xr.DataTree, problem: Problem) -> Summary:
@@ -67,22 +71,26 @@ def _words(name: str, node: Evidence) -> Summary:
     ]
     variants, warnings = node.log10_variants, []
     span = f"log10 of the factor runs from {variants.min():,.1f} to {variants.max():,.1f}"
-    if said is not Decision.UNDECIDED and (variants * np.sign(value)).min() < -np.log10(1.5):
+    if said is not Decision.UNDECIDED and (variants * np.sign(value)).min() < -np.log10(_CONTRARY):
         warnings.append(f"The verdict on {name} depends on the kernel or the priors: {span}.")
     else:
         findings.append(f"Over other kernels and priors, {span}.")
-    if node.log10_factor_error > 0.1 + 0.1 * abs(value):
+    if _exceeds(node.log10_factor_error, value, *_IMPRECISE):
         warnings.append(
             f"The factor for {name} is imprecise. Raise `bayes_factor.samples`, with `method: "
             "auto`."
         )
-    if abs(node.log10_linearised - value) > 0.5 + 0.2 * abs(value):
+    if _exceeds(node.log10_linearised - value, value, *_NONLINEAR):
         warnings.append(
             f"{name} is far from linear in the inputs, or their ranges constrain it. The error "
             "rates, the map and the other priors' factors come from a linearised code, and are "
             "rough."
         )
     return Summary(findings, warnings)
+
+
+def _exceeds(error: float, value: float, constant: float, share: float) -> bool:
+    return abs(error) > constant + share * abs(value)
 
 
 def _priors(node: Evidence) -> str:

@@ -11,16 +11,10 @@ from uqcore.stages.base import Problem
 from uqcore.stages.calibration.result import LearntInputs, Updates
 from uqcore.stages.shared.input_figures import marginal, scatter_matrix
 from uqcore.stages.shared.observed import prior_of, shown_prior
-from uqcore.stages.summary import (
-    Band,
-    Figure,
-    Line,
-    Mark,
-    Panel,
-    Points,
-)
+from uqcore.stages.summary import Figure, Panel, Points, ribbon
 
 _MOST_MARGINALS, _MOST_PAIRS = 12, 5
+_SAME_CORRELATION = 0.1  # about two standard errors of a correlation among 400 effective draws
 
 
 def _best_learnt(result: xr.DataTree, problem: Problem, most: int) -> list[Input]:
@@ -59,7 +53,7 @@ def correlations(result: xr.DataTree, problem: Problem) -> list[tuple[str, str, 
     found = [
         (prior.names[i], prior.names[j], float(after[i, j]))
         for i, j in combinations(range(len(prior)), 2)
-        if abs(after[i, j] - before[i, j]) > 0.1
+        if abs(after[i, j] - before[i, j]) > _SAME_CORRELATION
     ]
     return sorted(found, key=lambda pair: -abs(pair[2]))
 
@@ -71,10 +65,7 @@ def history(result: xr.DataTree, problem: Problem) -> Figure | None:
     x, panels = 1 + np.arange(len(past.time)), []
     for item in _best_learnt(result, problem, _MOST_MARGINALS - 1):
         k = list(past.input).index(item.name)
-        marks: list[Mark] = [
-            Band(x, past.low[:, k], past.high[:, k]),
-            Line(x, past.median[:, k]),
-        ]
+        marks = ribbon(x, past.median[:, k], past.low[:, k], past.high[:, k])
         panels.append(Panel(marks, "update", item.name, log_y=item.logarithmic))
     panels.append(Panel([Points(x, past.observations, colour="black")], "update", "observations"))
     return Figure(

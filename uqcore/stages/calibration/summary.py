@@ -15,7 +15,13 @@ from uqcore.stages.shared.observed import shown_prior, summarise_failures
 from uqcore.stages.summary import Summary, Table, estimate, listing, number
 
 _UNIDENTIFIED = 0.12  # the largest gap between prior and posterior distribution functions
-_SURPRISING = 0.02
+_SURPRISING = 0.02  # a sound study then sends one false alert in fifty updates of an output
+_TIED = 0.8  # with this correlation, knowing one input takes 40% off the other's sd
+_CONFOUNDED = 2  # the discrepancy then makes more of an interval's width than all else
+_PRIOR_MATTERS = 0.3  # by judgement: a shift of the mean, in sd, or of the logarithm of the sd
+_WIDENED = 1.15  # the emulator then makes about a quarter of the posterior's variance
+_REDUCIBLE = 1.1  # with less, more runs could narrow the posterior by under a tenth
+_OFTEN_OUTSIDE = 0.2  # by judgement: a posterior's tails may leave the runs, but not its body
 
 
 def summarise(result: xr.DataTree, problem: Problem) -> Summary:
@@ -76,7 +82,7 @@ def _identification(result: xr.DataTree, problem: Problem) -> Summary:
     inputs, prior = LearntInputs.read(result["inputs"]), shown_prior(problem)
     names, findings, warnings = inputs.input, [], []
     blind = inputs.learnt < _UNIDENTIFIED
-    if ties := [pair for pair in figures.correlations(result, problem) if abs(pair[2]) > 0.8]:
+    if ties := [pair for pair in figures.correlations(result, problem) if abs(pair[2]) > _TIED]:
         words = [f"{a} with {b} (correlation {r:.2f})" for a, b, r in ties]
         findings.append(
             f"The observations fix combinations better than single inputs: {listing(words, 3)}."
@@ -91,7 +97,7 @@ def _identification(result: xr.DataTree, problem: Problem) -> Summary:
     if words := [
         f"{n} ({f:.2g} times)" if f < 10 else f"{n} ({f:,.0f} times)"
         for n, f in zip(names, factors, strict=True)
-        if f > 2
+        if f > _CONFOUNDED
     ]:
         findings.append(
             f"Confounded with the discrepancy, which widens their intervals: {listing(words, 4)}."
@@ -114,7 +120,7 @@ def _priors(inputs: LearntInputs) -> Summary:
     known = ~np.isnan(inputs.prior_shift).any(1)
     shift, factor = inputs.prior_shift[known], inputs.prior_sd_factor[known]
     learnt = inputs.learnt >= _UNIDENTIFIED
-    score = np.maximum(abs(shift) / 0.3, abs(np.log(factor)) / 0.3) * learnt
+    score = np.maximum(abs(shift), abs(np.log(factor))) / _PRIOR_MATTERS * learnt
     names, changes = inputs.input, inputs.change[known]
     shown = np.sort(np.argsort(-score.max(0))[:6])
     rows = [
@@ -140,17 +146,17 @@ def _sampling(result: xr.DataTree, problem: Problem) -> Summary:
         findings.append(f"The chains converged: {mixing(found)}.")
     if found.refinement_runs:
         findings.append(f"{found.refinement_runs} runs were added where the posterior is.")
-    if (factor := found.emulator_widening) > 1.15:
+    if (factor := found.emulator_widening) > _WIDENED:
         remedy = "Add `refine: {}`." if problem.executable else "Add runs near it."
         if demands(problem, Purpose.REFINE):
             remedy = "Raise `refine.budget`, or loosen `refine.target` to leave more of it."
-        if found.reducible_widening < 1.1:
+        if found.reducible_widening < _REDUCIBLE:
             remedy = "It comes from noise in the runs, or from detail that they do not resolve."
         warnings.append(
             f"The emulator's error widens the posterior by up to a factor of {number(factor)}. "
             f"{remedy}"
         )
-    if found.outside_design > 0.2:
+    if found.outside_design > _OFTEN_OUTSIDE:
         warnings.append(
             f"{found.outside_design:.0%} of the posterior lies beyond the runs, where the emulator "
             "extrapolates."

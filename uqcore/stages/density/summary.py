@@ -10,8 +10,10 @@ from uqcore.arrays import Array
 from uqcore.space import Space
 from uqcore.stages.base import Problem
 from uqcore.stages.density.result import Answer, Densities, DensityTest, Profiles, StoredDensity
-from uqcore.stages.shared.input_figures import input_label
+from uqcore.stages.shared.input_figures import input_label, input_value, profile
 from uqcore.stages.shared.posteriors import (
+    NARROWED,
+    ROUGH_DRAWS,
     Marginals,
     by_narrowing,
     marginal_panels,
@@ -25,16 +27,19 @@ from uqcore.stages.summary import (
     Line,
     Mark,
     Panel,
-    Points,
     Rule,
     Summary,
     Table,
     estimate,
     listing,
     number,
+    ribbon,
 )
 
 _DRAWN_OUTPUTS, _DRAWN_INPUTS = 6, 3
+_LEAST_GAIN = 0.02  # in log score: a run that is under 2% likelier is not worth a sentence
+_FEW_EXTREMES = 5  # a smaller count gives its own rate to no better than about a half
+_KOLMOGOROV = 1.36  # the 95% point of the largest gap between distribution functions, times sqrt(n)
 
 
 def summarise_density(result: xr.DataTree, problem: Problem) -> Summary:
@@ -87,7 +92,7 @@ def _judgement(name: str, data: xr.Dataset, runs: int, names: Sequence[str]) -> 
     else:
         findings.append(f"These runs show no clear effect of the inputs on {name}.")
     gain, error = test.gain_over_normal
-    if gain > max(2 * error, 0.02) and not test.discrete:
+    if gain > max(2 * error, _LEAST_GAIN) and not test.discrete:
         findings[-1] += (
             f" Its shape matters: a held-out run is typically {number(np.exp(min(gain, 99)))} "
             "times as likely as under a normal law with the same mean and sd."
@@ -98,7 +103,7 @@ def _judgement(name: str, data: xr.Dataset, runs: int, names: Sequence[str]) -> 
 
 def _answer(name: str, answer: Answer, data: Marginals, space: Space) -> Summary:
     event = answer.wording.format(name)
-    told = [i for i in by_narrowing(data)[:3] if data.width_over_prior[i] < 0.9]
+    told = [i for i in by_narrowing(data)[:3] if data.width_over_prior[i] < NARROWED]
     parts = [f"{space.names[i]} is {marginal_text(data, i, space.inputs[i])}" for i in told]
     finding = f"Given that {event}, {listing(parts) or 'no single input is much narrowed'}."
     if answer.probability:
@@ -107,12 +112,12 @@ def _answer(name: str, answer: Answer, data: Marginals, space: Space) -> Summary
             f"Over the inputs' distributions, the probability that {event} is {chance}. {finding}"
         )
     warnings = []
-    if answer.runs_as_extreme < 5:
+    if answer.runs_as_extreme < _FEW_EXTREMES:
         warnings.append(
             f"Only {answer.runs_as_extreme} runs are as extreme as '{event}', so that answer "
             "rests on the assumed shape of the tail."
         )
-    if answer.effective_size < 100:
+    if answer.effective_size < ROUGH_DRAWS:
         warnings.append(
             f"Few inputs explain '{event}', and their posterior is only roughly mapped."
         )
@@ -139,9 +144,7 @@ def _figures(name: str, data: Profiles, pit: Array, space: Space) -> list[Figure
         for i in shown:
             item, at, middle = space.inputs[i], data.at[i], data.profile[f, i]
             low, high = data.profile_low[f, i], data.profile_high[f, i]
-            marks: list[Mark] = [Band(at, low, high, "95% band"), Line(at, middle)]
-            if item.levels:
-                marks = [Points(at, middle, low=low, high=high)]
+            marks = profile(item, at, middle, low, high, "95% band")
             across = input_label(item)
             profiles.append(Panel(marks, across, wording.format(name), log_x=item.logarithmic))
     held = "The other inputs are held at their medians."
@@ -162,10 +165,6 @@ def _figures(name: str, data: Profiles, pit: Array, space: Space) -> list[Figure
 
 
 def _probes(name: str, data: Profiles, space: Space, shown: list[int]) -> list[Panel]:
-    def setting(i: int, value: float) -> str:
-        item = space.inputs[i]
-        return f"{item.name} = {item.typed(value) if item.discrete else number(value)}"
-
     panels = []
     densities = data.probe_density, data.probe_density_low, data.probe_density_high
     shares = data.probe_cdf, data.probe_cdf_low, data.probe_cdf_high
@@ -176,17 +175,19 @@ def _probes(name: str, data: Profiles, space: Space, shown: list[int]) -> list[P
         marks: list[Mark] = []
         for probe, point in enumerate(data.probe_inputs):
             middle, low, high = (curve[probe] for curve in curves)
-            text = ", ".join(setting(i, point[i]) for i in shown)
+            text = ", ".join(
+                f"{space.names[i]} = {input_value(space.inputs[i], point[i])}" for i in shown
+            )
             if len(shown) < len(space):
                 text += ", ..."
-            marks += [Band(at, low, high, colour=probe), Line(at, middle, text, probe)]
+            marks += ribbon(at, middle, low, high, text, probe)
         panels.append(Panel(marks, name, title))
     return panels
 
 
 def _pit(pit: Array) -> Panel:
     pit, level = np.sort(pit), np.linspace(0, 1, 101)
-    limit = np.full(2, 1.36 / np.sqrt(len(pit)))
+    limit = np.full(2, _KOLMOGOROV / np.sqrt(len(pit)))
     excess = np.searchsorted(pit, level, "right") / len(pit) - level
     marks: list[Mark] = [
         Band([0, 1], -limit, limit, colour="grey"),

@@ -44,6 +44,7 @@ _MEASURES = {
     "widest_gap": ("Widest gap along one input", "smaller"),
 }
 _PLOTTED = 4
+_WIDE_GAP = 0.25  # by judgement: a narrower stretch with no run is left to validation
 
 
 def summarise_design(result: xr.DataTree, problem: Problem) -> Summary:
@@ -52,7 +53,7 @@ def summarise_design(result: xr.DataTree, problem: Problem) -> Summary:
     if "quality" in result:
         measured = Evenness.read(result["quality"])
         summary = Summary([_origin(found, measured.points, problem)], tables=[_quality(measured)])
-        if (gap := float(measured.widest_gap[0])) > 0.25 and _has_hole(measured, problem):
+        if (gap := float(measured.widest_gap[0])) > _WIDE_GAP and _has_hole(measured, problem):
             summary += Summary(
                 warnings=[
                     f"The design leaves {gap:.0%} of one input's distribution without a run. "
@@ -67,6 +68,7 @@ def summarise_design(result: xr.DataTree, problem: Problem) -> Summary:
 def _has_hole(measured: Evenness, problem: Problem) -> bool:
     """Say whether the widest gap is far wider than chance, or a discrete input, would leave."""
     own, chance = measured.widest_gap
+    # Among n random points along each of d inputs, a gap exceeds this, over n, once in 100 times.
     expected = np.log(100 * measured.points * len(problem.space))
     return bool(own > 1.5 * chance and own * measured.points > expected)
 

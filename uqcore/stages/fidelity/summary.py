@@ -8,6 +8,7 @@ from uqcore.stages.fidelity.result import LevelPairs, LevelRuns
 from uqcore.stages.summary import Figure, Line, Panel, Points, Summary, Table, counted, listing
 
 _LOOSE = 0.95  # with a lower correlation, the level below misleads in some region
+_UNRELATED = 0.5  # the levels are then more likely unrelated than linked
 
 
 def summarise_levels(result: xr.DataTree, problem: Problem) -> Summary:
@@ -24,7 +25,7 @@ def summarise_levels(result: xr.DataTree, problem: Problem) -> Summary:
     warnings, panels = [], []
     for name, node in result.children.items():
         found = LevelPairs.read(node)
-        if found.trust < 0.5:
+        if found.trust < _UNRELATED:
             warnings.append(
                 f"For {name}, {cheap} appears unrelated to {last}, and counts for little."
             )

@@ -8,7 +8,7 @@ import xarray as xr
 from uqcore.inputs import Input
 from uqcore.stages.base import Problem
 from uqcore.stages.history_matching.result import Implausibilities, Matched, RuledOut, Volumes
-from uqcore.stages.shared.input_figures import input_label, marginal, scatter_matrix
+from uqcore.stages.shared.input_figures import input_label, input_value, marginal, scatter_matrix
 from uqcore.stages.shared.observed import shown_prior, summarise_failures
 from uqcore.stages.summary import (
     Figure,
@@ -57,14 +57,8 @@ def _empty(result: xr.DataTree, inputs: list[Input], allowed: Mapping[str, float
         f"{number(float(np.hypot(s, allowed.get(n, 0))))} for {n}"
         for n, s in zip(names, outputs.slack[failing], strict=True)
     ]
-    values = [
-        item.typed(x)
-        for item, x in zip(inputs, Implausibilities.read(result["points"]).best, strict=True)
-    ]
-    where = [
-        f"{item.name} = {x if item.discrete else number(float(x))}"
-        for item, x in zip(inputs, values, strict=True)
-    ]
+    best = Implausibilities.read(result["points"]).best
+    where = [f"{item.name} = {input_value(item, x)}" for item, x in zip(inputs, best, strict=True)]
     finding = (
         f"The nearest miss is at {listing(where)}. Check the units and the inputs' ranges. If the "
         f"simulator may be wrong by that much, a `discrepancy_sd` of {listing(needed)} would keep "

@@ -11,10 +11,9 @@ from uqcore.arrays import Mask
 from uqcore.inputs import Input
 from uqcore.stages.base import Problem
 from uqcore.stages.optimise.result import BestInputs, Goal, Kept, SearchPath, Slices
-from uqcore.stages.shared.input_figures import input_label
+from uqcore.stages.shared.input_figures import input_label, profile
 from uqcore.stages.shared.limits import Limit
 from uqcore.stages.summary import (
-    Band,
     Colour,
     Figure,
     Line,
@@ -30,6 +29,8 @@ from uqcore.stages.summary import (
 )
 
 NO_DESIGN = "No design was found that keeps every limit."
+_UNSETTLED = 0.25  # by judgement: a possible gain of this share of the spread is worth more runs
+_FINEST = 1e-4  # of the spread: no digit of the optimum is shown beyond this
 
 
 def summarise_optimum(
@@ -47,7 +48,7 @@ def summarise_optimum(
     subject = f"the {found.subject}" if found.of_statistic else found.subject
     unit = "" if found.unitless else f" {problem.outputs[found.output].unit}".rstrip()
     at, low, high = found.value, found.value_low, found.value_high
-    if not (fine := 1e-4 * found.spread):
+    if not (fine := _FINEST * found.spread):
         return Summary([f"No inputs are best: {subject} is {number(at)}{unit} everywhere."])
     value, low_, high_ = (number(end, max(high - low, fine)) for end in (at, low, high))
     if low_ != high_:
@@ -126,7 +127,7 @@ def _written(item: Input, x: float, error: float) -> str:
 
 def _warnings(found: BestInputs, problem: Problem) -> list[str]:
     warnings, inputs = [], problem.space.inputs
-    if found.regret > 0.25 * found.spread > 0:
+    if found.regret > _UNSETTLED * found.spread > 0:
         remedy = "Raise the budget." if problem.executable else "It needs more runs."
         warnings.append(f"The optimum is not settled: much better inputs may exist. {remedy}")
     at_end = [
@@ -149,10 +150,7 @@ def _slices(found: BestInputs, slices: Slices, problem: Problem, *, limited: boo
     for row, k in enumerate(slices.column):
         item, at = problem.space.inputs[k], slices.at[row]
         mean, low, high = slices.mean[row], slices.low[row], slices.high[row]
-        marks: list[Mark] = [Band(at, low, high, "95% interval"), Line(at, mean)]
-        if item.discrete:
-            once = np.unique(at, return_index=True)[1]
-            marks = [Points(at[once], mean[once], low=low[once], high=high[once])]
+        marks = profile(item, at, mean, low, high, "95% interval")
         marks.append(Rule("x", float(found.location[k]), "optimum", 1))
         panels.append(Panel(marks, input_label(item), found.subject, "", item.logarithmic))
     caption = "Each panel moves one input, with the others held at the optimum."

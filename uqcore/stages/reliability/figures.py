@@ -18,7 +18,17 @@ from uqcore.stages.reliability.result import (
 )
 from uqcore.stages.shared.input_figures import input_label
 from uqcore.stages.shared.limits import Limit
-from uqcore.stages.summary import Band, Bars, Colour, Figure, Line, Mark, Panel, Points, Rule
+from uqcore.stages.summary import (
+    Bars,
+    Colour,
+    Figure,
+    Line,
+    Mark,
+    Panel,
+    Points,
+    Rule,
+    ribbon,
+)
 
 _MOST_BARS = 12
 
@@ -59,8 +69,8 @@ def _curves(
             curves = Curves.read(in_scenario(node, position))
             at, middle = curves.threshold[k], curves.middle[k]
             low, high = np.maximum([curves.low[k], curves.high[k]], floor)
-            marks.append(Band(at, low, high, colour=position))
-            marks.append(Line(at, np.where(middle >= floor, middle, np.nan), name, position))
+            shown = np.where(middle >= floor, middle, np.nan)
+            marks += ribbon(at, shown, low, high, name, position)
         side = "above" if limit.sign > 0 else "below"
         axis = f"threshold of {_axis(limit, problem)}"
         panels.append(Panel(marks, axis, f"probability {side} it", log_y=True))

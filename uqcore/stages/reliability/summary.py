@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 import xarray as xr
 
-from uqcore.inputs import Input
 from uqcore.stages.base import Problem
 from uqcore.stages.reliability.doubts import (
     crashes,
@@ -22,13 +21,13 @@ from uqcore.stages.reliability.result import (
     RiskDifferences,
     failures_by_scenario,
 )
+from uqcore.stages.shared.input_figures import input_value
 from uqcore.stages.shared.limits import Limit
 from uqcore.stages.summary import (
     Summary,
     Table,
     counted,
     listing,
-    number,
     percent,
     small_probability,
 )
@@ -106,14 +105,6 @@ def _crashed(worst: Failure, runs: LimitRuns) -> list[str]:
     return []
 
 
-def _written(item: Input, value: float) -> str:
-    return (
-        str(item.typed(value))
-        if item.discrete
-        else number(value, float(item.distribution.std()) / 10)
-    )
-
-
 def _regions(
     regions: FailureRegions, problem: Problem, limits: Sequence[Limit], scenarios: list[str]
 ) -> Table:
@@ -126,6 +117,7 @@ def _regions(
     rows.append(["distance in sd", *(f"{distance:.2f}" for distance in regions.distance)])
     for item, values in zip(problem.space.inputs, regions.design_point.T, strict=True):
         label = f"{item.name} ({item.unit})" if item.unit else item.name
-        rows.append([label, *(_written(item, value) for value in values)])
+        error = 0.0 if item.discrete else float(item.distribution.std()) / 10
+        rows.append([label, *(input_value(item, value, error) for value in values)])
     header = ["", *(f"region {k}" for k in range(1, len(regions.share) + 1))]
     return Table("Design points: the likeliest way to fail in each region", header, rows)

@@ -12,8 +12,16 @@ from uqcore.space import Space
 from uqcore.stages.result import Variable
 from uqcore.stages.sensitivity.result import INPUT, Sensitivities, aggregated
 from uqcore.stages.shared.grids import CONSTANT, axis_label, in_scenario, maps, quantity
-from uqcore.stages.shared.input_figures import input_label
-from uqcore.stages.summary import Band, Bars, Figure, Heatmap, Line, Mark, Panel, Points, Rule
+from uqcore.stages.shared.input_figures import input_label, profile
+from uqcore.stages.summary import (
+    Bars,
+    Figure,
+    Heatmap,
+    Mark,
+    Panel,
+    Rule,
+    ribbon,
+)
 
 LABELS = {
     Sensitivities.first.name: "first-order index",
@@ -22,6 +30,8 @@ LABELS = {
     Sensitivities.explained.name: "explained if known",
     Sensitivities.fixing_error.name: "error if fixed",
 }
+VISIBLE_SHARE = 0.01
+"""Shares of a variance are worded in whole percents, so a smaller one is not shown."""
 _BARS, _CURVES, _LAYERS, _SCENARIOS = 20, 6, 6, 3
 
 
@@ -80,7 +90,7 @@ def _bars(name: str, scenarios: Mapping[str, xr.Dataset]) -> Figure:
 def _leading(node: xr.Dataset, most: int) -> list[int]:
     """Return the most important inputs, without those that matter in no cell."""
     peak = kinds(node)[0].of(node).max(CONSTANT.of(node).dims).values
-    return [i for i in ranking(node) if peak[i] >= 0.01][:most] or ranking(node)[:1]
+    return [i for i in ranking(node) if peak[i] >= VISIBLE_SHARE][:most] or ranking(node)[:1]
 
 
 def _along(name: str, node: xr.Dataset) -> Figure:
@@ -91,11 +101,7 @@ def _along(name: str, node: xr.Dataset) -> Figure:
         index = kind.estimate(node).map(lambda v: np.where(CONSTANT.of(node), np.nan, v))
         marks: list[Mark] = []
         for colour, i in enumerate(shown):
-            label = node[INPUT].values[i]
-            marks += [
-                Band(x, index.low[i], index.high[i], colour=colour),
-                Line(x, index.value[i], label, colour),
-            ]
+            marks += ribbon(x, *index.at(i), node[INPUT].values[i], colour)
         panels.append(Panel(marks, dim, LABELS[kind.name]))
     caption = f"Shares of the variance at each {dim}, with 95% intervals."
     return Figure(f"Sensitivity of {name} along {dim}", panels, caption, 2)
@@ -124,9 +130,7 @@ def _curves(name: str, node: xr.Dataset, space: Space) -> Figure:
             bars = Bars(list(map(str, item.levels)), value, low=low, high=high)
             panels.append(Panel([bars], change, item.name))
             continue
-        marks: list[Mark] = [Band(x, low, high), Line(x, value)]
-        if item.integer:
-            marks = [Points(x, value, low=low, high=high)]
+        marks = profile(item, x, value, low, high)
         marks += [Rule("y", float(end)) for end in ends]
         panels.append(Panel(marks, input_label(item), change, log_x=item.logarithmic))
     subject = f"the average of {name} over its cells" if CONSTANT.of(node).dims else "the output"

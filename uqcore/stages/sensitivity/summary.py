@@ -10,7 +10,14 @@ from uqcore.analysis.uncertainty.integration import Estimate
 from uqcore.stages.base import Problem
 from uqcore.stages.result import Variable, each_scenario
 from uqcore.stages.sensitivity.decisions import summarise_decision
-from uqcore.stages.sensitivity.figures import LABELS, figures, kinds, overall, ranking
+from uqcore.stages.sensitivity.figures import (
+    LABELS,
+    VISIBLE_SHARE,
+    figures,
+    kinds,
+    overall,
+    ranking,
+)
 from uqcore.stages.sensitivity.result import DECISION, GROUP, INPUT, Sensitivities, grouped
 from uqcore.stages.shared.circumstances import averaged_controls, scenario_advice
 from uqcore.stages.shared.grids import (
@@ -24,7 +31,8 @@ from uqcore.stages.shared.grids import (
 from uqcore.stages.shared.support import Extrapolation
 from uqcore.stages.summary import Summary, Table, listing, number, percent
 
-_WIDE, _NOISY, _WORTH = 0.2, 0.05, 0.05
+_WIDE = 0.2  # by judgement: indices whose intervals are so wide can easily swap places
+_WORTH = 0.05  # a smaller share of the variance is under 3% of the sd, and gets no mention
 
 
 def summarise_sensitivity(
@@ -105,7 +113,7 @@ def _drivers(title: str, node: xr.Dataset) -> str:
     if not overall(node, kinds(node)[0]).value.any():
         return f"value of {title} depends on no input that is left to vary."
     sentence = f"variance of {title}{over} comes most from {_leaders(node)}"
-    if (pairs := _pairs(node)) and pairs[0][2].value >= 0.01:
+    if (pairs := _pairs(node)) and pairs[0][2].value >= VISIBLE_SHARE:
         one, other, index = pairs[0]
         sentence += ", counting interactions. The strongest interaction is between "
         sentence += f"{one} and {other} ({index.value:.0%})"
@@ -119,7 +127,7 @@ def _changes(name: str, scenarios: Mapping[str, xr.Dataset]) -> list[str]:
         change = Sensitivities.share_difference.estimate(node)
         i = abs(change.value).argmax()
         start = f"From scenario {base} to {scenario},"
-        if change.low[i] <= 0 <= change.high[i] or abs(change.value[i]) < 0.01:
+        if change.low[i] <= 0 <= change.high[i] or abs(change.value[i]) < VISIBLE_SHARE:
             sentences.append(f"{start} no share of {quantity(name, first)} clearly changes.")
             continue
         value, low, high = (f"{100 * each:z.0f}" for each in change.at(i))
@@ -191,7 +199,7 @@ def _warnings(nodes: Mapping[str, xr.Dataset]) -> list[str]:
             "may change with more runs."
         )
     noise = {name: float(Sensitivities.noise_share.of(node)) for name, node in nodes.items()}
-    if noisy := [f"{name} ({share:.0%})" for name, share in noise.items() if share > _NOISY]:
+    if noisy := [f"{name} ({share:.0%})" for name, share in noise.items() if share > _WORTH]:
         warnings.append(
             f"Part of the variance of {listing(noisy)} is scatter between runs that no input "
             "explains. The indices are shares of the rest, and their intervals allow for any "

@@ -4,13 +4,39 @@ import numpy as np
 
 from uqcore.arrays import Array
 from uqcore.inputs import Input
-from uqcore.stages.summary import LOG_SPAN, Bars, Figure, Histogram, Line, Mark, Panel, Points
+from uqcore.stages.summary import (
+    LOG_SPAN,
+    Band,
+    Bars,
+    Figure,
+    Histogram,
+    Line,
+    Mark,
+    Panel,
+    Points,
+    number,
+)
 
 
 def input_label(item: Input) -> str:
     """Name an input with its unit, or for a categorical one with what its codes mean."""
     codes = ", ".join(f"{code}: {level}" for code, level in enumerate(item.levels[:6]))
     return f"{item.name} ({codes or item.unit})" if codes or item.unit else item.name
+
+
+def input_value(item: Input, x: float, error: float = 0.0) -> str:
+    """Write a value of an input: a level by its name, and a number to resolve `error`."""
+    return str(item.typed(x)) if item.discrete else number(float(x), error)
+
+
+def profile(
+    item: Input, at: Array, y: Array, low: Array, high: Array, band: str = "", line: str = ""
+) -> list[Mark]:
+    """Draw `y` and its interval along one input: as a curve, or at each value of a discrete one."""
+    if not item.discrete:
+        return [Band(at, low, high, band), Line(at, y, line)]
+    once = np.unique(at, return_index=True)[1]
+    return [Points(at[once], y[once], low=low[once], high=high[once])]
 
 
 def marginal(item: Input, draws: Array, label: str = "posterior") -> Panel:

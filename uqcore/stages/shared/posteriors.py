@@ -15,6 +15,10 @@ from uqcore.stages.shared.input_figures import input_label
 from uqcore.stages.summary import Band, Bars, Line, Mark, Panel, Table, estimate, number
 
 MOST_PANELS = 12
+NARROWED = 0.9
+"""An interval wider than this share of the prior's has hardly narrowed."""
+ROUGH_DRAWS = 100
+"""With fewer independent draws, each end of a 95% interval rests on two or less."""
 
 
 class Marginals(Group):

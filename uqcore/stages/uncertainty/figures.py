@@ -7,8 +7,8 @@ import xarray as xr
 
 from uqcore.space import Space
 from uqcore.stages.shared.grids import axis_label, in_scenario, maps
-from uqcore.stages.shared.input_figures import input_label
-from uqcore.stages.summary import Band, Figure, Heatmap, Line, Mark, Panel, Points, Rule
+from uqcore.stages.shared.input_figures import input_label, profile
+from uqcore.stages.summary import Band, Figure, Heatmap, Line, Mark, Panel, Points, Rule, ribbon
 from uqcore.stages.uncertainty.result import CONTROL, THRESHOLD, Distribution
 
 Scenarios = Mapping[str, xr.Dataset]
@@ -41,7 +41,7 @@ def _density(name: str, scenarios: Scenarios) -> Panel:
             )
             marks.insert(0, Band(at, 0 * before, before, "" if colour else _BEFORE, "grey"))
             scenario = scenario or "calibrated"
-        marks += [Band(x, low, high, colour=colour), Line(x, value, scenario, colour)]
+        marks += ribbon(x, value, low, high, scenario, colour)
     if "" in scenarios:
         marks += [Rule("x", float(end)) for end in Distribution.range.ends(node)]
     for limit in node.coords.get(THRESHOLD, ()):
@@ -68,12 +68,12 @@ def series(name: str, scenarios: Scenarios) -> Figure:
             Band(x, *Distribution.range.ends(node), "" if scenario else "95% range", colour),
             Line(x, Distribution.mean.of(node), scenario or "mean", colour),
         ]
-        spreads += _ribbon(x, *Distribution.sd.estimate(node), scenario, colour)
+        spreads += ribbon(x, *Distribution.sd.estimate(node), scenario, colour)
         for i, limit in enumerate(node.coords.get(THRESHOLD, ())):
             text, shade = f"above {float(limit):g}{in_scenario(scenario)}", len(chances) // 2
-            chances += _ribbon(x, *Distribution.exceedance.estimate(node).at(i), text, shade)
+            chances += ribbon(x, *Distribution.exceedance.estimate(node).at(i), text, shade)
         if colour:
-            changes += _ribbon(x, *Distribution.mean_difference.estimate(node), scenario, colour)
+            changes += ribbon(x, *Distribution.mean_difference.estimate(node), scenario, colour)
     if not others and _emulator_shows(first):
         ranges.append(Line(x, Distribution.inputs_range.ends(first), "inputs alone", 1, True))
     panels = [Panel(ranges, dim, label), Panel(spreads, dim, "standard deviation")]
@@ -91,12 +91,6 @@ def _emulator_shows(node: xr.Dataset) -> bool:
     return Distribution.emulator_share.within(node) and bool(
         Distribution.emulator_share.of(node).max() > _VISIBLE
     )
-
-
-def _ribbon(
-    x: np.ndarray, value: np.ndarray, low: np.ndarray, high: np.ndarray, label: str, colour: int
-) -> list[Mark]:
-    return [Band(x, low, high, colour=colour), Line(x, value, label, colour)]
 
 
 def _correlations(node: xr.Dataset, dim: str) -> list[Panel]:
@@ -145,9 +139,7 @@ def against_controls(name: str, node: xr.Dataset, space: Space) -> Figure:
         x, steps = np.unique(Distribution.control_at.of(along), return_index=True)
         mean = Distribution.control_mean.of(along).values[steps]
         low, high = (end.values[steps] for end in Distribution.control_range.ends(along))
-        marks: list[Mark] = [Band(x, low, high, "95% range"), Line(x, mean, "mean")]
-        if item.discrete:
-            marks = [Points(x, mean, low=low, high=high)]
+        marks = profile(item, x, mean, low, high, "95% range", "mean")
         panels.append(Panel(marks, input_label(item), label, log_x=item.logarithmic))
         if Distribution.control_exceedance.within(along):
             kind, chances = (

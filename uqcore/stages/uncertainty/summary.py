@@ -16,6 +16,7 @@ from uqcore.stages.shared.grids import (
     constant_finding,
     in_scenario,
     place,
+    quantity,
     worded,
 )
 from uqcore.stages.shared.support import Extrapolation
@@ -25,7 +26,7 @@ from uqcore.stages.uncertainty.figures import Scenarios
 from uqcore.stages.uncertainty.result import THRESHOLD, Distribution, Propagated
 from uqcore.stages.uncertainty.tables import range_words, rounded, spread_of, summarise_tables
 
-_LARGE_SHARE = 0.1
+_LARGE_SHARE = 0.1  # of the variance, which adds about 5% to the sd
 
 
 def summarise_uncertainty(result: xr.DataTree, problem: Problem, *, posterior: bool) -> Summary:
@@ -103,11 +104,6 @@ def _basis(result: xr.DataTree, problem: Problem, posterior: bool) -> Summary:
     return Summary(findings, warnings, advice=advice)
 
 
-def _subject(name: str, node: xr.Dataset) -> str:
-    feature = About.read(node).quantity
-    return f"the {feature}" if feature else name
-
-
 def _unit(node: xr.Dataset) -> str:
     return f" {About.read(node).unit}".rstrip()
 
@@ -123,7 +119,7 @@ def _peak(node: xr.Dataset, size: xr.DataArray, why: str) -> tuple[xr.Dataset, s
 def _answers(name: str, scenarios: Scenarios) -> list[str]:
     """Return sentences without their ends: how scenarios differ, then the output in each."""
     (base, first), *others = scenarios.items()
-    subject, unit, sentences = _subject(name, first), _unit(first), []
+    subject, unit, sentences = quantity(name, first), _unit(first), []
     for scenario, node in others:
         cell, where = _peak(node, abs(Distribution.mean_difference.of(node)), "changes most")
         change = Distribution.mean_difference.estimate(cell)
@@ -152,7 +148,7 @@ def _exceedances(name: str, scenarios: Scenarios) -> list[str]:
             cell, where = _peak(node, abs(stored.of(node)), why)
             return chance(stored.estimate(cell)), where
 
-        event = f"{_subject(name, first)} exceeds {float(first[THRESHOLD][i]):g}{_unit(first)}"
+        event = f"{quantity(name, first)} exceeds {float(first[THRESHOLD][i]):g}{_unit(first)}"
         parts = []
         for scenario, node in scenarios.items():
             words, where = at(node, Distribution.exceedance, "is likeliest")
