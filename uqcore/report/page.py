@@ -15,6 +15,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from uqcore.report.sections import Section, cell, csv_address, is_crowded
 from uqcore.report.sliders import Sliders
+from uqcore.stages.doubts import Doubt
 
 _MOST_STEPS = 3  # a longer list hides which to take first
 _SLIDER_SCRIPTS = ("graph.js", "sliders.js")
@@ -32,12 +33,18 @@ class Page:
     provenance: Mapping[str, str]
     settings: str
     sliders: Sliders | None = None
-    remedies: Sequence[str] = ()
-    """Of the results' doubts, with those of the earliest stage first."""
+    raised: Sequence[Doubt] = ()
+    """The results' doubts, the earliest stage's first. A user's section has only sentences."""
 
     @property
     def doubts(self) -> list[str]:
         return list(dict.fromkeys(d for section in self.sections for d in section.summary.doubts))
+
+    @property
+    def causes(self) -> list[str]:
+        """The doubts without their remedies, which are often shared and are in `next_steps`."""
+        causes = {str(doubt): doubt.cause for doubt in self.raised}
+        return [causes.get(sentence, sentence) for sentence in self.doubts]
 
     @property
     def cautions(self) -> int:
@@ -59,16 +66,17 @@ class Page:
 
     @property
     def next_steps(self) -> list[str]:
-        """What to do next. While there is a doubt, that is to settle it."""
-        steps = list(self.remedies)
+        """What to do next: every remedy, and then other advice as far as there is room."""
+        steps = list(dict.fromkeys(doubt.remedy for doubt in self.raised if doubt.remedy))
+        # Advice that is drawn from an answer waits until the answer can be trusted.
+        advising = [section for section in self.sections if section.diagnostic or not self.raised]
+        advice = dict.fromkeys(step for section in advising for step in section.summary.advice)
         if self.errors:
             steps.insert(0, "Mend what stopped the stages above, and run the study again.")
-        # Advice that is drawn from an answer waits until the answer can be trusted.
-        advising = [section for section in self.sections if section.diagnostic or not self.remedies]
-        steps += [step for section in advising for step in section.summary.advice]
+        steps += list(advice)[: max(0, _MOST_STEPS - len(steps))]
         if self.doubts and not steps:
-            steps.append("Settle the doubts above, and run the study again. Its runs are kept.")
-        return list(dict.fromkeys(steps))[:_MOST_STEPS] or ["No further runs are called for."]
+            return ["Settle the doubts above, and run the study again. Its runs are kept."]
+        return steps or ["No further runs are called for."]
 
 
 def _prose(text: str) -> str:

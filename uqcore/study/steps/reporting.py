@@ -84,7 +84,6 @@ def page_of(
     sections = [section_of(study, name) for name in (*_by_interest(study, names), "runs")]
     sections += [Section(f"own-{i}", *entry) for i, entry in enumerate(own.items(), 1)]
     sections.sort(key=lambda section: section.diagnostic)
-    doubts = doubts_of(*(result_of(study, name).attrs for name in names))
     return Page(
         study.name,
         sections,
@@ -96,7 +95,7 @@ def page_of(
             "Simulator": f"{study.identity} ({', '.join(study.definition)})",
         },
         shown_settings(study),
-        remedies=[doubt.remedy for doubt in doubts if doubt.remedy],
+        raised=doubts_of(*(result_of(study, name).attrs for name in names)),
     )
 
 
