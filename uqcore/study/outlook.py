@@ -41,7 +41,8 @@ def outlook(study: Study) -> Outlook | None:
             before += stage.most_runs(problem) * (not names)
             continue
         first = max(0, question.lacks(problem, before, 0))
-        own = min(max(question.usual_runs(problem), first), stage.most_runs(problem))
+        usual = question.usual_runs(problem)  # of which earlier runs can spare up to half
+        own = min(max(usual - min(before, usual // 2), first), stage.most_runs(problem))
         start = max((ends.get(name, 0) for name in question.waits_for(problem)), default=0)
         batch = question.batch(problem, before + own // 2)
         ends[stage.name] = start + (first > 0) + ceil(max(0, own - first) / batch)
