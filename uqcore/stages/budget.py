@@ -12,8 +12,6 @@ from uqcore.stages.reading import query
 if TYPE_CHECKING:
     from uqcore.stages.base import Job, Problem, Stage
 
-_HURRIED = 2  # what a hurry takes on the problems of benchmarks/search.py, on 16 workers
-
 
 class Purpose(Enum):
     """What runs are for, which decides how they give way to others."""
@@ -44,11 +42,6 @@ class Demand:
     """Whether the user set the number, which then gives way to no other."""
     batch: int = 1
     """How many of the runs belong together: the replicates of a point, or a wave."""
-
-
-def hurried(problem: "Problem", runs: int) -> int:
-    """Return a search's default budget. In a hurry each run is chosen on less, so it has more."""
-    return _HURRIED * runs if problem.hurry else runs
 
 
 @query(Purpose)

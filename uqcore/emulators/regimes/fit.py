@@ -114,7 +114,7 @@ def _with_jumps(
     if sample is not runs:
         structure = Structure(form="radial", noisy=plain.structure.noisy)
         plain = ParameterPosterior(structure, sample, {}, SKETCH)
-    if (sides := _sides(runs, plain)) is None:
+    if (sides := _sides(runs, plain)) is None or sides.all() or not sides.any():
         return whole
     # With many runs the evidences are of unlike samples, so one sample decides.
     if sample is not runs:

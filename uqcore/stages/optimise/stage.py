@@ -26,6 +26,7 @@ from uqcore.stages.shared.posteriors import calibrator
 from uqcore.stages.shared.randomness import require_deterministic, require_stochastic
 from uqcore.stages.summary import Summary
 
+_HURRIED = 2  # the usual budget is too tight for a hurry, which chooses each run on fewer results
 _OVER_RANDOM = 1e-3  # the default tolerance: the sampling of a quantile errs by about as much
 
 
@@ -160,7 +161,8 @@ class Optimise(Stage):
             return Demand(self.budget)
         optimiser = self.optimiser(problem)
         usual = (20 + 10 * len(problem.space)) * optimiser.effort
-        usual = budget.hurried(problem, usual) if isinstance(optimiser, Question) else usual
+        if problem.hurry and isinstance(optimiser, Question):
+            usual *= _HURRIED
         return Demand(min(problem.budget or usual, optimiser.most_runs))
 
     def scheme(self) -> object:

@@ -9,7 +9,7 @@ from pydantic import Field
 from uqcore.emulators.gp.options import MOST_RUNS
 from uqcore.errors import SettingError
 from uqcore.stages.base import Job, Problem, Stage, Trait
-from uqcore.stages.budget import Demand, hurried
+from uqcore.stages.budget import Demand
 from uqcore.stages.doubts import Doubt
 from uqcore.stages.reliability.doubts import reliability_doubts
 from uqcore.stages.reliability.question import FailureProbability
@@ -82,7 +82,7 @@ class Reliability(Stage):
         if self.budget is not None:
             return Demand(self.budget)
         usual = (100 + 20 * len(problem.space)) * max(1, len(problem.scenarios))
-        return Demand(min(problem.budget or hurried(problem, usual), MOST_RUNS))
+        return Demand(min(problem.budget or usual, MOST_RUNS))
 
     def question(self, problem: Problem) -> FailureProbability:
         source = next(iter(self.needs(problem)), None)
