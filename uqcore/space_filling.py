@@ -13,7 +13,8 @@ _WORK = 3e7
 """About how many distances a search may compute."""
 
 # The rest set the searches' pace. Larger moves early and smaller ones late trade escaping a poor
-# arrangement against settling in a good one. benchmarks/designs.py measures the outcome.
+# arrangement against settling in a good one. Each shrinks by the progress made, from just over 1,
+# so that the last step still moves. benchmarks/designs.py measures the outcome.
 _TRIES = 32  # swaps that are scored at once
 _SWAPS_PER_POINT, _SWAPS_PER_INPUT, _PUSHES, _PULLS = 15, 10, 300, 100  # steps, if `_WORK` allows
 _FIRST_POWER, _LAST_POWER = 6, 40  # from all near pairs counting, to almost the nearest alone
@@ -22,6 +23,7 @@ _PARTNERS = 0.6  # the share of the points that are within reach of a swap
 _POINTS_PER_SWAP = 10  # in a step: swaps are scored singly, so many at once would spoil each other
 _PUSH, _PULL, _LAST_PULL = 0.3, 0.5, 0.02  # shares of the way that a point moves in a step
 _AIMING, _STIFFNESS = 0.03, 3  # of the radii's constraint: firmer gives fairer averages, less room
+_SHUFFLES = 32  # of the design, whose radii are averaged, for a sixth of one's noise
 
 
 def squared_distances(a: Array, b: Array) -> Array:
@@ -107,7 +109,7 @@ class _Radii:
     """
 
     def __init__(self, x: Array, rng: np.random.Generator) -> None:
-        shuffled = rng.permuted(np.tile((x - 0.5) ** 2, (32, 1)), axis=0).sum(1)
+        shuffled = rng.permuted(np.tile((x - 0.5) ** 2, (_SHUFFLES, 1)), axis=0).sum(1)
         self.wanted = np.sort(shuffled).reshape(len(x), -1).mean(1)
         self.aim = self.wanted.copy()
 

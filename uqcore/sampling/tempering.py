@@ -21,6 +21,7 @@ _STILL = 0.1  # the share of particles that may be left where they were
 _REFIT = 3  # rounds of moves for each fit of the proposal: fewer track better, and cost more fits
 _MANY_JUMPS, _FEW_JUMPS = 0.6, 0.2  # shares of independent moves; both kinds are always tried
 _JUMPS_PAY = 0.1  # the rate of acceptance at which they are worth the greater share
+_MOVING, _WEIGHING = 12, 16  # the most components of a proposal: fewer where it is often refitted
 
 
 @dataclass(frozen=True)
@@ -102,7 +103,7 @@ def move(target: Target, start: Particles, power: float, rng: np.random.Generato
     most = 3 * _REFIT + target.active // 3  # rounds: three fits, and more where moves are harder
     while (travelled < _TRAVEL or still.mean() > _STILL) and rounds < most:
         if rounds % _REFIT == 0:
-            proposal = fit_proposal(z[:, : target.active], effective=n / 2, most=12, rng=rng)
+            proposal = fit_proposal(z[:, : target.active], effective=n / 2, most=_MOVING, rng=rng)
             ratios = proposal.log_prior_ratio(z)
         local = rng.random(n) > share
         lengths = np.where(local, step_lengths(step, n, rng), 1.0)
@@ -158,7 +159,9 @@ def weigh(target: Target, particles: Particles, count: int, *, rng: Seed) -> Wei
     rng = np.random.default_rng(rng)
 
     def draw(around: Array, effective: float, size: int) -> Weighted:
-        proposal = fit_proposal(around[:, : target.active], effective=effective, most=16, rng=rng)
+        proposal = fit_proposal(
+            around[:, : target.active], effective=effective, most=_WEIGHING, rng=rng
+        )
         z = proposal.sample(size, target.size, rng)
         return Weighted(z, target.log_likelihood(z) + proposal.log_prior_ratio(z))
 

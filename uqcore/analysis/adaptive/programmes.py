@@ -17,6 +17,8 @@ Programme = Callable[[Array], Array]
 _PENALTY = 1e3  # a broken constraint outweighs any gain
 _STEP = 1e-4  # of an input's range; large, since an emulator's mean has rounding noise
 _SLACK = 1e-7  # constraints are met by this much, or rounding would break half of them
+_SCATTERED = 512  # points, by default: more find smaller basins, at a prediction each
+_ITERATIONS = 40  # of SLSQP; each costs d + 1 predictions, and the next look climbs again
 _APART = 0.15  # the least distance between two starts, in the unit cube
 _ROUNDS, _PARENTS = 3, 4  # of breeding from the best points, since SLSQP moves no discrete input
 _FINEST = 0.03  # of the ranges, in those rounds; SLSQP does the rest
@@ -47,7 +49,7 @@ def solve(
     starts: Array,
     rng: np.random.Generator,
     *,
-    scattered: int = 512,
+    scattered: int = _SCATTERED,
     climbs: int = 3,
 ) -> Solution:
     """Return the best point, or if none is feasible the least infeasible.
@@ -122,7 +124,8 @@ def _climb(programme: Programme, domain: Domain, start: Array) -> Array:
         method="SLSQP",
         bounds=[(0, 1)] * len(free),
         constraints=[limits] if len(at(start[free])[0]) > 1 else [],
-        options={"maxiter": 40, "ftol": 1e-8},
+        options={"maxiter": _ITERATIONS, "ftol": 1e-8},
     ).x
+    # Of the way there, each nearer the end than the last.
     shares = np.array([0.5, 0.9, 0.99, 0.999, 1])[:, None]
     return points(np.clip(start[free] + shares * (np.nan_to_num(end, nan=0.5) - start[free]), 0, 1))

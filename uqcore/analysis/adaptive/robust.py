@@ -30,9 +30,7 @@ OUTCOMES = 128  # of the random inputs, over which the objective is taken during
 _THINNING = 2  # of those, as candidates for a run
 _BINDS_WITHIN = 3.0  # sd of the emulator; a limit with more slack than this gets few runs
 _TAIL_SAMPLE = 4096  # which gives a tail's probability to about 4%
-_WIDTHS = np.array(
-    [1.0, 1.7, 2.5]
-)  # of the normal distributions from which a quantile is first guessed
+_WIDTHS = np.array([1.0, 1.7, 2.5])  # sd of the first sample: for tails from common to 1e-8
 _FIRST_SAMPLE = 1500  # for the first guess, which only says where to sample the tail
 _WEIGHED = 1000  # of the tail's sample, at which the emulator's sd is worked out too
 _OFFERED = 50  # of those, as candidates for a run; the lookahead's cost is their square

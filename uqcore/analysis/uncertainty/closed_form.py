@@ -10,7 +10,7 @@ from uqcore.emulators.gp.pool import PooledEmulator
 from uqcore.emulators.gp.process.kernels import Kernel
 from uqcore.space import Space
 
-_SCORES = np.linspace(-7, 7, 701)
+_SCORES = np.linspace(-7, 7, 701)  # as far as quantiles resolve, in steps far below a length scale
 
 
 def exact_mean(emulator: Emulator, space: Space) -> dict[str, Estimate | Array]:

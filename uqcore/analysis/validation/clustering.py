@@ -12,7 +12,7 @@ from uqcore.arrays import Array, Mask
 
 _MOST_RUNS = 500  # more would only sharpen a boundary that these already show
 _SHUFFLES, _MOST_BY_CHANCE = 20, 2  # a shape that fits more of the shuffles than this shows nothing
-_FEW_INPUTS = 3
+_FEW_INPUTS = 3  # in which a region is sought: with more, chance fits a shape too easily
 _AGREEMENT = 0.6  # Cohen's kappa of neighbours: 0 for scattered runs, near 1 for wide patches
 
 

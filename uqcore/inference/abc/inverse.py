@@ -14,6 +14,7 @@ STEPS = 30  # the most bins of a histogram; more would show only noise
 _FEWEST_STEPS, _STEPS_PER_ROOT = 8, 1.2  # the square-root rule, with enough bins to show a shape
 _MOST_ROUNDS = 6  # each evaluates every draw of the likelihood at all of its points
 _FEWEST_CENTRES, _FLATTENED = 50, 20  # points to propose around, and how many of them weigh alike
+ROUND = 2048  # points, of which a third must be effective: a mean to 4% of its sd
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ class WeightedPosterior:
 
 
 def invert(
-    coordinates: Coordinates, likelihood: Draws, rng: np.random.Generator, *, size: int = 2048
+    coordinates: Coordinates, likelihood: Draws, rng: np.random.Generator, *, size: int = ROUND
 ) -> WeightedPosterior:
     """Weigh the prior by each draw of a likelihood, by adaptive importance sampling.
 

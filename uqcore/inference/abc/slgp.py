@@ -14,7 +14,7 @@ from uqcore.arrays import Array
 from uqcore.emulators.slgp.density import DensityEmulator
 from uqcore.emulators.slgp.distributions import Statistic
 from uqcore.emulators.slgp.fit import fit_density
-from uqcore.inference.abc.inverse import WeightedPosterior, invert
+from uqcore.inference.abc.inverse import ROUND, WeightedPosterior, invert
 from uqcore.inference.abc.lookahead import choose_points, squared_error
 from uqcore.sampling.populations import Coordinates, resample
 
@@ -72,7 +72,7 @@ class DistanceField:
         return cls(coordinates, emulator, scale)
 
     def posterior(
-        self, tolerance: float, rng: np.random.Generator, size: int = 2048
+        self, tolerance: float, rng: np.random.Generator, size: int = ROUND
     ) -> WeightedPosterior:
         """Return the ABC posterior under each draw of the emulator."""
         within = Statistic("below", float(self.scale(np.array(tolerance))))

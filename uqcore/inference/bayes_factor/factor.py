@@ -200,6 +200,7 @@ def _variants(local: LocalFactors, unscaled: LocalFactors, used: Alternative) ->
     """Return the log factor under each kernel and each of the `VARIANTS` of the priors."""
     # An intrinsic prior is varied as the inverse gamma distribution with its median and tail.
     base = used if used.a else Alternative(1.0, 2 * np.log(2))
+    # b scales a variance, so a ninth of it is a third of the sd. Ψ has the means 0.1 and 0.75.
     changes = (
         used,
         replace(base, b=base.b / 9),

@@ -15,6 +15,7 @@ Prior = Any
 """A number that is known, or a prior with the `ppf` of a frozen `scipy.stats` distribution."""
 _APART = 1e4  # a total of gaps at which every kernel is 0 to rounding
 _SHORTEST, _LONGEST = 1 / 20, 2  # of the span: beyond them, it looks like noise, or like a constant
+_FIRST_NODE, _LAST_NODE = -3.5, 2.5  # normal scores; data tell short lengths apart, not long ones
 
 
 def _matern52(squares: Array) -> Array:
@@ -140,9 +141,9 @@ class ErrorPriors:
                 continue
             score, column = np.clip(z[:, min(column, self.size - 1)], -8, 8), column + 1
             if self.nodes and k >= 2:
-                # Round the score to one of `nodes` values from -3.5 to 2.5.
-                step = 6 / (self.nodes - 1)
-                score = np.round((np.clip(score, -3.5, 2.5) + 3.5) / step) * step - 3.5
+                step = (_LAST_NODE - _FIRST_NODE) / (self.nodes - 1)
+                node = np.round((np.clip(score, _FIRST_NODE, _LAST_NODE) - _FIRST_NODE) / step)
+                score = node * step + _FIRST_NODE
             values[:, k] = prior.ppf(ndtr(score))
         sd = values[:, 1] * (values[:, 0] if self.relative else 1)
         return Errors(values[:, 0], sd, values[:, 2:], inflation)

@@ -11,6 +11,7 @@ from uqcore.arrays import Array, Indices, Mask
 
 _GAUSS = 0.5 + np.array([-0.5, 0.5]) / np.sqrt(3)  # two points in [0, 1], exact for a cubic
 _ON_EDGE = 1e-6  # of a period: what rounding may leave between its end and a cell's
+_SWING = 1.7  # the sum of a stencil's absolute weights: on an even grid it is at most 1.63
 
 
 @dataclass(frozen=True)
@@ -97,7 +98,7 @@ def _stencil(grid: Array, at: Array, nodes: int) -> tuple[Indices, Array]:
     for i, j in zip(*np.nonzero(~np.eye(nodes, dtype=bool)), strict=True):
         weights[:, i] *= (at - x[:, j]) / (x[:, i] - x[:, j])
     weights[np.abs(weights) < 1e-12] = 0
-    if nodes > 2 and (wild := np.abs(weights).sum(1) > 1.7).any():
+    if nodes > 2 and (wild := np.abs(weights).sum(1) > _SWING).any():
         weights[wild] = 0
         index[wild, :2], weights[wild, :2] = _stencil(grid, at[wild], 2)
     return index, weights

@@ -17,8 +17,11 @@ from uqcore.inference.calibration.sites import Sites
 
 MOST_DENSE = 250
 """The most sites for which each draw can afford a Cholesky factor of its own."""
+# Of a variance: above what rounding costs a Cholesky factor, and far below any error.
 _JITTER = 1e-11
-_FIXED_RANK = 12
+_FIXED_RANK = 12  # patterns kept whole, at a cost of their square; the rest count as independent
+_FEW_SITES = 60  # up to which even one length is cheap enough to leave off a grid
+_NODES = ((MOST_DENSE, 96), (1000, 40), (np.inf, 20))  # by sites: each costs an eigendecomposition
 
 
 @dataclass(frozen=True)
@@ -170,9 +173,10 @@ class Likelihood:
 def affordable(priors: ErrorPriors, sites: Sites) -> ErrorPriors:
     """Put the lengths on one grid where the sites are many, so that factorisations are reused."""
     m = len(sites)
-    if priors.kernel is None or sites.mixed or m <= (MOST_DENSE if priors.free_lengths > 1 else 60):
+    most = MOST_DENSE if priors.free_lengths > 1 else _FEW_SITES
+    if priors.kernel is None or sites.mixed or m <= most:
         return priors
-    return replace(priors, tied=True, nodes=96 if m <= MOST_DENSE else 40 if m <= 1000 else 20)
+    return replace(priors, tied=True, nodes=next(nodes for size, nodes in _NODES if m <= size))
 
 
 def _woodbury(rotated: _Rotated, diagonal: Array, scores: Array, roots: Array) -> Array:

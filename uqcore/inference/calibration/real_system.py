@@ -59,6 +59,7 @@ class Forecast:
 
 def spaced(available: int, most: int, sites: int = 0) -> Indices:
     """Choose up to `most` evenly spaced draws: fewer if each needs a factorisation over `sites`."""
+    # However many the sites, a fiftieth of the draws are kept, and at least three.
     affordable = max(int(most * (_CHEAP_SITES / max(sites, 1)) ** 3), most // 50, 3)
     return np.linspace(0, available - 1, min(available, most, affordable)).astype(int)
 

@@ -10,7 +10,7 @@ from uqcore.arrays import Array, Indices, blocks
 from uqcore.emulators.base import Components
 from uqcore.inference.calibration.interpolation import Cells
 
-MOST_ANCHORS = 32
+MOST_ANCHORS = 32  # every likelihood predicts jointly at them, so more are exact but slower
 
 
 @dataclass(frozen=True)
@@ -146,6 +146,7 @@ def respond(
         weights = np.linalg.lstsq(seen[:, chosen], seen, rcond=1e-9)[0]
         offset += column * (level - level[chosen] @ weights)[cells.setting]
         columns.append(column[:, None] * weights.T[cells.setting])
+        # Twice the unbiased variance, as a margin: other θ lie farther from the anchors' span.
         left = (seen - seen[:, chosen] @ weights) / np.sqrt(max(len(seen) - len(chosen), 1) / 2)
         missed.append(column[:, None] * left.T[cells.setting])
     return Response(

@@ -24,6 +24,7 @@ from uqcore.stages.shared.checks import check_names
 from uqcore.stages.summary import Summary
 
 _FEWEST_SPARE = 4  # degrees of freedom from which replicates give an sd
+_WELL_OUTSIDE = 0.25  # of the runs' range: an even design leaves less than this at its ends
 
 
 class HistoryMatching(Stage):
@@ -140,4 +141,4 @@ def _beyond_runs(job: Job, names: Sequence[str], point: Array) -> list[str]:
     """Return the inputs in which a point lies well outside the range of the runs."""
     x = job.ok.x[:, [job.problem.space.names.index(name) for name in names]]
     gaps = np.maximum(x.min(0) - point, point - x.max(0))
-    return [name for name, far in zip(names, gaps > 0.25 * np.ptp(x, axis=0), strict=True) if far]
+    return [names[j] for j in np.flatnonzero(gaps > _WELL_OUTSIDE * np.ptp(x, axis=0)).tolist()]

@@ -30,6 +30,7 @@ _SAMPLE = 4000  # during the search; it gives the probability to about 4%, a six
 _PROBES = 6  # runs that are spent on the edge of the crashes, half of which are expected to crash
 _MINOR_CRASHES = 0.1  # of an interval's high end: crashes that add less are not probed
 _TRIES = 1000  # to move a run within the constraints; one that they all miss is dropped
+_FEWEST_IN_TAILS, _FEWEST_IN_ALL = 6, 10  # with one or two inputs, 2 d runs would show no curve
 
 
 @dataclass(frozen=True)
@@ -53,8 +54,9 @@ class FailureProbability(Question):
         """Two runs in the tails for each input, and a few in the middle if no stage has those."""
         d = len(problem.space) + (self.calibrator is not None)
         if _has_middle(d, succeeded - own):
-            return max(6, 2 * d) - own
-        return max(10, 2 * d + 4) + 2 * max(0, len(problem.scenarios) - 1) - own
+            return max(_FEWEST_IN_TAILS, 2 * d) - own
+        further = 2 * max(0, len(problem.scenarios) - 1)  # a run on each side, for each scenario
+        return max(_FEWEST_IN_ALL, 2 * d + 4) + further - own
 
     def spread(self, job: Job, belief: Belief, count: int, taken: Array) -> Array:
         can_calibrate = _has_middle(len(job.problem.space), job.ok.size)

@@ -14,7 +14,7 @@ from uqcore.stages.result import Group, over
 from uqcore.stages.shared.input_figures import input_label
 from uqcore.stages.summary import Band, Bars, Line, Mark, Panel, Table, estimate, number
 
-MOST_PANELS = 12
+MOST_PANELS = 12  # in one figure, which can then still be read
 NARROWED = 0.9
 """An interval wider than this share of the prior's has hardly narrowed."""
 ROUGH_DRAWS = 100
