@@ -175,6 +175,11 @@ def estimate(value: float, low: float, high: float, *, scale: float | None = Non
     return words[0] if words[1] == words[2] else f"{words[0]} ({words[1]} to {words[2]})"
 
 
+def with_unit(name: str, unit: str) -> str:
+    """Label an axis or a row, as `stress (MPa)`."""
+    return f"{name} ({unit})" if unit else name
+
+
 def listing(names: Sequence[str], most: int = 8) -> str:
     """Join names as `a, b and c`, counting those beyond `most`."""
     shown = [*names[:most], f"{len(names) - most} more"] if len(names) > most else list(names)

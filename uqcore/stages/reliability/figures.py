@@ -28,6 +28,7 @@ from uqcore.stages.summary import (
     Points,
     Rule,
     ribbon,
+    with_unit,
 )
 
 _MOST_BARS = 12
@@ -54,8 +55,7 @@ def reliability_figures(
 
 
 def _axis(limit: Limit, problem: Problem) -> str:
-    unit = problem.outputs[limit.output].unit
-    return f"{limit.subject(problem)} ({unit})" if unit else limit.subject(problem)
+    return with_unit(limit.subject(problem), problem.outputs[limit.output].unit)
 
 
 def _curves(

@@ -30,6 +30,7 @@ from uqcore.stages.summary import (
     listing,
     percent,
     small_probability,
+    with_unit,
 )
 
 _MATTERS = 0.05  # the least importance that is worth a mention
@@ -116,7 +117,7 @@ def _regions(
     rows.append(["share of the failures", *map(percent, regions.share)])
     rows.append(["distance in sd", *(f"{distance:.2f}" for distance in regions.distance)])
     for item, values in zip(problem.space.inputs, regions.design_point.T, strict=True):
-        label = f"{item.name} ({item.unit})" if item.unit else item.name
+        label = with_unit(item.name, item.unit)
         error = 0.0 if item.discrete else float(item.distribution.std()) / 10
         rows.append([label, *(input_value(item, value, error) for value in values)])
     header = ["", *(f"region {k}" for k in range(1, len(regions.share) + 1))]

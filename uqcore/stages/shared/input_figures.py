@@ -15,13 +15,14 @@ from uqcore.stages.summary import (
     Panel,
     Points,
     number,
+    with_unit,
 )
 
 
 def input_label(item: Input) -> str:
     """Name an input with its unit, or for a categorical one with what its codes mean."""
     codes = ", ".join(f"{code}: {level}" for code, level in enumerate(item.levels[:6]))
-    return f"{item.name} ({codes or item.unit})" if codes or item.unit else item.name
+    return with_unit(item.name, codes or item.unit)
 
 
 def input_value(item: Input, x: float, error: float = 0.0) -> str:

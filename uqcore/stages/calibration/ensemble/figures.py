@@ -13,7 +13,7 @@ from uqcore.stages.calibration.ensemble.result import MemberFits, Unknowns
 from uqcore.stages.shared.input_figures import marginal
 from uqcore.stages.shared.observed import axes_of, axis_names, axis_values, prior_of
 from uqcore.stages.shared.posteriors import stored_draws
-from uqcore.stages.summary import Band, Figure, Heatmap, Line, Mark, Panel, Points, Rule
+from uqcore.stages.summary import Band, Figure, Heatmap, Line, Mark, Panel, Points, Rule, with_unit
 
 _MOST_SERIES = 60  # with more, the observations are drawn in one panel
 _MOST_LINES = 8
@@ -49,12 +49,8 @@ def series_of(name: str, fit: MemberFits, problem: Problem) -> dict[str, Indices
 
 
 def fit_figure(name: str, fit: MemberFits, problem: Problem) -> Figure:
-    along, series, unit = (
-        _along(name, fit, problem),
-        series_of(name, fit, problem),
-        problem.outputs[name].unit,
-    )
-    label, panels = f"{name} ({unit})" if unit else name, []
+    along, series = _along(name, fit, problem), series_of(name, fit, problem)
+    label, panels = with_unit(name, problem.outputs[name].unit), []
     for title, rows in series.items():
         first, last, seen = fit.first_band[:, rows], fit.last_band[:, rows], fit.observed[rows]
         if along is None or np.any(np.diff(fit.observed_at[rows, along]) < 0):
