@@ -61,8 +61,11 @@ _UNEXPLAINED = 0.01  # noise of this share of the variance is worth a search for
 _FIRST_RUNS, _SECOND_RUNS, _LAST_RUNS = 100, 280, 2000
 _POOLED = 500  # up to this many runs, the finalists are fitted to all and pooled
 _ROUGH_EFFORT = Effort(tolerance=0.2, steps=15)
-_FIRST_EFFORT = Effort(tolerance=0.3, steps=25)
-_SECOND_EFFORT = Effort(tolerance=1.0, steps=20)
+_FIRST_TOLERANCE, _SECOND_TOLERANCE = 0.3, 1.0
+_STEPS, _FEWEST_STEPS = 20, 7
+_COLD_START = 5  # more steps for the first round, which starts from the prior
+_STEP_INPUTS = 70  # a round's steps times its inputs, since a step's time grows with them
+_LONG_SEARCH = 20  # inputs, beyond which the search is long and gets all the steps
 _RIVAL_EFFORT = Effort(tolerance=1.0, steps=5)
 
 
@@ -119,15 +122,16 @@ def search(runs: Training, choices: Choices, rng: np.random.Generator) -> list[P
     if n <= max(SEARCHED, first):
         found = _round(everyone, runs, Effort().for_runs(n), test_noise=test_noise)
         return found + _rough(found, choices) + _offsets(found, choices)
-    found = _round(everyone, runs.subset(first, rng), _FIRST_EFFORT, test_noise=test_noise)
+    steps = _STEPS if d > _LONG_SEARCH else int(np.clip(_STEP_INPUTS / d, _FEWEST_STEPS, _STEPS))
+    effort = Effort(_FIRST_TOLERANCE, steps + _COLD_START)
+    found = _round(everyone, runs.subset(first, rng), effort, test_noise=test_noise)
     finalists = _finalists(found + _rough(found, choices))
     entries = [(posterior.structure, posterior.groups) for posterior in finalists]
     if n <= max(_POOLED, 2 * first):
-        effort = _SECOND_EFFORT._replace(tolerance=n / _POOLED)
-        return _round(entries, runs, effort, test_noise=test_noise)
+        return _round(entries, runs, Effort(n / _POOLED, _STEPS), test_noise=test_noise)
 
     sample = runs.subset(max(_SECOND_RUNS, 3 * first // 2), rng)
-    found = _round(entries, sample, _SECOND_EFFORT, test_noise=False)
+    found = _round(entries, sample, Effort(_SECOND_TOLERANCE, steps), test_noise=False)
     winner = found[weigh(found).argmax()]
     if test_noise:
         winner = max(winner, _rival(winner, _RIVAL_EFFORT), key=_merit)
@@ -172,7 +176,7 @@ def _finish(
     (n, d), structure = runs.unit.shape, winner.structure
     # A tolerance of n / 40 stops once a step shrinks the errors by under 1/40. The plain process
     # promises the mode, so it goes on to 1/1000.
-    effort = Effort(n / 1000, 30) if thorough else Effort(n / 40, 20)
+    effort = Effort(n / 1000, 30) if thorough else Effort(n / 40, _STEPS)
     found = ParameterPosterior(structure, runs, winner.groups, effort)
     if found.noise > _UNEXPLAINED * runs.scaled.var():
         # Start again from length scales of about twice the spacing of the runs, n^(-1/d): 0.7 is
