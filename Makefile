@@ -24,7 +24,7 @@ test-lowest: .venv/dev
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv/oldest
 	$(BIN)/uv pip install --quiet --python .venv/oldest --resolution lowest-direct --editable .
 	$(BIN)/uv pip install --quiet --python .venv/oldest hypothesis pytest pytest-timeout pytest-xdist
-	.venv/oldest/bin/pytest -n 2 $(patsubst %,tests/test_%.py,commands clusters format run_command) \
+	.venv/oldest/bin/pytest -n 2 tests/cli tests/clusters/test_clusters.py tests/store/test_format.py \
 		-k "predict_prints or a_mistake_gets or with_tls or format_1 or needs_no_server"
 
 lint: .venv/dev

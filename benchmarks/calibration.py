@@ -32,7 +32,7 @@ from uqcore.space import Space
 from uqcore.stages.base import Job, Observed, Problem
 from uqcore.stages.calibration.stage import Calibration
 from uqcore.stages.emulator.stage import emulators
-from uqcore.stages.shared.observed import exact_likelihood, prior_of
+from uqcore.stages.observing.observed import exact_likelihood, prior_of
 from uqcore.study.exchange.predicting import predict_table
 from uqcore.study.steps.computing import full_job
 

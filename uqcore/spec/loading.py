@@ -11,11 +11,11 @@ from uqcore.simulators.accounts import Account
 from uqcore.simulators.base import Executable
 from uqcore.simulators.coordinates import Coordinate
 from uqcore.simulators.outputs import simulated
-from uqcore.spec.inputs import build_space
+from uqcore.spec.inputs.relations import check_constraints, with_formulas, with_relations
+from uqcore.spec.inputs.scenarios import read_scenarios
+from uqcore.spec.inputs.settings import build_space
 from uqcore.spec.messages import explain
-from uqcore.spec.observations import read_observations
-from uqcore.spec.relations import check_constraints, with_formulas, with_relations
-from uqcore.spec.scenarios import read_scenarios
+from uqcore.spec.observations.settings import read_observations
 from uqcore.spec.schema import StudyFile, study_model
 from uqcore.spec.selection import with_stages
 from uqcore.spec.source import Source

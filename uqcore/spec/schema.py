@@ -26,9 +26,9 @@ from uqcore.simulators.python.simulator import PythonSimulator
 from uqcore.simulators.tables.simulator import TableSimulator
 from uqcore.simulators.umbridge import BridgeSimulator
 from uqcore.spec.cluster import Cluster
-from uqcore.spec.correlations import Correlation, from_matrix
-from uqcore.spec.inputs import InputSettings
-from uqcore.spec.observations import ObservationFile
+from uqcore.spec.inputs.correlations import Correlation, from_matrix
+from uqcore.spec.inputs.settings import InputSettings
+from uqcore.spec.observations.settings import ObservationFile
 from uqcore.stages.base import Stage
 
 MAX_INPUTS = 300

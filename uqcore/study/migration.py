@@ -17,8 +17,8 @@ from uqcore.simulators.python.simulator import PythonSimulator
 from uqcore.simulators.spelling import as_typed
 from uqcore.space import Space
 from uqcore.stages.base import Stage
-from uqcore.stages.shared.posteriors import calibrator
-from uqcore.stages.shared.randomness import stand_in
+from uqcore.stages.observing.posteriors import calibrator
+from uqcore.stages.randomness import stand_in
 from uqcore.store import data_files, definitions
 from uqcore.store.definitions import Parts
 

@@ -17,9 +17,9 @@ from uqcore.simulators.accounts import Account
 from uqcore.simulators.base import Executable, Inputs, Outcome
 from uqcore.simulators.python.simulator import PythonSimulator
 from uqcore.simulators.tables.simulator import TableSimulator, read_runs
+from uqcore.spec.inputs.positions import PositionFile
 from uqcore.spec.keywords import Keywords
 from uqcore.spec.loading import read_study
-from uqcore.spec.positions import PositionFile
 from uqcore.spec.source import Source, study_file
 from uqcore.store import data_files, definitions
 from uqcore.store.ledger import Ledger

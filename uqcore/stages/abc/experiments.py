@@ -16,7 +16,7 @@ from uqcore.errors import SettingError, UqflowError
 from uqcore.settings import digest
 from uqcore.simulators.python.functions import UserFunction
 from uqcore.stages.base import Job, Observed, Problem
-from uqcore.stages.shared.observed import cells_of
+from uqcore.stages.observing.observed import cells_of
 
 Summaries = Literal["auto", "mean"] | UserFunction
 Measurements = Mapping[str, Array]

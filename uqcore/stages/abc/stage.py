@@ -22,9 +22,9 @@ from uqcore.stages.abc.result import Accepted, ScoredDataSets, compare, emulated
 from uqcore.stages.abc.summary import summarise_abc
 from uqcore.stages.base import Job, Problem, Stage, Trait, Wave
 from uqcore.stages.budget import Demand
+from uqcore.stages.checks import check_room
 from uqcore.stages.doubts import Doubt
-from uqcore.stages.shared.checks import check_room
-from uqcore.stages.shared.randomness import repeats_are_wasted
+from uqcore.stages.randomness import repeats_are_wasted
 from uqcore.stages.summary import Summary
 
 _MOST_DATA_SETS = {"mcmc": 50_000, "slgp": 20_000}

@@ -13,9 +13,9 @@ from uqcore.stages.abc.doubts import (
 )
 from uqcore.stages.abc.result import Accepted, Predictive, Rivals, TolerancePath
 from uqcore.stages.base import Problem
-from uqcore.stages.shared.input_figures import scatter_matrix
-from uqcore.stages.shared.observed import left_out
-from uqcore.stages.shared.posteriors import (
+from uqcore.stages.design.input_figures import scatter_matrix
+from uqcore.stages.observing.observed import left_out
+from uqcore.stages.observing.posteriors import (
     NARROWED,
     ROUGH_DRAWS,
     Marginals,

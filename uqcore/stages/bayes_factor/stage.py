@@ -16,11 +16,11 @@ from uqcore.inference.bayes_factor.factor import (
 from uqcore.stages.base import Job, Problem, Stage
 from uqcore.stages.bayes_factor.result import describe_factor
 from uqcore.stages.bayes_factor.summary import summarise
+from uqcore.stages.checks import PositiveRange
 from uqcore.stages.emulator.stage import emulators
+from uqcore.stages.observing import observed
+from uqcore.stages.observing.fits import describe_fit
 from uqcore.stages.result import together
-from uqcore.stages.shared import observed
-from uqcore.stages.shared.checks import PositiveRange
-from uqcore.stages.shared.fits import describe_fit
 from uqcore.stages.summary import Summary
 
 _MOST_SITES = 1000

@@ -8,8 +8,8 @@ from scipy.special import expit
 
 from uqcore.stages.base import Problem
 from uqcore.stages.bayes_factor.result import Decision, Evidence
-from uqcore.stages.shared.fit_figures import prediction
-from uqcore.stages.shared.fits import OutputFit
+from uqcore.stages.observing.fit_figures import prediction
+from uqcore.stages.observing.fits import OutputFit
 from uqcore.stages.summary import Figure, Heatmap, Panel, Summary, Table, number
 
 _MOST_OUTPUTS = 4

@@ -9,7 +9,7 @@ from uqcore.sampling.convergence import RHAT_LIMIT
 from uqcore.stages.base import Problem
 from uqcore.stages.calibration.result import Calibrated, ObservedOutput
 from uqcore.stages.doubts import Doubt, Kind
-from uqcore.stages.shared.observed import failure_doubts
+from uqcore.stages.observing.observed import failure_doubts
 from uqcore.stages.summary import number
 
 _REJECTED = 1e-3  # each output has three tests, and a sound study should rarely fail any

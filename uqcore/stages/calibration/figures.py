@@ -9,8 +9,8 @@ from scipy import stats
 from uqcore.inputs import Input
 from uqcore.stages.base import Problem
 from uqcore.stages.calibration.result import LearntInputs, Updates
-from uqcore.stages.shared.input_figures import marginal, scatter_matrix
-from uqcore.stages.shared.observed import prior_of, shown_prior
+from uqcore.stages.design.input_figures import marginal, scatter_matrix
+from uqcore.stages.observing.observed import prior_of, shown_prior
 from uqcore.stages.summary import Figure, Panel, Points, ribbon
 
 _MOST_MARGINALS, _MOST_PAIRS = 12, 5

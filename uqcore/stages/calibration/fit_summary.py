@@ -8,7 +8,7 @@ from uqcore.arrays import Array
 from uqcore.stages.base import Problem
 from uqcore.stages.calibration.doubts import discrepancy_bridges, unreached
 from uqcore.stages.calibration.result import ObservedOutput
-from uqcore.stages.shared.observed import axes_of, left_out
+from uqcore.stages.observing.observed import axes_of, left_out
 from uqcore.stages.summary import Summary, Table, estimate, listing, number
 
 MOST_OUTPUTS = 4

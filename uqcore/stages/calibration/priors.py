@@ -18,8 +18,8 @@ from uqcore.inference.calibration.discrepancy import (
 from uqcore.inference.calibration.likelihood import Likelihood
 from uqcore.settings import Settings
 from uqcore.stages.base import Problem
-from uqcore.stages.shared.checks import PositiveRange, check_names
-from uqcore.stages.shared.observed import axes_of, axis_names, extent
+from uqcore.stages.checks import PositiveRange, check_names
+from uqcore.stages.observing.observed import axes_of, axis_names, extent
 
 Belief = PositiveFloat | PositiveRange
 

@@ -19,10 +19,10 @@ from uqcore.inference.calibration.real_system import (
 )
 from uqcore.sampling.chains import Chains
 from uqcore.stages.base import Job, Labels, labels
+from uqcore.stages.observing.fits import OutputFit, describe_fit
+from uqcore.stages.observing.observed import failure_probability
+from uqcore.stages.observing.posteriors import draws_dataset
 from uqcore.stages.result import Group, over, together
-from uqcore.stages.shared.fits import OutputFit, describe_fit
-from uqcore.stages.shared.observed import failure_probability
-from uqcore.stages.shared.posteriors import draws_dataset
 
 
 class News(TypedDict):

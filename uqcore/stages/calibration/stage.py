@@ -37,11 +37,11 @@ from uqcore.stages.calibration.question import Sharpness
 from uqcore.stages.calibration.result import describe
 from uqcore.stages.calibration.stored import beyond_design, history_of, news_of, predict_real
 from uqcore.stages.calibration.summary import summarise
+from uqcore.stages.checks import check_names
 from uqcore.stages.doubts import Doubt
+from uqcore.stages.emulator.predictions import prediction_table, warn_outside
 from uqcore.stages.emulator.stage import emulators
-from uqcore.stages.shared import observed
-from uqcore.stages.shared.checks import check_names
-from uqcore.stages.shared.predictions import prediction_table, warn_outside
+from uqcore.stages.observing import observed
 from uqcore.stages.summary import Summary
 
 Kind = Literal["gp", "ar1", "none"]

@@ -21,15 +21,15 @@ from uqcore.inference.calibration.real_system import (
 )
 from uqcore.stages.base import Job, Observed, labels, observed_of
 from uqcore.stages.calibration.result import ErrorDraws, LearntInputs, News, Updates
-from uqcore.stages.shared.fits import OutputFit
-from uqcore.stages.shared.observed import (
+from uqcore.stages.observing.fits import OutputFit
+from uqcore.stages.observing.observed import (
     axis_names,
     code_of,
     exact_likelihood,
     prior_of,
     with_priors,
 )
-from uqcore.stages.shared.posteriors import stored_draws
+from uqcore.stages.observing.posteriors import stored_draws
 
 _MOST_UPDATES, _MOST_NEW = 500, 300
 

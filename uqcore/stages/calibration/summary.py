@@ -10,8 +10,8 @@ from uqcore.stages.calibration import figures
 from uqcore.stages.calibration.doubts import mixing
 from uqcore.stages.calibration.fit_summary import MOST_OUTPUTS, summarise_fits
 from uqcore.stages.calibration.result import Calibrated, LearntInputs, ObservedOutput
-from uqcore.stages.shared import fit_figures
-from uqcore.stages.shared.observed import shown_prior, summarise_failures
+from uqcore.stages.observing import fit_figures
+from uqcore.stages.observing.observed import shown_prior, summarise_failures
 from uqcore.stages.summary import Summary, Table, estimate, listing, number
 
 _UNIDENTIFIED = 0.12  # the largest gap between prior and posterior distribution functions

@@ -20,10 +20,10 @@ from uqcore.inference.abc.inverse import invert
 from uqcore.sampling.convergence import field_rhat
 from uqcore.sampling.populations import Coordinates, effective_size
 from uqcore.space import Space
+from uqcore.stages.averaging.statistics import Above, Below, Functional, describe, label, statistic
 from uqcore.stages.base import Labels, labels
+from uqcore.stages.observing.posteriors import marginals_of
 from uqcore.stages.result import Group, over, together
-from uqcore.stages.shared.functional import Above, Below, Functional, describe, label, statistic
-from uqcore.stages.shared.posteriors import marginals_of
 
 Event = float | Above | Below
 _STEPS, _RESPONSES, _FEW_DRAWS = 25, 80, 100

@@ -19,8 +19,10 @@ from uqcore.emulators.packing import unpack
 from uqcore.emulators.slgp.density import DensityEmulator, restore_density
 from uqcore.emulators.slgp.fit import FEWEST_RUNS, MOST_RUNS, Inference, fit_density
 from uqcore.errors import SettingError, UqflowError
+from uqcore.stages.averaging.statistics import Functional, label, statistic
 from uqcore.stages.base import Job, Problem, Stage, Trait, Wave
 from uqcore.stages.budget import Demand, Purpose, allowed, room
+from uqcore.stages.checks import check_capacity, check_names
 from uqcore.stages.density.doubts import density_doubts
 from uqcore.stages.density.result import (
     Densities,
@@ -31,10 +33,8 @@ from uqcore.stages.density.result import (
 )
 from uqcore.stages.density.summary import summarise_density
 from uqcore.stages.doubts import Doubt
-from uqcore.stages.shared.checks import check_capacity, check_names
-from uqcore.stages.shared.functional import Functional, label, statistic
-from uqcore.stages.shared.predictions import prediction_table, warn_outside
-from uqcore.stages.shared.randomness import first_runs, require_stochastic
+from uqcore.stages.emulator.predictions import prediction_table, warn_outside
+from uqcore.stages.randomness import first_runs, require_stochastic
 from uqcore.stages.summary import Summary
 
 FEWEST = 2 * FEWEST_RUNS  # so that some can be held out

@@ -10,8 +10,8 @@ from uqcore.arrays import Array
 from uqcore.space import Space
 from uqcore.stages.base import Problem
 from uqcore.stages.density.result import Answer, Densities, DensityTest, Profiles, StoredDensity
-from uqcore.stages.shared.input_figures import input_label, input_value, profile
-from uqcore.stages.shared.posteriors import (
+from uqcore.stages.design.input_figures import input_label, input_value, profile
+from uqcore.stages.observing.posteriors import (
     NARROWED,
     ROUGH_DRAWS,
     Marginals,

@@ -10,8 +10,8 @@ from uqcore.analysis.validation.design_quality import quality
 from uqcore.arrays import Array, Indices
 from uqcore.designs import random, sobol
 from uqcore.stages.base import Job, Labels, labels
+from uqcore.stages.randomness import failure_model
 from uqcore.stages.result import Group, over
-from uqcore.stages.shared.randomness import failure_model
 
 _SHOWN = 1000
 

@@ -21,8 +21,8 @@ from uqcore.stages.base import Job, Problem, Stage, Trait, Wave
 from uqcore.stages.budget import Demand, Purpose
 from uqcore.stages.design.result import describe_design
 from uqcore.stages.design.summary import summarise_design
-from uqcore.stages.shared.levels import FEWEST_COSTLY, nested, split, spread
-from uqcore.stages.shared.randomness import repeats_are_wasted
+from uqcore.stages.fidelity.levels import FEWEST_COSTLY, nested, split, spread
+from uqcore.stages.randomness import repeats_are_wasted
 from uqcore.stages.summary import Summary
 
 MOST_RUNS = 1_000_000

@@ -7,8 +7,8 @@ import xarray as xr
 
 from uqcore.arrays import Mask
 from uqcore.stages.base import Problem, Trait
+from uqcore.stages.design.input_figures import input_label
 from uqcore.stages.design.result import Evenness, Failures, RunMap
-from uqcore.stages.shared.input_figures import input_label
 from uqcore.stages.summary import (
     Colour,
     Figure,

@@ -14,7 +14,8 @@ from uqcore.emulators.base import Emulator
 from uqcore.emulators.multi.column import JointOutput
 from uqcore.emulators.multi.linear import LinearEmulator
 from uqcore.space import Space
-from uqcore.stages.base import Observed
+from uqcore.stages.base import Problem
+from uqcore.stages.reading import query
 from uqcore.stages.result import Group
 from uqcore.stages.summary import listing
 
@@ -66,12 +67,19 @@ def describe(emulator: Emulator, x: Array, y: Array, names: Sequence[str], *, rn
     return facts
 
 
-def shown_inert(facts: Facts, observed: Observed | None, confounded: Collection[str]) -> Facts:
+@query()
+def finest_errors(problem: Problem) -> dict[str, float]:
+    """Return the least sd of each output's observations. More of the same then refit nothing."""
+    rows = problem.observations.items()
+    return {name: float(np.nan_to_num(each.sd).min(initial=np.inf)) for name, each in rows}
+
+
+def shown_inert(facts: Facts, finest: float, confounded: Collection[str]) -> Facts:
     """Keep as inert only the inputs that the runs vary freely, and that no observation could feel.
 
     An effect of a quarter of an observation's error adds 3% to it. An unknown error may be tiny.
     """
-    limit = np.nan_to_num(observed.sd).min(initial=np.inf) / 4 if observed else np.inf
+    limit = finest / 4
     effects = zip(facts["inert"], facts.get("inert_effects", ()), strict=False)
     kept = {name: most for name, most in effects if most < limit and name not in confounded}
     return facts | {"inert": list(kept), "inert_effects": list(kept.values())}

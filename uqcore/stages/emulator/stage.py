@@ -20,15 +20,15 @@ from uqcore.emulators.multi.linear import LinearEmulator
 from uqcore.emulators.packing import pack, unpack
 from uqcore.emulators.restore import restore
 from uqcore.errors import InputError, SettingError, UqflowError
+from uqcore.stages.averaging.extrapolation import prior_extrapolation
 from uqcore.stages.base import Job, Problem, Stage, Trait
+from uqcore.stages.checks import check_capacity, check_names
 from uqcore.stages.doubts import Doubt, Kind
-from uqcore.stages.emulator.result import Fitted, describe, shown_inert, unexplored
+from uqcore.stages.emulator.predictions import prediction_table, warn_outside
+from uqcore.stages.emulator.result import Fitted, describe, finest_errors, shown_inert, unexplored
 from uqcore.stages.emulator.settings import EmulatorOptions
 from uqcore.stages.emulator.summary import summarise_emulators
-from uqcore.stages.shared.checks import check_capacity, check_names
-from uqcore.stages.shared.predictions import prediction_table, warn_outside
-from uqcore.stages.shared.randomness import first_runs, knows_all, noise_setting
-from uqcore.stages.shared.support import prior_extrapolation
+from uqcore.stages.randomness import first_runs, knows_all, noise_setting
 from uqcore.stages.summary import Summary
 
 Values = Callable[[Job], Array]
@@ -105,8 +105,8 @@ class Emulation(EmulatorOptions, Stage):
             parts.append(numbers)
         gaps = unexplored(job.problem.space, x)
         if any(found["inert"] for found in facts.values()):
-            confounded, seen = prior_extrapolation(job).gap_inputs or (), job.problem.observations
-            facts = {n: shown_inert(f, seen.get(n), confounded) for n, f in facts.items()}
+            confounded, seen = prior_extrapolation(job).gap_inputs or (), finest_errors(job.problem)
+            facts = {n: shown_inert(f, seen.get(n, np.inf), confounded) for n, f in facts.items()}
         root = Fitted(runs=ok.size, outputs=facts, unexplored=gaps, emulators=layouts)
         return xr.DataTree(root.dataset().assign(numbers=("number", np.concatenate(parts))))
 

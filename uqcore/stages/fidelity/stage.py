@@ -13,8 +13,8 @@ from uqcore.stages.base import Job, Problem, Stage, Trait
 from uqcore.stages.emulator.stage import FEWEST_RUNS, Values, fit_number, require_runs
 from uqcore.stages.fidelity.result import LevelPairs, LevelRuns
 from uqcore.stages.fidelity.summary import summarise_levels
+from uqcore.stages.randomness import require_deterministic
 from uqcore.stages.result import tree
-from uqcore.stages.shared.randomness import require_deterministic
 from uqcore.stages.summary import Summary
 
 _MOST_OUTPUTS = 6

@@ -6,7 +6,7 @@ import xarray as xr
 
 from uqcore.stages.doubts import Doubt, Kind
 from uqcore.stages.history_matching.result import Matched, RuledOut
-from uqcore.stages.shared.observed import failure_doubts
+from uqcore.stages.observing.observed import failure_doubts
 from uqcore.stages.summary import listing, number
 
 

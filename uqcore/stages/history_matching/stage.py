@@ -12,15 +12,15 @@ from uqcore.errors import SettingError
 from uqcore.inference.history_matching import Comparison, Match, Region, find_region, three_sigma
 from uqcore.stages.base import Job, Problem, Stage, labels
 from uqcore.stages.budget import Demand
+from uqcore.stages.checks import check_names
 from uqcore.stages.doubts import Doubt
 from uqcore.stages.emulator.stage import emulators
 from uqcore.stages.history_matching.doubts import matching_doubts
 from uqcore.stages.history_matching.question import JUDGED, Plausibility
 from uqcore.stages.history_matching.result import Implausibilities, Matched, RuledOut, Volumes
 from uqcore.stages.history_matching.summary import summarise
+from uqcore.stages.observing import observed
 from uqcore.stages.result import tree
-from uqcore.stages.shared import observed
-from uqcore.stages.shared.checks import check_names
 from uqcore.stages.summary import Summary
 
 _FEWEST_SPARE = 4  # degrees of freedom from which replicates give an sd

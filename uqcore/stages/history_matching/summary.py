@@ -7,9 +7,9 @@ import xarray as xr
 
 from uqcore.inputs import Input
 from uqcore.stages.base import Problem
+from uqcore.stages.design.input_figures import input_label, input_value, marginal, scatter_matrix
 from uqcore.stages.history_matching.result import Implausibilities, Matched, RuledOut, Volumes
-from uqcore.stages.shared.input_figures import input_label, input_value, marginal, scatter_matrix
-from uqcore.stages.shared.observed import shown_prior, summarise_failures
+from uqcore.stages.observing.observed import shown_prior, summarise_failures
 from uqcore.stages.summary import (
     Figure,
     Line,

@@ -8,10 +8,10 @@ from uqcore.analysis.sensitivity.morris import effects, stars
 from uqcore.errors import SettingError
 from uqcore.stages.base import Job, Problem, Stage, Wave, labels
 from uqcore.stages.budget import Demand
+from uqcore.stages.checks import check_room
 from uqcore.stages.morris.result import Screening
 from uqcore.stages.morris.summary import summarise_screening
-from uqcore.stages.shared.checks import check_room
-from uqcore.stages.shared.randomness import require_deterministic
+from uqcore.stages.randomness import require_deterministic
 from uqcore.stages.summary import Summary
 
 

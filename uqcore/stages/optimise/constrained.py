@@ -13,11 +13,11 @@ from uqcore.stages.base import Job, labels
 from uqcore.stages.optimise.margins import emulated_constraint, emulated_objective
 from uqcore.stages.optimise.result import BestInputs, Kept, slices_through
 from uqcore.stages.optimise.searches import DeterministicOptimiser, domain_of, withheld
+from uqcore.stages.randomness import knows_all
 from uqcore.stages.result import tree
 from uqcore.stages.search.belief import Belief
+from uqcore.stages.search.limits import Limit
 from uqcore.stages.search.question import Notes, Standing, over_tolerance
-from uqcore.stages.shared.limits import Limit
-from uqcore.stages.shared.randomness import knows_all
 
 _GAP_PER_TOLERANCE = 10  # the optimality gap is a bound, about this many times the expected gain
 _STARTS = 3  # of the best runs, and as many of the latest, which may be in a new basin

@@ -9,7 +9,7 @@ from uqcore.arrays import Array
 from uqcore.emulators.base import ScalarEmulator
 from uqcore.stages.base import Job
 from uqcore.stages.search.belief import Belief
-from uqcore.stages.shared.limits import Limit
+from uqcore.stages.search.limits import Limit
 
 _LOPSIDED = 5  # an excess that reaches this much farther one way than the other may be compressed
 _STEP = 0.1  # of a prediction's quartile range: narrow for a density, yet clear of rounding

@@ -14,16 +14,16 @@ from uqcore.analysis.reliability.inputs import InputDistribution
 from uqcore.analysis.reliability.probability import FailureSample
 from uqcore.analysis.validation.failures import fit_failures
 from uqcore.arrays import Array
+from uqcore.stages.averaging.statistics import describe, statistic
 from uqcore.stages.base import Job, Problem, labels
+from uqcore.stages.observing.posteriors import calibrator
 from uqcore.stages.optimise.margins import emulated_constraint, emulated_objective
 from uqcore.stages.optimise.result import BestInputs, Kept, slices_through
 from uqcore.stages.optimise.searches import DeterministicOptimiser, withheld
 from uqcore.stages.result import tree
 from uqcore.stages.search.belief import Belief
+from uqcore.stages.search.limits import Limit
 from uqcore.stages.search.question import Notes, Question, Standing, over_tolerance
-from uqcore.stages.shared.functional import describe, statistic
-from uqcore.stages.shared.limits import Limit
-from uqcore.stages.shared.posteriors import calibrator
 
 _SURE = 2.0  # the sd that the answer counts against each limit, for 95% that it is kept
 _SAMPLED = 0.9  # the answer aims at this share of the allowed failures, for the sampling's error

@@ -23,17 +23,17 @@ from uqcore.arrays import Array, Mask
 from uqcore.designs import maximin_latin_hypercube
 from uqcore.emulators.base import ScalarEmulator
 from uqcore.emulators.gp.options import MOST_RUNS
+from uqcore.stages.averaging.statistics import Functional, describe, statistic
 from uqcore.stages.base import Job, Problem, Wave, labels
 from uqcore.stages.budget import Purpose, allowed
 from uqcore.stages.density.stage import FEWEST, density_fitter
 from uqcore.stages.emulator.stage import emulators
 from uqcore.stages.optimise.result import BestInputs, Goal, SearchPath, slices_through
+from uqcore.stages.randomness import failure_model, first_runs, repeats_are_wasted
 from uqcore.stages.result import tree
 from uqcore.stages.search.belief import Belief
 from uqcore.stages.search.choice import CHEAP_FIRST_RUNS
 from uqcore.stages.search.question import Measure, Notes, Question, Standing, over_tolerance
-from uqcore.stages.shared.functional import Functional, describe, statistic
-from uqcore.stages.shared.randomness import failure_model, first_runs, repeats_are_wasted
 from uqcore.stages.summary import number
 
 _ENDS = (0.025, 0.975)

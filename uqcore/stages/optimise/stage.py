@@ -9,21 +9,21 @@ from pydantic import Field
 from uqcore.emulators.slgp import fit as density_fit
 from uqcore.errors import SettingError
 from uqcore.stages import budget
+from uqcore.stages.averaging.statistics import Functional, label
 from uqcore.stages.base import Job, Problem, Stage, Trait, Wave
 from uqcore.stages.budget import Demand, Purpose, allowed
+from uqcore.stages.checks import check_capacity, check_names
 from uqcore.stages.density.stage import FEWEST
 from uqcore.stages.doubts import Doubt, Kind
+from uqcore.stages.observing.posteriors import calibrator
 from uqcore.stages.optimise.constrained import ConstrainedOptimiser
 from uqcore.stages.optimise.result import BestInputs
 from uqcore.stages.optimise.robust import RobustOptimiser
 from uqcore.stages.optimise.searches import ImprovementOptimiser, Optimiser, StatisticOptimiser
 from uqcore.stages.optimise.summary import NO_DESIGN, summarise_optimum
+from uqcore.stages.randomness import require_deterministic, require_stochastic
+from uqcore.stages.search.limits import Bounds, Limit, limits_of
 from uqcore.stages.search.question import Question
-from uqcore.stages.shared.checks import check_capacity, check_names
-from uqcore.stages.shared.functional import Functional, label
-from uqcore.stages.shared.limits import Bounds, Limit, limits_of
-from uqcore.stages.shared.posteriors import calibrator
-from uqcore.stages.shared.randomness import require_deterministic, require_stochastic
 from uqcore.stages.summary import Summary
 
 _HURRIED = 2  # the usual budget is too tight for a hurry, which chooses each run on fewer results

@@ -10,9 +10,9 @@ from uqcore.analysis.adaptive.optimisation import TAIL
 from uqcore.arrays import Mask
 from uqcore.inputs import Input
 from uqcore.stages.base import Problem
+from uqcore.stages.design.input_figures import input_label, profile
 from uqcore.stages.optimise.result import BestInputs, Goal, Kept, SearchPath, Slices
-from uqcore.stages.shared.input_figures import input_label, profile
-from uqcore.stages.shared.limits import Limit
+from uqcore.stages.search.limits import Limit
 from uqcore.stages.summary import (
     Colour,
     Figure,

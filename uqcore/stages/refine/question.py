@@ -12,11 +12,11 @@ from uqcore.analysis.adaptive.refinement import ErrorMap, where_errors_are
 from uqcore.analysis.validation.verdict import Verdict, spread
 from uqcore.arrays import Array
 from uqcore.stages.base import Job, Problem
+from uqcore.stages.randomness import settled_points
 from uqcore.stages.search.belief import Belief
 from uqcore.stages.search.question import Measure, Notes, Question, Standing
-from uqcore.stages.shared.examination import examine
-from uqcore.stages.shared.randomness import settled_points
 from uqcore.stages.summary import percent
+from uqcore.stages.validation.examination import examine
 
 _POOL = 2048  # points over which the error is averaged, which gives it to about 2%
 

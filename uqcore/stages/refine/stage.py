@@ -10,11 +10,11 @@ from uqcore.emulators.gp.options import MOST_RUNS
 from uqcore.errors import SettingError
 from uqcore.stages.base import Job, Problem, Stage, Trait
 from uqcore.stages.budget import Demand, Purpose
+from uqcore.stages.checks import check_names
 from uqcore.stages.refine.question import Accuracy, relative_error
 from uqcore.stages.refine.result import RefinedOutput, Refinement
 from uqcore.stages.refine.summary import summarise_refinement
 from uqcore.stages.search.belief import Belief
-from uqcore.stages.shared.checks import check_names
 from uqcore.stages.summary import Summary
 from uqcore.stages.validation.result import Judgement
 

@@ -7,6 +7,7 @@ import xarray as xr
 
 from uqcore.arrays import Array
 from uqcore.stages.base import Problem
+from uqcore.stages.design.input_figures import input_label
 from uqcore.stages.reliability.estimate import NEGLIGIBLE
 from uqcore.stages.reliability.result import (
     ByControl,
@@ -16,8 +17,7 @@ from uqcore.stages.reliability.result import (
     LimitRuns,
     in_scenario,
 )
-from uqcore.stages.shared.input_figures import input_label
-from uqcore.stages.shared.limits import Limit
+from uqcore.stages.search.limits import Limit
 from uqcore.stages.summary import (
     Bars,
     Colour,

@@ -9,10 +9,13 @@ from uqcore.analysis.adaptive.lookahead import Acquisition
 from uqcore.analysis.reliability.inputs import InputDistribution
 from uqcore.analysis.reliability.starts import spread_scores
 from uqcore.arrays import Array
+from uqcore.stages.averaging.scenarios import scenarios_of
 from uqcore.stages.base import Job, Problem
+from uqcore.stages.randomness import knows_all
 from uqcore.stages.reliability.crashes import Crashes
 from uqcore.stages.reliability.estimate import NEGLIGIBLE, Risk, assess_risk
 from uqcore.stages.search.belief import Belief
+from uqcore.stages.search.limits import Limit
 from uqcore.stages.search.question import (
     SLACK,
     UNKNOWN,
@@ -22,9 +25,6 @@ from uqcore.stages.search.question import (
     Standing,
     look_before,
 )
-from uqcore.stages.shared.circumstances import scenarios_of
-from uqcore.stages.shared.limits import Limit
-from uqcore.stages.shared.randomness import knows_all
 
 _SAMPLE = 4000  # during the search; it gives the probability to about 4%, a sixth of the tolerance
 _PROBES = 6  # runs that are spent on the edge of the crashes, half of which are expected to crash

@@ -13,7 +13,7 @@ from uqcore.inputs import Input
 from uqcore.stages.base import Job, Labels, Problem, labels
 from uqcore.stages.reliability.estimate import Risk
 from uqcore.stages.result import Group, over
-from uqcore.stages.shared.limits import Limit
+from uqcore.stages.search.limits import Limit
 
 _CURVE_SAMPLE = 12_000
 _BINS = 8

@@ -10,16 +10,16 @@ from uqcore.emulators.gp.options import MOST_RUNS
 from uqcore.errors import SettingError
 from uqcore.stages.base import Job, Problem, Stage, Trait
 from uqcore.stages.budget import Demand
+from uqcore.stages.checks import check_names
 from uqcore.stages.doubts import Doubt
+from uqcore.stages.observing.posteriors import calibrator
+from uqcore.stages.randomness import require_deterministic
 from uqcore.stages.reliability.doubts import reliability_doubts
 from uqcore.stages.reliability.question import FailureProbability
 from uqcore.stages.reliability.result import describe_reliability
 from uqcore.stages.reliability.summary import summarise_reliability
 from uqcore.stages.search.belief import Belief
-from uqcore.stages.shared.checks import check_names
-from uqcore.stages.shared.limits import Bounds, Limit, limits_of
-from uqcore.stages.shared.posteriors import calibrator
-from uqcore.stages.shared.randomness import require_deterministic
+from uqcore.stages.search.limits import Bounds, Limit, limits_of
 from uqcore.stages.summary import Summary
 
 _FINAL_SAMPLE = 30_000  # which gives the probability to about 1.5%

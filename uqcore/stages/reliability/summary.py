@@ -6,6 +6,7 @@ import numpy as np
 import xarray as xr
 
 from uqcore.stages.base import Problem
+from uqcore.stages.design.input_figures import input_value
 from uqcore.stages.reliability.doubts import (
     crashes,
     crashes_decide,
@@ -21,8 +22,7 @@ from uqcore.stages.reliability.result import (
     RiskDifferences,
     failures_by_scenario,
 )
-from uqcore.stages.shared.input_figures import input_value
-from uqcore.stages.shared.limits import Limit
+from uqcore.stages.search.limits import Limit
 from uqcore.stages.summary import (
     Summary,
     Table,

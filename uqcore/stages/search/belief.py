@@ -13,10 +13,10 @@ from uqcore.emulators.base import Emulator, ScalarEmulator
 from uqcore.settings import digest
 from uqcore.stages.base import Job, Problem
 from uqcore.stages.emulator.stage import Emulation, Values, fit_emulators, fit_number, require_runs
+from uqcore.stages.observing.posteriors import stored_draws
+from uqcore.stages.randomness import failure_model
 from uqcore.stages.reading import query
 from uqcore.stages.search.question import Notes
-from uqcore.stages.shared.posteriors import stored_draws
-from uqcore.stages.shared.randomness import failure_model
 
 _DECADES = 20  # an input whose ends have this ratio may act through its logarithm
 

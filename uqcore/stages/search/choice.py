@@ -12,11 +12,11 @@ from uqcore.emulators.base import ScalarEmulator
 from uqcore.emulators.gp.options import MOST_RUNS
 from uqcore.stages.base import Job, Wave
 from uqcore.stages.emulator.stage import FEWEST_RUNS
+from uqcore.stages.fidelity.levels import at_best_levels, first_at_levels
+from uqcore.stages.randomness import knows_all, settled_points
 from uqcore.stages.search.belief import Belief
 from uqcore.stages.search.predictions import predictions
 from uqcore.stages.search.question import SLACK, Question, Standing, look_before, runs_seen
-from uqcore.stages.shared.levels import at_best_levels, first_at_levels
-from uqcore.stages.shared.randomness import knows_all, settled_points
 
 CHEAP_FIRST_RUNS = 3  # for each one at the last level of fidelity
 

@@ -15,11 +15,11 @@ from uqcore.arrays import Array
 from uqcore.errors import SettingError, suggest
 from uqcore.simulators.python.functions import UserFunction
 from uqcore.space import Space
+from uqcore.stages.averaging.grids import worded
+from uqcore.stages.averaging.outputs import AnalysedOutput
+from uqcore.stages.averaging.scenarios import ScenarioSample
 from uqcore.stages.base import Problem, labels
 from uqcore.stages.sensitivity.result import DECISION, INPUT, Worth
-from uqcore.stages.shared.circumstances import ScenarioSample
-from uqcore.stages.shared.grids import worded
-from uqcore.stages.shared.subjects import AnalysedOutput
 from uqcore.stages.summary import Bars, Figure, Panel, Summary, Table, listing
 
 

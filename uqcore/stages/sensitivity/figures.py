@@ -9,10 +9,10 @@ import xarray as xr
 from uqcore.analysis.uncertainty.integration import Estimate
 from uqcore.arrays import Array
 from uqcore.space import Space
+from uqcore.stages.averaging.grids import CONSTANT, axis_label, in_scenario, maps, quantity
+from uqcore.stages.design.input_figures import input_label, profile
 from uqcore.stages.result import Variable
 from uqcore.stages.sensitivity.result import INPUT, Sensitivities, aggregated
-from uqcore.stages.shared.grids import CONSTANT, axis_label, in_scenario, maps, quantity
-from uqcore.stages.shared.input_figures import input_label, profile
 from uqcore.stages.summary import (
     Bars,
     Figure,

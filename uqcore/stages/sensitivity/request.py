@@ -25,11 +25,11 @@ from uqcore.analysis.uncertainty.unknowns import widened_difference
 from uqcore.arrays import Array, Indices
 from uqcore.inputs import Held
 from uqcore.space import Space
+from uqcore.stages.averaging.outputs import AnalysedOutput
+from uqcore.stages.averaging.scenarios import ScenarioSample
 from uqcore.stages.base import labels
 from uqcore.stages.result import Variable, Variables, by_scenario
 from uqcore.stages.sensitivity.result import GROUP, INPUT, OTHER, Sensitivities, aggregated, grouped
-from uqcore.stages.shared.circumstances import ScenarioSample
-from uqcore.stages.shared.subjects import AnalysedOutput
 
 _STEPS, _SURFACE_STEPS, _SURFACES = 21, 9, 3
 _COSTLY = 10  # scalar emulators, from which curves and pairs are worked out more coarsely

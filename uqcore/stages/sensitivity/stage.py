@@ -11,18 +11,18 @@ from uqcore.analysis.uncertainty.integration import replicate_size
 from uqcore.errors import SettingError
 from uqcore.simulators.python.functions import UserFunction
 from uqcore.space import Space
+from uqcore.stages.averaging.extrapolation import PROBES, Extrapolation, gap_doubts
+from uqcore.stages.averaging.grids import SHOWN
+from uqcore.stages.averaging.outputs import FEW_DRAWS, Analysis, draws_for, load
+from uqcore.stages.averaging.scenarios import scenario_samples, worst_extrapolation
 from uqcore.stages.base import Job, Problem
+from uqcore.stages.checks import check_names
 from uqcore.stages.doubts import Doubt
 from uqcore.stages.result import by_scenario
 from uqcore.stages.sensitivity.decisions import check_loss, decide, wanted
 from uqcore.stages.sensitivity.request import SensitivityRequest
 from uqcore.stages.sensitivity.result import DECISION, Sensitivities
 from uqcore.stages.sensitivity.summary import summarise_sensitivity
-from uqcore.stages.shared.checks import check_names
-from uqcore.stages.shared.circumstances import scenario_samples, worst_extrapolation
-from uqcore.stages.shared.grids import SHOWN
-from uqcore.stages.shared.subjects import FEW_DRAWS, Analysis, draws_for, load
-from uqcore.stages.shared.support import PROBES, Extrapolation, gap_doubts
 from uqcore.stages.summary import Summary
 
 

@@ -7,6 +7,16 @@ import xarray as xr
 
 from uqcore.analysis.sensitivity.sobol import fixable
 from uqcore.analysis.uncertainty.integration import Estimate
+from uqcore.stages.averaging.extrapolation import Extrapolation
+from uqcore.stages.averaging.grids import (
+    CONSTANT,
+    SHOWN,
+    constant_finding,
+    in_scenario,
+    quantity,
+    worded,
+)
+from uqcore.stages.averaging.scenarios import averaged_controls, scenario_advice
 from uqcore.stages.base import Problem
 from uqcore.stages.result import Variable, each_scenario
 from uqcore.stages.sensitivity.decisions import summarise_decision
@@ -19,16 +29,6 @@ from uqcore.stages.sensitivity.figures import (
     ranking,
 )
 from uqcore.stages.sensitivity.result import DECISION, GROUP, INPUT, Sensitivities, grouped
-from uqcore.stages.shared.circumstances import averaged_controls, scenario_advice
-from uqcore.stages.shared.grids import (
-    CONSTANT,
-    SHOWN,
-    constant_finding,
-    in_scenario,
-    quantity,
-    worded,
-)
-from uqcore.stages.shared.support import Extrapolation
 from uqcore.stages.summary import Summary, Table, listing, number, percent
 
 _WIDE = 0.2  # by judgement: indices whose intervals are so wide can easily swap places

@@ -22,8 +22,8 @@ from uqcore.analysis.uncertainty.propagation import (
 from uqcore.analysis.uncertainty.surrogate import Surrogate
 from uqcore.arrays import Array, blocks
 from uqcore.emulators.base import Emulator
-from uqcore.stages.shared.circumstances import ScenarioSample
-from uqcore.stages.shared.subjects import AnalysedOutput
+from uqcore.stages.averaging.outputs import AnalysedOutput
+from uqcore.stages.averaging.scenarios import ScenarioSample
 from uqcore.stages.uncertainty.result import THRESHOLD, Distribution
 from uqcore.stages.uncertainty.statistics import (
     OutputStatistics,

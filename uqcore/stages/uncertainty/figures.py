@@ -6,8 +6,8 @@ import numpy as np
 import xarray as xr
 
 from uqcore.space import Space
-from uqcore.stages.shared.grids import axis_label, in_scenario, maps
-from uqcore.stages.shared.input_figures import input_label, profile
+from uqcore.stages.averaging.grids import axis_label, in_scenario, maps
+from uqcore.stages.design.input_figures import input_label, profile
 from uqcore.stages.summary import Band, Figure, Heatmap, Line, Mark, Panel, Points, Rule, ribbon
 from uqcore.stages.uncertainty.result import CONTROL, THRESHOLD, Distribution
 

@@ -9,9 +9,9 @@ from uqcore.analysis.uncertainty.integration import REPLICATES
 from uqcore.analysis.uncertainty.monte_carlo import paired_statistics, sample_statistics
 from uqcore.arrays import Array, Indices
 from uqcore.errors import UqflowError
+from uqcore.stages.averaging.outputs import DRAWS, AnalysedOutput
 from uqcore.stages.base import Job
-from uqcore.stages.shared.randomness import repeats_are_wasted
-from uqcore.stages.shared.subjects import DRAWS, AnalysedOutput
+from uqcore.stages.randomness import repeats_are_wasted
 from uqcore.stages.uncertainty.result import THRESHOLD, Distribution
 from uqcore.stages.uncertainty.statistics import (
     OutputStatistics,

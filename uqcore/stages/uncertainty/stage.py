@@ -13,23 +13,23 @@ from uqcore.arrays import Array
 from uqcore.emulators.limits import tied
 from uqcore.errors import SettingError
 from uqcore.settings import digest
-from uqcore.stages.base import Job, Problem, Trait, Wave, labels
-from uqcore.stages.budget import Demand
-from uqcore.stages.doubts import Doubt, Kind
-from uqcore.stages.result import by_scenario, together
-from uqcore.stages.shared.checks import check_names, check_room
-from uqcore.stages.shared.circumstances import (
+from uqcore.stages.averaging.extrapolation import Extrapolation, gap_doubts
+from uqcore.stages.averaging.grids import SHOWN
+from uqcore.stages.averaging.outputs import AnalysedOutput, Analysis, draws_for, load
+from uqcore.stages.averaging.scenarios import (
     averaged_controls,
     held,
     scenario_samples,
     scenarios_of,
     worst_extrapolation,
 )
-from uqcore.stages.shared.grids import SHOWN
-from uqcore.stages.shared.posteriors import stored_draws
-from uqcore.stages.shared.randomness import repeats_are_wasted
-from uqcore.stages.shared.subjects import AnalysedOutput, Analysis, draws_for, load
-from uqcore.stages.shared.support import Extrapolation, gap_doubts
+from uqcore.stages.base import Job, Problem, Trait, Wave, labels
+from uqcore.stages.budget import Demand
+from uqcore.stages.checks import check_names, check_room
+from uqcore.stages.doubts import Doubt, Kind
+from uqcore.stages.observing.posteriors import stored_draws
+from uqcore.stages.randomness import repeats_are_wasted
+from uqcore.stages.result import by_scenario, together
 from uqcore.stages.summary import Summary
 from uqcore.stages.uncertainty.emulated import Propagation
 from uqcore.stages.uncertainty.result import CONTROL, LEVEL, OTHER, Distribution, Propagated

@@ -10,8 +10,8 @@ from uqcore.analysis.uncertainty.distributions import correlations, covariances,
 from uqcore.analysis.uncertainty.integration import Estimate
 from uqcore.analysis.uncertainty.unknowns import widened_difference
 from uqcore.arrays import Array
+from uqcore.stages.averaging.outputs import AnalysedOutput
 from uqcore.stages.result import Variable, Variables
-from uqcore.stages.shared.subjects import AnalysedOutput
 from uqcore.stages.uncertainty.result import THRESHOLD, Distribution
 
 Statistics = dict[str, Estimate | Array]

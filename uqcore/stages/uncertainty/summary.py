@@ -5,10 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 import xarray as xr
 
-from uqcore.stages.base import Problem, Trait
-from uqcore.stages.result import Variable, each_scenario
-from uqcore.stages.shared.circumstances import averaging, scenario_advice
-from uqcore.stages.shared.grids import (
+from uqcore.stages.averaging.extrapolation import Extrapolation
+from uqcore.stages.averaging.grids import (
     CONSTANT,
     SHOWN,
     About,
@@ -19,7 +17,9 @@ from uqcore.stages.shared.grids import (
     quantity,
     worded,
 )
-from uqcore.stages.shared.support import Extrapolation
+from uqcore.stages.averaging.scenarios import averaging, scenario_advice
+from uqcore.stages.base import Problem, Trait
+from uqcore.stages.result import Variable, each_scenario
 from uqcore.stages.summary import Summary, listing, percent
 from uqcore.stages.uncertainty import figures
 from uqcore.stages.uncertainty.figures import Scenarios

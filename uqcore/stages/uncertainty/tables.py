@@ -6,8 +6,8 @@ from math import floor, isfinite, log10
 import numpy as np
 import xarray as xr
 
+from uqcore.stages.averaging.grids import axis_label, in_scenario, worded
 from uqcore.stages.result import Variable
-from uqcore.stages.shared.grids import axis_label, in_scenario, worded
 from uqcore.stages.summary import Summary, Table, number, percent
 from uqcore.stages.uncertainty.figures import Scenarios
 from uqcore.stages.uncertainty.result import LEVEL, OTHER, Distribution

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 import xarray as xr
 
 from uqcore.analysis.validation.verdict import Verdict
+from uqcore.stages.averaging.extrapolation import Extrapolation, gap_advice
 from uqcore.stages.base import Problem
 from uqcore.stages.budget import Purpose, demands
 from uqcore.stages.doubts import Doubt, Kind
-from uqcore.stages.shared.examination import Scheme
-from uqcore.stages.shared.support import Extrapolation, gap_advice
 from uqcore.stages.summary import listing
+from uqcore.stages.validation.examination import Scheme
 from uqcore.stages.validation.result import Tested, assessment
 
 UNTESTED = "There are too few runs to test the emulator, so it is suspect."

@@ -14,7 +14,7 @@ from uqcore.emulators.multi.linear import LinearEmulator
 from uqcore.simulators.outputs import Output
 from uqcore.stages.base import Job, Labels, labels
 from uqcore.stages.result import Group, over, together
-from uqcore.stages.shared.examination import Examined, Scheme, examine
+from uqcore.stages.validation.examination import Examined, Scheme, examine
 
 MAPS = ("cell_coverage", "cell_rmse")
 _SHOWN_CELLS = 4

@@ -10,7 +10,7 @@ from uqcore.errors import SettingError
 from uqcore.stages.base import Job, Problem, Stage, Trait, Wave
 from uqcore.stages.budget import Demand, Purpose, room
 from uqcore.stages.doubts import Doubt
-from uqcore.stages.shared.randomness import first_runs
+from uqcore.stages.randomness import first_runs
 from uqcore.stages.summary import Summary
 from uqcore.stages.validation.doubts import validation_doubts
 from uqcore.stages.validation.result import MAPS, describe_validation

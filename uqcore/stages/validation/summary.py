@@ -9,10 +9,9 @@ from uqcore.analysis.validation.diagnostics import error_distribution, mahalanob
 from uqcore.analysis.validation.verdict import NEGLIGIBLE, Assessment, Verdict
 from uqcore.arrays import Array
 from uqcore.simulators.outputs import Output
+from uqcore.stages.averaging.grids import oriented
 from uqcore.stages.base import Problem
-from uqcore.stages.shared.examination import Scheme
-from uqcore.stages.shared.grids import oriented
-from uqcore.stages.shared.input_figures import input_label
+from uqcore.stages.design.input_figures import input_label
 from uqcore.stages.summary import (
     Figure,
     Heatmap,
@@ -29,6 +28,7 @@ from uqcore.stages.summary import (
     percent,
 )
 from uqcore.stages.validation.doubts import UNTESTED
+from uqcore.stages.validation.examination import Scheme
 from uqcore.stages.validation.result import Decorrelated, Tested, assessment
 
 _GRAVITY = {Verdict.INVALID: 0, Verdict.SUSPECT: 1, Verdict.VALID: 2}

@@ -10,9 +10,9 @@ from uqcore.arrays import Array, Indices
 from uqcore.space import Space
 from uqcore.stages.base import Problem
 from uqcore.stages.calibration.ensemble.result import MemberFits, Unknowns
-from uqcore.stages.shared.input_figures import marginal
-from uqcore.stages.shared.observed import axes_of, axis_names, axis_values, prior_of
-from uqcore.stages.shared.posteriors import stored_draws
+from uqcore.stages.design.input_figures import marginal
+from uqcore.stages.observing.observed import axes_of, axis_names, axis_values, prior_of
+from uqcore.stages.observing.posteriors import stored_draws
 from uqcore.stages.summary import Band, Figure, Heatmap, Line, Mark, Panel, Points, Rule, with_unit
 
 _MOST_SERIES = 60  # with more, the observations are drawn in one panel

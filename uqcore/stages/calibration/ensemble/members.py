@@ -7,7 +7,7 @@ import numpy as np
 
 from uqcore.arrays import Array, Indices, Mask
 from uqcore.stages.base import Job, Problem
-from uqcore.stages.shared.observed import cells_of
+from uqcore.stages.observing.observed import cells_of
 
 
 def observed_settings(problem: Problem) -> Array:

@@ -7,8 +7,8 @@ from scipy import stats
 from uqcore.arrays import Array, Indices, Mask
 from uqcore.stages.base import Job, Labels, labels
 from uqcore.stages.calibration.ensemble.waves import FEWEST_MEMBERS, EnsembleFit
+from uqcore.stages.observing.posteriors import draws_dataset
 from uqcore.stages.result import Group, over
-from uqcore.stages.shared.posteriors import draws_dataset
 
 _CHAINS = 4  # the draws are independent, and are split only because readers expect chains
 _MOST_DRAWS, _MOST_VALUES = 4000, 4_000_000

@@ -13,7 +13,7 @@ from uqcore.stages.calibration.ensemble.figures import (
     series_of,
 )
 from uqcore.stages.calibration.ensemble.result import EnsembleChecks, MemberFits, Unknowns
-from uqcore.stages.shared.observed import left_out, prior_of
+from uqcore.stages.observing.observed import left_out, prior_of
 from uqcore.stages.summary import Summary, Table, counted, estimate, number
 
 _MOST_ROWS = 40

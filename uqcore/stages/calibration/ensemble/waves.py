@@ -20,7 +20,7 @@ from uqcore.stages.calibration.ensemble.members import (
     members_of,
     observed_settings,
 )
-from uqcore.stages.shared.observed import prior_of
+from uqcore.stages.observing.observed import prior_of
 
 FEWEST_MEMBERS = 10
 WAVES = 6

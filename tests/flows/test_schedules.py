@@ -1,0 +1,232 @@
+"""`uqflow serve` and `uqflow deploy`, against a real Prefect server."""
+
+import os
+import re
+import signal
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import httpx
+import psutil
+import pytest
+from driving import outcome, until
+from prefect import states
+from prefect.client.schemas.actions import WorkPoolCreate
+from prefect.client.schemas.filters import FlowRunFilter, LogFilter
+
+from uqcore import load_study, open_study
+from uqcore.errors import InputError
+from uqcore.store.folder import StudyFolder
+from uqcore.store.leases import holder
+from uqflow.flows import schedules
+
+
+def deployed(api, site):
+    def find():
+        return [d for d in api.read_deployments() if d.parameters["path"] == str(site.path)]
+
+    (deployment,) = until(find)
+    return deployment
+
+
+def runs_named(api, deployment, *names):
+    wanted = {"deployment_id": {"any_": [deployment.id]}, "state": {"name": {"any_": names}}}
+    return api.read_flow_runs(flow_run_filter=FlowRunFilter.model_validate(wanted))
+
+
+def ending(api, run):
+    until(lambda: api.read_flow_run(run.id).state.is_final())
+    return api.read_flow_run(run.id).state.name
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (("every day", None, None), "--cron: expected five fields"),
+        (("0 6 * * *", 60, None), "not both"),
+        (("0 6 * * *", None, "Europe/Olso"), "Did you mean 'Europe/Oslo'"),
+    ],
+)
+def test_a_bad_schedule_is_named(options, message):
+    with pytest.raises(InputError, match=message):
+        schedules.schedule_of(*options)
+
+
+@pytest.mark.slow
+def test_deploying_again_replaces_the_schedule_and_a_wrong_pool_is_named(site, api):
+    study, parameters = load_study(site.write(2)), {"path": str(site.path)}
+    api.create_work_pool(WorkPoolCreate(name="laboratory", type="process"))
+
+    def deploy(pool, *options):
+        schedule = schedules.schedule_of(*options)
+        schedules.deploy(schedules.deployment_of(study, parameters, schedule), pool)
+        return [entry.schedule for entry in deployed(api, site).schedules]
+
+    with pytest.raises(InputError, match="Did you mean 'laboratory'"):
+        deploy("labratory", None, None, None)
+    assert deploy("laboratory", "0 6 1 1 *", None, "Europe/Oslo")[0].timezone == "Europe/Oslo"
+    (schedule,) = deploy("laboratory", None, 86_400, None)
+    assert schedule.interval == timedelta(days=1)
+    assert deploy("laboratory", None, None, None) == []
+
+
+@pytest.mark.slow
+def test_a_served_study_recalibrates_when_its_observations_change(site, server, api):
+    def observe(value):
+        (site.folder / "new.csv").write_text("y\n" + f"{value}\n" * 3)
+        (site.folder / "new.csv").rename(site.folder / "field.csv")
+
+    def posterior_mean():
+        return open_study(site.store)["calibration/posterior"]["x"].mean().item()
+
+    def alerts():
+        wanted = {"event": {"name": ["uqflow.observations.outside-band"]}}
+        return api.request("POST", "/events/filter", json={"filter": wanted}).json()["events"]
+
+    observe(0.6)
+    observations = {"file": "field.csv", "sd": {"y": 0.02}}
+    site.write(8, emulator={}, observations=observations, calibration={"discrepancy": "none"})
+    command = site.start("serve", site.path, "--interval", "20s", server=server)
+    deployment = deployed(api, site)
+    until(lambda: runs_named(api, deployment, "Completed"))
+    assert posterior_mean() == pytest.approx(0.3, abs=0.01)
+    assert not alerts()
+
+    observe(1.4)
+    until(alerts)
+
+    assert posterior_mean() == pytest.approx(0.7, abs=0.01)
+    assert len(site.calls()) == 8
+    command.terminate()
+    status, said = outcome(command)
+    assert (status, "Completed: updated calibration, design" in said) == (0, True)
+    assert deployed(api, site).paused
+    assert until(lambda: not site.processes())
+
+
+@pytest.mark.slow
+def test_served_runs_never_overlap_and_survive_a_cancel_and_a_crash(site, server, api):
+    site.write(6)
+    site.hold(after=2)
+    command = site.start("serve", site.path, "--cron", "0 0 1 1 *", "--workers", 1, server=server)
+    deployment = deployed(api, site)
+
+    first = api.create_flow_run_from_deployment(deployment.id)
+    site.reach(3, command)
+    assert ending(api, api.create_flow_run_from_deployment(deployment.id)) == "Skipped"
+
+    api.set_flow_run_state(first.id, states.Cancelling())
+    assert ending(api, first) == "Cancelled"
+    until(lambda: not site.processes("uqcore.runner") and not site.processes("dask_worker"))
+    assert len(site.calls("ended")) == 2
+
+    crashing = api.create_flow_run_from_deployment(deployment.id)
+    site.reach(4, command)
+    psutil.Process(site.processes("dask_worker")[0].ppid()).kill()
+    site.free()
+    assert ending(api, crashing) == "Crashed"
+
+    assert ending(api, api.create_flow_run_from_deployment(deployment.id)) == "Completed"
+    assert len(site.calls("ended")) == len(set(site.calls("ended"))) == 6
+
+    site.write(7)
+    site.hold(after=0)
+    last = api.create_flow_run_from_deployment(deployment.id)
+    site.reach(len(site.calls()) + 1, command)
+    os.killpg(command.pid, signal.SIGINT)
+    assert outcome(command)[0] == 0
+    assert ending(api, last) == "Cancelled"
+    assert until(lambda: not site.processes())
+
+
+@pytest.mark.slow
+def test_a_served_study_can_be_suspended_and_says_what_an_edit_did(site, server, api):
+    def logs(run):
+        wanted = LogFilter(flow_run_id={"any_": [run.id]})
+        return "\n".join(log.message for log in api.read_logs(wanted))
+
+    site.write(4)
+    site.hold(after=0)
+    command = site.start("serve", site.path, "--cron", "0 0 1 1 *", "--workers", 1, server=server)
+    deployment = deployed(api, site)
+    run = api.create_flow_run_from_deployment(deployment.id)
+    site.reach(1, command)
+
+    api.set_flow_run_state(run.id, states.Suspended(timeout_seconds=600), force=True)
+    until(lambda: not holder(StudyFolder(site.store).locks))
+    site.free()
+    until(lambda: not site.processes("uqcore.runner"))
+    assert len(site.calls()) == len(site.calls("ended")) == 1
+    api.resume_flow_run(run.id)
+    assert ending(api, run) == "Completed"
+    assert len(site.calls()) == 4
+
+    site.write(4, "y += 0")
+    edited = api.create_flow_run_from_deployment(deployment.id, parameters={"changed": "reuse"})
+    assert ending(api, edited) == "Completed"
+    until(lambda: "They are reused" in logs(edited))
+
+    site.write(4, desing={})
+    broken = api.create_flow_run_from_deployment(deployment.id)
+    assert ending(api, broken) == "Failed"
+    assert "Did you mean 'design'" in api.read_flow_run(broken.id).state.message
+    command.terminate()
+    assert outcome(command)[0] == 0
+    assert "Traceback" not in logs(run) + logs(broken)
+
+
+@pytest.mark.slow
+def test_a_deployment_runs_on_a_process_pool_and_skips_its_backlog(site, server, api):
+    site.write(3)
+    pool = site.start(
+        "work-pool", "create", "here", "--type", "process", module="prefect", server=server
+    )
+    assert pool.wait() == 0
+    assert outcome(site.start("deploy", site.path, "--pool", "here", server=server))[0] == 0
+    deployment = deployed(api, site)
+
+    def overdue(hours):
+        state = states.Scheduled(scheduled_time=datetime.now(UTC) - timedelta(hours=hours))
+        return api.create_flow_run_from_deployment(
+            deployment.id, state=state, tags=["auto-scheduled"]
+        )
+
+    runs = [overdue(hours) for hours in (3, 2, 1)]
+    options = ["--pool", "here", "--limit", 1, "--run-once"]
+    site.start("worker", "start", *options, module="prefect", server=server).communicate()
+
+    assert [ending(api, run) for run in runs] == ["Completed", "Skipped", "Skipped"]
+    assert open_study(site.store).runs.sizes["run"] == 3
+
+
+@pytest.mark.slow
+def test_the_shipped_prefect_file_deploys_a_study(site, server, api):
+    api.create_work_pool(WorkPoolCreate(name="studies", type="process"))
+    shipped = Path(__file__).parents[2] / "deploy" / "prefect.yaml"
+    arguments = ["--no-prompt", "deploy", "--prefect-file", shipped, "--all"]
+    command = site.start(*arguments, module="prefect", server=server, STUDY=str(site.write(2)))
+    assert command.wait() == 0, command.communicate()
+
+    run = api.create_flow_run_from_deployment(deployed(api, site).id)
+    options = ["--pool", "studies", "--run-once"]
+    site.start("worker", "start", *options, module="prefect", server=server).communicate()
+
+    assert ending(api, run) == "Completed"
+
+
+@pytest.mark.slow
+def test_a_commands_own_server_needs_the_login_that_it_prints(site, tmp_path):
+    site.write(3)
+    own = {"PREFECT_HOME": str(tmp_path), "PREFECT_UI_STATIC_DIRECTORY": str(tmp_path / "ui")}
+    command = site.start("serve", site.path, "--interval", 15, **own)
+    said = ""
+    while not (login := re.search(r"Log in with (\S+):(\S+)", said)):
+        said += command.stdout.readline() or pytest.fail(said)
+    flows = re.search(r"http://127.0.0.1:\d+", said)[0] + "/api/flows/count"
+
+    assert "/login?redirectTo=/deployments/deployment/" in said
+    assert httpx.post(flows, trust_env=False).status_code == 401
+    assert httpx.post(flows, auth=login.groups(), trust_env=False).json() == 1
+    until(lambda: len(site.calls("ended")) == 3)
+    command.terminate()
+    assert outcome(command)[0] == 0

@@ -1,0 +1,1 @@
+"""What the stages that average over the inputs share."""

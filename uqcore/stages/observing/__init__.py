@@ -1,0 +1,1 @@
+"""What the stages that compare with observations share."""

@@ -1,0 +1,112 @@
+"""How a simulator and its errors fit one output's observations, for the stages that infer them."""
+
+from dataclasses import asdict
+
+import numpy as np
+
+from uqcore.arrays import Array, Indices
+from uqcore.emulators.kernel_names import DiscrepancyKernel
+from uqcore.inference.calibration.discrepancy import Axes, Errors
+from uqcore.inference.calibration.fit_checks import misfit
+from uqcore.inference.calibration.likelihood import Likelihood
+from uqcore.inference.calibration.real_system import STATISTICS, forecast, leave_one_out, simulated
+from uqcore.stages.base import Labels, Problem, labels
+from uqcore.stages.observing.observed import axis_names, extent
+from uqcore.stages.result import Group, over
+
+QUANTITIES = ("prior", "simulator", "discrepancy", "real")
+_MOST_CURVES = 60  # the observations of any further series are drawn together, in one panel
+_CURVE_POINTS, _CONTROL_POINTS = 300, 60
+_ALL_POINTS = 1200  # shared among the curves, as each is a prediction from every posterior draw
+
+
+class OutputFit(Group):
+    """Predictions at the observed sites and along curves through them, and checks of them."""
+
+    quantity: Labels = over("quantity")
+    statistic: Labels = over("statistic")
+    site_at: Array = over("site", "axis")
+    site_value: Array = over("site")
+    site_sd: Array = over("site")
+    at_sites: Array = over("quantity", "statistic", "site")
+    left_out: Array = over("site")
+    left_out_simulator: Array = over("site")
+    left_out_score: Array = over("site")
+    curve: Indices = over("point")
+    curve_at: Array = over("point", "axis")
+    on_curves: Array = over("quantity", "statistic", "point")
+    kernel: DiscrepancyKernel | None
+    axes: list[str]
+    misfit: dict[str, float]
+
+
+def describe_fit(
+    problem: Problem, name: str, output: Likelihood, theta: Array, errors: Errors, before: Array
+) -> OutputFit:
+    """Return the predictions at the sites and along curves through them, and the checks."""
+    sites, code = output.sites, output.response.code
+    curve, along = _curves(problem, name, output)
+    at_points = np.zeros((len(along), sites.spans.shape[1]))  # curves are not averaged
+    wanted = np.block([[sites.places, sites.spans], [along, at_points]])
+    places, where = np.unique(wanted, axis=0, return_inverse=True)
+    controls, coords, spans = np.hsplit(places, [sites.controls.shape[1], along.shape[1]])
+    found = forecast(output, theta, errors, controls, coords, spans)
+    prior = simulated(code, before[: len(theta)], code.cells(controls, coords, spans))
+    bands = np.stack(
+        [g.statistics() for g in (prior, found.simulator, found.discrepancy, found.real)]
+    )
+    at, on_curves = np.split(where, [len(sites)])
+    noise, left_out = output.noise(errors), leave_one_out(output, theta, errors)
+    return OutputFit(
+        quantity=labels(QUANTITIES),
+        statistic=labels(STATISTICS),
+        site_at=sites.places,
+        site_value=sites.values,
+        site_sd=np.sqrt(np.median(noise, axis=0)),
+        at_sites=bands[..., at],
+        left_out=left_out.corrected,
+        left_out_simulator=left_out.simulator,
+        left_out_score=left_out.score,
+        curve=curve,
+        curve_at=along,
+        on_curves=bands[..., on_curves],
+        kernel=output.priors.kernel,
+        axes=axis_names(problem, name),
+        misfit=asdict(misfit(output, left_out)),
+    )
+
+
+def curve_axis(axes: Axes) -> int:
+    """Return the axis along which curves are drawn: the last that does not hold names."""
+    return max(set(range(len(axes))) - set(axes.named), default=-1)
+
+
+def _curves(problem: Problem, name: str, output: Likelihood) -> tuple[np.ndarray, Array]:
+    """Return places along the curves' axis, one curve for each observed series.
+
+    Each place comes with the number of its curve. Scattered observations have no curves.
+    """
+    places, axes = output.sites.places, output.priors.axes
+    k, controls = curve_axis(axes), problem.space.controls
+    if k < 0 or axes.unordered[k]:
+        return np.empty(0, int), places[:0]
+    others, counts = np.unique(np.delete(places, k, axis=1), axis=0, return_counts=True)
+    best = np.sort(np.argsort(-counts, kind="stable")[:_MOST_CURVES])
+    is_series = len(others) == 1 or len(axes.named) == len(axes) - 1
+    others = others[best[counts[best] >= (1 if is_series else 4)]]
+    if not len(others):
+        return np.empty(0, int), places[:0]
+    most = min(_CURVE_POINTS, _ALL_POINTS // len(others))
+    if k >= len(controls):
+        grid = list(problem.outputs[name].grids.values())[k - len(controls)]
+        values = np.sort(grid)[:: -(-len(grid) // most)]
+        seen = np.unique(places[:, k])
+        values = np.union1d(values, seen if len(seen) <= most else [grid.min(), grid.max()])
+    else:
+        spacing = np.geomspace if axes.logarithmic[k] else np.linspace
+        low, high = extent(problem, name)[:, k]
+        values = spacing(low, high, min(most, _CONTROL_POINTS))
+        whole = problem.space.inputs[controls[k]].integer
+        values = np.unique(values.round()) if whole else values
+    curve = np.repeat(np.arange(len(others)), len(values))
+    return curve, np.insert(others[curve], k, np.tile(values, len(others)), axis=1)

@@ -1,1 +1,0 @@
-"""What several stages use: refusals, figures and ways to store results."""

@@ -1,0 +1,102 @@
+"""Testing a study's emulators on runs that they have not seen."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+
+from uqcore.analysis.validation.holdout import Holdout, combine, folds, hold_out, watched_cells
+from uqcore.analysis.validation.verdict import Assessment, Verdict, judge, spread
+from uqcore.arrays import Indices, Mask
+from uqcore.emulators.base import Emulator
+from uqcore.progress import counting
+from uqcore.stages.averaging.extrapolation import Extrapolation, gap_sentence, prior_extrapolation
+from uqcore.stages.base import Job
+from uqcore.stages.budget import Purpose, made_for
+from uqcore.stages.emulator.stage import (
+    FEWEST_RUNS,
+    fewest_runs,
+    fit_emulators,
+    is_noisy,
+    is_plain,
+    require_runs,
+)
+from uqcore.stages.randomness import knows_all
+
+_FEWEST_TESTS = 5
+_STREAM = "validation"  # whichever stage asks, so that the same runs get the same verdict
+
+
+class Scheme(StrEnum):
+    """How the runs were held out."""
+
+    FRESH = "fresh runs"
+    CROSS_VALIDATION = "cross-validation"
+    EXHAUSTIVE = "exhaustive"
+    """Every point has been run, so there is nothing to predict."""
+    NONE = "none"
+    """The runs are too few."""
+
+
+@dataclass(frozen=True)
+class Examined:
+    """The test of one output."""
+
+    assessment: Assessment
+    held: Holdout
+    cells: Indices
+    exact: bool
+
+
+@dataclass(frozen=True)
+class Examination:
+    scheme: Scheme
+    rounds: list[Mask] = field(default_factory=list)
+    """Of the successful runs, those that each round holds out."""
+    outputs: dict[str, Examined] = field(default_factory=dict)
+    extrapolation: Extrapolation = field(default_factory=Extrapolation)
+
+    def verdict(self, name: str) -> Verdict:
+        if self.outputs:
+            return self.outputs[name].assessment.verdict
+        return Verdict.VALID if self.scheme is Scheme.EXHAUSTIVE else Verdict.SUSPECT
+
+
+def examine(job: Job, look: Callable[[str, Emulator, Job], None] | None = None) -> Examination:
+    """Test each output. `look` is shown the first round's emulators, with the runs they saw."""
+    ok, problem = require_runs(replace(job, stream=_STREAM)), job.problem
+    if knows_all(ok):
+        return Examination(Scheme.EXHAUSTIVE)
+    scheme, rounds = _rounds(ok)
+    if not rounds:
+        return Examination(Scheme.NONE)
+    cells = {name: watched_cells(ok.y(name)) for name in problem.outputs}
+    exact = {name: scheme is Scheme.FRESH and is_plain(problem, name) for name in cells}
+    parts: dict[str, list[Holdout]] = {name: [] for name in cells}
+    for number, rows in enumerate(counting(rounds, len(rounds), "testing", job.progress)):
+        seen, unseen = ok.where(~rows), ok.where(rows)
+        fitted = fit_emulators(seen)
+        for name in cells:
+            emulator = fitted.pop(name)  # so that its factorisations are freed after use
+            x, y, rng = unseen.x, unseen.y(name), ok.rng("reference", name, number)
+            parts[name].append(hold_out(emulator, x, y, cells[name], rng=rng, exact=exact[name]))
+            if look and number == 0:
+                look(name, emulator, seen)
+    outputs, names = {}, problem.space.names
+    extrapolation = prior_extrapolation(replace(job, stream=_STREAM))
+    for name in cells:
+        held, noisy = combine(parts[name]), is_noisy(problem, name)
+        found = judge(held, spread(ok.y(name)), exact=exact[name], noisy=noisy, names=names)
+        if extrapolation.gap and found.verdict is Verdict.VALID:
+            cause = f"It passes only where there are runs. {gap_sentence(extrapolation)}"
+            found = replace(found, verdict=Verdict.SUSPECT, cause=cause)
+        outputs[name] = Examined(found, held, cells[name], exact[name])
+    return Examination(scheme, rounds, outputs, extrapolation)
+
+
+def _rounds(ok: Job) -> tuple[Scheme, list[Mask]]:
+    """Refinement builds on the runs that were made for the test, so they are then not fresh."""
+    fresh, refined = made_for(ok, Purpose.TEST), made_for(ok, Purpose.REFINE).any()
+    if fresh.sum() >= _FEWEST_TESTS and (~fresh).sum() >= FEWEST_RUNS and not refined:
+        return Scheme.FRESH, [fresh]
+    rounds = folds(ok.x, rng=ok.rng("folds"))
+    return Scheme.CROSS_VALIDATION, [rows for rows in rounds if (~rows).sum() >= fewest_runs(ok)]
