@@ -7,6 +7,7 @@ from rich.console import Console
 from rich.text import Text
 
 from uqcore.stages.doubts import doubts_of
+from uqcore.status import Status
 from uqcore.store import overview
 from uqcore.store.folder import StudyFolder
 from uqcore.store.leases import holder
@@ -112,7 +113,7 @@ def show_plan(study: "Study") -> None:
     planned, records = planned_points(study), study.ledger.records
     made = [records[point.key] for point in planned if point.key in records]
     existing = f"{len(made):,} exist{'s' * (len(made) == 1)} already"
-    if failed := sum(outcome.status != "ok" for outcome in outcomes_of(problem, made)):
+    if failed := sum(outcome.status != Status.OK for outcome in outcomes_of(problem, made)):
         existing += f", of which {failed:,} failed"
     rows.append(("runs", "; ".join(filter(None, [", ".join(wanted), existing]))))
     if search := outlook(study):

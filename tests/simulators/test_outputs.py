@@ -10,9 +10,9 @@ from pydantic import ValidationError
 
 from uqcore.simulators.base import Outcome
 from uqcore.simulators.command.parsers import read_output
-from uqcore.simulators.coordinates import Grid
-from uqcore.simulators.numerals import number, numbers
 from uqcore.simulators.outputs import Output, Unreadable, judge
+from uqcore.simulators.values.coordinates import Grid
+from uqcore.simulators.values.numerals import number, numbers
 
 SERIES = {"coords": {"t": [0, 1, 2]}}
 FIELD = {"coords": {"a": [0, 1], "b": [0, 1, 2]}}

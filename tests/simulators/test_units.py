@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from uqcore.simulators.units import conversion
+from uqcore.simulators.values.units import conversion
 
 
 @pytest.mark.parametrize(

@@ -10,8 +10,8 @@ import uqcore
 from uqcore.errors import InputError
 from uqcore.simulators.base import Outcome
 from uqcore.simulators.command.parsers import read_output
-from uqcore.simulators.missing import likely_codes
 from uqcore.simulators.outputs import Output, Unreadable, judge
+from uqcore.simulators.values.missing import likely_codes
 from uqcore.spec.inputs.positions import read_positions
 from uqcore.study.exchange.exporting import pending_points
 from uqcore.study.steps.datasets import runs_dataset

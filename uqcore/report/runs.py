@@ -14,6 +14,7 @@ from uqcore.simulators.failures import commonest, gist
 from uqcore.stages.base import Problem
 from uqcore.stages.doubts import Doubt, Kind
 from uqcore.stages.summary import Summary, Table, counted, listing
+from uqcore.status import Status
 
 _LARGE_SHARE = 0.25  # with so many missing, the rest no longer stand for the inputs
 _FEWEST_TO_DOUBT = 3  # one or two failures among a few runs give no rate
@@ -43,7 +44,7 @@ def summarise_runs(runs: xr.Dataset, problem: Problem) -> Summary:
             f"{counted(checks, 'check run')} repeated a good run, to tell an outage from a failure "
             "of the inputs. None is data, or counts against the budget."
         )
-    failed = runs.isel(run=np.flatnonzero(status != "ok"))
+    failed = runs.isel(run=np.flatnonzero(status != Status.OK))
     if not failed.sizes["run"]:
         return Summary(findings, _untraced(runs))
     reasons = list(map(gist, failed["run_message"].values))
@@ -53,9 +54,9 @@ def summarise_runs(runs: xr.Dataset, problem: Problem) -> Summary:
     if len(reasons) == 1:
         warning = f"Run {failed['run_number'].item()} failed and is left out: {reason}"
     space, x = problem.space, problem.space.matrix(runs)
-    telling = _telling(x, status != "ok")
+    telling = _telling(x, status != Status.OK)
     names = [space.inputs[i].name for i in telling]
-    columns = [list(map(space.inputs[i].typed, x[status != "ok", i])) for i in telling]
+    columns = [list(map(space.inputs[i].typed, x[status != Status.OK, i])) for i in telling]
     columns += [failed[name].values.tolist() for name in ("run_number", "run_status")]
     rows = list(zip(reasons, *columns, strict=True))[:_MOST_FAILURES]
     title = "Failed runs" if len(rows) == len(reasons) else f"The first {len(rows)} failed runs"
@@ -75,7 +76,7 @@ def doubts_about(runs: xr.Dataset) -> Iterator[Doubt]:
 
 
 def _many_failed(runs: xr.Dataset) -> Iterator[Doubt]:
-    is_failed = np.isin(runs["run_status"].values, ("failed", "timeout"))
+    is_failed = np.isin(runs["run_status"].values, (Status.FAILED, Status.TIMEOUT))
     is_unmade = runs["run_message"].values == NO_RESULT
     failed, made = np.sum(is_failed & ~is_unmade), np.sum(~is_unmade)
     if failed < max(_FEWEST_TO_DOUBT, _LARGE_SHARE * made):

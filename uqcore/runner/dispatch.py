@@ -24,9 +24,10 @@ from uqcore.runner.outages import Outages
 from uqcore.simulators.base import Outcome
 from uqcore.simulators.failures import gist
 from uqcore.simulators.outputs import judge
+from uqcore.status import Status
 from uqcore.store import checks
 from uqcore.store.folder import STOP
-from uqcore.store.journals import JournalReader
+from uqcore.store.journals import Ending, JournalReader
 from uqcore.store.leases import HEARTBEAT, StudyBusy
 from uqcore.store.ledger import Ledger
 from uqcore.store.overview import Tally
@@ -110,11 +111,11 @@ class Dispatcher:
         """How many the licence is taken to allow. Each success tries one more."""
         self.failures: list[Record] = []
         self.error: str | None = None
-        worked = [r.seconds for r in ledger.records.values() if r.status == "ok" and r.seconds]
+        worked = [r.seconds for r in ledger.records.values() if r.status == Status.OK and r.seconds]
         self.timed, self.seconds = len(worked), sum(worked)
         self.longest = max(worked, default=0.0)
         outcomes = (judge(record.outcome, setup.outputs) for record in ledger.records.values())
-        self.proven = any(outcome.status == "ok" for outcome in outcomes)
+        self.proven = any(outcome.status == Status.OK for outcome in outcomes)
 
     def run(self, watch: Callable[[Progress], None], more: Callable[[Self], bool]) -> None:
         """Return when every run is recorded. Ctrl-C or a cancel ends the running solvers.
@@ -224,9 +225,9 @@ class Dispatcher:
         failure: str | None = journal.reason or "the check run was lost"
         for record in self.checked.records.values():
             outcome = judge(record.outcome, self.setup.outputs)
-            failure = None if outcome.status == "ok" else outcome.message
+            failure = None if outcome.status == Status.OK else outcome.message
         self.checked.records.clear()
-        if journal.ending == "error":
+        if journal.ending == Ending.ERROR:
             self.error = _no_more(journal.reason)
             return
         self._withdraw(self.outages.checked(failure))
@@ -277,7 +278,7 @@ class Dispatcher:
                 continue
             record = self.ledger.records[order.point.key]
             self.outages.streak.hear(record, self.places.get(order.point.key, 0))
-            if record.status == "ok":
+            if record.status == Status.OK:
                 self.outages.end()
                 self.seats += 1
                 self.done, self.proven = self.done + 1, True
@@ -289,32 +290,32 @@ class Dispatcher:
 
     def _requeue(self, left: list[Order], journal: JournalReader, reason: str) -> None:
         """Queue the runs of a batch that was cut short, unless its first keeps being the cause."""
-        first, key, ending = left[0], left[0].point.key, journal.ending or "lost"
+        first, key, ending = left[0], left[0].point.key, journal.ending or Ending.LOST
         retries = self.setup.simulator.retries
-        if ending == "lost":
+        if ending == Ending.LOST:
             retries = max(retries, _LOST_JOB_RETRIES)
             reason = f"the run's job or watcher was lost: {journal.reason or 'it was killed'}"
-        if ending == "unavailable" and self.proven:
+        if ending == Ending.UNAVAILABLE and self.proven:
             self.outages.wait(reason)
-        elif ending == "unavailable":  # it has never worked, so waiting may be in vain
-            ending = "interrupted"
-        blamed = ending in ("interrupted", "killed", "lost")
+        elif ending == Ending.UNAVAILABLE:  # it has never worked, so waiting may be in vain
+            ending = Ending.INTERRUPTED
+        blamed = ending in (Ending.INTERRUPTED, Ending.KILLED, Ending.LOST)
         self.tries[key] += blamed
-        if ending == "full":
+        if ending == Ending.FULL:
             self._make_room(key)
-        exhausted = (blamed or ending == "full") and self.tries[key] > retries
+        exhausted = (blamed or ending == Ending.FULL) and self.tries[key] > retries
         if not exhausted:  # the last attempt's files may show what went wrong
             discard(attempt_folder(self.setup, first, journal.path))
-        if exhausted and ending in ("killed", "lost"):
+        if exhausted and ending in (Ending.KILLED, Ending.LOST):
             outcome = Outcome(
-                "failed", f"{reason} (try {self.tries[key]}); it may need more memory"
+                Status.FAILED, f"{reason} (try {self.tries[key]}); it may need more memory"
             )
-            record = Record(first.point, self.setup.version, first.revision, outcome, "failed")
+            record = Record(first.point, self.setup.version, first.revision, outcome, Status.FAILED)
             self.ledger.add([replace(record, number=first.number)])
             left = self._settle(left)
-        elif ending == "error" or exhausted:
+        elif ending == Ending.ERROR or exhausted:
             self.error = _no_more(reason)
-        elif ending == "stopped":
+        elif ending == Ending.STOPPED:
             self.losses[key] += 1
             if self.losses[key] >= _MOST_LOSSES:
                 self.error = (

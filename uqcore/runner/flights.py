@@ -10,7 +10,7 @@ from typing import Any
 from uqcore.runner.batch import Order
 from uqcore.store import leases
 from uqcore.store.files import atomic
-from uqcore.store.journals import JournalReader, JournalWriter
+from uqcore.store.journals import Ending, JournalReader, JournalWriter
 from uqcore.store.ledger import Ledger
 
 _LOOK_SECONDS = 1.0  # between two looks at a journal whose end no future will announce
@@ -55,7 +55,7 @@ class Flight:
         journal = self.journal
         if not journal.path.exists():
             with suppress(FileExistsError):  # claim it here, so that it can never start late
-                JournalWriter(journal.path, []).close("stopped")
+                JournalWriter(journal.path, []).close(Ending.STOPPED)
         ledger.follow(journal)
         if may_go_on(journal):
             if self._pulse.silence() < leases.SILENCE:
@@ -67,7 +67,7 @@ class Flight:
     def _fence(self) -> None:
         """Replace the journal with a closed copy. If its owner wakes, it writes to no file."""
         whole, newline, _ = self.journal.path.read_bytes().rpartition(b"\n")
-        ending = {"ending": "lost", "reason": f"it was silent for {leases.SILENCE:g} s"}
+        ending = {"ending": Ending.LOST, "reason": f"it was silent for {leases.SILENCE:g} s"}
         with atomic(self.journal.path) as file:
             file.write(whole + newline + json.dumps(ending).encode() + b"\n")
         self.send(signal.SIGKILL)

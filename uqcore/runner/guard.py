@@ -8,6 +8,7 @@ from uqcore.simulators.base import FULL_DISK, DiskFull, Edited, Outcome, Run
 from uqcore.simulators.outputs import judge
 from uqcore.simulators.python.reads import Reads, import_reads, state_of, watching
 from uqcore.simulators.python.simulator import PythonSimulator
+from uqcore.status import Status
 from uqcore.store import data_files
 
 
@@ -23,7 +24,7 @@ class Guard:
     def execute(self, run: Run) -> Outcome:
         setup = self._setup
         outcome = self._outcome(run)
-        good = judge(outcome, setup.outputs).status == "ok"
+        good = judge(outcome, setup.outputs).status == Status.OK
         doubtful = not good or setup.simulator.may_be_cut(run, setup.outputs)
         if doubtful and self._disk.may_have_filled(alone=setup.alone):
             shutil.rmtree(run.folder, ignore_errors=True)  # which makes room for the journal

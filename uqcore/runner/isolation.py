@@ -24,6 +24,7 @@ from uqcore.runner.guard import Guard
 from uqcore.runner.processes import ENDING_SIGNALS, die_with, end_descendants, reap
 from uqcore.simulators.base import Interrupted, Killed, Outcome, Run
 from uqcore.simulators.crashes import KILLS, UNTRACED, described, is_kill
+from uqcore.status import Status
 from uqcore.watching import kernel
 from uqcore.watching.endings import Judge
 from uqcore.watching.tracer import Tracer, Untraceable, trace
@@ -103,9 +104,9 @@ class Sandbox:
             self.usable = False
             if is_kill(crash.status):
                 raise Killed(described(crash).partition("\n")[0])
-            if result.status == "ok":
-                return Outcome("failed", described(crash))
-        if self._untraced and result.status == "ok" and self.started_programs:
+            if result.status == Status.OK:
+                return Outcome(Status.FAILED, described(crash))
+        if self._untraced and result.status == Status.OK and self.started_programs:
             return replace(result, message=f"{UNTRACED}: {self._untraced}")
         return result
 
@@ -117,7 +118,7 @@ class Sandbox:
         with self._log.open("rb") as file:
             file.seek(max(0, self._log.stat().st_size - 2000))
             last_words = file.read().decode(errors="replace")
-        return Outcome("failed", f"the simulator {how}\n{last_words}".strip())
+        return Outcome(Status.FAILED, f"the simulator {how}\n{last_words}".strip())
 
     def close(self) -> None:
         """End the child and everything that it started."""
@@ -184,7 +185,9 @@ def _serve(setup: Setup, runs: Sequence[Run], pipe: Connection) -> None:
         except (Interrupted, Untraceable) as interruption:
             result = interruption
         except BaseException as error:
-            result = Outcome("failed", f"{type(error).__name__}: {error}\n{traceback.format_exc()}")
+            result = Outcome(
+                Status.FAILED, f"{type(error).__name__}: {error}\n{traceback.format_exc()}"
+            )
         usable = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss < limit
         usable &= not setup.simulator.fresh_process
         pipe.send((result, usable, resource.getrusage(resource.RUSAGE_CHILDREN) != children))

@@ -14,6 +14,7 @@ from uqcore.durations import duration
 from uqcore.runner.batch import Order, Setup
 from uqcore.simulators.failures import gist, kind_of, lacks_licence
 from uqcore.simulators.outputs import judge
+from uqcore.status import Status
 from uqcore.store import checks
 from uqcore.store.records import Record
 
@@ -56,7 +57,7 @@ class Streak:
 
     def hear(self, record: Record, place: int) -> None:
         """Take note of a run's end. A success speaks only for failures that started before it."""
-        if record.status == "ok":
+        if record.status == Status.OK:
             self.good.append(record)
             self._newest_good = max(self._newest_good, place)
             heard = list(self.suspects)

@@ -19,6 +19,7 @@ from uqcore.runner.processes import ENDING_SIGNALS
 from uqcore.simulators.base import DiskFull, Edited, Interrupted, Killed, Outcome, Run, Unavailable
 from uqcore.simulators.command.success import LEFT_IDLE, awaited, last_lines
 from uqcore.simulators.outputs import judge
+from uqcore.status import Status
 from uqcore.store import receipts
 from uqcore.store.data_files import without_data
 from uqcore.store.folder import STOP
@@ -33,7 +34,11 @@ _POLL = 0.2
 _LONGEST_POLL = 2.0  # a longer one was a suspension, which does not count towards the timeout
 _LONGEST_BATCH = 2.0  # seconds; runs that turn out slow go back to be shared among the workers
 _LONGEST_WAIT_FOR_DISK = 3600.0
-_ENDINGS: dict[type, Ending] = {DiskFull: "full", Killed: "killed", Unavailable: "unavailable"}
+_ENDINGS: dict[type, Ending] = {
+    DiskFull: Ending.FULL,
+    Killed: Ending.KILLED,
+    Unavailable: Ending.UNAVAILABLE,
+}
 
 
 class _Stopped(Exception):
@@ -55,23 +60,23 @@ def supervise(batch: Batch, abandoned: Callable[[], bool]) -> Fate:
     ending: Ending
     try:
         supervisor.work()
-        ending, reason = "done", ""
+        ending, reason = Ending.DONE, ""
     except _Stopped:
-        ending, reason = "stopped", ""
+        ending, reason = Ending.STOPPED, ""
     except Untraceable as obstacle:
         batch.setup.folder.note_untraceable(batch.setup.version, str(obstacle))
-        ending, reason = "stopped", str(obstacle)
+        ending, reason = Ending.STOPPED, str(obstacle)
     except _Lost as loss:
-        ending, reason = "lost", str(loss)
+        ending, reason = Ending.LOST, str(loss)
     except Interrupted as interruption:
-        ending = _ENDINGS.get(type(interruption), "interrupted")
+        ending = _ENDINGS.get(type(interruption), Ending.INTERRUPTED)
         reason = str(interruption)
     except Exception as error:
-        ending, reason = "error", str(error) or repr(error)
-    if ending in ("lost", "killed") and supervisor.fate is Fate.RUNNING:
+        ending, reason = Ending.ERROR, str(error) or repr(error)
+    if ending in (Ending.LOST, Ending.KILLED) and supervisor.fate is Fate.RUNNING:
         supervisor.fate = allocation.fate()
     if supervisor.fate is Fate.PREEMPTED:  # which is never held against the run
-        ending, reason = "stopped", "its job was preempted"
+        ending, reason = Ending.STOPPED, "its job was preempted"
     signal.setitimer(signal.ITIMER_REAL, 0)
     journal.close(ending, reason)
     return supervisor.fate
@@ -135,21 +140,21 @@ class _Supervisor:
             if timeout and seconds > timeout and not setup.simulator.times_itself:
                 lines = f"not done after {timeout:g} s", _waiting(run), last_lines(run.folder)
                 message = "\n".join(filter(None, lines))
-                outcome, sandbox.usable = Outcome("timeout", message), False
+                outcome, sandbox.usable = Outcome(Status.TIMEOUT, message), False
                 break
         status = judge(outcome, setup.outputs).status
-        self.failures = 0 if status == "ok" else self.failures + 1
-        if seconds > _POLL and (status == "failed" or allocation.in_job()):
+        self.failures = 0 if status == Status.OK else self.failures + 1
+        if seconds > _POLL and (status == Status.FAILED or allocation.in_job()):
             time.sleep(_POLL)  # a scheduler that ends a job signals its processes in no set order
         if sandbox.started_programs:
             self.fate = allocation.fate()
         self.check_claim()
-        if status == "timeout" and timeout:
+        if status == Status.TIMEOUT and timeout:
             seconds = timeout
-        reading = None if status == "timeout" else setup.reading
+        reading = None if status == Status.TIMEOUT else setup.reading
         if is_left_idle := outcome.message.startswith(LEFT_IDLE):
             reading = LEFT_IDLE  # so it is read again, by when its helpers may have been named
-        if status == "timeout":
+        if status == Status.TIMEOUT:
             sandbox.close()  # or the solver would go on writing to a folder that is moving
         promote(run.folder)
         outcome = replace(

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar, Literal
+from typing import TYPE_CHECKING, ClassVar
 
 from pydantic import Field
 
@@ -15,14 +15,13 @@ from uqcore.errors import SettingError
 from uqcore.settings import Duration, Settings
 from uqcore.simulators.crashes import CrashRule
 from uqcore.simulators.outputs import Output
+from uqcore.status import Status
 from uqcore.watching.watcher import LONGEST_IDLE
 
 if TYPE_CHECKING:
     from uqcore.space import Space
 
 Inputs = dict[str, float | int | str | bool | list[float]]
-Status = Literal["ok", "failed", "timeout", "withdrawn"]
-"""An outage's failure is `withdrawn`, and its point then counts as not yet run."""
 NO_RESULT = "no result"
 """The message of a run from elsewhere that has not been made yet."""
 FULL_DISK = (errno.ENOSPC, errno.EDQUOT)

@@ -15,8 +15,9 @@ from pydantic import AfterValidator, Field, field_validator, model_validator
 from uqcore.arrays import Array
 from uqcore.errors import suggest
 from uqcore.settings import Range, Settings
-from uqcore.simulators.coordinates import MAX_CELLS, Along, Coordinate, Values
-from uqcore.simulators.units import conversion, decode_unit, unit_key
+from uqcore.simulators.values.coordinates import MAX_CELLS, Along, Coordinate, Values
+from uqcore.simulators.values.units import conversion, decode_unit, unit_key
+from uqcore.status import Status
 
 if TYPE_CHECKING:
     from uqcore.simulators.base import Outcome
@@ -170,7 +171,7 @@ def simulated(outputs: Mapping[str, Output]) -> dict[str, Output]:
 
 def judge(outcome: "Outcome", outputs: Mapping[str, Output]) -> "Outcome":
     """Return an ok outcome with exactly the declared outputs and shapes, or as failed and why."""
-    if outcome.status != "ok":
+    if outcome.status != Status.OK:
         return outcome
     given, outputs = outcome.values, simulated(outputs)
     if UNNAMED in given and len(outputs) == 1:
@@ -178,7 +179,9 @@ def judge(outcome: "Outcome", outputs: Mapping[str, Output]) -> "Outcome":
     try:
         values = {name: _conform(name, output, given) for name, output in outputs.items()}
     except Unreadable as reason:
-        return replace(outcome, status="failed", message=f"{reason}\n{outcome.message}".strip())
+        return replace(
+            outcome, status=Status.FAILED, message=f"{reason}\n{outcome.message}".strip()
+        )
     return replace(outcome, values=values)
 
 
@@ -187,7 +190,7 @@ def with_value(outcome: "Outcome", name: str, output: Output, value: Array) -> "
     try:
         value = _conform(name, output, {name: value})
     except Unreadable as reason:
-        return replace(outcome, status="failed", message=f"by its formula, {reason}")
+        return replace(outcome, status=Status.FAILED, message=f"by its formula, {reason}")
     return replace(outcome, values=outcome.values | {name: value})
 
 

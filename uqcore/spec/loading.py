@@ -7,10 +7,10 @@ import numpy as np
 from pydantic import ValidationError
 
 from uqcore.errors import SettingError
-from uqcore.simulators.accounts import Account
 from uqcore.simulators.base import Executable
-from uqcore.simulators.coordinates import Coordinate
 from uqcore.simulators.outputs import simulated
+from uqcore.simulators.values.accounts import Account
+from uqcore.simulators.values.coordinates import Coordinate
 from uqcore.spec.inputs.relations import check_constraints, with_formulas, with_relations
 from uqcore.spec.inputs.scenarios import read_scenarios
 from uqcore.spec.inputs.settings import build_space

@@ -21,13 +21,14 @@ from uqcore.arrays import Array, Indices, Mask
 from uqcore.inputs import Value
 from uqcore.progress import OnProgress, counting, silent
 from uqcore.settings import Settings, digest
-from uqcore.simulators.accounts import Account
 from uqcore.simulators.outputs import Output, simulated
+from uqcore.simulators.values.accounts import Account
 from uqcore.space import Space
 from uqcore.stages.budget import Demand, allowance
 from uqcore.stages.doubts import Doubt
 from uqcore.stages.reading import query
 from uqcore.stages.summary import Summary
+from uqcore.status import Status
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -235,7 +236,7 @@ class Job:
 
     @property
     def succeeded(self) -> Mask:
-        return np.asarray(self.runs["run_status"].values == "ok")
+        return np.asarray(self.runs["run_status"].values == Status.OK)
 
     @property
     def size(self) -> int:

@@ -11,16 +11,29 @@ import time
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from enum import StrEnum
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from uqcore.store.files import write_json
 from uqcore.store.leases import HEARTBEAT, Owner, is_alive, this_process
 
-Ending = Literal["done", "stopped", "interrupted", "unavailable", "full", "killed", "lost", "error"]
 _SYNC_INTERVAL = 0.05
 _FIELDS = {"key", "simulator", "revision", "status", "stage", "wave", "number", "seed", "inputs"}
 _FIELDS |= {"seconds", "reading", "outcome", "message", "exit_code", "written", "values"}
+
+
+class Ending(StrEnum):
+    """Why a batch has stopped."""
+
+    DONE = "done"
+    STOPPED = "stopped"
+    INTERRUPTED = "interrupted"
+    UNAVAILABLE = "unavailable"
+    FULL = "full"
+    KILLED = "killed"
+    LOST = "lost"
+    ERROR = "error"
 
 
 def checksum(line: dict[str, Any]) -> int:
@@ -126,7 +139,7 @@ class JournalReader:
                 elif "claims" in line:
                     self.owner, self.claims = line["owner"], line["claims"]
                 elif "ending" in line:
-                    self.ending, self.reason = line["ending"], line["reason"]
+                    self.ending, self.reason = Ending(line["ending"]), line["reason"]
                 elif "waiting" in line:
                     self.waiting = line["waiting"]
                 elif is_record(line):

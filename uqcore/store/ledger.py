@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from uqcore.settings import digest
+from uqcore.status import Status
 from uqcore.store.definitions import alike
 from uqcore.store.files import atomic
 from uqcore.store.folder import StudyFolder
@@ -62,7 +63,7 @@ class Ledger:
         return self.records[key].revision if key in self.records else self._withdrawn.get(key, 0)
 
     def _take(self, record: Record) -> None:
-        if record.status == "withdrawn":
+        if record.status == Status.WITHDRAWN:
             self.records.pop(record.point.key, None)
             self._withdrawn[record.point.key] = record.revision
         else:
@@ -70,7 +71,7 @@ class Ledger:
 
     def withdraw(self, failures: Sequence[Record]) -> None:
         """Have the points of these records count as not yet run."""
-        self.add([replace(r, revision=r.revision + 1, status="withdrawn") for r in failures])
+        self.add([replace(r, revision=r.revision + 1, status=Status.WITHDRAWN) for r in failures])
 
     def add(self, records: Sequence[Record]) -> None:
         """Store records that no runner wrote, all of them or none."""

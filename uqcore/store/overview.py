@@ -6,6 +6,7 @@ from enum import StrEnum
 from math import inf
 from typing import Any
 
+from uqcore.status import Status
 from uqcore.store.files import read_json, write_json
 from uqcore.store.folder import StudyFolder
 from uqcore.store.journals import JournalReader, journals_in
@@ -51,8 +52,8 @@ def read_tally(folder: StudyFolder) -> Tally:
                 if line["simulator"] == saved["simulator"] and said[0] >= awaited.get(key, inf):
                     latest[key] = max(latest.get(key, said), said)
             claims += [journal.claims] * journal.active
-    ended = {key: status for key, (_, status) in latest.items() if status != "withdrawn"}
-    left, done = awaited.keys() - ended.keys(), list(ended.values()).count("ok")
+    ended = {key: status for key, (_, status) in latest.items() if status != Status.WITHDRAWN}
+    left, done = awaited.keys() - ended.keys(), list(ended.values()).count(Status.OK)
     running = sum(not left.isdisjoint(keys) for keys in claims)
     failed = saved["failed"] + len(ended) - done
     return Tally(saved["done"] + done, failed, running, max(0, len(left) - running))

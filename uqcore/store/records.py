@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from uqcore.arrays import Array
-from uqcore.simulators.base import Inputs, Outcome, Status
+from uqcore.simulators.base import Inputs, Outcome
+from uqcore.status import Status
 from uqcore.store.journals import checksum
 
 
@@ -66,8 +67,10 @@ class Record:
             Point(line["key"], line["inputs"], line["seed"], line["stage"], line["wave"]),
             line["simulator"],
             line["revision"],
-            Outcome(line["outcome"], line["message"], values, line["written"], line["exit_code"]),
-            line["status"],
+            Outcome(
+                Status(line["outcome"]), line["message"], values, line["written"], line["exit_code"]
+            ),
+            Status(line["status"]),
             line["seconds"],
             line["number"],
             line["reading"],

@@ -6,6 +6,7 @@ from typing import Literal
 from uqcore.errors import InputError
 from uqcore.simulators.python.simulator import PythonSimulator
 from uqcore.stages.summary import listing
+from uqcore.status import Status
 from uqcore.store import data_files, definitions
 from uqcore.store.ledger import Ledger
 from uqcore.study.migration import take_on
@@ -36,7 +37,7 @@ def _worked(study: Study, identity: str) -> list[float]:
     """Return the seconds that each successful run of a simulator took."""
     ledger = Ledger(study.folder, identity)
     ledger.refresh()
-    return [r.seconds for r in ledger.records.values() if r.outcome.status == "ok"]
+    return [r.seconds for r in ledger.records.values() if r.outcome.status == Status.OK]
 
 
 def _others(study: Study) -> list[tuple[definitions.Parts, str]]:

@@ -11,6 +11,7 @@ from uqcore.settings import digest
 from uqcore.simulators.base import Executable, Outcome
 from uqcore.simulators.command.simulator import CommandSimulator
 from uqcore.stages.summary import listing
+from uqcore.status import Status
 from uqcore.store import definitions, receipts, results, waves
 from uqcore.store.files import read_json
 from uqcore.store.ledger import Ledger
@@ -98,7 +99,7 @@ def _points_met(ledger: Ledger) -> int:
 def _has_values(study: Study, run: xr.Dataset) -> bool:
     """A result with no checksum can have lost a chunk, which reads as NaN."""
     outputs = (run[name] for name in study.problem.outputs if name in run)
-    return run["run_status"].item() != "ok" or not any(v.isnull().all() for v in outputs)
+    return run["run_status"].item() != Status.OK or not any(v.isnull().all() for v in outputs)
 
 
 def _published(study: Study) -> xr.Dataset | None:
@@ -120,10 +121,10 @@ def _from_results(
 ) -> Record:
     said = {str(name): run[name].values.tolist() for name in run.data_vars if not run[name].ndim}
     seen = {name: said[name] for name in study.settings.inputs if name in said}
-    key, number, status = said["run_key"], said["run_number"], said["run_status"]
+    key, number, status = said["run_key"], said["run_number"], Status(said["run_status"])
     point = points.get(key, Point(key, seen, said["run_seed"], said["run_stage"], said["run_wave"]))
     written = {name: value for name, value in seen.items() if value != point.inputs[name]}
-    names = [name for name in study.problem.outputs if name in run and status == "ok"]
+    names = [name for name in study.problem.outputs if name in run and status == Status.OK]
     values = {name: np.asarray(run[name].values, float) for name in names}
     outcome = Outcome(status, said["run_message"], values, written)
     revision = study.ledger.revision(key) + 1
@@ -151,6 +152,8 @@ def _from_folders(
     """Yield the runs whose folders are finished, but hold no copy of a record."""
     for number, point in enumerate(points.values(), 1):
         if point.key not in study.ledger.records:
-            blank = Record(point, study.identity, 1, Outcome("failed"), "failed", 0, number)
+            blank = Record(
+                point, study.identity, 1, Outcome(Status.FAILED), Status.FAILED, 0, number
+            )
             if record := _read_from_folder(study, simulator, blank):
                 yield record

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from uqcore.simulators.base import Inputs
+from uqcore.status import Status
 from uqcore.store import definitions
 from uqcore.store.records import Record
 from uqcore.study.steps.datasets import point_key
@@ -16,7 +17,9 @@ def left_behind(study: Study) -> list[Record]:
     if not known or study.sampling in known or not study.problem.executable:
         return []
     used = {point.key for point in existing_points(study)}
-    return [r for key, r in study.ledger.records.items() if r.status == "ok" and key not in used]
+    return [
+        r for key, r in study.ledger.records.items() if r.status == Status.OK and key not in used
+    ]
 
 
 def carry_over(study: Study, records: list[Record]) -> int:

@@ -13,14 +13,15 @@ from uqcore.errors import InputError
 from uqcore.inputs import Value
 from uqcore.report.sections import Section
 from uqcore.settings import digest, file_digest
-from uqcore.simulators.accounts import Account
 from uqcore.simulators.base import Executable, Inputs, Outcome
 from uqcore.simulators.python.simulator import PythonSimulator
 from uqcore.simulators.tables.simulator import TableSimulator, read_runs
+from uqcore.simulators.values.accounts import Account
 from uqcore.spec.inputs.positions import PositionFile
 from uqcore.spec.keywords import Keywords
 from uqcore.spec.loading import read_study
 from uqcore.spec.source import Source, study_file
+from uqcore.status import Status
 from uqcore.store import data_files, definitions
 from uqcore.store.ledger import Ledger
 from uqcore.study.board import Board
@@ -163,7 +164,7 @@ class Study:
             return [], []
         files = self.simulator.source
         rows = read_runs(files, self.problem.space, self.problem.simulated)
-        made = sum(outcome.status == "ok" for _, _, outcome in rows)
+        made = sum(outcome.status == Status.OK for _, _, outcome in rows)
         for stage in self.problem.stages.values():
             if made > stage.capacity:
                 raise self.source.error(

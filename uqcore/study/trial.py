@@ -8,6 +8,7 @@ from uqcore.errors import InputError
 from uqcore.runner.threads import ThreadPool
 from uqcore.simulators.outputs import judge
 from uqcore.stages.budget import most_runs
+from uqcore.status import Status
 from uqcore.store.records import Record
 from uqcore.study.exchange.exporting import pending_points
 from uqcore.study.steps.planning import planned_points
@@ -38,7 +39,7 @@ def describe_trial(study: Study, record: Record) -> str:
     for name, given in (point.inputs | record.outcome.written).items():
         is_numbers = isinstance(given, float | list)
         lines.append(f"  {name} = {_shown(np.array(given)) if is_numbers else given}")
-    if outcome.status == "ok":
+    if outcome.status == Status.OK:
         lines += [f"  -> {name} = {_shown(value)}" for name, value in outcome.values.items()]
     folder = study.folder.run_folder(record.number, point.key, record.simulator)
     if folder.exists():

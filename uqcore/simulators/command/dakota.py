@@ -13,9 +13,9 @@ from uqcore.arrays import Array
 from uqcore.settings import Settings
 from uqcore.simulators.base import Inputs
 from uqcore.simulators.command.parsers import locate_file, read_text
-from uqcore.simulators.numerals import number
 from uqcore.simulators.outputs import Output, RunFile, Unreadable
 from uqcore.simulators.spelling import Typed
+from uqcore.simulators.values.numerals import number
 
 Format = Literal["standard", "aprepro", "json"]
 

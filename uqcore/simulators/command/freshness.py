@@ -19,6 +19,7 @@ from uqcore.simulators.command.parsers import read_text
 from uqcore.simulators.outputs import Unreadable
 from uqcore.simulators.python.dependencies import LIBRARIES
 from uqcore.simulators.python.reads import watching
+from uqcore.status import Status
 from uqcore.watching.notes import EXIT_STATUS, SCRIPT
 
 _CLOCK_SKEW = 60.0  # seconds by which another file server may be ahead of the study folder's
@@ -98,7 +99,7 @@ def without_stale(outcomes: Sequence[Outcome]) -> list[Outcome]:
         for key in sorted(results & outcome.values.keys()):
             if not outcome.values[key]:
                 name = key.removeprefix(_WROTE)
-                return Outcome("failed", f"the solver did not write {name}, as other runs did")
+                return Outcome(Status.FAILED, f"the solver did not write {name}, as other runs did")
         return outcome
 
     return list(map(judged, outcomes)) if results else list(outcomes)

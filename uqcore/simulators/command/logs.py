@@ -6,10 +6,10 @@ from collections.abc import Collection
 
 import numpy as np
 
-from uqcore.simulators.coordinates import MAX_CELLS
-from uqcore.simulators.numerals import number, numbers
 from uqcore.simulators.outputs import Unreadable
 from uqcore.simulators.tables.columns import FileTable, spellings
+from uqcore.simulators.values.coordinates import MAX_CELLS
+from uqcore.simulators.values.numerals import number, numbers
 
 _SEPARATOR = re.compile(r"\s*[,;]\s*|\s+")
 _BRACKETS = str.maketrans("[]()", "    ")

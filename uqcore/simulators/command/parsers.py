@@ -12,15 +12,15 @@ import numpy as np
 from uqcore.arrays import Array
 from uqcore.errors import InputError, suggest
 from uqcore.simulators.command.logs import by_position, in_parts
-from uqcore.simulators.coordinates import MAX_CELLS, Along, Coordinate
-from uqcore.simulators.missing import is_code, likely_codes, remedy
-from uqcore.simulators.numerals import number, numbers
 from uqcore.simulators.outputs import Key, Output, Unreadable
 from uqcore.simulators.tables.columns import GAPS, FileTable
 from uqcore.simulators.tables.layouts import coordinate_column
 from uqcore.simulators.tables.netcdf import NETCDF, dated, open_netcdf, unit_of
 from uqcore.simulators.tables.reader import open_text, read_table
-from uqcore.simulators.units import encode_unit, unit_key
+from uqcore.simulators.values.coordinates import MAX_CELLS, Along, Coordinate
+from uqcore.simulators.values.missing import is_code, likely_codes, remedy
+from uqcore.simulators.values.numerals import number, numbers
+from uqcore.simulators.values.units import encode_unit, unit_key
 
 MAX_TEXT_BYTES = 200_000_000
 _REDUCTIONS: dict[str, Callable[[Array], Any]] = {

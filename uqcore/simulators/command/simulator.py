@@ -23,7 +23,6 @@ from uqcore.simulators.base import (
     Interrupted,
     Outcome,
     Run,
-    Status,
 )
 from uqcore.simulators.command.dakota_order import check_order, refuse_doubt
 from uqcore.simulators.command.deck import Deck
@@ -38,6 +37,7 @@ from uqcore.simulators.outputs import Output, Unreadable
 from uqcore.simulators.python.functions import UserFunction
 from uqcore.simulators.python.simulator import explain, numbers_of
 from uqcore.simulators.tracking import unchanged
+from uqcore.status import Status
 from uqcore.watching.endings import Judge
 from uqcore.watching.notes import EXIT_STATUS, SCRIPT, read_notes
 
@@ -135,7 +135,7 @@ class CommandSimulator(Deck, Executable):
                 code = run_script(run, self._judge())
             self.success.check_machine(run.folder, code)
         except Unreadable as reason:
-            return Outcome("failed", str(reason))
+            return Outcome(Status.FAILED, str(reason))
         except OSError as error:
             kind = DiskFull if error.errno in FULL_DISK else Interrupted
             raise kind(f"cannot prepare or start the run: {error}") from error
@@ -194,7 +194,7 @@ class CommandSimulator(Deck, Executable):
             code = int((folder / EXIT_STATUS).read_text())
             self.success.check_machine(folder, code)
         except (OSError, ValueError, Interrupted):  # it has yet to run, or to run to its end
-            return Outcome("failed", NO_RESULT)
+            return Outcome(Status.FAILED, NO_RESULT)
         return self._read(folder, outputs, written, code)
 
     def _judge(self) -> Judge:
@@ -255,7 +255,7 @@ class CommandSimulator(Deck, Executable):
             self.renew(folder)
 
     def _keeps(self, status: Status) -> bool:
-        return self.keep == "all" or (self.keep == "failed" and status != "ok")
+        return self.keep == "all" or (self.keep == "failed" and status != Status.OK)
 
     def _read(
         self, folder: Path, outputs: Mapping[str, Output], written: Inputs, code: int
@@ -263,10 +263,10 @@ class CommandSimulator(Deck, Executable):
         try:
             self.success.check(folder, code, self._judge().helpers)
             values = self._values(folder.resolve(), outputs)
-            return Outcome("ok", untraced_message(read_notes(folder)), values, written, code)
+            return Outcome(Status.OK, untraced_message(read_notes(folder)), values, written, code)
         except Unreadable as reason:
             lines = [str(reason), last_lines(folder), self.left_behind(folder)]
-            return Outcome("failed", "\n".join(filter(None, lines)), {}, written, code)
+            return Outcome(Status.FAILED, "\n".join(filter(None, lines)), {}, written, code)
 
     def _values(self, folder: Path, outputs: Mapping[str, Output]) -> dict[str, Array]:
         values, others = {}, _unsourced(outputs)

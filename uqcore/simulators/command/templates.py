@@ -21,8 +21,8 @@ from jinja2.sandbox import SandboxedEnvironment
 from uqcore.errors import SettingError, suggest
 from uqcore.simulators.base import Inputs
 from uqcore.simulators.command.shell.quoting import stand_in
-from uqcore.simulators.numerals import number
 from uqcore.simulators.spelling import Typed, spell
+from uqcore.simulators.values.numerals import number
 
 Delimiters = tuple[str, str]
 MIN_DIGITS = 3

@@ -12,7 +12,7 @@ from xml.etree.ElementTree import Element
 
 import numpy as np
 
-from uqcore.simulators.units import Conversion, conversion
+from uqcore.simulators.values.units import Conversion, conversion
 
 _TRUE = ("true", "1")
 _FLOATS = ("Real", "Float32", "Float64")

@@ -15,13 +15,14 @@ from uqcore.arrays import Array
 from uqcore.errors import SettingError, suggest
 from uqcore.formulas import Formula
 from uqcore.settings import File, digest, locate
-from uqcore.simulators.base import Executable, Outcome, Run, Status, missing_extra
+from uqcore.simulators.base import Executable, Outcome, Run, missing_extra
 from uqcore.simulators.fmu.description import Description, Variable, describe
 from uqcore.simulators.fmu.running import simulate
 from uqcore.simulators.fmu.timeline import ROUNDING, Timeline, plan, times_of
 from uqcore.simulators.outputs import Output, Unreadable
 from uqcore.simulators.python.simulator import explain
 from uqcore.simulators.tracking import Tracked, track, unchanged
+from uqcore.status import Status
 
 if TYPE_CHECKING:
     from uqcore.space import Space
@@ -201,11 +202,11 @@ class FmuSimulator(Executable):
                 folder = self.fmu if self.fmu.is_dir() else fmpy.extract(self.fmu, run.folder)
                 result = simulate(Path(folder), timeline, self.tolerance, values, recorded)
             except Unreadable as reason:
-                return Outcome("failed", str(reason))
+                return Outcome(Status.FAILED, str(reason))
             except OSError as error:
-                return Outcome("failed", explain(error))
+                return Outcome(Status.FAILED, explain(error))
         series = {_SERIES + name: samples for name, samples in result.items()}
-        return self.reread(run, outputs, Outcome("ok", values=series))
+        return self.reread(run, outputs, Outcome(Status.OK, values=series))
 
     def reading(self, outputs: Mapping[str, Output]) -> str:
         each = (
@@ -225,8 +226,8 @@ class FmuSimulator(Executable):
             for name, output in outputs.items():
                 values |= self._output(name, output, kept, timeline)
         except Unreadable as reason:
-            return replace(before, status="failed", message=str(reason))
-        return Outcome("ok", values=values)
+            return replace(before, status=Status.FAILED, message=str(reason))
+        return Outcome(Status.OK, values=values)
 
     def _check_samples(self, time: Array, now: Timeline, outputs: Mapping[str, Output]) -> None:
         """Refuse a run that ended elsewhere, or whose step was shortened to fit its outputs."""

@@ -10,8 +10,8 @@ from uqcore.arrays import Array, Mask
 from uqcore.errors import SettingError
 from uqcore.simulators.command.parsers import reduced
 from uqcore.simulators.fmu.description import Description
-from uqcore.simulators.missing import is_code
 from uqcore.simulators.outputs import Output
+from uqcore.simulators.values.missing import is_code
 
 # In a run, where nothing gives a step; and the fewest samples of Model Exchange, where they do not
 # alter the solution. Interpolating among so many is about as exact as CVode's default tolerance.

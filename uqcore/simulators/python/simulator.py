@@ -14,12 +14,13 @@ from uqcore.arrays import Array
 from uqcore.errors import SettingError
 from uqcore.settings import File, locate
 from uqcore.simulators.base import FULL_DISK, DiskFull, Executable, Killed, Outcome, Run
-from uqcore.simulators.coordinates import Along, Coordinate
 from uqcore.simulators.crashes import KILLS
 from uqcore.simulators.outputs import UNNAMED, Output, Unreadable
 from uqcore.simulators.python.functions import GivenFunction, UserFunction
 from uqcore.simulators.python.reads import Reads, named_files, watching_import
 from uqcore.simulators.tracking import Tracked, track, unchanged
+from uqcore.simulators.values.coordinates import Along, Coordinate
+from uqcore.status import Status
 
 
 class PythonSimulator(Executable):
@@ -70,11 +71,11 @@ class PythonSimulator(Executable):
     def _call(self, run: Run, outputs: Mapping[str, Output]) -> Outcome:
         given = {k: np.array(v) if isinstance(v, list) else v for k, v in self._given(run).items()}
         try:
-            return Outcome("ok", values=numbers_of(self.python(**given), outputs))
+            return Outcome(Status.OK, values=numbers_of(self.python(**given), outputs))
         except Unreadable as reason:
-            return Outcome("failed", str(reason))
+            return Outcome(Status.FAILED, str(reason))
         except (Exception, SystemExit) as error:
-            return Outcome("failed", explain(error))
+            return Outcome(Status.FAILED, explain(error))
 
 
 def explain(error: BaseException) -> str:

@@ -6,7 +6,6 @@ import numpy as np
 
 from uqcore.arrays import Array, Indices, Mask
 from uqcore.errors import InputError
-from uqcore.simulators.numerals import numbers
 from uqcore.simulators.outputs import Output, Unreadable
 from uqcore.simulators.tables.columns import FileTable
 from uqcore.simulators.tables.layouts import (
@@ -16,7 +15,8 @@ from uqcore.simulators.tables.layouts import (
     spread_titles,
     titled_places,
 )
-from uqcore.simulators.time_columns import Timing
+from uqcore.simulators.values.numerals import numbers
+from uqcore.simulators.values.time_columns import Timing
 
 
 @dataclass(frozen=True)

@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 
 from uqcore.arrays import Array, Indices, Mask
 from uqcore.errors import InputError, suggest
-from uqcore.simulators.missing import is_code, likely_codes, remedy
-from uqcore.simulators.numerals import readings
-from uqcore.simulators.units import Conversion, conversion
+from uqcore.simulators.values.missing import is_code, likely_codes, remedy
+from uqcore.simulators.values.numerals import readings
+from uqcore.simulators.values.units import Conversion, conversion
 
 UNTITLED = "untitled "
 """How the titles start that are made up for a table with no header."""

@@ -8,12 +8,12 @@ import numpy as np
 
 from uqcore.arrays import Array
 from uqcore.errors import InputError, suggest
-from uqcore.simulators.coordinates import Along, Coordinate
-from uqcore.simulators.missing import likely_codes
-from uqcore.simulators.numerals import readings
 from uqcore.simulators.outputs import Output
 from uqcore.simulators.tables.columns import FileTable, spellings
-from uqcore.simulators.time_columns import SOLVERS, Timing, holds_dates, read_instants
+from uqcore.simulators.values.coordinates import Along, Coordinate
+from uqcore.simulators.values.missing import likely_codes
+from uqcore.simulators.values.numerals import readings
+from uqcore.simulators.values.time_columns import SOLVERS, Timing, holds_dates, read_instants
 
 if TYPE_CHECKING:
     from uqcore.inputs import Input, Value

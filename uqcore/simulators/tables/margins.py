@@ -6,10 +6,10 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from uqcore.simulators.dates import is_date
-from uqcore.simulators.numerals import readings
 from uqcore.simulators.tables.columns import GAPS
-from uqcore.simulators.units import is_unit
+from uqcore.simulators.values.dates import is_date
+from uqcore.simulators.values.numerals import readings
+from uqcore.simulators.values.units import is_unit
 
 BRACKETED = re.compile(r"\((.*)\)|\[(.*)\]")
 _SUMMARY = re.compile(

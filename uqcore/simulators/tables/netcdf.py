@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from uqcore.errors import InputError
-from uqcore.simulators.dates import calendar_texts
 from uqcore.simulators.tables.columns import FileTable
+from uqcore.simulators.values.dates import calendar_texts
 
 NETCDF = (b"CDF\x01", b"CDF\x02", b"CDF\x05", b"\x89HDF")
 """How such a file starts."""

@@ -19,10 +19,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from uqcore.errors import InputError, suggest
-from uqcore.simulators.numerals import readings
 from uqcore.simulators.tables.columns import UNTITLED, FileTable, spellings
 from uqcore.simulators.tables.margins import BRACKETED, data_end, headings
 from uqcore.simulators.tables.netcdf import NETCDF, netcdf_table
+from uqcore.simulators.values.numerals import readings
 
 MAX_BYTES = 500_000_000
 MAX_CELLS = 20_000_000

@@ -13,7 +13,6 @@ from pydantic import Field
 from uqcore.arrays import Array
 from uqcore.errors import InputError, SettingError, suggest
 from uqcore.settings import File
-from uqcore.simulators.accounts import Account, account_of
 from uqcore.simulators.base import NO_RESULT, Inputs, Outcome, Simulator
 from uqcore.simulators.outputs import Key, Output
 from uqcore.simulators.tables.cells import OutputCells, cells_of, unit_of
@@ -22,7 +21,9 @@ from uqcore.simulators.tables.joining import joined
 from uqcore.simulators.tables.reader import read_table
 from uqcore.simulators.tables.status import Succeeded, declared_failures
 from uqcore.simulators.tables.vectors import input_matrix, input_titles
-from uqcore.simulators.units import encode_unit, unit_key
+from uqcore.simulators.values.accounts import Account, account_of
+from uqcore.simulators.values.units import encode_unit, unit_key
+from uqcore.status import Status
 
 if TYPE_CHECKING:
     from uqcore.space import Space
@@ -174,7 +175,7 @@ def _outcome(
     units: Mapping[str, str],
 ) -> Outcome:
     if all(part.blank[row] for part in cells.values() for row in rows):
-        return Outcome("failed", NO_RESULT)
+        return Outcome(Status.FAILED, NO_RESULT)
     values, faults = {unit_key(n): encode_unit(unit) for n, unit in units.items() if unit}, []
     for name, part in cells.items():
         used = rows
@@ -187,4 +188,4 @@ def _outcome(
             values[name] = np.asarray(part.values[used[0]])
             values |= {f"{name}.{dim}": grid for dim, grid in part.grids.items()}
         faults += [table.fault(row, gaps[name][row]) for row in used if row in gaps[name]]
-    return Outcome("failed" if faults else "ok", "\n".join(faults[:20]), values)
+    return Outcome(Status.FAILED if faults else Status.OK, "\n".join(faults[:20]), values)

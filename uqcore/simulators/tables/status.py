@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from uqcore.errors import InputError
 from uqcore.simulators.base import Outcome
 from uqcore.simulators.tables.columns import FileTable, spellings
+from uqcore.status import Status
 
 _GOOD = {"ok", "okay", "success", "successful", "succeeded", "done", "finished", "complete"}
 _GOOD |= {"completed", "converged", "passed", "pass", "good", "valid", "normal", "true", "yes"}
@@ -37,7 +38,9 @@ def declared_failures(table: FileTable, succeeded: Succeeded | None) -> dict[int
                 said = "" if message is None else table.text(row, message)
                 marked = f"{table.place(row, column)}: marked as '{table.text(row, column):.40}'"
                 timed_out = word.replace("_", "").replace(" ", "") in ("timeout", "timedout")
-                failures[row] = Outcome("timeout" if timed_out else "failed", said or marked)
+                failures[row] = Outcome(
+                    Status.TIMEOUT if timed_out else Status.FAILED, said or marked
+                )
     return failures
 
 

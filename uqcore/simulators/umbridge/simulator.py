@@ -16,6 +16,7 @@ from uqcore.simulators.outputs import Output, Unreadable
 from uqcore.simulators.tracking import Tracked, track, unchanged
 from uqcore.simulators.umbridge.client import Served
 from uqcore.simulators.umbridge.tickets import PATIENCE, Blocked, timed
+from uqcore.status import Status
 
 if TYPE_CHECKING:
     from uqcore.space import Space
@@ -71,24 +72,26 @@ class BridgeSimulator(Executable):
         sizes = served.input_sizes(self.timeout and max(_LEAST_WAIT, PATIENCE * self.timeout))
         x = np.hstack([run.inputs[name] for name in self._order]).astype(float)
         if len(x) != sum(sizes):
-            return Outcome("failed", f"the model takes {sum(sizes)} numbers, and gets {len(x)}")
+            return Outcome(
+                Status.FAILED, f"the model takes {sum(sizes)} numbers, and gets {len(x)}"
+            )
         request = partial(served.evaluate, [v.tolist() for v in np.split(x, np.cumsum(sizes)[:-1])])
         with unchanged(self._tracked):
             try:
                 tickets = run.folder.parent / _TICKETS
                 vectors = timed(request, self.timeout, tickets) if self.timeout else request()
             except Unreadable as reason:
-                return Outcome("failed", str(reason))
+                return Outcome(Status.FAILED, str(reason))
             except TimeoutError:
-                return Outcome("timeout", f"not done after {self.timeout:g} s")
+                return Outcome(Status.TIMEOUT, f"not done after {self.timeout:g} s")
             except Blocked:  # no outage to wait out, as each try would only lengthen its queue
                 stuck = "it seems stuck on a run that timed out. Restart it"
                 raise Interrupted(str(served.outage(stuck))) from None
         try:  # a server in C++ writes NaN as null
             answer = np.hstack([np.array(vector, float) for vector in vectors])
         except (TypeError, ValueError):
-            return Outcome("failed", "the model's answer is not vectors of numbers")
-        return self.reread(run, outputs, Outcome("ok", values={_ANSWER: answer}))
+            return Outcome(Status.FAILED, "the model's answer is not vectors of numbers")
+        return self.reread(run, outputs, Outcome(Status.OK, values={_ANSWER: answer}))
 
     def reading(self, outputs: Mapping[str, Output]) -> str:
         return digest([(name, output.size) for name, output in outputs.items()])
@@ -99,6 +102,6 @@ class BridgeSimulator(Executable):
         ends = np.cumsum([output.size for output in outputs.values()])
         if len(answer) != ends[-1]:
             reason = f"the model gave {len(answer)} numbers, and the outputs have {ends[-1]}"
-            return replace(before, status="failed", message=reason)
+            return replace(before, status=Status.FAILED, message=reason)
         values = dict(zip(outputs, np.split(answer, ends[:-1]), strict=True))
-        return Outcome("ok", values=values | {_ANSWER: answer})
+        return Outcome(Status.OK, values=values | {_ANSWER: answer})

@@ -13,8 +13,8 @@ from uqcore.arrays import Array
 from uqcore.errors import InputError, SettingError, suggest
 from uqcore.inputs import Input
 from uqcore.settings import locate
-from uqcore.simulators.accounts import account_of
 from uqcore.simulators.tables.reader import read_table
+from uqcore.simulators.values.accounts import account_of
 
 _ROUNDING = 1e-6
 Correlation = tuple[str, str, Annotated[float, Field(gt=-1, lt=1)]]

@@ -10,11 +10,11 @@ from pydantic import Field
 from uqcore.arrays import Array
 from uqcore.errors import InputError
 from uqcore.settings import File, Settings
-from uqcore.simulators.accounts import Account, account_of
-from uqcore.simulators.numerals import readings
 from uqcore.simulators.outputs import Key
 from uqcore.simulators.tables.columns import FileTable, spellings
 from uqcore.simulators.tables.reader import read_table
+from uqcore.simulators.values.accounts import Account, account_of
+from uqcore.simulators.values.numerals import readings
 
 MOST_AXES = 4
 _LABEL = re.compile(r"(id|index|no|number|name|label|point|unnamed.*)?\.?")

@@ -15,9 +15,9 @@ from uqcore.arrays import Array
 from uqcore.errors import SettingError
 from uqcore.inputs import Input, Value
 from uqcore.settings import File, Range, Settings
-from uqcore.simulators.accounts import Account, account_of
 from uqcore.simulators.tables.columns import FileTable
 from uqcore.simulators.tables.reader import read_table
+from uqcore.simulators.values.accounts import Account, account_of
 from uqcore.space import Space
 from uqcore.spec.inputs.correlations import Correlation, correlation_matrix
 from uqcore.spec.inputs.distributions import Tabulated, scipy_law

@@ -7,10 +7,10 @@ import numpy as np
 from uqcore.arrays import Array, Indices
 from uqcore.errors import InputError
 from uqcore.inference.calibration.interpolation import whole_cells
-from uqcore.simulators.coordinates import Coordinate
-from uqcore.simulators.dates import as_date, period_of
 from uqcore.simulators.tables.columns import FileTable
-from uqcore.simulators.time_columns import Times
+from uqcore.simulators.values.coordinates import Coordinate
+from uqcore.simulators.values.dates import as_date, period_of
+from uqcore.simulators.values.time_columns import Times
 
 _OVERHANG = 0.05  # of a period, so that an hourly grid which stops at 23:00 covers its last day
 

@@ -15,9 +15,6 @@ from uqcore.arrays import Array, Indices, Mask
 from uqcore.errors import InputError, SettingError, suggest
 from uqcore.inputs import Input
 from uqcore.settings import File, Settings
-from uqcore.simulators.accounts import Account, account_of
-from uqcore.simulators.coordinates import Along, Coordinate
-from uqcore.simulators.dates import period_of
 from uqcore.simulators.outputs import Key, Output
 from uqcore.simulators.tables.columns import FileTable
 from uqcore.simulators.tables.layouts import (
@@ -29,8 +26,11 @@ from uqcore.simulators.tables.layouts import (
     titled_places,
 )
 from uqcore.simulators.tables.reader import read_table
-from uqcore.simulators.time_columns import Timing, holds_dates, read_times
-from uqcore.simulators.zones import SEASONAL, zone_named
+from uqcore.simulators.values.accounts import Account, account_of
+from uqcore.simulators.values.coordinates import Along, Coordinate
+from uqcore.simulators.values.dates import period_of
+from uqcore.simulators.values.time_columns import Timing, holds_dates, read_times
+from uqcore.simulators.values.zones import SEASONAL, zone_named
 from uqcore.space import Space
 from uqcore.spec.observations.periods import counted_ends, middles_and_spans, periods_of
 from uqcore.stages.base import Observed, observed_of

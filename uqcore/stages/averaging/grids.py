@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from uqcore.analysis.uncertainty.integration import Estimate
-from uqcore.simulators.dates import spell_date
+from uqcore.simulators.values.dates import spell_date
 from uqcore.stages.result import Group, over
 from uqcore.stages.summary import Heatmap, Panel, estimate, listing, number
 

@@ -12,6 +12,7 @@ from uqcore.designs import random, sobol
 from uqcore.stages.base import Job, Labels, labels
 from uqcore.stages.randomness import failure_model
 from uqcore.stages.result import Group, over
+from uqcore.status import Status
 
 _SHOWN = 1000
 
@@ -75,8 +76,8 @@ def describe_design(job: Job, method: str) -> xr.DataTree:
         runs=job.size,
         design_runs=first.size,
         proposed=job.own.size,
-        failed=int(np.sum(status == "failed")),
-        timed_out=int(np.sum(status == "timeout")),
+        failed=int(np.sum(status == Status.FAILED)),
+        timed_out=int(np.sum(status == Status.TIMEOUT)),
         method=method,
     )
     groups = {"/": root.dataset()}

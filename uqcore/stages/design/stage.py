@@ -13,9 +13,9 @@ from uqcore.arrays import Array
 from uqcore.designs import METHODS, Method
 from uqcore.errors import InputError, SettingError
 from uqcore.settings import File, file_digest
-from uqcore.simulators.accounts import Account, account_of
 from uqcore.simulators.tables.reader import read_table
 from uqcore.simulators.tables.vectors import input_matrix, input_titles
+from uqcore.simulators.values.accounts import Account, account_of
 from uqcore.space import Space
 from uqcore.stages.base import Job, Problem, Stage, Trait, Wave
 from uqcore.stages.budget import Demand, Purpose

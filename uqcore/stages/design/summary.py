@@ -22,6 +22,7 @@ from uqcore.stages.summary import (
     number,
     percent,
 )
+from uqcore.status import Status
 
 _METHODS = {
     "points": "your own table",
@@ -163,11 +164,11 @@ def _map(found: RunMap, failures: Failures | None, problem: Problem) -> Figure:
 def _groups(found: RunMap) -> list[tuple[str, Colour, Mask]]:
     status, origin = found.status, found.origin
     groups: list[tuple[str, Colour, Mask]] = [
-        (stage.replace("_", " "), colour, (origin == stage) & (status == "ok"))
+        (stage.replace("_", " "), colour, (origin == stage) & (status == Status.OK))
         for colour, stage in zip((0, 2, 4, 6, 5, 7, 3, 1), dict.fromkeys(origin), strict=False)
     ]
     lost: list[tuple[str, Colour, Mask]] = [
-        ("failed", "alarm", status == "failed"),
-        ("timed out", "black", status == "timeout"),
+        ("failed", "alarm", status == Status.FAILED),
+        ("timed out", "black", status == Status.TIMEOUT),
     ]
     return groups + lost

@@ -1,9 +1,11 @@
 """What was fitted, and what the fits noticed about the runs."""
 
+from math import inf
+
 import xarray as xr
 
 from uqcore.stages.base import Problem
-from uqcore.stages.emulator.result import Facts, Fitted, shown_inert
+from uqcore.stages.emulator.result import Facts, Fitted, finest_errors, shown_inert
 from uqcore.stages.summary import Summary, Table, counted, listing, number
 
 _KINDS = {
@@ -23,7 +25,7 @@ def summarise_emulators(result: xr.DataTree, problem: Problem) -> Summary:
     fitted = Fitted.read(result)
     gaps = fitted.unexplored
     facts = {name: fitted.outputs[name] for name in problem.outputs}
-    facts = {n: shown_inert(f, problem.observations.get(n), gaps) for n, f in facts.items()}
+    facts = {n: shown_inert(f, finest_errors(problem).get(n, inf), gaps) for n, f in facts.items()}
     varying = {name: found for name, found in facts.items() if found["sd"]}
     findings, warnings = [], []
     if varying:

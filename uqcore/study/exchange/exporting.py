@@ -11,6 +11,7 @@ from uqcore.simulators.base import Run
 from uqcore.simulators.command.simulator import CommandSimulator
 from uqcore.simulators.outputs import Unreadable
 from uqcore.simulators.tables.layouts import column_title
+from uqcore.status import Status
 from uqcore.store.definitions import alike, mark
 from uqcore.store.records import Point
 from uqcore.study.changes import settle_change
@@ -41,7 +42,7 @@ def pending_points(study: Study) -> list[Point]:
             while not (waits and pending()) and (wave := propose(study, names, points)):
                 points += wave
         save_tally(study, planned_points(study))
-    hopeless = all(record.status != "ok" for record in study.ledger.records.values())
+    hopeless = all(record.status != Status.OK for record in study.ledger.records.values())
     return points if hopeless else pending()
 
 

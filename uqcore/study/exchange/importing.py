@@ -10,12 +10,13 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from uqcore.errors import InputError
-from uqcore.simulators.accounts import Account
 from uqcore.simulators.base import NO_RESULT, Inputs, Outcome
 from uqcore.simulators.command.simulator import CommandSimulator
 from uqcore.simulators.outputs import judge
 from uqcore.simulators.tables.simulator import RunFiles, read_runs
-from uqcore.simulators.units import unit_key
+from uqcore.simulators.values.accounts import Account
+from uqcore.simulators.values.units import unit_key
+from uqcore.status import Status
 from uqcore.store import receipts
 from uqcore.store.definitions import alike, mark
 from uqcore.store.records import Point, Record
@@ -104,18 +105,18 @@ def _failures(study: Study, points: Sequence[Point]) -> dict[str, str]:
     records = study.ledger.records
     keys = list(dict.fromkeys(p.key for p in (*planned_points(study), *points) if p.key in records))
     outcomes = outcomes_of(study.problem, [records[key] for key in keys])
-    return {key: o.message for key, o in zip(keys, outcomes, strict=True) if o.status != "ok"}
+    return {key: o.message for key, o in zip(keys, outcomes, strict=True) if o.status != Status.OK}
 
 
 def _succeeded(study: Study, record: Record) -> bool:
-    return judge(record.outcome, study.problem.outputs).status == "ok"
+    return judge(record.outcome, study.problem.outputs).status == Status.OK
 
 
 def _agree(study: Study, first: Outcome, second: Outcome) -> bool:
     first, second = (judge(outcome, study.problem.outputs) for outcome in (first, second))
-    if "ok" in (first.status, second.status) and first.status != second.status:
-        return first.status == "ok"  # a failure elsewhere never displaces a success
-    return first.status != "ok" or all(
+    if Status.OK in (first.status, second.status) and first.status != second.status:
+        return first.status == Status.OK  # a failure elsewhere never displaces a success
+    return first.status != Status.OK or all(
         np.allclose(values, second.values[name], rtol=1e-12, atol=0, equal_nan=True)
         for name, values in first.values.items()
     )

@@ -16,7 +16,7 @@ from uqcore.emulators.portable.graph import Graph, Node, NotPortable, needed
 from uqcore.emulators.portable.prediction import trace
 from uqcore.emulators.rounding import rounding_bounds
 from uqcore.errors import UqflowError
-from uqcore.simulators.coordinates import Along, Coordinate
+from uqcore.simulators.values.coordinates import Along, Coordinate
 from uqcore.stages.emulator.handover import Handover
 from uqcore.store.files import atomic
 

@@ -9,10 +9,10 @@ import pandas as pd
 import xarray as xr
 
 from uqcore.errors import InputError
-from uqcore.simulators.accounts import account_of
 from uqcore.simulators.tables.layouts import input_column
 from uqcore.simulators.tables.reader import read_table
 from uqcore.simulators.tables.vectors import array_values, check_points, input_titles
+from uqcore.simulators.values.accounts import account_of
 from uqcore.space import Space
 from uqcore.study.steps.computing import full_job, is_current, result_of
 from uqcore.study.steps.datasets import content_digest, points_of

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from uqcore.status import Status
 from uqcore.store.records import Point
 from uqcore.study.study import Study
 
@@ -16,7 +17,7 @@ def level_costs(study: Study) -> tuple[float, ...]:
         return (1.0,)
     if fidelity.costs:
         return fidelity.costs
-    timed = [r for r in study.ledger.records.values() if r.status == "ok" and r.seconds]
+    timed = [r for r in study.ledger.records.values() if r.status == Status.OK and r.seconds]
     effort = []
     for level in fidelity.levels:
         seconds = [r.seconds for r in timed if r.point.inputs.get(fidelity.name) == level]

@@ -15,15 +15,16 @@ from uqcore.errors import InputError
 from uqcore.formulas import Formula
 from uqcore.simulators.base import Inputs, Outcome
 from uqcore.simulators.command.freshness import without_stale
-from uqcore.simulators.missing import is_code, likely_codes_among, remedy
 from uqcore.simulators.outputs import UNNAMED, judge, with_value
+from uqcore.simulators.values.missing import is_code, likely_codes_among, remedy
 from uqcore.stages.base import Problem
+from uqcore.status import Status
 from uqcore.store.records import Point, Record
 from uqcore.study.steps.failure_codes import SharedResult, shared_results
 
 USER = "user"
 """The stage of the runs at a user's own points."""
-_PENDING = Outcome("failed")
+_PENDING = Outcome(Status.FAILED)
 _INCIDENTAL = ("run_seconds", "run_message", "run_number")
 
 
@@ -88,8 +89,8 @@ def _outcomes(
     outcomes, found = _judged(problem, records)
     for shared in found:
         for row in shared.runs if shared.is_code else ():
-            outcomes[row] = Outcome("failed", shared.message)
-    made = [(row, r) for row, r in enumerate(records) if r and outcomes[row].status == "ok"]
+            outcomes[row] = Outcome(Status.FAILED, shared.message)
+    made = [(row, r) for row, r in enumerate(records) if r and outcomes[row].status == Status.OK]
     if made and any(output.formula for output in problem.outputs.values()):
         seen = [record.point.inputs | record.outcome.written for _, record in made]
         worked = _with_formulas(problem, seen, [outcomes[row] for row, _ in made])
@@ -112,16 +113,16 @@ def _judged(
     given, codes = _without_codes(problem, fresh)
     outcomes = [judge(outcome, problem.outputs) for outcome in given]
     for name in (name for name, output in problem.simulated.items() if output.dims):
-        good = {row: o.values[name] for row, o in enumerate(outcomes) if o.status == "ok"}
+        good = {row: o.values[name] for row, o in enumerate(outcomes) if o.status == Status.OK}
         mask = reduce(np.logical_and, map(np.isnan, good.values()), np.array(True))
         for row, values in good.items():
             if gaps := np.count_nonzero(np.isnan(values)) - np.count_nonzero(mask):
                 reason = f"'{name}' is NaN in {gaps:,} cells where other runs have values"
-                outcomes[row] = Outcome("failed", reason)
+                outcomes[row] = Outcome(Status.FAILED, reason)
     for row, said in codes.items():
-        if outcomes[row].status != "ok":
+        if outcomes[row].status != Status.OK:
             outcomes[row] = replace(outcomes[row], message=said)
-    kept = {row: r for row, r in enumerate(records) if r and outcomes[row].status == "ok"}
+    kept = {row: r for row, r in enumerate(records) if r and outcomes[row].status == Status.OK}
     inputs = {row: record.point.inputs for row, record in kept.items()}
     return outcomes, shared_results(problem, inputs, {row: given[row].values for row in kept})
 
@@ -135,7 +136,7 @@ def _without_codes(
         given = {
             row: outcome.values[name]
             for row, outcome in enumerate(outcomes)
-            if outcome.status == "ok" and name in outcome.values
+            if outcome.status == Status.OK and name in outcome.values
         }
         codes = problem.missing
         if codes is None and given:
@@ -163,7 +164,7 @@ def _with_formulas(
         if output.formula is not None:
             columns[name] = Formula(output.formula)(columns).astype(float)
             outcomes = [
-                with_value(outcome, name, output, value) if outcome.status == "ok" else outcome
+                with_value(outcome, name, output, value) if outcome.status == Status.OK else outcome
                 for outcome, value in zip(outcomes, columns[name], strict=True)
             ]
     return outcomes
@@ -183,12 +184,14 @@ def runs_dataset(
     for name, output in problem.outputs.items():
         values = np.full((len(points), *output.shape), np.nan)
         for row, outcome in enumerate(outcomes):
-            if outcome.status == "ok":
+            if outcome.status == Status.OK:
                 values[row] = outcome.values[name]
         variables[name] = (("run", *output.dims), values)
         runs = runs.assign_coords(output.labels)
     variables |= {
-        "run_status": _variable(["pending" if o is _PENDING else o.status for o in outcomes], str),
+        "run_status": _variable(
+            [str(Status.PENDING if o is _PENDING else o.status) for o in outcomes], str
+        ),
         "run_message": _variable([outcome.message for outcome in outcomes], str),
         "run_seconds": _variable([r.seconds if r else 0 for r in found], float),
         "run_number": _variable([r.number if r else 0 for r in found], int),

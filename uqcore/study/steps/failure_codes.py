@@ -10,8 +10,8 @@ import numpy as np
 from uqcore.analysis.validation.clustering import Shape, shape_of
 from uqcore.arrays import Array, Mask
 from uqcore.simulators.base import Inputs
-from uqcore.simulators.missing import remedy
 from uqcore.simulators.outputs import UNNAMED
+from uqcore.simulators.values.missing import remedy
 from uqcore.stages.base import Problem
 
 _FEWEST_OTHERS = 5  # different results, to show what is usual

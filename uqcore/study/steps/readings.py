@@ -2,8 +2,9 @@
 
 from contextlib import suppress
 
-from uqcore.simulators.accounts import Account
-from uqcore.simulators.units import conversion, decode_unit, unit_key
+from uqcore.simulators.values.accounts import Account
+from uqcore.simulators.values.units import conversion, decode_unit, unit_key
+from uqcore.status import Status
 from uqcore.store.records import Record
 from uqcore.study.steps.datasets import outcomes_of, possible_codes
 from uqcore.study.steps.planning import planned_points
@@ -14,7 +15,7 @@ def accounts_of(study: Study) -> list[Account]:
     """Say how each file was read. This is plain information, and no cause for concern."""
     problem, (rows, tables), records = study.problem, study.tabled, _records(study)
     if tables:  # whose runs come first
-        failed = [outcome.status != "ok" for outcome in outcomes_of(problem, records)]
+        failed = [outcome.status != Status.OK for outcome in outcomes_of(problem, records)]
         tables = [account.with_failures(failed[: len(rows)]) for account in tables]
     staged = [account for stage in problem.stages.values() for account in stage.accounts()]
     return [*tables, *problem.accounts, *staged, *_conversions(study, records)]
@@ -38,7 +39,7 @@ def _records(study: Study) -> list[Record]:
 
 def _conversions(study: Study, records: list[Record]) -> list[Account]:
     """Say which outputs the solver wrote in another unit, going by one of its runs."""
-    made = (record for record in records if record.status == "ok" and not study.tabled[0])
+    made = (record for record in records if record.status == Status.OK and not study.tabled[0])
     values = next((record.outcome.values for record in made), {})
     found = []
     for name, output in study.problem.outputs.items():

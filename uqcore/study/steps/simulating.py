@@ -17,6 +17,7 @@ from uqcore.simulators.command.success import LEFT_IDLE
 from uqcore.simulators.failures import commonest
 from uqcore.simulators.outputs import judge
 from uqcore.space import Space
+from uqcore.status import Status
 from uqcore.store import checks, overview, results
 from uqcore.store.records import Point, Record
 from uqcore.study.changes import settle_change
@@ -152,11 +153,11 @@ def _orders(study: Study, points: Sequence[Point], everything: Sequence[Point]) 
     missing = [point for point in points if point.key not in ledger.records]
     statuses = [outcome.status for outcome in outcomes_of(study.problem, made)]
     # With no success at all the fault was probably not the inputs', and may have been mended.
-    hopeless = "ok" not in statuses
+    hopeless = Status.OK not in statuses
     for record, status in zip(made, statuses, strict=True):
-        if status == "ok" or record.point.stage == IMPORTED or record.point.key not in wanted:
+        if status == Status.OK or record.point.stage == IMPORTED or record.point.key not in wanted:
             continue
-        patient = status == "timeout" and _timeout(study, record.point) > record.seconds
+        patient = status == Status.TIMEOUT and _timeout(study, record.point) > record.seconds
         was_held_up = record.outcome.message.startswith(LEFT_IDLE)
         if hopeless or patient or was_held_up or record.point.key in study.retry:
             study.retry.discard(record.point.key)
@@ -178,8 +179,8 @@ def read_again(study: Study, points: Sequence[Point]) -> None:
     made = _made(study, points)
     revised = {record.point.key: record for record in _revised(study, made)}
     outcomes = outcomes_of(study.problem, [revised.get(r.point.key, r) for r in made])
-    good = [i for i, r in enumerate(made) if r.status == "ok" and r.point.stage != IMPORTED]
-    if good and not study.retry and all(outcome.status != "ok" for outcome in outcomes):
+    good = [i for i, r in enumerate(made) if r.status == Status.OK and r.point.stage != IMPORTED]
+    if good and not study.retry and all(outcome.status != Status.OK for outcome in outcomes):
         reason = outcomes[good[0]].message.partition("\n")[0]
         raise InputError(
             f"{study.path.name}: outputs: none of the {len(good):,} finished runs gives them as "
@@ -208,7 +209,9 @@ def _revised(study: Study, records: Sequence[Record]) -> list[Record]:
         if outcome is None and {*setup.reading.split()} <= {*str(record.reading).split()}:
             outcome = record.outcome  # outputs were only removed
         if outcome is None and point.key in study.retry:
-            outcome = Outcome("failed", "its files were not kept, and the outputs have changed")
+            outcome = Outcome(
+                Status.FAILED, "its files were not kept, and the outputs have changed"
+            )
         if outcome is None:
             raise UqflowError(
                 f"The outputs are now read differently, but the files of run {number} were not "
@@ -224,7 +227,7 @@ def save_tally(study: Study, points: Sequence[Point], orders: Sequence[Order] = 
     awaited = {point.key: 1 for point in points if point.key not in records}
     awaited |= {order.point.key: order.revision for order in orders}
     ended = [records[point.key] for point in points if point.key not in awaited]
-    done = sum(outcome.status == "ok" for outcome in outcomes_of(study.problem, ended))
+    done = sum(outcome.status == Status.OK for outcome in outcomes_of(study.problem, ended))
     overview.save_tally(study.folder, study.version, done, len(ended) - done, awaited)
 
 
@@ -240,7 +243,7 @@ def publish(study: Study, points: Sequence[Point]) -> xr.Dataset:
         "digest": content_digest(runs),
         "details": digest(runs["run_message"].values.tolist(), float(runs["run_seconds"].sum())),
     }
-    if failures := runs["run_message"].values[runs["run_status"].values != "ok"].tolist():
+    if failures := runs["run_message"].values[runs["run_status"].values != Status.OK].tolist():
         runs.attrs["commonest_failure"] = commonest(failures)[0]
     if made := checks.count(study.folder):
         runs.attrs["check_runs"] = made

@@ -14,7 +14,7 @@ from dateutil.relativedelta import relativedelta
 from numpy.typing import NDArray
 
 from uqcore.settings import seconds
-from uqcore.simulators.zones import NAMED, zones_named
+from uqcore.simulators.values.zones import NAMED, zones_named
 
 Dates = NDArray[np.datetime64]
 _DAY_AND_MONTH = re.compile(r"(\d\d?)([/.-])(\d\d?)\2\d\d")

@@ -28,7 +28,7 @@ from pydantic import (
 
 from uqcore.arrays import Array
 from uqcore.settings import Settings
-from uqcore.simulators.dates import (
+from uqcore.simulators.values.dates import (
     DAY,
     as_date,
     period_of,
@@ -38,7 +38,7 @@ from uqcore.simulators.dates import (
     spell_time,
     time_of_day,
 )
-from uqcore.simulators.zones import zone_named
+from uqcore.simulators.values.zones import zone_named
 
 MAX_CELLS = 10_000_000
 _SINCE = re.compile(r"(day|hour|minute|second)s? since (.+)")

@@ -9,8 +9,9 @@ import numpy as np
 
 from uqcore.arrays import Array, Indices
 from uqcore.errors import InputError
-from uqcore.simulators.coordinates import COUNTED, Along, Clock, Coordinate
-from uqcore.simulators.dates import (
+from uqcore.simulators.tables.columns import FileTable, spellings
+from uqcore.simulators.values.coordinates import COUNTED, Along, Clock, Coordinate
+from uqcore.simulators.values.dates import (
     UnclearDates,
     Written,
     as_date,
@@ -19,9 +20,8 @@ from uqcore.simulators.dates import (
     read_written,
     time_of_day,
 )
-from uqcore.simulators.numerals import readings
-from uqcore.simulators.tables.columns import FileTable, spellings
-from uqcore.simulators.zones import (
+from uqcore.simulators.values.numerals import readings
+from uqcore.simulators.values.zones import (
     UnclearTime,
     as_offset,
     fixed_at,

@@ -7,8 +7,8 @@ from collections.abc import Iterable
 import numpy as np
 
 from uqcore.arrays import Array
-from uqcore.simulators.coordinates import MAX_CELLS
 from uqcore.simulators.outputs import Unreadable
+from uqcore.simulators.values.coordinates import MAX_CELLS
 
 # Fortran writes D or Q for E, and leaves the letter out when the exponent needs its column.
 _NUMBER = re.compile(
