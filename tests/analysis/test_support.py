@@ -16,7 +16,6 @@ from uqcore.analysis.validation.rounding import only_rounding
 from uqcore.designs import latin_hypercube
 from uqcore.inputs import Input
 from uqcore.space import Space
-from uqcore.stages.base import Observed
 from uqcore.stages.doubts import Kind, doubt_attributes, doubts_of
 from uqcore.stages.emulator.result import shown_inert
 from uqflow.terminal import doubts
@@ -141,11 +140,10 @@ def test_an_input_is_inert_only_if_no_cell_and_no_observation_feels_it():
     y = 1000 * x[:, 0] + 2 * x[:, 1]
     slight = slight_effects(fit_emulator(x, y, rng=0, pool="single"), x, rng=0)
     facts = {"inert": ["b", "c"], "inert_effects": [slight[1], slight[2]]}
-    seen = Observed(*np.array([[500.0], [1.0]]), *np.empty((2, 1, 0)))
     both = fit_emulator(x, np.column_stack([y, x[:, 1]]), rng=0, pool="single", kind="independent")
 
-    assert shown_inert(facts, None, ())["inert"] == ["b", "c"]
-    assert shown_inert(facts, seen, ())["inert"] == ["c"]
+    assert shown_inert(facts, np.inf, ())["inert"] == ["b", "c"]
+    assert shown_inert(facts, 1.0, ())["inert"] == ["c"]
     assert list(slight_effects(both, x, rng=0)) == [2]
 
 

@@ -59,7 +59,8 @@ def test_a_run_gets_its_cores_and_what_the_set_up_lines_give(site):
 
 
 def test_a_set_up_line_that_fails_is_named_before_any_run(site):
-    with pytest.raises(UqflowError, match="This set-up line failed: modul load solver"):
+    """Its arguments may be secrets, so a long one is only in the worker's log."""
+    with pytest.raises(UqflowError, match=r"This set-up line failed: modul load \[hidden\]"):
         make_runs(site.write(2, cluster={"setup": ["modul load solver"]}))
     assert not site.calls()
 

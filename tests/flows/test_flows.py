@@ -76,6 +76,19 @@ def test_the_ui_has_the_graph_progress_failures_and_plots_and_nothing_is_drawn_t
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("hurry", [False, True])
+def test_one_artifact_follows_the_search_to_its_answer(site, api, hurry):
+    site.write(4, reliability={"failure": {"y": {"above": 0.9}}}, hurry=hurry)
+
+    state = run_study(site.path, return_state=True)
+
+    posted = api.read_artifacts(flow_run_filter=only(state))
+    [search] = [each for each in posted if each.key and each.key.endswith("-search")]
+    assert "the probability of failure is" in search.data
+    assert "settled" in search.data
+
+
+@pytest.mark.slow
 def test_links_lead_into_a_cloud_workspace(site, api):
     """Only the UI's address is the workspace's: every request goes to the server on loopback."""
     workspace = Settings(api={"url": "https://api.prefect.cloud/api/accounts/a/workspaces/w"})

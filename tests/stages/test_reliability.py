@@ -181,7 +181,39 @@ def test_a_calibrated_study_uses_its_posterior(solve, tmp_path):
         design={"size": 12},
     )
 
-    assert results["reliability"]["index"] == pytest.approx(3, abs=0.3)
+    found = results["reliability"]
+    assert found["index"] == pytest.approx(3, abs=0.3)
+    ends = stats.norm.isf([found["probability_low"], found["probability_high"]])
+    assert ends[0] - ends[1] > 3 * 0.075  # it is 3.9 standard errors, but for the error of its ends
+    assert not summary(results, "reliability").doubts
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [0, 2])
+def test_failures_beyond_the_draws_of_a_curved_posterior_are_in_doubt(tmp_path, seed):
+    """The truth is 4.7e-5, and a mixture of normals round this ring gives twenty times that."""
+    (tmp_path / "seen.csv").write_text("c\n0.1\n")
+
+    def ring(a, b):
+        return {"y": np.sin(2 * a) + b * b / 2 + a, "c": (a - 0.5) ** 2 + (b - 0.3) ** 2}
+
+    study = uqcore.Study(
+        inputs={"a": {"uniform": [-1, 3]}, "b": {"uniform": [0, 2]}},
+        simulator=ring,
+        outputs=["y", "c"],
+        seed=seed,
+        emulator={"pool": "quick"},
+        observations={"file": tmp_path / "seen.csv", "sd": {"c": 0.1}},
+        calibration={"discrepancy": "none"},
+        reliability={"failure": {"y": {"above": 2.2}}},
+        only=["reliability"],
+        store=tmp_path / "study.uq",
+    )
+
+    results = uqcore.run(study, report=False)
+
+    assert results["reliability"].attrs["converged"]
+    assert "assumed tails" in " ".join(summary(results, "reliability").doubts)
 
 
 @pytest.mark.parametrize(

@@ -198,3 +198,35 @@ def test_the_outlook_shares_rounds_and_gives_a_hurry_more_runs_in_less_time(tmp_
     assert both.hurried_rounds < both.rounds
     assert of(BOTH + "budget: 20").hurried_runs == 20
     assert of(STUDY + "only: [uncertainty]") is None
+
+
+def test_first_runs_that_round_to_the_same_value_do_not_end_a_search(tmp_path):
+    """Of 0 to 30, the values 29 and 30 fail."""
+    text = STUDY.replace("a: {normal: {mean: 0, sd: 1}}", "a: {integer: [0, 30]}")
+    text = text.replace("b: {normal: {mean: 0, sd: 1}}", "b: {fixed: 1}").replace("3}}}", "28.5}}}")
+
+    found = update(write_study(tmp_path, text + "only: [reliability]", model_py=model()))
+
+    assert found["reliability"].attrs["converged"]
+    assert found["reliability"]["probability"] == pytest.approx(2 / 31, rel=0.1)
+
+
+def test_the_advice_names_the_budget_that_binds(tmp_path):
+    text = STUDY + "only: [reliability]\nbudget: 8"
+
+    results = update(write_study(tmp_path, text, model_py=model()))
+
+    assert "Raise the study's `budget`" in " ".join(summary(results, "reliability").doubts)
+
+
+@pytest.mark.slow
+def test_a_search_goes_on_when_the_observations_error_is_edited(tmp_path):
+    (tmp_path / "seen.csv").write_text("load\n0\n")
+    text = STUDY + "only: [reliability]\ncalibration: {discrepancy: none}\n"
+    text += "observations: {file: seen.csv, sd: {load: SD}}"
+    update(write_study(tmp_path, text.replace("SD", "0.3"), model_py=model()))
+
+    found = update(write_study(tmp_path, text.replace("SD", "30"), model_py=model()))["reliability"]
+
+    assert found.attrs["converged"]
+    assert abs(stats.norm.isf(TRUTH) - found["index"]) < 4 * 0.075  # that of 1,000 effective draws

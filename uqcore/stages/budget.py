@@ -114,6 +114,13 @@ def room(stage: "Stage", job: "Job") -> int:
     return most - made
 
 
+def raise_budget(problem: "Problem", stage: str) -> str:
+    """Word the advice to allow a stage more runs. The study's budget may be the one that binds."""
+    if problem.budget is None:
+        return f"Raise `{stage}.budget`"
+    return f"Raise the study's `budget`, and `{stage}.budget` if it is set"
+
+
 def made_for(job: "Job", purpose: Purpose) -> Mask:
     """Flag the job's runs that were made for a purpose."""
     return np.isin(job.runs["run_stage"].values, list(demands(job.problem, purpose)))

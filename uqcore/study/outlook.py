@@ -50,11 +50,12 @@ def outlook(study: Study) -> Outlook | None:
     if not names:
         return None
     runs = min(runs, _most(problem, names, before))
-    rounds = max(*ends.values(), ceil(runs / workers))
+    rounds = max(ends.values())
+    loads = max(rounds, ceil(runs / workers))  # a round with more runs than workers takes several
     hurried = runs + round(_OVERSHOOT * (workers - 1))
     hurried = min(hurried, _most(replace(problem, hurry=True), names, before))
-    in_time_of = min(rounds, ceil(hurried / workers / min(workers, _RUNS_IN_A_ROUND)) + 1)
-    return Outlook(runs, rounds, hurried, in_time_of, workers)
+    hurried_loads = min(loads, ceil(hurried / workers / min(workers, _RUNS_IN_A_ROUND)) + 1)
+    return Outlook(runs, rounds, hurried, ceil(rounds * hurried_loads / max(loads, 1)), workers)
 
 
 def _most(problem: Problem, names: list[str], before: int) -> int:

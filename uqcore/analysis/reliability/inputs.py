@@ -13,6 +13,7 @@ from uqcore.sampling.moves import fit_normal_mixture
 from uqcore.space import Space
 
 _EFFECTIVE = 1000  # the independent draws that a calibration aims for by default
+_SEEN = 10  # of those draws: a probability that fewer would show rests on the mixture's tails
 _PLAIN = 20_000  # draws that measure the share that meets the constraints: one of a half to 0.7%
 
 
@@ -34,6 +35,19 @@ class SmoothPosterior:
                 scores[:, i] = ndtri(rng.uniform(cdf(draws[:, i] - 1), cdf(draws[:, i])))
         fit = fit_normal_mixture(scores, effective=min(len(draws), _EFFECTIVE), rng=rng)
         return cls(fit.weights, fit.means, fit.factors)
+
+    def blur(self, probabilities: Array, errors: Array) -> Array:
+        """Add the error of a fit to so few draws to probabilities, from standard normal `errors`.
+
+        A normal that is fitted to n draws gives an index β with the variance (1 + β² / 2) / n.
+        """
+        index = ndtri(np.clip(probabilities, np.finfo(float).tiny, 1 - np.finfo(float).eps))
+        blurred = ndtr(index + errors * np.sqrt((1 + index**2 / 2) / _EFFECTIVE))
+        return np.where((probabilities > 0) & (probabilities < 1), blurred, probabilities)
+
+    def is_guessing(self, probability: float) -> bool:
+        """Say whether a probability lies beyond draws that are known not to be normal."""
+        return len(self.weights) > 1 and probability < _SEEN / _EFFECTIVE
 
     def scores(self, u: Array, selector: Array) -> Array:
         """Map `(n, p)` standard normal scores, of which a further `(n,)` choose the component."""

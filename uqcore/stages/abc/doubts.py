@@ -7,6 +7,7 @@ import xarray as xr
 
 from uqcore.stages.abc.result import Accepted, Predictive
 from uqcore.stages.base import Problem
+from uqcore.stages.budget import raise_budget
 from uqcore.stages.doubts import Doubt, Kind
 from uqcore.stages.summary import listing, number
 
@@ -45,7 +46,7 @@ def abc_doubts(result: xr.DataTree, problem: Problem) -> Iterator[Doubt]:
 
 
 def _more_runs(problem: Problem) -> str:
-    return "Raise `abc.budget`" if problem.executable else "Add runs"
+    return raise_budget(problem, "abc") if problem.executable else "Add runs"
 
 
 def few_draws(found: Accepted, problem: Problem) -> Doubt:

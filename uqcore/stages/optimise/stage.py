@@ -11,7 +11,7 @@ from uqcore.errors import SettingError
 from uqcore.stages import budget
 from uqcore.stages.averaging.statistics import Functional, label
 from uqcore.stages.base import Job, Problem, Stage, Trait, Wave
-from uqcore.stages.budget import Demand, Purpose, allowed
+from uqcore.stages.budget import Demand, Purpose, allowed, raise_budget
 from uqcore.stages.checks import check_capacity, check_names
 from uqcore.stages.density.stage import FEWEST
 from uqcore.stages.doubts import Doubt, Kind
@@ -186,7 +186,7 @@ class Optimise(Stage):
             yield Doubt(
                 Kind.INFEASIBLE,
                 NO_DESIGN,
-                "Raise `optimise.budget`, widen the ranges, or relax a limit.",
+                f"{raise_budget(problem, self.name)}. Or widen the ranges, or relax a limit.",
             )
 
     def summarise(self, result: xr.DataTree, problem: Problem) -> Summary:

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 import xarray as xr
 
 from uqcore.stages.base import Problem
+from uqcore.stages.budget import raise_budget
 from uqcore.stages.doubts import Doubt, Kind
 from uqcore.stages.reliability.result import Failure, failures_by_scenario
 from uqcore.stages.summary import small_probability
@@ -16,7 +17,16 @@ def reliability_doubts(result: xr.DataTree, problem: Problem) -> Iterator[Doubt]
         yield Doubt(
             Kind.NOT_CONVERGED,
             "The search for failures has not settled, so their probability is not known.",
-            "Raise `reliability.budget`." if problem.executable else "Add runs near the limit.",
+            f"{raise_budget(problem, 'reliability')}."
+            if problem.executable
+            else "Add runs near the limit.",
+        )
+    if found[0].beyond_draws:
+        yield Doubt(
+            Kind.UNSUITED_METHOD,
+            "The failures lie beyond the posterior's draws, which are not normal, so their "
+            "probability rests on assumed tails and may be wrong many times over.",
+            "Set `reliability.inputs: prior` for a probability that needs no such assumption.",
         )
     if crashes_decide(worst := most_crashing(found)):
         yield crashes(worst)

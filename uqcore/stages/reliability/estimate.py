@@ -1,7 +1,7 @@
 """What the runs so far say of the probability of failure in one scenario."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -34,6 +34,16 @@ class Risk:
         """The relative width of the emulator's part of the interval, which runs can reduce."""
         low, middle, high = np.quantile(self.sample.emulator_draws, [0.025, 0.5, 0.975])
         return 0.0 if high < NEGLIGIBLE else float((high - low) / max(middle, high / _WIDEST))
+
+
+def with_posteriors_error(risk: Risk, rng: np.random.Generator) -> Risk:
+    """Widen the interval by the error of the smoothed posterior, if the inputs follow one."""
+    if not (posterior := risk.sample.inputs.posterior):
+        return risk
+    errors = rng.standard_normal(len(risk.draws))
+    draws = posterior.blur(risk.draws, errors)
+    low, high = np.quantile(draws, [0.025, 0.975])
+    return replace(risk, low=min(low, risk.low), high=max(high, risk.high), draws=draws)
 
 
 def assess_risk(

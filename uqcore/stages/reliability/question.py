@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from uqcore.analysis.adaptive.candidates import without_repeats
 from uqcore.analysis.adaptive.lookahead import Acquisition
 from uqcore.analysis.reliability.inputs import InputDistribution
 from uqcore.analysis.reliability.starts import spread_scores
@@ -13,7 +14,7 @@ from uqcore.stages.averaging.scenarios import scenarios_of
 from uqcore.stages.base import Job, Problem
 from uqcore.stages.randomness import knows_all
 from uqcore.stages.reliability.crashes import Crashes
-from uqcore.stages.reliability.estimate import NEGLIGIBLE, Risk, assess_risk
+from uqcore.stages.reliability.estimate import NEGLIGIBLE, Risk, assess_risk, with_posteriors_error
 from uqcore.stages.search.belief import Belief
 from uqcore.stages.search.limits import Limit
 from uqcore.stages.search.question import (
@@ -65,7 +66,7 @@ class FailureProbability(Question):
         d = scenarios[0].dimension
         u = spread_scores(count, d, rng, centred=not _has_middle(d, len(taken)))
         rows = (_allowed(scenarios[i % len(scenarios)], row, rng) for i, row in enumerate(u))
-        return np.vstack(list(rows))
+        return without_repeats(job.problem.space, np.vstack(list(rows)), taken, rng=rng)
 
     def distributions(self, job: Job, belief: Belief | None) -> list[InputDistribution]:
         """Return the inputs in each scenario. With no belief, they follow the prior."""
@@ -79,7 +80,8 @@ class FailureProbability(Question):
         for done, inputs in enumerate(scenarios):
             job.progress(f"sampling the failures after {job.size} runs", done, len(scenarios))
             rng = job.rng("sample", job.size, done)
-            risks.append(assess_risk(limits, inputs, crashes, count, rng))
+            risk = assess_risk(limits, inputs, crashes, count, rng)
+            risks.append(with_posteriors_error(risk, job.rng("smoothing")))  # the same in each
         return risks
 
     def _measure(self, estimates: Array) -> Measure:
@@ -93,12 +95,12 @@ class FailureProbability(Question):
 
     def has_settled(self, job: Job, risks: Sequence[Risk]) -> bool:
         """Say whether every interval is narrow, and the last runs bore out the look before."""
-        now = self._measure(_estimates(risks))
         is_tested = job.notes and not knows_all(job.ok)
-        before = (
-            self._before(look_before(job, self.batch(job.problem, job.size))) if is_tested else now
-        )
-        return now.is_settled(before, SLACK)
+        if is_tested and self.calibrator:  # looks are compared under the search's own posterior
+            risks = self.risks(job, Belief(job, job.notes), _SAMPLE)
+        now = self._measure(_estimates(risks))
+        notes = look_before(job, self.batch(job.problem, job.size))
+        return now.is_settled(self._before(notes) if is_tested else now, SLACK)
 
     def assess(self, job: Job, belief: Belief, before: Notes) -> Standing:
         risks = self.risks(job, belief, _SAMPLE)

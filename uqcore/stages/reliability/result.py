@@ -35,6 +35,7 @@ class Failure(Group):
     posterior: bool
     added: int
     waves: int
+    beyond_draws: bool = False
 
 
 class FailureRegions(Group):
@@ -89,6 +90,8 @@ def describe_reliability(
 ) -> xr.DataTree:
     space, scenarios = job.problem.space, list(job.problem.scenarios)
     roots, curves, regions = [], [], list[tuple[int, FailureRegion]]()
+    posterior = risks[0].sample.inputs.posterior
+    beyond_draws = bool(posterior and any(posterior.is_guessing(r.probability) for r in risks))
     for position, risk in enumerate(risks):
         found = failure_regions(risk.sample)
         regions += [(position, region) for region in found]
@@ -105,9 +108,10 @@ def describe_reliability(
             sampling_error=risk.sample.sampling_error,
             crash_probability=risk.crashing,
             converged=converged,
-            posterior=risk.sample.inputs.posterior is not None,
+            posterior=posterior is not None,
             added=job.own.size,
             waves=len(job.notes),
+            beyond_draws=beyond_draws,
         )
         roots.append(root.dataset())
         lines = exceedance_curves(risk.sample, _CURVE_SAMPLE, job.rng("curves", position))

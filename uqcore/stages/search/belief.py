@@ -101,14 +101,15 @@ class Belief:
         """Return the posterior that the stage `source` gives.
 
         A stage that needs that one has its result. While runs are chosen it is found once for all
-        questions and rounds, and again only if the observations or its settings change.
+        questions and rounds, and again only if the observations, its settings or its runs change.
         """
         if source is None or self._posterior:
             return self._posterior if source else None
         job, problem = self._job, self._job.problem
-        observed = [data.values.tolist() for data in problem.observations.values()]
+        parts = (part for data in problem.observations.values() for part in vars(data).values())
+        observed, runs = [part.tolist() for part in parts], replace(job, name=source).own.size
         settings = problem.stages[source].model_dump(mode="json", exclude_defaults=True)
-        state = np.array(int(digest(observed, settings)[:12], 16), float)
+        state = np.array(int(digest(observed, settings, runs)[:12], 16), float)
         stored = next((notes for notes in self._notes if notes.get("observed") == state), None)
         if stored:
             self._posterior = SmoothPosterior(stored["weights"], stored["means"], stored["factors"])

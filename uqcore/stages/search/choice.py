@@ -127,12 +127,18 @@ def _shares(wants: Sequence[_Want], workers: int | None) -> list[int]:
         is_first = np.array([want.standing is None for want in wants])
         shares = np.ceil(workers * weights / weights.sum())
         # Half of its budget is kept for runs that are chosen with the first half known.
-        most = [ceil(want.asker.budget / 2) - want.asker.pending for want in wants]
+        most = [min(ceil(w.asker.budget / 2) - w.asker.pending, _unreserved(w)) for w in wants]
         runs = np.maximum(runs * is_first, np.minimum(shares, most))
     job = wants[0].asker.job
     runs = np.minimum(runs, [want.asker.room for want in wants])
     left = min(MOST_RUNS - job.size, np.inf if job.runs_left is None else job.runs_left)
     return [ceil(each * min(1, left / max(runs.sum(), 1))) for each in runs]
+
+
+def _unreserved(want: _Want) -> int:
+    """Keep a last batch to bear out the answer, while more than one is under way."""
+    asker, needs_two_looks = want.asker, want.standing and want.standing.before
+    return asker.room - asker.batch * bool(needs_two_looks and asker.pending > asker.batch)
 
 
 def _wave(want: _Want, belief: Belief, pending: Array, count: int) -> Wave:
