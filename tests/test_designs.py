@@ -141,6 +141,7 @@ def test_a_wide_design_is_measured_without_a_table_of_its_pairs():
     assert found.covering_radius == pytest.approx((10_000 / 6) ** 0.5, rel=0.03)
 
 
+@pytest.mark.slow
 def test_a_larger_size_keeps_the_runs_and_a_new_method_replaces_them(tmp_path):
     first = points(finish(tmp_path, STUDY, model_py=MODEL))
     larger = finish(tmp_path, STUDY + "design: {size: 30}")

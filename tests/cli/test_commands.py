@@ -62,6 +62,7 @@ def test_predict_prints_the_points_then_the_intervals(starter, tmp_path):
     assert "outside" in ran.stderr
 
 
+@pytest.mark.slow
 def test_a_result_is_not_used_once_the_inputs_have_changed(starter, tmp_path):
     edited = starter.with_name("edited.yaml")
     edited.write_text(starter.read_text().replace("1.9, 2.1", "1, 3") + "store: study.uq\n")

@@ -37,6 +37,7 @@ def start_worker(site, cluster, *options, **variables):
     return worker
 
 
+@pytest.mark.slow
 def test_a_run_that_kills_its_worker_repeats_no_run(site):
     kill = """
         if count == 10:

@@ -94,6 +94,7 @@ def test_an_output_that_is_nearly_always_zero_stays_there(damaged):
     assert (fit_emulator(x, y, rng=0, pool="quick").draws(50, rng=0)(NEW) > 0).mean() < 0.2
 
 
+@pytest.mark.slow
 def test_a_jump_is_found_among_more_runs_than_are_searched():
     f, x = BROKEN["oblique"][0], design(450, 2)
 

@@ -52,6 +52,7 @@ def calls(folder):
         (12, 12, "Licence checkout failed", 1),
     ],
 )
+@pytest.mark.slow
 def test_an_outage_is_waited_out(tmp_path, capsys, first, last, message, workers):
     path = study(tmp_path, AWAY.format(first=first, last=last, message=message))
 
@@ -65,6 +66,7 @@ def test_an_outage_is_waited_out(tmp_path, capsys, first, last, message, workers
     assert "check run" in summary(results, "runs").findings[-1]
 
 
+@pytest.mark.slow
 def test_runs_take_turns_for_one_seat_of_a_licence(tmp_path):
     solver = """
         mkdir $2/seat || { echo "License error: all seats are in use" >&2; exit 1; }
@@ -77,6 +79,7 @@ def test_runs_take_turns_for_one_seat_of_a_licence(tmp_path):
     assert len(calls(tmp_path)) == 6 + checks.count(results.folder) <= 8
 
 
+@pytest.mark.slow
 def test_a_long_outage_stops_the_study_and_a_plain_start_goes_on(tmp_path):
     path = study(tmp_path, AWAY.format(first=4, last=999, message="no route"), outage=0.3)
 
@@ -90,6 +93,7 @@ def test_a_long_outage_stops_the_study_and_a_plain_start_goes_on(tmp_path):
     assert len(calls(tmp_path)) == before + 9
 
 
+@pytest.mark.slow
 def test_a_search_learns_nothing_from_an_outage(tmp_path):
     text = """
         inputs: {x: {uniform: [0, 1]}}

@@ -61,6 +61,7 @@ def test_a_second_run_makes_no_call_and_redoes_no_stage(tmp_path):
     np.testing.assert_array_equal(second.runs["y"], 2 * second.runs["x"])
 
 
+@pytest.mark.slow
 def test_only_the_stage_whose_settings_changed_is_redone(tmp_path):
     text = "inputs: {x: {uniform: [0, 1]}}\nsimulator: {python: 'model.py:f'}\noutputs: {y: {}}\n"
     finish(tmp_path, text + "sensitivity: false", model_py=model())
@@ -140,6 +141,7 @@ def test_a_full_disk_stops_the_study_and_is_not_held_against_the_solver(tmp_path
     assert read_tally(load_study(path).folder).failed == 0
 
 
+@pytest.mark.slow
 def test_a_leak_in_one_run_is_not_inherited_by_the_next(tmp_path):
     leaky = "os.leak = getattr(os, 'leak', []) + [np.ones(40_000_000)]"
     results = finish(tmp_path, study(size=6), model_py=model(leaky, result="{'y': len(os.leak)}"))
@@ -171,6 +173,7 @@ def test_a_timeout_ends_every_process_of_the_run(tmp_path, kind):
     assert not any(map(psutil.pid_exists, pids))
 
 
+@pytest.mark.slow
 def test_a_longer_timeout_gives_only_the_runs_that_timed_out_another_chance(tmp_path):
     slow = model("time.sleep(2 * (x > 0.5))")
     finish(tmp_path, study("{python: 'model.py:f', timeout: 1}", size=2), model_py=slow)
@@ -261,6 +264,7 @@ def test_the_budget_holds_across_stages(tmp_path):
 
 
 class TestAChangedSimulator:
+    @pytest.mark.slow
     def test_cheap_runs_are_made_again_and_the_old_ones_kept(self, tmp_path):
         finish(tmp_path, study(), model_py=model())
         path = write_study(tmp_path, study(), model_py=model(result="{'y': 3 * x}"))
@@ -415,6 +419,7 @@ def test_an_added_output_of_a_function_needs_no_call(tmp_path):
     np.testing.assert_array_equal(runs["v"].sel(t=2), -runs["x"])
 
 
+@pytest.mark.slow
 def test_many_runs_that_end_at_once_all_read_back_whole(tmp_path):
     gate = "while len(open('calls').readlines()) < 64: time.sleep(0.2)"
     source = model(gate, result="{'y': x + np.arange(5000)}")

@@ -172,6 +172,7 @@ COUNTED = "    print(file=open('calls', 'a')); open('calls').read()\n"
     ],
     ids=["in a run", "on import", "by another process"],
 )
+@pytest.mark.slow
 def test_data_that_a_function_reads_is_part_of_it(tmp_path, model):
     (tmp_path / "data").mkdir()
     path = write_study(tmp_path, FUNCTION, model_py=model)

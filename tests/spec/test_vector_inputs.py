@@ -21,6 +21,7 @@ def is_right(runs):
     return np.allclose(runs["y"], runs["k"].values @ [1, 2, 2] + runs["b"].values, rtol=1e-12)
 
 
+@pytest.mark.slow
 def test_a_function_gets_an_array_and_sensitivity_takes_it_as_a_group(tmp_path):
     text = FUNCTION + "only: [sensitivity]\ndesign: {size: 14}\nemulator: {pool: quick}"
 

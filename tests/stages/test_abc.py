@@ -385,6 +385,7 @@ def test_rivals_get_the_bayes_factor_of_their_marginal_likelihoods(tmp_path):
 
 
 @pytest.mark.parametrize("method", ["rejection", "slgp"])
+@pytest.mark.slow
 def test_only_the_emulator_undoes_a_design_that_is_not_the_prior(tmp_path, method):
     settings = table_study("{uniform: [-4, 4]}", f"method: {method}, tolerance: 0.5, scale: false")
     runs = table(stats.beta(3, 1, -4, 8), 800)

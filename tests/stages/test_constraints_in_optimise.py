@@ -34,6 +34,7 @@ def corner(a, b):
     return {"cost": a + b, "gap": (a - 0.9) ** 2 + (b - 0.9) ** 2}
 
 
+@pytest.mark.slow
 def test_the_answer_is_a_feasible_run_though_the_first_ones_are_not(search):
     limit = {"gap": {"below": 0.01}}
 

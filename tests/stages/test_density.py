@@ -243,6 +243,7 @@ def table():
     return pd.DataFrame(columns | {"flat": 3.0}).to_csv(index=False)
 
 
+@pytest.mark.slow
 def test_a_table_gives_predictions_and_answers_the_inverse_question(tmp_path):
     points = "a,kind,y\n0.5,high,1.5\n0.5,low,1000\n"
     results = finish(tmp_path, TABLE, runs_csv=table(), points_csv=points)

@@ -55,6 +55,7 @@ def agrees(results, mean, covariance):
     )
 
 
+@pytest.mark.slow
 def test_a_linear_posterior_is_exact_though_members_fail_and_it_takes_new_observations(calibrate):
     def simulate(z):
         assert z[0] * 1e6 % 1 < 0.9, "a failure with no pattern"

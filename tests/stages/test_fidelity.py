@@ -48,6 +48,7 @@ def error(emulator):
     return np.sqrt(np.mean((emulator.mean(NEW) - truth(*NEW.T)) ** 2))
 
 
+@pytest.mark.slow
 def test_a_budget_is_split_and_the_results_are_of_the_last_level(run):
     results = run(only=["uncertainty"], budget=9)
 

@@ -87,6 +87,7 @@ def test_a_constant_output_has_no_optimum(tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_the_optimum_is_not_placed_where_runs_fail(tmp_path):
     model = "def f(a, b):\n    assert a < 0.6\n    return b * b - a"
     found = finish(tmp_path, STUDY + "optimise: {budget: 16}", model_py=model)["optimise"]

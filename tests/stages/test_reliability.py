@@ -86,6 +86,7 @@ def test_the_emulators_error_is_calibrated_on_functions_drawn_from_it():
     assert_calibrated(*np.quantile(sample.emulator_draws, [0.5, 0.025, 0.975]), truths)
 
 
+@pytest.mark.slow
 def test_two_limits_with_an_inert_input_and_a_series(solve):
     results = solve(
         lambda a, b, idle: {"stress": 100 + 10 * a * np.array([0.5, 1, 0.2]), "gap": 9 + 2 * b},
@@ -106,6 +107,7 @@ def test_two_limits_with_an_inert_input_and_a_series(solve):
     assert "the largest stress above 140 MPa or gap below 0" in report(results)
 
 
+@pytest.mark.slow
 def test_scenarios_are_side_by_side_and_an_average_over_a_control_says_so(solve):
     inputs = {"load": NORMAL, "strength": {"uniform": [-9, 5], "control": True}}
     problem = lambda load, strength: load - strength, inputs, {"y": {"above": 0}}
@@ -134,6 +136,7 @@ def test_where_the_solver_crashes_is_bounded_both_ways(solve):
     assert "crashes" in found.attrs["doubts"][0]
 
 
+@pytest.mark.slow
 def test_a_search_that_has_not_settled_says_so(solve):
     results = solve(
         lambda a, b: a + np.sin(4 * b), "ab", {"y": {"above": 4}}, settings={"budget": 12}

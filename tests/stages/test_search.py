@@ -78,6 +78,7 @@ def test_an_answer_settles_once_two_looks_agree(now, before, settled):
     assert now.is_settled(before) == settled
 
 
+@pytest.mark.slow
 def test_questions_share_their_rounds_whatever_the_workers(tmp_path):
     jittery = model("time.sleep(0.02 * random.random())")
     one, many = (
@@ -99,6 +100,7 @@ def test_questions_share_their_rounds_whatever_the_workers(tmp_path):
     assert len(calls(tmp_path / "1")) == one.runs.sizes["run"]
 
 
+@pytest.mark.slow
 def test_questions_about_one_output_share_its_emulator(tmp_path, monkeypatch):
     fitted, fit = Counter(), belief.fit_number
 
@@ -142,6 +144,7 @@ def test_a_calibration_that_two_questions_need_is_made_once_for_the_search(tmp_p
     assert len(made) == 2  # and once more from all the runs, for the results
 
 
+@pytest.mark.slow
 def test_in_a_hurry_one_slow_run_holds_up_no_other(tmp_path):
     """The first run is held until more have started than a first round has, and is then kept."""
     held = "while len(open('calls').readline().split()) and open('calls').readline()"

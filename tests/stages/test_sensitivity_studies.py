@@ -29,6 +29,7 @@ def said(results):
     return " ".join(summary(results, "sensitivity").findings)
 
 
+@pytest.mark.slow
 def test_a_dummy_input_is_negligible_and_no_index_is_impossible(tmp_path):
     inputs = ", ".join(f"{name}: {{uniform: [-3.14159265, 3.14159265]}}" for name in "abcd")
     groups = "{groups: {pair: [a, c]}}"

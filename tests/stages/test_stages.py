@@ -41,6 +41,7 @@ def test_demands_give_way_to_each_other(tmp_path, more, allowed):
     assert {name: runs for name, runs in most.items() if runs} == allowed
 
 
+@pytest.mark.slow
 def test_a_calibration_and_its_emulator_say_how_far_they_are(tmp_path):
     quick = "calibration: {discrepancy: none, ess: 100, particles: 200, chains: 4}"
     results, told = finish(tmp_path, STUDY + OBSERVED + quick, **FILES), []

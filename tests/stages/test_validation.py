@@ -38,6 +38,7 @@ def stages(results):
     return results["runs"]["run_stage"].values.tolist()
 
 
+@pytest.mark.slow
 def test_fresh_runs_test_the_emulator_and_outlast_a_larger_design(tmp_path):
     first = finish(tmp_path, study(), model_py=MODEL)
     points = first["validation"]["run_inputs"].values

@@ -38,6 +38,7 @@ def calls(folder):
 
 
 @pytest.mark.parametrize("first", ["early", "mistyped"])
+@pytest.mark.slow
 def test_moved_folders_run_and_are_read_again_once_imported(tmp_path, first):
     files = {"solve_py": "from lib import K\nprint(f'early=1 final={K}')", "lib_py": "K = 7"}
     simulator, home = "{command: 'python solve.py {{ x }}'}", tmp_path / "home"
@@ -58,6 +59,7 @@ def test_moved_folders_run_and_are_read_again_once_imported(tmp_path, first):
 @pytest.mark.parametrize(
     ("command", "variable"), [("fem", "PATH: '%s/bin:$PATH'"), ("$FEM/bin/fem", "FEM: '%s'")]
 )
+@pytest.mark.slow
 def test_a_solver_found_through_the_environment_is_tracked(tmp_path, command, variable):
     (solver := tmp_path / "bin" / "fem").parent.mkdir()
     simulator = f"{{command: '{command} {{{{ x }}}}', environment: {{{variable % tmp_path}}}}}"
@@ -96,6 +98,7 @@ def test_a_table_exported_for_another_version_waits_for_the_users_word(tmp_path)
     assert "4 completed" in import_runs(load_study(path), tmp_path / "back.csv")
 
 
+@pytest.mark.slow
 def test_runs_made_under_a_mistaken_reuse_go_back_to_their_own_version(tmp_path):
     finish(tmp_path, study(size=2), model_py=model(1))
     path = write_study(tmp_path, study(), model_py=model(2))
@@ -160,6 +163,7 @@ def test_check_says_when_the_runs_are_too_few_for_an_emulator(tmp_path):
     assert said == ["An emulator needs 3 runs, and this study has at most 2."]
 
 
+@pytest.mark.slow
 def test_an_import_waits_for_a_running_study(site):
     (site.folder / "more.csv").write_text("x,y\n0.5,1\n")
     with load_study(site.write(2)).folder.writing():

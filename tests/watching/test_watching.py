@@ -237,6 +237,7 @@ def test_a_helper_that_is_named_is_not_waited_for_and_is_ended(tmp_path):
     assert not psutil.pid_exists(int((tmp_path / "pid").read_text()))
 
 
+@pytest.mark.slow
 def test_what_stays_idle_stops_the_study_and_costs_no_run_once_named(tmp_path, monkeypatch):
     monkeypatch.setattr(watcher, "LONGEST_IDLE", 0.5)
     line, client = "echo >>../../../calls; sh client.sh & echo y=1", "sleep 600; :"
@@ -258,6 +259,7 @@ def test_what_keeps_writing_is_not_idle(tmp_path):
     assert loaded.simulator.execute(run, loaded.problem.outputs).values == {"y": 1}
 
 
+@pytest.mark.slow
 def test_an_exported_folder_is_watched_where_there_is_no_uqflow(tmp_path):
     solver = "echo y=9; sleep 0.1; [ $1 = 0 ] || kill -SEGV $$; echo y=1"
     text = study("sh fem.sh {{ (2 * x) | int }} | tee log &", output=LOGGED)
