@@ -233,7 +233,7 @@ def test_a_job_lets_its_solver_finish_after_the_driver_is_killed(site, server):
     ("keys", "message"),
     [
         ({"queue": "absent"}, "`sbatch` refuses the workers' jobs: .*invalid partition"),
-        ({"setup": ["modul load solver"]}, "This set-up line failed: modul load solver"),
+        ({"setup": ["modul load solver"]}, r"This set-up line failed: modul load \[hidden\]"),
         ({"directives": ["-o /absent/log"]}, "cannot see the study's folder"),
     ],
 )

@@ -7,8 +7,9 @@ import pytest
 from studies import finish, write_study
 
 from uqcore import load_study
-from uqcore.stages.base import Job
+from uqcore.stages.base import Job, Stage
 from uqcore.stages.result import Group, over
+from uqcore.study.steps.computing import full_job
 
 STUDY = """
 inputs: {a: {uniform: [0, 1]}, b: {uniform: [0, 1]}}
@@ -56,6 +57,20 @@ def test_a_calibration_and_its_emulator_say_how_far_they_are(tmp_path):
         counts = [count for said, count, _ in told if said == what]
         assert len(counts) > 1
         assert (np.diff(counts) >= 0).all()
+
+
+def test_a_stage_that_only_reads_runs_is_not_given_aimed_ones(tmp_path):
+    class Reader(Stage):
+        name, title = "reader", "Reader"
+        compute = summarise = lambda *given: None
+
+    aimed = "design: {size: 6}\noptimise: {minimise: y, budget: 2}\nonly: [design, optimise]"
+    results = finish(tmp_path, STUDY + aimed, **FILES)
+
+    job = full_job(results.study, Reader())
+
+    assert set(results.runs["run_stage"].values) == {"design", "optimise"}
+    assert list(job.runs["run_stage"].values) == ["design"] * 6
 
 
 class Side(StrEnum):
