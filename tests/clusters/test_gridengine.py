@@ -34,8 +34,8 @@ def test_jobs_get_the_users_variables_unseen_by_others_and_survive_a_deletion(si
     driver = [sys.executable, "-c", "import driving, sys; driving.make_runs(sys.argv[1])", path]
     secrets = {"LICENCE": "it's hunter2", "PREFECT_API_KEY": "hunter2"}
 
-    command = [*ALONE, "bash", "gridengine.sh", packages, tmp_path / "sge", *driver]
-    subprocess.run(command, cwd=HERE, env=os.environ | secrets, check=True, timeout=300)
+    command = [*ALONE, "bash", HERE / "gridengine.sh", packages, tmp_path / "sge", *driver]
+    subprocess.run(command, cwd=HERE.parent, env=os.environ | secrets, check=True, timeout=300)
 
     runs = open_study(site.store).runs
     assert list(runs["y"].values) == [2, 2], runs["run_message"].values
