@@ -298,9 +298,9 @@ def test_many_idle_inputs_do_not_ruin_the_weights(tmp_path):
 def test_an_observation_out_of_reach_is_named(tmp_path):
     loaded = study(tmp_path, "budget: 500", seen="y\n100\n")
 
-    said = loaded.problem.stages["abc"].summarise(abc_of(loaded), loaded.problem)
+    doubts = loaded.problem.stages["abc"].doubts(abc_of(loaded), loaded.problem)
 
-    assert any("does not reproduce the observed y" in doubt for doubt in said.doubts)
+    assert any("does not reproduce the observed y" in doubt.cause for doubt in doubts)
 
 
 def test_tolerance_summaries_and_distance_change_with_no_new_run(tmp_path):

@@ -143,9 +143,9 @@ class Dispatcher:
             if asked or not (isinstance(error, Exception) or self.pool.outlives_driver):
                 self._stop()
             else:
-                self.setup.folder.turn = ""  # running solvers finish, and are found next time
+                self.setup.folder.end_turn()  # running solvers finish, and are found next time
             raise
-        self.setup.folder.turn = ""
+        self.setup.folder.end_turn()
         self.ledger.merge(self.landed)
         watch(self._progress())
         if reason := self._halt():

@@ -22,12 +22,18 @@ class Guard:
         self._noted: dict[str, str] = {}
 
     def execute(self, run: Run) -> Outcome:
+        try:
+            return self._with_room(run)
+        except DiskFull:
+            shutil.rmtree(run.folder, ignore_errors=True)  # which makes room for the journal
+            raise
+
+    def _with_room(self, run: Run) -> Outcome:
         setup = self._setup
         outcome = self._outcome(run)
         good = judge(outcome, setup.outputs).status == Status.OK
         doubtful = not good or setup.simulator.may_be_cut(run, setup.outputs)
         if doubtful and self._disk.may_have_filled(alone=setup.alone):
-            shutil.rmtree(run.folder, ignore_errors=True)  # which makes room for the journal
             raise DiskFull(f"the disk that holds {self._disk.place} is full")
         return outcome
 

@@ -118,3 +118,7 @@ class StudyFolder:
     @turn.setter
     def turn(self, name: str) -> None:
         write_json(self._turn, {"turn": name})
+
+    def end_turn(self) -> None:
+        """Let no further run start. This needs no room, as a full disk may be the reason."""
+        self._turn.unlink(missing_ok=True)

@@ -137,8 +137,9 @@ class CommandSimulator(Deck, Executable):
         except Unreadable as reason:
             return Outcome(Status.FAILED, str(reason))
         except OSError as error:
-            kind = DiskFull if error.errno in FULL_DISK else Interrupted
-            raise kind(f"cannot prepare or start the run: {error}") from error
+            if error.errno in FULL_DISK:
+                raise DiskFull(f"the disk that holds the run is full: {error}") from error
+            raise Interrupted(f"cannot prepare or start the run: {error}") from error
         return self._read(run.folder, outputs, written, code)
 
     def prepare(self, run: Run, outputs: Mapping[str, Output]) -> Inputs:
