@@ -21,7 +21,7 @@ import numpy as np
 
 from uqcore.runner.batch import Setup
 from uqcore.runner.guard import Guard
-from uqcore.runner.processes import ENDING_SIGNALS, die_with, end_descendants, reap
+from uqcore.runner.processes import ENDING_SIGNALS, die_with, end_descendants
 from uqcore.simulators.base import Interrupted, Killed, Outcome, Run
 from uqcore.simulators.crashes import KILLS, UNTRACED, described, is_kill
 from uqcore.status import Status
@@ -78,7 +78,7 @@ class Sandbox:
             ready = dict(self._news.poll(1000 * rest))
             if _signals() in ready:
                 os.read(_signals(), _MOST_SIGNALS)
-                reap(self._hear)
+                kernel.reap(self._hear)
             if self._tracer and self._tracer.obstacle:
                 raise Untraceable(self._tracer.obstacle)
             if self._pipe.fileno() in ready and (outcome := self._answer()):

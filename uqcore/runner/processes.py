@@ -10,7 +10,7 @@ from contextlib import suppress
 
 import psutil
 
-from uqcore.watching.kernel import ALL_CHILDREN
+from uqcore.watching.kernel import reap
 
 ENDING_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)  # LSF begins with SIGINT
 _GRACE = 2.0
@@ -22,16 +22,6 @@ def die_with(lifeline: int) -> None:
         fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
         fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpgrp())
         fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
-
-
-def reap(hear: Callable[[int, int], None]) -> bool:
-    """Pass on each child's id and status that is ready, and say whether any child is left."""
-    try:
-        while (answer := os.waitpid(-1, os.WNOHANG | ALL_CHILDREN))[0]:
-            hear(*answer)
-    except ChildProcessError:
-        return False
-    return True
 
 
 def end_descendants(hear: Callable[[int, int], None]) -> None:

@@ -9,6 +9,7 @@ import platform
 import signal
 import struct
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from enum import IntEnum
 from typing import NamedTuple
@@ -71,6 +72,16 @@ def adopt_orphans() -> None:
     """Become the parent of descendants that daemonise themselves, so that they can be found."""
     if sys.platform == "linux":
         _call("prctl", _PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def reap(hear: Callable[[int, int], None]) -> bool:
+    """Pass on each child's id and status that is ready, and say whether any child is left."""
+    try:
+        while (answer := os.waitpid(-1, os.WNOHANG | ALL_CHILDREN))[0]:
+            hear(*answer)
+    except ChildProcessError:
+        return False
+    return True
 
 
 def seize(pid: int) -> None:

@@ -81,17 +81,16 @@ class Watcher:
         """Deal with what the run's processes do, for some time or until there is news."""
         if self._has_children:
             signal.sigtimedwait([signal.SIGCHLD], seconds)
-        try:
-            while (answer := os.waitpid(-1, os.WNOHANG | kernel.ALL_CHILDREN))[0]:
-                thread, status = answer
-                if self._tracer:
-                    self._tracer.handle(thread, status)
-                if thread == self._shell and self._code is None and not os.WIFSTOPPED(status):
-                    self._code = os.waitstatus_to_exitcode(status)
-        except ChildProcessError:
+        if not kernel.reap(self._hear):
             self._has_children = False
         if self._tracer and self._tracer.obstacle:
             raise Untraceable(self._tracer.obstacle)
+
+    def _hear(self, thread: int, status: int) -> None:
+        if self._tracer:
+            self._tracer.handle(thread, status)
+        if thread == self._shell and self._code is None and not os.WIFSTOPPED(status):
+            self._code = os.waitstatus_to_exitcode(status)
 
     def _wait_for_the_rest(self) -> list[Note]:
         """Wait until only helpers are left, or return a note on each process that stays idle."""
