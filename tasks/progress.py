@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from prefect.artifacts import (
@@ -89,8 +89,12 @@ class _Artifact:
         counts += f", {tally.running:,} left to finish alone" * bool(tally.running)
         self.show(replace(progress, tally=tally), f"{counts}, {tally.pending:,} not made")
 
+    @cached_property
+    def _redactor(self) -> Callable[[str], str]:
+        return redactor(self._study)
+
     def show(self, progress: Progress, counts: str | None = None) -> None:
-        redacted = redactor(self._study)
+        redacted = self._redactor
         tally, lines = progress.tally, [text(redacted(counts or describe(progress)))]
         for record in progress.failures[-_LATEST_FAILURES:]:
             reason = judge(record.outcome, self._study.problem.outputs).message.partition("\n")[0]
