@@ -14,7 +14,7 @@ _WORK = 3e7
 
 # The rest set the searches' pace. Larger moves early and smaller ones late trade escaping a poor
 # arrangement against settling in a good one. Each shrinks by the progress made, from just over 1,
-# so that the last step still moves. benchmarks/designs.py measures the outcome.
+# so that the last step still moves. benchmarks/search/designs.py measures the outcome.
 _TRIES = 32  # swaps that are scored at once
 _SWAPS_PER_POINT, _SWAPS_PER_INPUT, _PUSHES, _PULLS = 15, 10, 300, 100  # steps, if `_WORK` allows
 _FIRST_POWER, _LAST_POWER = 6, 40  # from all near pairs counting, to almost the nearest alone

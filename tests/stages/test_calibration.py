@@ -333,7 +333,7 @@ def test_fair_follows_the_mauna_loa_record(tmp_path):
 
 @pytest.mark.slow
 def test_ranks_are_uniform_unless_a_discrepancy_is_ignored():
-    ranks = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "calibration.py"))[
+    ranks = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks/inference/calibration.py"))[
         "ranks"
     ]
 

@@ -7,7 +7,7 @@ from uqcore.stages.base import Problem
 from uqcore.study.steps.planning import existing_points, turns
 from uqcore.study.study import Study
 
-# Both as on the problems of benchmarks/search.py, whose run times have a spread of 0.7 in the log.
+# Both as on the problems of benchmarks/search/rounds.py, whose log run times have an sd of 0.7.
 _OVERSHOOT = 1.25  # runs for each worker that a hurry has started by the time that it settles
 _RUNS_IN_A_ROUND = 2.0  # that one worker could make while a round waits for its slowest
 

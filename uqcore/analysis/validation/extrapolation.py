@@ -39,8 +39,8 @@ class Shortfall(Enum):
     """In them, one input is nearly a function of one or two others."""
 
 
-# A gap counts if a tenth of the points have a ratio above these. benchmarks/support.py measures how
-# often that happens to even designs, and to designs that do leave a gap.
+# A gap counts if a tenth of the points have a ratio above these. benchmarks/analysis/support.py
+# measures how often that happens to even designs, and to designs that do leave a gap.
 _MATERIAL = 0.1
 _FAR = {Shortfall.RANGE: 4.0, Shortfall.HOLE: 2.0, Shortfall.SURFACE: 10.0, Shortfall.FOLLOWER: 2.0}
 _UNDETERMINED = 1e4  # a leverage that only a polynomial which is 0 at every run can give

@@ -1,6 +1,6 @@
 """Runs to come within 1% of a constrained optimum, beside egobox.
 
-python benchmarks/constrained.py [NAME ...] [--seeds 3] [--batch 1] [--budget 100] [--peer]
+python benchmarks/search/constrained.py [NAME ...] [--seeds 3] [--batch 1] [--budget 100] [--peer]
 
 The problems are the usual ones of the engineering-design literature, in their usual units.
 """

@@ -1,7 +1,7 @@
 """Runs, rounds and time to the answer of the search, on a simulated clock.
 
-python benchmarks/search.py [NAME ...] [--seeds 5] [--hurry] [--sleep SECONDS] > FILE.csv
-python benchmarks/search.py --compare BEFORE.csv AFTER.csv
+python benchmarks/search/rounds.py [NAME ...] [--seeds 5] [--hurry] [--sleep SECONDS] > FILE.csv
+python benchmarks/search/rounds.py --compare BEFORE.csv AFTER.csv
 
 Run times are lognormal, with a median of 1 and sigma 0.7. The problems are those of
 reliability.py and constrained.py with the default settings, and one that asks three questions. With

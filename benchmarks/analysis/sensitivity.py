@@ -1,6 +1,6 @@
 """Measure the uncertainty and sensitivity analyses against known answers and against SALib.
 
-python benchmarks/sensitivity.py borehole | closed-forms | coverage [DESIGNS] | field
+python benchmarks/analysis/sensitivity.py borehole | closed-forms | coverage [DESIGNS] | field
 """
 
 import resource
@@ -88,7 +88,7 @@ def borehole():
     from SALib.analyze import sobol as analyser
     from SALib.sample import sobol as sampler
 
-    model = runpy.run_path(str(Path(__file__).parents[1] / "examples/borehole/model.py"))
+    model = runpy.run_path(str(Path(__file__).parents[2] / "examples/borehole/model.py"))
     described = {"num_vars": 8, "names": box(BOREHOLE).names, "bounds": BOREHOLE}
 
     def flow(x):

@@ -1,6 +1,6 @@
 """What a small study costs, beside an earlier commit in the same run.
 
-python benchmarks/fixed_costs.py [idle] [first] [outputs] [--against COMMIT]
+python benchmarks/costs/small_study.py [idle] [first] [outputs] [--against COMMIT]
 """
 
 import argparse
@@ -13,7 +13,7 @@ import tempfile
 import time
 from pathlib import Path
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 MODEL = """
 import math
 

@@ -1,6 +1,6 @@
 """ABC with default settings against pyABC, on two tasks of the sbibm benchmark.
 
-    python benchmarks/abc_sbibm.py DATA [--tasks TASK ...] [--alone]
+    python benchmarks/inference/abc_sbibm.py DATA [--tasks TASK ...] [--alone]
 
 DATA holds sbibm/. Each method gets 10,000 runs for each of three observations. The score is C2ST:
 the accuracy of a classifier that tells its draws from the reference posterior's, so 0.5 is best.

@@ -1,7 +1,7 @@
 """Measure calibration and the Bayes factor against known answers, real data and emcee.
 
-python benchmarks/calibration.py ranks [SETS] | type-one [SETS] | speed | sizes
-python benchmarks/calibration.py balldrop DATA | spotweld DATA | uvic DATA
+python benchmarks/inference/calibration.py ranks [SETS] | type-one [SETS] | speed | sizes
+python benchmarks/inference/calibration.py balldrop DATA | spotweld DATA | uvic DATA
 
 DATA is a folder that holds balldrop/field.csv, spotweld/{runs,field}.csv and
 uvic/{runs,observed}.csv. docs/benchmarks.md says where they come from.
@@ -36,7 +36,7 @@ from uqcore.stages.observing.observed import exact_likelihood, prior_of
 from uqcore.study.exchange.predicting import predict_table
 from uqcore.study.steps.computing import full_job
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 
 ONLY = "validation: false\nuncertainty: false\nsensitivity: false\n"
 SPACE = Space((Input("rate", stats.uniform(0.5, 2)), Input("size", stats.norm(2, 0.3))))

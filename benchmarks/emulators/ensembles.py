@@ -1,6 +1,6 @@
 """Held-out error of the default emulator on the UVic and SICOPOLIS ensembles.
 
-    python benchmarks/ensembles.py DATA
+    python benchmarks/emulators/ensembles.py DATA
 
 Each split goes through a study file. RobustGaSP is an R package, so its figures (`ppgasp`, version
 0.6.8, on the same splits) are recorded here.

@@ -1,6 +1,6 @@
 """How often the runs are said to leave a gap, for designs that do and designs that do not.
 
-python benchmarks/support.py [--seeds N]
+python benchmarks/analysis/support.py [--seeds N]
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """Ensemble calibration against exact posteriors, beside ERT's smoother with the same runs.
 
-python benchmarks/many_unknowns.py [aquifer] [local] [dense] [curved] [--truths 20] [--peer]
+python benchmarks/inference/many_unknowns.py [aquifer|local|dense|curved ...] [--truths 20] [--peer]
 
 Each truth is drawn from the prior, and observed with the stated error.
 """

@@ -1,6 +1,6 @@
 """SLGP-ABC against rejection ABC in the aquifer example, from 500 runs each.
 
-    python benchmarks/abc_aquifer.py [--seeds N]
+    python benchmarks/inference/abc_aquifer.py [--seeds N]
 
 Both aim at the same ABC posterior, whose tolerance accepts 5% of the prior's runs. The reference is
 rejection ABC from 30,000 runs: 20 depths in each of 1,500 geologies.
@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 from scipy.stats import wasserstein_distance
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 sys.path.insert(0, str(ROOT / "examples/aquifer"))
 from aquifer import curves, geology, misfit  # noqa: E402
 

@@ -1,6 +1,6 @@
 """Measure the designs against SMT, and adaptive runs against a space-filling design.
 
-python benchmarks/designs.py maximin | refine [SEEDS] | optimise [SEEDS] | stochastic [SEEDS]
+python benchmarks/search/designs.py maximin | refine [SEEDS] | optimise [SEEDS] | stochastic [SEEDS]
 """
 
 import sys

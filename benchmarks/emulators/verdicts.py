@@ -1,6 +1,6 @@
 """How often each verdict is given, to emulators as fitted and with half the right sd.
 
-    python benchmarks/verdicts.py
+    python benchmarks/emulators/verdicts.py
 
 The functions are draws from the assumed process, whose length scales the emulator must estimate,
 and engineering functions from `uqtestfuns`. There are 10 training and 3 test runs per input.

@@ -1,6 +1,6 @@
 """The density emulator with default settings: accuracy, the honesty of its bands, and its cost.
 
-    python benchmarks/density.py DATA
+    python benchmarks/emulators/density.py DATA
 
 DATA holds swiss_temperature/. Times are CPU seconds.
 """

@@ -1,6 +1,6 @@
 """The emulator of two levels on the mf2 functions, beside SMT's MFK.
 
-python benchmarks/fidelity.py [NAME ...] [--seeds 3] [--cost]
+python benchmarks/emulators/fidelity.py [NAME ...] [--seeds 3] [--cost]
 
 Each has 10 cheap and 2 costly runs per input, and at least 5 costly ones, all at cheap points.
 """

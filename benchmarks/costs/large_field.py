@@ -1,6 +1,6 @@
 """Time and memory of a default study of 200 runs of a field, as the cells grow.
 
-    python benchmarks/large_field.py 25000 100000
+    python benchmarks/costs/large_field.py 25000 100000
 
 The field is a pollutant's plume over a map with a lake masked out. Each size runs in a process
 of its own: simulation, validation, emulation, uncertainty and sensitivity.

@@ -1,6 +1,6 @@
 """The default emulator on ensembles of real simulators, against the recorded results of peers.
 
-    python benchmarks/emulator_real.py DATA/ensembles
+    python benchmarks/emulators/real.py DATA/ensembles
 
 Each folder there has `inputs.csv` and `outputs.csv`, in random order. Its first, middle and last
 outputs are each fitted twice, to the top rows and to the bottom rows, and tested on the rest.
@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from emulator_cases import timed
+from cases import timed
 
 from uqcore import fit_emulator
 

@@ -5,7 +5,7 @@ import resource
 import tracemalloc
 
 import numpy as np
-from emulator_cases import libkriging, problem, scikit_learn, scores, timed
+from cases import libkriging, problem, scikit_learn, scores, timed
 from scipy.linalg import lapack
 
 from uqcore.emulators.fit import fit_emulator

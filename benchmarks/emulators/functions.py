@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from emulator_cases import FITS, SETS, problem, scores, timed
+from cases import FITS, SETS, problem, scores, timed
 
 
 def geometric(values):

@@ -1,6 +1,6 @@
 """Measure a default study at the usual size and at ten times it, along each axis.
 
-python benchmarks/scale.py [runs] [inputs] [outputs] [observations]
+python benchmarks/costs/scale.py [runs] [inputs] [outputs] [observations]
 
 Each study has its own process and makes its runs, results and report without Prefect.
 """

@@ -1,6 +1,6 @@
 """The probability of failure on problems with known answers, against the fewest published runs.
 
-python benchmarks/reliability.py [NAME ...] [--seeds 5]
+python benchmarks/search/reliability.py [NAME ...] [--seeds 5]
 
 The problems are from the reliability literature; docs/benchmarks.md lists their sources.
 """

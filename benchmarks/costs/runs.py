@@ -1,4 +1,4 @@
-"""What uqflow adds to each simulator run: `python benchmarks/runs.py cheap|busy|many`.
+"""What uqflow adds to each simulator run: `python benchmarks/costs/runs.py cheap|busy|many`.
 
 Each study goes through the public tasks' own path, from loading its file to its runs in the
 results, on a local Dask cluster. Only Prefect's server is left out, whose cost is per task.
