@@ -29,6 +29,16 @@ def needed_in_full(problem: Problem) -> list[str]:
     return sorted({name for question in questions for name in question.needs_in_full(problem)})
 
 
+def extreme_name(output: str, sign: float) -> str:
+    return f"the {'largest' if sign > 0 else 'smallest'} {output}"
+
+
+def extreme_values(job: Job, output: str, sign: float) -> Array:
+    """Return each run's largest value of an output if `sign` is 1, or its smallest if it is -1."""
+    y = job.y(output).reshape(job.size, job.problem.outputs[output].size)
+    return sign * np.fmax.reduce(sign * y, axis=1)
+
+
 class Belief:
     """Each emulator is fitted when first asked for. `notes` are those of the search's waves."""
 
@@ -39,6 +49,8 @@ class Belief:
         self._posterior: SmoothPosterior | None = None
         self.fitted: dict[str, Emulator] = {}
         """The emulators of whole outputs that have been asked for."""
+        self.extremes: dict[str, ScalarEmulator] = {}
+        """Those of arrays' largest or smallest values, by `extreme_name`."""
         self.kept: dict[str, Array] = {}
         """What to store with each wave, for a later belief."""
 
@@ -65,6 +77,16 @@ class Belief:
         emulator = self.fitted[name]
         assert isinstance(emulator, ScalarEmulator)
         return emulator
+
+    def extreme(self, name: str, sign: float) -> ScalarEmulator:
+        """Return that of an output's `extreme_values`, which for one number is its own."""
+        if not self._job.problem.outputs[name].dims:
+            return self.scalar(name)
+        if (key := extreme_name(name, sign)) not in self.extremes:
+            self.extremes[key] = fit_number(
+                self.ok, name, lambda at: extreme_values(at, name, sign)
+            )
+        return self.extremes[key]
 
     def number(
         self,

@@ -17,8 +17,10 @@ from uqcore.stages.randomness import knows_all, settled_points
 from uqcore.stages.search.belief import Belief
 from uqcore.stages.search.predictions import predictions
 from uqcore.stages.search.question import SLACK, Question, Standing, look_before, runs_seen
+from uqcore.stages.search.testing import TEST, Tests
 
 CHEAP_FIRST_RUNS = 3  # for each one at the last level of fidelity
+_SPARE_TESTS = 8  # times as many are drawn again, where some were run before or would crash
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,7 @@ class _Want:
     runs: int
     standing: Standing | None
     """None while it is too early for a look."""
+    is_testing: bool = False
 
 
 def choose(
@@ -96,20 +99,27 @@ def _want(asker: Asker, belief: Belief, pending: int, choice: Choice) -> _Want |
     own = replace(job, runs_left=asker.room)
     standing = question.assess(own, belief, look_before(job, asker.batch))
     if standing is None:
-        is_settled = True
-    elif asker.has_rested:
-        is_settled = standing.measure.is_settled(standing.before or standing.measure, SLACK)
+        choice.settled.add(job.name)
+        return None
+    measure, tests = standing.measure, Tests.of(job, standing.matters)
+    if asker.has_rested:
+        is_settled = measure.is_settled(standing.before or measure, SLACK)
     else:
         is_settled = standing.is_settled()
-    if standing:
-        state = (
-            "settled" if is_settled else f"error {standing.measure.error:.2g} times the tolerance"
-        )
-        choice.standings[job.name] = f"{standing.answer}; {state.replace('inf', 'many')}"
+    is_testing = False
+    if standing.tests:
+        is_waiting = tests.are_last and asker.pending > 0 and tests.ended < asker.batch
+        is_settled = is_settled and tests.passed and not is_waiting
+        is_reopened = tests.are_last and len(tests.surprises) > 0
+        is_small = measure.error <= (SLACK if is_waiting else 1)
+        is_testing = is_small and not (is_settled or is_reopened) and standing.passes_test()
+    state = f"error {measure.error:.2g} times the tolerance".replace("inf", "many")
+    state = "settled" if is_settled else "testing it" if is_testing else state
+    choice.standings[job.name] = f"{standing.answer}; {state}"
     if is_settled:
         choice.settled.add(job.name)
         return None
-    return _Want(asker, asker.batch, standing)
+    return _Want(asker, asker.batch, standing, is_testing)
 
 
 def _lacks(asker: Asker, succeeded: int, pending: int) -> int:
@@ -137,7 +147,8 @@ def _shares(wants: Sequence[_Want], workers: int | None) -> list[int]:
 
 def _unreserved(want: _Want) -> int:
     """Keep a last batch to bear out the answer, while more than one is under way."""
-    asker, needs_two_looks = want.asker, want.standing and want.standing.before
+    asker, standing = want.asker, want.standing
+    needs_two_looks = standing and (standing.before or standing.tests) and not want.is_testing
     return asker.room - asker.batch * bool(needs_two_looks and asker.pending > asker.batch)
 
 
@@ -153,6 +164,14 @@ def _wave(want: _Want, belief: Belief, pending: Array, count: int) -> Wave:
         costly = max(min(count, FEWEST_RUNS), count // CHEAP_FIRST_RUNS)
         first = question.spread(job, belief, count, np.vstack([job.levels[0].x, pending]))
         return first_at_levels(job, first[is_usable(first)], belief.kept, costly=costly)
+    if want.is_testing and standing.tests:  # at the last level of fidelity, which is the default
+        for drawn in (count, _SPARE_TESTS * count):
+            if len(x) < count:
+                points = standing.tests(drawn)
+                points = points[np.sort(np.unique(points, axis=0, return_index=True)[1])]
+                x = np.vstack([x, points[is_usable(points) & belief.failures.safe(points)]])[:count]
+        notes = {**standing.notes, **belief.kept, **predictions(belief, x), TEST: np.array(1.0)}
+        return Wave(x, notes)
     acquisitions = standing.acquisitions(count)[:count]
     for position, offer in enumerate(acquisitions):
         wanted = len(x) + ceil((count - len(x)) / (len(acquisitions) - position))

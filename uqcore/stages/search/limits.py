@@ -4,14 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Self
 
-import numpy as np
 from pydantic import model_validator
 
 from uqcore.analysis.reliability.limits import EmulatedLimit
 from uqcore.arrays import Array
 from uqcore.settings import Settings
 from uqcore.stages.base import Job, Problem
-from uqcore.stages.search.belief import Belief
+from uqcore.stages.search.belief import Belief, extreme_name, extreme_values
 from uqcore.stages.summary import number
 
 
@@ -40,8 +39,7 @@ class Limit:
 
     def values(self, job: Job) -> Array:
         """Return each run's output, or of an array its worst value."""
-        y = job.y(self.output).reshape(job.size, -1)
-        return self.sign * np.fmax.reduce(self.sign * y, axis=1)
+        return extreme_values(job, self.output, self.sign)
 
     def excess(self, job: Job) -> Array:
         """Return by how much each run breaks the limit. It is NaN for one that gave no result."""
@@ -50,7 +48,7 @@ class Limit:
     def subject(self, problem: Problem) -> str:
         if not problem.outputs[self.output].dims:
             return self.output
-        return f"the {'largest' if self.sign > 0 else 'smallest'} {self.output}"
+        return extreme_name(self.output, self.sign)
 
     def words(self, problem: Problem, *, kept: bool = False) -> str:
         """Say what breaks it, as `stress above 300 MPa`, or with `kept` what does not."""
@@ -60,10 +58,7 @@ class Limit:
         return f"{self.subject(problem)} {side} {threshold} {unit}".strip()
 
     def emulated(self, belief: Belief) -> EmulatedLimit:
-        if belief.ok.problem.outputs[self.output].dims:
-            emulator = belief.number(self.output, ("worst", self.sign), self.values)
-        else:
-            emulator = belief.scalar(self.output)
+        emulator = belief.extreme(self.output, self.sign)
         scale = float(self.values(belief.ok).std()) or 1.0
         return EmulatedLimit(emulator, self.sign, self.threshold, scale)
 

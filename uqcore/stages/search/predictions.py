@@ -1,14 +1,16 @@
 """Each run that the search chooses is predicted before it is made, which tests the search."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from uqcore.arrays import Array
+from uqcore.arrays import Array, Mask
 from uqcore.emulators.base import ScalarEmulator
 from uqcore.stages.base import Job
-from uqcore.stages.search.belief import Belief
+from uqcore.stages.search.belief import Belief, extreme_name, extreme_values
+from uqcore.stages.search.question import Notes
 from uqcore.stages.summary import Summary, Table
 
 TRACK_RECORD = "track_record"
@@ -16,28 +18,77 @@ _AT, _OF = "predicted_at", "predicted:"
 _ROUNDING = 1e-9  # of an output's size, within which a run and an end of its interval are one
 
 
+@dataclass(frozen=True)
+class Predicted:
+    """Runs that succeeded, and what an emulator had said of one number before they were made."""
+
+    subject: str
+    """An output's name, or for an array as in `the largest stress`."""
+    x: Array  # (n, d)
+    y: Array
+    mean: Array
+    low: Array
+    high: Array
+    spread: float
+    """The sd of that number over all the runs."""
+
+    @property
+    def misses(self) -> Array:
+        """Each error, over the reach of its 95% interval on that side."""
+        reach = np.where(self.y > self.mean, self.high - self.mean, self.mean - self.low)
+        return abs(self.y - self.mean) / (abs(reach) + _ROUNDING * abs(self.y) + 1e-300)
+
+    @property
+    def held(self) -> Mask:
+        return self.misses <= 1
+
+
 def predictions(belief: Belief, x: Array) -> dict[str, Array]:
     """Return notes that hold the mean and the 95% interval of each emulated number, `(3, n)`."""
     notes = {_AT: x}
-    for name, emulator in belief.fitted.items():
+    for name, emulator in (belief.fitted | belief.extremes).items():
         if isinstance(emulator, ScalarEmulator) and len(x):
             predicted = emulator.predict(x)
             notes[_OF + name] = np.array([predicted.mean, *predicted.interval(0.95)])
     return notes
 
 
+def predicted_points(job: Job, waves: Sequence[Notes]) -> Array:
+    """Return the points of some of a stage's waves, whether or not they have been run."""
+    return np.vstack([job.x[:0], *(notes[_AT] for notes in waves if _AT in notes)])
+
+
+def predicted_runs(job: Job, waves: Sequence[Notes]) -> list[Predicted]:
+    """Compare the runs of some of a stage's waves with their predictions, for each number."""
+    ok = job.ok
+    rows = {point.tobytes(): row for row, point in enumerate(ok.x)}
+    found = defaultdict[str, list[tuple[int, Array]]](list)
+    for notes in waves:
+        for key in (key for key in notes if key.startswith(_OF)):
+            for point, stated in zip(notes[_AT], notes[key].T, strict=True):
+                if (row := rows.get(point.tobytes())) is not None:
+                    found[key.removeprefix(_OF)].append((row, stated))
+    compared = []
+    for subject, y in _numbers(ok) if found else ():
+        if subject in found:
+            made = [row for row, _ in found[subject]]
+            mean, low, high = np.transpose([stated for _, stated in found[subject]])
+            compared.append(Predicted(subject, ok.x[made], y[made], mean, low, high, y.std()))
+    return compared
+
+
+def _numbers(ok: Job) -> Iterator[tuple[str, Array]]:
+    for name, output in ok.problem.outputs.items():
+        if output.dims:
+            yield from ((extreme_name(name, s), extreme_values(ok, name, s)) for s in (1, -1))
+        else:
+            yield name, ok.y(name)
+
+
 def track_record(job: Job) -> dict[str, list[int]]:
     """Return, by output, how many of a stage's runs were as predicted, and of how many."""
-    own, held = job.own.ok, defaultdict[str, list[bool]](list)
-    rows = {point.tobytes(): row for row, point in enumerate(own.x)}
-    for notes in job.notes:
-        for name in (name for name in job.problem.outputs if _OF + name in notes):
-            y = own.y(name)
-            for point, (_, low, high) in zip(notes[_AT], notes[_OF + name].T, strict=True):
-                if (row := rows.get(point.tobytes())) is not None:
-                    slack = _ROUNDING * abs(y[row])
-                    held[name].append(low - slack <= y[row] <= high + slack)
-    return {name: [int(np.sum(each)), len(each)] for name, each in held.items()}
+    compared = predicted_runs(job, job.notes)
+    return {each.subject: [int(each.held.sum()), len(each.y)] for each in compared}
 
 
 def summarise_record(record: Mapping[str, Sequence[int]]) -> Summary:

@@ -15,6 +15,7 @@ from uqcore.stages.base import Job, Problem
 
 if TYPE_CHECKING:
     from uqcore.stages.search.belief import Belief
+    from uqcore.stages.search.testing import Matters
 
 Notes = Mapping[str, Array]
 SLACK = 2.0
@@ -56,11 +57,20 @@ class Standing:
     """That of the look before, if one look alone may not settle the question."""
     passes_test: Callable[[], bool] = lambda: True
     """A further condition, which is looked into only once the error is small."""
+    tests: Callable[[int], Array] | None = None
+    """Given a count, random points where the answer comes from, and some where nothing is thought
+    to happen. Once the error is small they are run, and must bear the answer out."""
+    matters: "Matters | None" = None
+    """Which errors of those runs bear on the answer. By default, any that a user would notice."""
     notes: Notes = field(default_factory=dict)
     """What to store with the runs that are chosen now. `Job.notes` has them back."""
 
     def is_settled(self) -> bool:
-        return self.measure.is_settled(self.before or self.measure) and self.passes_test()
+        """With `tests`, the error was small when they were chosen, and may have grown a little."""
+        now, before = self.measure, self.before or self.measure
+        if self.tests:
+            now, before = before, now
+        return now.is_settled(before) and self.passes_test()
 
 
 def over_tolerance(error: float, tolerance: float) -> float:

@@ -1,0 +1,81 @@
+"""Before a question settles, fresh runs at random test its answer where it lies."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from itertools import takewhile
+from typing import Any, Self
+
+import numpy as np
+
+from uqcore.arrays import Array, Mask
+from uqcore.stages.base import Job
+from uqcore.stages.search.predictions import Predicted, predicted_points, predicted_runs
+from uqcore.stages.summary import counted
+
+TEST = "test"
+"""The note that marks a wave of tests."""
+Matters = Callable[[Predicted], Mask]
+"""Flags the errors that are large enough to bear on an answer."""
+
+_SURPRISE = 2.0  # times the 95% interval's reach: a sound emulator errs so once in a thousand runs
+_MATERIAL = 0.05  # of an output's sd: a smaller error moves no answer that a user would notice
+_USUAL_MISS = 0.5  # the root mean square miss of a sound emulator, whose interval reaches 2 sd
+_MOST_MISS = 3.0  # so that one freak error, which was too small to matter, cannot set an interval
+
+
+def is_material(runs: Predicted) -> Mask:
+    return abs(runs.y - runs.mean) > _MATERIAL * runs.spread
+
+
+@dataclass(frozen=True)
+class Tests:
+    """A stage's latest unbroken series of test waves."""
+
+    ended: int
+    runs: list[Predicted]
+    surprises: Array
+    """The points at which a run was far outside its interval, by an amount that matters."""
+    are_last: bool
+    """Whether the stage has aimed no runs since."""
+
+    @classmethod
+    def of(cls, job: Job, matters: Matters | None = None) -> Self:
+        last = max((i for i, notes in enumerate(job.notes) if TEST in notes), default=-1)
+        waves = list(takewhile(lambda notes: TEST in notes, job.notes[: last + 1][::-1]))
+        points, made = predicted_points(job, waves), {point.tobytes() for point in job.x}
+        ended, runs = sum(point.tobytes() in made for point in points), predicted_runs(job, waves)
+        surprises = [r.x[(r.misses > _SURPRISE) & (matters or is_material)(r)] for r in runs]
+        distinct = np.unique(np.vstack([points[:0], *surprises]), axis=0)
+        return cls(ended, runs, distinct, last == len(job.notes) - 1)
+
+    @property
+    def passed(self) -> bool:
+        """Whether they were the stage's last runs, and none was a surprise."""
+        return self.are_last and self.ended > 0 and not len(self.surprises)
+
+    def widening(self, subject: str) -> float:
+        """Return the factor, at least 1, by which the errors exceeded the emulator's own sd."""
+        for runs in self.runs:
+            if runs.subject == subject:
+                size = np.sqrt(np.mean(np.minimum(runs.misses, _MOST_MISS) ** 2))
+                return max(1.0, float(size) / _USUAL_MISS)
+        return 1.0
+
+    def record(self) -> dict[str, Any]:
+        """Return what a result stores of them, as an attribute."""
+        held = [runs.held for runs in self.runs]
+        return {
+            "runs": self.ended,
+            "predictions": sum(map(len, held)),
+            "held": int(sum(map(np.sum, held))),
+            "passed": self.passed,
+        }
+
+
+def tested_sentence(record: Mapping[str, Any], answer: str, where: str) -> str:
+    """Word a passed test, as `The optimum was tested by 4 fresh runs around it, ...`."""
+    sentence = f"{answer} was tested by {counted(record['runs'], 'fresh run')} {where}"
+    if not record["predictions"]:
+        return f"{sentence}."
+    stated = counted(record["predictions"], "prediction")
+    return f"{sentence}: {record['held']} of {stated} held, and no miss mattered."
