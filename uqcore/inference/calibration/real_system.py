@@ -6,6 +6,7 @@ Gaussians over posterior draws.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy import linalg
@@ -13,6 +14,7 @@ from scipy.special import ndtr, ndtri
 
 from uqcore.arrays import Array, Indices, blocks
 from uqcore.emulators.quantiles import bracket_quantile
+from uqcore.inference.calibration.corrections import Team
 from uqcore.inference.calibration.discrepancy import Errors
 from uqcore.inference.calibration.likelihood import Likelihood
 from uqcore.inference.calibration.response import EmulatedCode, Readout, square_root
@@ -98,10 +100,7 @@ def forecast(
         prior = given.errors.sd[:, None, None] ** 2
         for group, targets in zip(groups, cells, strict=True):
             mean, among, cross = _emulator(output, given, targets)
-            each = np.diagonal(among, axis1=2, axis2=3)[:, :, targets.setting]
-            variance = (each * targets.basis.T**2).sum(1, keepdims=True) + (
-                targets.residual**2
-            ).sum(1)
+            variance = _variances(among, targets)[:, None]
             # For observations with covariance L L' and cross-covariance C, conditioning adds
             # (L⁻¹e)' L⁻¹C to a mean, and takes the squares of L⁻¹C from a variance.
             gain = given.inverse @ cross
@@ -119,6 +118,34 @@ def forecast(
             out[2, 1][..., group] = variance + prior - _squares(gain)
         parts.append(out.reshape(3, 2, -1, len(places)))
     return Forecast(*(Gaussians(m, v.clip(0)) for m, v in np.concatenate(parts, axis=2)))
+
+
+def teams_of(
+    output: Likelihood, theta: Array, errors: Errors, count: int, *, emulated: bool
+) -> Iterator[Team]:
+    """Split draws by the size of their errors. If `emulated`, the emulator's error is corrected too."""
+    distinct, which = np.unique(theta, axis=0, return_inverse=True)
+    misses, sites = output.sites.values - output.response.mean(distinct), output.sites
+
+    def covariances(given: _Given, places: Array) -> tuple[Array, Array]:
+        cross = output.priors.covariance(sites.places, places, given.errors)[0]
+        variances = np.full(len(places), given.errors.sd[0] ** 2)
+        if not emulated:
+            return cross, variances
+        targets = output.response.code.cells(*np.hsplit(places, [sites.controls.shape[1]]))
+        _, among, shared = _emulator(output, given, targets)
+        return cross + shared[0], variances + _variances(among, targets)[0]
+
+    for rows in np.array_split(np.lexsort([errors.noise, errors.sd]), min(count, len(theta))):
+        leader = rows[[len(rows) // 2]]
+        given = next(_conditioned(output, theta[leader], errors[leader], 0))
+        yield Team(rows, misses[which[rows]], given.inverse[0], partial(covariances, given))
+
+
+def _variances(among: Array, targets: Readout) -> Array:
+    """Return the emulator's `(n, k)` variances, from its scores' covariances `among` settings."""
+    each = np.diagonal(among, axis1=2, axis2=3)[:, :, targets.setting]
+    return (each * targets.basis.T**2).sum(1) + (targets.residual**2).sum(1)
 
 
 def _squares(matrices: Array) -> Array:

@@ -1,14 +1,15 @@
 """The prior, conditioned on the observations through a linear model of them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve, cholesky, eigh, solve_triangular
 from scipy.optimize import minimize
 
 from uqcore.arrays import Array
+from uqcore.inference.calibration.corrections import Team
 from uqcore.inference.calibration.discrepancy import ErrorPriors, Errors
 from uqcore.inference.ensemble.regression import Linearisation
 
@@ -108,6 +109,33 @@ class LinearPosterior:
             misses = self._surprise - own @ self._slopes.T - e
             own += cho_solve(cho_factor(self._signal + error), misses.T).T @ self._slopes
         return u if self._factor is None else u @ self._factor
+
+    def teams(self, output: int, z: Array, rng: np.random.Generator) -> Iterator[Team]:
+        """Give each of the scores z a state φ that suits it, for the discrepancy of one output."""
+        misses, own = self._surprise - z @ self.model.slopes.T, self.readings[output]
+        start = sum(len(each.values) for each in self.readings[:output])
+
+        def factor(state: Array) -> Array:
+            return cholesky(self._residual + self.noise(state), lower=True)
+
+        def covariances(errors: Errors, places: Array) -> tuple[Array, Array]:
+            cross = np.zeros((len(self.observed), len(places)))
+            rows = slice(start, start + len(own.values))
+            cross[rows] = own.priors.covariance(own.places, places, errors)[0]
+            return cross, np.full(len(places), errors.sd[0] ** 2)
+
+        # The states are draws from p(φ | y), so p(φ | z, y) weighs each by p(y | z, φ) / p(y | φ).
+        odds = rng.gumbel(size=(len(self.states), len(z)))
+        for row, state in zip(odds, self.states, strict=True):
+            white = solve_triangular(lower := factor(state), misses.T, lower=True)
+            row -= (white**2).sum(0) / 2 + np.log(lower.diagonal()).sum()
+            row += self._cost(state) - state @ state / 2
+        chosen = odds.argmax(0)
+        for k in np.unique(chosen):
+            rows, state = np.flatnonzero(chosen == k), self.states[k]
+            inverse = solve_triangular(factor(state), np.eye(len(self.observed)), lower=True)
+            errors = own.errors(self.scores_of(state)[output])
+            yield Team(rows, misses[rows], inverse, partial(covariances, errors))
 
     @cached_property
     def typical_noise(self) -> Array:

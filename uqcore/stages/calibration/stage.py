@@ -154,7 +154,7 @@ class Calibration(Stage):
         ):
             raise SettingError(key, f"an ensemble needs a budget of at least {fewest:,} runs")
 
-    def _errors_of(self, problem: Problem, name: str, places: Array, spread: float) -> ErrorPriors:
+    def errors_of(self, problem: Problem, name: str, places: Array, spread: float) -> ErrorPriors:
         noise = default_size(spread) if np.isnan(problem.observations[name].sd).any() else 0.0
         plain, kernel = (
             ErrorPriors(noise, observed.axes_of(problem, name)),
@@ -187,12 +187,12 @@ class Calibration(Stage):
         if (count := room(self, job)) <= 0:
             return None
         planned = bool(self.budget or job.problem.budget)
-        return next_wave(job, count, partial(self._errors_of, job.problem), planned=planned)
+        return next_wave(job, count, partial(self.errors_of, job.problem), planned=planned)
 
     def compute(self, job: Job) -> xr.DataTree:
         if self.by_ensemble(job.problem):
             job.progress("conditioning on the observations", 0, None)
-            errors_of = partial(self._errors_of, job.problem)
+            errors_of = partial(self.errors_of, job.problem)
             return describe_ensemble(job, fit_ensemble(job, members_of(job), errors_of))
         fitted = emulators(job)
         posterior = self.posterior(job, fitted)

@@ -19,6 +19,7 @@ from uqcore.inference.calibration.real_system import (
     simulated,
     spaced,
 )
+from uqcore.simulators.outputs import Output
 from uqcore.stages.base import Job, Observed, labels, observed_of
 from uqcore.stages.calibration.result import ErrorDraws, LearntInputs, News, Updates
 from uqcore.stages.observing.fits import OutputFit
@@ -32,12 +33,13 @@ from uqcore.stages.observing.observed import (
 from uqcore.stages.observing.posteriors import stored_draws
 
 _MOST_UPDATES, _MOST_NEW = 500, 300
+_PREDICTING = 999  # draws: the most that each have a factorisation of their own
 
 
-def _restore(
+def restore(
     job: Job, result: xr.DataTree, name: str, emulator: Emulator
 ) -> tuple[Likelihood, Array, Errors]:
-    """Return an output's likelihood for the observations that were used, and some of its draws."""
+    """Return an output's likelihood for the observations that were used, and its draws."""
     node, theta = (
         ErrorDraws.read(result["outputs"][name]),
         stored_draws(result, prior_of(job.problem)),
@@ -56,34 +58,33 @@ def _restore(
         node.length.reshape(n, node.length.shape[-1]),
         node.inflation.reshape(n, scores) if same else np.ones((n, scores)),
     )
-    kept = spaced(n, 999)
-    return (
-        with_priors(output, kernel=OutputFit.read(result["outputs"][name]).kernel),
-        theta[kept],
-        errors[kept],
-    )
+    return with_priors(output, kernel=OutputFit.read(result["outputs"][name]).kernel), theta, errors
+
+
+def grid_of(output: Output) -> Array:
+    """Return the coordinates of an output's cells, as `(k, axes)`."""
+    mesh = np.meshgrid(*(axis.grid for axis in output.axes.values()), indexing="ij")
+    return np.reshape(mesh, (len(output.dims), output.size)).T
 
 
 def predict_real(
     job: Job, result: xr.DataTree, fitted: Mapping[str, Emulator], controls: Array
 ) -> dict[str, dict[str, Array]]:
     """Return each output's statistics at these control settings, over its whole grid."""
-    values, everything = {}, stored_draws(result, prior_of(job.problem))
+    values, theta = {}, stored_draws(result, prior_of(job.problem))
+    kept = spaced(len(theta), _PREDICTING)
     for name, spec in job.problem.outputs.items():
         known = name in result["outputs"].children
-        stored = _restore(job, result, name, fitted[name]) if known else None
-        code, theta = (
-            code_of(job.problem, name, fitted[name]),
-            everything[spaced(len(everything), 999)],
-        )
-        grid = np.reshape(np.meshgrid(*code.grids, indexing="ij"), (len(spec.dims), spec.size)).T
+        stored = restore(job, result, name, fitted[name]) if known else None
+        code, grid = code_of(job.problem, name, fitted[name]), grid_of(spec)
         table = np.empty((len(STATISTICS), len(controls) * spec.size))
         for part in blocks(table.shape[1], 1, elements=2000):
             point, cell = np.divmod(np.arange(part.start, part.stop), spec.size)
             at = controls[point], grid[cell]
-            found = (
-                forecast(*stored, *at).real if stored else simulated(code, theta, code.cells(*at))
-            )
+            if stored:
+                found = forecast(stored[0], theta[kept], stored[2][kept], *at).real
+            else:
+                found = simulated(code, theta[kept], code.cells(*at))
             table[:, part] = found.statistics()
         values[name] = dict(zip(STATISTICS, table, strict=True))
     return values
@@ -134,7 +135,7 @@ def _judge_news(job: Job, previous: xr.DataTree, name: str, emulator: Emulator) 
     new = _new_rows(rows, ErrorDraws.read(previous["outputs"][name]))
     if not len(new):
         return None
-    output, theta, errors = _restore(job, previous, name, emulator)
+    output, theta, errors = restore(job, previous, name, emulator)
     centre = output.response.code.cells(
         rows.controls[new], rows.coords[new], rows.spans[new]
     ).centre

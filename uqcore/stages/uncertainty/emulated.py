@@ -24,6 +24,8 @@ from uqcore.arrays import Array, blocks
 from uqcore.emulators.base import Emulator
 from uqcore.stages.averaging.outputs import AnalysedOutput
 from uqcore.stages.averaging.scenarios import ScenarioSample
+from uqcore.stages.calibration.real import RealOutput
+from uqcore.stages.uncertainty.real import RealSample, even_scores
 from uqcore.stages.uncertainty.result import THRESHOLD, Distribution
 from uqcore.stages.uncertainty.statistics import (
     OutputStatistics,
@@ -49,11 +51,13 @@ class Propagation:
     """The columns to draw the output against."""
     draws: int
     rng: np.random.Generator
+    real: RealOutput | None = None
+    """If the output was observed, the figures are of the real system."""
 
     def run(self) -> tuple[list[OutputStatistics], Array, list[Array]]:
         """Return each scenario's result, and the basis and each one's scores for `loadings`."""
         output, surrogate = self.output, self.output.surrogate(self.draws, self.rng)
-        by_case, scores, done = [], [], []
+        by_case, scores, done, reals = [], [], [], []
         for name, case in self.scenarios.items():
             rng = deepcopy(self.rng)  # every scenario has the same draws, so errors cancel
             values = Evaluations.of(surrogate, case.samples)
@@ -61,24 +65,34 @@ class Propagation:
             plain |= tails(surrogate, values, output.runs, self.levels, self.limits, rng=rng)
             if not (name or case.prior is not None) and isinstance(output.emulator, Emulator):
                 plain |= exact_mean(output.emulator, case.space)
+            if self.real:
+                reals.append(self._real(self.real, case, rng))
+                plain |= reals[-1].statistics(self.levels)
             found = self._widened(plain, surrogate, values, case)
             done.append((values, (plain, found)))
             if name:
-                paired = paired_differences(
-                    surrogate, values, done[0][0], output.runs, self.limits, rng=rng
-                )
+                if reals:
+                    paired = reals[-1].less(reals[0])
+                else:
+                    paired = paired_differences(
+                        surrogate, values, done[0][0], output.runs, self.limits, rng=rng
+                    )
                 found |= differences(paired, done[-1][1], done[0][1])
             if case.prior is not None:
                 found |= self._before(surrogate, case.prior)
             if self.controls and output.emulator:
                 found |= self._by_control(surrogate.average(), case)
-            scattered, gap = with_scatter(surrogate, values, rng), case.extrapolation.beyond.any()
+            scattered = reals[-1].scattered() if reals else with_scatter(surrogate, values, rng)
+            gap = case.extrapolation.beyond.any()
             by_case.append(
                 OutputStatistics(output, found, *scattered, {THRESHOLD: self.limits}, bool(gap))
             )
             scores.append(np.concatenate(values.best))
         add_densities(by_case, rng)
         return by_case, surrogate.basis, scores
+
+    def _real(self, real: RealOutput, case: ScenarioSample, rng: np.random.Generator) -> RealSample:
+        return RealSample.of(real, case.samples, self.limits, self.draws, int(rng.integers(2**63)))
 
     def _widened(
         self, plain: Statistics, surrogate: Surrogate, values: Evaluations, case: ScenarioSample
@@ -147,15 +161,19 @@ class Propagation:
 
     def _by_control(self, scalar: Surrogate, case: ScenarioSample) -> Statistics:
         """Describe the output with each control held in turn, over the inputs and the draws."""
-        inputs, rows = self.output.space.inputs, []
+        inputs, held = self.output.space.inputs, []
         steps = max(_CONTROL_STEPS, *(len(inputs[j].levels) for j in self.controls))
         at = np.array([inputs[j].quantile(grid(inputs[j], steps)) for j in self.controls])
         for column, settings in zip(self.controls, at, strict=True):
             for setting in settings:
-                x = case.samples[0][:_CONTROL_POINTS].copy()
-                x[:, column] = setting
-                y = _cells(scalar, scalar.draws(x).reshape(-1, 1), slice(None))
-                rows.append([y.mean(), *np.quantile(y, RANGE), *(y > self.limits).mean(0)])
+                held.append(case.samples[0][:_CONTROL_POINTS].copy())
+                held[-1][:, column] = setting
+        if self.real and not self.output.spec.dims:
+            z = np.tile(even_scores(len(held[0]), self.rng), len(held))
+            values = np.split(self.real.values(self.real.emulated(np.vstack(held)), z), len(held))
+        else:
+            values = [_cells(scalar, scalar.draws(x).reshape(-1, 1), slice(None)) for x in held]
+        rows = [[y.mean(), *np.quantile(y, RANGE), *(y > self.limits).mean(0)] for y in values]
         table = np.reshape(rows, (*at.shape, -1))
         found: Statistics = {
             Distribution.control_at.name: at,

@@ -75,7 +75,9 @@ def series(name: str, scenarios: Scenarios) -> Figure:
         if colour:
             changes += ribbon(x, *Distribution.mean_difference.estimate(node), scenario, colour)
     if not others and _emulator_shows(first):
-        ranges.append(Line(x, Distribution.inputs_range.ends(first), "inputs alone", 1, True))
+        ranges.append(
+            Line(x, Distribution.inputs_range.ends(first), "simulator, inputs alone", 1, True)
+        )
     panels = [Panel(ranges, dim, label), Panel(spreads, dim, "standard deviation")]
     if others:
         panels.insert(1, Panel(changes, dim, f"mean, less that of {base}"))
@@ -153,5 +155,5 @@ def against_controls(name: str, node: xr.Dataset, space: Space) -> Figure:
             panels.append(Panel(marks, input_label(item), "probability", log_x=item.logarithmic))
     caption = "The control is held at each value, and the other inputs stay uncertain."
     if Distribution.sd.of(node).dims:
-        caption += f" This is the average of {name} over its cells."
+        caption += f" This is the average of the simulator's {name} over its cells."
     return Figure(f"{name} against what you control", panels, caption, min(2, len(panels)))

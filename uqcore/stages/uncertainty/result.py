@@ -17,6 +17,8 @@ class Propagated(Group):
     samples: int
     failed: int
     blurred: list[str] | None = None
+    real: list[str] | None = None
+    """The outputs whose figures include a calibration's discrepancy."""
 
 
 class Distribution(Group):

@@ -11,6 +11,7 @@ from uqcore.arrays import Array, Indices
 from uqcore.errors import UqflowError
 from uqcore.stages.averaging.outputs import DRAWS, AnalysedOutput
 from uqcore.stages.base import Job
+from uqcore.stages.calibration.real import RealOutput
 from uqcore.stages.randomness import repeats_are_wasted
 from uqcore.stages.uncertainty.result import THRESHOLD, Distribution
 from uqcore.stages.uncertainty.statistics import (
@@ -55,9 +56,13 @@ def statistics_of_runs(
     levels: Sequence[float],
     limits: Sequence[float],
     rng: np.random.Generator,
+    real: RealOutput | None = None,
 ) -> list[OutputStatistics]:
     """Describe an output in each scenario's runs, which differ only in their controls."""
     values = [sample.y(output.name).reshape(sample.size, -1) for sample in samples]
+    if real:
+        z, runs = rng.standard_normal(samples[0].size), zip(samples, values, strict=True)
+        values = [real.values(real.of_runs(sample.x, y), z) for sample, y in runs]
     by_case, done = [], []
     for sample, every in zip(samples, values, strict=True):
         y = every[sample.succeeded]

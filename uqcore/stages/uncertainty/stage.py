@@ -25,8 +25,10 @@ from uqcore.stages.averaging.scenarios import (
 )
 from uqcore.stages.base import Job, Problem, Trait, Wave, labels
 from uqcore.stages.budget import Demand
+from uqcore.stages.calibration.real import RealOutput, real_outputs, with_discrepancy
 from uqcore.stages.checks import check_names, check_room
 from uqcore.stages.doubts import Doubt, Kind
+from uqcore.stages.emulator.stage import Emulation, emulators
 from uqcore.stages.observing.posteriors import stored_draws
 from uqcore.stages.randomness import repeats_are_wasted
 from uqcore.stages.result import by_scenario, together
@@ -61,7 +63,7 @@ class Uncertainty(Analysis):
 
     name = "uncertainty"
     title = "Uncertainty"
-    version = 2
+    version = 3
 
     method: Literal["emulator", "monte_carlo"] = "emulator"
     """`monte_carlo` runs the simulator itself at random inputs, and needs no emulator. It is the
@@ -110,7 +112,22 @@ class Uncertainty(Analysis):
         return self._question
 
     def needs(self, problem: Problem) -> tuple[str, ...]:
-        return self.calibrators(problem) if self.method == "monte_carlo" else super().needs(problem)
+        if self.method == "emulator":
+            return super().needs(problem)
+        sources = self.calibrators(problem)
+        if self._real(problem):  # a discrepancy is worked out from what its calibration used
+            return (*problem.stages[sources[0]].needs(problem), *sources)
+        return sources
+
+    def _real(self, problem: Problem) -> list[str]:
+        """Name the outputs whose figures are of the real system."""
+        observed = with_discrepancy(problem) if self.forecasts else []
+        return [name for name in self.chosen(problem) if name in observed]
+
+    def _real_outputs(self, job: Job) -> dict[str, RealOutput]:
+        has_emulators = Emulation.name in job.results
+        names = self._real(job.problem)
+        return real_outputs(job, names, lambda _: emulators(job) if has_emulators else {})
 
     def check(self, problem: Problem) -> None:
         self.check_outputs(problem, Distribution.taken_names())
@@ -190,6 +207,7 @@ class Uncertainty(Analysis):
         most = max(4096, 2**19 / max(1, sum(output.cost for output in analysed)))
         size = replicate_size(min(wanted, most))
         cases = scenario_samples(job, size, posterior=self.forecasts)
+        real = self._real_outputs(job)
         tasks = [
             Propagation(
                 output,
@@ -199,6 +217,7 @@ class Uncertainty(Analysis):
                 _drawn_controls(job.problem) if index < SHOWN else [],
                 draws_for(analysed),
                 job.rng("output", output.name),
+                real.get(output.name),
             )
             for index, output in enumerate(analysed)
         ]
@@ -212,6 +231,7 @@ class Uncertainty(Analysis):
             samples=size * REPLICATES,
             failed=job.size - ok.size,
             blurred=[s.name for s in analysed if _at_plateau(ok, s, self._limits(s))],
+            real=list(real) or None,
         )
         return outputs, together(root, worst_extrapolation(cases))
 
@@ -221,11 +241,14 @@ class Uncertainty(Analysis):
         rows = rows[: len(rows) - len(rows) % count]
         samples, ok = [job.where(rows[i::count]) for i in range(count)], job.where(rows).ok
         require_enough(samples)
-        outputs = [
-            statistics_of_runs(s, samples, self._levels, self._limits(s), job.rng("output", s.name))
-            for s in (AnalysedOutput.of_runs(ok, name) for name in self.chosen(job.problem))
-        ]
-        root = Propagated(method=self.method, samples=ok.size, failed=len(rows) - ok.size)
+        real, outputs = self._real_outputs(job), []
+        for name in self.chosen(job.problem):
+            output, rng = AnalysedOutput.of_runs(ok, name), job.rng("output", name)
+            asked = self._levels, self._limits(output)
+            outputs.append(statistics_of_runs(output, samples, *asked, rng, real.get(name)))
+        root = Propagated(
+            method=self.method, samples=ok.size, failed=len(rows) - ok.size, real=list(real) or None
+        )
         return outputs, together(root, Extrapolation(failing=root.failed / len(rows)))
 
     def doubts(self, result: xr.DataTree, problem: Problem) -> Iterator[Doubt]:

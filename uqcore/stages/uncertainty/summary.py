@@ -78,10 +78,18 @@ def _basis(result: xr.DataTree, problem: Problem, posterior: bool) -> Summary:
     found, failing = Propagated.read(result), Extrapolation.read(result).failing
     findings, warnings, advice, samples = [], [], [], found.samples
     if posterior:
-        findings.append(
-            "The inputs follow their calibrated posterior. The figures are the simulator's, with "
-            "no model discrepancy or observation error added."
-        )
+        real = found.real or []
+        others = [name for name in problem.outputs if name in result and name not in real]
+        findings.append("The inputs follow their calibrated posterior.")
+        if real:
+            findings[0] += (
+                f" The figures of {listing(real)} are the real system's: they include the model's "
+                "discrepancy, but no observation error."
+            )
+        if others:
+            findings[0] += (
+                f" The figures of {listing(others)} are the simulator's, with no discrepancy."
+            )
     elif problem.having(Trait.GIVES_POSTERIOR):
         findings.append("These figures are from before calibration, as `inputs: prior` asks.")
     if simulated := found.method == "monte_carlo":
