@@ -123,7 +123,7 @@ def forecast(
 def teams_of(
     output: Likelihood, theta: Array, errors: Errors, count: int, *, emulated: bool
 ) -> Iterator[Team]:
-    """Split draws by the size of their errors. If `emulated`, the emulator's error is corrected too."""
+    """Split draws by the size of their errors. `emulated` corrects the emulator's error too."""
     distinct, which = np.unique(theta, axis=0, return_inverse=True)
     misses, sites = output.sites.values - output.response.mean(distinct), output.sites
 

@@ -55,6 +55,12 @@ class RealOutput(ABC):
         shifts, variances = self._corrections(x, emulated=False)
         return Gaussians(y + shifts, variances)
 
+    def simulated(self, x: Array) -> Gaussians:
+        """Return the simulator alone, by its emulator."""
+        assert self.emulator
+        found = self.emulator.predict(x)
+        return Gaussians(found.mean.reshape(len(x), -1), found.variance.reshape(len(x), -1))
+
     def emulated(self, x: Array) -> Gaussians:
         """Return the real system where no run was made."""
         assert self.emulator
@@ -113,9 +119,8 @@ class _Linearised(RealOutput):
         return self.fit.posterior.teams(self.position, z, np.random.default_rng(0))
 
     def emulated(self, x: Array) -> Gaussians:
-        assert self.emulator
-        found, own = super().emulated(x), self.emulator.predict(x).variance
-        return Gaussians(found.means, found.variances + own.reshape(len(x), -1))
+        found = super().emulated(x)
+        return Gaussians(found.means, found.variances + self.simulated(x).variances)
 
 
 def with_discrepancy(problem: Problem) -> list[str]:

@@ -8,6 +8,7 @@ from uqcore.stages.base import Problem
 from uqcore.stages.budget import raise_budget
 from uqcore.stages.doubts import Doubt, Kind
 from uqcore.stages.reliability.result import Failure, failures_by_scenario
+from uqcore.stages.search.discrepancy import discrepancy_doubts
 from uqcore.stages.summary import small_probability
 
 
@@ -28,6 +29,7 @@ def reliability_doubts(result: xr.DataTree, problem: Problem) -> Iterator[Doubt]
             "probability rests on assumed tails and may be wrong many times over.",
             "Set `reliability.inputs: prior` for a probability that needs no such assumption.",
         )
+    yield from discrepancy_doubts(found[0].discrepancy)
     if crashes_decide(worst := most_crashing(found)):
         yield crashes(worst)
 

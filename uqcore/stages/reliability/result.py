@@ -36,6 +36,8 @@ class Failure(Group):
     added: int
     waves: int
     beyond_draws: bool = False
+    discrepancy: list[str] | None = None
+    """How a calibration's discrepancy would change the answer, if it would."""
 
 
 class FailureRegions(Group):
@@ -87,6 +89,7 @@ def describe_reliability(
     risks: Sequence[Risk],
     *,
     converged: bool,
+    discrepancy: list[str],
 ) -> xr.DataTree:
     space, scenarios = job.problem.space, list(job.problem.scenarios)
     roots, curves, regions = [], [], list[tuple[int, FailureRegion]]()
@@ -112,6 +115,7 @@ def describe_reliability(
             added=job.own.size,
             waves=len(job.notes),
             beyond_draws=beyond_draws,
+            discrepancy=discrepancy or None,
         )
         roots.append(root.dataset())
         lines = exceedance_curves(risk.sample, _CURVE_SAMPLE, job.rng("curves", position))

@@ -8,6 +8,8 @@ from pydantic import Field
 
 from uqcore.emulators.gp.options import MOST_RUNS
 from uqcore.errors import SettingError
+from uqcore.stages.averaging.grids import in_scenario
+from uqcore.stages.averaging.scenarios import scenarios_of
 from uqcore.stages.base import Job, Problem, Stage, Trait
 from uqcore.stages.budget import Demand
 from uqcore.stages.checks import check_names
@@ -15,10 +17,12 @@ from uqcore.stages.doubts import Doubt
 from uqcore.stages.observing.posteriors import calibrator
 from uqcore.stages.randomness import require_deterministic
 from uqcore.stages.reliability.doubts import reliability_doubts
+from uqcore.stages.reliability.estimate import NEGLIGIBLE
 from uqcore.stages.reliability.question import FailureProbability
 from uqcore.stages.reliability.result import describe_reliability
 from uqcore.stages.reliability.summary import summarise_reliability
 from uqcore.stages.search.belief import Belief
+from uqcore.stages.search.discrepancy import Discrepancies
 from uqcore.stages.search.limits import Bounds, Limit, limits_of
 from uqcore.stages.summary import Summary
 
@@ -92,7 +96,16 @@ class Reliability(Stage):
         question, belief = self.question(job.problem), Belief(job)
         risks = question.risks(job, belief, _FINAL_SAMPLE)
         converged = question.has_settled(job, risks)
-        return describe_reliability(job, self.limits, risks, converged=converged)
+        real, scenarios = Discrepancies(job, belief, list(self.failure)), scenarios_of(job.problem)
+        changes = [
+            f"{sentence[:-1]}{in_scenario(scenario)}."
+            for scenario, risk in zip(scenarios, risks, strict=True)
+            for limit in self.limits
+            for sentence in real.of_limit(limit, risk.sample.inputs, max(risk.low, NEGLIGIBLE))
+        ]
+        return describe_reliability(
+            job, self.limits, risks, converged=converged, discrepancy=changes
+        )
 
     def doubts(self, result: xr.DataTree, problem: Problem) -> Iterator[Doubt]:
         return reliability_doubts(result, problem)

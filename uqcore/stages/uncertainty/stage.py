@@ -122,7 +122,7 @@ class Uncertainty(Analysis):
     def _real(self, problem: Problem) -> list[str]:
         """Name the outputs whose figures are of the real system."""
         observed = with_discrepancy(problem) if self.forecasts else []
-        return [name for name in self.chosen(problem) if name in observed]
+        return [name for name in observed if name in (self.outputs or [name])]
 
     def _real_outputs(self, job: Job) -> dict[str, RealOutput]:
         has_emulators = Emulation.name in job.results
