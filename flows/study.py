@@ -14,7 +14,7 @@ from prefect.runtime import flow_run
 from pydantic import WithJsonSchema
 
 from uqcore.errors import InputError, UqflowError
-from uqcore.runner.dispatch import Cancelled
+from uqcore.runner.driver.dispatch import Cancelled
 from uqcore.store.leases import StudyBusy
 from uqcore.store.overview import result_digests
 from uqcore.study.changes import Choice, settle_change

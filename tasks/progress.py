@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 from prefect.artifacts import (
@@ -15,7 +15,7 @@ from prefect.exceptions import TerminationSignal
 from prefect.runtime import deployment
 
 from uqcore.report.progress import Activity, Display, describe
-from uqcore.runner.dispatch import Progress
+from uqcore.runner.driver.dispatch import Progress
 from uqcore.simulators.outputs import judge
 from uqcore.store.folder import STOP
 from uqcore.store.overview import Tally, read_tally
@@ -89,12 +89,8 @@ class _Artifact:
         counts += f", {tally.running:,} left to finish alone" * bool(tally.running)
         self.show(replace(progress, tally=tally), f"{counts}, {tally.pending:,} not made")
 
-    @cached_property
-    def _redactor(self) -> Callable[[str], str]:
-        return redactor(self._study)
-
     def show(self, progress: Progress, counts: str | None = None) -> None:
-        redacted = self._redactor
+        redacted = redactor(self._study)
         tally, lines = progress.tally, [text(redacted(counts or describe(progress)))]
         for record in progress.failures[-_LATEST_FAILURES:]:
             reason = judge(record.outcome, self._study.problem.outputs).message.partition("\n")[0]

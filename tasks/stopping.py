@@ -8,7 +8,7 @@ from prefect.context import FlowRunContext
 from prefect.exceptions import TerminationSignal
 
 from uqcore.errors import UqflowError
-from uqcore.runner.dispatch import Cancelled
+from uqcore.runner.driver.dispatch import Cancelled
 from uqflow.tasks.server import Periodic, attempt
 
 _CANCEL_POLL = 3.0

@@ -25,7 +25,7 @@ from scipy import stats
 from threadpoolctl import threadpool_limits
 
 import uqcore
-from uqcore.runner.threads import ThreadPool
+from uqcore.runner.driver.threads import ThreadPool
 from uqcore.simulators.base import Run
 from uqcore.store.records import Record
 from uqcore.study.changes import settle_change

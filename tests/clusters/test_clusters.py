@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_info
 
 from uqcore import load_study
 from uqcore.errors import UqflowError
-from uqcore.runner.dispatch import Progress
+from uqcore.runner.driver.dispatch import Progress
 from uqcore.store.overview import Tally
 from uqflow.clusters import sharing
 from uqflow.tasks import workers_for

@@ -17,7 +17,7 @@ from queues import ask, jobs, slurm
 
 from uqcore import load_study
 from uqcore.errors import UqflowError
-from uqcore.runner.dispatch import Progress
+from uqcore.runner.driver.dispatch import Progress
 from uqcore.store import leases
 from uqcore.store.folder import StudyFolder
 from uqcore.store.overview import Tally

@@ -10,7 +10,8 @@ import pytest
 from driving import make_runs, meanwhile, until
 from studies import finish, update
 
-from uqcore.runner import allocation, flights
+from uqcore.runner.driver import flights
+from uqcore.runner.worker import allocation
 from uqcore.store import leases
 from uqcore.store.folder import StudyFolder
 

@@ -5,7 +5,7 @@ from studies import finish, report, summary, update, write_study
 
 from uqcore import load_study
 from uqcore.errors import UqflowError
-from uqcore.runner import outages
+from uqcore.runner.driver import outages
 from uqcore.simulators.failures import commonest, gist, lacks_licence
 from uqcore.store import checks
 from uqcore.store.overview import Tally, read_tally

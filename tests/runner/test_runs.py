@@ -11,7 +11,7 @@ from studies import finish, make_runs, report, summary, update, write_study
 
 from uqcore import load_study
 from uqcore.errors import InputError, UqflowError
-from uqcore.runner.threads import ThreadPool
+from uqcore.runner.driver.threads import ThreadPool
 from uqcore.store.overview import Tally, read_tally
 from uqcore.study import changes
 from uqcore.study.changes import settle_change

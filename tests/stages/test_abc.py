@@ -11,7 +11,7 @@ from uqcore.errors import InputError, UqflowError
 from uqcore.inference.abc.adjustment import adjust
 from uqcore.inference.abc.samplers import accept, propose_step
 from uqcore.inputs import Input
-from uqcore.runner.threads import ThreadPool
+from uqcore.runner.driver.threads import ThreadPool
 from uqcore.sampling.populations import Coordinates, modes
 from uqcore.space import Space
 from uqcore.study.changes import settle_change

@@ -12,7 +12,7 @@ from rich import progress as bars
 from rich.console import Console
 
 from uqcore.durations import duration
-from uqcore.runner.dispatch import Progress
+from uqcore.runner.driver.dispatch import Progress
 
 _FIRST_LINE = 10.0  # seconds before a log file gets a line; the gap then doubles
 _LONGEST_SILENCE = 600.0

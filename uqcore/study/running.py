@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 
 from uqcore.errors import InputError
 from uqcore.report.progress import Activity
-from uqcore.runner.threads import ThreadPool
+from uqcore.runner.driver.threads import ThreadPool
 from uqcore.study.board import Board
 from uqcore.study.changes import Choice, settle_change
 from uqcore.study.loop import update

@@ -5,7 +5,7 @@ import numpy as np
 from uqcore.arrays import Array
 from uqcore.durations import duration
 from uqcore.errors import InputError
-from uqcore.runner.threads import ThreadPool
+from uqcore.runner.driver.threads import ThreadPool
 from uqcore.simulators.outputs import judge
 from uqcore.stages.budget import most_runs
 from uqcore.status import Status

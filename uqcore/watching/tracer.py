@@ -27,13 +27,38 @@ class Untraceable(Exception):
     """The run was ended, as it needs something that a traced process cannot have."""
 
 
-def trace(pid: int, judge: Judge) -> tuple[Tracer | None, str]:
-    """Return the tracer of a child that has yet to start anything, or the reason for none."""
-    try:
-        kernel.seize(pid)
-    except OSError as error:
-        return None, f"this machine forbids it ({error.strerror})"
-    return Tracer(pid, judge), ""
+class Child:
+    """A fork that has yet to start anything. Given a judge, it is traced if it can be."""
+
+    def __init__(self, pid: int, judge: Judge | None, untraced: str) -> None:
+        self.pid, self.untraced = pid, untraced
+        """The reason not to trace it, if there is one."""
+        self.code: int | None = None
+        self.tracer: Tracer | None = None
+        if judge and not untraced:
+            try:
+                kernel.seize(pid)
+                self.tracer = Tracer(pid, judge)
+            except OSError as error:
+                self.untraced = f"this machine forbids it ({error.strerror})"
+
+    def hear(self, thread: int, status: int) -> None:
+        """Take one answer of `os.waitpid`."""
+        if self.tracer:
+            self.tracer.handle(thread, status)
+        if thread == self.pid and self.code is None and not os.WIFSTOPPED(status):
+            self.code = os.waitstatus_to_exitcode(status)
+
+    def check(self) -> None:
+        if self.tracer and self.tracer.obstacle:
+            raise Untraceable(self.tracer.obstacle)
+
+    def take_notes(self) -> list[Note]:
+        """Return what has spoilt the run since the last call."""
+        if not self.tracer:
+            return []
+        notes, self.tracer.notes = self.tracer.notes, []
+        return notes
 
 
 class Tracer:
@@ -44,7 +69,7 @@ class Tracer:
         self.living = {pid: self.root}
         self.obstacle = ""
         """Why the run cannot work while it is traced. It is then held where it is."""
-        self._judge, self._notes = judge, list[Note]()
+        self._judge, self.notes = judge, list[Note]()
         self._threads = {pid: self.root}
         self._early: set[int] = set()
         """The threads that were heard from before the fork that made them."""
@@ -67,11 +92,6 @@ class Tracer:
                 kernel.stay_suspended(thread)
             elif not (self.obstacle and event in (Event.EXEC, Event.SECCOMP)):
                 kernel.resume(thread, number if event == Event.SIGNAL else 0)
-
-    def take_notes(self) -> list[Note]:
-        """Return what has spoilt the run since the last call."""
-        notes, self._notes = self._notes, []
-        return notes
 
     def _note(self, thread: int, event: int, number: int) -> None:
         process = self._threads[thread]
@@ -152,7 +172,7 @@ class Tracer:
         if not process.parent:  # whose own status is known without a tracer
             return
         if note := self._judge.note_on(process):
-            self._notes = [*self._notes, note][:_MOST_NOTES]
+            self.notes = [*self.notes, note][:_MOST_NOTES]
         elif process.status and process.output and process.output not in process.parent.readers:
             waiting = self._failed.get(process.parent, [])
             self._failed[process.parent] = [*waiting, process][-_MOST_NOTES:]

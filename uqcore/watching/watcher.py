@@ -14,7 +14,7 @@ from . import kernel, procfs
 from .endings import Judge
 from .notes import EXIT_STATUS, NOTES, SCRIPT, WAITING, WATCHED, Note, Role, write_notes
 from .programs import program_of
-from .tracer import Tracer, Untraceable, trace
+from .tracer import Child, Untraceable
 
 LONGEST_IDLE = 600.0
 """The seconds for which what a command has left may do nothing."""
@@ -30,9 +30,7 @@ class Watcher:
 
     def __init__(self, folder: Path, judge: Judge, longest_idle: float = LONGEST_IDLE) -> None:
         self._folder, self._judge, self._longest_idle = folder, judge, longest_idle
-        self._tracer: Tracer | None = None
-        self._shell, self._has_children = 0, False
-        self._code: int | None = None
+        self._has_children = False
 
     def run(self, untraced: str = "") -> int:
         """Make the run, write its notes and return its exit code. `untraced` is a reason."""
@@ -44,23 +42,23 @@ class Watcher:
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
         kernel.adopt_orphans()
-        untraced = self._start(untraced)
+        self._shell = shell = self._start(untraced)
+        self._has_children = True
         try:
-            while self._code is None:
+            while shell.code is None:
                 self._attend(_LONGEST_LOOK)
-            notes = self._wait_for_the_rest()
-            notes += self._tracer.take_notes() if self._tracer else []
+            notes = self._wait_for_the_rest() + shell.take_notes()
         finally:
             self._end_the_rest()
-        write_notes(self._folder, notes + [Note(0, Role.UNTRACED, untraced)] * bool(untraced))
-        (self._folder / EXIT_STATUS).write_text(f"{self._code}\n")
-        return self._code
+        if shell.untraced:
+            notes.append(Note(0, Role.UNTRACED, shell.untraced))
+        write_notes(self._folder, notes)
+        (self._folder / EXIT_STATUS).write_text(f"{shell.code}\n")
+        return shell.code
 
-    def _start(self, untraced: str) -> str:
-        """Start the script, and return the reason if it is not traced."""
+    def _start(self, untraced: str) -> Child:
         waiting, ready = os.pipe()
-        self._shell, self._has_children, self._code = os.fork(), True, None
-        if not self._shell:
+        if not (pid := os.fork()):
             try:
                 os.close(ready)
                 if os.read(waiting, 1):
@@ -71,26 +69,19 @@ class Watcher:
                 os.execv("/bin/sh", ["/bin/sh", str(self._folder.absolute() / SCRIPT), WATCHED])
             finally:
                 os._exit(126)
-        self._tracer, untraced = (None, untraced) if untraced else trace(self._shell, self._judge)
-        os.write(ready, b"." if self._tracer else b"")
+        shell = Child(pid, self._judge, untraced)
+        os.write(ready, b"." if shell.tracer else b"")
         os.close(ready)
         os.close(waiting)
-        return untraced
+        return shell
 
     def _attend(self, seconds: float) -> None:
         """Deal with what the run's processes do, for some time or until there is news."""
         if self._has_children:
             signal.sigtimedwait([signal.SIGCHLD], seconds)
-        if not kernel.reap(self._hear):
+        if not kernel.reap(self._shell.hear):
             self._has_children = False
-        if self._tracer and self._tracer.obstacle:
-            raise Untraceable(self._tracer.obstacle)
-
-    def _hear(self, thread: int, status: int) -> None:
-        if self._tracer:
-            self._tracer.handle(thread, status)
-        if thread == self._shell and self._code is None and not os.WIFSTOPPED(status):
-            self._code = os.waitstatus_to_exitcode(status)
+        self._shell.check()
 
     def _wait_for_the_rest(self) -> list[Note]:
         """Wait until only helpers are left, or return a note on each process that stays idle."""
@@ -115,8 +106,8 @@ class Watcher:
         return []
 
     def _name(self, pid: int) -> str:
-        if self._tracer and pid in self._tracer.living:
-            return self._tracer.living[pid].label
+        if self._shell.tracer and pid in self._shell.tracer.living:
+            return self._shell.tracer.living[pid].label
         return program_of(procfs.arguments(pid))
 
     def _awaited(self) -> list[procfs.Living]:
@@ -124,7 +115,7 @@ class Watcher:
 
         One look can miss a process that forks and ends during it, so an empty one is repeated.
         """
-        traced = self._tracer.living if self._tracer else {}
+        traced = self._shell.tracer.living if self._shell.tracer else {}
         spared, awaited = set(), []
         for process in procfs.descendants():
             ancestors = list(traced[process.pid].lineage())[1:] if process.pid in traced else []
@@ -142,7 +133,8 @@ class Watcher:
                 os.kill(process.pid, number)
 
     def _end_the_rest(self) -> None:
-        is_held = self._tracer and self._tracer.obstacle  # and so cannot answer a request
+        tracer = self._shell.tracer
+        is_held = tracer and tracer.obstacle  # and so cannot answer a request
         for number in (signal.SIGKILL if is_held else signal.SIGTERM, signal.SIGKILL):
             if self._has_children:
                 self._signal_the_rest(number)

@@ -4,7 +4,7 @@ import os
 import re
 import shlex
 
-from uqcore.runner.allocation import in_job
+from uqcore.runner.worker.allocation import in_job
 
 # A driver in a job has variables that describe that job. In another they mislead `srun` and MPI.
 _OF_A_JOB = re.compile(

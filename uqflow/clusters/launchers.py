@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from uqcore.runner.allocation import apart
+from uqcore.runner.worker.allocation import apart
 from uqcore.spec.cluster import Cluster
 
 WORKER_MEMORY = 400 * 2**20  # the worker and its runner, beside the solvers

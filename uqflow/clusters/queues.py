@@ -16,8 +16,8 @@ from typing import Any, NamedTuple
 from unittest.mock import patch
 
 from uqcore.errors import InputError, UqflowError
-from uqcore.runner.allocation import without_squeue_defaults
-from uqcore.runner.remote import JOB_END
+from uqcore.runner.worker.allocation import without_squeue_defaults
+from uqcore.runner.worker.remote import JOB_END
 from uqcore.spec.cluster import Cluster
 from uqflow.clusters import environment
 from uqflow.clusters.fleets import QueueFull
@@ -116,7 +116,7 @@ class Queue:
             processes=1,
             memory=0,
             python=f"{shlex.quote(cluster.python or sys.executable)} -P",
-            worker_command="uqcore.runner.job",
+            worker_command="uqcore.runner.worker.job",
             worker_extra_args=[shlex.quote(option) for option in options],
             job_extra_directives=[*directives, output, *cluster.directives],
             job_script_prologue=prologue,

@@ -15,8 +15,8 @@ import distributed
 
 from uqcore import __version__
 from uqcore.errors import UqflowError
-from uqcore.runner.allocation import Preempted
-from uqcore.runner.remote import Inspection, inspect
+from uqcore.runner.worker.allocation import Preempted
+from uqcore.runner.worker.remote import Inspection, inspect
 
 _NEW_FOR = 5.0
 _FETCH_SECONDS = 120

@@ -18,11 +18,11 @@ from threadpoolctl import threadpool_limits
 
 from uqcore.durations import duration
 from uqcore.errors import UqflowError
-from uqcore.runner.allocation import Preempted
 from uqcore.runner.batch import Batch
-from uqcore.runner.dispatch import Progress
-from uqcore.runner.launch import run_batch
-from uqcore.runner.remote import calculate, perform
+from uqcore.runner.driver.dispatch import Progress
+from uqcore.runner.worker.allocation import Preempted
+from uqcore.runner.worker.launch import run_batch
+from uqcore.runner.worker.remote import calculate, perform
 from uqcore.spec.cluster import QUEUES, available_cores
 from uqcore.store.files import scratch_name
 from uqcore.store.folder import STOP

@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any
 from urllib.parse import quote, quote_plus, unquote, unquote_plus
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import xarray as xr
@@ -38,6 +39,7 @@ _VARIABLE = re.compile(r"\$\{?(\w+)")
 _OPTION = re.compile(r"--[a-z-]+")
 _PROSE = re.compile(rf"[A-Za-z][a-z]{{,{_FRAGMENT - 1}}}")
 _URL = re.compile(r"(?P<scheme>\w+://)(?P<login>[^?#]*@)?(?P<place>[^?#]*)(?P<query>.*)")
+_redactors = WeakKeyDictionary[Study, Callable[[str], str]]()
 
 
 def shown_settings(study: Study) -> str:
@@ -61,7 +63,12 @@ def shown_runs(study: Study, runs: xr.Dataset) -> xr.Dataset:
 
 def redactor(study: Study) -> Callable[[str], str]:
     """Return a function that hides each word of a message that may hold a secret."""
-    secrets, phrases = _secrets(study), _phrases(study)
+    if study not in _redactors:
+        _redactors[study] = _hiding(_secrets(study), _phrases(study))
+    return _redactors[study]
+
+
+def _hiding(secrets: set[str], phrases: list[str]) -> Callable[[str], str]:
     if not (secrets or phrases):
         return str
 

@@ -10,7 +10,7 @@ from math import ceil
 import numpy as np
 
 from uqcore.runner.batch import Order
-from uqcore.runner.dispatch import Dispatcher
+from uqcore.runner.driver.dispatch import Dispatcher
 from uqcore.store.records import Point
 from uqcore.study.steps import planning
 from uqcore.study.steps.proposing import Proposal, known_points, look, store

@@ -10,7 +10,7 @@ import xarray as xr
 
 from uqcore.errors import InputError, UqflowError
 from uqcore.runner.batch import Order, Setup
-from uqcore.runner.dispatch import Dispatcher, Pool, Progress
+from uqcore.runner.driver.dispatch import Dispatcher, Pool, Progress
 from uqcore.settings import digest
 from uqcore.simulators.base import Executable, Outcome, Run
 from uqcore.simulators.command.success import LEFT_IDLE

@@ -1,17 +1,11 @@
-"""Telling an outage from the failure of some inputs, and waiting for it to end.
+"""Which failures may be an outage's, and say nothing about their inputs."""
 
-When runs fail in a streak, one that worked is repeated as a check run. If that fails too, the
-failures say nothing about their inputs, and are withdrawn.
-"""
-
-import time
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from math import ceil, log
 
-from uqcore.durations import duration
-from uqcore.runner.batch import Order, Setup
+from uqcore.runner.batch import Setup
 from uqcore.simulators.failures import gist, kind_of, lacks_licence
 from uqcore.simulators.outputs import judge
 from uqcore.status import Status
@@ -21,10 +15,6 @@ from uqcore.store.records import Record
 _STREAK = 3  # failures in a row, of a kind that the study has not met before
 _CHANCE = 1e-3  # or of any kind, once so many in a row are this unlikely at the study's rate
 _MOST_TRIES = 10  # for a seat, after which a run's failure is checked like any other
-FIRST_PAUSE = 2.0  # seconds
-_GROWTH = 1.5  # so the wait overshoots an outage by at most half its length
-_LONGEST_PAUSE = 600.0
-_START = 10.0  # seconds that a check run may need to start
 
 
 @dataclass(frozen=True)
@@ -137,89 +127,3 @@ class Streak:
         withdrawn = [*self.suspects.values(), *map(self._others.pop, alike)]
         self.suspects, self._usual = {}, {failure.kind for failure in self._others.values()}
         return [failure.record for failure in withdrawn]
-
-
-class Outages:
-    """Says when to make a check run, when to start no others, and when to give up."""
-
-    def __init__(self, setup: Setup, made: Sequence[Record]) -> None:
-        self.streak, self._longest = Streak(setup, made), setup.simulator.outage
-        self.notices: list[str] = []
-        self.state = ""
-        """Why no run is starting, for the progress line."""
-        self.given_up = ""
-        self._check: Order | None = None
-        self._is_checking, self._failing_seconds = False, 0.0
-        self._began: float | None = None
-        self._pause, self._next_try = FIRST_PAUSE, 0.0
-
-    @property
-    def is_open(self) -> bool:
-        """Whether a check run is under way, or will be."""
-        return self._check is not None or self.streak.calls_for_a_check()
-
-    def holds(self, checked_for: float) -> bool:
-        """Say whether to start no run. A check that outlives the failures will probably work."""
-        is_promising = checked_for > _START + 2 * self._failing_seconds
-        return time.monotonic() < self._next_try or (self.is_open and not is_promising)
-
-    def check_run(self) -> Order | None:
-        """Return the check run that is due, if one is."""
-        if self._is_checking or not self.is_open or time.monotonic() < self._next_try:
-            return None
-        self._check, self._is_checking = self._check or self._choose(), True
-        self.state = self.state or "making a check run"
-        return self._check
-
-    def _choose(self) -> Order:
-        """Take the quickest good run of those most like the last failure, as in its level."""
-        failures = list(self.streak.suspects.values())
-        self._failing_seconds = max(failure.record.seconds for failure in failures)
-        inputs = failures[-1].record.point.inputs
-
-        def unlikeness(record: Record) -> tuple[int, float]:
-            return sum(record.point.inputs.get(k) != v for k, v in inputs.items()), record.seconds
-
-        good = min(self.streak.good, key=unlikeness)
-        self.notices.append(
-            f"Run {good.number}, which worked, is repeated as a check run, since others now fail "
-            f"with: {failures[-1].gist}"
-        )
-        return Order(good.point, good.number, 1, is_check=True)
-
-    def checked(self, failure: str | None) -> list[Record]:
-        """Take the check run's message if it failed, and return the failures to withdraw."""
-        self._is_checking = False
-        if failure is not None:
-            self.wait(gist(failure))
-            return self.streak.after_failed_check(failure)
-        self._check, self.state = None, ""
-        self.notices.append("The check run worked, and the study goes on.")
-        self.end()
-        return self.streak.after_good_check()
-
-    def wait(self, reason: str) -> None:
-        """Pause before the next try, or give up."""
-        now = time.monotonic()
-        if now < self._next_try:
-            return
-        if self._began is None:
-            self._began = now
-            self.notices.append(
-                f"The simulator is out of service: {reason}\nThat is not held against the inputs. "
-                f"The study tries again for up to {duration(self._longest)}."
-            )
-        if (left := self._began + self._longest - now) <= 0:
-            self.given_up = (
-                f"The simulator has been out of service for {duration(self._longest)} "
-                f"(`simulator.outage`): {reason}\nFinished runs are kept, and none of these "
-                "failures is held against its inputs. Run the study again to go on."
-            )
-        self._next_try = now + min(self._pause, left)
-        self._pause = min(_GROWTH * self._pause, _LONGEST_PAUSE)
-        self.state = f"waiting out an outage: {reason}"
-
-    def end(self) -> None:
-        """Take note that the simulator works, unless a check run has yet to show that."""
-        if self._check is None:
-            self._began, self._pause, self.state = None, FIRST_PAUSE, ""

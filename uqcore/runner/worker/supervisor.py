@@ -10,12 +10,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
-from uqcore.runner import allocation
-from uqcore.runner.allocation import Fate
 from uqcore.runner.attempts import attempt_folder, promote
 from uqcore.runner.batch import Batch, Order
-from uqcore.runner.isolation import Sandbox
-from uqcore.runner.processes import ENDING_SIGNALS
+from uqcore.runner.worker import allocation
+from uqcore.runner.worker.allocation import Fate
+from uqcore.runner.worker.isolation import Sandbox
+from uqcore.runner.worker.processes import ENDING_SIGNALS
 from uqcore.simulators.base import DiskFull, Edited, Interrupted, Killed, Outcome, Run, Unavailable
 from uqcore.simulators.command.success import LEFT_IDLE, awaited, last_lines
 from uqcore.simulators.outputs import judge

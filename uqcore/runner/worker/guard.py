@@ -3,7 +3,7 @@
 import shutil
 
 from uqcore.runner.batch import Setup
-from uqcore.runner.disks import DiskWatch
+from uqcore.runner.worker.disks import DiskWatch
 from uqcore.simulators.base import FULL_DISK, DiskFull, Edited, Outcome, Run
 from uqcore.simulators.outputs import judge
 from uqcore.simulators.python.reads import Reads, import_reads, state_of, watching

@@ -3,7 +3,7 @@
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from uqcore.runner.batch import Batch
-from uqcore.runner.launch import run_batch
+from uqcore.runner.worker.launch import run_batch
 
 
 class ThreadPool(ThreadPoolExecutor):

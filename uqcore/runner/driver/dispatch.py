@@ -1,4 +1,4 @@
-"""The driver's side: keep every slot busy until each run has exactly one record.
+"""Keeping every slot busy until each run has exactly one record.
 
 Futures only say when to look. What happened is read from the journals, so it does not matter
 if a scheduler loses a task or executes it twice.
@@ -19,13 +19,11 @@ from typing import Any, Protocol, Self
 from uqcore.errors import UqflowError
 from uqcore.runner.attempts import attempt_folder, discard
 from uqcore.runner.batch import Batch, Order, Setup
-from uqcore.runner.flights import Flight, may_go_on
-from uqcore.runner.outages import Outages
+from uqcore.runner.driver.flights import Flight, may_go_on
+from uqcore.runner.driver.outages import Outages, no_more
 from uqcore.simulators.base import Outcome
-from uqcore.simulators.failures import gist
 from uqcore.simulators.outputs import judge
 from uqcore.status import Status
-from uqcore.store import checks
 from uqcore.store.folder import STOP
 from uqcore.store.journals import Ending, JournalReader
 from uqcore.store.leases import HEARTBEAT, StudyBusy
@@ -91,10 +89,8 @@ class Dispatcher:
     ) -> None:
         self.setup, self.ledger, self.pool = setup, ledger, pool
         self.orders = {order.point.key: order for order in orders}
-        self.outages = Outages(setup, [r for r in made if r.point.key not in self.orders])
-        self.check: Flight | None = None
-        self.checked = Ledger(setup.folder, ledger.simulator)
-        """Takes the records of check runs, which are no data."""
+        others = [record for record in made if record.point.key not in self.orders]
+        self.outages = Outages(setup, others, ledger.simulator)
         self.places: dict[str, int] = {}
         """Of each run, in the order of starting."""
         self.starts = count(1)
@@ -107,8 +103,6 @@ class Dispatcher:
         self.done, self.turn_seen = 0, time.monotonic()
         self.room = sys.maxsize
         """How many batches the disk is taken to have room for."""
-        self.seats, self.has_shared_seats = sys.maxsize, False
-        """How many the licence is taken to allow. Each success tries one more."""
         self.failures: list[Record] = []
         self.error: str | None = None
         worked = [r.seconds for r in ledger.records.values() if r.status == Status.OK and r.seconds]
@@ -133,8 +127,9 @@ class Dispatcher:
                 self.wake.clear()
                 self._keep_turn()
                 self.flights = [flight for flight in self.flights if not self._land(flight)]
-                self._land_check()
-                self._share_seats()
+                self._withdraw(self.outages.land_check())
+                self.outages.streak.is_at_end = not (self.queue or self.flights)
+                self._withdraw(self.outages.share_seats(len(self.flights)))
                 watch(self._progress())  # before a launch: the pool must know how long runs take
         except StudyBusy:
             raise
@@ -193,13 +188,12 @@ class Dispatcher:
     def _launch(self) -> None:
         if not self._has_work():
             return
-        slots = min(self.pool.slots(), self.room, self.seats)
-        if len(self.flights) < slots and (check := self.outages.check_run()):
-            self.check = self._start([check], checks.new_journal(self.setup.folder))
-        now = time.monotonic()
-        if self.outages.holds(now - ((self.check and self.check.started) or now)):
+        slots = min(self.pool.slots(), self.room, self.outages.seats)
+        if len(self.flights) < slots:
+            self.outages.start_check(self._start)
+        if self.outages.holds():
             return
-        while self.queue and len(self.flights) + bool(self.check) < slots:
+        while self.queue and len(self._under_way()) < slots:
             size = 1
             if self.timed:
                 affordable = int(_BATCH_SECONDS * self.timed / self.seconds)
@@ -217,34 +211,10 @@ class Dispatcher:
         future.add_done_callback(lambda _: self.wake.set())
         return Flight(JournalReader(journal), orders, future)
 
-    def _land_check(self) -> None:
-        """If the check run is over, queue again the runs whose failure was an outage's."""
-        if not (self.check and self.check.has_landed(self.checked)):
-            return
-        journal, self.check = self.check.journal, None
-        failure: str | None = journal.reason or "the check run was lost"
-        for record in self.checked.records.values():
-            outcome = judge(record.outcome, self.setup.outputs)
-            failure = None if outcome.status == Status.OK else outcome.message
-        self.checked.records.clear()
-        if journal.ending == Ending.ERROR:
-            self.error = _no_more(journal.reason)
-            return
-        self._withdraw(self.outages.checked(failure))
-        self.seats = sys.maxsize if failure else self.seats
-
-    def _share_seats(self) -> None:
-        """Make fewer runs at once if one has lacked a licence beside others that go on."""
-        self.outages.streak.is_at_end = not (self.queue or self.flights)
-        if self.flights and (crowded_out := self.outages.streak.crowded_out()):
-            self.seats = len(self.flights)
-            self._withdraw(crowded_out)
-            said = gist(judge(crowded_out[0].outcome, self.setup.outputs).message)
-            notice = f"Fewer runs are made at once, since one has failed beside the others: {said}"
-            self.outages.notices += [notice] * (not self.has_shared_seats)
-            self.has_shared_seats = True
-
     def _withdraw(self, withdrawn: Sequence[Record]) -> None:
+        """Queue again the runs whose failure was not their own."""
+        if not withdrawn:
+            return
         self.ledger.withdraw(withdrawn)
         for record in sorted(withdrawn, key=lambda record: -record.number):
             key = record.point.key
@@ -277,10 +247,8 @@ class Dispatcher:
                 left.append(order)
                 continue
             record = self.ledger.records[order.point.key]
-            self.outages.streak.hear(record, self.places.get(order.point.key, 0))
+            self.outages.hear(record, self.places.get(order.point.key, 0))
             if record.status == Status.OK:
-                self.outages.end()
-                self.seats += 1
                 self.done, self.proven = self.done + 1, True
                 self.timed, self.seconds = self.timed + 1, self.seconds + record.seconds + 1e-6
                 self.longest = max(self.longest, record.seconds)
@@ -314,7 +282,7 @@ class Dispatcher:
             self.ledger.add([replace(record, number=first.number)])
             left = self._settle(left)
         elif ending == Ending.ERROR or exhausted:
-            self.error = _no_more(reason)
+            self.error = no_more(reason)
         elif ending == Ending.STOPPED:
             self.losses[key] += 1
             if self.losses[key] >= _MOST_LOSSES:
@@ -333,7 +301,7 @@ class Dispatcher:
     def _halt(self) -> str | None:
         """Return the reason, if there is one, to start no more runs."""
         first = list(islice(self.orders.values(), _FIRST_FAILURES))
-        if self.error or self.proven or not first:
+        if self.error or self.outages.given_up or self.proven or not first:
             return self.error or self.outages.given_up or None
         if any(self.ledger.revision(order.point.key) < order.revision for order in first):
             return None
@@ -368,19 +336,15 @@ class Dispatcher:
         )
 
     def _under_way(self) -> list[Flight]:
-        return [*self.flights, self.check] if self.check else self.flights
+        return [*self.flights, self.outages.flight] if self.outages.flight else self.flights
 
     def _stop(self) -> None:
         self.setup.folder.turn = STOP
         deadline = time.monotonic() + _STOP_SECONDS
         while self._under_way() and time.monotonic() < deadline:
             self.flights = [flight for flight in self.flights if not flight.is_over(self.ledger)]
-            if self.check and self.check.is_over(self.checked):
-                self.check = None
+            if self.outages.flight and self.outages.flight.is_over(self.outages.ledger):
+                self.outages.flight = None
             for flight in self._under_way():  # those elsewhere find the turn at their next beat
                 flight.send(signal.SIGTERM)
             time.sleep(0.1)
-
-
-def _no_more(reason: str) -> str:
-    return f"No more runs can be made: {reason.rstrip('.')}. Finished runs are kept."

@@ -10,7 +10,7 @@ import sys
 from contextlib import suppress
 from urllib.parse import urlsplit
 
-from uqcore.runner.allocation import JOB_PROCESS
+from uqcore.runner.worker.allocation import JOB_PROCESS
 from uqcore.watching.kernel import adopt_orphans
 
 

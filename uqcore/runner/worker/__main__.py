@@ -10,10 +10,10 @@ import traceback
 from contextlib import suppress
 from multiprocessing.connection import Connection
 
-from uqcore.runner.allocation import in_job
 from uqcore.runner.batch import Batch, Setup
-from uqcore.runner.isolation import unseeded_generators
-from uqcore.runner.supervisor import supervise
+from uqcore.runner.worker.allocation import in_job
+from uqcore.runner.worker.isolation import unseeded_generators
+from uqcore.runner.worker.supervisor import supervise
 
 
 def _supervise(descriptor: int) -> None:

@@ -20,14 +20,14 @@ from pathlib import Path
 import numpy as np
 
 from uqcore.runner.batch import Setup
-from uqcore.runner.guard import Guard
-from uqcore.runner.processes import ENDING_SIGNALS, die_with, end_descendants
+from uqcore.runner.worker.guard import Guard
+from uqcore.runner.worker.processes import ENDING_SIGNALS, die_with, end_descendants
 from uqcore.simulators.base import Interrupted, Killed, Outcome, Run
 from uqcore.simulators.crashes import KILLS, UNTRACED, described, is_kill
 from uqcore.status import Status
 from uqcore.watching import kernel
 from uqcore.watching.endings import Judge
-from uqcore.watching.tracer import Tracer, Untraceable, trace
+from uqcore.watching.tracer import Child, Untraceable
 
 _LEAK = 2**28 // (1 if sys.platform == "darwin" else 1024)  # 256 MB, in units of ru_maxrss
 _MOST_SIGNALS = 4096  # that are taken from their pipe at once
@@ -41,14 +41,12 @@ class Sandbox:
         self.started_programs = True
         """Whether the latest run may have."""
         self._log, self._idle, self._rule = log, False, setup.simulator.success
-        self._code: int | None = None
         self._pipe, theirs = Pipe()
         watched, self._lifeline = os.pipe()
         self._news = select.poll()
         self._news.register(self._pipe, select.POLLIN)
         self._news.register(_signals(), select.POLLIN)
-        self._pid = os.fork()
-        if not self._pid:
+        if not (pid := os.fork()):
             try:
                 self._pipe.close()
                 os.close(self._lifeline)
@@ -60,11 +58,11 @@ class Sandbox:
                 os._exit(1)
         theirs.close()
         os.close(watched)
-        self._tracer: Tracer | None = None
-        self._untraced = "" if setup.simulator.watches_itself else runs[first].untraced
-        if not (setup.simulator.watches_itself or self._untraced):
-            self._tracer, self._untraced = trace(self._pid, Judge())
-        self._pipe.send_bytes(b"traced" if self._tracer else b"")
+        if setup.simulator.watches_itself:
+            self._child = Child(pid, None, "")
+        else:
+            self._child = Child(pid, Judge(), runs[first].untraced)
+        self._pipe.send_bytes(b"traced" if self._child.tracer else b"")
 
     def start(self) -> None:
         """Begin the next run."""
@@ -74,22 +72,15 @@ class Sandbox:
     def wait(self, seconds: float) -> Outcome | None:
         """Return the run's outcome, or None if it has not ended in time; or raise `Interrupted`."""
         deadline = time.monotonic() + seconds
-        while self._code is None and (rest := deadline - time.monotonic()) > 0:
+        while self._child.code is None and (rest := deadline - time.monotonic()) > 0:
             ready = dict(self._news.poll(1000 * rest))
             if _signals() in ready:
                 os.read(_signals(), _MOST_SIGNALS)
-                kernel.reap(self._hear)
-            if self._tracer and self._tracer.obstacle:
-                raise Untraceable(self._tracer.obstacle)
+                kernel.reap(self._child.hear)
+            self._child.check()
             if self._pipe.fileno() in ready and (outcome := self._answer()):
                 return outcome
-        return None if self._code is None else self._crash(self._code)
-
-    def _hear(self, pid: int, status: int) -> None:
-        if self._tracer:
-            self._tracer.handle(pid, status)
-        if pid == self._pid and not os.WIFSTOPPED(status):
-            self._code = os.waitstatus_to_exitcode(status)
+        return None if self._child.code is None else self._crash(self._child.code)
 
     def _answer(self) -> Outcome | None:
         try:
@@ -100,14 +91,14 @@ class Sandbox:
         self._idle = True
         if isinstance(result, Exception):
             raise result
-        for crash in self._rule.crashes(self._tracer.take_notes() if self._tracer else []):
+        for crash in self._rule.crashes(self._child.take_notes()):
             self.usable = False
             if is_kill(crash.status):
                 raise Killed(described(crash).partition("\n")[0])
             if result.status == Status.OK:
                 return Outcome(Status.FAILED, described(crash))
-        if self._untraced and result.status == Status.OK and self.started_programs:
-            return replace(result, message=f"{UNTRACED}: {self._untraced}")
+        if self._child.untraced and result.status == Status.OK and self.started_programs:
+            return replace(result, message=f"{UNTRACED}: {self._child.untraced}")
         return result
 
     def _crash(self, code: int) -> Outcome:
@@ -126,11 +117,11 @@ class Sandbox:
             return
         self.usable = False
         # It is usually the only one, which spares a search. On Linux, its orphans come to us.
-        if self._idle and self._code is None and sys.platform == "linux":
-            os.kill(self._pid, signal.SIGKILL)
-            while self._code is None:
-                self._hear(*os.waitpid(-1, kernel.ALL_CHILDREN))
-        end_descendants(self._hear)
+        if self._idle and self._child.code is None and sys.platform == "linux":
+            os.kill(self._child.pid, signal.SIGKILL)
+            while self._child.code is None:
+                self._child.hear(*os.waitpid(-1, kernel.ALL_CHILDREN))
+        end_descendants(self._child.hear)
         self._pipe.close()
         os.close(self._lifeline)
         if self._log.exists() and not self._log.stat().st_size:

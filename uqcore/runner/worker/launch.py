@@ -1,4 +1,4 @@
-"""The worker's side: hand a batch to this process's runner, and wait."""
+"""Handing a batch to this process's runner, and waiting for it."""
 
 import os
 import socket
@@ -10,8 +10,8 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 
 from uqcore.errors import UqflowError
-from uqcore.runner.allocation import Fate, Preempted, apart
 from uqcore.runner.batch import Batch, Setup
+from uqcore.runner.worker.allocation import Fate, Preempted, apart
 
 # What Dask's nanny sets for its worker. The first would slow a solver that allocates often.
 _OF_DASK = {("MALLOC_TRIM_THRESHOLD_", "65536"), ("PYTHONHASHSEED", "6640")}
@@ -23,7 +23,7 @@ class _Runner:
         self.control, theirs = socket.socketpair()
         with theirs, setup.folder.log("runner").open("ab") as log:
             self.process = subprocess.Popen(
-                [sys.executable, "-P", "-u", "-m", "uqcore.runner", str(theirs.fileno())],
+                [sys.executable, "-P", "-u", "-m", "uqcore.runner.worker", str(theirs.fileno())],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

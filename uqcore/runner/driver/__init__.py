@@ -1,0 +1,1 @@
+"""The driver's side: which runs start, and what is made of their endings."""

@@ -1,0 +1,1 @@
+"""The worker's side: making a batch's runs, and recording each."""
