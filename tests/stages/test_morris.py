@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 from intervals import assert_calibrated
-from scipy import stats
 from studies import finish, report
 
 from uqcore.analysis.sensitivity.morris import effects, stars
@@ -44,14 +43,12 @@ def test_the_interval_is_exact_for_independent_stars():
     assert_calibrated(*ends.T, 0.5)
 
 
-@pytest.mark.parametrize(("claimed", "holds"), [(0.5, True), (0.65, False)])
-def test_the_interval_covers_the_mean_effect_of_an_interaction(claimed, holds):
-    # The effect of u0 on u0 * u1 is u1, with mean 1/2. Evenly spread stars make the interval
-    # err on the wide side, so only too few hits count. False alarms: under 1e-4.
-    designs = (stars(20, 2, rng=seed) for seed in range(200))
-    found = [effects(u, u.prod(axis=1, keepdims=True), 0) for u in designs]
+@pytest.mark.parametrize("d", [2, 8])
+def test_the_interval_leaves_out_what_a_latin_hypercube_averages_away(d):
+    # The effect of u0 on u0 * u1 is u1, with mean 1/2. A plain t interval is 20 times too wide.
+    designs = (stars(20, d, rng=seed) for seed in range(200))
+    found = [effects(u, u[:, :2].prod(axis=1, keepdims=True), 0) for u in designs]
 
-    coverage = np.mean([each.mu_star_low < claimed < each.mu_star_high for each in found])
-
-    assert (coverage >= stats.binom.ppf(1e-4, 200, 0.95) / 200) == holds
+    ends = np.array([(each.mu_star, each.mu_star_low, each.mu_star_high) for each in found])
+    assert_calibrated(*ends.T, 0.5)
     assert np.mean([each.sigma for each in found]) == pytest.approx(12**-0.5, rel=0.05)

@@ -8,6 +8,9 @@ from scipy.stats import qmc
 
 from uqcore.arrays import Array, Indices, Seed
 
+_FEWEST_SMOOTHED = 6  # effects: fewer leave their second differences under 2 degrees of freedom
+_BY_CHANCE = 0.01  # that effects which follow no input seem to follow one
+
 
 @dataclass(frozen=True)
 class Effects:
@@ -51,6 +54,25 @@ def effects(u: Array, y: Array, column: int, *, ordered: bool = True) -> Effects
     change = y[second] - y[first]
     slopes = change / (u[second, column] - u[first, column])[:, None] if ordered else abs(change)
     sizes = np.sqrt(np.mean(slopes**2, axis=1))
-    mean, margin = sizes.mean(), stats.t.ppf(0.975, len(sizes) - 1) * stats.sem(sizes)
+    mean, margin = sizes.mean(), _margin(sizes, u[first])
     sigma = np.sqrt(slopes.var(axis=0, ddof=1).mean())
     return Effects(mean, max(0.0, mean - margin), mean + margin, sigma)
+
+
+def _margin(sizes: Array, centres: Array) -> float:
+    """Return the half-width of the 95% interval for the mean of effects at `(n, d)` centres.
+
+    A Latin hypercube averages out whatever is a smooth function of one input (Stein, 1987). If the
+    effects plainly follow one, only their scatter about that function counts.
+    """
+    (n, d), variance, dof = centres.shape, sizes.var(ddof=1), len(sizes) - 1.0
+    # Failed runs, or further repeats, leave the centres no longer one to a stratum.
+    is_latin = (np.arange(n) == np.sort(np.floor(n * centres), axis=0).T).all(1)
+    if n >= _FEWEST_SMOOTHED and is_latin.any():
+        # In an input's order, s[i-1] - 2 s[i] + s[i+1] has 6 times the variance of that scatter.
+        differences = np.diff(sizes[np.argsort(centres[:, is_latin], axis=0)], 2, axis=0)
+        scatter = (differences**2).mean(0).min() / 6
+        if scatter < variance * stats.chi2.ppf(_BY_CHANCE / d, n) / n:
+            # Neighbouring differences have the correlations -2/3 and 1/6, and 1 + 2 Σ ρ² = 35/18.
+            variance, dof = scatter, (n - 2) * 18 / 35
+    return float(stats.t.ppf(0.975, dof) * np.sqrt(variance / n))

@@ -20,6 +20,7 @@ class Morris(Stage):
 
     name = "morris"
     title = "Screening"
+    version = 2
     adaptive = False
 
     repeats: int = Field(10, ge=2, le=1000)
