@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from intervals import assert_calibrated
 from studies import finish, report, summary, write_study
 
 from uqcore import load_study
@@ -13,6 +14,9 @@ MODEL = """
 
     def jagged(a, b):
         return {"y": np.sin(400 * a) * np.sin(300 * b)}
+
+    def noisy(a, b):
+        return {"y": a + b + 0.1 * np.random.default_rng(int(a * 2**52)).normal()}
 
     def field(a, b):
         y = np.sin(a * np.arange(4)[:, None] + b * np.arange(3))
@@ -83,8 +87,19 @@ def test_a_field_is_validated_over_its_coordinates(tmp_path):
     assert coverage.dims == ("mean", "low")
     assert np.argwhere(np.isnan(coverage.values)).tolist() == [[0, 0], [3, 2]]
     assert np.nanmean(coverage) == pytest.approx(results["validation/y"].attrs["coverage"])
-    assert np.nanmean(coverage) > 0.85
+    tested = results["validation/y"]
+    held = (tested["low"] <= tested["observed"]) & (tested["observed"] <= tested["high"])
+    assert coverage.values.ravel()[tested["run_cell"]] == pytest.approx(held.mean("run").values)
     assert "Leave-one-out predictions of y" in report(results)
+
+
+@pytest.mark.slow
+def test_the_intervals_of_held_out_runs_hold_95_percent_of_them(tmp_path):
+    # The errors are the runs' own noise, so they are independent. 400 runs give its sd to 3.5%.
+    more = "design: {size: 400}\n        validation: {size: 200}"
+    tested = finish(tmp_path, study("noisy", more=more), model_py=MODEL)["validation/y"]
+
+    assert_calibrated(*(tested[key].values for key in ("mean", "low", "high", "observed")))
 
 
 @pytest.mark.slow
