@@ -14,7 +14,7 @@ from uqcore.emulators.portable.graph import Graph, Node, NotPortable, needed
 from uqcore.emulators.portable.prediction import trace, trace_outside
 from uqcore.simulators.outputs import Output
 from uqcore.stages.emulator.handover import Handover
-from uqcore.stages.summary import listing
+from uqcore.stages.summary import listing, with_unit
 
 _MOST_BYTES = 2_000_000
 _MOST_WORK = 3e9  # multiplications when the panel opens, which take a browser a few seconds
@@ -70,7 +70,7 @@ def _inputs(handover: Handover) -> list[dict[str, Any]]:
         start = x[0]
     return [
         {
-            "label": _with_unit(item.name, item.unit),
+            "label": with_unit(item.name, item.unit),
             "low": column.min().item(),
             "high": column.max().item(),
             "start": value.item(),
@@ -82,10 +82,6 @@ def _inputs(handover: Handover) -> list[dict[str, Any]]:
         }
         for item, column, value in zip(space.inputs, x.T, start, strict=True)
     ]
-
-
-def _with_unit(name: str, unit: str) -> str:
-    return f"{name} ({unit})" if unit else name
 
 
 def _output(handover: Handover, name: str) -> tuple[dict[str, Any], float]:
@@ -102,7 +98,7 @@ def _output(handover: Handover, name: str) -> tuple[dict[str, Any], float]:
     expected = emulator.predict(probes := handover.probes(_PROBES))
     least, most = (np.ravel(end)[cells] for end in handover.extremes(name))
     output = {
-        "label": _with_unit(name, spec.unit),
+        "label": with_unit(name, spec.unit),
         "verdict": handover.verdicts[name],
         "program": program_of(results),
         "probes": [_packed(part) for part in (probes, expected.mean, expected.variance)],

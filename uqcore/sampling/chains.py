@@ -16,6 +16,7 @@ _POOL = 8000  # the most points that a proposal is fitted to
 _FIRST_ROUND = 240  # steps of each chain: ten of the longest sweeps, to tune on
 _MOST_COMPONENTS = 48  # of a proposal: more follow a ridge better, and slow every step
 _FEWEST_KEPT = 500  # draws of a chain in a round, for diagnostics that are steady
+_KEPT_PER_EFFECTIVE = 4  # draws: thinning to so many loses little of the effective sample
 _MARGIN = 0.002  # below R-hat's limit, since stopping at the first pass would favour lucky ones
 
 
@@ -51,7 +52,8 @@ def run_chains(
     first = rng.choice(len(particles.z), chains, replace=False)
     state = _State(particles.z[first], particles.log_likelihood[first], particles.step)
     pool, effective = particles.z[:, : target.active], len(particles.z) / 2
-    steps, spent, kept = _FIRST_ROUND, particles.evaluations, max(_FEWEST_KEPT, 4 * ess // chains)
+    steps, spent = _FIRST_ROUND, particles.evaluations
+    kept = max(_FEWEST_KEPT, _KEPT_PER_EFFECTIVE * ess // chains)
     rounds: list[Array] = []
 
     def report(taken: int) -> None:

@@ -8,6 +8,7 @@ RHAT_LIMIT = 1.01
 """For each unknown that is reported, from chains that run until they meet it."""
 FIELD_RHAT_LIMIT = 1.1
 """For a latent field, from short chains: with 100 draws each, chance alone often exceeds 1.01."""
+_STUCK = 99  # for chains that never moved: far over any limit, but finite for a quantile
 
 
 def converged(rhat: Array, size: Array, wanted: float, *, margin: float = 0.0) -> bool:
@@ -35,4 +36,4 @@ def field_rhat(draws: Array) -> float:
     from arviz_stats.base import array_stats  # type: ignore[attr-defined]
 
     rhat = array_stats.rhat(draws, chain_axis=0, draw_axis=1, method="split")
-    return float(np.quantile(np.nan_to_num(rhat, nan=99, posinf=99), 0.9))
+    return float(np.quantile(np.nan_to_num(rhat, nan=_STUCK, posinf=_STUCK), 0.9))

@@ -21,6 +21,8 @@ _COARSER = 0.6  # a coarser fit's share over the last's: more gives safer tails,
 _LEVELLED = 0.2  # of a fit's weight, which is shared equally among its components
 _ITERATIONS = 12  # of EM; a rough fit only lowers the rate of acceptance
 _FEW_COLUMNS = 10  # up to which all are fitted, since their noise then costs little
+_COMPONENTS = (2, 3, 5, 8)  # that BIC chooses among: it changes slowly, so the steps can grow
+_MOST_WIDENING = 10  # caps d + 2: in many columns, a much wider proposal is never accepted
 _DENOISED = 12  # columns, beyond which noise spreads a covariance's eigenvalues enough to matter
 
 
@@ -141,7 +143,7 @@ def fit_normal_mixture(z: Array, *, effective: float, rng: np.random.Generator) 
     points, repeats = np.unique(z, axis=0, return_counts=True)
     d = z.shape[1]
     fits = [_moments(points, repeats[:, None].astype(float), effective)]
-    supported = (count for count in (2, 3, 5, 8) if effective > count * _points_needed(d))
+    supported = (count for count in _COMPONENTS if effective > count * _points_needed(d))
     fits += [_expectation_maximisation(points, repeats, k, effective, rng) for k in supported]
 
     def bic(fit: Proposal) -> float:
@@ -167,7 +169,7 @@ def _informed(z: Array, effective: float) -> Indices:
     if d <= _FEW_COLUMNS:
         return np.arange(d)
     precisions = np.diag(np.linalg.inv(np.cov(z.T) + 1e-12 * np.eye(d)))
-    # A precision estimated from n points is too large by about n / (n - d).
+    # A precision estimated from n points is too large by about n / (n - d), if n is over 2 d.
     precisions = precisions * max(1 - d / effective, 0.5)
     # Under the prior, these three have the variances 1 / n, 2 / n and 24 / n. The last counts for a
     # quarter, since it is far from normal.
@@ -186,7 +188,7 @@ def _expectation_maximisation(
     for _ in range(_ITERATIONS):
         fitted = _moments(z, shares * repeats[:, None], effective)
         parts = fitted.log_heights - fitted.distances(z) / 2
-        shares = np.exp(np.maximum(parts - parts.max(1, keepdims=True), -50))
+        shares = np.exp(np.maximum(parts - parts.max(1, keepdims=True), -50))  # no underflow
         shares /= shares.sum(1, keepdims=True)
     return fitted
 
@@ -205,7 +207,7 @@ def _moments(z: Array, shares: Array, effective: float) -> Proposal:
     # Σ w (z - mean)(z - mean)' / Σ w, as (k, d, d), from offsets (k, d, n).
     covariances = (offsets * shares[:, None]) @ offsets.mT / totals[:, None, None]
     # The fewer the points, the wider a new one's spread about them: by about (d + 2) / n.
-    covariances *= 1 + min(d + 2, 10) / support[:, None, None]
+    covariances *= 1 + min(d + 2, _MOST_WIDENING) / support[:, None, None]
     covariances += np.eye(d) * (1e-9 * z.var(0) + 1e-24)
     if d > _DENOISED:
         covariances = np.stack(

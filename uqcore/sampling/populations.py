@@ -13,6 +13,8 @@ from uqcore.space import Space
 _SMALLEST_MODE = 12  # points; fewer beyond a valley may be a tail's stragglers
 _FEW = 4  # parameters, over all of which kernels still give even weights
 _VALLEY = 0.12  # of the lower peak: higher would split one mode at a chance dip
+_PRINCIPAL = 3  # axes tried: modes that lie apart make the greatest variances
+_ROUGHLY = 0.5  # a neighbour may be this much farther than the true one, which speeds the search
 _BINS = 24  # smoothed in threes, they find a valley that is an eighth of the range wide
 _FEWEST_NEAR, _MOST_NEAR = 8, 48  # neighbours: enough to span a shape, and few enough to be local
 _BANDWIDTH = 0.8  # of the neighbours' sd: more hides repeated points, and blurs the shape
@@ -118,10 +120,10 @@ def modes(v: Array) -> list[Indices]:
     The axes tried are the coordinates and the leading principal components.
     """
     whole = np.arange(len(v))
-    if len(v) < 4 * _SMALLEST_MODE:
+    if len(v) < 4 * _SMALLEST_MODE:  # two counts a bin, below which any histogram has gaps
         return [whole]
     z = (v - v.mean(0)) / np.maximum(v.std(0), 1e-300)
-    axes = np.hstack([z, z @ np.linalg.eigh(z.T @ z)[1][:, -3:]])
+    axes = np.hstack([z, z @ np.linalg.eigh(z.T @ z)[1][:, -_PRINCIPAL:]])
     depth, left = min((_valley(axis) for axis in axes.T), key=lambda found: found[0])
     if depth > _VALLEY:
         return [whole]
@@ -160,7 +162,7 @@ def smooth_draws(
         start, z = v[chosen[mine]], v / np.maximum(v[rows].std(0), 1e-300)
         k = min(len(rows), int(np.clip(2 * np.sqrt(len(rows)), _FEWEST_NEAR, _MOST_NEAR)))
         used, back = np.unique(chosen[mine], return_inverse=True)
-        near = v[rows[KDTree(z[rows]).query(z[used], k, eps=0.5)[1]]][back]
+        near = v[rows[KDTree(z[rows]).query(z[used], k, eps=_ROUGHLY)[1]]][back]
         near -= near.mean(1, keepdims=True)
         steps = np.einsum("nk,nkd->nd", rng.normal(size=(len(mine), k)), near)
         moved = start + _BANDWIDTH * steps / k**0.5

@@ -17,6 +17,7 @@ FIRST_STEP = 0.6  # long, since it starts on the prior, where every step is take
 _LONGEST_STEP = 0.8  # a step of 1 is an independent draw, and those are proposed anyway
 _ADAPTATION = 2.5  # a round that takes no step then about halves their length
 _TRAVEL = 0.8  # the summed squared length of the steps taken, where an independent draw has 1
+_SCATTER = -0.3, 0.8  # the Gumbel law of a step's -log factor: median 0, and a tail of short steps
 _STILL = 0.1  # the share of particles that may be left where they were
 _REFIT = 3  # rounds of moves for each fit of the proposal: fewer track better, and cost more fits
 _MANY_JUMPS, _FEW_JUMPS = 0.6, 0.2  # shares of independent moves; both kinds are always tried
@@ -123,8 +124,7 @@ def move(target: Target, start: Particles, power: float, rng: np.random.Generato
 
 def step_lengths(step: float, count: int, rng: np.random.Generator) -> Array:
     """Scatter step lengths about `step`, since no one length suits a whole posterior."""
-    # The median is about `step`, with a long tail of short ones for narrow places.
-    return np.minimum(step * np.exp(-rng.gumbel(-0.3, 0.8, count)), 1.0)
+    return np.minimum(step * np.exp(-rng.gumbel(*_SCATTER, count)), 1.0)
 
 
 def adapted(step: float, acceptance: float) -> float:
@@ -166,7 +166,7 @@ def weigh(target: Target, particles: Particles, count: int, *, rng: Seed) -> Wei
         return Weighted(z, target.log_likelihood(z) + proposal.log_prior_ratio(z))
 
     n = len(particles.z)
-    first = draw(particles.z, n / 2, count // 3)
+    first = draw(particles.z, n / 2, count // 3)  # smaller, as it only shapes the second
     # The first sample's effective size, 1 / Σ w².
     more = int(1 / (first.error**2 + 1 / len(first.z)))
     return draw(np.vstack([particles.z, first.resample(more, rng)]), (n + more) / 2, count)

@@ -76,6 +76,11 @@ class LevelEmulator(ScalarEmulator):
     def dof(self) -> float:
         return min(2.0 + len(self.y), _MOST_DOF)
 
+    @property
+    def mainstay(self) -> ScalarEmulator:
+        """The part with the greater weight, whose runs decide what is outside the design."""
+        return self.alone if self.alone and self.trust < 0.5 else self.below
+
     @cached_property
     def noise_variance(self) -> float:  # type: ignore[override]
         noise = float(np.median(self.links.sd("noise")))
@@ -199,8 +204,7 @@ class LevelEmulator(ScalarEmulator):
         return np.vstack([share * self.below.cheaper_shares(x), share])
 
     def outside(self, x: Array) -> Mask:
-        beyond = self.below.outside(x := self._points(x))
-        return self.alone.outside(x) if self.alone and self.trust < 0.5 else beyond
+        return self.mainstay.outside(self._points(x))
 
     def state(self) -> State:
         return {

@@ -54,8 +54,7 @@ def trace_outside(emulator: Emulator, x: Traced) -> Traced:
     if isinstance(emulator, LinearEmulator):
         return trace_outside(emulator.form.scores[0], x)
     if isinstance(emulator, LevelEmulator):
-        apart = emulator.alone if emulator.trust < 0.5 else None
-        return trace_outside(apart or emulator.below, x)
+        return trace_outside(emulator.mainstay, x)
     if isinstance(emulator, MixedEmulator):
         return emulator.runs.scaling.off_design(x)
     raise NotPortable(f"it is a {type(emulator).__name__}")

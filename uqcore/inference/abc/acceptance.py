@@ -13,6 +13,8 @@ from uqcore.inference.abc.weights import FEWEST_ACCEPTED, Ranking, aimed_size
 
 STEPS = 10
 """How many tolerances are tried beside the one that is used, to show what it costs."""
+_WIDEST = 4  # times the size that is used: where the path ends, and its blur is plain
+_EVIDENCE, _EVIDENCE_PATH = 0.5, (0.1, 3)  # of the usual size: an evidence is only one number
 _PER_SUMMARY = 3  # further accepted data sets, for a regression's slope on each
 _UNADJUSTED = 3  # times fewer without one: less blur, for more Monte Carlo error
 
@@ -49,7 +51,7 @@ class Acceptance:
         else:
             size = max(2 * FEWEST_ACCEPTED, size / _UNADJUSTED)
         tolerance = _reachable(asked, [ranking], ranking.tolerance(size))
-        sizes = np.geomspace(FEWEST_ACCEPTED * 2, 4 * max(size, FEWEST_ACCEPTED), STEPS)
+        sizes = np.geomspace(FEWEST_ACCEPTED * 2, _WIDEST * max(size, FEWEST_ACCEPTED), STEPS)
         return tolerance, np.unique([tolerance, *map(ranking.tolerance, sizes)])
 
 
@@ -68,9 +70,9 @@ def common_tolerances(
         usable = [ranking for ranking in rankings if len(ranking.rows)]
         return min(reach, *(r.tolerance(share * aimed_size(r.data_sets)) for r in usable))
 
-    # Half the usual size, since an evidence is one number and gets no adjustment.
-    tolerance = _reachable(asked, rankings, least(0.5))
-    return rankings, tolerance, np.unique([tolerance, *map(least, np.geomspace(0.1, 3, STEPS))])
+    tolerance = _reachable(asked, rankings, least(_EVIDENCE))
+    path = map(least, np.geomspace(*_EVIDENCE_PATH, STEPS))
+    return rankings, tolerance, np.unique([tolerance, *path])
 
 
 def _reachable(asked: float | None, rankings: Sequence[Ranking], usual: float) -> float:

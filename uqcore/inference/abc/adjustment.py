@@ -10,6 +10,7 @@ _PENALTIES = np.logspace(-9, 2, 23)  # from plain least squares to almost no slo
 _FEWEST_FITTED = 8  # effective points in a mode, below which a slope is mostly noise
 _LOG_SLOPE = 0.69  # of E log(e² + 0.1) in the log variance, for a standard normal e
 _OFFSET = 0.1  # of the mean square, which keeps a residual near 0 from ruling the logarithms
+_ROUGHLY = 0.2  # a neighbour may be this much farther than the nearest, which speeds the search
 _FARTHEST = 4  # in squared distance: s = 0 may be twice as far out as the farthest point
 
 
@@ -89,7 +90,7 @@ def predictive_rows(v: Array, draws: Array) -> Indices:
     Their outcomes played no part in the choice, so they stand for new runs from the posterior.
     """
     scale = np.maximum(draws.std(0), 1e-3 * v.std(0) + 1e-300)
-    return KDTree(v / scale).query(draws / scale, eps=0.2)[1]
+    return KDTree(v / scale).query(draws / scale, eps=_ROUGHLY)[1]
 
 
 def unreachable(predicted: Array, observed: Array) -> Mask:

@@ -14,6 +14,7 @@ STEPS = 30  # the most bins of a histogram; more would show only noise
 _FEWEST_STEPS, _STEPS_PER_ROOT = 8, 1.2  # the square-root rule, with enough bins to show a shape
 _MOST_ROUNDS = 6  # each evaluates every draw of the likelihood at all of its points
 _FEWEST_CENTRES, _FLATTENED = 50, 20  # points to propose around, and how many of them weigh alike
+_CENTRES_PER_EFFECTIVE = 3  # so many of the heaviest points hold nearly all of the weight
 ROUND = 2048  # points, of which a third must be effective: a mean to 4% of its sd
 
 
@@ -91,7 +92,8 @@ def invert(
         if effective_size(pooled) > size / 3 or len(waves) == _MOST_ROUNDS:
             kept = pooled > 1e-6 * pooled.mean()
             return WeightedPosterior(coordinates, v[kept], weights[:, kept])
-        best = np.argsort(-pooled)[: max(_FEWEST_CENTRES, int(3 * effective_size(pooled)))]
+        centres = max(_FEWEST_CENTRES, int(_CENTRES_PER_EFFECTIVE * effective_size(pooled)))
+        best = np.argsort(-pooled)[:centres]
         flattened = np.minimum(pooled[best], pooled[best[_FLATTENED]])  # so that no few points rule
         new, kernels = propose_near(coordinates, v[best], flattened, size, rng, tails=False)
         v = np.vstack([v, new])

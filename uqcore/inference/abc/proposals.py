@@ -22,6 +22,7 @@ _SHARES = [0.5, 0.3, 0.2]  # of the narrow, wide and widest kernels
 _WIDE, _WIDEST = 2, 4  # the lengths of their steps, in sd over all the parameters together
 SHRINKAGE = 0.8  # of steps that mostly leave the prior: gentle, to keep the longest that will do
 _INSIDE = 0.05  # the least share of draws in the prior's support; fewer take too long to find
+_LOG_RANGE = 300  # of a density's ratio, so that its square neither overflows nor vanishes
 _COUNTED = 5000  # draws within it, which give that share, and so every weight, to 1.4%
 
 
@@ -51,7 +52,7 @@ class Kernels:
         """
         columns = self.columns.astype(int)
         total, origin, v = np.zeros(len(v)), self.centres[0], v[:, columns]
-        log_prior = np.maximum(coordinates.subset(columns).log_prior(v), -600)
+        log_prior = np.maximum(coordinates.subset(columns).log_prior(v), -2 * _LOG_RANGE)
         for shape, root in enumerate(self.roots):
             white = linalg.inv(root).T
             centres = (self.centres[self.shapes == shape] - origin) @ white
@@ -60,7 +61,7 @@ class Kernels:
                 # log N(v; centre, L L') = log height - |L⁻¹(v - centre)|² / 2, (points, centres).
                 squares = cdist((v[part] - origin) @ white, centres, "sqeuclidean")
                 ratios = log_height - squares / 2 - log_prior[part, None]
-                heights = np.exp(np.clip(ratios, -300, 300))
+                heights = np.exp(np.clip(ratios, -_LOG_RANGE, _LOG_RANGE))
                 total[part] += (heights * (squares > 1e-16)).sum(1)
         return total * self.tries / len(self.centres)
 

@@ -26,6 +26,7 @@ FEWEST_DATA_SETS = 40  # whose nearer half is twice `FEWEST_ACCEPTED`
 # waves adapt better, but each waits for its slowest run. Chains need many steps, and an emulator
 # needs runs all over the prior.
 _SCHEDULES = {"sequential": (0.12, 9), "rejection": (1.0, 1), "mcmc": (0.2, 24), "slgp": (0.4, 4)}
+_FEWEST_WITHIN = 3  # data sets: with fewer, the emulator's lower tail is only its prior's
 _SMALLEST_WAVE = 20  # a smaller one would hardly change the next proposal
 
 Proposal = tuple[Array, Kernels | None, dict[str, Array]]
@@ -116,4 +117,4 @@ def slgp_tolerance(distance: Array, asked: float | None) -> float:
     """Return the tolerance asked for, unless too few data sets are within it to place the tail."""
     if asked is None:
         return usual_tolerance(distance)
-    return max(asked, float(np.sort(distance[np.isfinite(distance)])[:3][-1]))
+    return max(asked, float(np.sort(distance[np.isfinite(distance)])[:_FEWEST_WITHIN][-1]))

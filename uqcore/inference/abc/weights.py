@@ -22,6 +22,9 @@ _MAD_TO_SD = 1.4826  # the sd of a normal distribution over its median absolute 
 # The most that one summary's tail, or its miss, adds to a distance.
 _TAIL_UNITS, _MISS_UNITS = 5, 10
 _MOST_SHRINKAGE = 7  # in logarithms: a summary gains at most a thousandfold in weight
+# The size to aim at is a n^b. For one summary b = 4/5 balances blur and noise, and more need less.
+_SIZE_FACTOR, _SIZE_POWER = 0.7, 0.75
+_UNSEEN = 3  # an event that was never seen is expected at most so often, with 95% confidence
 _NEARLY = 0.9  # of the best size: its peak is flat, so this is at a much lower tolerance
 
 
@@ -59,7 +62,11 @@ def aimed_size(data_sets: int) -> float:
 
     It grows more slowly than the data sets, so both the Monte Carlo error and the tolerance fall.
     """
-    return max(FEWEST_ACCEPTED, 0.7 * data_sets**0.75)
+    return max(FEWEST_ACCEPTED, _SIZE_FACTOR * data_sets**_SIZE_POWER)
+
+
+def _nearer_half(data_sets: int) -> int:
+    return max(data_sets // 2, 2 * int(FEWEST_ACCEPTED))
 
 
 @dataclass(frozen=True)
@@ -83,7 +90,7 @@ class Ranking:
         """Return the least tolerance with this effective size, or nearly the best there is."""
         # The effective size (Σ w)² / Σ w² of each leading part of the ranking.
         sizes = np.cumsum(self.weights) ** 2 / np.maximum(np.cumsum(self.weights**2), 1e-300)
-        sizes = sizes[: max(self.data_sets // 2, 2 * int(FEWEST_ACCEPTED))]
+        sizes = sizes[: _nearer_half(self.data_sets)]
         reachable = size if sizes.max() >= size else _NEARLY * sizes.max()
         return float(self.distance[np.argmax(sizes >= reachable)])
 
@@ -109,7 +116,7 @@ def rank(
     A failed data set has an infinite distance: it counts as made, and is never accepted.
     """
     order = np.argsort(distance, kind="stable")[: np.isfinite(distance).sum()]
-    half = distance[order[: max(len(v) // 2, 2 * int(FEWEST_ACCEPTED))]].max(initial=0)
+    half = distance[order[: _nearer_half(len(v))]].max(initial=0)
     rows = order[distance[order] <= max(half, reach) * (1 + 1e-12)]
     return Ranking(rows, distance[rows], importance(coordinates, v[rows], waves), len(v))
 
@@ -126,7 +133,8 @@ def log10_bayes_factor(
     for sign, ranking in ((-1, ours), (1, theirs)):
         total, error = ranking.evidence(tolerance)
         if total == 0:
-            total = 3 * ranking.weights[:10].mean() if len(ranking.rows) else 3 / ranking.data_sets
+            nearest = ranking.weights[: int(FEWEST_ACCEPTED)]
+            total = _UNSEEN * (nearest.mean() if len(nearest) else 1 / ranking.data_sets)
             side += sign
         logs.append(np.log10(total))
         variance += (error / total) ** 2

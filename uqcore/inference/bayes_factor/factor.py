@@ -39,6 +39,7 @@ _AGREED = 0.05  # in the log factor, beyond 3 standard errors: too little to cha
 _LINEAR = 0.05  # of the noise's sd: a curvature that adds a quarter of a percent to its variance
 _TANGENT_DRAWS = 200  # among which the best fit is sought
 _SPREAD_DRAWS = 16  # of those, over which the emulator's covariance is averaged
+_NEGLIGIBLE, _HUGE = 1e-7, 1e3  # of the output's size: beyond any noise that data could support
 _STEP = 0.02  # in normal scores; large, since an emulator's mean has rounding noise
 
 
@@ -78,8 +79,7 @@ def bayes_factor(
     rng, stated = np.random.default_rng(rng), output.sites
     if test.intrinsic or stated.estimated:
         size = output.spread + np.abs(stated.values - output.response.offset).max()
-        # The prior 1 / sd, cut off far outside any value that the data could support.
-        noise = stats.loguniform(1e-7 * output.spread, 1e3 * size)
+        noise = stats.loguniform(_NEGLIGIBLE * output.spread, _HUGE * size)  # the prior 1 / sd
         output = replace(
             output, sites=stated.unscaled(), priors=replace(output.priors, noise=noise)
         )
@@ -174,7 +174,8 @@ def _linearise(
     residual = sites.values - means[0] + slopes @ best
     covariances = output.response.scores(exact.theta(z[:_SPREAD_DRAWS]))[1]
     spread = output.response.spread(covariances) / np.sqrt(_SPREAD_DRAWS)
-    root = np.hstack([*spread, output.response.fixed, 1e-7 * output.spread * np.eye(len(sites))])
+    nugget = _NEGLIGIBLE * output.spread * np.eye(len(sites))
+    root = np.hstack([*spread, output.response.fixed, nugget])
     both = [
         LocalFactors(
             contrasts(each, residual, slopes, root @ root.T, noise),
