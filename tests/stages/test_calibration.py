@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from intervals import assert_calibrated
 from scipy import stats
 from studies import finish, report, summary, update, write_study
 
@@ -255,11 +256,79 @@ def test_an_ignored_discrepancy_is_doubted_and_an_allowed_one_is_found(tmp_path)
         tmp_path, DECAY_STUDY + "calibration: {discrepancy: {level: gp}}", DECAY, seen
     )
     theta, fit = draws(allowed, "rate", "size"), allowed["calibration/outputs/level"]
-    low, high = fit["at_sites"].sel(quantity="discrepancy", statistic=["low", "high"]).values
+    mean, sd = fit["at_sites"].sel(quantity="discrepancy", statistic=["mean", "sd"]).values
     assert not summary(allowed, "calibration").doubts
     assert (np.abs(theta.mean(0) - [0.5, 2]) < 3 * theta.std(0)).all()
-    assert ((low < wave) & (wave < high)).mean() > 0.9
+    assert (abs(mean - wave) < 4 * sd).all() and np.corrcoef(mean, wave)[0, 1] > 0.9
     assert "Confounded with the discrepancy" in said(allowed)
+
+
+@pytest.mark.slow
+def test_the_real_systems_intervals_hold_95_times_in_100(tmp_path):
+    """Each named well has a discrepancy of its own, so each is an independent experiment."""
+    rng, wells = np.random.default_rng(4), [f"w{i}" for i in range(200)]
+    real = 0.5 + 0.3 * rng.normal(size=200)
+    text = f"""
+        inputs: {{a: {{normal: {{mean: 0, sd: 1}}}}}}
+        simulator: {{python: model.py:f}}
+        outputs: {{y: {{coords: {{well: {wells}}}}}}}
+        observations: {{file: seen.csv, sd: {{y: 0.2}}}}
+        calibration: {{ess: 200, particles: 200}}
+        sensitivity: false
+    """
+    seen = pd.DataFrame({"well": wells, "y": real + 0.2 * rng.normal(size=200)})
+
+    results = finish(
+        tmp_path,
+        text,
+        model_py="def f(a): return {'y': [a] * 200}",
+        seen_csv=seen.to_csv(index=False),
+    )
+
+    band = results["calibration/outputs/y"]["at_sites"].sel(quantity="real")
+    assert_calibrated(*band.sel(statistic=["mean", "low", "high"]).values, real)
+    forecast = results["uncertainty/y"]
+    assert_calibrated(*(forecast[n].values for n in ("mean", "range_low", "range_high")), real)
+
+
+NOTCHED = """
+    inputs: {t: {uniform: [0, 1]}}
+    simulator: {python: model.py:f}
+    outputs: {y: {coords: {i: [1, 2]}}}
+    observations: {file: seen.csv, sd: {y: 0.002}}
+    calibration: {discrepancy: none, ess: 200, particles: 200}
+    only: [validation, calibration]
+"""
+NOTCH = "def f(t): return {'y': [t, 2 * t + 0.3 * (abs(t - 0.613) < %s)]}"
+
+
+@pytest.mark.slow
+def test_fresh_runs_test_a_posterior_and_new_observations_that_move_it_are_doubted(tmp_path):
+    results = finish(tmp_path, NOTCHED, model_py=NOTCH % 0, seen_csv="i,y\n2,1.226\n")
+
+    runs = results["runs"]
+    added = runs["t"].values[runs["run_stage"].values == "calibration"]
+    assert added == pytest.approx([0.613] * 4, abs=0.004)
+    assert "tested by 4 fresh runs" in said(results)
+    assert not summary(results, "calibration").doubts
+
+    for seen, has_moved in (("2,1.226\n1,0.614", False), ("2,0.4", True)):
+        results = finish(tmp_path, NOTCHED, seen_csv=f"i,y\n{seen}\n")
+
+        assert results["runs"].sizes["run"] == runs.sizes["run"]
+        assert ("No run has checked" in said(results)) == has_moved
+
+
+@pytest.mark.slow
+def test_a_fault_of_the_emulator_that_only_the_posterior_touches_is_found(tmp_path):
+    """The runs around it say that t = 0.613 gives 1.226, where the simulator gives 1.526."""
+    results = finish(tmp_path, NOTCHED, model_py=NOTCH % 0.004, seen_csv="i,y\n2,1.226\n")
+
+    stages, t = results["runs"]["run_stage"].values, results["runs"]["t"].values
+    assert abs(t[stages != "calibration"] - 0.613).min() > 0.004
+    assert (stages == "calibration").sum() > 4
+    has_left = np.mean(abs(draws(results, "t") - 0.613) < 0.003) < 0.5
+    assert has_left or "mispredicted" in said(results)
 
 
 @pytest.mark.slow
@@ -326,7 +395,7 @@ def test_fair_follows_the_mauna_loa_record(tmp_path):
     fit = results["calibration/outputs/co2"]
     low, high = fit["at_sites"].sel(quantity="real", statistic=["low", "high"]).values
     assert results["calibration"].attrs["rhat"] < 1.01
-    assert ((low < fit["site_value"].values) & (fit["site_value"].values < high)).mean() > 0.9
+    assert (abs((low + high) / 2 - fit["site_value"]) < 4 * fit["site_sd"]).all()
     assert (high - low).max() < 1
     assert not results["calibration"].attrs["doubts"]
 

@@ -119,6 +119,19 @@ def test_what_an_ensemble_cannot_do_raises_a_doubt(calibrate, simulator, seen, d
     assert doubt in " ".join(calibrate(simulator, seen, budget=120)["calibration"].attrs["doubts"])
 
 
+@pytest.mark.slow
+def test_observations_that_come_after_the_budget_is_spent_are_in_doubt(calibrate):
+    seen = pd.DataFrame({"i": range(24), "y": MATRIX @ TRUTH})
+
+    def doubts(rows, budget):
+        results = calibrate(lambda z: MATRIX @ z, seen[:rows], budget=budget)
+        return " ".join(results["calibration"].attrs["doubts"])
+
+    assert not doubts(23, 120)
+    assert "no wave has tested" in doubts(24, 120)
+    assert not doubts(24, 150)
+
+
 def test_a_single_wave_cannot_vouch_for_itself(calibrate, monkeypatch):
     monkeypatch.setattr("uqcore.stages.calibration.ensemble.waves.WAVES", 1)
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from intervals import assert_calibrated
 from scipy import stats
 from studies import finish, report, summary
 
@@ -26,9 +27,23 @@ MODEL = """
 """
 
 
-def holds(node, name, truth, slack=0.0):
-    low, high = node[f"{name}_low"].values, node[f"{name}_high"].values
-    return bool(np.all((low - slack <= truth) & (truth <= high + slack)))
+def test_the_intervals_of_a_scenarios_difference_hold_95_times_in_100(tmp_path):
+    """Each cell has an input of its own, so each is an independent experiment."""
+    text = """
+    inputs:
+      z: {normal: {mean: 0, sd: 1}, size: 200}
+      rate: {uniform: [0, 2], control: true}
+    simulator: {python: model.py:f}
+    outputs: {y: {coords: {i: {start: 1, stop: 200, step: 1}}}}
+    uncertainty: {method: monte_carlo, samples: 30}
+    only: [uncertainty]
+"""
+    model = "def f(z, rate): return {'y': z + rate * (1 + z / 2)}"
+
+    y = finish(tmp_path, text + SCENARIOS, model_py=model)["uncertainty/y"].sel(scenario="full")
+
+    for name in ("mean", "mean_difference"):
+        assert_calibrated(*(y[name + end].values for end in ("", "_low", "_high")), 2)
 
 
 @pytest.mark.slow
@@ -46,8 +61,12 @@ def test_scenarios_stand_side_by_side_with_their_paired_difference(tmp_path, met
 
     y, chances = results["uncertainty/y"], stats.norm.sf(1, [0, 2], [1, 2**0.5])
     assert y["mean"].dims == ("scenario",) and y["scenario"].values.tolist() == ["idle", "full"]
-    assert holds(y, "mean", [0, 2], 0.1) and holds(y, "mean_difference", [0, 2], 0.1)
-    assert holds(y, "exceedance_difference", (chances - chances[0])[:, None], 0.02)
+    error = 4 / samples**0.5  # four standard errors of independent points, for an sd of 1
+    assert y["mean"].values == pytest.approx([0, 2], abs=2**0.5 * error)
+    assert y["mean_difference"].values == pytest.approx([0, 2], abs=error)
+    assert y["exceedance_difference"][:, 0].values == pytest.approx(
+        chances - chances[0], abs=error / 2
+    )
     change = results["uncertainty/path"].sel(scenario="full", t=1)
     assert change["mean_difference_high"] - change["mean_difference_low"] < 0.05
     assert change["mean_difference"] == pytest.approx(2, abs=0.03)

@@ -27,7 +27,9 @@ FILES = {"model_py": "def f(a, b):\n    return {'y': a + b * b}\n", "y_csv": "y\
         ("", {"design": 20, "validation": 10}),
         ("budget: 18", {"design": 12, "validation": 10}),
         ("budget: 18\nrefine: {}", {"design": 8, "validation": 6, "refine": 18}),
-        (OBSERVED, {"design": 20, "validation": 10}),
+        (OBSERVED, {"design": 20, "validation": 10, "calibration": 12}),
+        (OBSERVED + "budget: 30", {"design": 16, "validation": 10, "calibration": 12}),
+        (OBSERVED + "validation: false", {"design": 20}),
         (
             OBSERVED + "refine: {budget: 7}",
             {"design": 20, "validation": 10, "refine": 7, "calibration": 7},

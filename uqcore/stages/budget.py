@@ -29,7 +29,8 @@ class Purpose(Enum):
     REFINE = auto()
     """A better emulator everywhere. It leaves half of what remains to later stages."""
     FOCUS = auto()
-    """A better emulator where the stage needs it, from the runs that `REFINE` did not use."""
+    """A better emulator where the stage needs it, from the runs that `REFINE` did not use.
+    With no `REFINE` it has its own few runs, if the study makes any to `TEST` an emulator."""
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,8 @@ def allowance(problem: "Problem", demand: Demand) -> int:
     if not problem.executable:
         return 0
     if demand.purpose is Purpose.FOCUS:
-        return allowed(problem, Purpose.REFINE)
+        tests = any(each.runs for each in demands(problem, Purpose.TEST).values())
+        return allowed(problem, Purpose.REFINE) or demand.runs * tests
     if demand.purpose is Purpose.TOP_UP:
         if any(first.chosen for first in demands(problem, Purpose.SPREAD).values()):
             return 0
@@ -81,6 +83,8 @@ def allowance(problem: "Problem", demand: Demand) -> int:
         left = problem.budget - min(allowed(problem, Purpose.TEST), third)
         if _any_adaptive(problem):
             left -= left // 3
+        elif allowed(problem, Purpose.FOCUS):
+            left -= min(left // 3, *(d.batch for d in demands(problem, Purpose.FOCUS).values()))
         return min(demand.runs, max(1, left // demand.batch) * demand.batch)
     return demand.runs
 
@@ -93,7 +97,8 @@ def most_runs(problem: "Problem") -> int:
 
 def _any_adaptive(problem: "Problem") -> bool:
     waiting = [stage for stage in problem.stages.values() if stage.adaptive]
-    waiting = [stage for stage in waiting if stage.demand(problem).purpose is not Purpose.SPREAD]
+    modest = Purpose.SPREAD, Purpose.FOCUS  # the second has only what is left to it, or a batch
+    waiting = [stage for stage in waiting if stage.demand(problem).purpose not in modest]
     learns = any(stage.demand(problem).purpose is Purpose.LEARN for stage in waiting)
     return learns or any(stage.most_runs(problem) for stage in waiting)
 

@@ -35,7 +35,7 @@ def abc_doubts(result: xr.DataTree, problem: Problem) -> Iterator[Doubt]:
             "Mend `inputs`, or use `method: slgp`, which takes any design.",
         )
     if is_aimed_elsewhere(found) and not still_serves(found):
-        yield old_aim(found, "far")
+        yield old_aim(found, problem, "far")
     if far := predictive.name[predictive.unreachable.astype(bool)].tolist():
         yield Doubt(
             Kind.MISFIT,
@@ -69,12 +69,13 @@ def still_serves(found: Accepted) -> bool:
     return bool(accepted[stale[len(stale) // 2 :]].mean() > accepted.mean())
 
 
-def old_aim(found: Accepted, how_much: str) -> Doubt:
+def old_aim(found: Accepted, problem: Problem, how_much: str) -> Doubt:
     stale = np.count_nonzero(found.aimed_elsewhere) * found.runs_per_trial
     return Doubt(
         Kind.NOT_CONVERGED,
         f"The observations have changed since {stale:,} of ABC's "
         f"{found.trials * found.runs_per_trial:,} runs were aimed at them, so the posterior may "
         f"be {how_much} wider than they warrant.",
-        f"Raise `abc.budget` by {stale:,} to make up for the runs that were aimed elsewhere.",
+        f"{raise_budget(problem, 'abc')} by {stale:,}, to make up for the runs that were aimed "
+        "elsewhere.",
     )

@@ -113,7 +113,7 @@ def _sample(result: xr.DataTree, problem: Problem) -> Summary:
             "experiment, or were not drawn from the priors."
         )
     if is_aimed_elsewhere(found) and still_serves(found):
-        warnings.append(str(old_aim(found, "a little")))
+        warnings.append(str(old_aim(found, problem, "a little")))
     return Summary([finding], warnings)
 
 

@@ -7,12 +7,15 @@ import xarray as xr
 
 from uqcore.sampling.convergence import RHAT_LIMIT
 from uqcore.stages.base import Problem
+from uqcore.stages.budget import Purpose, allowed, demands, raise_budget
 from uqcore.stages.calibration.result import Calibrated, ObservedOutput
 from uqcore.stages.doubts import Doubt, Kind
 from uqcore.stages.observing.observed import failure_doubts
-from uqcore.stages.summary import number
+from uqcore.stages.summary import counted, number
 
 _REJECTED = 1e-3  # each output has three tests, and a sound study should rarely fail any
+WIDENED = 1.15  # the emulator then makes about a quarter of the posterior's variance
+OFTEN_OUTSIDE = 0.2  # by judgement: a posterior's tails may leave the runs, but not its body
 
 
 def calibration_doubts(result: xr.DataTree, problem: Problem) -> Iterator[Doubt]:
@@ -31,6 +34,36 @@ def calibration_doubts(result: xr.DataTree, problem: Problem) -> Iterator[Doubt]
             "Raise `calibration.max_evaluations`.",
         )
     yield from failure_doubts(found.failure_probability, "the posterior")
+    yield from _untested(found, problem)
+
+
+def more_runs(problem: Problem) -> str:
+    """Word the advice to make more runs where the posterior is."""
+    if not problem.executable:
+        return "Add runs near the posterior."
+    if demands(problem, Purpose.REFINE):
+        return f"{raise_budget(problem, 'refine')}, or loosen `refine.target` to leave more of it."
+    room = "" if problem.budget is None else ", and raise the study's `budget`"
+    return f"Add `refine: {{}}`{room}, for more runs where the posterior is."
+
+
+def _untested(found: Calibrated, problem: Problem) -> Iterator[Doubt]:
+    """Where a study makes no test runs, its own runs stand in if they pin the posterior down."""
+    untested = "No run has checked this posterior against the observations"
+    if found.surprises:
+        yield Doubt(
+            Kind.NOT_CONVERGED,
+            f"The emulator mispredicted {counted(found.surprises, 'fresh run')} at draws of the "
+            "posterior, which may therefore be in the wrong place.",
+            more_runs(problem),
+        )
+    elif found.tests == 0 and found.outside_design > OFTEN_OUTSIDE:
+        cause = f"{untested}, and {found.outside_design:.0%} of it lies beyond the runs."
+        yield Doubt(Kind.EXTRAPOLATION, cause, more_runs(problem))
+    elif found.tests == 0 and (
+        allowed(problem, Purpose.FOCUS) or found.emulator_widening > WIDENED
+    ):
+        yield Doubt(Kind.SUSPECT_EMULATOR, f"{untested}.", more_runs(problem))
 
 
 def mixing(found: Calibrated) -> str:

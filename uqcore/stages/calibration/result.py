@@ -19,6 +19,7 @@ from uqcore.inference.calibration.real_system import (
 )
 from uqcore.sampling.chains import Chains
 from uqcore.stages.base import Job, Labels, labels
+from uqcore.stages.calibration.testing import PosteriorTests
 from uqcore.stages.observing.fits import OutputFit, describe_fit
 from uqcore.stages.observing.observed import failure_probability
 from uqcore.stages.observing.posteriors import draws_dataset
@@ -47,6 +48,11 @@ class Calibrated(Group):
     failure_probability: float
     refinement_runs: int
     news: dict[str, News]
+    tests: int | None = None
+    """The fresh runs that were made at draws of this posterior, or of one that held it.
+    None if they would repeat other runs."""
+    surprises: int = 0
+    """Those of the latest tests that the emulator mispredicted, by an amount that matters."""
 
 
 class LearntInputs(Group):
@@ -138,6 +144,7 @@ def describe(
     first = posterior.outputs[0].response
     middle = first.anchors[[len(first.anchors) // 2]]
     x = first.code.inputs(theta[rows], middle)[:, 0]
+    tests = PosteriorTests.of(job)
     root = Calibrated(
         converged=chains.converged,
         rhat=float(chains.rhat.max()),
@@ -150,6 +157,8 @@ def describe(
         refinement_runs=job.own.size,
         wanted_ess=wanted_ess,
         news=news,
+        tests=tests.count(job, theta),
+        surprises=tests.surprises,
     )
     return xr.DataTree.from_dict({"/": root.dataset(), **groups})
 

@@ -33,7 +33,7 @@ from uqcore.stages.calibration.ensemble.waves import (
     usual_members,
 )
 from uqcore.stages.calibration.priors import OutputPriors
-from uqcore.stages.calibration.question import Sharpness
+from uqcore.stages.calibration.question import TESTS, Sharpness
 from uqcore.stages.calibration.result import describe
 from uqcore.stages.calibration.stored import beyond_design, history_of, news_of, predict_real
 from uqcore.stages.calibration.summary import summarise
@@ -59,12 +59,13 @@ _WITH_UPDATES = 4
 class Calibration(Stage):
     """Learn the inputs that are not controls from the observations, allowing for a wrong simulator.
 
-    With `refine`, further runs go where the posterior is, until the emulator no longer limits it.
+    A few fresh runs test the posterior. With `refine`, further runs go where it is, until the
+    emulator no longer limits it.
     """
 
     name = "calibration"
     title = "Calibration"
-    version = 2
+    version = 3
     usual = True
     traits = (Trait.GIVES_POSTERIOR,)
 
@@ -173,7 +174,8 @@ class Calibration(Stage):
 
     def demand(self, problem: Problem) -> Demand:
         if not self.by_ensemble(problem):
-            return Demand(purpose=Purpose.FOCUS)
+            # A test and, after a surprise, aimed runs and another test.
+            return Demand(max(3 * TESTS, 2 * len(problem.space)), Purpose.FOCUS, batch=TESTS)
         if self.budget:
             return Demand(self.budget, chosen=True)
         # With no budget at all, there is room for the waves that new observations call for.
@@ -214,7 +216,7 @@ class Calibration(Stage):
 
     def doubts(self, result: xr.DataTree, problem: Problem) -> Iterator[Doubt]:
         if self.by_ensemble(problem):
-            return ensemble_doubts(EnsembleChecks.read(result))
+            return ensemble_doubts(EnsembleChecks.read(result), problem)
         return calibration_doubts(result, problem)
 
     def summarise(self, result: xr.DataTree, problem: Problem) -> Summary:

@@ -5,23 +5,20 @@ import xarray as xr
 
 from uqcore.inputs import Input
 from uqcore.stages.base import Problem
-from uqcore.stages.budget import Purpose, demands
 from uqcore.stages.calibration import figures
-from uqcore.stages.calibration.doubts import mixing
+from uqcore.stages.calibration.doubts import OFTEN_OUTSIDE, WIDENED, mixing, more_runs
 from uqcore.stages.calibration.fit_summary import MOST_OUTPUTS, summarise_fits
 from uqcore.stages.calibration.result import Calibrated, LearntInputs, ObservedOutput
 from uqcore.stages.observing import fit_figures
 from uqcore.stages.observing.observed import shown_prior, summarise_failures
-from uqcore.stages.summary import Summary, Table, estimate, listing, number
+from uqcore.stages.summary import Summary, Table, counted, estimate, listing, number
 
 _UNIDENTIFIED = 0.12  # the largest gap between prior and posterior distribution functions
 _SURPRISING = 0.02  # a sound study then sends one false alert in fifty updates of an output
 _TIED = 0.8  # with this correlation, knowing one input takes 40% off the other's sd
 _CONFOUNDED = 2  # the discrepancy then makes more of an interval's width than all else
 _PRIOR_MATTERS = 0.3  # by judgement: a shift of the mean, in sd, or of the logarithm of the sd
-_WIDENED = 1.15  # the emulator then makes about a quarter of the posterior's variance
 _REDUCIBLE = 1.1  # with less, more runs could narrow the posterior by under a tenth
-_OFTEN_OUTSIDE = 0.2  # by judgement: a posterior's tails may leave the runs, but not its body
 
 
 def summarise(result: xr.DataTree, problem: Problem) -> Summary:
@@ -144,19 +141,20 @@ def _sampling(result: xr.DataTree, problem: Problem) -> Summary:
     found, findings, warnings = Calibrated.read(result), [], []
     if found.converged:
         findings.append(f"The chains converged: {mixing(found)}.")
-    if found.refinement_runs:
+    if found.tests and not found.surprises:
+        tests = counted(found.tests, "fresh run")
+        findings.append(f"The posterior was tested by {tests} at its draws, and no miss mattered.")
+    if found.refinement_runs > (found.tests or 0):
         findings.append(f"{found.refinement_runs} runs were added where the posterior is.")
-    if (factor := found.emulator_widening) > _WIDENED:
-        remedy = "Add `refine: {}`." if problem.executable else "Add runs near it."
-        if demands(problem, Purpose.REFINE):
-            remedy = "Raise `refine.budget`, or loosen `refine.target` to leave more of it."
+    if (factor := found.emulator_widening) > WIDENED:
+        remedy = more_runs(problem)
         if found.reducible_widening < _REDUCIBLE:
             remedy = "It comes from noise in the runs, or from detail that they do not resolve."
         warnings.append(
             f"The emulator's error widens the posterior by up to a factor of {number(factor)}. "
             f"{remedy}"
         )
-    if found.outside_design > _OFTEN_OUTSIDE:
+    if found.tests != 0 and found.outside_design > OFTEN_OUTSIDE:
         warnings.append(
             f"{found.outside_design:.0%} of the posterior lies beyond the runs, where the emulator "
             "extrapolates."

@@ -50,6 +50,12 @@ def result_of(study: Study, name: str) -> xr.DataTree:
     return tree
 
 
+def previous_result(study: Study, name: str) -> xr.DataTree | None:
+    """Open a stored result, if there is one that `result_of` would give."""
+    is_usable = attributes(study.shelf, name).get("layout") == study.layout
+    return result_of(study, name) if is_usable else None
+
+
 def full_job(
     study: Study, stage: Stage, runs: xr.Dataset | None = None, mapper: Mapper = map
 ) -> Job:
@@ -112,9 +118,7 @@ def compute(study: Study, name: str, runs: xr.Dataset | None = None, mapper: Map
         with study.board.working(name) as activity:
             job, read = full_job(study, stage, runs, mapper), set[str]()
             job = replace(job, problem=noting(job.problem, read), progress=activity.tell)
-            if stored.get("layout") == study.layout:
-                job = replace(job, previous=result_of(study, name))
-            result = stage.compute(job)
+            result = stage.compute(replace(job, previous=previous_result(study, name)))
             if stage.question(study.problem):
                 result.attrs[TRACK_RECORD] = track_record(job)
             summary = _summarise(stage, result, job.problem)

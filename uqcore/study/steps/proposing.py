@@ -19,6 +19,7 @@ from uqcore.store.records import Point
 from uqcore.store.waves import Closure, StoredWave
 from uqcore.study.steps import planning
 from uqcore.study.steps.closures import closure_at, holds
+from uqcore.study.steps.computing import previous_result
 from uqcore.study.steps.costs import pricing
 from uqcore.study.steps.datasets import runs_dataset
 from uqcore.study.steps.planning import ALLOWED, ROUND, ROUNDING, distinct, job_for, waves_of
@@ -208,6 +209,7 @@ class _Search:
         )
         pending = sum(point.stage == stage.name for point in self.pending)
         most = stage.most_runs(self.study.problem)
+        job = replace(job, previous=previous_result(self.study, stage.name))
         return Asker(question, job, room(stage, with_pending), most, pending, has_rested)
 
 

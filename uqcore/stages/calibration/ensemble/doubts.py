@@ -4,25 +4,35 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from uqcore.stages.base import Problem
+from uqcore.stages.budget import raise_budget
 from uqcore.stages.calibration.ensemble.result import EnsembleChecks
 from uqcore.stages.doubts import Doubt, Kind
 from uqcore.stages.summary import counted
 
 
-def ensemble_doubts(checks: EnsembleChecks) -> Iterator[Doubt]:
+def ensemble_doubts(checks: EnsembleChecks, problem: Problem) -> Iterator[Doubt]:
+    more = raise_budget(problem, "calibration")
+    if checks.untested:
+        yield Doubt(
+            Kind.NOT_CONVERGED,
+            "The observations have changed since the budget was spent, so no wave has tested the "
+            "posterior against them.",
+            f"{more}.",
+        )
     if checks.collapsed:
         yield Doubt(
             Kind.NOT_CONVERGED,
             "The ensemble has collapsed or not yet settled: fresh runs from its posterior point to "
             "another one.",
-            "Raise `calibration.budget`.",
+            f"{more}.",
         )
     if checks.curved:
         yield Doubt(
             Kind.UNSUITED_METHOD,
             "The posterior is too curved for an ensemble: within it, the simulator departs from a "
             f"plane by {np.sqrt(checks.curvature):.2g} times the observations' error.",
-            "Raise `calibration.budget`. If that does not help, use `method: emulator`.",
+            f"{more}. If that does not help, use `method: emulator`.",
         )
     if checks.conflict:
         yield Doubt(

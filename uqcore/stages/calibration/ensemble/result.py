@@ -6,7 +6,7 @@ from scipy import stats
 
 from uqcore.arrays import Array, Indices, Mask
 from uqcore.stages.base import Job, Labels, labels
-from uqcore.stages.calibration.ensemble.waves import FEWEST_MEMBERS, EnsembleFit
+from uqcore.stages.calibration.ensemble.waves import FEWEST_MEMBERS, EnsembleFit, observed_state
 from uqcore.stages.observing.posteriors import draws_dataset
 from uqcore.stages.result import Group, over
 
@@ -37,6 +37,8 @@ class EnsembleChecks(Group):
     conflict: bool
     misfit: bool
     converged: bool
+    untested: bool = False
+    """Whether the last wave was drawn for other observations."""
 
 
 class Unknowns(Group):
@@ -83,7 +85,7 @@ def describe_ensemble(job: Job, fit: EnsembleFit) -> xr.DataTree:
     )
     last = job.runs.isel(run=members.rows[members.latest].ravel())
     groups = {
-        "/": _checks(fit).dataset(),
+        "/": _checks(job, fit).dataset(),
         "posterior": draws_dataset(prior, theta.reshape(_CHAINS, -1, len(prior))),
         "inputs": unknowns.dataset(),
         "members": last.drop_attrs(),
@@ -95,7 +97,7 @@ def describe_ensemble(job: Job, fit: EnsembleFit) -> xr.DataTree:
     return xr.DataTree.from_dict(groups)
 
 
-def _checks(fit: EnsembleFit) -> EnsembleChecks:
+def _checks(job: Job, fit: EnsembleFit) -> EnsembleChecks:
     """The last wave is fresh runs from the posterior as it stood, which test the final one."""
     members, posterior, unknowns = fit.members, fit.posterior, len(fit.prior)
     m, waves = len(posterior.observed), len(np.unique(members.waves))
@@ -105,6 +107,8 @@ def _checks(fit: EnsembleFit) -> EnsembleChecks:
     underdetermined = missed and len(members) < unknowns + FEWEST_MEMBERS
     collapsed = drift > _DRIFT or waves < 2
     curved = missed and not underdetermined
+    state = observed_state(job.problem)
+    untested = bool(job.notes and job.notes[-1].get("observed", state) != state)
     return EnsembleChecks(
         method="ensemble",
         waves=waves,
@@ -119,7 +123,8 @@ def _checks(fit: EnsembleFit) -> EnsembleChecks:
         # Under the prior, the strain is a sum of χ²(1) terms whose weights add up to `learnt`.
         conflict=bool(stats.chi2.sf(posterior.strain, posterior.learnt + 1) < _ALARM),
         misfit=bool(stats.chi2.sf(posterior.misfit, m) < _ALARM),
-        converged=not (collapsed or curved),
+        converged=not (collapsed or curved or untested),
+        untested=untested,
     )
 
 

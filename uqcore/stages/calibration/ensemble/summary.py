@@ -46,17 +46,19 @@ def summarise_ensemble(result: xr.DataTree, problem: Problem) -> Summary:
     figures += [misfit_figure(fits, problem), *field_figures(result, problem)]
     figures += marginal_figures(result, unknowns, prior_of(problem))
     tables = [_unknowns(unknowns), _misfits(fits, problem)]
-    return Summary(findings, warnings, tables=tables, figures=figures) + _checked(checks)
+    return Summary(findings, warnings, tables=tables, figures=figures) + _checked(checks, problem)
 
 
-def _checked(checks: EnsembleChecks) -> Summary:
+def _checked(checks: EnsembleChecks, problem: Problem) -> Summary:
     warnings = []
     if checks.underdetermined:
         warnings.append("With fewer members than unknowns, the posterior is wider than it need be.")
     if 0 < checks.failed_members <= checks.members:
         warnings.append(failed_members(checks).cause)
     passed = "Fresh runs from the posterior bear the calibration out."
-    return Summary(warnings=warnings, assurances=[] if any(ensemble_doubts(checks)) else [passed])
+    return Summary(
+        warnings=warnings, assurances=[] if any(ensemble_doubts(checks, problem)) else [passed]
+    )
 
 
 def _unknowns(found: Unknowns) -> Table:

@@ -94,15 +94,19 @@ def fit_ensemble(job: Job, members: Members, errors_of: ErrorsOf) -> EnsembleFit
     return EnsembleFit(members, prior, used, posterior)
 
 
+def observed_state(problem: Problem) -> Array:
+    """Return a digest of the observations, as a number that a wave's notes can hold."""
+    seen = [part.tolist() for rows in problem.observations.values() for part in vars(rows).values()]
+    return np.array(int(digest(seen)[:12], 16), float)
+
+
 def next_wave(job: Job, room: int, errors_of: ErrorsOf, *, planned: bool) -> Wave | None:
     """Return a wave of at most `room` runs. A `planned` room is all spent, in `WAVES` waves.
 
     Otherwise the stage makes its usual runs, and two more waves whenever the observations change.
     """
     problem, rng = job.problem, job.rng("wave", len(job.notes))
-    each = len(observed_settings(problem))
-    seen = [part.tolist() for rows in problem.observations.values() for part in vars(rows).values()]
-    state = np.array(int(digest(seen)[:12], 16), float)
+    each, state = len(observed_settings(problem)), observed_state(problem)
     left, members = room // each, members_of(job)
     whole = left + job.own.size // each if planned else usual_members(problem)
     count = max(FEWEST_MEMBERS, whole // WAVES)
