@@ -74,6 +74,7 @@ KINDS = {
     "log": lambda: _fit(np.exp(2 * Y), transform="log"),
     "sqrt": lambda: _fit(Y**2, transform="sqrt"),
     "terms": lambda: _fit(Y, mean=["cos(pi * x1)", "-log10(x2)^3", "tan(x1 / 2) / sqrt(x2)"]),
+    "period": lambda: _fit(Y, periods={0: 2 * np.pi / 5}),
     "limits": lambda: _fit(np.tanh(Y), valid=(-1, 1)),
     "minute": lambda: _fit(1e-50 * (5 + Y)),
     "constant": lambda: _fit(np.full(len(X), 4.0)),

@@ -26,6 +26,7 @@ class Input:
     unit: str = ""
     array: str = ""
     """The name of the vector or field that it is an element of, if any."""
+    period: float | None = None
 
     @property
     def discrete(self) -> bool:

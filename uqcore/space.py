@@ -16,6 +16,7 @@ from scipy.linalg import cholesky, solve_triangular
 from scipy.special import ndtr, ndtri
 from scipy.stats import qmc
 
+from uqcore.angles import gathered
 from uqcore.arrays import Array, Indices, Mask, Seed
 from uqcore.errors import UqflowError
 from uqcore.formulas import Formula
@@ -258,6 +259,14 @@ class Space:
         It is smooth, and ignores the constraints: `allows` says which points count.
         """
         return self.quantiles(ndtr(u if self.correlation is None else u @ self.factor))
+
+    def gathered(self, x: Array) -> Array:
+        """Return `(n, d)` points with each input that wraps on one arc, to be summarised."""
+        x = x.copy()
+        for i, item in enumerate(self.inputs):
+            if item.period:
+                x[:, i] = gathered(x[:, i], item.period)
+        return x
 
     def marginal_scores(self, x: Array) -> Array:
         """Return the normal score of each of `(n, d)` values in its own input's distribution."""

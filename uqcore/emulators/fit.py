@@ -50,6 +50,7 @@ def fit_emulator(
     - `mean`: "auto", "constant", "linear", "quadratic", a list of terms in the physical
       columns such as `["x1", "log(x2) * x1**2"]`, or a function from `(n, d)` points to their
       `(n, q)` terms, which cannot be stored. A constant term is always included.
+    - `periods`: of the columns that wrap, by position, as in `{0: 360}`.
     - `names`: the columns' names in those terms; x1, x2, ... by default.
     - `length_scales`: "auto", "mode", "laplace" or "mcmc".
     - `transform` of the output: "auto", "none", "log" or "sqrt".

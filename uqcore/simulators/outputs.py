@@ -3,15 +3,16 @@
 import re
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from math import isfinite, prod
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import AfterValidator, Field, field_validator, model_validator
+from pydantic import AfterValidator, Field, PositiveFloat, field_validator, model_validator
 
+from uqcore import angles
 from uqcore.arrays import Array
 from uqcore.errors import suggest
 from uqcore.settings import Range, Settings
@@ -60,6 +61,8 @@ class Output(Settings):
     """Shown in the report. A column or netCDF variable in another unit is converted to it."""
     valid: Range | None = None
     """A run with a value outside [low, high] has failed."""
+    period: PositiveFloat | None = None
+    """For a value that wraps, the length of a turn: 360 for a direction in degrees."""
     formula: str | None = None
     """Of other outputs and inputs, as in `stress / load` or `max(head)`. It costs no run."""
     from_: RunFile | None = Field(None, alias="from")
@@ -92,9 +95,11 @@ class Output(Settings):
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
         if self.formula is not None and (self.coords or len(self.source) > 1):
-            raise ValueError("a `formula` goes only with `unit` and `valid`")
+            raise ValueError("a `formula` goes only with `unit`, `valid` and `period`")
         if self.reduce and self.coords:
             raise ValueError("`reduce` gives one number, so it cannot go with `coords`")
+        if self.period and self.reduce not in (None, "first", "last"):
+            raise ValueError(f"values with a `period` wrap, so they have no {self.reduce}")
         if self.pattern is not None and (self.key is not None or self.coord_keys):
             raise ValueError("give a `pattern` or a `key`, not both")
         if self.pattern is not None and len(self.value_groups) > 1 and self.size == 1:
@@ -107,7 +112,7 @@ class Output(Settings):
     @property
     def source(self) -> dict[str, Any]:
         """The settings, by key, that say where the value is found."""
-        settings = self.model_dump(by_alias=True, exclude={"coords", "unit", "valid"})
+        settings = self.model_dump(by_alias=True, exclude={"coords", "unit", "valid", "period"})
         return {key: value for key, value in settings.items() if value not in (None, {})}
 
     @property
@@ -237,7 +242,7 @@ def _on_grid(name: str, output: Output, value: Array, given: Mapping[str, Array]
     value = value.reshape(shape)
     for k, (dim, axis) in enumerate(output.axes.items()):
         if (points := own[k]) is not None and not np.array_equal(points, axis.codes):
-            bring = _picked if axis.names else _interpolated
+            bring = _picked if axis.names else partial(_interpolated, period=output.period)
             moved = bring(name, dim, np.ravel(points), np.moveaxis(value, k, -1), axis)
             value = np.moveaxis(moved, -1, k)
     return value
@@ -262,7 +267,9 @@ def _picked(name: str, dim: str, codes: Array, value: Array, axis: Coordinate) -
     return value[..., [position[code] for code in axis.codes.tolist()]]
 
 
-def _interpolated(name: str, dim: str, points: Array, value: Array, axis: Coordinate) -> Array:
+def _interpolated(
+    name: str, dim: str, points: Array, value: Array, axis: Coordinate, period: float | None
+) -> Array:
     """Interpolate linearly along the last axis. Of a repeated point, the last value counts."""
     if axis.clock:  # another calendar has days that ours lacks
         points, value = points[~np.isnan(points)], value[..., ~np.isnan(points)]
@@ -281,7 +288,9 @@ def _interpolated(name: str, dim: str, points: Array, value: Array, axis: Coordi
     nearest = np.rint(position).astype(int)
     below, share = np.floor(position).astype(int), position % 1
     with np.errstate(invalid="ignore", over="ignore"):
-        mixed = (1 - share) * value[..., below] + share * value[..., np.ceil(position).astype(int)]
+        before, after = value[..., below], value[..., np.ceil(position).astype(int)]
+        after = angles.nearest(after, before, period) if period else after
+        mixed = (1 - share) * before + share * after
     # A cell beside a masked one keeps its value where the grids differ only by rounding.
     same = (abs(points[nearest] - grid) <= slack) & np.isnan(mixed)
     return np.where(same, value[..., nearest], mixed)

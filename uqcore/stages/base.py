@@ -17,6 +17,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+from uqcore.angles import Circle
 from uqcore.arrays import Array, Indices, Mask
 from uqcore.inputs import Value
 from uqcore.progress import OnProgress, counting, silent
@@ -121,6 +122,8 @@ class Problem:
     """The simulator's codes for no result, if they are declared."""
     accounts: Sequence[Account] = ()
     """How the files of the inputs and the observations were read."""
+    circles: Mapping[str, Circle] = field(default_factory=dict)
+    """In a job: where the runs lie of each output that has a `period`."""
 
     @property
     def simulated(self) -> dict[str, Output]:

@@ -194,8 +194,9 @@ class Study:
     @cached_property
     def sampling(self) -> str:
         """A digest of all that decides the points and their seeds, whatever the inputs' order."""
+        undeciding = {"control", "unit", "period"}
         inputs = {
-            name: spec.model_dump(mode="json", exclude={"control", "unit"}, exclude_defaults=True)
+            name: spec.model_dump(mode="json", exclude=undeciding, exclude_defaults=True)
             for name, spec in self.settings.inputs.items()
         }
         for name, spec in self.settings.inputs.items():
@@ -220,7 +221,7 @@ class Study:
                 name,
                 [(dim, grid.tolist()) for dim, grid in output.grids.items()],
                 *output.wording,
-                *filter(None, [output.formula]),
+                *filter(None, [output.formula, output.period]),
             )
             for name, output in self.problem.outputs.items()
         ]

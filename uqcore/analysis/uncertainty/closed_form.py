@@ -55,7 +55,7 @@ def _has_closed_form(emulator: PooledEmulator, space: Space) -> bool:
         len(emulator.members) == 1
         and space.correlation is None
         and not space.constraints
-        and not any(item.discrete for item in space.inputs)
+        and not any(item.discrete or item.period for item in space.inputs)
         and (process.structure.form != "radial" or process.structure.kernel == "gaussian")
         and process.transform.linear
         and process.trend.size == 1

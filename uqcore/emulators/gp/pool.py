@@ -186,6 +186,8 @@ class PooledEmulator(MixedEmulator):
         }
         if runs.scaling.categorical:
             training["levels"] = dict(runs.naming.levels)
+        if runs.scaling.periods:
+            training["periods"] = [list(pair) for pair in runs.scaling.periods.items()]
         rest = {"members": members, "weights": self.weights, "dof": self.dof}
         rest["noisy"] = self.members[0].noisy
         if runs.whole is not runs:

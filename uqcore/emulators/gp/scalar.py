@@ -1,6 +1,6 @@
 """Fit and restore the emulator of one number."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import get_args
 
@@ -49,6 +49,7 @@ def fit_scalar(
     rng: Seed = None,
     logarithmic: Sequence[int] = (),
     categorical: Sequence[int] = (),
+    periods: Mapping[int, float] | None = None,
     names: Sequence[str] | None = None,
     levels: Levels | None = None,
     pool: str = "full",
@@ -71,7 +72,13 @@ def fit_scalar(
         raise InputError(f"Expected noise to be True, False or 'auto', not {noise!r}.")
     columns = {"logarithmic": logarithmic, "categorical": categorical}
     runs = Training(
-        x, y, naming=Naming(names, levels or {}), mean=mean, transform=transform, **columns
+        x,
+        y,
+        naming=Naming(names, levels or {}),
+        mean=mean,
+        transform=transform,
+        periods=periods,
+        **columns,
     )
     valid = valid_range(valid, runs.y)
     if not runs.span:

@@ -1,11 +1,12 @@
 """From inputs in physical units to coordinates without units."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from uqcore.angles import arc, nearest
 from uqcore.arrays import Array, Mask
 from uqcore.emulators.gp.options import MOST_COORDINATES
 from uqcore.errors import InputError
@@ -44,16 +45,26 @@ def logged(x: Array, columns: Collection[int]) -> Array:
 
 
 class Scaling:
-    """Maps the design's range onto [-1/2, 1/2], with a coordinate for each categorical level."""
+    """Maps the design's range onto [-1/2, 1/2], with a coordinate for each categorical level.
 
-    def __init__(self, x: Array, logarithmic: Sequence[int], categorical: Sequence[int]) -> None:
-        self.x, d = x, x.shape[1]
-        for column in (*logarithmic, *categorical):
+    An input with a period has two, which put it on a circle.
+    """
+
+    def __init__(
+        self,
+        x: Array,
+        logarithmic: Sequence[int],
+        categorical: Sequence[int],
+        periods: Mapping[int, float],
+    ) -> None:
+        self.x, self.periods, d = x, dict(periods), x.shape[1]
+        for column in (*logarithmic, *categorical, *periods):
             if not isinstance(column, int | np.integer) or not 0 <= column < d:
                 raise InputError(f"Expected a column's position from 0 to {d - 1}, not {column!r}.")
         self.categorical = sorted({int(j) for j in categorical})
-        self.logarithmic = sorted({int(j) for j in logarithmic} - set(self.categorical))
-        levels = [np.unique(x[:, j]) if j in self.categorical else [np.nan] for j in range(d)]
+        self.logarithmic = sorted({int(j) for j in logarithmic} - {*self.categorical, *periods})
+        plain = [[np.nan] * (2 if j in periods else 1) for j in range(d)]
+        levels = [np.unique(x[:, j]) if j in self.categorical else plain[j] for j in range(d)]
         self.owners = np.repeat(np.arange(d), [len(codes) for codes in levels])
         if len(self.owners) > MOST_COORDINATES:
             raise InputError(
@@ -64,16 +75,29 @@ class Scaling:
         self._coded = ~np.isnan(self._codes)
         numbers = logged(self.checked(x), self.logarithmic)
         self._low, self._span = numbers.min(axis=0), np.ptp(numbers, axis=0)
+        for j, period in periods.items():
+            middle, self._span[j] = arc(x[:, j], period)
+            self._low[j] = middle - self._span[j] / 2
         self._fixed = self._span <= ROUNDING * np.abs(self._low)
 
     def __call__(self, x: Array) -> Array:
         offset = logged(x, self.logarithmic) - self._low
         unit = (offset / np.where(self._fixed, 1, self._span) - 0.5) * ~self._fixed
+        if self.periods:
+            unit = np.hstack([self._ring(j, unit[:, [j]]) for j in range(self.x.shape[1])])
+        elif self.categorical:
+            unit = unit[:, self.owners]
         if not self.categorical:
             return unit
-        return np.where(
-            self._coded, _LEVEL * (x[:, self.owners] == self._codes), unit[:, self.owners]
-        )
+        return np.where(self._coded, _LEVEL * (x[:, self.owners] == self._codes), unit)
+
+    def _ring(self, j: int, unit: Array) -> Array:
+        """Bend an input's scaled range into its arc of a circle, whose width is then 1."""
+        if j not in self.periods or self._fixed[j]:
+            return unit[:, np.zeros(np.sum(self.owners == j), int)]
+        half = np.pi * self._span[j] / self.periods[j]  # of the arc, in radians
+        across, along = np.sin(2 * half * unit), np.cos(2 * half * unit) - (1 + np.cos(half)) / 2
+        return np.hstack([across, along]) / (2 * np.sin(min(half, np.pi / 2)))
 
     def checked(self, x: Array) -> Array:
         if (x[..., self.logarithmic] <= 0).any():
@@ -84,6 +108,8 @@ class Scaling:
         """Flag points beyond an input's range, at a new level, or off a correlated design."""
         margin = np.clip(_GAPS / len(self.x), *_MARGINS) * self._span + 1e-12 * np.abs(self._low)
         offset = logged(x, self.logarithmic) - self._low
+        for j, period in self.periods.items():
+            offset[:, j] = nearest(offset[:, j], self._span[j] / 2, period)
         beyond = (offset < -margin) | (offset > self._span + margin)
         for j in self.categorical:
             beyond[:, j] = ~np.isin(x[:, j], self._codes[self.owners == j])

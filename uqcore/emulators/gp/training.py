@@ -1,6 +1,6 @@
 """The runs that a scalar emulator learns from: checked, freed of units and of repeats."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from copy import copy
 from functools import cached_property
 from typing import Self
@@ -46,6 +46,7 @@ class Training:
         naming: Naming,
         mean: Mean,
         transform: str,
+        periods: Mapping[int, float] | None = None,
     ) -> None:
         self.x, self.y = _checked(finite(x, "x"), finite(y, "y"))
         d = self.x.shape[1]
@@ -54,7 +55,7 @@ class Training:
         if len(self.names) != d:
             raise InputError(f"Expected {d} names, one for each column, not {len(self.names)}.")
         self.mean, self.transform = mean, transform
-        self.scaling = Scaling(self.x, logarithmic, categorical)
+        self.scaling = Scaling(self.x, logarithmic, categorical, dict(periods or {}))
         self.low, self.span = float(self.y.min()), float(np.ptp(self.y))
         if self.span <= 1e-15 * abs(self.low):
             self.span = 0.0

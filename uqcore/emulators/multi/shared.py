@@ -56,7 +56,7 @@ class Shared:
     def condition(self, y: Array, variance: float | None = None) -> PooledEmulator:
         """Return the process of one column, with its own variance or with the one given."""
         old = self.pilot.runs
-        columns = {"logarithmic": old.scaling.logarithmic, "categorical": old.scaling.categorical}
+        columns = {k: getattr(old.scaling, k) for k in ("logarithmic", "categorical", "periods")}
         runs = Training(old.x, y, naming=old.naming, mean=old.mean, transform="none", **columns)
         process = Process(runs, self.pilot.structure, self.pilot.theta)
         if variance is not None and runs.span:

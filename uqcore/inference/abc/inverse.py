@@ -39,7 +39,7 @@ class WeightedPosterior:
     def moments(self) -> tuple[Array, Array, Array]:
         """Return each input's mean and sd, and the standard error of that mean."""
         x, totals = self.coordinates.physical(self.v), self.weights.sum(1)
-        share = totals / totals.sum()
+        x, share = self.coordinates.space.gathered(x), totals / totals.sum()
         means = self.weights @ (x - x[0]) / totals[:, None]
         mean = share @ means
         variance = self.weights.sum(0) @ (x - x[0] - mean) ** 2 / totals.sum()

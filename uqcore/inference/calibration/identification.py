@@ -86,7 +86,7 @@ def pressed(item: Input, draws: Array) -> int:
     For a bounded input, its density is then near its highest at the bound. For an unbounded
     one, its median lies in the prior's outer 0.5%.
     """
-    if item.levels:
+    if item.levels or (item.period and np.ptp(item.distribution.support()) >= item.period):
         return 0
     for side, edge in ((-1, 0.0), (1, 1.0)):
         near, middle = np.quantile(np.abs(item.probability(draws) - edge), [0.05, 0.5])

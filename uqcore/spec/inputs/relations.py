@@ -95,7 +95,7 @@ def with_formulas(outputs: Mapping[str, Output], space: Space) -> dict[str, Outp
             if len({array.dims for array in arrays}) > 1:
                 raise ValueError("the arrays in it must have the same `coords`, in the same order")
             coords = arrays[0].coords if arrays else {}
-            kept = outputs[name].model_dump(include={"unit", "valid"})
+            kept = outputs[name].model_dump(include={"unit", "valid", "period"})
             found[name] = Output.model_validate(kept | {"coords": coords})
             columns[name] = formula(columns).astype(float)
             if columns[name].shape[1] != found[name].size:

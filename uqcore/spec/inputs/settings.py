@@ -11,6 +11,7 @@ import numpy as np
 from pydantic import Field, PositiveFloat, StrictBool, StrictInt, StrictStr, model_validator
 from scipy import stats
 
+from uqcore.angles import gathered
 from uqcore.arrays import Array
 from uqcore.errors import SettingError
 from uqcore.inputs import Input, Value
@@ -25,7 +26,7 @@ from uqcore.spec.inputs.fidelity import Level, fidelity_of
 from uqcore.spec.inputs.fields import MAX_ELEMENTS, FieldCorrelation, with_fields
 from uqcore.spec.inputs.positions import PositionFile, Positions, read_positions
 
-_OPTIONS = ("size", "at", "correlation", "control", "unit")  # the keys that are no distribution
+_OPTIONS = ("size", "at", "correlation", "control", "unit", "period")  # not distributions
 Whole = Annotated[int, Field(ge=-(2**52), le=2**52)]
 Levels = list[StrictStr] | list[StrictBool] | list[StrictInt] | list[float]
 
@@ -131,6 +132,8 @@ class InputSettings(Settings):
     """Whether it is set in each experiment, and so is never calibrated."""
     unit: str = ""
     """Shown in the report. A table's column in another unit is converted to it."""
+    period: PositiveFloat | None = None
+    """For a value that wraps, the length of a turn. The emulator then joins its two ends."""
 
     @model_validator(mode="after")
     def _has_one_law(self) -> Self:
@@ -146,6 +149,8 @@ class InputSettings(Settings):
             raise ValueError(
                 "a vector or field cannot be fixed, a formula, categorical or a control"
             )
+        if self.period and given[0] in ("categorical", "fidelity"):
+            raise ValueError("levels have no order, and so no `period`")
         if self.formula is not None and self.control:
             raise ValueError("a formula cannot be a control, but the inputs in it can")
         if self.fidelity is not None:
@@ -195,7 +200,7 @@ class InputSettings(Settings):
     def varying(self, name: str) -> Input:
         """Return the input, which must not be fixed."""
         law, traits = self._law
-        return Input(name, law, control=self.control, unit=self.unit, **traits)
+        return Input(name, law, control=self.control, unit=self.unit, period=self.period, **traits)
 
     @cached_property
     def _law(self) -> tuple[Any, dict[str, Any]]:
@@ -217,16 +222,16 @@ class InputSettings(Settings):
         if self.scipy:
             return scipy_law(*next(iter(self.scipy.items())))
         if self.empirical is not None:
-            return _empirical(self.empirical, self.unit), {}
+            return _empirical(self.empirical, self.unit, self.period), {}
         return _categorical(self.categorical or [])
 
 
-def _empirical(sample: Sequence[float] | Column, unit: str) -> Tabulated:
+def _empirical(sample: Sequence[float] | Column, unit: str, period: float | None) -> Tabulated:
     values = sample.in_unit(unit) if isinstance(sample, Column) else np.array(sample)
     values = values[~np.isnan(values)]
     if len(values) < 2:
         raise ValueError(f"expected a sample of at least 2 numbers, not {len(values)}")
-    return Tabulated.of_sample(values)
+    return Tabulated.of_sample(gathered(values, period) if period else values)
 
 
 def _categorical(given: Sequence[Value] | Mapping[str, float]) -> tuple[Any, dict[str, Any]]:

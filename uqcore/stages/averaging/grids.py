@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 
 from uqcore.analysis.uncertainty.integration import Estimate
+from uqcore.angles import nearest
 from uqcore.simulators.values.dates import spell_date
 from uqcore.stages.result import Group, over
 from uqcore.stages.summary import Heatmap, Panel, estimate, listing, number
@@ -23,6 +24,14 @@ class About(Group):
     unit: str
     cells: int
     quantity: str | None = None
+    turn: list[float] | None = None
+    """If it wraps, the middle and the length of the turn in which the simulator gives it."""
+
+
+def usual(node: xr.Dataset, value: float) -> float:
+    """Return a value of an output as its simulator would give it: a heading of -14 as 346."""
+    turn = About.read(node).turn
+    return float(nearest(value, *turn)) if turn else value
 
 
 def quantity(name: str, node: xr.Dataset) -> str:

@@ -10,6 +10,7 @@ from pydantic import Field
 
 from uqcore.analysis.uncertainty.integration import Estimate
 from uqcore.analysis.uncertainty.surrogate import Surrogate
+from uqcore.angles import Circle
 from uqcore.arrays import Array, Mask
 from uqcore.emulators.base import Emulator
 from uqcore.emulators.multi.column import JointOutput
@@ -50,15 +51,15 @@ class AnalysedOutput:
     """None if no cell varies."""
     functional: Functional | None = None
     """The feature of a random output's distribution that stands for it."""
+    circle: Circle | None = None
 
     @classmethod
     def of_runs(cls, job: Job, name: str) -> "AnalysedOutput":
         y = job.y(name).reshape(job.size, -1)
         low, high = np.fmin.reduce(y), np.fmax.reduce(y)
         constant = high - low <= 4 * np.finfo(float).eps * np.maximum(abs(low), abs(high))
-        return cls(
-            name, job.problem.outputs[name], low, high, constant, job.size, job.problem.space
-        )
+        spec, circle = job.problem.outputs[name], job.problem.circles.get(name)
+        return cls(name, spec, low, high, constant, job.size, job.problem.space, circle=circle)
 
     def with_emulator(self, emulator: Emulator) -> "AnalysedOutput":
         varies = ~(self.constant | np.isnan(self.level))
@@ -120,7 +121,10 @@ class AnalysedOutput:
             feature = describe(self.functional, self.name)
             if statistic(self.functional).name in ("variance", "above", "below"):
                 unit = ""
-        about = About(unit=unit, cells=int(np.isfinite(self.level).sum()), quantity=feature)
+        turn = [self.circle.usual_middle, self.circle.period] if self.circle else None
+        about = About(
+            unit=unit, cells=int(np.isfinite(self.level).sum()), quantity=feature, turn=turn
+        )
         return xr.Dataset(found | flags, grids, about.dataset().attrs)
 
 

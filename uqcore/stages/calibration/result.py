@@ -169,6 +169,7 @@ def _inputs(posterior: Posterior, z: Array, chains: Chains, confounding: Array) 
         list(zip(as_constrained(posterior.prior).inputs, theta.T, strict=True)),
         theta.shape[1],
     )
+    theta = posterior.prior.gathered(theta)
     low, median, high = np.quantile(theta, [0.025, 0.5, 0.975], axis=0, method="inverted_cdf")
     shift, factor = identification.prior_sensitivity(posterior, z)
     return LearntInputs(
@@ -182,7 +183,7 @@ def _inputs(posterior: Posterior, z: Array, chains: Chains, confounding: Array) 
         ess=chains.ess[:d],
         learnt=np.array([identification.learnt(*pair) for pair in pairs]),
         pressed=np.array([identification.pressed(*pair) for pair in pairs]),
-        modes=np.array([identification.count_modes(*pair) for pair in pairs]),
+        modes=np.array(list(map(identification.count_modes, posterior.prior.inputs, theta.T))),
         discrepancy_widening=confounding,
         change=labels(identification.PRIOR_CHANGES),
         prior_shift=shift,

@@ -99,6 +99,10 @@ class Density(Stage):
         ):
             fault = "'{}' is not an output with a density, which must be a single number"
             check_names(f"density.{key}", names, choices, fault)
+        for name in self.names(problem):
+            if problem.outputs[name].period:
+                reason = "a `density` cannot wrap. Leave this output out of `density.outputs`"
+                raise SettingError(f"outputs.{name}.period", reason)
         runs = allowed(problem, Purpose.SPREAD) + self.most_runs(problem)
         runs = min(runs, problem.budget or runs)
         if problem.executable and not FEWEST <= runs <= MOST_RUNS:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
+from uqcore.angles import nearest
 from uqcore.arrays import Array, Mask
 from uqcore.stages.base import Problem
 from uqcore.stages.summary import listing
@@ -19,7 +20,8 @@ def prediction_table(
     `values[OUT][NAME]` is `(n,)`, or `(n, k)` for an array. Each point has one row per element,
     in coordinate order. Outputs over the same coordinates share their rows, and a number is
     repeated on all the rows of its point. An array over other coordinates adds rows of its own,
-    and what does not apply to a row is left blank.
+    and what does not apply to a row is left blank. A mean that wraps is in the simulator's own
+    turn, with its interval around it.
     """
     elements, places = _elements(problem, list(values))
     n, each = len(points), len(elements)
@@ -27,7 +29,10 @@ def prediction_table(
     columns = {dim: elements[dim].array.take(np.tile(np.arange(each), n)) for dim in elements}
     for name, statistics in values.items():
         spec = problem.outputs[name]
+        circle, mean = problem.circles.get(name), statistics["mean"]
+        turns = nearest(mean, circle.usual_middle, circle.period) - mean if circle else 0
         for statistic, value in statistics.items():
+            value = value if statistic == "sd" else value + turns
             cells = np.asarray(value, float).reshape(n, spec.size)
             column = np.where(places[name] >= 0, cells[:, places[name]], np.nan)
             columns[f"{name}_{statistic}"] = column.ravel()

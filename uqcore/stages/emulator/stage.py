@@ -247,6 +247,7 @@ def _columns(problem: Problem) -> dict[str, Any]:
     return {
         "logarithmic": [i for i, item in enumerate(inputs) if item.logarithmic],
         "categorical": [i for i, item in enumerate(inputs) if item.levels],
+        "periods": {i: item.period for i, item in enumerate(inputs) if item.period},
         "names": problem.space.names,
         "levels": {item.name: list(item.levels) for item in inputs if item.levels},
     }

@@ -40,6 +40,7 @@ class Marginals(Group):
 
 def marginals_of(posterior: WeightedPosterior, draws: Array) -> Marginals:
     mean, sd, error = posterior.moments()
+    draws = posterior.coordinates.space.gathered(draws)
     low, median, high = np.quantile(draws, [0.025, 0.5, 0.975], axis=0, method="nearest")
     prior = posterior.coordinates.space.quantiles(np.outer([0.025, 0.975], np.ones(len(mean))))
     narrowing = (high - low) / np.maximum(prior[1] - prior[0], 1e-300)

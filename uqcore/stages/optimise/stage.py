@@ -25,6 +25,7 @@ from uqcore.stages.randomness import require_deterministic, require_stochastic
 from uqcore.stages.search.limits import Bounds, Limit, limits_of
 from uqcore.stages.search.question import Question
 from uqcore.stages.summary import Summary
+from uqcore.stages.wrapping import check_thresholds
 
 _HURRIED = 2  # the usual budget is too tight for a hurry, which chooses each run on fewer results
 _OVER_RANDOM = 1e-3  # the default tolerance: the sampling of a quantile errs by about as much
@@ -110,6 +111,12 @@ class Optimise(Stage):
         check_names(key, [name], problem.outputs)
         if problem.outputs[name].dims:
             raise SettingError(key, f"'{name}' is an array. Add an output that is one number.")
+        if problem.outputs[name].period:
+            raise SettingError(
+                key,
+                f"'{name}' has a `period`, and so no least or greatest value. Add an output whose "
+                "`formula` is the cosine of its angle from your target, and maximise that.",
+            )
         if self.statistic and not _has_random_inputs(problem):
             require_stochastic(problem, "optimise.statistic")
         if self.inputs == "posterior" and not self._calibration(problem):
@@ -126,6 +133,7 @@ class Optimise(Stage):
 
     def _check_limits(self, problem: Problem) -> None:
         check_names("optimise.subject_to", self.subject_to, problem.outputs)
+        check_thresholds("optimise.subject_to", self.subject_to, problem)
         for name, bounds in self.subject_to.items():
             key = f"optimise.subject_to.{name}"
             require_deterministic(problem, key, "make the simulator's randomness an input")
@@ -133,6 +141,7 @@ class Optimise(Stage):
                 bounds.above is not None
                 and bounds.below is not None
                 and bounds.above > bounds.below
+                and not problem.outputs[name].period
             ):
                 raise SettingError(key, "nothing is both above the one and below the other")
             if _has_random_inputs(problem) and bounds.probability is None:

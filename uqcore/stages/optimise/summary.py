@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 
 from uqcore.analysis.adaptive.optimisation import TAIL
+from uqcore.angles import nearest
 from uqcore.arrays import Mask
 from uqcore.inputs import Input
 from uqcore.stages.base import Problem
@@ -92,7 +93,11 @@ def _kept(kept: Kept, limits: Sequence[Limit], problem: Problem, found: BestInpu
     title = "The limits at the optimum" if found.feasible else "The limits at the nearest miss"
     names = [limit.words(problem, kept=True) for limit in limits]
     if kept.value_low is None or kept.value_high is None:
-        values = [number(y, abs(y) * 1e-4) for y in kept.value]
+        values = []
+        for y, limit in zip(kept.value, limits, strict=True):
+            period = problem.outputs[limit.output].period
+            y = float(nearest(y, limit.threshold, period)) if period else y
+            values.append(number(y, abs(y) * 1e-4))
         return Table(title, ["Limit", "Value"], list(zip(names, values, strict=True)))
     ends = zip(1 - kept.value, 1 - kept.value_high, 1 - kept.value_low, strict=True)
     chances = [f"{middle:.2g} ({low:.2g} to {high:.2g})" for middle, low, high in ends]

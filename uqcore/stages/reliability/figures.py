@@ -38,6 +38,7 @@ def reliability_figures(
     result: xr.DataTree, problem: Problem, limits: Sequence[Limit], found: Mapping[str, Failure]
 ) -> list[Figure]:
     runs = LimitRuns.read(result["runs"])
+    limits = [limit.beside(y, problem) for limit, y in zip(limits, runs.value, strict=True)]
     figures = [_curves(result.children["curves"], problem, limits, found)]
     if "controls" in result.children:
         figures.append(_controls(ByControl.read(result["controls"]), problem))

@@ -25,6 +25,7 @@ from uqcore.stages.search.belief import Belief
 from uqcore.stages.search.discrepancy import Discrepancies
 from uqcore.stages.search.limits import Bounds, Limit, limits_of
 from uqcore.stages.summary import Summary
+from uqcore.stages.wrapping import check_thresholds
 
 _FINAL_SAMPLE = 30_000  # which gives the probability to about 1.5%
 _MOST_INPUTS = 100
@@ -63,11 +64,13 @@ class Reliability(Stage):
             example = f"{{{next(iter(problem.outputs))}: {{above: 300}}}}"
             raise SettingError("reliability.failure", f"say what fails, as in `{example}`")
         check_names("reliability.failure", self.failure, problem.outputs)
+        check_thresholds("reliability.failure", self.failure, problem)
         for name, bounds in self.failure.items():
             if (
                 bounds.above is not None
                 and bounds.below is not None
                 and bounds.above < bounds.below
+                and not problem.outputs[name].period
             ):
                 raise SettingError(
                     f"reliability.failure.{name}",

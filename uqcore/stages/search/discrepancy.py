@@ -36,7 +36,8 @@ class Discrepancies:
         """`at_stake` is the probability of failure that was found, or that a design may have."""
         if limit.output not in self._real:
             return []
-        simulator, real = (_chances(each, limit) for each in self._both(limit.output, inputs))
+        both, level = self._both(limit.output, inputs), limit.level(self._job.problem)
+        simulator, real = (_chances(each, limit.sign, level) for each in both)
         larger, smaller = np.maximum(simulator, real), np.minimum(simulator, real)
         if not np.any((larger > _FACTOR * smaller) & (_FACTOR * larger > at_stake)):
             return []
@@ -66,14 +67,14 @@ class Discrepancies:
         return real.simulated(x), real.emulated(x)
 
 
-def _chances(values: Gaussians, limit: Limit) -> Array:
+def _chances(values: Gaussians, sign: float, threshold: float) -> Array:
     """Return the probability of breaking a limit in the worst cell: by the draws, and if normal.
 
     The second still tells two distributions apart far beyond the draws.
     """
 
     def beyond(mean: Array, sd: Array) -> Array:
-        return ndtr(limit.sign * (mean - limit.threshold) / np.maximum(sd, 1e-100))
+        return ndtr(sign * (mean - threshold) / np.maximum(sd, 1e-100))
 
     by_draws = beyond(values.means, np.sqrt(values.variances)).mean(0)
     return np.nanmax([by_draws, beyond(values.means.mean(0), values.sd)], axis=1)

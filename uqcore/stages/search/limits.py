@@ -1,12 +1,14 @@
 """The study file's way to put a limit on an output, and the emulators of such limits."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
+import numpy as np
 from pydantic import model_validator
 
 from uqcore.analysis.reliability.limits import EmulatedLimit
+from uqcore.angles import nearest
 from uqcore.arrays import Array
 from uqcore.settings import Settings
 from uqcore.stages.base import Job, Problem
@@ -37,13 +39,25 @@ class Limit:
     sign: float
     threshold: float
 
+    def level(self, problem: Problem) -> float:
+        """Return the threshold, in the turn of the runs if its output wraps."""
+        circle = problem.circles.get(self.output)
+        return circle.unwrapped(self.threshold).item() if circle else self.threshold
+
+    def beside(self, values: Array, problem: Problem) -> Self:
+        """Return it at that `level`, for a summary, which has only the runs' stored `values`."""
+        if not (period := problem.outputs[self.output].period):
+            return self
+        middle = (np.nanmin(values) + np.nanmax(values)) / 2
+        return replace(self, threshold=float(nearest(self.threshold, middle, period)))
+
     def values(self, job: Job) -> Array:
         """Return each run's output, or of an array its worst value."""
         return extreme_values(job, self.output, self.sign)
 
     def excess(self, job: Job) -> Array:
         """Return by how much each run breaks the limit. It is NaN for one that gave no result."""
-        return self.sign * (self.values(job) - self.threshold)
+        return self.sign * (self.values(job) - self.level(job.problem))
 
     def subject(self, problem: Problem) -> str:
         if not problem.outputs[self.output].dims:
@@ -60,7 +74,7 @@ class Limit:
     def emulated(self, belief: Belief) -> EmulatedLimit:
         emulator = belief.extreme(self.output, self.sign)
         scale = float(self.values(belief.ok).std()) or 1.0
-        return EmulatedLimit(emulator, self.sign, self.threshold, scale)
+        return EmulatedLimit(emulator, self.sign, self.level(belief.ok.problem), scale)
 
 
 def limits_of(section: Mapping[str, Bounds], *, required: bool) -> list[Limit]:

@@ -5,8 +5,9 @@ from collections.abc import Mapping
 import numpy as np
 import xarray as xr
 
+from uqcore.angles import nearest
 from uqcore.space import Space
-from uqcore.stages.averaging.grids import axis_label, in_scenario, maps
+from uqcore.stages.averaging.grids import About, axis_label, in_scenario, maps
 from uqcore.stages.design.input_figures import input_label, profile
 from uqcore.stages.summary import Band, Figure, Heatmap, Line, Mark, Panel, Points, Rule, ribbon
 from uqcore.stages.uncertainty.result import CONTROL, THRESHOLD, Distribution
@@ -44,9 +45,11 @@ def _density(name: str, scenarios: Scenarios) -> Panel:
         marks += ribbon(x, value, low, high, scenario, colour)
     if "" in scenarios:
         marks += [Rule("x", float(end)) for end in Distribution.range.ends(node)]
-    for limit in node.coords.get(THRESHOLD, ()):
-        if x[0] <= limit <= x[-1]:
-            marks.append(Rule("x", float(limit), f"threshold {float(limit):g}", "alarm"))
+    turn = About.read(node).turn
+    for limit in map(float, node.coords.get(THRESHOLD, ())):
+        place = float(nearest(limit, x.mean(), turn[1])) if turn else limit
+        if x[0] <= place <= x[-1]:
+            marks.append(Rule("x", place, f"threshold {limit:g}", "alarm"))
     return Panel(marks, axis_label(name, node), "density")
 
 

@@ -34,7 +34,14 @@ from uqcore.stages.randomness import repeats_are_wasted
 from uqcore.stages.result import by_scenario, together
 from uqcore.stages.summary import Summary
 from uqcore.stages.uncertainty.emulated import Propagation
-from uqcore.stages.uncertainty.result import CONTROL, LEVEL, OTHER, Distribution, Propagated
+from uqcore.stages.uncertainty.result import (
+    CONTROL,
+    LEVEL,
+    OTHER,
+    THRESHOLD,
+    Distribution,
+    Propagated,
+)
 from uqcore.stages.uncertainty.simulated import (
     FEWEST_RUNS,
     require_enough,
@@ -43,6 +50,7 @@ from uqcore.stages.uncertainty.simulated import (
 )
 from uqcore.stages.uncertainty.statistics import OutputStatistics, add_covariances
 from uqcore.stages.uncertainty.summary import summarise_uncertainty
+from uqcore.stages.wrapping import check_thresholds
 
 Thresholds = Annotated[
     list[float],
@@ -133,6 +141,7 @@ class Uncertainty(Analysis):
         self.check_outputs(problem, Distribution.taken_names())
         chosen = self.chosen(problem)
         check_names("uncertainty.thresholds", self.thresholds, chosen, "no output '{}' is analysed")
+        check_thresholds("uncertainty.thresholds", self.thresholds, problem)
         if self.method == "emulator":
             return
         if not problem.executable:
@@ -187,8 +196,10 @@ class Uncertainty(Analysis):
             add_covariances(together_in_one, job.rng("covariance"))
         nodes = {}
         for by_case in outputs:
+            given = {THRESHOLD: self._thresholds(by_case[0].output.name)}
             groups = [
-                case.output.dataset(case.variables(), coords | case.coords) for case in by_case
+                case.output.dataset(case.variables(), coords | case.coords | given)
+                for case in by_case
             ]
             named = dict(zip(scenarios_of(problem), groups, strict=True))
             nodes[by_case[0].output.name] = by_scenario(named)
@@ -199,7 +210,12 @@ class Uncertainty(Analysis):
         return sorted(set(self.quantiles))
 
     def _limits(self, output: AnalysedOutput) -> list[float]:
-        return sorted(set(self.thresholds.get(output.name, ())))
+        """Return an output's thresholds, in the turn of its runs if it wraps."""
+        given = self._thresholds(output.name)
+        return [output.circle.unwrapped(t).item() for t in given] if output.circle else given
+
+    def _thresholds(self, name: str) -> list[float]:
+        return sorted(set(self.thresholds.get(name, ())))
 
     def _emulated(self, job: Job) -> tuple[Sequence[list[OutputStatistics]], xr.Dataset]:
         analysed, ok = self.analysed(job, self.chosen(job.problem)), job.ok

@@ -15,6 +15,7 @@ from uqcore.stages.averaging.grids import (
     in_scenario,
     place,
     quantity,
+    usual,
     worded,
 )
 from uqcore.stages.averaging.scenarios import averaging, scenario_advice
@@ -138,7 +139,7 @@ def _answers(name: str, scenarios: Scenarios) -> list[str]:
         )
     for scenario, node in scenarios.items():
         cell, where = _peak(node, Distribution.sd.of(node), "is most uncertain")
-        mean = rounded(float(Distribution.mean.of(cell)), spread_of(cell))
+        mean = rounded(usual(cell, float(Distribution.mean.of(cell))), spread_of(cell))
         sentences.append(
             f"{subject}{in_scenario(scenario)} is {mean}{unit} on average, and between "
             f"{range_words(cell, ' and ')} with 95% probability{where}"

@@ -6,7 +6,8 @@ from math import floor, isfinite, log10
 import numpy as np
 import xarray as xr
 
-from uqcore.stages.averaging.grids import axis_label, in_scenario, worded
+from uqcore.analysis.uncertainty.integration import Estimate
+from uqcore.stages.averaging.grids import axis_label, in_scenario, usual, worded
 from uqcore.stages.result import Variable
 from uqcore.stages.summary import Summary, Table, number, percent
 from uqcore.stages.uncertainty.figures import Scenarios
@@ -28,7 +29,12 @@ def rounded(value: float, spread: float) -> str:
 
 def range_words(cell: xr.Dataset, joint: str, stored: Variable = Distribution.range) -> str:
     low, high = map(float, stored.ends(cell))
-    return joint.join(number(end, high - low) for end in (low, high))
+    return joint.join(number(usual(cell, end), high - low) for end in (low, high))
+
+
+def _placed(node: xr.Dataset, found: Estimate) -> str:
+    turns = usual(node, float(found.value)) - float(found.value)
+    return worded(found.map(lambda value: value + turns), spread_of(node))
 
 
 def summarise_tables(outputs: Mapping[str, Scenarios]) -> Summary:
@@ -47,10 +53,8 @@ def summarise_tables(outputs: Mapping[str, Scenarios]) -> Summary:
     example, rows, quantiles = next(iter(nodes.values())), [], []
     for label, node in nodes.items():
         row, scale = {"output": label}, spread_of(node)
-        row |= {
-            stored.name: worded(stored.estimate(node), scale)
-            for stored in (Distribution.mean, Distribution.sd)
-        }
+        row["mean"] = _placed(node, Distribution.mean.estimate(node))
+        row["sd"] = worded(Distribution.sd.estimate(node), scale)
         row["95% range"] = range_words(node, " to ")
         if Distribution.mean_difference.within(node):
             row["mean, less the first scenario's"] = worded(
@@ -64,7 +68,7 @@ def summarise_tables(outputs: Mapping[str, Scenarios]) -> Summary:
             )
         rows.append(list(row.values()))
         found = Distribution.quantile.estimate(node)
-        quantiles.append([label, *(worded(found.at(i), scale) for i in range(len(found.value)))])
+        quantiles.append([label, *(_placed(node, found.at(i)) for i in range(len(found.value)))])
     levels = [f"{100 * level:g}%" for level in example[LEVEL].values]
     tables = [
         Table("Distribution of each output, with 95% intervals", list(row), rows),

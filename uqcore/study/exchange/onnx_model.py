@@ -106,6 +106,7 @@ def _metadata(handover: Handover, name: str) -> dict[str, str]:
     inputs = [
         {"name": item.name, "unit": item.unit, "range": ends.tolist()}
         | ({"levels": list(item.levels)} if item.levels else {})
+        | ({"period": item.period} if item.period else {})
         for item, ends in zip(problem.space.inputs, handover.ranges, strict=True)
     ]
     outputs = [
@@ -115,6 +116,7 @@ def _metadata(handover: Handover, name: str) -> dict[str, str]:
             "coords": {dim: _values(axis) for dim, axis in problem.outputs[output].axes.items()},
             "verdict": verdict,
         }
+        | ({"period": period} if (period := problem.outputs[output].period) else {})
         for output, verdict in handover.verdicts.items()
     ]
     lists = {"inputs": inputs, "outputs": outputs, "doubts": handover.doubts}

@@ -16,6 +16,7 @@ from uqcore.stages.doubts import EVENTS, doubt_attributes, doubts_of
 from uqcore.stages.reading import digest_of_reads, noting
 from uqcore.stages.search.predictions import TRACK_RECORD, summarise_record, track_record
 from uqcore.stages.summary import Summary
+from uqcore.stages.wrapping import wrapping_doubts
 from uqcore.store import results
 from uqcore.store.overview import attributes
 from uqcore.study.exchange.disclosure import shown_runs
@@ -125,6 +126,7 @@ def compute(study: Study, name: str, runs: xr.Dataset | None = None, mapper: Map
             made = result_of(study, "runs").to_dataset() if runs is None else runs
             doubts = [
                 *doubts_about(shown_runs(study, made)),
+                *wrapping_doubts(study.problem, made),
                 *(replace(doubt, stage=name) for doubt in stage.doubts(result, job.problem)),
                 *doubts_of(*(need.attrs for need in job.results.values())),
             ]

@@ -14,6 +14,7 @@ from uqcore.settings import digest
 from uqcore.simulators.tables.simulator import TableSimulator
 from uqcore.spec.schema import stage_kinds
 from uqcore.stages.base import Job, Mapper, Stage
+from uqcore.stages.wrapping import unwrapped
 from uqcore.store.records import Point, Record
 from uqcore.store.waves import StoredWave, Waves, schemes_of
 from uqcore.study.steps.costs import level_costs, pricing
@@ -218,8 +219,9 @@ def runs_left(study: Study) -> int | None:
 
 def job_for(study: Study, stage: Stage, runs: xr.Dataset, mapper: Mapper = map) -> Job:
     notes = [wave.notes for wave in waves_of(study, stage).read()]
-    runs = without_rounding(study.problem, runs)
-    job = Job(study.problem, stage.name, runs, notes=notes, runs_left=runs_left(study), map=mapper)
+    problem, runs = unwrapped(study.problem, runs)
+    runs = without_rounding(problem, runs)
+    job = Job(problem, stage.name, runs, notes=notes, runs_left=runs_left(study), map=mapper)
     if not (fidelity := study.problem.space.fidelity):
         return job
     *cheaper, last = (
