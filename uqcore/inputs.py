@@ -32,6 +32,11 @@ class Input:
     def discrete(self) -> bool:
         return self.integer or bool(self.levels)
 
+    @property
+    def sample(self) -> Array | None:
+        """The sorted values of an `empirical` input."""
+        return getattr(self.distribution, "measured", None)
+
     def typed(self, number: float) -> Value:
         """Return what the simulator receives for this entry of a point."""
         if self.levels:

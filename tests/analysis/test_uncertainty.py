@@ -13,6 +13,8 @@ from uqcore.analysis.uncertainty.surrogate import Surrogate
 from uqcore.errors import InputError
 from uqcore.inputs import Input
 from uqcore.space import Space
+from uqcore.spec.inputs.distributions import Tabulated
+from uqcore.stages.uncertainty.sample_ends import other_ends
 
 NORMALS = "{a: {normal: {mean: 0, sd: 1}}, b: {normal: {mean: 0, sd: 1}}}"
 NO_EMULATOR = "design: false\nvalidation: false\nemulator: false\n"
@@ -153,6 +155,41 @@ def test_monte_carlo_needs_no_emulator_and_a_larger_sample_keeps_its_runs(tmp_pa
     assert covers(y, "mean", 0) and covers(y, "exceedance", 0.5)
     assert covers(results["uncertainty/path"], "sd", [1, 2])
     assert "of 100 Monte Carlo runs failed" in summary(results, "uncertainty").warnings[0]
+
+
+def test_the_ends_of_a_sample_leave_room_for_its_true_tail():
+    """Of 300 records of 20 Gumbel years, 97.5% should bound the true 99% quantile from above."""
+    rng, true, bounded = np.random.default_rng(0), stats.gumbel_r(10).ppf(0.99), []
+    for record in stats.gumbel_r(10).rvs((300, 20), random_state=rng):
+        space = Space((Input("peak", Tabulated.of_sample(record)),))
+        x = space.quantiles(np.arange(0.5, 2000)[:, None] / 2000)
+        bounded.append([np.quantile(each, 0.99) > true for each in (x, other_ends(space, x)[0])])
+
+    as_given, drawn_out = np.sum(bounded, axis=0)
+
+    assert as_given < stats.binom.ppf(1e-3, 300, 0.975) <= drawn_out
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("method", ["emulator", "monte_carlo"])
+def test_only_what_rests_on_the_end_of_a_sample_is_widened(tmp_path, method):
+    record = stats.norm.ppf(np.arange(0.5, 20) / 20).round(3).tolist()
+    text = f"""
+        inputs: {{a: {{empirical: {record}}}, b: {{normal: {{mean: 0, sd: 1}}}}}}
+        simulator: {{python: model.py:f}}
+        outputs: {{y: {{}}, other: {{}}}}
+        uncertainty: {{method: {method}, quantiles: [0.5, 0.99], thresholds: {{y: 2}}}}
+        emulator: {{pool: quick}}
+        only: [uncertainty]
+    """
+
+    results = finish(tmp_path, text, model_py="def f(a, b): return {'y': a + b / 20, 'other': b}")
+
+    y, other = results["uncertainty/y"], results["uncertainty/other"]
+    assert y["quantile"][1] < 2.1 and y["quantile_high"][1] > stats.norm.ppf(0.99)
+    assert y["exceedance_high"].item() > 0.1
+    assert y["quantile_high"][0] - y["quantile_low"][0] < 0.25
+    assert other["quantile_high"][1] - other["quantile_low"][1] < 0.8
 
 
 def test_monte_carlo_counts_a_repeated_point_as_often_as_it_was_drawn(tmp_path):

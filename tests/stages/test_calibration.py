@@ -291,6 +291,28 @@ def test_the_real_systems_intervals_hold_95_times_in_100(tmp_path):
     assert_calibrated(*(forecast[n].values for n in ("mean", "range_low", "range_high")), real)
 
 
+@pytest.mark.slow
+def test_the_runs_noise_is_taken_where_the_posterior_lies(tmp_path):
+    """The noise's sd is 0.006 at one value and 0.047 at the other, and 0.03 on average."""
+    rng = np.random.default_rng(0)
+    t = rng.random(300)
+    runs = pd.DataFrame({"t": t, "y": t + 0.004 * np.exp(2.9 * t) * rng.normal(size=300)})
+    text = """
+        inputs: {t: {uniform: [0, 1]}}
+        simulator: {table: runs.csv}
+        outputs: {y: {}}
+        observations: {file: seen.csv, sd: {y: 0.001}}
+        calibration: {discrepancy: none}
+        only: [calibration]
+    """
+
+    for seen in (0.15, 0.85):
+        results = finish(tmp_path, text, runs_csv=runs.to_csv(index=False), seen_csv=f"y\n{seen}\n")
+
+        # About 75 runs show the noise near either value, which gives its sd to 8%.
+        assert draws(results, "t").std() == pytest.approx(0.004 * np.exp(2.9 * seen), rel=0.3)
+
+
 NOTCHED = """
     inputs: {t: {uniform: [0, 1]}}
     simulator: {python: model.py:f}
@@ -309,7 +331,7 @@ def test_fresh_runs_test_a_posterior_and_new_observations_that_move_it_are_doubt
     runs = results["runs"]
     added = runs["t"].values[runs["run_stage"].values == "calibration"]
     assert added == pytest.approx([0.613] * 4, abs=0.004)
-    assert "tested by 4 fresh runs" in said(results)
+    assert "tested by 4 fresh runs" in summary(results, "calibration").assurances[0]
     assert not summary(results, "calibration").doubts
 
     for seen, has_moved in (("2,1.226\n1,0.614", False), ("2,0.4", True)):

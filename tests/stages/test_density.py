@@ -15,6 +15,7 @@ from uqcore.emulators.slgp.density import restore_density
 from uqcore.emulators.slgp.distributions import Bins, Distributions, Statistic
 from uqcore.emulators.slgp.fit import fit_density
 from uqcore.emulators.slgp.fourier import Fourier
+from uqcore.emulators.slgp.location_scale import RunSites, fit_trend, unclip, with_intercept
 from uqcore.emulators.slgp.logistic import Counts, LogisticField, cosines
 from uqcore.errors import InputError
 from uqcore.inference.abc.lookahead import choose_points, squared_error
@@ -338,6 +339,29 @@ def test_small_noise_is_resolved_between_a_floor_and_a_ceiling():
     assert cross_validate(x, y, refit, rng).verdict() == "valid"
 
 
+@pytest.mark.slow
+def test_imputations_together_know_a_clipped_mean_as_well_as_a_tobit_fit_does():
+    """Of 400 standard normal runs 70% are clipped, so the mean's error is 0.09, not 0.05."""
+    rng, cut, sites = (
+        np.random.default_rng(0),
+        0.524,
+        RunSites(np.zeros((1, 1)), np.zeros(400, int)),
+    )
+    y, tuning = (
+        np.maximum(cut, rng.normal(size=400)),
+        (Fourier.draw(1, "gaussian", rng=0, count=2), 0),
+    )
+    start = fit_trend(sites.of(y > cut), y[y > cut], tuning, tuning)
+
+    trends, *_ = unclip(sites, y, -1.0 * (y == cut), start, tune=True, rng=rng)
+
+    at = with_intercept(trends[0].mean.tuning[0], sites.u)[0]
+    means = np.array([trend.mean.sample(200, rng) @ at for trend in trends])
+    assert means.std() == pytest.approx(0.09, rel=0.35) and means.std() > 1.2 * means[-1].std()
+    assert abs(means.mean()) < 4 * 0.09
+
+
+@pytest.mark.slow
 def test_a_large_count_that_reaches_zero_keeps_its_spread():
     rng = np.random.default_rng(0)
     x, new = rng.random((500, 1)), np.array([0.03, 0.1, 0.3, 0.9])

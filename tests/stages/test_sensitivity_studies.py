@@ -94,6 +94,38 @@ def test_constant_outputs_and_cells_are_flagged_and_get_no_sensitivity(tmp_path)
 
 
 @pytest.mark.slow
+def test_the_indices_allow_for_a_region_where_runs_fail(tmp_path):
+    """Where a > 0.8, y might go on as b, or be 1, which gives a the total index 0.33."""
+    model = "{'y': b + a / 100 if a < 0.8 else np.nan}"
+
+    found = finish(tmp_path, **files(model, size=50))["sensitivity/y"].sel(input="a")
+
+    assert found["total"] < 0.01 and found["total_low"] == 0
+    assert 0.3 < found["total_high"] < 0.6
+
+
+@pytest.mark.slow
+def test_cells_that_seldom_leave_their_floor_get_intervals_that_hold(tmp_path):
+    """Cell t is max(0, a - t), whose mean square is (1 - t)³ / 3."""
+    t = np.array([0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.94])
+    model, outputs = (
+        f"{{'y': np.maximum(0, a - np.array({t.tolist()}))}}",
+        f"{{y: {{coords: {{t: {t.tolist()}}}}}}}",
+    )
+    sections = {
+        "uncertainty": "{}",
+        "sensitivity": "false",
+        "emulator": "{pool: quick, kind: principal}",
+    }
+
+    y = finish(tmp_path, **files(model, outputs=outputs, **sections))["uncertainty/y"]
+
+    sd, rare = np.sqrt((1 - t) ** 3 / 3 - (1 - t) ** 4 / 4), t > 0.65
+    assert ((y["sd_low"] < sd) & (sd < y["sd_high"]))[rare].all()
+    assert (y["sd_high"] - y["sd_low"])[0] < 0.05 * sd[0]
+
+
+@pytest.mark.slow
 def test_correlated_inputs_get_shapley_effects(tmp_path):
     study = files("{'y': a + b}", NORMALS, correlations="[[a, b, 0.9]]", uncertainty="{}")
     results = finish(tmp_path, **study)

@@ -29,6 +29,15 @@ def bounded_by_runs(probability: Estimate, never: Mask, always: Mask, runs: floa
     )
 
 
+def with_unseen(mean: Estimate, sd: Estimate, variance: Array) -> tuple[Estimate, Estimate]:
+    """Widen `(k,)` moments for an error of this mean square, whose root bounds their change."""
+    error = np.sqrt(variance)
+    return (
+        Estimate(mean.value, mean.low - error, mean.high + error),
+        Estimate(sd.value, (sd.low - error).clip(0), sd.high + error),
+    )
+
+
 def plausible(y: Array, valid: tuple[float, float]) -> Ends:
     """Return how far the value of a failed run is taken to reach, for a mean and an sd.
 

@@ -16,6 +16,7 @@ from uqcore.emulators.base import Components, ScalarEmulator
 _SERIES, _SERIES_CORRELATION = 20, 0.9
 _MOST_DAMPING = 20  # so that a column in small units still counts, if it is no series after all
 _RESIDUAL_NUMBERS, _RESIDUAL_COLUMNS = 2**21, 40  # a residual keeps 16 MB, or at least these
+_LEAST_ERROR = 1e-8  # of the leading score: the root of rounding, so a smaller error is none
 _LEAST_SCORE = 1e-6  # of the largest: z z' holds squares, so smaller ones keep few digits
 
 
@@ -50,7 +51,7 @@ class Cells:
         For a large field only the leading columns are kept, scaled to keep each cell's variance.
         """
         _, sizes, directions = linalg.svd(errors / np.sqrt(len(errors)), full_matrices=False)
-        kept = sizes > 1e-8 * np.sqrt(np.mean(self.scores[:, 0] ** 2))
+        kept = sizes > _LEAST_ERROR * np.sqrt(np.mean(self.scores[:, 0] ** 2))
         factor = self.axes(directions[kept].T * sizes[kept])
         leading = factor[:, : max(_RESIDUAL_COLUMNS, _RESIDUAL_NUMBERS // len(factor))]
         whole, part = (np.einsum("vs,vs->v", f, f) for f in (factor, leading))

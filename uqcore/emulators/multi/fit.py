@@ -28,7 +28,7 @@ MOST_COMPONENTS = 200
 _MOST_CELLS = {"independent": 1000, "groups": 1000, "index": 2000}
 _MOST_SEPARABLE = 1000  # runs, beyond which its dense projector costs more than it may gain
 _COMPARED_CELLS = 2000  # a sample that is large enough to rank the kinds
-_MARGIN = 1.1  # by which a separable process must win: see `_best`
+_MARGIN, _ERRORS = 1.1, 2  # the factor and standard errors by which `separable` must win
 # A fit for each cell is tried where it costs little more than one for each component: for a few
 # cells, or for up to 100 that are not many more than the components with 99% of the variance.
 # Cells in unlike units gain less from sharing components, so they are allowed more.
@@ -147,7 +147,7 @@ def _best(
     best = min((name for name in errors if name != "separable"), key=errors.__getitem__)
     if _MARGIN * errors.get("separable", np.inf) < errors[best]:
         gains = (squares[best] - squares["separable"]).mean(1)
-        best = "separable" if gains.mean() > 2 * stats.sem(gains) else best
+        best = "separable" if gains.mean() > _ERRORS * stats.sem(gains) else best
     return replace(fitted[best], candidates=errors)
 
 

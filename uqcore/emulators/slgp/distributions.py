@@ -12,6 +12,8 @@ from uqcore.arrays import Array, Indices, Mask
 BINS = 128  # four for each of the field's cosines; the time of a fit is in proportion
 IMPOSSIBLE = -600.0  # a log probability that stands for none, and is finite
 _NORMAL_REACH = 9.0  # in sds: the variance of a lognormal with sigma 3 lies about 6 out
+_NORMAL_EVEN = 2  # sds, within which those bins are about even, as most runs lie there
+_LARGEST_LOG = 150  # of a value whose square, and sums of those, are still finite
 # An end is an atom if it has this many runs, and one in 50. Fewer may be ties of a rounded output.
 _FEWEST_TIED, _ONE_IN = 5, 50
 _THIN = 1e-6  # the half width of an atom's bin, as a share of the range
@@ -104,9 +106,8 @@ class Bins:
         The mean and sd of a logarithm's exponential come from tails that no run reaches, so the
         cautious tails of `around` would inflate them many times.
         """
-        # The bins are about even within 2 sds, and grow beyond.
-        reach = np.arcsinh(_NORMAL_REACH / 2)
-        scores = 2 * np.sinh(np.linspace(-reach, reach, BINS - 1))
+        reach = np.arcsinh(_NORMAL_REACH / _NORMAL_EVEN)
+        scores = _NORMAL_EVEN * np.sinh(np.linspace(-reach, reach, BINS - 1))
         half = np.diff(ndtr(np.append(-np.inf, scores[: BINS // 2])))
         base, edges = np.log(np.append(half, half[::-1])), z.mean() + z.std() * scores
         return cls(
@@ -242,7 +243,7 @@ class Distributions:
         if np.isfinite([self.floor, self.ceiling]).any():
             return self._clipped_moments()
         if self.logarithm:
-            ratio = np.exp(np.minimum(self.scale[..., None] * means, 150))  # whose square is finite
+            ratio = np.exp(np.minimum(self.scale[..., None] * means, _LARGEST_LOG))
             first, unit = (self.mass * ratio).sum(-1), np.exp(self.location)
             return unit * first, unit**2 * (self.mass * (ratio - first[..., None]) ** 2).sum(-1)
         powers = np.column_stack([means, means**2 + self.bins.variances]).astype(self.mass.dtype)
@@ -252,7 +253,7 @@ class Distributions:
     def _clipped_moments(self) -> tuple[Array, Array]:
         """Sum over the bins, with each taken at its mean."""
         values = self.location[..., None] + self.scale[..., None] * self.bins.means
-        values = np.exp(np.minimum(values, 300)) if self.logarithm else values
+        values = np.exp(np.minimum(values, _LARGEST_LOG)) if self.logarithm else values
         values = np.clip(values, self.floor, self.ceiling)
         centre = values[..., len(self.bins.base) // 2].copy()  # as the masses are single precision
         values -= centre[..., None]

@@ -55,6 +55,8 @@ class _Form:
     """For each site, the part of its runs' log density that does not depend on the field."""
     rate: tuple[Regression, float] | None = None
     """The log mean of a count, and its dispersion."""
+    imputed: Sequence[LocationScale] = ()
+    """If runs are clipped, the trend under each imputation of them."""
 
 
 def fit_density(
@@ -98,11 +100,17 @@ def fit_density(
     field, directions = prior.field(sites.u, form.counts)
     weights = field.matrix(_weights(field, inference, draws, rng))
 
-    def curve(fit: Regression) -> Curve:
-        drawn = fit.weights[None] if inference == "map" else fit.sample(len(weights), rng)
-        return Curve(*fit.tuning, drawn)
+    def curve(*fits: Regression) -> Curve:
+        """Draw from each of the fits in turn."""
+        if inference == "map":
+            return Curve(*fits[0].tuning, np.mean([fit.weights for fit in fits], axis=0)[None])
+        drawn = np.stack([fit.sample(-(-len(weights) // len(fits)), rng) for fit in fits], axis=1)
+        return Curve(*fits[0].tuning, np.vstack(list(drawn))[: len(weights)])
 
-    curves = (curve(form.trend.mean), curve(form.trend.log_variance)) if form.trend else ()
+    curves: tuple[Curve, ...] = ()
+    if form.trend:
+        trends = form.imputed or [form.trend]
+        curves = curve(*(t.mean for t in trends)), curve(*(t.log_variance for t in trends))
     rate = Rate(curve(form.rate[0]), form.rate[1]) if form.rate else None
     weights = weights[..., : field.columns.max() + 1].astype(np.float32)
     return DensityEmulator(
@@ -178,9 +186,9 @@ def _clipped_form(
     Less the log density of the imputed runs, their evidence estimates a lower bound on that of the
     runs as seen, and so can be compared with another form's.
     """
-    trend, full, drawn = unclip(sites, response(y), response.clipped(y), start, tune=tune, rng=rng)
-    form = _form(sites, y, response, trend, full)
-    return replace(form, offset=form.offset - sites.total(drawn))
+    trends, full, drawn = unclip(sites, response(y), response.clipped(y), start, tune=tune, rng=rng)
+    form = _form(sites, y, response, trends[-1], full)
+    return replace(form, offset=form.offset - sites.total(drawn), imputed=trends)
 
 
 def _lattice(y: Array) -> ResponseScale | None:

@@ -3,7 +3,7 @@
 Time is linear in the distinct inputs, and replicates cost nothing more.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import linalg, optimize
@@ -20,9 +20,13 @@ _SIGNAL_SD = 4.0  # of the normal prior of the log signal-to-noise ratio, which 
 _SIGNAL_BOUNDS = (-8, 18)  # from no trend to next to no noise
 # The search ends after so many steps, or at a slope or a gain in log posterior too small to matter.
 _STEPS, _FLAT, _LEAST_GAIN = 30, 0.3, 0.02
-# Fixed counts in place of tests of convergence: the turns of fitting the mean and the spread, the
-# Newton steps of the spread in each, and the imputations, of which only some tune.
-_TURNS, _NEWTON_STEPS, _IMPUTATIONS, _TUNE_EVERY = 2, 2, 8, 4
+# Fixed counts in place of tests of convergence: the turns of fitting the mean and the spread, and
+# the Newton steps of the spread in each.
+_TURNS, _NEWTON_STEPS = 2, 2
+# The imputations that warm up, of which only some tune, and those that are kept. Neighbours are
+# alike, so these are worth about half a dozen. A refit that does not tune needs no bands.
+_IMPUTATIONS, _REFIT_IMPUTATIONS, _TUNE_EVERY = (16, 24), (7, 1), 8
+_FIRST_STEP = 4  # about, in log units: the gradient grows as the root of the runs
 _MOST_LOG_WEIGHT = 12  # beside the median run's, so that a few runs cannot take all the weight
 # For a standard normal e, the mean of log(e^2 + 0.1) and its slope in the log variance.
 _OFFSET, _BIAS, _SLOPE = 0.1, -0.567, 0.6866
@@ -109,7 +113,7 @@ def _tune(
         return value / 2, np.append(by_signal / 2 + theta[0] / _SIGNAL_SD**2, by_length)
 
     start = np.append(log_signal, fourier.log_lengths)
-    scale = np.sqrt(runs + 1) / 4  # the first step is the gradient, so keep that moderate
+    scale = np.sqrt(runs + 1) / _FIRST_STEP  # the first step is the gradient, so keep that moderate
 
     def scaled(theta: Array) -> tuple[float, Array]:
         value, gradient = objective(theta)
@@ -198,22 +202,28 @@ def unclip(
     *,
     tune: bool,
     rng: np.random.Generator,
-) -> tuple[LocationScale, Array, Array]:
+) -> tuple[list[LocationScale], Array, Array]:
     """Extend the trend of the other runs to those clipped from below (`side` -1) or above (1).
 
-    This is stochastic expectation-maximisation: draw what each clipped run might have been, from
-    the normal tail beyond it, and fit again. Returns the trend, the completed runs, and the log
-    density with which each was drawn, which is 0 for those that were seen.
+    This is data augmentation (Tanner and Wong, 1987): draw a trend, then what each clipped run
+    might have been, from the normal tail beyond it, and fit again. Returns the trends of several
+    imputations, whose mixture is the posterior. With them come the last one's completed runs, and
+    the log density with which each was drawn, which is 0 for those that were seen.
     """
     hidden, full, log_density = side != 0, y.copy(), np.zeros(len(y))
     u, sign = sites.u[sites.of_run[hidden]], side[hidden]
-    for sweep in range(1, _IMPUTATIONS + 1):
-        mean, sd = trend.mean(u), np.exp(trend.log_variance(u) / 2)
+    (warm_up, kept), trends = _IMPUTATIONS if tune else _REFIT_IMPUTATIONS, []
+    for sweep in range(1, warm_up + kept + 1):
+        fits = [trend.mean, trend.log_variance]
+        if sweep > warm_up:
+            fits = [replace(fit, weights=fit.sample(1, rng)[0]) for fit in fits]
+        mean, sd = fits[0](u), np.exp(fits[1](u) / 2)
         log_tail = log_ndtr(sign * (mean - y[hidden]) / sd)
         # Invert the normal tail at a uniform share of it, in logarithms.
         e = ndtri_exp(log_tail - rng.exponential(size=len(u)))
         full[hidden] = mean - sign * sd * e
         log_density[hidden] = -(e**2 + np.log(2 * np.pi)) / 2 - np.log(sd) - log_tail
         held = trend.mean.tuning, trend.log_variance.tuning
-        trend = fit_trend(sites, full, *held, tune=tune and sweep % _TUNE_EVERY == 0)
-    return trend, full, log_density
+        tunes = tune and sweep <= warm_up and sweep % _TUNE_EVERY == 0
+        trends.append(trend := fit_trend(sites, full, *held, tune=tunes))
+    return trends[warm_up:], full, log_density

@@ -9,7 +9,7 @@ from scipy.special import ndtr
 from uqcore.arrays import Array, Seed
 from uqcore.inference.calibration.discrepancy import ErrorPriors, Errors, between, is_uncertain
 from uqcore.inference.calibration.likelihood import MOST_DENSE, Likelihood, affordable
-from uqcore.inference.calibration.response import MOST_ANCHORS, respond
+from uqcore.inference.calibration.response import MOST_ANCHORS, Response, respond
 from uqcore.sampling.tempering import Target, temper
 from uqcore.space import Space
 
@@ -57,27 +57,33 @@ class Posterior:
 def prepare(prior: Space, outputs: Sequence[Likelihood], *, rng: Seed) -> Posterior:
     """Return the posterior, with the approximations that large sets of observations need.
 
-    Where anchors stand in for many settings, or several lengths must move together, a pilot
-    posterior from a subset of the sites shows where the first must be accurate and what the
-    ratios of the second are.
+    A pilot posterior from a subset of the sites shows where anchors that stand in for many
+    settings must be accurate, how noisy the runs are there, and the ratios of several lengths
+    that must move together.
     """
     rng = np.random.default_rng(rng)
-    anchored = [len(o.response.cells.settings) > MOST_ANCHORS for o in outputs]
+    local = [_is_local(output.response, prior) for output in outputs]
     tied = [len(o.sites) > MOST_DENSE and o.priors.free_lengths > 1 for o in outputs]
     outputs = list(outputs)
-    if any(anchored) or any(tied):
+    if any(local) or any(tied):
         pilot = Posterior(prior, [_thinned(output, rng) for output in outputs])
         z = rng.permutation(temper(pilot.target, _PILOT_PARTICLES, rng=rng).z)
         for k, (output, errors) in enumerate(zip(outputs, pilot.errors(z), strict=True)):
-            if anchored[k]:
-                code, cells = output.response.code, output.response.cells
-                output = replace(
-                    output, response=respond(code, cells, pilot.theta(z[:SNAPSHOTS]), rng)
-                )
+            if local[k]:
+                theta, sites = pilot.theta(z[:SNAPSHOTS]), output.sites
+                code = output.response.code.near(theta)
+                cells = code.cells(sites.controls, sites.coords, sites.spans)
+                output = replace(output, response=respond(code, cells, theta, rng))
             outputs[k] = (
                 replace(output, priors=_shaped(output.priors, errors)) if tied[k] else output
             )
     return Posterior(prior, [replace(o, priors=affordable(o.priors, o.sites)) for o in outputs])
+
+
+def _is_local(response: Response, prior: Space) -> bool:
+    """Say whether a response holds only near some values of θ."""
+    settings, theta = response.cells.settings, prior.sample(SNAPSHOTS, rng=0)
+    return len(settings) > MOST_ANCHORS or response.code.noise_varies(theta, settings)
 
 
 def _thinned(output: Likelihood, rng: np.random.Generator) -> Likelihood:

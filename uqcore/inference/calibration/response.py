@@ -1,7 +1,7 @@
 """What an emulator says about the simulator at the observed places, given the parameters θ."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import linalg
@@ -11,6 +11,8 @@ from uqcore.emulators.base import Components
 from uqcore.inference.calibration.interpolation import Cells
 
 MOST_ANCHORS = 32  # every likelihood predicts jointly at them, so more are exact but slower
+_NOISE_POINTS = 16  # values of θ over which a noise that varies is averaged
+_STEADY = 0.2  # of a variance: a noise that varies less is within a tenth of its average sd
 
 
 @dataclass(frozen=True)
@@ -34,19 +36,46 @@ class EmulatedCode:
     parameters: Sequence[int]
     edges: Sequence[Array | None] = ()
     """As in `Cells`."""
+    around: Array | None = None
+    """Values of θ at which to take the runs' noise, if it varies. By default it is the average."""
+
+    def near(self, theta: Array) -> "EmulatedCode":
+        """Return it with the noise that the runs have at these parameters."""
+        return replace(self, around=theta[:: -(-len(theta) // _NOISE_POINTS)])
+
+    def noise_varies(self, theta: Array, settings: Array) -> bool:
+        x = self.inputs(theta, settings[:MOST_ANCHORS]).reshape(-1, self.width)
+        noisy = (score for score in self.components.scores if score.noise_variance)
+        return any(np.ptp(s.noise_at(x)) > _STEADY * s.noise_variance for s in noisy)
+
+    @property
+    def width(self) -> int:
+        return len(self.controls) + len(self.parameters)
+
+    def _noise(self, settings: Array) -> Array:
+        """Return the sd of the noise in each score at each setting, as `(u, r)`."""
+        scores = self.components.scores
+        variances = np.tile([float(s.noise_variance) for s in scores], (len(settings), 1))
+        if self.around is not None:
+            x = self.inputs(self.around, settings)
+            for k in np.flatnonzero(variances[0]).tolist():
+                at = scores[k].noise_at(x.reshape(-1, self.width))
+                variances[:, k] = at.reshape(x.shape[:2]).mean(0)
+        return np.sqrt(variances)
 
     def cells(self, controls: Array, coords: Array, spans: Array | None = None) -> Readout:
         parts = self.components
         weights = Cells(self.grids, self.edges).weights(coords, spans, np.isnan(parts.centre))
         settings, setting = np.unique(controls, axis=0, return_inverse=True)
         basis = weights @ parts.basis
-        noise = np.sqrt([score.noise_variance for score in parts.scores])
-        residual = np.hstack([weights @ parts.residual, (basis * noise)[:, noise > 0]])
+        noise = self._noise(settings)
+        scatter = (basis * noise[setting])[:, noise.any(0)]
+        residual = np.hstack([weights @ parts.residual, scatter])
         return Readout(settings, setting, weights @ parts.centre, basis, residual)
 
     def inputs(self, theta: Array, settings: Array) -> Array:
         """Return the simulator's inputs for each θ at each setting, as `(n, u, d)`."""
-        x = np.empty((len(theta), len(settings), len(self.controls) + len(self.parameters)))
+        x = np.empty((len(theta), len(settings), self.width))
         x[:, :, self.controls], x[:, :, self.parameters] = settings, theta[:, None]
         return x
 

@@ -37,6 +37,11 @@ class Tabulated:
         x = np.interp(np.arange(32 * len(coarse) - 31) / 32, np.arange(len(coarse)), coarse)
         return cls(np.r_[0, np.maximum.accumulate(law.cdf(x[1:-1])), 1], x)
 
+    @property
+    def measured(self) -> Array | None:
+        """The sorted values of `of_sample`, if that is where it came from."""
+        return self.x[1:-1] if self.p[1] == 0.5 / (len(self.p) - 2) else None
+
     def ppf(self, p: ArrayLike) -> Array:
         return np.interp(p, self.p, self.x)  # type: ignore[arg-type]
 

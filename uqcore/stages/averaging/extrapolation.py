@@ -1,7 +1,7 @@
 """Where a study's runs leave its outputs unknown, for any stage that averages over the inputs."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -39,6 +39,8 @@ class ExtrapolationMap:
     effective_runs: float
     """How many independent runs the successful ones are worth. Infinite if all points were run."""
     shares: Extrapolation
+    in_regions: Mask | bool = field(default=False, kw_only=True)
+    """The points in a region where runs fail. Between scattered failures, an emulator is sound."""
 
     @property
     def unknown(self) -> Array:
@@ -65,14 +67,15 @@ def extrapolation_map(job: Job, points: Array) -> ExtrapolationMap:
         points,
     )
     beyond = np.any([np.zeros(len(points), bool), *(gap.beyond for gap in gaps)], axis=0)
-    failing = failure_model(job).probability(points)
+    failing = (model := failure_model(job)).probability(points)
     shares = Extrapolation(
         unsupported=float(beyond.mean()),
         failing=float(failing.mean()),
         gap=_words(gaps[0], job) if gaps else None,
         gap_inputs=[space.names[j] for j in sorted({j for g in gaps for j in g.columns})] or None,
     )
-    return ExtrapolationMap(beyond, failing, effective_runs(space, ok.x), shares)
+    inside = np.any([region.holds(points) for region in model.regions], axis=0)
+    return ExtrapolationMap(beyond, failing, effective_runs(space, ok.x), shares, in_regions=inside)
 
 
 def prior_extrapolation(job: Job) -> Extrapolation:

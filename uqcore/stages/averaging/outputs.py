@@ -13,6 +13,7 @@ from uqcore.analysis.uncertainty.surrogate import Surrogate
 from uqcore.angles import Circle
 from uqcore.arrays import Array, Mask
 from uqcore.emulators.base import Emulator
+from uqcore.emulators.limits import tied
 from uqcore.emulators.multi.column import JointOutput
 from uqcore.emulators.slgp.density import DensityEmulator
 from uqcore.errors import SettingError
@@ -32,6 +33,8 @@ DRAWS, FEW_DRAWS = 199, 79
 """With these, the ends of a 95% interval are the 5th, or the 2nd, from each end of the draws."""
 _DENSITY_COST = 64  # roughly, in scalar emulators
 _DENSITY_DRAWS = 100  # distinct ones: two or three lie beyond each end of an interval
+_RARE = 10  # runs, which give the variance of what they alone show to about a half
+_PROBES = 32  # points, over which a typical error is taken
 _SMALL_STUDY = 2000  # runs times inputs, to which the cost of a prediction is proportional
 
 
@@ -52,6 +55,8 @@ class AnalysedOutput:
     functional: Functional | None = None
     """The feature of a random output's distribution that stands for it."""
     circle: Circle | None = None
+    rare: Mask | None = None
+    """The cells of an array that leave their floor or ceiling in only a few runs, if any do."""
 
     @classmethod
     def of_runs(cls, job: Job, name: str) -> "AnalysedOutput":
@@ -59,7 +64,19 @@ class AnalysedOutput:
         low, high = np.fmin.reduce(y), np.fmax.reduce(y)
         constant = high - low <= 4 * np.finfo(float).eps * np.maximum(abs(low), abs(high))
         spec, circle = job.problem.outputs[name], job.problem.circles.get(name)
-        return cls(name, spec, low, high, constant, job.size, job.problem.space, circle=circle)
+        rare = np.any([tied(y, end) & ((y != end).sum(0) < _RARE) for end in (low, high)], axis=0)
+        found = cls(name, spec, low, high, constant, job.size, job.problem.space, circle=circle)
+        return replace(found, rare=rare) if spec.dims and rare.any() else found
+
+    def unseen(self, x: Array) -> Array:
+        """Return the variance that each cell may have beyond its emulator's, over some points.
+
+        A rare cell's pattern rests on a few runs, which the emulator does not allow for. It may
+        err as much as the worst cell does.
+        """
+        if self.rare is None or not isinstance(self.emulator, Emulator):
+            return np.zeros(len(self.level))
+        return self.rare * np.nanmax(self.emulator.predict(x[:_PROBES]).variance.mean(0))
 
     def with_emulator(self, emulator: Emulator) -> "AnalysedOutput":
         varies = ~(self.constant | np.isnan(self.level))

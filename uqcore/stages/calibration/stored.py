@@ -76,7 +76,8 @@ def predict_real(
     for name, spec in job.problem.outputs.items():
         known = name in result["outputs"].children
         stored = restore(job, result, name, fitted[name]) if known else None
-        code, grid = code_of(job.problem, name, fitted[name]), grid_of(spec)
+        code = code_of(job.problem, name, fitted[name]).near(theta)
+        grid = grid_of(spec)
         table = np.empty((len(STATISTICS), len(controls) * spec.size))
         for part in blocks(table.shape[1], 1, elements=2000):
             point, cell = np.divmod(np.arange(part.start, part.stop), spec.size)

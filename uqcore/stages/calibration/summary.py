@@ -141,9 +141,10 @@ def _sampling(result: xr.DataTree, problem: Problem) -> Summary:
     found, findings, warnings = Calibrated.read(result), [], []
     if found.converged:
         findings.append(f"The chains converged: {mixing(found)}.")
+    passed = []
     if found.tests and not found.surprises:
         tests = counted(found.tests, "fresh run")
-        findings.append(f"The posterior was tested by {tests} at its draws, and no miss mattered.")
+        passed.append(f"The posterior was tested by {tests} at its draws, and no miss mattered.")
     if found.refinement_runs > (found.tests or 0):
         findings.append(f"{found.refinement_runs} runs were added where the posterior is.")
     if (factor := found.emulator_widening) > WIDENED:
@@ -159,7 +160,7 @@ def _sampling(result: xr.DataTree, problem: Problem) -> Summary:
             f"{found.outside_design:.0%} of the posterior lies beyond the runs, where the emulator "
             "extrapolates."
         )
-    return Summary(findings, warnings)
+    return Summary(findings, warnings, assurances=passed)
 
 
 def _news(result: xr.DataTree) -> Summary:

@@ -9,6 +9,8 @@ from uqcore.sampling.convergence import FIELD_RHAT_LIMIT
 from uqcore.stages.density.result import DensityTest, StoredDensity
 from uqcore.stages.doubts import Doubt, Kind
 
+_MOSTLY_CLIPPED = 0.6  # 95% bands hold about 95% of the time at 0.3, and 90% at 0.73
+
 
 def density_doubts(result: xr.DataTree) -> Iterator[Doubt]:
     for name, node in result.children.items():
@@ -22,7 +24,15 @@ def density_doubts(result: xr.DataTree) -> Iterator[Doubt]:
                 "follow it.",
                 "Make runs at more points, or try `density: {kernel: matern32}`.",
             )
-        rhat = DensityTest.read(node).rhat
+        test = DensityTest.read(node)
+        if test.clipped > _MOSTLY_CLIPPED:
+            yield Doubt(
+                Kind.SUSPECT_EMULATOR,
+                f"{test.clipped:.0%} of the runs of {name} are clipped, so its bands rest on an "
+                "assumed tail and may be somewhat too narrow.",
+                f"Have the simulator return {name} before it is clipped.",
+            )
+        rhat = test.rhat
         if rhat is not None and rhat > FIELD_RHAT_LIMIT:
             yield Doubt(
                 Kind.NOT_CONVERGED,

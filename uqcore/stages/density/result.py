@@ -61,6 +61,8 @@ class DensityTest(Group):
     points: int
     discrete: bool
     rhat: float | None = None
+    clipped: float = 0.0
+    """The share of the runs that are taken for a tail that was cut off."""
 
 
 class Profiles(Group):
@@ -137,6 +139,7 @@ def describe_density(request: DensityRequest) -> xr.DataTree:
         gain_from_inputs=held.average(held.log_score - held.blind_score),
         coverage=float(np.mean(np.abs(held.pit - 0.5) < 0.475)),
         points=len(np.unique(x, axis=0)),
+        clipped=float(np.mean(emulator.response.clipped(y) != 0)),
         discrete=emulator.bins.lattice or bool(atoms(y).any()),
         rhat=field_rhat(emulator.chains(x[rng.integers(len(x), size=10)])) if sampled else None,
     )

@@ -56,7 +56,7 @@ class Density(Stage):
     name = "density"
     capacity = MOST_RUNS
     title = "Output distribution"
-    version = 2
+    version = 3
     adaptive = False
     traits = (Trait.EMULATES,)
 

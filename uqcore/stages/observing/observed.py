@@ -113,6 +113,7 @@ def exact_likelihood(
         raise UqflowError(f"The simulator gives no value of {name} where it was observed.")
     theta = prior_of(problem).sample(SNAPSHOTS, rng=rng)
     near = theta if around is None else rng.permutation(around)[:SNAPSHOTS]
+    code = code if around is None else code.near(near)
     response = respond(code, code.cells(sites.controls, sites.coords, sites.spans), near, rng)
     means = response.mean(theta)
     varies = np.ptp(means) > 1e-14 * np.abs(means).max()

@@ -22,7 +22,7 @@ from uqcore.analysis.sensitivity.sobol import (
 from uqcore.analysis.uncertainty.integration import Estimate, Sampler
 from uqcore.analysis.uncertainty.surrogate import Surrogate
 from uqcore.analysis.uncertainty.unknowns import widened_difference
-from uqcore.arrays import Array, Indices
+from uqcore.arrays import Array, Indices, blocks
 from uqcore.inputs import Held
 from uqcore.space import Space
 from uqcore.stages.averaging.outputs import AnalysedOutput
@@ -75,6 +75,7 @@ class SensitivityRequest:
     def _in_scenario(self, surrogate: Surrogate, case: ScenarioSample) -> tuple[Variables, Shares]:
         """Return the variables, and the shares by which the inputs are ranked."""
         output, space, d = self.output, case.space, len(case.space)
+        surrogate = replace(surrogate, residual=surrogate.residual + self._unknown(surrogate, case))
         sets = [*([i] for i in range(d)), *self.groups.values()]
         rough = rough_totals(surrogate, space, rng=self.rng)
         vague = relative_error(surrogate, case.samples[0][:32]) > _VAGUE
@@ -112,6 +113,20 @@ class SensitivityRequest:
         if output.emulator and len(indices) == 2 and d > 1 and self.pairs:
             found |= self._interactions(surrogate, space, alone, in_all, sampler, gap)
         return found, indices[1 if len(indices) == 2 else 0][1]
+
+    def _unknown(self, surrogate: Surrogate, case: ScenarioSample) -> Array:
+        """Return the variance that no run shows, which the intervals let any input have.
+
+        In a region where runs fail, the output may be at either end of its range.
+        """
+        x, where = case.samples[0], case.extrapolation
+        variance = self.output.unseen(x)
+        if share := np.mean(where.failing * where.in_regions):
+            scores = surrogate.best(x)[0]
+            for cells in blocks(len(variance), len(x)):
+                y = scores @ surrogate.basis[cells].T
+                variance[cells] += share * np.square(y - y.mean(0)).max(0)
+        return variance
 
     def _of_distributions(
         self,

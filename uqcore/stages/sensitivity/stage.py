@@ -31,7 +31,7 @@ class Sensitivity(Analysis):
 
     name = "sensitivity"
     title = "Sensitivity"
-    version = 2
+    version = 3
 
     groups: dict[str, Annotated[list[str], Field(min_length=1)]] = Field({}, max_length=100)
     """Named sets of inputs, each of which gets indices as a whole."""

@@ -87,7 +87,8 @@ def _basis(problem: Problem, extrapolation: Extrapolation, posterior: bool) -> S
     if extrapolation.failing:
         warnings.append(
             f"Runs would fail in about {percent(extrapolation.failing)} of the inputs' cases. "
-            "The indices assume that the outputs would go on there as they do elsewhere."
+            "The indices assume that the outputs would go on there as they do elsewhere. Where "
+            "failures fill a region, the intervals allow for any value within an output's range."
         )
     return Summary(findings, warnings, advice=scenario_advice(problem))
 

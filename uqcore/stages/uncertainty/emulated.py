@@ -1,8 +1,9 @@
 """Carrying samples of the inputs through one output's emulator, in every scenario."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -27,6 +28,7 @@ from uqcore.stages.averaging.scenarios import ScenarioSample
 from uqcore.stages.calibration.real import RealOutput
 from uqcore.stages.uncertainty.real import RealSample, even_scores
 from uqcore.stages.uncertainty.result import THRESHOLD, Distribution
+from uqcore.stages.uncertainty.sample_ends import with_sample_ends
 from uqcore.stages.uncertainty.statistics import (
     OutputStatistics,
     Statistics,
@@ -69,6 +71,8 @@ class Propagation:
                 reals.append(self._real(self.real, case, rng))
                 plain |= reals[-1].statistics(self.levels)
             found = self._widened(plain, surrogate, values, case)
+            if case.prior is None:
+                found |= self._beyond_samples(found, surrogate, case)
             done.append((values, (plain, found)))
             if name:
                 if reals:
@@ -94,6 +98,17 @@ class Propagation:
     def _real(self, real: RealOutput, case: ScenarioSample, rng: np.random.Generator) -> RealSample:
         return RealSample.of(real, case.samples, self.limits, self.draws, int(rng.integers(2**63)))
 
+    def _beyond_samples(
+        self, found: Statistics, surrogate: Surrogate, case: ScenarioSample
+    ) -> Statistics:
+        x = np.concatenate(case.samples[:2])
+
+        def response(moved: Array) -> Callable[[slice], Array]:
+            return partial(_cells, surrogate, surrogate.best(moved)[0])
+
+        asked = self.levels, self.limits, self.output.valid
+        return with_sample_ends(found, case.space, x, response, *asked)
+
     def _widened(
         self, plain: Statistics, surrogate: Surrogate, values: Evaluations, case: ScenarioSample
     ) -> Statistics:
@@ -108,13 +123,20 @@ class Propagation:
                 Distribution.exceedance,
             )
         )
+        mean, sd = unknowns.with_unseen(mean, sd, output.unseen(case.samples[0]))
+        if output.rare is not None and not self.real:
+            mean = mean.map(surrogate.held)
         limits, valid = np.array(self.limits)[:, None], output.valid
         never = ((output.highest <= limits) | (chance.value < _UNREACHED)) & (limits < valid[1])
         always = ((output.level > limits) | (chance.value > 1 - _UNREACHED)) & (limits >= valid[0])
         if output.functional:
             never, always = chance.value < _UNREACHED, chance.value > 1 - _UNREACHED
         chance = unknowns.bounded_by_runs(chance, never, always, extrapolation.effective_runs)
-        found = plain | {Distribution.exceedance.name: chance}
+        found = plain | {
+            Distribution.mean.name: mean,
+            Distribution.sd.name: sd,
+            Distribution.exceedance.name: chance,
+        }
         unknown, gap = extrapolation.unknown, extrapolation.beyond.any()
         if not unknown.any():
             return found

@@ -1,6 +1,7 @@
 """Plain Monte Carlo: the runs that stand for a sample of the inputs, and what they show."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -10,10 +11,12 @@ from uqcore.analysis.uncertainty.monte_carlo import paired_statistics, sample_st
 from uqcore.arrays import Array, Indices
 from uqcore.errors import UqflowError
 from uqcore.stages.averaging.outputs import DRAWS, AnalysedOutput
+from uqcore.stages.averaging.scenarios import scenarios_of
 from uqcore.stages.base import Job
 from uqcore.stages.calibration.real import RealOutput
 from uqcore.stages.randomness import repeats_are_wasted
 from uqcore.stages.uncertainty.result import THRESHOLD, Distribution
+from uqcore.stages.uncertainty.sample_ends import with_sample_ends
 from uqcore.stages.uncertainty.statistics import (
     OutputStatistics,
     Statistics,
@@ -56,7 +59,9 @@ def statistics_of_runs(
     levels: Sequence[float],
     limits: Sequence[float],
     rng: np.random.Generator,
-    real: RealOutput | None = None,
+    real: RealOutput | None,
+    *,
+    calibrated: bool,
 ) -> list[OutputStatistics]:
     """Describe an output in each scenario's runs, which differ only in their controls."""
     values = [sample.y(output.name).reshape(sample.size, -1) for sample in samples]
@@ -64,10 +69,16 @@ def statistics_of_runs(
         z, runs = rng.standard_normal(samples[0].size), zip(samples, values, strict=True)
         values = [real.values(real.of_runs(sample.x, y), z) for sample, y in runs]
     by_case, done = [], []
-    for sample, every in zip(samples, values, strict=True):
+    scenarios = scenarios_of(samples[0].problem).values()
+    for sample, every, settings in zip(samples, values, scenarios, strict=True):
         y = every[sample.succeeded]
         plain = sample_statistics(y, levels, limits)
         found = _widened(output, y, sample.size - len(y), levels, limits)
+        if not calibrated:
+            x = sample.ok.x
+            response = partial(_linear_response, x, y)
+            space = sample.problem.space.at(settings)
+            found |= with_sample_ends(found, space, x, response, levels, limits, output.valid)
         done.append((plain, found))
         if sample.problem.scenarios:
             found |= differences(paired_statistics(every, values[0], limits), done[-1], done[0])
@@ -76,6 +87,17 @@ def statistics_of_runs(
         by_case.append(OutputStatistics(output, found, batches, drawn, {THRESHOLD: limits}))
     add_densities(by_case, rng)
     return by_case
+
+
+def _linear_response(x: Array, y: Array, moved: Array) -> Callable[[slice], Array]:
+    """Return the runs as they would be at moved inputs, going by their slopes in those."""
+    step = (moved - x)[:, columns := (moved != x).any(0)]
+
+    def cells(some: slice) -> Array:
+        known = np.nan_to_num(y[:, some] - y[:1, some])
+        return y[:, some] + step @ np.linalg.lstsq((x - x.mean(0))[:, columns], known)[0]
+
+    return cells
 
 
 def _widened(

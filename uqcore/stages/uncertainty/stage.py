@@ -260,8 +260,8 @@ class Uncertainty(Analysis):
         real, outputs = self._real_outputs(job), []
         for name in self.chosen(job.problem):
             output, rng = AnalysedOutput.of_runs(ok, name), job.rng("output", name)
-            asked = self._levels, self._limits(output)
-            outputs.append(statistics_of_runs(output, samples, *asked, rng, real.get(name)))
+            given = output, samples, self._levels, self._limits(output), rng, real.get(name)
+            outputs.append(statistics_of_runs(*given, calibrated=self.forecasts))
         root = Propagated(
             method=self.method, samples=ok.size, failed=len(rows) - ok.size, real=list(real) or None
         )
