@@ -98,6 +98,7 @@ def test_scenarios_and_controls_show_the_real_system(tmp_path):
     y, (mean, sd) = results["uncertainty/y"], real_system([2, 7])
     assert_is_real(y, [2, 7], 1000)
     assert y["mean_difference"][1] == pytest.approx(mean[1] - mean[0], abs=4 * sd[1] / 1000**0.5)
+    assert y["exceedance_high"][0].item() < 0.001  # nine of the noise's sd above an observation
     assert "real system" in report(results)
 
 

@@ -131,7 +131,9 @@ class Propagation:
         always = ((output.level > limits) | (chance.value > 1 - _UNREACHED)) & (limits >= valid[0])
         if output.functional:
             never, always = chance.value < _UNREACHED, chance.value > 1 - _UNREACHED
-        chance = unknowns.bounded_by_runs(chance, never, always, extrapolation.effective_runs)
+        # At given controls the real system is one number, and has no corner for runs to miss.
+        if not self.real or np.ptp(case.samples[0][:, output.space.controls], axis=0).any():
+            chance = unknowns.bounded_by_runs(chance, never, always, extrapolation.effective_runs)
         found = plain | {
             Distribution.mean.name: mean,
             Distribution.sd.name: sd,

@@ -32,6 +32,8 @@ _LARGE_SHARE = 0.1  # of the variance, which adds about 5% to the sd
 
 def summarise_uncertainty(result: xr.DataTree, problem: Problem, *, posterior: bool) -> Summary:
     nodes = {name: result[name].to_dataset() for name in problem.outputs if name in result}
+    for name in Propagated.read(result).real or ():  # its correlations are not the simulator's
+        nodes[name] = nodes[name].drop_vars(Distribution.loadings.name, errors="ignore")
     split = {name: each_scenario(node, problem.scenarios) for name, node in nodes.items()}
     varying = {
         name: split[name]
