@@ -177,7 +177,7 @@ def test_replicates_are_topped_up(tmp_path):
     assert np.unique(points(results), axis=0, return_counts=True)[1].tolist() == [3] * 4
 
 
-@pytest.mark.parametrize(("budget", "size"), [(100, 20), (28, 19), (12, 8)])
+@pytest.mark.parametrize(("budget", "size"), [(100, 16), (28, 19), (12, 8)])
 def test_the_default_size_leaves_validation_a_part_of_the_budget(tmp_path, budget, size):
     text = STUDY.replace("emulator: false", f"budget: {budget}")
     problem = load_study(write_study(tmp_path, text, model_py=MODEL)).problem

@@ -149,7 +149,7 @@ def test_a_folder_stands_for_its_study_file(tmp_path):
 
 
 def test_stages_follow_what_they_need(tmp_path):
-    default = ["design", "validation", "emulator", "uncertainty", "sensitivity"]
+    default = ["design", "validation", "emulator", "tails", "uncertainty", "sensitivity"]
 
     assert list(load(tmp_path).problem.stages) == default
     assert "sensitivity" not in load(tmp_path, emulator="false").problem.stages

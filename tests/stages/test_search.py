@@ -200,7 +200,7 @@ def test_the_outlook_shares_rounds_and_gives_a_hurry_more_runs_in_less_time(tmp_
     assert both.hurried_runs > both.runs
     assert both.hurried_rounds < both.rounds
     assert of(BOTH + "budget: 20").hurried_runs == 20
-    assert of(STUDY + "only: [uncertainty]") is None
+    assert of(STUDY + "only: [uncertainty]\ntails: false") is None
 
 
 def test_first_runs_that_round_to_the_same_value_do_not_end_a_search(tmp_path):

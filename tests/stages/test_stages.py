@@ -24,7 +24,9 @@ FILES = {"model_py": "def f(a, b):\n    return {'y': a + b * b}\n", "y_csv": "y\
 @pytest.mark.parametrize(
     ("more", "allowed"),
     [
-        ("", {"design": 20, "validation": 10}),
+        ("", {"design": 16, "validation": 10, "tails": 28}),
+        ("tails: false", {"design": 20, "validation": 10}),
+        ("design: {size: 20}", {"design": 20, "validation": 10}),
         ("budget: 18", {"design": 12, "validation": 10}),
         ("budget: 18\nrefine: {}", {"design": 8, "validation": 6, "refine": 18}),
         (OBSERVED, {"design": 20, "validation": 10, "calibration": 12}),

@@ -55,10 +55,20 @@ class Page:
         return [sentence for section in self.sections for sentence in section.summary.assurances]
 
     @property
+    def untested(self) -> list[str]:
+        return [sentence for section in self.sections for sentence in section.summary.untested]
+
+    @property
+    def is_vouched_for(self) -> bool:
+        return bool(self.assurances) and not self.untested
+
+    @property
     def verdict(self) -> str:
         if self.doubts or self.errors:
             return "Do not rely on this yet." if self.doubts else "This study is not complete."
-        return "You can rely on this study." if self.assurances else "No check has raised a doubt."
+        return (
+            "You can rely on this study." if self.is_vouched_for else "No check has raised a doubt."
+        )
 
     @property
     def lead(self) -> Section | None:

@@ -136,7 +136,7 @@ class StudyFile(Settings):
 # The order in which stages have the budget and make their runs, which study folders rely on. A new
 # stage need not be listed: it comes after these, and after all that it needs.
 _ORDER = (
-    *("design", "morris", "validation", "refine", "emulator", "density", "fidelity"),
+    *("design", "morris", "validation", "refine", "emulator", "tails", "density", "fidelity"),
     *("history_matching", "calibration", "abc", "optimise", "reliability", "bayes_factor"),
     *("uncertainty", "sensitivity"),
 )

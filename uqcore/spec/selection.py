@@ -30,6 +30,8 @@ def with_stages(problem: Problem, settings: StudyFile) -> Problem:
     if any(stage.reads_a_sample(problem) for stage in problem.stages.values()):
         wanted = {*problem.stages, *{"design"} - off} if problem.executable else {*problem.stages}
         problem = _with(problem, {**named, **problem.stages}, wanted)
+    joining = {name for name in kinds.keys() - off if kinds[name].supports(problem)}
+    problem = _with(problem, {**named, **problem.stages}, {*problem.stages, *joining})
     if not problem.stages:
         raise SettingError(
             "simulator",

@@ -61,6 +61,10 @@ class Trait(Enum):
     """It runs the user's own points, so validation adds none unless it is asked to."""
     SAMPLES = auto()
     """Its runs are spread as the inputs are, whatever other runs gave."""
+    AVERAGES_PRIOR = auto()
+    """It averages an emulator over the inputs' own distribution, tails and all."""
+    TESTS_TAILS = auto()
+    """It makes runs at each end of each input, which take the place of some of the design's."""
     NEEDS_PRIOR_DRAWS = auto()
     """It counts the runs of non-adaptive stages as draws from the inputs' distribution."""
 
@@ -284,6 +288,11 @@ class Stage(Settings):
     def by_default(cls, problem: Problem) -> bool:
         """Say whether a study that does not mention this stage runs it."""
         return cls.usual and not problem.stochastic
+
+    @classmethod
+    def supports(cls, problem: Problem) -> bool:
+        """Say whether it joins the stages that a study has, unless it is switched off."""
+        return False
 
     def has(self, trait: Trait, problem: Problem) -> bool:
         """Say whether it has a trait in this study. Most stages always have their `traits`."""

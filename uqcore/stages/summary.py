@@ -142,6 +142,8 @@ class Summary:
     """The first one goes with the first finding, and may be the report's opening picture."""
     assurances: Sequence[str] = ()
     """A short sentence on each check that was passed, for the top of the report."""
+    untested: Sequence[str] = ()
+    """What no run has tested, in sentences. The report then does not vouch for the study."""
     advice: Sequence[str] = ()
     """What else to do next, after the remedies of any doubts, each as a short command."""
 

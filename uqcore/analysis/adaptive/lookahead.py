@@ -86,3 +86,18 @@ def integrated_variance(weights: Sequence[Array]) -> Gain:
         return np.sum([weight @ field.falls() for weight, field in pairs], axis=0)
 
     return gain
+
+
+def stakes_removed(stakes: Array) -> Gain:
+    """Return the fall in Σ_k Σ_i s_ki, where each stake is in proportion to the sd at its point."""
+
+    def gain(fields: Sequence[Lookahead]) -> Array:
+        total = np.zeros(stakes.shape[1])
+        for stake, field in zip(stakes, fields, strict=True):
+            before = (field.variance + field.noise)[:, None]
+            fall = np.sqrt(before) - np.sqrt(np.maximum(before - field.falls(), 0))
+            # A run at j removes the share (sd_i - sd_i after j) / (sd_i now) of i's stake.
+            total += stake / np.sqrt(field.variance_now + field.noise) @ fall
+        return total
+
+    return gain

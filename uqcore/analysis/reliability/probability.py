@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy.special import ndtri
 
-from uqcore.analysis.adaptive.lookahead import Acquisition, Lookahead
+from uqcore.analysis.adaptive.lookahead import Acquisition, Lookahead, stakes_removed
 from uqcore.analysis.reliability.inputs import InputDistribution
 from uqcore.analysis.reliability.limits import (
     POSSIBLE,
@@ -81,10 +81,7 @@ class FailureSample:
         return float(np.sqrt(len(terms)) * terms.std() / terms.sum()) if terms.any() else 0.0
 
     def acquisition(self) -> Acquisition:
-        """Offer the integration points, ranked by how much of the error a run at each removes.
-
-        A point keeps its stake in proportion to the sd that is left there.
-        """
+        """Offer the integration points, ranked by how much of the error a run at each removes."""
         each = self.each[:, self._rows]
         # A limit's error counts only where the other limits do not settle the matter.
         others = np.prod(1 - each, axis=0) / np.maximum(1 - each, 1e-12)
@@ -93,13 +90,7 @@ class FailureSample:
         appeal = (self.chance * (1 - self.chance))[self._rows] ** _NEARNESS
 
         def gain(fields: Sequence[Lookahead]) -> Array:
-            total = np.zeros(len(appeal))
-            for stake, field in zip(stakes, fields, strict=True):
-                before = (field.variance + field.noise)[:, None]
-                fall = np.sqrt(before) - np.sqrt(np.maximum(before - field.falls(), 0))
-                # A run at j removes the share (sd_i - sd_i after j) / (sd_i now) of i's stake.
-                total += stake / np.sqrt(field.variance_now + field.noise) @ fall
-            return total * appeal
+            return stakes_removed(stakes)(fields) * appeal
 
         return Acquisition(self.x[self._rows], [limit.emulator for limit in self.limits], gain)
 

@@ -1,7 +1,7 @@
 """Where a simulator fails: regions that can be named, and a probability at any point."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import floor, log, log10
 from typing import Literal
@@ -22,6 +22,7 @@ _SAFE = 0.7  # of the usual chance of success: higher wastes fewer runs, and shu
 _RADIUS = 0.9  # of a typical point's distance from the runs, where the rate then counts for more
 _PROBES = 128  # points, of whose distances only the median is needed
 _REPEATABLE, _RANDOM = 0.01, 10  # how many runs at a point its region's rate is worth
+_REMOTE = 0.005  # a tail of one input that is so rare is run on purpose, and tells of no other
 _CLEAR = 0.5  # the log Bayes factor, beyond its cost, that a box needs: a margin against chance
 
 
@@ -43,6 +44,8 @@ class FailingRegion:
     conditions: Sequence[Condition]
     failed: int
     runs: int
+    is_remote: bool = False
+    """Whether it is a far tail of one input, beyond every run that worked."""
 
     def holds(self, x: Array) -> Mask:
         return _inside(self.conditions, x)
@@ -85,6 +88,8 @@ class FailureModel:
         """
         if not self.failed.any():
             return np.zeros(len(x))
+        if remote := [region.holds(x) for region in self.regions if region.is_remote]:
+            return np.maximum(np.any(remote, axis=0), self.nearby.probability(x))
         rate = np.full(len(x), self.background)
         for region in reversed(self.regions):
             rate[region.holds(x)] = region.failed / region.runs
@@ -106,6 +111,14 @@ class FailureModel:
         """The share of runs that fail outside every region."""
         failed = self.failed.sum() - sum(region.failed for region in self.regions)
         return float(failed / max(1, len(self.x) - sum(region.runs for region in self.regions)))
+
+    @cached_property
+    def nearby(self) -> "FailureModel":
+        """This model without the remote regions, whose runs say nothing of their neighbours."""
+        remote = [region for region in self.regions if region.is_remote]
+        kept = ~np.any([np.zeros(len(self.x), bool), *(r.holds(self.x) for r in remote)], axis=0)
+        regions = [region for region in self.regions if not region.is_remote]
+        return replace(self, regions=regions, x=self.x[kept], failed=self.failed[kept])
 
     @cached_property
     def _neighbours(self) -> tuple[Array, float]:
@@ -138,7 +151,26 @@ def fit_failures(space: Space, x: Array, failed: Mask, *, repeatable: bool = Tru
         inside = left & _inside(conditions, x)
         regions.append(FailingRegion(conditions, int(failed[inside].sum()), int(inside.sum())))
         left &= ~inside
+    for condition in _remote_ends(space, x, failed) if repeatable else ():
+        if count := int((left & condition.holds(x)).sum()):
+            regions.append(FailingRegion([condition], count, count, is_remote=True))
+            left &= ~condition.holds(x)
     return FailureModel(space, regions, x, failed, repeatable)
+
+
+def _remote_ends(space: Space, x: Array, failed: Mask) -> Iterator[Condition]:
+    """Yield each far tail of an input in which runs failed, beyond all that worked."""
+    if failed.all():
+        return
+    p = space.probabilities(x[failed])
+    for column, item in enumerate(space.inputs):
+        worked, values = x[~failed, column], x[failed, column]
+        high = values[(values > worked.max()) & (p[:, column] > 1 - _REMOTE)]
+        low = values[(values < worked.min()) & (p[:, column] < _REMOTE)]
+        if high.size and not item.levels:
+            yield Condition(column, "above", _roundest(worked.max(), high.min()))
+        if low.size and not item.levels:
+            yield Condition(column, "below", _roundest(low.max(), worked.min()))
 
 
 def _inside(conditions: Sequence[Condition], x: Array) -> Mask:

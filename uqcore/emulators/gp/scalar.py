@@ -129,7 +129,8 @@ def restore_scalar(state: State) -> MixedEmulator:
     members = []
     for stored in state["members"]:
         censoring = Censoring(**stored["censoring"]) if "censoring" in stored else None
-        member = Process(runs, Structure(**stored["structure"]), stored["theta"], censoring)
+        structure = Structure(**{"edges_stop": False} | stored["structure"])
+        member = Process(runs, structure, stored["theta"], censoring)
         member.inflation, member.noisy = stored["inflation"], state["noisy"]
         members.append(member)
     return PooledEmulator(members, state["weights"], state["dof"])

@@ -41,6 +41,8 @@ class ExtrapolationMap:
     shares: Extrapolation
     in_regions: Mask | bool = field(default=False, kw_only=True)
     """The points in a region where runs fail. Between scattered failures, an emulator is sound."""
+    counted: float = 0.0
+    """The part of the failing share that is a rate among runs, and not a far tail."""
 
     @property
     def unknown(self) -> Array:
@@ -48,7 +50,7 @@ class ExtrapolationMap:
 
         The runs give the failing share only roughly, so its standard error is added everywhere.
         """
-        share = self.shares.failing
+        share = self.counted
         return np.maximum(
             self.beyond, self.failing + np.sqrt(share * (1 - share) / self.effective_runs)
         ).clip(0, 1)
@@ -75,7 +77,10 @@ def extrapolation_map(job: Job, points: Array) -> ExtrapolationMap:
         gap_inputs=[space.names[j] for j in sorted({j for g in gaps for j in g.columns})] or None,
     )
     inside = np.any([region.holds(points) for region in model.regions], axis=0)
-    return ExtrapolationMap(beyond, failing, effective_runs(space, ok.x), shares, in_regions=inside)
+    counted = float(model.nearby.probability(points).mean())
+    return ExtrapolationMap(
+        beyond, failing, effective_runs(space, ok.x), shares, counted, in_regions=inside
+    )
 
 
 def prior_extrapolation(job: Job) -> Extrapolation:

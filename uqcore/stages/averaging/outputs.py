@@ -21,7 +21,7 @@ from uqcore.simulators.outputs import Output
 from uqcore.space import Space
 from uqcore.stages.averaging.grids import CONSTANT, SHOWN, About
 from uqcore.stages.averaging.statistics import Functional, describe, statistic
-from uqcore.stages.base import Job, Problem, Stage
+from uqcore.stages.base import Job, Problem, Stage, Trait
 from uqcore.stages.checks import check_names
 from uqcore.stages.density.stage import density_outputs, load_densities
 from uqcore.stages.emulator.stage import emulators
@@ -160,7 +160,14 @@ class Analysis(Stage):
     `median`, `variance`, `sd`, `{quantile: p}`, or a probability `{above: y}` or `{below: y}`."""
 
     def needs(self, problem: Problem) -> tuple[str, ...]:
-        return (stand_in(problem), *self.calibrators(problem))
+        tails = [] if self.forecasts else problem.having(Trait.TESTS_TAILS)
+        return (stand_in(problem), *tails, *self.calibrators(problem))
+
+    def has(self, trait: Trait, problem: Problem) -> bool:
+        if trait is Trait.AVERAGES_PRIOR:
+            stage = self.settled(problem)
+            return not stage.forecasts and "emulator" in stage.needs(problem)
+        return super().has(trait, problem)
 
     def settled(self, problem: Problem) -> Self:
         calibrated = self.inputs is None and calibrator(problem)

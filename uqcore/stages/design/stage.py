@@ -37,8 +37,9 @@ class Design(Stage):
     usual = True
 
     size: int | None = Field(None, ge=1, le=MOST_RUNS)
-    """The number of points, counting any that were imported. By default 10 per input, or fewer
-    to leave the later stages a part of the `budget`. Raising it keeps the runs and adds more."""
+    """The number of points, counting any that were imported. By default 10 per input, or 8 beside
+    `tails`, or fewer to leave the later stages a part of the `budget`. Raising it keeps the runs
+    and adds more."""
     method: Method = "maximin_latin_hypercube"
     """How the points are placed. Changing it starts a new design."""
     replicates: int = Field(1, ge=1, le=MOST_RUNS)
@@ -98,9 +99,8 @@ class Design(Stage):
             runs = len(self._own_points(self.points, problem.space)) * self.replicates
             return Demand(runs, Purpose.SPREAD, chosen=True, batch=self.replicates)
         d = len(problem.space)
-        runs = (
-            self.size or (max(7, 5 * d) if problem.space.fidelity else 10 * d)
-        ) * self.replicates
+        usual = (8 if problem.having(Trait.TESTS_TAILS) else 10) * d
+        runs = (self.size or (max(7, 5 * d) if problem.space.fidelity else usual)) * self.replicates
         return Demand(runs, Purpose.SPREAD, chosen=self.size is not None, batch=self.replicates)
 
     def scheme(self) -> object:

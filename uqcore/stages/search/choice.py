@@ -119,7 +119,7 @@ def _want(asker: Asker, belief: Belief, pending: int, choice: Choice) -> _Want |
     if is_settled:
         choice.settled.add(job.name)
         return None
-    return _Want(asker, asker.batch, standing, is_testing)
+    return _Want(asker, standing.batch or asker.batch, standing, is_testing)
 
 
 def _lacks(asker: Asker, succeeded: int, pending: int) -> int:

@@ -62,6 +62,8 @@ class Standing:
     to happen. Once the error is small they are run, and must bear the answer out."""
     matters: "Matters | None" = None
     """Which errors of those runs bear on the answer. By default, any that a user would notice."""
+    batch: int | None = None
+    """How many runs it wants now, if not its usual batch."""
     notes: Notes = field(default_factory=dict)
     """What to store with the runs that are chosen now. `Job.notes` has them back."""
 

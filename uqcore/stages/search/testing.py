@@ -27,6 +27,10 @@ def is_material(runs: Predicted) -> Mask:
     return abs(runs.y - runs.mean) > _MATERIAL * runs.spread
 
 
+def is_surprise(runs: Predicted, matters: Matters) -> Mask:
+    return (runs.misses > _SURPRISE) & matters(runs)
+
+
 @dataclass(frozen=True)
 class Tests:
     """A stage's latest unbroken series of test waves."""
@@ -44,7 +48,7 @@ class Tests:
         waves = list(takewhile(lambda notes: TEST in notes, job.notes[: last + 1][::-1]))
         points, made = predicted_points(job, waves), {point.tobytes() for point in job.x}
         ended, runs = sum(point.tobytes() in made for point in points), predicted_runs(job, waves)
-        surprises = [r.x[(r.misses > _SURPRISE) & (matters or is_material)(r)] for r in runs]
+        surprises = [r.x[is_surprise(r, matters or is_material)] for r in runs]
         distinct = np.unique(np.vstack([points[:0], *surprises]), axis=0)
         return cls(ended, runs, distinct, last == len(job.notes) - 1)
 

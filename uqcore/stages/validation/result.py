@@ -14,10 +14,12 @@ from uqcore.emulators.multi.linear import LinearEmulator
 from uqcore.simulators.outputs import Output
 from uqcore.stages.base import Job, Labels, labels
 from uqcore.stages.result import Group, over, together
+from uqcore.stages.search.scouts import unreached_ends
 from uqcore.stages.validation.examination import Examined, Scheme, examine
 
 MAPS = ("cell_coverage", "cell_rmse")
 _SHOWN_CELLS = 4
+_TAIL = 3.0  # a normal score: what lies beyond is too rare to move an sd unless it is huge
 
 
 class Tested(Group):
@@ -26,6 +28,8 @@ class Tested(Group):
     method: Scheme
     rounds: int | None = None
     fitted_runs: int | None = None
+    unreached: list[str] | None = None
+    """The inputs that no run has taken far into a tail."""
     run: Indices = over("run", optional=True)
     input: Labels = over("input", optional=True)
     run_inputs: Array = over("run", "input", optional=True)
@@ -73,10 +77,12 @@ def describe_validation(job: Job) -> xr.DataTree:
     for name, output in found.outputs.items():
         groups |= _judged(name, output, job.problem.outputs[name])
     held = ok.where(np.concatenate([np.flatnonzero(rows) for rows in found.rounds]))
+    ends = unreached_ends(job.problem.space, job.x, _TAIL)
     root = Tested(
         method=found.scheme,
         rounds=len(found.rounds),
         fitted_runs=int((~found.rounds[0]).sum()),
+        unreached=sorted({job.problem.space.names[column] for column, _ in ends}) or None,
         run=held.runs["run"].values,
         input=labels(job.problem.space.names),
         run_inputs=held.x,

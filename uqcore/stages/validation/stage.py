@@ -22,7 +22,7 @@ class Validation(Stage):
 
     name = "validation"
     title = "Validation"
-    version = 2
+    version = 3
     traits = (Trait.DIAGNOSTIC, Trait.SAMPLES)
     adaptive = False
     usual = True

@@ -10,7 +10,7 @@ from uqcore.analysis.validation.verdict import NEGLIGIBLE, Assessment, Verdict
 from uqcore.arrays import Array
 from uqcore.simulators.outputs import Output
 from uqcore.stages.averaging.grids import oriented
-from uqcore.stages.base import Problem
+from uqcore.stages.base import Problem, Trait
 from uqcore.stages.design.input_figures import input_label
 from uqcore.stages.summary import (
     Figure,
@@ -64,11 +64,23 @@ def summarise_validation(result: xr.DataTree, problem: Problem) -> Summary:
         findings.insert(0, f"Of {len(worst)} emulators, {listing(counts)}. The weakest follow.")
     runs, weakest = result.sizes["run"], found[worst[0]]
     rows = [_row(name, found[name], runs) for name in varying]
-    return Summary(
+    return _untested_tails(Tested.read(result), problem) + Summary(
         findings=[*findings, _method(result)],
         assurances=_assurances(weakest, len(found), runs),
         tables=[Table("Diagnostics", _HEADER, rows)] if rows else [],
         figures=[f for name in varying[:_MOST_DRAWN] for f in _figures(name, result, problem)],
+    )
+
+
+def _untested_tails(found: Tested, problem: Problem) -> Summary:
+    is_wanted = problem.having(Trait.AVERAGES_PRIOR) and not problem.having(Trait.TESTS_TAILS)
+    if not (found.unreached and is_wanted):
+        return Summary()
+    names = listing(found.unreached, most=4)
+    remedy = "Add `tails: {}`, to test" if problem.executable else "Add runs at"
+    return Summary(
+        untested=[f"No run has tried rare values of {names}, which can decide a spread."],
+        advice=[f"{remedy} each input's rare values."],
     )
 
 

@@ -56,6 +56,7 @@ def _statements(page: Page, cautions: Sequence[str]) -> Iterator[tuple[str, str,
     yield from (("Study", "caution", caution) for caution in cautions)
     yield from (("Study", "doubt", doubt) for doubt in page.doubts)
     yield from (("Study", "check passed", sentence) for sentence in page.assurances)
+    yield from (("Study", "not tested", sentence) for sentence in page.untested)
     yield from (("Study", "next step", step) for step in page.next_steps)
     for section in page.sections:
         yield from ((section.title, "finding", finding) for finding in section.summary.findings)

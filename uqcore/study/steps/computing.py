@@ -162,6 +162,9 @@ def keep(study: Study, name: str, result: xr.DataTree) -> None:
 def _summarise(stage: Stage, result: xr.DataTree, problem: Problem) -> Summary:
     summary = stage.summarise(result, problem)
     assert not summary.doubts, f"The doubts of {stage.name} belong in its method `doubts`."
+    is_sought = stage.question(problem) and Trait.DIAGNOSTIC not in stage.traits
+    if is_sought and not (summary.assurances or summary.untested):  # no other's test counts for it
+        summary += Summary(untested=[f"No fresh run has tested the result “{stage.title}”."])
     return summary + summarise_record(result.attrs.get(TRACK_RECORD, {}))
 
 

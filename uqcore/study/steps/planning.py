@@ -13,7 +13,7 @@ from uqcore.arrays import Array
 from uqcore.settings import digest
 from uqcore.simulators.tables.simulator import TableSimulator
 from uqcore.spec.schema import stage_kinds
-from uqcore.stages.base import Job, Mapper, Stage
+from uqcore.stages.base import Job, Mapper, Stage, Trait
 from uqcore.stages.wrapping import unwrapped
 from uqcore.store.records import Point, Record
 from uqcore.store.waves import StoredWave, Waves, schemes_of
@@ -30,13 +30,24 @@ IMPORTED = "import"
 ROUNDING = 1e-9  # of a sum of costs
 _TABLE = "table"
 ALLOWED = "allowed"  # a note on each wave: the most runs that its stage could then ask for
+EDITION = "edition"  # a note on each wave, since studies have tested their tails unasked
 ROUND = "round"  # a note on each wave of a search: the look at which it was chosen
 
 
 def proposers(study: Study) -> list[Stage]:
     """Return the stages that can ask for runs, in order."""
     problem = study.problem
-    return [s for s in problem.stages.values() if problem.executable and s.most_runs(problem)]
+    asking = (s for s in problem.stages.values() if problem.executable and s.most_runs(problem))
+    return [stage for stage in asking if not _is_new_to_the_study(study, stage)]
+
+
+def _is_new_to_the_study(study: Study, stage: Stage) -> bool:
+    """An upgrade spends no run, so a stage that it switched on waits to be asked by name."""
+    problem = study.problem
+    if not stage.has(Trait.TESTS_TAILS, problem) or getattr(study.settings, stage.name):
+        return False
+    first = (waves_of(study, problem.stages[name]).read() for name in problem.having(Trait.SAMPLES))
+    return any(waves and EDITION not in waves[0].notes for waves in first)
 
 
 def turns(study: Study) -> list[list[Stage]]:

@@ -22,7 +22,15 @@ from uqcore.study.steps.closures import closure_at, holds
 from uqcore.study.steps.computing import previous_result
 from uqcore.study.steps.costs import pricing
 from uqcore.study.steps.datasets import runs_dataset
-from uqcore.study.steps.planning import ALLOWED, ROUND, ROUNDING, distinct, job_for, waves_of
+from uqcore.study.steps.planning import (
+    ALLOWED,
+    EDITION,
+    ROUND,
+    ROUNDING,
+    distinct,
+    job_for,
+    waves_of,
+)
 from uqcore.study.study import Study
 
 _SHARED = ""  # stands for all the questions, where their belief reads the study
@@ -228,7 +236,7 @@ def store(study: Study, proposal: Proposal, known: Sequence[Point]) -> list[Poin
                 _fresh(points, [*known, *stored], planning.runs_left(study), pricing(study))
             )
             if new := list(compress(points, fresh)):
-                notes = {**wave.notes, ALLOWED: allowed}
+                notes = {**wave.notes, ALLOWED: allowed, EDITION: np.array(1.0)}
                 waves.write(index, StoredWave(wave.x[fresh], wave.seeds[fresh], notes))
         if not new and stage.name in proposal.closures:
             waves.close(proposal.closures[stage.name])

@@ -22,7 +22,7 @@ from uqcore.study.steps.computing import result_of, stage_of, summary_of
 from uqcore.study.steps.readings import accounts_of, cautions_of
 from uqcore.study.study import Study
 
-_LAYOUT = 5  # raised when a change to the page should rewrite reports that exist
+_LAYOUT = 6  # raised when a change to the page should rewrite reports that exist
 
 
 def section_of(study: Study, name: str) -> Section:

@@ -55,6 +55,8 @@ class Structure:
     noisy: bool = False
     alike: bool = False
     """Whether the inputs are expected to act in nearly the same way."""
+    edges_stop: bool = True
+    """See `Warp`. A stored structure that does not say so was fitted without."""
 
 
 class Model:
@@ -105,7 +107,8 @@ class Model:
         """Return the map from scaled inputs to the kernel's coordinates."""
         rates = np.exp(theta[self.rates][self.owners]) * FAMILIES[self.structure.kernel].stretch
         names = _WARPS if self.structure.warped else ()
-        return Warp(rates, [theta[self.slots[name]][self.owners] for name in names])
+        shape = [theta[self.slots[name]][self.owners] for name in names]
+        return Warp(rates, shape, self.structure.edges_stop)
 
     def precision(self, spreads: dict[str, float]) -> Array:
         """Return the prior's precision matrix, given each group's sd about its level."""

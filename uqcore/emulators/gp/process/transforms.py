@@ -22,11 +22,14 @@ class Warp:
 
     w(s) = (exp(bend s) - 1) / bend - exp(low - 10 (s + 1/2)) + exp(high + 10 (s - 1/2)), so
     a function may change faster towards one end of an input's range, or close to either end.
+    Some way beyond the runs the first term goes on straight, and the other two stop: their slopes
+    are so steep that they would carry a prediction far off.
     """
 
     rates: Array
     shape: Sequence[Array]
     """Nothing, or each coordinate's bend, low and high."""
+    edges_stop: bool = True
 
     def __call__(self, unit: Array) -> Array:
         return self.rates * (sum(self._terms(unit)) if self.shape else unit)
@@ -48,8 +51,9 @@ class Warp:
         bend = np.where(bend == 0, 1e-30, bend)
         s = unit.clip(-_REACH, _REACH)
         beyond, growth, edge = unit - s, np.expm1(bend * s), np.exp(_EDGE * s)
-        lower = np.exp(low - _EDGE / 2) / edge * (_EDGE * beyond - 1)
-        upper = np.exp(high - _EDGE / 2) * edge * (_EDGE * beyond + 1)
+        lower, upper = -np.exp(low - _EDGE / 2) / edge, np.exp(high - _EDGE / 2) * edge
+        if not self.edges_stop:
+            lower, upper = lower * (1 - _EDGE * beyond), upper * (1 + _EDGE * beyond)
         return growth / bend + (growth + 1) * beyond, lower, upper
 
 
