@@ -1,7 +1,7 @@
 """The summary of the runs themselves."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import xarray as xr
@@ -68,9 +68,12 @@ def summarise_runs(runs: xr.Dataset, problem: Problem) -> Summary:
     )
 
 
-def doubts_about(runs: xr.Dataset) -> Iterator[Doubt]:
-    """State the doubts that every result has: many failed runs, or what may be failure codes."""
-    yield from _many_failed(runs)
+def doubts_about(runs: xr.Dataset, seeking: Sequence[str] = ()) -> Iterator[Doubt]:
+    """State the doubts that every result has: many failed runs, or what may be failure codes.
+
+    The stages that are `seeking` crashes aim their runs at them.
+    """
+    yield from _many_failed(runs.isel(run=~np.isin(runs["run_stage"].values, seeking)))
     for message in runs.attrs.get("unsettled_codes", ()):
         yield Doubt(Kind.FAILURE_CODE, message, "Tell `simulator` what is `missing`.", "runs")
 

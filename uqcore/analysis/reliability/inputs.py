@@ -9,11 +9,13 @@ from scipy.special import ndtr, ndtri
 
 from uqcore.analysis.reliability.sampling import Centres, cover
 from uqcore.arrays import Array
+from uqcore.inputs import EDGE
 from uqcore.sampling.moves import fit_normal_mixture
 from uqcore.space import Space
 
 _EFFECTIVE = 1000  # the independent draws that a calibration aims for by default
 _SEEN = 10  # of those draws: a probability that fewer would show rests on the mixture's tails
+_OPEN = EDGE, 1 - EDGE
 _PLAIN = 20_000  # draws that measure the share that meets the constraints: one of a half to 0.7%
 
 
@@ -88,14 +90,18 @@ class InputDistribution:
         u = np.random.default_rng(0).standard_normal((_PLAIN, self.dimension))
         return max(float(self.space.allows(self.points(u)).mean()), 1 / _PLAIN)
 
-    def cover(self, away: Callable[[Array], Array], rng: np.random.Generator) -> Centres:
-        """Cover the allowed points at which `away` is 0."""
+    def cover(
+        self, away: Callable[[Array], Array], rng: np.random.Generator, known: Array | None = None
+    ) -> Centres:
+        """Cover the allowed points at which `away` is 0, of which some may be `known`."""
 
         def of_scores(u: Array) -> Array:
             x = self.points(u)
             return away(x) + ~self.space.allows(x)
 
-        return cover(of_scores, self.dimension, rng)
+        if known is None or self.posterior:  # whose mixture has no inverse
+            return cover(of_scores, self.dimension, rng)
+        return cover(of_scores, self.dimension, rng, ndtri(self.space.to_unit(known).clip(*_OPEN)))
 
     def sample(
         self, centres: Centres, count: int, rng: np.random.Generator

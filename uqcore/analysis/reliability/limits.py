@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import ndtr, ndtri
 
-from uqcore.arrays import Array
+from uqcore.arrays import Array, Indices
 from uqcore.emulators.base import ScalarEmulator
 
 POSSIBLE = 0.005
@@ -23,6 +24,8 @@ class EmulatedLimit:
     threshold: float
     scale: float
     """The spread of the output, by which different limits are compared."""
+    widening: float = 1.0
+    """The factor by which tests have shown the emulator's errors to exceed its own sd."""
 
     def margin(self, x: Array) -> Array:
         """Return how far the best estimate is from failing. It is negative at a failure."""
@@ -42,26 +45,53 @@ class EmulatedLimit:
         # An output that sits exactly at its threshold, as at a floor, does not break the limit.
         edge = self.threshold + self.sign * 1e-9 * self.scale
         below = p.cdf(np.full(len(x), edge))
-        least = self.sign * (self.threshold - p.mean) - _POSSIBLE_SD * np.sqrt(p.variance)
+        if self.widening > 1:  # by its normal score, which leaves a certainty as it is
+            below = ndtr(ndtri(below) / self.widening)
+        sd = self.widening * np.sqrt(p.variance)
+        least = self.sign * (self.threshold - p.mean) - _POSSIBLE_SD * sd
         return 1 - below if self.sign > 0 else below, least / self.scale
 
 
-def least_margin(limits: Sequence[EmulatedLimit], x: Array) -> Array:
-    return np.min([limit.margin(x) for limit in limits], axis=0)
+Cuts = Sequence[Sequence[int]]
+"""The ways to fail. Each lists the positions of limits that must all be broken."""
 
 
-def chances(limits: Sequence[EmulatedLimit], x: Array) -> Array:
-    """Return the probability of breaking each limit, as `(limits, n)`."""
-    return np.array([limit.chance(x)[0] for limit in limits])
+class System:
+    """Limits, and how they combine into a failure. By default, any one is enough."""
 
+    def __init__(self, limits: Sequence[EmulatedLimit], cuts: Cuts | None = None) -> None:
+        self.limits = limits
+        self.cuts = [list(cut) for cut in cuts or [[k] for k in range(len(limits))]]
 
-def chance_of_any(each: Array) -> Array:
-    """Combine `(limits, n)` probabilities, whose emulators' errors are independent."""
-    return 1 - np.prod(1 - each, axis=0)
+    def _least(self, margins: Array) -> Array:
+        return np.min([margins[cut].max(axis=0) for cut in self.cuts], axis=0)
 
+    def margin(self, x: Array) -> Array:
+        """Return how far the best estimates are from failing. It is negative at a failure."""
+        return self._least(np.array([limit.margin(x) for limit in self.limits]))
 
-def remoteness(limits: Sequence[EmulatedLimit], x: Array) -> Array:
-    """Return 0 where a failure is possible, and elsewhere a number that falls towards there."""
-    each, least = np.swapaxes([limit.chance(x) for limit in limits], 0, 1)
-    away = np.logaddexp(0, least.min(axis=0)) + 1e-300  # positive, and in the margins' order
-    return np.where(chance_of_any(each) > POSSIBLE, 0, away)
+    def governing(self, x: Array) -> Indices:
+        """Return, at each point, the position of the limit whose margin is the system's."""
+        margins = np.array([limit.margin(x) for limit in self.limits])
+        return np.argmax(margins == self._least(margins), axis=0)
+
+    def chances(self, x: Array) -> Array:
+        """Return the probability of breaking each limit, as `(limits, n)`."""
+        return np.array([limit.chance(x)[0] for limit in self.limits])
+
+    def combined(self, each: Array) -> Array:
+        """Return the probability of failure from `(limits, ...)` that are independent."""
+        return 1 - np.prod([1 - each[cut].prod(axis=0) for cut in self.cuts], axis=0)
+
+    def deciding(self, each: Array) -> Array:
+        """Return the probability that the other limits leave the matter to each one."""
+        one = np.eye(len(each), dtype=bool)[..., None]
+        return np.array(
+            [self.combined(np.where(k, 1, each)) - self.combined(np.where(k, 0, each)) for k in one]
+        )
+
+    def remoteness(self, x: Array) -> Array:
+        """Return 0 where a failure is possible, and elsewhere a number that falls towards there."""
+        each, least = np.swapaxes([limit.chance(x) for limit in self.limits], 0, 1)
+        away = np.logaddexp(0, self._least(least)) + 1e-300  # positive, and in the margins' order
+        return np.where(self.combined(each) > POSSIBLE, 0, away)

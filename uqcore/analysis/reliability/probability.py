@@ -8,13 +8,7 @@ from scipy.special import ndtri
 
 from uqcore.analysis.adaptive.lookahead import Acquisition, Lookahead, stakes_removed
 from uqcore.analysis.reliability.inputs import InputDistribution
-from uqcore.analysis.reliability.limits import (
-    POSSIBLE,
-    EmulatedLimit,
-    chance_of_any,
-    chances,
-    remoteness,
-)
+from uqcore.analysis.reliability.limits import POSSIBLE, Cuts, EmulatedLimit, System
 from uqcore.arrays import Array, Mask
 from uqcore.sampling.populations import systematic
 
@@ -26,7 +20,8 @@ _NEARNESS = 0.25  # the power of p (1 - p) in a run's appeal: low, so that it mo
 class FailureSample:
     """Weighted points that cover all that may fail, and what the emulators say of them.
 
-    Points for which `counted` is false are left out, as if they were safe.
+    Points for which `counted` is false are left out, as if they were safe. The points in
+    `failed` are runs that are known to fail, whose regions are sampled however hard to find.
     """
 
     def __init__(
@@ -36,13 +31,16 @@ class FailureSample:
         count: int,
         rng: np.random.Generator,
         counted: Callable[[Array], Mask] = lambda x: np.ones(len(x), bool),
+        *,
+        cuts: Cuts | None = None,
+        failed: Array | None = None,
     ) -> None:
-        self.limits, self.inputs = limits, inputs
-        self.centres = inputs.cover(lambda x: remoteness(limits, x) + ~counted(x), rng)
+        self.limits, self.inputs, self.system = limits, inputs, System(limits, cuts)
+        self.centres = inputs.cover(lambda x: self.system.remoteness(x) + ~counted(x), rng, failed)
         self.u, self.x, weights = inputs.sample(self.centres, count, rng)
         self.weights = weights * counted(self.x)
-        self.each = chances(limits, self.x)
-        chance = chance_of_any(self.each)
+        self.each = self.system.chances(self.x)
+        chance = self.system.combined(self.each)
         self.chance = np.where(chance < POSSIBLE, 0, np.where(chance > 1 - POSSIBLE, 1, chance))
         # Integration points are drawn by their weight w times the sd of failing, sqrt(p (1 - p)).
         sd = np.sqrt(self.chance * (1 - self.chance))
@@ -61,11 +59,13 @@ class FailureSample:
 
     def _draw(self, rng: np.random.Generator) -> Array:
         """A point breaks a limit if Z < Φ⁻¹(p), for normal Z with the emulator's correlations."""
-        broken = np.zeros((_DRAWS, len(self._rows)), bool)
+        each = []
         for chance, correlation in zip(self.each, self._correlations, strict=True):
             values, vectors = np.linalg.eigh(correlation)
-            z = rng.standard_normal(broken.shape) @ (vectors * np.sqrt(np.maximum(values, 0))).T
-            broken |= z < ndtri(chance[self._rows])
+            root = vectors * np.sqrt(np.maximum(values, 0))
+            z = rng.standard_normal((_DRAWS, len(self._rows))) @ root.T
+            each.append(z < ndtri(chance[self._rows]))
+        broken = self.system.combined(np.array(each))
         sure = self.weights @ (self.chance == 1)
         # The integration points give the spread, and the whole sample the uncertain part's mean.
         uncertain = self.weights @ self.chance - sure
@@ -80,12 +80,19 @@ class FailureSample:
         terms = self.weights * self.chance
         return float(np.sqrt(len(terms)) * terms.std() / terms.sum()) if terms.any() else 0.0
 
+    def failures(self, count: int, rng: np.random.Generator) -> Array:
+        """Draw up to `count` points at random, as often as they add to the probability."""
+        shares = self.weights * self.chance
+        count = min(count, int(np.count_nonzero(shares)))
+        if not count:
+            return self.x[:0]
+        return self.x[rng.choice(len(shares), count, replace=False, p=shares / shares.sum())]
+
     def acquisition(self) -> Acquisition:
         """Offer the integration points, ranked by how much of the error a run at each removes."""
         each = self.each[:, self._rows]
         # A limit's error counts only where the other limits do not settle the matter.
-        others = np.prod(1 - each, axis=0) / np.maximum(1 - each, 1e-12)
-        stakes = self._mass * np.sqrt(each * (1 - each)) * others
+        stakes = self._mass * np.sqrt(each * (1 - each)) * self.system.deciding(each)
         # Of two runs that teach alike, the one nearer the limit is the better test of the emulator.
         appeal = (self.chance * (1 - self.chance))[self._rows] ** _NEARNESS
 

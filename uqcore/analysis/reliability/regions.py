@@ -6,14 +6,16 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import ndtr
 
-from uqcore.analysis.reliability.limits import EmulatedLimit, least_margin
 from uqcore.analysis.reliability.probability import FailureSample
-from uqcore.arrays import Array
-from uqcore.space import Space
+from uqcore.arrays import Array, Mask
+from uqcore.sampling.populations import systematic
 
 _MOST_REGIONS = 8  # each costs an optimisation, and a row of the report
 _MINOR = 0.002  # a region with a smaller share of the probability is not listed
-_SAME = 0.95  # design points whose directions have a higher cosine are one
+_SAME = 0.95  # design points whose directions have a higher cosine, and as far out, are one
+_FOLLOWED = 1500  # failures that are followed to their edge, which give a region's share to 2%
+_MARCH, _HALVINGS = 16, 3  # steps to the origin, which see a safe gap of 0.25 sd; and then finer
+_SLOPES = 100  # edge points that the importances are averaged over, which give them to 5%
 _STEP = 0.02  # in normal scores; large, since an emulator's mean has rounding noise
 _CURVE_POINTS = 40  # enough to draw a smooth curve
 _CURVE_MARGIN = 0.15  # of the way from the median to the threshold, shown beyond the threshold
@@ -29,50 +31,90 @@ class FailureRegion:
     distance: float  # that of the point from the origin, in normal scores
     share: float  # of the probability of failure
     limit: int
-    importance: Array  # (d,)
 
 
-def failure_regions(sample: FailureSample) -> list[FailureRegion]:
-    """Return the regions, the likeliest first.
+class Boundary:
+    """Failures, each moved towards the origin as far as the edge of its own region."""
 
-    The likeliest failure that no design point accounts for starts the search for the next one. A
-    point u* accounts for the failures that lie beyond half of its own distance in its direction.
-    """
-    space, failing = sample.inputs.space, (sample.chance > 0.5) & (sample.weights > 0)
-    u, weights = sample.u[failing], sample.weights[failing]
-    left, found = np.ones(len(u), bool), list[Array]()
-    for _ in range(_MOST_REGIONS):
-        if not weights[left].sum() > _MINOR * weights.sum():
-            break
-        start = np.flatnonzero(left)[np.argmin((u[left] ** 2).sum(1))]
-        point = _design_point(sample, u[start])
-        if all(_cosine(point, other) < _SAME for other in found):
-            found.append(point)
-        # The start and all beyond it go too, even if the design point was found elsewhere.
-        left &= (u @ point < 0.5 * point @ point) & (u @ u[start] < _AS_FAR * u[start] @ u[start])
-    if not found:
-        return []
-    points = np.array(found)
-    lengths = np.linalg.norm(points, axis=1)
-    # Each failure goes to the design point whose tangent plane it is farthest beyond.
-    owners = np.argmax(u @ points.T / np.maximum(lengths, 1e-9) - lengths, axis=1)
-    shares = np.bincount(owners, weights, len(points)) / weights.sum()
-    spread = space.marginal_scores(sample.inputs.points(_plain(sample))).std(0)
-    regions = []
-    for k in np.argsort(-shares)[: np.sum(shares > _MINOR)]:
-        x = sample.inputs.points(points[[k]])
-        limit = int(np.argmin([each.margin(x)[0] for each in sample.limits]))
-        importance = _importance(sample.limits[limit], space, x, spread)
-        regions.append(FailureRegion(x[0], lengths[k], shares[k], limit, importance))
-    return regions
+    def __init__(self, sample: FailureSample, rng: np.random.Generator) -> None:
+        self._sample = sample
+        rows = rng.permutation(np.flatnonzero((sample.chance > 0.5) & (sample.weights > 0)))
+        u, weights = sample.u[rows[:_FOLLOWED]], sample.weights[rows[:_FOLLOWED]]
+        self.weights = weights / (weights.sum() or 1)
+        inner, outer, is_open = np.zeros(len(u)), np.ones(len(u)), np.ones(len(u), bool)
+        for share in np.linspace(1, 0, _MARCH + 1)[1:]:
+            if is_open.any():
+                rows = np.flatnonzero(is_open)
+                fails = self._fails(share * u[rows])
+                inner[rows], outer[rows[fails]], is_open[rows] = share, share, fails
+        for _ in range(_HALVINGS if len(u) else 0):
+            fails = self._fails((middle := (inner + outer) / 2)[:, None] * u)
+            inner, outer = np.where(fails, inner, middle), np.where(fails, middle, outer)
+        # Where the origin itself fails, a failure stays where it is.
+        self.u = np.where(is_open, 1, outer)[:, None] * u
+
+    def _fails(self, u: Array) -> Mask:
+        return self._sample.system.margin(self._sample.inputs.points(u)) < 0
+
+    def regions(self) -> list[FailureRegion]:
+        """Return the regions, the likeliest first.
+
+        The likeliest edge point that no design point accounts for starts the search for the next
+        one. A point u* accounts for those that are near its tangent plane, or ahead of it.
+        """
+        sample, u = self._sample, self.u
+        left, found = np.ones(len(u), bool), list[Array]()
+        for _ in range(_MOST_REGIONS):
+            if not self.weights[left].sum() > _MINOR:
+                break
+            start = u[left][np.argmin((u[left] ** 2).sum(1))]
+            point = _design_point(sample, start)
+            if not any(_is_same(point, other) for other in found):
+                found.append(point)
+            # Those beside the start go too, even if the design point was found elsewhere.
+            for ahead, nearest in ((point, 0.5), (start, _AS_FAR)):
+                along = u @ ahead / max(ahead @ ahead, 1e-18)
+                left &= ((along < nearest) | (along > 1 / _AS_FAR)) & ahead.any()
+        if not found:
+            return []
+        points = np.array(found)
+        lengths = np.linalg.norm(points, axis=1)
+        # Each failure goes to the design point whose tangent plane its edge point is nearest to.
+        owners = np.argmin(abs(u @ points.T / np.maximum(lengths, 1e-9) - lengths), axis=1)
+        shares, x = np.bincount(owners, self.weights, len(points)), sample.inputs.points(points)
+        limits = sample.system.governing(x).tolist()
+        listed = np.argsort(-shares)[: np.sum(shares > _MINOR)]
+        return [FailureRegion(x[k], lengths[k], shares[k], limits[k]) for k in listed]
+
+    def importance(self, rng: np.random.Generator) -> Array:
+        """Return each input's share of the margin's squared slope, averaged over the failures.
+
+        Slopes are per sd of each input's own score. For a plane among independent inputs these
+        are FORM's α². Unlike those, they do not depend on the order of correlated inputs. A
+        discrete input is moved by a whole sd, to reach its next value.
+        """
+        inputs, system = self._sample.inputs, self._sample.system
+        space = inputs.space
+        if not len(self.u):
+            return np.full(len(space), np.nan)
+        x = inputs.points(self.u[systematic(self.weights, _SLOPES, rng)])
+        step = np.array([1.0 if item.discrete else _SECANT for item in space.inputs])
+        moves = np.diag(step * space.marginal_scores(inputs.points(_plain(self._sample))).std(0))
+        scores = space.marginal_scores(x)[:, None]
+        moved = space.quantiles(ndtr(np.stack([scores + moves, scores - moves])))
+        ahead, behind = system.margin(moved.reshape(-1, len(space))).reshape(2, len(x), -1)
+        squares = ((ahead - behind) / step) ** 2
+        shares = (squares / np.maximum(squares.sum(1, keepdims=True), 1e-300)).sum(0)
+        return shares / shares.sum() if shares.any() else np.full(len(space), np.nan)
 
 
 def _plain(sample: FailureSample) -> Array:
     return np.random.default_rng(0).standard_normal((_PLAIN, sample.inputs.dimension))
 
 
-def _cosine(a: Array, b: Array) -> float:
-    return float((a @ b + 1e-12) / (np.linalg.norm(a) * np.linalg.norm(b) + 1e-12))
+def _is_same(a: Array, b: Array) -> bool:
+    short, long = sorted(np.linalg.norm([a, b], axis=1) + 1e-9)
+    return bool(a @ b + 1e-12 > _SAME * short * long and short > _AS_FAR * long)
 
 
 def _design_point(sample: FailureSample, start: Array) -> Array:
@@ -80,7 +122,7 @@ def _design_point(sample: FailureSample, start: Array) -> Array:
     inputs, steps = sample.inputs, _STEP * np.eye(len(start))
 
     def margin(u: Array) -> Array:
-        return least_margin(sample.limits, inputs.points(np.atleast_2d(u)))
+        return sample.system.margin(inputs.points(np.atleast_2d(u)))
 
     def slope(u: Array) -> Array:
         ahead, behind = margin(np.vstack([u + steps, u - steps])).reshape(2, -1)
@@ -104,20 +146,6 @@ def _design_point(sample: FailureSample, start: Array) -> Array:
     ).x
     fails = margin(found)[0] < _STEP * unit and inputs.space.allows(inputs.points(found[None]))[0]
     return found if fails and found @ found <= start @ start else start
-
-
-def _importance(limit: EmulatedLimit, space: Space, x: Array, spread: Array) -> Array:
-    """Return the squared slopes of the margin per sd of each input's own score, as shares.
-
-    For independent inputs these are FORM's α². Unlike those, they do not depend on the order of
-    correlated ones. A discrete input is moved by a whole sd, to reach its next value.
-    """
-    step = np.array([1.0 if item.discrete else _SECANT for item in space.inputs])
-    scores, moves = space.marginal_scores(x), np.diag(step * spread)
-    moved = space.quantiles(ndtr(np.vstack([scores + moves, scores - moves])))
-    ahead, behind = limit.margin(moved).reshape(2, -1)
-    squares = ((ahead - behind) / step) ** 2
-    return squares / squares.sum() if squares.any() else squares
 
 
 def exceedance_curves(sample: FailureSample, count: int, rng: np.random.Generator) -> Array:

@@ -30,6 +30,8 @@ _ENOUGH = 10  # particles in the region, with which the descent ends
 _CLUSTERS = 12  # at most: more follow a curved region better, but each places its mean worse
 _PILOT = 1500  # draws in each of two rounds that re-centre the mixture: over 100 a cluster
 _DEFENCE = 0.05  # the share of draws from the inputs' own distribution, which bounds every weight
+_ANCHORS, _ANCHORED = 8, 0.4  # and their share of the first pilot: each then gets 75 draws or more
+_BEHIND = 0.7  # of an anchor's distance: points farther than this in its direction are its own
 _COMMON = 0.1  # a region that holds more than this needs no more than plain sampling
 _CAPPED = 0.98  # the quantile at which a pilot's weights are cut
 _REMEMBERED = 0.2  # the share of the mixture before, which keeps a region that a pilot missed
@@ -58,13 +60,21 @@ class Centres:
         return Centres(means, np.tile(self.shares, len(steps)) / len(steps))
 
 
-def cover(remoteness: Remoteness, d: int, rng: np.random.Generator) -> Centres:
-    """Return a mixture that covers the region. If none is found, it covers the nearest approach."""
+def cover(
+    remoteness: Remoteness, d: int, rng: np.random.Generator, known: Array | None = None
+) -> Centres:
+    """Return a mixture that covers the region. If none is found, it covers the nearest approach.
+
+    The scores `known` are likely to lie in the region.
+    """
     u = np.vstack([width * rng.standard_normal((_SCOUTS, d)) for width in _WIDTHS])
     away = remoteness(u)
     if np.mean(away[:_SCOUTS] == 0) > _COMMON:
         return Centres(np.zeros((1, d)), np.ones(1))
-    centres = _around(_descend(remoteness, u, away, rng), rng)
+    inside = u[away == 0]
+    if known is not None and len(known):
+        inside = np.vstack([inside, known[remoteness(known) == 0]])
+    centres = _anchored(_around(_descend(remoteness, u, away, rng), rng), inside)
     for _ in range(2):
         u, weights = centres.sample(_PILOT, rng)
         if not (weights := weights * (remoteness(u) == 0)).any():
@@ -73,6 +83,22 @@ def cover(remoteness: Remoteness, d: int, rng: np.random.Generator) -> Centres:
         weights = np.minimum(weights, np.quantile(weights[weights > 0], _CAPPED))
         centres = _around(u[systematic(weights / weights.sum(), _PILOT, rng)], rng, centres)
     return centres
+
+
+def _anchored(centres: Centres, inside: Array) -> Centres:
+    """Add centres at the likeliest points in the region, each in a direction of its own.
+
+    A small part near the origin can hold more probability than a large one far out, which gets
+    nearly all of the particles and so of the clusters.
+    """
+    anchors: list[Array] = []
+    while len(inside) and len(anchors) < _ANCHORS:
+        anchors.append(nearest := inside[np.argmin((inside**2).sum(1))])
+        inside = inside[inside @ nearest < _BEHIND * nearest @ nearest]
+    if not anchors:
+        return centres
+    shares = np.append((1 - _ANCHORED) * centres.shares, [_ANCHORED / len(anchors)] * len(anchors))
+    return Centres(np.vstack([centres.means, *anchors]), shares)
 
 
 def _descend(remoteness: Remoteness, u: Array, away: Array, rng: np.random.Generator) -> Array:

@@ -12,6 +12,7 @@ from uqcore.arrays import Array
 from uqcore.emulators.base import Emulator, ScalarEmulator, State
 from uqcore.emulators.fidelity.fit import Level, fit_levels
 from uqcore.emulators.gp.options import MOST_INPUTS, MOST_RUNS
+from uqcore.emulators.gp.scalar import fit_scalar
 from uqcore.emulators.gp.trend import check_terms
 from uqcore.emulators.limits import UNLIMITED
 from uqcore.emulators.multi.column import JointOutput
@@ -236,6 +237,12 @@ def fit_number(ok: Job, name: str, values: Values, *, as_given: bool = False) ->
     )
     assert isinstance(emulator, ScalarEmulator)
     return emulator
+
+
+def fit_crashes(job: Job) -> ScalarEmulator:
+    """Fit a number that is 1 for a run that gave no result and else 0, and so has two plateaus."""
+    crashed, rng = 1.0 * ~job.succeeded, job.rng("crashes")
+    return fit_scalar(job.x, crashed, rng=rng, pool="quick", **_columns(job.problem))
 
 
 def _levels(ok: Job, values: Values) -> list[Level]:

@@ -19,11 +19,15 @@ _CANDIDATES = 2000  # for a probe: with more, it lies nearer the likeliest point
 @dataclass(frozen=True)
 class Crashes:
     model: FailureModel
+    are_failures: bool = False
+    """Whether the study says so. They are then a limit like any other, and nothing is unknown."""
 
     @cached_property
     def matter(self) -> bool:
         """Whether crashes may depend on the inputs. Those amid good runs are the machine's."""
         crashed, worked = self._scores
+        if self.are_failures:
+            return False
         if self.model.regions or len(crashed) <= _FEW:
             return len(crashed) > 0
         # A point is in the convex hull if weights that sum to 1 combine the others into it.

@@ -17,7 +17,8 @@ def reliability_doubts(result: xr.DataTree, problem: Problem) -> Iterator[Doubt]
     if not found[0].converged:
         yield Doubt(
             Kind.NOT_CONVERGED,
-            "The search for failures has not settled, so their probability is not known.",
+            "The search for failures has not settled and passed its test, so their probability is "
+            "not known.",
             f"{raise_budget(problem, 'reliability')}."
             if problem.executable
             else "Add runs near the limit.",
@@ -29,6 +30,8 @@ def reliability_doubts(result: xr.DataTree, problem: Problem) -> Iterator[Doubt]
             "probability rests on assumed tails and may be wrong many times over.",
             "Set `reliability.inputs: prior` for a probability that needs no such assumption.",
         )
+    for cause, remedy in found[0].unsupported or ():
+        yield Doubt(Kind.EXTRAPOLATION, cause, remedy)
     yield from discrepancy_doubts(found[0].discrepancy)
     if crashes_decide(worst := most_crashing(found)):
         yield crashes(worst)

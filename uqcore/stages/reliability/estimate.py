@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from uqcore.analysis.reliability.inputs import InputDistribution
-from uqcore.analysis.reliability.limits import EmulatedLimit
+from uqcore.analysis.reliability.limits import Cuts, EmulatedLimit
 from uqcore.analysis.reliability.probability import FailureSample, probability_of
 from uqcore.arrays import Array
 from uqcore.stages.reliability.crashes import Crashes
@@ -52,16 +53,19 @@ def assess_risk(
     crashes: Crashes,
     count: int,
     rng: np.random.Generator,
+    cuts: Cuts,
+    failed: Array,
 ) -> Risk:
     """The low end counts no crash as a failure, and the high end counts every one."""
-    sample = FailureSample(limits, inputs, count, rng, lambda x: ~crashes.likely(x))
+    sampled = partial(FailureSample, limits, inputs, count, rng, cuts=cuts, failed=failed)
+    sample = sampled(lambda x: ~crashes.likely(x))
     low, middle, high = np.quantile(sample.draws, [0.025, 0.5, 0.975])
     if not crashes.matter:
         return Risk(sample, middle, low, max(high, NEGLIGIBLE), sample.draws, 0.0, crashes)
     crashing, error = probability_of(crashes.possible, inputs, count, rng)
     crashing = min(1.0, crashing + 2 * error)  # the high end of its own interval
     # Between the ends, the emulator's extrapolation into the crashes is the best guess there is.
-    guess = np.median(FailureSample(limits, inputs, count, rng).draws)
+    guess = np.median(sampled().draws)
     high = min(1.0, max(high + crashing, NEGLIGIBLE))
     # Nothing says whether the crashes are failures, so they are in half of the draws.
     draws = np.minimum(sample.draws + crashing * (rng.random(len(sample.draws)) < 0.5), 1)

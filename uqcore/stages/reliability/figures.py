@@ -1,6 +1,7 @@
 """The figures of the probability of failure."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import xarray as xr
@@ -9,6 +10,7 @@ from uqcore.arrays import Array
 from uqcore.stages.base import Problem
 from uqcore.stages.design.input_figures import input_label
 from uqcore.stages.reliability.estimate import NEGLIGIBLE
+from uqcore.stages.reliability.event import Event
 from uqcore.stages.reliability.result import (
     ByControl,
     Curves,
@@ -35,11 +37,13 @@ _MOST_BARS = 12
 
 
 def reliability_figures(
-    result: xr.DataTree, problem: Problem, limits: Sequence[Limit], found: Mapping[str, Failure]
+    result: xr.DataTree, problem: Problem, event: Event, found: Mapping[str, Failure]
 ) -> list[Figure]:
     runs = LimitRuns.read(result["runs"])
-    limits = [limit.beside(y, problem) for limit, y in zip(limits, runs.value, strict=True)]
-    figures = [_curves(result.children["curves"], problem, limits, found)]
+    pairs = zip(event.on_outputs, runs.value, strict=False)
+    on_outputs = [limit.beside(y, problem) for limit, y in pairs]
+    event = replace(event, on_outputs=on_outputs)
+    figures = [_curves(result.children["curves"], problem, on_outputs, found)] if on_outputs else []
     if "controls" in result.children:
         figures.append(_controls(ByControl.read(result["controls"]), problem))
     importance = np.nan_to_num([each.importance for each in found.values()])
@@ -48,11 +52,13 @@ def reliability_figures(
         names = [problem.space.names[i] for i in order]
         bars = [Bars(names, importance[k, order], name, k) for k, name in enumerate(found)]
         figures.append(Figure("Which inputs cause failure", [Panel(bars, "importance")], columns=1))
-    panels = [_history(runs, k, limit, problem) for k, limit in enumerate(limits)]
+    panels = [_history(runs, k, limit, problem) for k, limit in enumerate(on_outputs)]
     if len(order) > 1:
-        panels.append(_map(runs, limits, FailureRegions.read(result["regions"]), order, problem))
+        panels.append(_map(runs, event, FailureRegions.read(result["regions"]), order, problem))
     caption = "The search first spreads runs far out, and then places them near the limit."
-    return [*figures, Figure("The runs against the limit", panels, caption, columns=2)]
+    return figures + [Figure("The runs against the limit", panels, caption, columns=2)] * bool(
+        panels
+    )
 
 
 def _axis(limit: Limit, problem: Problem) -> str:
@@ -108,19 +114,17 @@ def _kinds(excess: Array) -> list[tuple[str, Colour, np.ndarray]]:
 
 def _map(
     runs: LimitRuns,
-    limits: Sequence[Limit],
+    event: Event,
     regions: FailureRegions,
     order: np.ndarray,
     problem: Problem,
 ) -> Panel:
     """Draw the runs over the two inputs that matter most."""
-    excess = [
-        limit.sign * (y - limit.threshold) for limit, y in zip(limits, runs.value, strict=True)
-    ]
+    excess = np.where(np.isnan(runs.value[0]), np.nan, event.happened(runs.value, problem))
     i, j = order[:2]
     marks: list[Mark] = [
         Points(runs.point[rows, i], runs.point[rows, j], label, colour)
-        for label, colour, rows in _kinds(np.max(excess, axis=0))
+        for label, colour, rows in _kinds(excess)
         if rows.any()
     ]
     if regions.share.size:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import cache, partial
 
 import numpy as np
 
@@ -15,8 +16,9 @@ from uqcore.stages.base import Job, Problem
 from uqcore.stages.randomness import knows_all
 from uqcore.stages.reliability.crashes import Crashes
 from uqcore.stages.reliability.estimate import NEGLIGIBLE, Risk, assess_risk, with_posteriors_error
+from uqcore.stages.reliability.event import Event
+from uqcore.stages.reliability.testing import moves_the_margin, test_points, widened
 from uqcore.stages.search.belief import Belief
-from uqcore.stages.search.limits import Limit
 from uqcore.stages.search.question import (
     SLACK,
     UNKNOWN,
@@ -26,6 +28,7 @@ from uqcore.stages.search.question import (
     Standing,
     look_before,
 )
+from uqcore.stages.search.testing import Tests
 
 _SAMPLE = 4000  # during the search; it gives the probability to about 4%, a sixth of the tolerance
 _PROBES = 6  # runs that are spent on the edge of the crashes, half of which are expected to crash
@@ -36,7 +39,7 @@ _FEWEST_IN_TAILS, _FEWEST_IN_ALL = 6, 10  # with one or two inputs, 2 d runs wou
 
 @dataclass(frozen=True)
 class FailureProbability(Question):
-    limits: Sequence[Limit]
+    event: Event
     tolerance: float
     size: int | None
     calibrator: str | None
@@ -46,7 +49,11 @@ class FailureProbability(Question):
 
     def usual_runs(self, problem: Problem) -> int:
         # A rough guide, for `check` to plan with.
-        return (16 + 2 * len(problem.space)) * max(1, len(problem.scenarios))
+        return (20 + 2 * len(problem.space)) * max(1, len(problem.scenarios))
+
+    @property
+    def seeks_crashes(self) -> bool:
+        return self.event.counts_crashes
 
     def waits_for(self, problem: Problem) -> Collection[str]:
         return [self.calibrator] if self.calibrator else []
@@ -75,12 +82,14 @@ class FailureProbability(Question):
         return [InputDistribution(space.at(settings), posterior) for settings in scenarios]
 
     def risks(self, job: Job, belief: Belief, count: int) -> list[Risk]:
-        crashes, scenarios, risks = Crashes(belief.failures), self.distributions(job, belief), []
-        limits = [limit.emulated(belief) for limit in self.limits]
+        crashes, event = Crashes(belief.failures, self.seeks_crashes), self.event
+        scenarios, risks = self.distributions(job, belief), []
+        failed = job.x[event.happened(event.values(job))]
+        limits = [widened(limit, job, belief) for limit in event.limits]
         for done, inputs in enumerate(scenarios):
             job.progress(f"sampling the failures after {job.size} runs", done, len(scenarios))
             rng = job.rng("sample", job.size, done)
-            risk = assess_risk(limits, inputs, crashes, count, rng)
+            risk = assess_risk(limits, inputs, crashes, count, rng, event.cuts, failed)
             risks.append(with_posteriors_error(risk, job.rng("smoothing")))  # the same in each
         return risks
 
@@ -93,14 +102,19 @@ class FailureProbability(Question):
     def _before(self, notes: Notes) -> Measure:
         return self._measure(notes["estimates"]) if "estimates" in notes else UNKNOWN
 
-    def has_settled(self, job: Job, risks: Sequence[Risk]) -> bool:
-        """Say whether every interval is narrow, and the last runs bore out the look before."""
-        is_tested = job.notes and not knows_all(job.ok)
-        if is_tested and self.calibrator:  # looks are compared under the search's own posterior
-            risks = self.risks(job, Belief(job, job.notes), _SAMPLE)
-        now = self._measure(_estimates(risks))
-        notes = look_before(job, self.batch(job.problem, job.size))
-        return now.is_settled(self._before(notes) if is_tested else now, SLACK)
+    def tests(self, job: Job) -> Tests:
+        return Tests.of(job, partial(moves_the_margin, self.event.on_outputs, job.problem))
+
+    def has_settled(self, job: Job, belief: Belief) -> bool:
+        """Say whether every interval is narrow, and any runs of its own ended in a passed test."""
+        if not job.notes or knows_all(job.ok):
+            now = self._measure(_estimates(self.risks(job, belief, _SAMPLE)))
+            return now.is_settled(now, SLACK)
+        if self.calibrator:  # looks are compared under the search's own posterior
+            belief = Belief(job, job.notes)
+        now = self._measure(_estimates(self.risks(job, belief, _SAMPLE)))
+        before = self._before(look_before(job, self.batch(job.problem, job.size)))
+        return self.tests(job).passed and now.is_settled(before, SLACK)
 
     def assess(self, job: Job, belief: Belief, before: Notes) -> Standing:
         risks = self.risks(job, belief, _SAMPLE)
@@ -116,13 +130,17 @@ class FailureProbability(Question):
             first, *others = uncertain or offers[:1]
             return [replace(first, leading=leading), *others]
 
-        estimates = _estimates(risks)
+        estimates, points = _estimates(risks), cache(partial(test_points, job, risks))
+        measure = self._measure(estimates)
         return Standing(
             f"the probability of failure is {', '.join(f'{p:.2g}' for p in estimates[:, 0])}",
-            self._measure(estimates),
+            measure,
             acquisitions,
             before=self._before(before),
             passes_test=lambda: not len(probe),
+            tests=points,
+            matters=partial(moves_the_margin, self.event.on_outputs, job.problem),
+            tests_wanted=lambda: len(points(self.batch(job.problem, job.size))),
             notes={"probes": np.array(len(probe), float), "estimates": estimates},
         )
 

@@ -1,19 +1,21 @@
 """What the `reliability` stage stores."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import xarray as xr
 from scipy.special import ndtri
 
 from uqcore.analysis.reliability.probability import FailureSample
-from uqcore.analysis.reliability.regions import FailureRegion, exceedance_curves, failure_regions
+from uqcore.analysis.reliability.regions import Boundary, FailureRegion, exceedance_curves
 from uqcore.arrays import Array, Indices, Mask
 from uqcore.inputs import Input
 from uqcore.stages.base import Job, Labels, Problem, labels
 from uqcore.stages.reliability.estimate import Risk
+from uqcore.stages.reliability.question import FailureProbability
+from uqcore.stages.reliability.support import unsupported
 from uqcore.stages.result import Group, over
-from uqcore.stages.search.limits import Limit
 
 _CURVE_SAMPLE = 12_000
 _BINS = 8
@@ -36,6 +38,9 @@ class Failure(Group):
     added: int
     waves: int
     beyond_draws: bool = False
+    tests: dict[str, Any] | None = None
+    unsupported: list[list[str]] | None = None
+    """What the answer rests on that no run or sample shows, each as a cause and a remedy."""
     discrepancy: list[str] | None = None
     """How a calibration's discrepancy would change the answer, if it would."""
 
@@ -85,21 +90,23 @@ class LimitRuns(Group):
 
 def describe_reliability(
     job: Job,
-    limits: Sequence[Limit],
+    question: FailureProbability,
     risks: Sequence[Risk],
     *,
     converged: bool,
     discrepancy: list[str],
 ) -> xr.DataTree:
     space, scenarios = job.problem.space, list(job.problem.scenarios)
+    tests = question.tests(job).record()
+    rests_on = [list(pair) for pair in unsupported(job, question.event, risks, tested=converged)]
     roots, curves, regions = [], [], list[tuple[int, FailureRegion]]()
     posterior = risks[0].sample.inputs.posterior
     beyond_draws = bool(posterior and any(posterior.is_guessing(r.probability) for r in risks))
     for position, risk in enumerate(risks):
-        found = failure_regions(risk.sample)
+        boundary = Boundary(risk.sample, rng := job.rng("regions", position))
+        found = boundary.regions()
         regions += [(position, region) for region in found]
         unknown = np.full(len(space), np.nan)
-        weighed = sum((region.share * region.importance for region in found), np.zeros(len(space)))
         root = Failure(
             input=labels(space.names),
             probability=risk.probability,
@@ -107,7 +114,7 @@ def describe_reliability(
             probability_high=risk.high,
             index=float(-ndtri(risk.probability)),
             design_point=found[0].point if found else unknown,
-            importance=weighed / weighed.sum() if weighed.any() else unknown,
+            importance=boundary.importance(rng),
             sampling_error=risk.sample.sampling_error,
             crash_probability=risk.crashing,
             converged=converged,
@@ -115,6 +122,8 @@ def describe_reliability(
             added=job.own.size,
             waves=len(job.notes),
             beyond_draws=beyond_draws,
+            tests=tests,
+            unsupported=rests_on or None,
             discrepancy=discrepancy or None,
         )
         roots.append(root.dataset())
@@ -122,7 +131,7 @@ def describe_reliability(
         threshold, low, middle, high = lines.swapaxes(0, 1)
         curves.append(Curves(threshold=threshold, low=low, middle=middle, high=high).dataset())
     own = job.runs["run_stage"].values == job.name
-    runs = LimitRuns(point=job.x, value=np.array([limit.values(job) for limit in limits]), own=own)
+    runs = LimitRuns(point=job.x, value=question.event.values(job), own=own)
     groups = {
         "/": _side_by_side(roots, scenarios),
         "curves": _side_by_side(curves, scenarios),

@@ -18,12 +18,13 @@ from uqcore.stages.observing.posteriors import calibrator
 from uqcore.stages.randomness import require_deterministic
 from uqcore.stages.reliability.doubts import reliability_doubts
 from uqcore.stages.reliability.estimate import NEGLIGIBLE
+from uqcore.stages.reliability.event import Event
 from uqcore.stages.reliability.question import FailureProbability
 from uqcore.stages.reliability.result import describe_reliability
 from uqcore.stages.reliability.summary import summarise_reliability
 from uqcore.stages.search.belief import Belief
 from uqcore.stages.search.discrepancy import Discrepancies
-from uqcore.stages.search.limits import Bounds, Limit, limits_of
+from uqcore.stages.search.limits import Bounds, limits_of
 from uqcore.stages.summary import Summary
 from uqcore.stages.wrapping import check_thresholds
 
@@ -36,31 +37,38 @@ class Reliability(Stage):
 
     name = "reliability"
     title = "Reliability"
+    version = 2
     traits = (Trait.CHOOSES_FIRST_RUNS,)
 
     failure: dict[str, Bounds] = {}
-    """What counts as a failure, as `{stress: {above: 300}}`. With several, any one is a failure."""
+    """What counts as a failure, as `{stress: {above: 300}}`. See also `when`."""
+    when: Literal["any", "all"] = "any"
+    """Whether any one of the outputs in `failure` must break its limit, or all of them at once."""
+    crash: Literal["unknown", "failure"] = "unknown"
+    """What a run that crashes or times out says of the design. If `unknown`, the interval's low
+    end counts such inputs as safe, and its high end as failures."""
     budget: int | None = Field(None, ge=0, le=MOST_RUNS)
     """The most runs to add. By default what the study's `budget` leaves, or else 100 plus 20 per
     input for each scenario."""
     batch: int | None = Field(None, ge=1, le=500)
     """How many runs to make at a time: by default 4, or a tenth of the runs so far."""
     tolerance: float = Field(0.25, gt=0, le=2)
-    """The search ends once, twice in a row, the emulator's part of the interval is narrower than
-    this share of the probability."""
+    """The search ends once the emulator's part of the interval is narrower than this share of the
+    probability, and fresh runs bear that out."""
     inputs: Literal["prior", "posterior"] | None = None
     """Which distribution of the inputs to use. By default, the posterior if the study has one."""
 
     @property
-    def limits(self) -> list[Limit]:
-        return limits_of(self.failure, required=False)
+    def event(self) -> Event:
+        limits = limits_of(self.failure, required=False)
+        return Event(limits, self.when == "all", self.crash == "failure")
 
     def needs(self, problem: Problem) -> tuple[str, ...]:
         source = None if self.inputs == "prior" else calibrator(problem)
         return (source,) if source else ()
 
     def check(self, problem: Problem) -> None:
-        if not self.failure:
+        if not self.event.limits:
             example = f"{{{next(iter(problem.outputs))}: {{above: 300}}}}"
             raise SettingError("reliability.failure", f"say what fails, as in `{example}`")
         check_names("reliability.failure", self.failure, problem.outputs)
@@ -93,25 +101,23 @@ class Reliability(Stage):
 
     def question(self, problem: Problem) -> FailureProbability:
         source = next(iter(self.needs(problem)), None)
-        return FailureProbability(self.limits, self.tolerance, self.batch, source)
+        return FailureProbability(self.event, self.tolerance, self.batch, source)
 
     def compute(self, job: Job) -> xr.DataTree:
         question, belief = self.question(job.problem), Belief(job)
         risks = question.risks(job, belief, _FINAL_SAMPLE)
-        converged = question.has_settled(job, risks)
+        converged = question.has_settled(job, belief)
         real, scenarios = Discrepancies(job, belief, list(self.failure)), scenarios_of(job.problem)
         changes = [
             f"{sentence[:-1]}{in_scenario(scenario)}."
             for scenario, risk in zip(scenarios, risks, strict=True)
-            for limit in self.limits
+            for limit in self.event.on_outputs
             for sentence in real.of_limit(limit, risk.sample.inputs, max(risk.low, NEGLIGIBLE))
         ]
-        return describe_reliability(
-            job, self.limits, risks, converged=converged, discrepancy=changes
-        )
+        return describe_reliability(job, question, risks, converged=converged, discrepancy=changes)
 
     def doubts(self, result: xr.DataTree, problem: Problem) -> Iterator[Doubt]:
         return reliability_doubts(result, problem)
 
     def summarise(self, result: xr.DataTree, problem: Problem) -> Summary:
-        return summarise_reliability(result, problem, self.limits)
+        return summarise_reliability(result, problem, self.event)

@@ -14,6 +14,7 @@ from uqcore.stages.reliability.doubts import (
     reliability_doubts,
 )
 from uqcore.stages.reliability.estimate import NEGLIGIBLE
+from uqcore.stages.reliability.event import Event
 from uqcore.stages.reliability.figures import reliability_figures
 from uqcore.stages.reliability.result import (
     Failure,
@@ -23,6 +24,7 @@ from uqcore.stages.reliability.result import (
     failures_by_scenario,
 )
 from uqcore.stages.search.limits import Limit
+from uqcore.stages.search.testing import tested_sentence
 from uqcore.stages.summary import (
     Summary,
     Table,
@@ -36,18 +38,18 @@ from uqcore.stages.summary import (
 _MATTERS = 0.05  # the least importance that is worth a mention
 
 
-def summarise_reliability(
-    result: xr.DataTree, problem: Problem, limits: Sequence[Limit]
-) -> Summary:
+def summarise_reliability(result: xr.DataTree, problem: Problem, event: Event) -> Summary:
     found = failures_by_scenario(result, problem)
     names = list(found)
     first = found[names[0]]
-    event = " or ".join(limit.words(problem) for limit in limits)
+    limits = event.limits
     given = " after calibration" if first.posterior else ""
     answers = [
         f"{_probability(each)} in {name}".removesuffix(" in ") for name, each in found.items()
     ]
-    findings = [f"The probability of failure ({event}){given} is {listing(answers)}."]
+    findings = [
+        f"The probability of failure ({event.words(problem)}){given} is {listing(answers)}."
+    ]
     controls = [problem.space.names[i] for i in problem.space.controls]
     settings = list(problem.scenarios.values()) or [{}]
     if free := [name for name in controls if any(name not in each for each in settings)]:
@@ -61,10 +63,12 @@ def summarise_reliability(
         )
     regions = FailureRegions.read(result["regions"])
     tables = [_regions(regions, problem, limits, names)] if regions.share.size else []
-    figures = reliability_figures(result, problem, limits, found)
-    warnings = _crashed(most_crashing(found.values()), LimitRuns.read(result["runs"]))
-    is_settled = not any(reliability_doubts(result, problem))
-    assurances = ["The search for failures has settled."] if is_settled else []
+    figures = reliability_figures(result, problem, event, found)
+    runs, assurances = LimitRuns.read(result["runs"]), []
+    warnings = [] if event.counts_crashes else _crashed(most_crashing(found.values()), runs)
+    if first.tests and first.tests["passed"] and not any(reliability_doubts(result, problem)):
+        where = "among the failures, and where none was expected"
+        assurances = [tested_sentence(first.tests, "The probability of failure", where)]
     return Summary(findings, warnings, tables=tables, figures=figures, assurances=assurances)
 
 

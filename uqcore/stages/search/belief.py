@@ -12,7 +12,14 @@ from uqcore.arrays import Array
 from uqcore.emulators.base import Emulator, ScalarEmulator
 from uqcore.settings import digest
 from uqcore.stages.base import Job, Problem
-from uqcore.stages.emulator.stage import Emulation, Values, fit_emulators, fit_number, require_runs
+from uqcore.stages.emulator.stage import (
+    Emulation,
+    Values,
+    fit_crashes,
+    fit_emulators,
+    fit_number,
+    require_runs,
+)
 from uqcore.stages.observing.posteriors import stored_draws
 from uqcore.stages.randomness import failure_model
 from uqcore.stages.reading import query
@@ -61,6 +68,11 @@ class Belief:
     @cached_property
     def failures(self) -> FailureModel:
         return failure_model(self._job)
+
+    @cached_property
+    def crashing(self) -> ScalarEmulator:
+        """An emulator of whether a run crashes, for a question that is about that edge."""
+        return fit_crashes(self._job)
 
     def emulators(self, names: Sequence[str]) -> dict[str, Emulator]:
         """Return the emulators of some outputs, as the `emulator` stage would fit them now."""

@@ -119,7 +119,8 @@ def _want(asker: Asker, belief: Belief, pending: int, choice: Choice) -> _Want |
     if is_settled:
         choice.settled.add(job.name)
         return None
-    return _Want(asker, standing.batch or asker.batch, standing, is_testing)
+    runs = (is_testing and standing.tests_wanted()) or asker.batch
+    return _Want(asker, runs, standing, is_testing)
 
 
 def _lacks(asker: Asker, succeeded: int, pending: int) -> int:
@@ -160,6 +161,9 @@ def _wave(want: _Want, belief: Belief, pending: Array, count: int) -> Wave:
         taken = np.vstack([settled_points(job), pending, x])
         return is_new(points, taken) & job.problem.space.allows(points)
 
+    def is_promising(points: Array) -> Mask:
+        return is_usable(points) & (question.seeks_crashes or belief.failures.safe(points))
+
     if standing is None:
         costly = max(min(count, FEWEST_RUNS), count // CHEAP_FIRST_RUNS)
         first = question.spread(job, belief, count, np.vstack([job.levels[0].x, pending]))
@@ -169,7 +173,7 @@ def _wave(want: _Want, belief: Belief, pending: Array, count: int) -> Wave:
             if len(x) < count:
                 points = standing.tests(drawn)
                 points = points[np.sort(np.unique(points, axis=0, return_index=True)[1])]
-                x = np.vstack([x, points[is_usable(points) & belief.failures.safe(points)]])[:count]
+                x = np.vstack([x, points[is_promising(points)]])[:count]
         notes = {**standing.notes, **belief.kept, **predictions(belief, x), TEST: np.array(1.0)}
         return Wave(x, notes)
     acquisitions = standing.acquisitions(count)[:count]
@@ -177,7 +181,7 @@ def _wave(want: _Want, belief: Belief, pending: Array, count: int) -> Wave:
         wanted = len(x) + ceil((count - len(x)) / (len(acquisitions) - position))
         if offer.leading is not None:  # which may be sent to find where the crashes begin
             x = np.vstack([x, offer.leading[is_usable(offer.leading)]])[:wanted]
-        usable = is_usable(offer.x) & belief.failures.safe(offer.x)
+        usable = is_promising(offer.x)
         x = np.vstack([x, offer.x[offer.best(wanted - len(x), np.vstack([pending, x]), usable)]])
         emulators += offer.emulators
     notes = {**standing.notes, **belief.kept, **predictions(belief, x)}

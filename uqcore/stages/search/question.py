@@ -62,8 +62,8 @@ class Standing:
     to happen. Once the error is small they are run, and must bear the answer out."""
     matters: "Matters | None" = None
     """Which errors of those runs bear on the answer. By default, any that a user would notice."""
-    batch: int | None = None
-    """How many runs it wants now, if not its usual batch."""
+    tests_wanted: Callable[[], int] = lambda: 0
+    """How many runs a test takes, if not its usual batch."""
     notes: Notes = field(default_factory=dict)
     """What to store with the runs that are chosen now. `Job.notes` has them back."""
 
@@ -111,6 +111,11 @@ class Question(ABC):
     def usual_runs(self, problem: Problem) -> int:
         """Return about how many runs it takes on a smooth output, for `uqflow check`."""
         return 12 + 4 * len(problem.space)
+
+    @property
+    def seeks_crashes(self) -> bool:
+        """Whether a crash is an answer to it, so that its runs may go where the solver fails."""
+        return False
 
     def waits_for(self, problem: Problem) -> Collection[str]:
         """Name the stages whose questions must be settled first."""

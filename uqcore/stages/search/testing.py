@@ -27,6 +27,12 @@ def is_material(runs: Predicted) -> Mask:
     return abs(runs.y - runs.mean) > _MATERIAL * runs.spread
 
 
+def widening(misses: Array) -> float:
+    """Return the factor, at least 1, by which some errors exceeded the emulator's own sd."""
+    size = np.sqrt(np.mean(np.minimum(misses, _MOST_MISS) ** 2)) if len(misses) else 0.0
+    return max(1.0, float(size) / _USUAL_MISS)
+
+
 def is_surprise(runs: Predicted, matters: Matters) -> Mask:
     return (runs.misses > _SURPRISE) & matters(runs)
 
@@ -58,12 +64,7 @@ class Tests:
         return self.are_last and self.ended > 0 and not len(self.surprises)
 
     def widening(self, subject: str) -> float:
-        """Return the factor, at least 1, by which the errors exceeded the emulator's own sd."""
-        for runs in self.runs:
-            if runs.subject == subject:
-                size = np.sqrt(np.mean(np.minimum(runs.misses, _MOST_MISS) ** 2))
-                return max(1.0, float(size) / _USUAL_MISS)
-        return 1.0
+        return next((widening(runs.misses) for runs in self.runs if runs.subject == subject), 1.0)
 
     def record(self) -> dict[str, Any]:
         """Return what a result stores of them, as an attribute."""

@@ -120,7 +120,7 @@ class RareInputs(Question):
             before=UNKNOWN if len(scouts) else None,
             tests=lambda count: scouts if len(scouts) else sample.x[sample.drawn(count)],
             matters=is_large,
-            batch=len(scouts) or None,
+            tests_wanted=lambda: len(scouts),
             notes=notes,
         )
 

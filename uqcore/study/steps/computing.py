@@ -125,7 +125,7 @@ def compute(study: Study, name: str, runs: xr.Dataset | None = None, mapper: Map
             summary = _summarise(stage, result, job.problem)
             made = result_of(study, "runs").to_dataset() if runs is None else runs
             doubts = [
-                *doubts_about(shown_runs(study, made)),
+                *doubts_about(shown_runs(study, made), _seeking_crashes(study.problem)),
                 *wrapping_doubts(study.problem, made),
                 *(replace(doubt, stage=name) for doubt in stage.doubts(result, job.problem)),
                 *doubts_of(*(need.attrs for need in job.results.values())),
@@ -141,6 +141,11 @@ def compute(study: Study, name: str, runs: xr.Dataset | None = None, mapper: Map
             }
             keep(study, name, result)
         return True
+
+
+def _seeking_crashes(problem: Problem) -> list[str]:
+    questions = {name: stage.question(problem) for name, stage in problem.stages.items()}
+    return [name for name, question in questions.items() if question and question.seeks_crashes]
 
 
 def _runs_digest(study: Study) -> str:
