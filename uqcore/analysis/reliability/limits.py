@@ -12,6 +12,7 @@ from uqcore.emulators.base import ScalarEmulator
 POSSIBLE = 0.005
 """A point that is less likely than this to break a limit is taken to be safe, and one that is
 less likely than this to keep it is taken to fail. It is about 3 sd of a Student-t error."""
+_CERTAIN = 1e-15
 _POSSIBLE_SD = 3  # the same bound in sd, which still has a slope where the probability is 0
 
 
@@ -29,6 +30,8 @@ class EmulatedLimit:
 
     def margin(self, x: Array) -> Array:
         """Return how far the best estimate is from failing. It is negative at a failure."""
+        if self.threshold in self.emulator.limits:  # on a floor, the mean is always a little above
+            return -ndtri(self.chance(x)[0].clip(_CERTAIN, 1 - _CERTAIN))
         return self.sign * (self.threshold - self.emulator.mean(x)) / self.scale
 
     def excess(self, x: Array, caution: float) -> Array:

@@ -11,17 +11,12 @@ from uqcore.analysis.reliability.probability import FailureSample
 from uqcore.arrays import Array
 
 _NOTABLE = 0.15  # of the probability: a region with less would leave it within the usual tolerance
-_INDICES = (
-    2.0,
-    6.5,
-)  # the distances that are looked at: the design sees nearer, and no one farther
+_INDICES = (2.0, 5.0)  # the distances looked at: any run sees nearer, and few solvers bear more
 _DIRECTIONS = 600  # oblique ones, half of them among only two inputs; single inputs weigh as much
 _CANDIDATES = 600
 _WIDTH = 0.75  # of a candidate's scores, over the distance: it is then beyond a tenth of the planes
 _BEYOND = 0.7  # how far one score may pass the distance, as a solver may not bear much more
-_MOST_RADIUS = (
-    1.8  # over the distance, before the ordinary sqrt(d): wilder runs mislead an emulator
-)
+_MOST_RADIUS = 2.5  # beyond the distance, before the usual sqrt(d): wilder runs mislead a fit
 _WORTHWHILE = 0.015  # the share of the directions that a further run must rule out
 
 
@@ -33,7 +28,7 @@ def probing_points(
     distance = float(np.clip(-ndtri(_NOTABLE * probability), *_INDICES))
     u = _WIDTH * distance * rng.standard_normal((_CANDIDATES, inputs.dimension))
     u = u.clip(-distance - _BEYOND, distance + _BEYOND)
-    radius = np.sqrt((_MOST_RADIUS * distance) ** 2 + inputs.dimension)
+    radius = np.sqrt((distance + _MOST_RADIUS) ** 2 + inputs.dimension)
     u *= np.minimum(1, radius / np.linalg.norm(u, axis=1, keepdims=True))
     x = inputs.points(u)
     x = x[space.allows(x) & (sample.system.remoteness(x) > 0)]

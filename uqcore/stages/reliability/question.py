@@ -8,7 +8,9 @@ import numpy as np
 
 from uqcore.analysis.adaptive.candidates import without_repeats
 from uqcore.analysis.adaptive.lookahead import Acquisition
+from uqcore.analysis.reliability.flat import towards_the_edge
 from uqcore.analysis.reliability.inputs import InputDistribution
+from uqcore.analysis.reliability.probability import FailureSample
 from uqcore.analysis.reliability.starts import spread_scores
 from uqcore.arrays import Array
 from uqcore.stages.averaging.scenarios import scenarios_of
@@ -116,6 +118,17 @@ class FailureProbability(Question):
         before = self._before(look_before(job, self.batch(job.problem, job.size)))
         return self.tests(job).passed and now.is_settled(before, SLACK)
 
+    def _edge_points(self, job: Job, sample: FailureSample) -> Array:
+        """Return runs near a failure, if most safe runs are on a plateau of some limit."""
+        values = self.event.values(job)
+        failed, known = self.event.happened(values), ~np.isnan(values).all(axis=0)
+        safe = values[:, known & ~failed]
+        tied = [np.unique(row, return_counts=True)[1].max(initial=0) for row in safe]
+        if not failed.any() or max(tied) <= max(1, safe.shape[1] / 2):
+            return job.x[:0]
+        rng = job.rng("edge", job.size)
+        return towards_the_edge(sample.system, sample.inputs, job.x[known], failed[known], rng)
+
     def assess(self, job: Job, belief: Belief, before: Notes) -> Standing:
         risks = self.risks(job, belief, _SAMPLE)
         probe = _crash_probe(job, risks)
@@ -124,9 +137,10 @@ class FailureProbability(Question):
             """Serve the scenarios that have not settled, or else all, to confirm them."""
             wanting = [risk for risk in risks if risk.width > self.tolerance] or risks
             offers = [r.sample.acquisition() for r in sorted(wanting, key=lambda r: -r.width)]
-            uncertain, leading = [offer for offer in offers if len(offer.x)], probe
+            uncertain = [offer for offer in offers if len(offer.x)]
+            leading = np.vstack([probe, self._edge_points(job, wanting[0].sample)])
             if not uncertain:  # so it looks where no run is
-                leading = np.vstack([probe, self.spread(job, belief, count, job.x)])
+                leading = np.vstack([leading, self.spread(job, belief, count, job.x)])
             first, *others = uncertain or offers[:1]
             return [replace(first, leading=leading), *others]
 
