@@ -12,7 +12,7 @@ from uqcore.emulators.base import ScalarEmulator
 POSSIBLE = 0.005
 """A point that is less likely than this to break a limit is taken to be safe, and one that is
 less likely than this to keep it is taken to fail. It is about 3 sd of a Student-t error."""
-_CERTAIN = 1e-15
+_CERTAIN = 1e-15  # the nearest to 1 that a probability can be told from it
 _POSSIBLE_SD = 3  # the same bound in sd, which still has a slope where the probability is 0
 
 
@@ -30,8 +30,6 @@ class EmulatedLimit:
 
     def margin(self, x: Array) -> Array:
         """Return how far the best estimate is from failing. It is negative at a failure."""
-        if self.threshold in self.emulator.limits:  # on a floor, the mean is always a little above
-            return -ndtri(self.chance(x)[0].clip(_CERTAIN, 1 - _CERTAIN))
         return self.sign * (self.threshold - self.emulator.mean(x)) / self.scale
 
     def excess(self, x: Array, caution: float) -> Array:
@@ -66,16 +64,27 @@ class System:
         self.limits = limits
         self.cuts = [list(cut) for cut in cuts or [[k] for k in range(len(limits))]]
 
+    def _margins(self, x: Array) -> Array:
+        """Where a threshold is a floor, the mean is always above it. The chance then serves."""
+        return np.array(
+            [
+                -ndtri(limit.chance(x)[0].clip(_CERTAIN, 1 - _CERTAIN))
+                if limit.threshold in limit.emulator.limits
+                else limit.margin(x)
+                for limit in self.limits
+            ]
+        )
+
     def _least(self, margins: Array) -> Array:
         return np.min([margins[cut].max(axis=0) for cut in self.cuts], axis=0)
 
     def margin(self, x: Array) -> Array:
         """Return how far the best estimates are from failing. It is negative at a failure."""
-        return self._least(np.array([limit.margin(x) for limit in self.limits]))
+        return self._least(self._margins(x))
 
     def governing(self, x: Array) -> Indices:
         """Return, at each point, the position of the limit whose margin is the system's."""
-        margins = np.array([limit.margin(x) for limit in self.limits])
+        margins = self._margins(x)
         return np.argmax(margins == self._least(margins), axis=0)
 
     def chances(self, x: Array) -> Array:

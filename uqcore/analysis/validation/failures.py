@@ -151,7 +151,10 @@ def fit_failures(space: Space, x: Array, failed: Mask, *, repeatable: bool = Tru
         inside = left & _inside(conditions, x)
         regions.append(FailingRegion(conditions, int(failed[inside].sum()), int(inside.sum())))
         left &= ~inside
-    for condition in _remote_ends(space, x, failed) if repeatable else ():
+    remote = list(_remote_ends(space, x, failed)) if repeatable else []
+    # Where runs also fail here and there, one that failed far out may be no more than that.
+    is_alone = not (left & failed & ~np.any([c.holds(x) for c in remote], axis=0)).any()
+    for condition in remote if is_alone else ():
         if count := int((left & condition.holds(x)).sum()):
             regions.append(FailingRegion([condition], count, count, is_remote=True))
             left &= ~condition.holds(x)

@@ -30,7 +30,7 @@ def reliability_doubts(result: xr.DataTree, problem: Problem) -> Iterator[Doubt]
             "probability rests on assumed tails and may be wrong many times over.",
             "Set `reliability.inputs: prior` for a probability that needs no such assumption.",
         )
-    for cause, remedy in found[0].unsupported or ():
+    for cause, remedy in (found[0].unsupported or {}).items():
         yield Doubt(Kind.EXTRAPOLATION, cause, remedy)
     yield from discrepancy_doubts(found[0].discrepancy)
     if crashes_decide(worst := most_crashing(found)):

@@ -63,10 +63,10 @@ class Event:
         """Return each limit's value in each run, as `(limits, runs)`."""
         return np.array([limit.values(job) for limit in self.limits])
 
-    def happened(self, values: Array) -> Mask:
+    def happened(self, values: Array, problem: Problem) -> Mask:
         """Flag the runs that are failures, given their `values`."""
         pairs = zip(self.limits, values, strict=True)
-        broken = np.array([limit.sign * (y - limit.threshold) > 0 for limit, y in pairs])
+        broken = np.array([limit.sign * (y - limit.level(problem)) > 0 for limit, y in pairs])
         return np.any([broken[list(cut)].all(axis=0) for cut in self.cuts], axis=0)
 
     def words(self, problem: Problem) -> str:

@@ -35,6 +35,7 @@ from uqcore.stages.search.testing import Tests
 _SAMPLE = 4000  # during the search; it gives the probability to about 4%, a sixth of the tolerance
 _PROBES = 6  # runs that are spent on the edge of the crashes, half of which are expected to crash
 _MINOR_CRASHES = 0.1  # of an interval's high end: crashes that add less are not probed
+_BLIND = 12  # runs for each input that look for any change in an output that has shown none
 _TRIES = 1000  # to move a run within the constraints; one that they all miss is dropped
 _FEWEST_IN_TAILS, _FEWEST_IN_ALL = 6, 10  # with one or two inputs, 2 d runs would show no curve
 
@@ -86,7 +87,7 @@ class FailureProbability(Question):
     def risks(self, job: Job, belief: Belief, count: int) -> list[Risk]:
         crashes, event = Crashes(belief.failures, self.seeks_crashes), self.event
         scenarios, risks = self.distributions(job, belief), []
-        failed = job.x[event.happened(event.values(job))]
+        failed = job.x[event.happened(event.values(job), job.problem)]
         limits = [widened(limit, job, belief) for limit in event.limits]
         for done, inputs in enumerate(scenarios):
             job.progress(f"sampling the failures after {job.size} runs", done, len(scenarios))
@@ -118,10 +119,13 @@ class FailureProbability(Question):
         before = self._before(look_before(job, self.batch(job.problem, job.size)))
         return self.tests(job).passed and now.is_settled(before, SLACK)
 
+    def _is_flat(self, job: Job) -> bool:
+        return any(not np.ptp(limit.values(job.ok)) for limit in self.event.on_outputs)
+
     def _edge_points(self, job: Job, sample: FailureSample) -> Array:
         """Return runs near a failure, if most safe runs are on a plateau of some limit."""
         values = self.event.values(job)
-        failed, known = self.event.happened(values), ~np.isnan(values).all(axis=0)
+        failed, known = self.event.happened(values, job.problem), ~np.isnan(values).all(axis=0)
         safe = values[:, known & ~failed]
         tied = [np.unique(row, return_counts=True)[1].max(initial=0) for row in safe]
         if not failed.any() or max(tied) <= max(1, safe.shape[1] / 2):
@@ -145,12 +149,13 @@ class FailureProbability(Question):
             return [replace(first, leading=leading), *others]
 
         estimates, points = _estimates(risks), cache(partial(test_points, job, risks))
-        measure = self._measure(estimates)
+        # With every run at one value, only more tests can find where the output leaves it.
+        is_blind = job.own.size < _BLIND * (len(job.problem.space) + 1) and self._is_flat(job)
         return Standing(
             f"the probability of failure is {', '.join(f'{p:.2g}' for p in estimates[:, 0])}",
-            measure,
+            self._measure(estimates),
             acquisitions,
-            before=self._before(before),
+            before=UNKNOWN if is_blind else self._before(before),
             passes_test=lambda: not len(probe),
             tests=points,
             matters=partial(moves_the_margin, self.event.on_outputs, job.problem),

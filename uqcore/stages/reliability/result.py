@@ -39,8 +39,8 @@ class Failure(Group):
     waves: int
     beyond_draws: bool = False
     tests: dict[str, Any] | None = None
-    unsupported: list[list[str]] | None = None
-    """What the answer rests on that no run or sample shows, each as a cause and a remedy."""
+    unsupported: dict[str, str] | None = None
+    """What the answer rests on that no run or sample shows, each with its remedy."""
     discrepancy: list[str] | None = None
     """How a calibration's discrepancy would change the answer, if it would."""
 
@@ -98,7 +98,7 @@ def describe_reliability(
 ) -> xr.DataTree:
     space, scenarios = job.problem.space, list(job.problem.scenarios)
     tests = question.tests(job).record()
-    rests_on = [list(pair) for pair in unsupported(job, question.event, risks, tested=converged)]
+    rests_on: dict[str, str] = {}
     roots, curves, regions = [], [], list[tuple[int, FailureRegion]]()
     posterior = risks[0].sample.inputs.posterior
     beyond_draws = bool(posterior and any(posterior.is_guessing(r.probability) for r in risks))
@@ -106,12 +106,14 @@ def describe_reliability(
         boundary = Boundary(risk.sample, rng := job.rng("regions", position))
         found = boundary.regions()
         regions += [(position, region) for region in found]
+        beyond = unsupported(job, question.event, risk, tested=tests["passed"])
+        rests_on |= {each.cause: each.remedy for each in beyond if each.cause}
         unknown = np.full(len(space), np.nan)
         root = Failure(
             input=labels(space.names),
             probability=risk.probability,
             probability_low=risk.low,
-            probability_high=risk.high,
+            probability_high=min(1.0, risk.high + sum(each.probability for each in beyond)),
             index=float(-ndtri(risk.probability)),
             design_point=found[0].point if found else unknown,
             importance=boundary.importance(rng),
@@ -123,7 +125,6 @@ def describe_reliability(
             waves=len(job.notes),
             beyond_draws=beyond_draws,
             tests=tests,
-            unsupported=rests_on or None,
             discrepancy=discrepancy or None,
         )
         roots.append(root.dataset())
@@ -133,7 +134,7 @@ def describe_reliability(
     own = job.runs["run_stage"].values == job.name
     runs = LimitRuns(point=job.x, value=question.event.values(job), own=own)
     groups = {
-        "/": _side_by_side(roots, scenarios),
+        "/": _side_by_side(roots, scenarios).assign_attrs(unsupported=rests_on),
         "curves": _side_by_side(curves, scenarios),
         "regions": _regions(regions, len(space)).dataset(),
         "runs": runs.dataset(),

@@ -44,7 +44,7 @@ def moves_the_margin(limits: Sequence[Limit], problem: Problem, runs: Predicted)
     """Flag the errors that took a run a good part of its way towards a limit, from either side."""
     found = np.zeros(len(runs.y), bool)
     for limit in (limit for limit in limits if limit.subject(problem) == runs.subject):
-        gap = limit.threshold - runs.mean
+        gap = limit.level(problem) - runs.mean
         found |= (runs.y - runs.mean) * np.sign(gap) >= _OF_THE_MARGIN * abs(gap)
     return found & is_material(runs)
 
@@ -54,6 +54,6 @@ def widened(limit: Limit, job: Job, belief: Belief) -> EmulatedLimit:
     emulated = limit.emulated(belief)
     for runs in predicted_runs(job, job.notes[-_RECENT:]):
         if runs.subject == limit.subject(job.problem):
-            is_near = abs(runs.mean - limit.threshold) < _NEAR * runs.spread
+            is_near = abs(runs.mean - emulated.threshold) < _NEAR * runs.spread
             return replace(emulated, widening=widening(runs.misses[is_near]))
     return emulated
