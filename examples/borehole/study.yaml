@@ -15,6 +15,7 @@ simulator:
 outputs:
   flow: {unit: m³/yr}
 design: {size: 60}
+tails: {}
 validation: {size: 20}
 uncertainty:
   thresholds: {flow: 150}

@@ -76,4 +76,5 @@ def test_the_rest_is_fitted_and_the_extrapolated_share_is_reported(tmp_path):
     assert "extrapolated" in warning and warning in report(results)
     assert float(results["uncertainty/y"]["mean"]) == pytest.approx(5 / 6, abs=0.01)
     marks = summary(results, "design").figures[0].panels[0].marks
-    assert [len(mark.x) for mark in marks if mark.label == "failed"] == [6]
+    failed = [len(mark.x) for mark in marks if mark.label == "failed"]
+    assert failed == [np.sum(results.runs["x1"].values > 0.8)] and failed[0] >= 5

@@ -60,7 +60,9 @@ def test_a_plateau_does_not_exceed_its_own_value(tmp_path, sign, truth):
     text = f"inputs: {{a: {U}, b: {U}}}\noutputs: {{y: {{}}}}\n" + QUICK
     model = f"def f(a, b): return 5 + {sign} * max(0, a + b - 1.3) ** 2"
 
-    found = finish(tmp_path, text + "uncertainty: {thresholds: {y: 5}}", model_py=model)
+    found = finish(
+        tmp_path, text + "uncertainty: {thresholds: {y: 5}}\ntails: false", model_py=model
+    )
 
     node = found["uncertainty/y"]
     assert holds(node, "exceedance", truth) and node["exceedance_high"] < truth + 0.15

@@ -26,8 +26,8 @@ simulator:
 outputs:
   deflection: {unit: mm}
 
-# These are optional.
-design: {size: 30}    # by default, 10 runs per input
+# The rest is optional. A study takes about 13 runs per input, and more if rare inputs surprise it.
+# budget: 60
 
 # With measurements, the inputs are calibrated too:
 # observations: {file: measured.csv, sd: {deflection: 0.05}}

@@ -82,6 +82,10 @@ class System:
         """Return how far the best estimates are from failing. It is negative at a failure."""
         return self._least(self._margins(x))
 
+    def mean_margin(self, x: Array) -> Array:
+        """Return that of the means alone, which keeps their slopes beyond a floor."""
+        return self._least(np.array([limit.margin(x) for limit in self.limits]))
+
     def governing(self, x: Array) -> Indices:
         """Return, at each point, the position of the limit whose margin is the system's."""
         margins = self._margins(x)

@@ -36,6 +36,7 @@ class FailureSample:
         failed: Array | None = None,
     ) -> None:
         self.limits, self.inputs, self.system = limits, inputs, System(limits, cuts)
+        self.counted = counted
         self.centres = inputs.cover(lambda x: self.system.remoteness(x) + ~counted(x), rng, failed)
         self.u, self.x, weights = inputs.sample(self.centres, count, rng)
         self.weights = weights * counted(self.x)

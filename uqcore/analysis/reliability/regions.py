@@ -21,7 +21,8 @@ _CURVE_POINTS = 40  # enough to draw a smooth curve
 _CURVE_MARGIN = 0.15  # of the way from the median to the threshold, shown beyond the threshold
 _SHORTEST_CURVE = 0.1  # of the output's spread, for a threshold that is near the median
 _PLAIN = 2000  # draws, which give each input's sd to 2%
-_SECANT = 0.1  # of an input's sd: a slope that is local, yet clear of the emulator's rounding
+_INSIDE = 0.1  # how far past the edge slopes are taken, as an output may be flat up to it
+_SECANT = 0.03  # of an input's sd: a slope that is local, yet clear of the emulator's rounding
 _AS_FAR = 0.9  # of a start's distance; under 1, so that the start itself always counts
 
 
@@ -38,9 +39,11 @@ class Boundary:
 
     def __init__(self, sample: FailureSample, rng: np.random.Generator) -> None:
         self._sample = sample
-        rows = rng.permutation(np.flatnonzero((sample.chance > 0.5) & (sample.weights > 0)))
-        u, weights = sample.u[rows[:_FOLLOWED]], sample.weights[rows[:_FOLLOWED]]
-        self.weights = weights / (weights.sum() or 1)
+        weights, rows = sample.weights * (sample.chance > 0.5), np.zeros(0, np.intp)
+        if weights.any():
+            rows = systematic(weights / weights.sum(), _FOLLOWED, rng)
+        rows, repeats = np.unique(rows, return_counts=True)
+        u, self.weights = sample.u[rows], repeats / _FOLLOWED
         inner, outer, is_open = np.zeros(len(u)), np.ones(len(u)), np.ones(len(u), bool)
         for share in np.linspace(1, 0, _MARCH + 1)[1:]:
             if is_open.any():
@@ -97,12 +100,13 @@ class Boundary:
         space = inputs.space
         if not len(self.u):
             return np.full(len(space), np.nan)
-        x = inputs.points(self.u[systematic(self.weights, _SLOPES, rng)])
+        u = self.u[systematic(self.weights, _SLOPES, rng)]
+        x = inputs.points(u * (1 + _INSIDE / np.linalg.norm(u, axis=1, keepdims=True)))
         step = np.array([1.0 if item.discrete else _SECANT for item in space.inputs])
         moves = np.diag(step * space.marginal_scores(inputs.points(_plain(self._sample))).std(0))
         scores = space.marginal_scores(x)[:, None]
         moved = space.quantiles(ndtr(np.stack([scores + moves, scores - moves])))
-        ahead, behind = system.margin(moved.reshape(-1, len(space))).reshape(2, len(x), -1)
+        ahead, behind = system.mean_margin(moved.reshape(-1, len(space))).reshape(2, len(x), -1)
         squares = ((ahead - behind) / step) ** 2
         shares = (squares / np.maximum(squares.sum(1, keepdims=True), 1e-300)).sum(0)
         return shares / shares.sum() if shares.any() else np.full(len(space), np.nan)

@@ -31,6 +31,7 @@ _CLUSTERS = 12  # at most: more follow a curved region better, but each places i
 _PILOT = 1500  # draws in each of two rounds that re-centre the mixture: over 100 a cluster
 _DEFENCE = 0.05  # the share of draws from the inputs' own distribution, which bounds every weight
 _ANCHORS, _ANCHORED = 8, 0.4  # and their share of the first pilot: each then gets 75 draws or more
+_STILL_ANCHORED = 0.1  # in the end, for a part that is so thin that the pilots missed it
 _BEHIND = 0.7  # of an anchor's distance: points farther than this in its direction are its own
 _COMMON = 0.1  # a region that holds more than this needs no more than plain sampling
 _CAPPED = 0.98  # the quantile at which a pilot's weights are cut
@@ -74,7 +75,7 @@ def cover(
     inside = u[away == 0]
     if known is not None and len(known):
         inside = np.vstack([inside, known[remoteness(known) == 0]])
-    centres = _anchored(_around(_descend(remoteness, u, away, rng), rng), inside)
+    centres = _anchored(_around(_descend(remoteness, u, away, rng), rng), inside, _ANCHORED)
     for _ in range(2):
         u, weights = centres.sample(_PILOT, rng)
         if not (weights := weights * (remoteness(u) == 0)).any():
@@ -82,10 +83,10 @@ def cover(
         # Softened weights keep a minor region, and keep one lucky draw from taking every place.
         weights = np.minimum(weights, np.quantile(weights[weights > 0], _CAPPED))
         centres = _around(u[systematic(weights / weights.sum(), _PILOT, rng)], rng, centres)
-    return centres
+    return _anchored(centres, inside, _STILL_ANCHORED)
 
 
-def _anchored(centres: Centres, inside: Array) -> Centres:
+def _anchored(centres: Centres, inside: Array, share: float) -> Centres:
     """Add centres at the likeliest points in the region, each in a direction of its own.
 
     A small part near the origin can hold more probability than a large one far out, which gets
@@ -97,7 +98,7 @@ def _anchored(centres: Centres, inside: Array) -> Centres:
         inside = inside[inside @ nearest < _BEHIND * nearest @ nearest]
     if not anchors:
         return centres
-    shares = np.append((1 - _ANCHORED) * centres.shares, [_ANCHORED / len(anchors)] * len(anchors))
+    shares = np.append((1 - share) * centres.shares, [share / len(anchors)] * len(anchors))
     return Centres(np.vstack([centres.means, *anchors]), shares)
 
 

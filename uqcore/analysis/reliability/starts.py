@@ -22,11 +22,11 @@ def spread_scores(count: int, d: int, rng: np.random.Generator, *, centred: bool
     radius = np.sqrt(_REACH**2 + d - 1)
     # One for each side of each input, and two to spare.
     outer = min(count - centred, 2 * d + 2) if centred else count
-    shell = np.zeros((0, d))
+    shell, ends = np.zeros((0, d)), rng.permutation(2 * d)
     for position in range(outer):
         tried = _unit(rng.standard_normal((_DIRECTIONS, d))) * radius * rng.uniform(_SHELL, 1)
         if d > 1 and position < 2 * d:
-            column, sign = divmod(position, 2)
+            column, sign = divmod(ends[position], 2)
             rest = np.sqrt((tried**2).sum(1, keepdims=True) - _END**2)
             tried[:, column] = 0
             tried = _unit(tried) * rest

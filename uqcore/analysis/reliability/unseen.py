@@ -31,7 +31,7 @@ def probing_points(
     radius = np.sqrt((distance + _MOST_RADIUS) ** 2 + inputs.dimension)
     u *= np.minimum(1, radius / np.linalg.norm(u, axis=1, keepdims=True))
     x = inputs.points(u)
-    x = x[space.allows(x) & (sample.system.remoteness(x) > 0)]
+    x = x[space.allows(x) & sample.counted(x) & (sample.system.remoteness(x) > 0)]
     if not len(x):
         return x
 

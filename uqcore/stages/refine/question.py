@@ -9,14 +9,14 @@ import numpy as np
 from uqcore.analysis.adaptive.candidates import candidates
 from uqcore.analysis.adaptive.lookahead import Acquisition
 from uqcore.analysis.adaptive.refinement import ErrorMap, where_errors_are
-from uqcore.analysis.validation.verdict import Verdict, spread
+from uqcore.analysis.validation.verdict import Verdict
 from uqcore.arrays import Array
 from uqcore.stages.base import Job, Problem
 from uqcore.stages.randomness import settled_points
 from uqcore.stages.search.belief import Belief
 from uqcore.stages.search.question import Measure, Notes, Question, Standing
 from uqcore.stages.summary import percent
-from uqcore.stages.validation.examination import examine
+from uqcore.stages.validation.examination import examine, typical_spread
 
 _POOL = 2048  # points over which the error is averaged, which gives it to about 2%
 
@@ -74,7 +74,6 @@ class Accuracy(Question):
 
 def relative_error(found: ErrorMap, job: Job) -> float:
     """Return the error over the output's spread. Of a random output, it is that of the mean."""
-    even: Array = found.y[~job.ok.aimed]
-    scale = (spread(even) if len(even) else 0.0) or spread(found.y)
+    scale = typical_spread(job.ok, found.y)
     error = float(np.sqrt(found.variance.mean())) if job.problem.stochastic else found.rms_error()
     return error / scale if scale else 0.0

@@ -143,8 +143,8 @@ class FailureProbability(Question):
             offers = [r.sample.acquisition() for r in sorted(wanting, key=lambda r: -r.width)]
             uncertain = [offer for offer in offers if len(offer.x)]
             leading = np.vstack([probe, self._edge_points(job, wanting[0].sample)])
-            if not uncertain:  # so it looks where no run is
-                leading = np.vstack([leading, self.spread(job, belief, count, job.x)])
+            if not uncertain:  # so it looks where a test would
+                leading = np.vstack([leading, points(count)])
             first, *others = uncertain or offers[:1]
             return [replace(first, leading=leading), *others]
 

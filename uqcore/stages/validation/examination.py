@@ -4,13 +4,15 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
+import numpy as np
+
 from uqcore.analysis.validation.holdout import Holdout, combine, folds, hold_out, watched_cells
 from uqcore.analysis.validation.verdict import Assessment, Verdict, judge, spread
-from uqcore.arrays import Indices, Mask
+from uqcore.arrays import Array, Indices, Mask
 from uqcore.emulators.base import Emulator
 from uqcore.progress import counting
 from uqcore.stages.averaging.extrapolation import Extrapolation, gap_sentence, prior_extrapolation
-from uqcore.stages.base import Job
+from uqcore.stages.base import Job, Trait
 from uqcore.stages.budget import Purpose, made_for
 from uqcore.stages.emulator.stage import (
     FEWEST_RUNS,
@@ -85,7 +87,9 @@ def examine(job: Job, look: Callable[[str, Emulator, Job], None] | None = None) 
     extrapolation = prior_extrapolation(replace(job, stream=_STREAM))
     for name in cells:
         held, noisy = combine(parts[name]), is_noisy(problem, name)
-        found = judge(held, spread(ok.y(name)), exact=exact[name], noisy=noisy, names=names)
+        found = judge(
+            held, typical_spread(ok, ok.y(name)), exact=exact[name], noisy=noisy, names=names
+        )
         if extrapolation.gap and found.verdict is Verdict.VALID:
             cause = f"It passes only where there are runs. {gap_sentence(extrapolation)}"
             found = replace(found, verdict=Verdict.SUSPECT, cause=cause)
@@ -93,10 +97,19 @@ def examine(job: Job, look: Callable[[str, Emulator, Job], None] | None = None) 
     return Examination(scheme, rounds, outputs, extrapolation)
 
 
+def typical_spread(ok: Job, y: Array) -> float:
+    """Return an output's sd, without the runs that a search aimed somewhere if there are others."""
+    even = y[~ok.aimed]
+    return (spread(even) if len(even) > 1 else 0.0) or spread(y)
+
+
 def _rounds(ok: Job) -> tuple[Scheme, list[Mask]]:
     """Refinement builds on the runs that were made for the test, so they are then not fresh."""
     fresh, refined = made_for(ok, Purpose.TEST), made_for(ok, Purpose.REFINE).any()
     if fresh.sum() >= _FEWEST_TESTS and (~fresh).sum() >= FEWEST_RUNS and not refined:
         return Scheme.FRESH, [fresh]
-    rounds = folds(ok.x, rng=ok.rng("folds"))
+    # Runs in the tails were tested as they were made, and nothing near them is left if they go.
+    is_typical = ~np.isin(ok.runs["run_stage"].values, ok.problem.having(Trait.TESTS_TAILS))
+    rounds = [rows & is_typical for rows in folds(ok.x, rng=ok.rng("folds"))]
+    rounds = [rows for rows in rounds if rows.any()]
     return Scheme.CROSS_VALIDATION, [rows for rows in rounds if (~rows).sum() >= fewest_runs(ok)]
