@@ -1,7 +1,6 @@
 """The probability of failure under an emulator, its error, and the runs that reduce that."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
 
 import numpy as np
 from scipy.special import ndtri
@@ -14,6 +13,7 @@ from uqcore.sampling.populations import systematic
 
 _INTEGRATION_POINTS = 500  # at which the emulator's errors are drawn jointly, at a cubic cost
 _DRAWS = 1000  # of the probability: 25 lie beyond each end of its interval
+_POOR, _MORE = 6, 5  # a point's relative sd, twice a half-space's, beyond which more are drawn
 _NEARNESS = 0.25  # the power of p (1 - p) in a run's appeal: low, so that it mostly breaks ties
 
 
@@ -38,11 +38,9 @@ class FailureSample:
         self.limits, self.inputs, self.system = limits, inputs, System(limits, cuts)
         self.counted = counted
         self.centres = inputs.cover(lambda x: self.system.remoteness(x) + ~counted(x), rng, failed)
-        self.u, self.x, weights = inputs.sample(self.centres, count, rng)
-        self.weights = weights * counted(self.x)
-        self.each = self.system.chances(self.x)
-        chance = self.system.combined(self.each)
-        self.chance = np.where(chance < POSSIBLE, 0, np.where(chance > 1 - POSSIBLE, 1, chance))
+        self._sample(count, rng)
+        if self.sampling_error * np.sqrt(count) > _POOR:
+            self._sample(_MORE * count, rng)
         # Integration points are drawn by their weight w times the sd of failing, sqrt(p (1 - p)).
         sd = np.sqrt(self.chance * (1 - self.chance))
         total = float(self.weights @ sd)
@@ -57,6 +55,13 @@ class FailureSample:
         self.draws = self.emulator_draws * np.exp(self.sampling_error * rng.normal(size=_DRAWS))
         """The same, with the error of sampling too."""
         self.draws = np.minimum(self.draws, 1)
+
+    def _sample(self, count: int, rng: np.random.Generator) -> None:
+        self.u, self.x, weights = self.inputs.sample(self.centres, count, rng)
+        self.weights = weights * self.counted(self.x)
+        self.each = self.system.chances(self.x)
+        chance = self.system.combined(self.each)
+        self.chance = np.where(chance < POSSIBLE, 0, np.where(chance > 1 - POSSIBLE, 1, chance))
 
     def _draw(self, rng: np.random.Generator) -> Array:
         """A point breaks a limit if Z < Φ⁻¹(p), for normal Z with the emulator's correlations."""
@@ -75,7 +80,7 @@ class FailureSample:
             sure + broken @ self._mass * (uncertain / bounded_by_runs if bounded_by_runs else 0), 1
         )
 
-    @cached_property
+    @property
     def sampling_error(self) -> float:
         """The relative standard error of the weighted sum."""
         terms = self.weights * self.chance

@@ -111,7 +111,8 @@ def _want(asker: Asker, belief: Belief, pending: int, choice: Choice) -> _Want |
         is_waiting = tests.are_last and asker.pending > 0 and tests.ended < asker.batch
         is_settled = is_settled and tests.passed and not is_waiting
         is_reopened = tests.are_last and len(tests.surprises) > 0
-        is_small = measure.error <= (SLACK if is_waiting else 1)
+        is_last_chance = asker.room < 2 * asker.batch
+        is_small = measure.error <= (SLACK if is_waiting or is_last_chance else 1)
         is_testing = is_small and not (is_settled or is_reopened) and standing.passes_test()
     state = f"error {measure.error:.2g} times the tolerance".replace("inf", "many")
     state = "settled" if is_settled else "testing it" if is_testing else state
