@@ -1,20 +1,26 @@
 """The posterior of a function to minimise, and of its minimum."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
 
 from uqcore.analysis.adaptive.candidates import is_new
+from uqcore.analysis.adaptive.descent import lines_through, with_own_minima
+from uqcore.analysis.adaptive.lookahead import Acquisition, Lookahead
 from uqcore.analysis.adaptive.optimisation import STARTS, Domain
 from uqcore.arrays import Array
 from uqcore.emulators.base import Draws, ScalarEmulator
 from uqcore.emulators.slgp.density import DensityEmulator
 from uqcore.inference.abc.lookahead import choose_points, squared_error
 
-_DRAWS = 1000  # of the objective: 25 lie beyond each end of an interval
+_DRAWS = 600  # of the objective: 15 lie beyond each end of an interval, and each adds a point
 _RIVALS = 500  # points at which it is drawn jointly, at a cubic cost
+_FLANKS = 300  # candidates around the contenders, whose lookahead costs their square
+_JITTERS = 10.0 ** np.arange(-9, 0)  # of each variance, of which the least that factorises is added
 _CONTENDERS = 40  # minima of draws: a basin with a tenth of the probability is missed once in 70
 _SITES = 10  # in a batch; each is chosen by a pass over all the candidates
 _NEAREST = 0.03  # of the ranges: a noisy run any nearer a contender is as good as a replicate
@@ -32,27 +38,43 @@ class Objective(ABC):
 
     @abstractmethod
     def draws(self, x: Array) -> Array:
-        """Return `(count, n)` joint draws at a few hundred points."""
+        """Return `(count, n)` joint draws. Further points leave those at the first as they were."""
+
+    def optimistic(self, x: Array) -> Array:
+        """Return the low end of a 95% interval."""
+        mean, variance = self.moments(x)
+        return mean - 2 * np.sqrt(variance)
 
 
 @dataclass(frozen=True)
 class Emulated(Objective):
     emulator: ScalarEmulator
     sign: float
-    rng: np.random.Generator
+    seed: int
+    widening: float = 1.0
+    """The factor on the emulator's sd."""
 
     def moments(self, x: Array) -> tuple[Array, Array]:
         p = self.emulator.predict(x)
-        return self.sign * p.mean, np.maximum(p.variance - self.emulator.noise_at(x), 0)
+        variance = np.maximum(p.variance - self.emulator.noise_at(x), 0)
+        return self.sign * p.mean, self.widening**2 * variance
 
     def draws(self, x: Array) -> Array:
         mean, covariance = self.emulator.joint(x)
-        values, vectors = np.linalg.eigh(covariance)
-        # A Student-t draw with covariance V diag(λ) V' is sqrt((ν - 2) / χ²(ν)) V sqrt(λ) z.
-        normal = self.rng.standard_normal((_DRAWS, len(x))) * np.sqrt(np.maximum(values, 0))
-        dof = max(self.emulator.dof, 3.0)
-        scale = np.sqrt((dof - 2) / self.rng.chisquare(dof, (_DRAWS, 1)))
-        return self.sign * mean + scale * (normal @ vectors.T)
+        rng, dof = np.random.default_rng(self.seed), max(self.emulator.dof, 3.0)
+        # A Student-t draw with covariance L L' is sqrt((ν - 2) / χ²(ν)) L z.
+        scale = self.widening * np.sqrt((dof - 2) / rng.chisquare(dof, _DRAWS))
+        errors = _cholesky(covariance) @ rng.standard_normal((len(x), _DRAWS))
+        return self.sign * mean + (scale * errors).T
+
+
+def _cholesky(covariance: Array) -> Array:
+    """Factorise a covariance that rounding may have left short of positive definite."""
+    variance = abs(covariance.diagonal()) + 1e-300
+    for jitter in _JITTERS:
+        with suppress(np.linalg.LinAlgError):
+            return np.linalg.cholesky(covariance + np.diag(jitter * variance))
+    return np.diag(np.sqrt(variance))
 
 
 @dataclass(frozen=True)
@@ -82,22 +104,40 @@ class Optimum:
     places: Array  # (count, d), where each draw has its minimum
     lowest: Array  # (count,), that minimum
 
+    @property
+    def regret(self) -> float:
+        """With 95% probability, no point is better than x by more than this."""
+        return float(np.quantile(self.value - self.lowest, 0.95))
 
-def find_optimum(
+
+def best_point(
     objective: Objective, domain: Domain, runs: Array, rng: np.random.Generator
-) -> Optimum:
-    """Minimise the posterior mean, then each of many draws, over the points that could be best."""
-    starts = _best_runs(objective, runs)
+) -> Array:
+    """Minimise the posterior mean."""
 
     def merit(x: Array) -> Array:
         mean, variance = objective.moments(x)
         return -mean - objective.caution * np.sqrt(variance)
 
-    best = domain.search(merit, starts, rng)[0][:1]
-    x = np.vstack([best, rivals(objective, domain, np.vstack([best, starts]), rng)])
-    x = x[is_new(x, x[:0])]
-    draws = objective.draws(x)
-    return Optimum(best[0], draws[:, 0], x[draws.argmin(1)], draws.min(1))
+    return domain.search(merit, _best_runs(objective, runs), rng)[0][0]
+
+
+def optimum_at(
+    best: Array, objective: Objective, domain: Domain, runs: Array, rng: np.random.Generator
+) -> Optimum:
+    """Minimise each of many draws, both near `best` and over the points that could beat it."""
+    moves = lines_through(best, lambda x: objective.moments(x)[0], domain)
+    near = with_own_minima(best, moves, objective.draws, domain)
+    starts = np.vstack([best, _best_runs(objective, runs)])
+    x = np.vstack([near, rivals(objective, domain, starts, rng)])
+    # Repeats on the lines keep their places, on which the draws depend.
+    is_new_point = is_new(x, x[:0])
+    kept = is_new_point | (np.arange(len(x)) <= moves[..., 0].size)
+    x, draws = x[kept], objective.draws(x[kept])
+    usable = is_new_point[kept] & domain.holds(x) & domain.failures.safe(x)
+    usable[0] = True
+    x, draws = x[usable], draws[:, usable]
+    return Optimum(best, draws[:, 0], x[draws.argmin(1)], draws.min(1))
 
 
 def _best_runs(objective: Objective, runs: Array) -> Array:
@@ -106,17 +146,35 @@ def _best_runs(objective: Objective, runs: Array) -> Array:
 
 def rivals(objective: Objective, domain: Domain, starts: Array, rng: np.random.Generator) -> Array:
     """Return a sample of the points that could be the minimum."""
-
-    def optimistic(x: Array) -> Array:
-        mean, variance = objective.moments(x)
-        return 2 * np.sqrt(variance) - mean
-
-    x = domain.search(optimistic, starts, rng)[0]
+    x = domain.search(lambda x: -objective.optimistic(x), starts, rng)[0]
     mean, variance = objective.moments(x)
     sd = np.sqrt(variance)
     # Those whose 3 sd interval reaches below the lowest of the intervals' tops.
     could = mean - 3 * sd <= (mean + 3 * sd).min()
     return rng.permutation(x[could])[:_RIVALS]
+
+
+def deciding_runs(
+    emulator: ScalarEmulator, optimum: Optimum, domain: Domain, rng: np.random.Generator
+) -> Acquisition:
+    """Offer the runs that best tell the possible minima apart, where the runs are noisy.
+
+    More runs at the best point only average its noise. Those on its flanks show where it lies.
+    """
+    contenders = np.vstack([optimum.x, optimum.places[:_CONTENDERS]])
+    k = len(contenders)
+
+    def gain(fields: Sequence[Lookahead]) -> Array:
+        [field] = fields
+        # A run at j takes cov(t, f_j)² / (var_j + noise) from the variance of a target t. The
+        # targets are each contender's lead over the best, and the value of the best itself.
+        best, leads = field.covariance[0], field.covariance[1:k] - field.covariance[0]
+        return (best**2 + (leads**2).mean(0)) / (field.variance + field.noise)
+
+    x = np.vstack([contenders, domain.around(contenders, _FLANKS, rng, _NEAREST)])
+    return Acquisition(
+        x, [emulator], gain, optimum.x[None][domain.is_clear(optimum.x[None], _NEAREST)]
+    )
 
 
 def deciding_batch(

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.spatial.distance import cdist
 from scipy.special import ndtr
 
 from uqcore.analysis.adaptive.candidates import every_point, is_new
@@ -25,6 +26,11 @@ _WIDEST_MOVE = 0.3  # of the ranges; the scattered points cover anything farther
 _FINEST_MOVE = 1e-2  # in the first round, and finer in each after it
 _LEVEL_CHANGE = 0.2  # the chance of a fresh level: more tries more, and spoils more small moves
 _SHORTLIST = 500  # candidates for a batch, whose lookahead costs their square
+_NEAREST_TEST = 0.01  # of the ranges: a nearer run would be predicted by any emulator
+_RIVAL_SHARE = 0.02  # of scattered points, the most promising, among which another basin is tested
+FINEST = 3e-3
+"""Of the ranges. A run that is nearer than this to another gains next to nothing on a smooth output,
+and on a rough one it makes the noise of a mesh pass for a narrow peak."""
 STARTS = 8  # of the best runs, around which the search is densest
 
 
@@ -59,6 +65,23 @@ class Domain:
             if item.levels:
                 u[:, k] = np.where(rng.random(count) < _LEVEL_CHANGE, rng.random(count), u[:, k])
         return self.points(u)
+
+    def is_clear(self, x: Array, distance: float = FINEST) -> Mask:
+        """Flag the points that are so far from every run, or differ in a discrete input."""
+        scale = np.array([1e9 if item.discrete else 1 for item in self.space.inputs])
+        u, runs = (scale * self.space.to_unit(each) for each in (x, self.failures.x))
+        return cdist(u, runs).min(1, initial=np.inf) > distance
+
+    def tests(
+        self, best: Array, cost: Callable[[Array], Array], count: int, rng: np.random.Generator
+    ) -> Array:
+        """Return random points: half around the `best`, a quarter of low `cost`, and others."""
+        anywhere = self.points(rng.random((max(count, _SCATTERED), len(self.space))))
+        lowest = np.argsort(cost(anywhere))[: int(_RIVAL_SHARE * len(anywhere))]
+        x = self.around(best[None], count, rng, _NEAREST_TEST)
+        x[1::4] = anywhere[rng.choice(lowest, len(x[1::4]))]
+        x[3::4] = anywhere[: len(x[3::4])]
+        return x
 
     def search(
         self, merit: Callable[[Array], Array], starts: Array, rng: np.random.Generator
@@ -109,8 +132,10 @@ class Improvement:
         values = sign * emulator.mean(runs)
         self.best = float(values[domain.holds(runs)].min(initial=values.max()))
         self._starts = runs[np.argsort(values)[:STARTS]]
-        self._x, gains = domain.search(self._expected, self._starts, rng)
-        self.most = float(gains.max(initial=0))
+        self.best_run = self._starts[0]
+        x, gains = domain.search(self._expected, self._starts, rng)
+        self._x = x[is_clear := domain.is_clear(x)]
+        self.most = float(gains[is_clear].max(initial=0))
         """What the best single run is expected to gain."""
 
     def _expected(self, x: Array) -> Array:
@@ -122,13 +147,14 @@ class Improvement:
     def acquisition(self, size: int, *, exploit: bool) -> Acquisition:
         """Offer `size` points or more. With `exploit`, the lowest mean leads if it is a gain."""
         emulator, sign, failures = self._emulator, self._sign, self._domain.failures
-        x = self._x[is_new(self._x, failures.x)]
+        x = self._x
         if len(x) > _SHORTLIST:  # the best crowd on one peak, so a batch needs lesser ones too
             x = x[np.unique(np.geomspace(1, len(x), 2 * (_SHORTLIST + size)).astype(int) - 1)]
         lowest = x[:0]
         if exploit:
             found = self._domain.search(lambda x: -sign * emulator.mean(x), self._starts, self._rng)
-            lowest = found[0][:1][-found[1][:1] < self.best]
+            lowest = found[0][:1]
+            lowest = lowest[(-found[1][:1] < self.best) & self._domain.is_clear(lowest)]
         success = 1 - failures.probability(x)
 
         def gain(fields: Sequence[Lookahead]) -> Array:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from enum import StrEnum
+from typing import Any
 
 import numpy as np
 
@@ -44,6 +45,16 @@ class BestInputs(Group):
     """Whether the objective is a variance or a probability, and so not in the output's unit."""
     feasible: bool = True
     """False if nothing was found that keeps the limits. The answer is then NaN."""
+    noise: dict[str, float] | None = None
+    """The sd at the optimum of any noise in a deterministic simulator's outputs."""
+    tests: dict[str, Any] | None = None
+    """The record of the fresh runs that tested it, if those were the search's last."""
+    surprised: bool = False
+    """Whether one of them was far from its prediction."""
+    settled: bool = False
+    """Whether the search ended by itself, and not with its budget."""
+    discrepancy: list[str] | None = None
+    """How a calibration's discrepancy would change the answer, if it would."""
 
     @property
     def of_statistic(self) -> bool:

@@ -1,7 +1,7 @@
-"""Seeking the optimum of a deterministic output, or of a statistic of a random one."""
+"""What all optimisers share, and the one for a statistic of a stochastic simulator."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from math import ceil
 from typing import Any, ClassVar
@@ -11,33 +11,34 @@ import xarray as xr
 
 from uqcore.analysis.adaptive.lookahead import Acquisition
 from uqcore.analysis.adaptive.objectives import (
-    Emulated,
     Objective,
+    Optimum,
     Sampled,
+    best_point,
     deciding_batch,
-    find_optimum,
+    optimum_at,
 )
-from uqcore.analysis.adaptive.optimisation import Domain, Improvement
+from uqcore.analysis.adaptive.optimisation import Domain
 from uqcore.analysis.validation.failures import FailureModel
 from uqcore.arrays import Array, Mask
 from uqcore.designs import maximin_latin_hypercube
-from uqcore.emulators.base import ScalarEmulator
 from uqcore.emulators.gp.options import MOST_RUNS
 from uqcore.stages.averaging.statistics import Functional, describe, statistic
 from uqcore.stages.base import Job, Problem, Wave, labels
-from uqcore.stages.budget import Purpose, allowed
 from uqcore.stages.density.stage import FEWEST, density_fitter
-from uqcore.stages.emulator.stage import emulators
 from uqcore.stages.optimise.result import BestInputs, Goal, SearchPath, slices_through
-from uqcore.stages.randomness import failure_model, first_runs, repeats_are_wasted
+from uqcore.stages.optimise.trust import errors_that_matter
+from uqcore.stages.randomness import failure_model, first_runs
 from uqcore.stages.result import tree
-from uqcore.stages.search.belief import Belief
 from uqcore.stages.search.choice import CHEAP_FIRST_RUNS
-from uqcore.stages.search.question import Measure, Notes, Question, Standing, over_tolerance
+from uqcore.stages.search.limits import Limit
+from uqcore.stages.search.question import SLACK, Measure, Notes, Question, Standing
+from uqcore.stages.search.testing import Tests
 from uqcore.stages.summary import number
 
 _ENDS = (0.025, 0.975)
 _BATCH = 4  # the optima that an acquisition leads with, and one more
+_WORTH_TESTING = 30  # runs; a shorter search would give up over a tenth of them to a batch of tests
 _EXPLORING = 0.3  # of a random simulator's runs: more miss fewer basins, and leave fewer to decide
 _BATCHES = 10  # for a random simulator: more adapt better, but each refits its density
 _GUIDING_DRAWS = 48  # which give the objective's sd to a tenth
@@ -92,33 +93,26 @@ class Optimiser(ABC):
         own, y = job.runs["run_stage"].values == job.name, job.y(self.output)
         return SearchPath(run=job.runs["run"].values, result=y, own=own, feasible=feasible)
 
-    def from_posterior(self, job: Job, objective: Objective) -> xr.DataTree:
+    def from_posterior(
+        self, job: Job, objective: Objective, optimum: Optimum, **more: Any
+    ) -> xr.DataTree:
         """Return the result of a search with no limits, from joint draws of its objective."""
         ok, domain, sign = job.ok, domain_of(job), self.sign
-        y, optimum = ok.y(self.output), find_optimum(objective, domain, ok.x, job.rng("optimum"))
         low, high = np.quantile(optimum.places, _ENDS, axis=0, method="nearest")
-        value, same = sign * optimum.value, (ok.x == optimum.x).all(1)
-        if isinstance(objective, Emulated) and not objective.emulator.noise_variance and same.any():
-            value = y[same][:1]
-        value_low, value_high = np.quantile(value, _ENDS)
-        inside, best = np.flatnonzero(domain.holds(ok.x)), None
-        if repeats_are_wasted(job.problem) and inside.size:
-            best = inside[np.argmin(sign * y[inside])]
-        spread = float(objective.moments(ok.x[:_SPREAD_RUNS])[0].std()) if np.ptp(y) else 0.0
-        root = BestInputs(
-            input=labels(job.problem.space.names),
-            location=optimum.x,
-            location_low=np.minimum(low, optimum.x),
-            location_high=np.maximum(high, optimum.x),
-            location_draws=optimum.places,
-            value=value.mean(),
-            value_low=value_low,
-            value_high=value_high,
-            regret=float(np.quantile(optimum.value - optimum.lowest, 0.95)),
-            best_run_location=None if best is None else ok.x[best],
-            best_run_value=None if best is None else y[best],
-            **self.about(job, spread),
-        )
+        value_low, value_high = np.quantile(sign * optimum.value, _ENDS)
+        spread = objective.moments(ok.x[:_SPREAD_RUNS])[0].std() if np.ptp(ok.y(self.output)) else 0
+        answer = {
+            "location": optimum.x,
+            "location_low": np.minimum(low, optimum.x),
+            "location_high": np.maximum(high, optimum.x),
+            "location_draws": optimum.places,
+            "value": sign * optimum.value.mean(),
+            "value_low": value_low,
+            "value_high": value_high,
+            "regret": optimum.regret,
+        }
+        about = self.about(job, float(spread))
+        root = BestInputs(input=labels(job.problem.space.names), **answer | more, **about)
 
         def band(x: Array) -> Array:
             draws = sign * objective.draws(x)
@@ -148,59 +142,44 @@ class DeterministicOptimiser(Optimiser, Question):
         # Cheaper runs stand in for half, and several are made for each at the last level.
         return CHEAP_FIRST_RUNS * ((count + 1) // 2 - succeeded)
 
+    @property
+    def required(self) -> Sequence[Limit]:
+        return ()
+
     def standing(
         self,
+        job: Job,
         value: float,
         gap: float,
         before: Notes,
         acquisitions: Callable[[int], Sequence[Acquisition]],
+        tests: Callable[[int], Array],
     ) -> Standing:
         """Return the standing of a search whose optimality gap, over its tolerance, is `gap`."""
         goal = "least" if self.sign > 0 else "greatest"
         answer = f"the {goal} {self.subject} is {number(value)}"
+        # An answer that the budget cuts short is tested too, with the last batch.
+        is_last = (job.runs_left or np.inf) <= self.batch(job.problem, job.size)
+        must_test = is_last and job.own.size >= _WORTH_TESTING and np.isfinite(value)
         return Standing(
             answer if np.isfinite(value) else "no design keeps the limits",
-            Measure(gap),
+            Measure(min(gap, 1) if must_test else gap),
             acquisitions,
             before=Measure(float(before.get("gap", np.inf))),
+            tests=tests,
+            matters=errors_that_matter(job.problem, self.output, self.required),
             notes={"gap": np.array(gap)},
         )
 
-
-@dataclass(frozen=True)
-class ImprovementOptimiser(DeterministicOptimiser):
-    """Batches by expected improvement, until none is expected to gain `tolerance`."""
-
-    tolerance: float
-
-    def needs(self, problem: Problem) -> tuple[str, ...]:
-        return ("emulator",)
-
-    def result(self, job: Job) -> xr.DataTree:
-        emulator = emulators(job)[self.output]
-        assert isinstance(emulator, ScalarEmulator)
-        objective = Emulated(emulator, self.sign, job.rng("objective", job.size))
-        return self.from_posterior(job, objective)
-
-    def needs_in_full(self, problem: Problem) -> Collection[str]:
-        return [self.output]
-
-    def lacks(self, problem: Problem, succeeded: int, own: int) -> int:
-        kind = Question if allowed(problem, Purpose.SPREAD) else DeterministicOptimiser
-        return kind.lacks(self, problem, succeeded, own)
-
-    def assess(self, job: Job, belief: Belief, before: Notes) -> Standing | None:
-        if not np.ptp(y := job.ok.y(self.output)):
-            return None
-        emulator, rng = belief.scalar(self.output), job.rng("batch", job.size)
-        found = Improvement(emulator, self.sign, domain_of(job, belief.failures), rng)
-        exploit = self.batch(job.problem, job.size) > 1 or job.runs_left == 1
-        return self.standing(
-            self.sign * found.best,
-            over_tolerance(found.most / y.std(), self.tolerance),
-            before,
-            lambda count: [found.acquisition(count, exploit=exploit)],
-        )
+    def about(self, job: Job, spread: float) -> dict[str, Any]:
+        tests = Tests.of(job, errors_that_matter(job.problem, self.output, self.required))
+        if not (tests.are_last and tests.ended):
+            return super().about(job, spread)
+        return super().about(job, spread) | {
+            "tests": tests.record(),
+            "surprised": not tests.passed,
+            "settled": tests.passed and bool(job.notes[-1]["gap"] <= SLACK),
+        }
 
 
 @dataclass(frozen=True)
@@ -226,7 +205,9 @@ class StatisticOptimiser(Optimiser):
 
     def result(self, job: Job) -> xr.DataTree:
         searched = _searched(job)
-        return self.from_posterior(searched, self.objective(searched))
+        objective, domain, x = self.objective(searched), domain_of(searched), searched.ok.x
+        best = best_point(objective, domain, x, rng := job.rng("optimum"))
+        return self.from_posterior(searched, objective, optimum_at(best, objective, domain, x, rng))
 
     def propose(self, job: Job, room: int) -> Wave:
         designs, space = self._designs(_searched(job), room, self.size), job.problem.space

@@ -11,16 +11,18 @@ from uqcore.errors import SettingError
 from uqcore.stages import budget
 from uqcore.stages.averaging.statistics import Functional, label
 from uqcore.stages.base import Job, Problem, Stage, Trait, Wave
-from uqcore.stages.budget import Demand, Purpose, allowed, raise_budget
+from uqcore.stages.budget import Demand, Purpose, allowed
 from uqcore.stages.checks import check_capacity, check_names
 from uqcore.stages.density.stage import FEWEST
-from uqcore.stages.doubts import Doubt, Kind
+from uqcore.stages.doubts import Doubt
 from uqcore.stages.observing.posteriors import calibrator
 from uqcore.stages.optimise.constrained import ConstrainedOptimiser
+from uqcore.stages.optimise.improvement import ImprovementOptimiser
 from uqcore.stages.optimise.result import BestInputs
 from uqcore.stages.optimise.robust import RobustOptimiser
-from uqcore.stages.optimise.searches import ImprovementOptimiser, Optimiser, StatisticOptimiser
-from uqcore.stages.optimise.summary import NO_DESIGN, summarise_optimum
+from uqcore.stages.optimise.searches import Optimiser, StatisticOptimiser
+from uqcore.stages.optimise.summary import summarise_optimum
+from uqcore.stages.optimise.trust import optimum_doubts
 from uqcore.stages.randomness import require_deterministic, require_stochastic
 from uqcore.stages.search.limits import Bounds, Limit, limits_of
 from uqcore.stages.search.question import Question
@@ -43,7 +45,7 @@ class Optimise(Stage):
 
     name = "optimise"
     title = "Optimum"
-    version = 2
+    version = 3
     traits = (Trait.CHOOSES_FIRST_RUNS,)
 
     minimise: str | None = None
@@ -191,12 +193,7 @@ class Optimise(Stage):
         return self.optimiser(job.problem).result(job)
 
     def doubts(self, result: xr.DataTree, problem: Problem) -> Iterator[Doubt]:
-        if not BestInputs.read(result).feasible:
-            yield Doubt(
-                Kind.INFEASIBLE,
-                NO_DESIGN,
-                f"{raise_budget(problem, self.name)}. Or widen the ranges, or relax a limit.",
-            )
+        return optimum_doubts(BestInputs.read(result), problem, self.name)
 
     def summarise(self, result: xr.DataTree, problem: Problem) -> Summary:
         return summarise_optimum(

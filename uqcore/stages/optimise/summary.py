@@ -13,7 +13,9 @@ from uqcore.inputs import Input
 from uqcore.stages.base import Problem
 from uqcore.stages.design.input_figures import input_label, profile
 from uqcore.stages.optimise.result import BestInputs, Goal, Kept, SearchPath, Slices
+from uqcore.stages.optimise.trust import NO_DESIGN
 from uqcore.stages.search.limits import Limit
+from uqcore.stages.search.testing import tested_sentence
 from uqcore.stages.summary import (
     Colour,
     Figure,
@@ -29,8 +31,6 @@ from uqcore.stages.summary import (
     number,
 )
 
-NO_DESIGN = "No design was found that keeps every limit."
-_UNSETTLED = 0.25  # by judgement: a possible gain of this share of the spread is worth more runs
 _FINEST = 1e-4  # of the spread: no digit of the optimum is shown beyond this
 
 
@@ -51,9 +51,7 @@ def summarise_optimum(
     at, low, high = found.value, found.value_low, found.value_high
     if not (fine := _FINEST * found.spread):
         return Summary([f"No inputs are best: {subject} is {number(at)}{unit} everywhere."])
-    value, low_, high_ = (number(end, max(high - low, fine)) for end in (at, low, high))
-    if low_ != high_:
-        value += f" ({low_} to {high_})"
+    value = _with_interval(at, low, high, fine)
     places = [_place(found, k, item) for k, item in enumerate(inputs)]
     where = listing(
         [f"{i.name} = {x} {i.unit}".rstrip() for i, (x, _) in zip(inputs, places, strict=True)]
@@ -65,10 +63,22 @@ def summarise_optimum(
         + (f" by more than {regret:.2g}{unit}." if regret else "."),
     ]
     if limits:
-        how = (
-            "That holds with the probability asked for." if random else "It is a run that was made."
-        )
+        how = "It is a run that was made."
+        if random:
+            how = "That holds with the probability asked for."
+        elif found.noise:
+            how = "That holds beneath the noise, with 95% probability."
         findings.insert(1, f"It keeps {listing(required)}. {how}")
+    if found.noise:
+        sizes = listing([f"{sd:.2g} in {name}" for name, sd in found.noise.items()])
+        findings.append(
+            f"The runs show noise, as from a mesh, with an sd of {sizes}. "
+            + (
+                "The limits allow for it."
+                if random and limits
+                else "The answer is what lies beneath it."
+            )
+        )
     if random:
         how = "as uncertain as calibration leaves them" if calibrated else "left random"
         findings.append(f"Only the controls were chosen, with {listing(random)} {how}.")
@@ -83,10 +93,20 @@ def summarise_optimum(
     if added := found.added:
         batches = counted(found.batches, "batch", "batches")
         findings.append(f"The search added {counted(added, 'run')} in {batches}.")
+    if found.tests and found.tests["passed"]:
+        where = "at its controls" if random else "around it and in rival places"
+        findings.append(tested_sentence(found.tests, "The optimum", where))
+    elif not (found.tests or problem.stochastic):
+        findings.append("No runs were left to test the optimum, so it rests on the emulator.")
     slices = _slices(found, Slices.read(result["slices"]), problem, limited=bool(limits))
     figures = [progress, slices] if limits and not random else [slices, progress]
     tables = [Table("The optimum", header, rows), *kept]
     return Summary(findings, _warnings(found, problem), tables=tables, figures=figures)
+
+
+def _with_interval(at: float, low: float, high: float, finest: float) -> str:
+    value, low_, high_ = (number(end, max(high - low, finest)) for end in (at, low, high))
+    return value if low_ == high_ else f"{value} ({low_} to {high_})"
 
 
 def _kept(kept: Kept, limits: Sequence[Limit], problem: Problem, found: BestInputs) -> Table:
@@ -99,6 +119,10 @@ def _kept(kept: Kept, limits: Sequence[Limit], problem: Problem, found: BestInpu
             y = float(nearest(y, limit.threshold, period)) if period else y
             values.append(number(y, abs(y) * 1e-4))
         return Table(title, ["Limit", "Value"], list(zip(names, values, strict=True)))
+    if not found.of_statistic:
+        ranges = zip(kept.value, kept.value_low, kept.value_high, strict=True)
+        values = [_with_interval(*each, abs(each[0]) * 1e-4) for each in ranges]
+        return Table(title, ["Limit", "Value (95%)"], list(zip(names, values, strict=True)))
     ends = zip(1 - kept.value, 1 - kept.value_high, 1 - kept.value_low, strict=True)
     chances = [f"{middle:.2g} ({low:.2g} to {high:.2g})" for middle, low, high in ends]
     return Table(
@@ -132,9 +156,6 @@ def _written(item: Input, x: float, error: float) -> str:
 
 def _warnings(found: BestInputs, problem: Problem) -> list[str]:
     warnings, inputs = [], problem.space.inputs
-    if found.regret > _UNSETTLED * found.spread > 0:
-        remedy = "Raise the budget." if problem.executable else "It needs more runs."
-        warnings.append(f"The optimum is not settled: much better inputs may exist. {remedy}")
     at_end = [
         item.name
         for item, at in zip(inputs, found.location, strict=True)

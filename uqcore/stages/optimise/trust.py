@@ -1,0 +1,64 @@
+"""How far fresh runs bore an optimum out, and the doubts that are left."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from uqcore.arrays import Mask
+from uqcore.stages.base import Job, Problem
+from uqcore.stages.budget import raise_budget
+from uqcore.stages.doubts import Doubt, Kind
+from uqcore.stages.optimise.result import BestInputs
+from uqcore.stages.search.discrepancy import discrepancy_doubts
+from uqcore.stages.search.limits import Limit
+from uqcore.stages.search.predictions import Predicted, predicted_runs
+from uqcore.stages.search.testing import Matters, Tests, is_material
+
+NO_DESIGN = "No design was found that keeps every limit."
+LUCK = 4.0
+"""The sd of noise by which a run can be lucky: one in 30,000 is luckier."""
+RESOLVED = 0.5
+"""A noisy search ends once its regret is this share of the noise's sd, which no run could show."""
+_UNSETTLED = 0.25  # by judgement: a possible gain of this share of the spread is worth more runs
+_NEAR = 0.5  # of a prediction's distance from a limit: a smaller error leaves it well on its side
+
+
+def errors_that_matter(problem: Problem, objective: str, limits: Sequence[Limit]) -> Matters:
+    """An error in a limit's output counts only beside the room that there was for it."""
+
+    def matters(runs: Predicted) -> Mask:
+        flags = is_material(runs) & (runs.subject == objective)
+        for limit in limits:
+            if limit.subject(problem) == runs.subject:
+                room = abs(runs.mean - limit.threshold)
+                flags |= is_material(runs) & (abs(runs.y - runs.mean) > _NEAR * room)
+        return flags
+
+    return matters
+
+
+def widening(job: Job, subject: str) -> float:
+    """Return the factor on an emulator's sd that the last tests, or else the last runs, ask for."""
+    tests = Tests.of(job)
+    if not tests.are_last:
+        tests = replace(tests, runs=predicted_runs(job, job.notes[-1:]))
+    return tests.widening(subject)
+
+
+def optimum_doubts(found: BestInputs, problem: Problem, stage: str) -> Iterator[Doubt]:
+    more = raise_budget(problem, stage) if problem.executable else "Add runs to the table"
+    if not found.feasible:
+        yield Doubt(Kind.INFEASIBLE, NO_DESIGN, f"{more}. Or widen the ranges, or relax a limit.")
+    elif found.surprised:
+        yield Doubt(
+            Kind.NOT_CONVERGED,
+            "A run that tested the optimum was far from its prediction, and no runs were left to "
+            "follow that up.",
+            f"{more}.",
+        )
+    elif not found.settled and found.regret > _UNSETTLED * found.spread > 0:
+        yield Doubt(
+            Kind.NOT_CONVERGED,
+            f"The optimum is not settled: other inputs may be better by {found.regret:.2g}.",
+            f"{more}.",
+        )
+    yield from discrepancy_doubts(found.discrepancy)
