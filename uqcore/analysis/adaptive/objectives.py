@@ -11,7 +11,7 @@ import numpy as np
 from uqcore.analysis.adaptive.candidates import is_new
 from uqcore.analysis.adaptive.descent import lines_through, with_own_minima
 from uqcore.analysis.adaptive.lookahead import Acquisition, Lookahead
-from uqcore.analysis.adaptive.optimisation import STARTS, Domain
+from uqcore.analysis.adaptive.optimisation import NEAREST_NOISY, STARTS, Domain
 from uqcore.arrays import Array
 from uqcore.emulators.base import Draws, ScalarEmulator
 from uqcore.emulators.slgp.density import DensityEmulator
@@ -23,7 +23,6 @@ _FLANKS = 300  # candidates around the contenders, whose lookahead costs their s
 _JITTERS = 10.0 ** np.arange(-9, 0)  # of each variance, of which the least that factorises is added
 _CONTENDERS = 40  # minima of draws: a basin with a tenth of the probability is missed once in 70
 _SITES = 10  # in a batch; each is chosen by a pass over all the candidates
-_NEAREST = 0.03  # of the ranges: a noisy run any nearer a contender is as good as a replicate
 
 
 class Objective(ABC):
@@ -171,10 +170,8 @@ def deciding_runs(
         best, leads = field.covariance[0], field.covariance[1:k] - field.covariance[0]
         return (best**2 + (leads**2).mean(0)) / (field.variance + field.noise)
 
-    x = np.vstack([contenders, domain.around(contenders, _FLANKS, rng, _NEAREST)])
-    return Acquisition(
-        x, [emulator], gain, optimum.x[None][domain.is_clear(optimum.x[None], _NEAREST)]
-    )
+    x = np.vstack([contenders, domain.around(contenders, _FLANKS, rng, NEAREST_NOISY)])
+    return Acquisition(x, [emulator], gain, x[:1][domain.is_clear(x[:1], NEAREST_NOISY)])
 
 
 def deciding_batch(
@@ -189,7 +186,7 @@ def deciding_batch(
     draws = objective.draws(x)
     contenders = rng.choice(draws.argmin(1), _CONTENDERS)
     differences = draws[:, contenders] - draws[:, contenders].mean(1, keepdims=True)
-    near = domain.around(x[contenders], _CONTENDERS, rng, _NEAREST)
+    near = domain.around(x[contenders], _CONTENDERS, rng, NEAREST_NOISY)
     x = np.vstack([x[np.unique(contenders)[::2]], near[domain.failures.safe(near)]])
     sites = min(size, _SITES)
     loss = squared_error(differences)

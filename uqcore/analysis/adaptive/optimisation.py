@@ -29,8 +29,10 @@ _SHORTLIST = 500  # candidates for a batch, whose lookahead costs their square
 _NEAREST_TEST = 0.01  # of the ranges: a nearer run would be predicted by any emulator
 _RIVAL_SHARE = 0.02  # of scattered points, the most promising, among which another basin is tested
 FINEST = 3e-3
-"""Of the ranges. A run that is nearer than this to another gains next to nothing on a smooth output,
-and on a rough one it makes the noise of a mesh pass for a narrow peak."""
+"""Of the ranges. A run that is nearer than this to another gains next to nothing on a smooth
+output, and on a rough one it makes the noise of a mesh pass for a narrow peak."""
+NEAREST_NOISY = 0.03
+"""Of the ranges. A noisy run that is nearer than this to another is as good as a replicate."""
 STARTS = 8  # of the best runs, around which the search is densest
 
 

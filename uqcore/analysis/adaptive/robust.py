@@ -14,10 +14,10 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from uqcore.analysis.adaptive.lookahead import Acquisition, integrated_variance
+from uqcore.analysis.adaptive.margins import Margin
 from uqcore.analysis.adaptive.optimisation import Domain
 from uqcore.analysis.adaptive.programmes import Solution, solve
 from uqcore.analysis.reliability.inputs import InputDistribution
-from uqcore.analysis.reliability.limits import EmulatedLimit
 from uqcore.analysis.reliability.sampling import cover
 from uqcore.arrays import Array
 from uqcore.designs import sobol
@@ -27,6 +27,8 @@ from uqcore.sampling.populations import systematic
 _SCATTERED = 128  # designs, each of which costs a statistic over the random inputs
 _HOPELESS = 1e6  # the cost of a design that no random input is allowed with
 OUTCOMES = 128  # of the random inputs, over which the objective is taken during the search
+_FINAL_EFFORT = 4  # times the samples, for an answer: it halves their errors
+_FINAL_CYCLES = 2  # the second corrects for the little that the first has moved the tails
 _THINNING = 2  # of those, as candidates for a run
 _BINDS_WITHIN = 3.0  # sd of the emulator; a limit with more slack than this gets few runs
 _TAIL_SAMPLE = 4096  # which gives a tail's probability to about 4%
@@ -36,6 +38,7 @@ _WEIGHED = 1000  # of the tail's sample, at which the emulator's sd is worked ou
 _OFFERED = 50  # of those, as candidates for a run; the lookahead's cost is their square
 _SPREAD_DESIGNS = 32  # which give the objective's spread to an eighth; it is only a unit
 _DRAWS = 100  # of the emulator: few, as each is evaluated at every outcome of every design
+_STRETCH, _FARTHEST = 2.2, 3.7  # one run in eight then passes an input's 0.5% tail, and none 0.01%
 _SMOOTHING = 0.2  # of an output's sd: wider gives a probability a smoother slope, and more bias
 
 
@@ -50,18 +53,30 @@ class Tail:
     design_point: Array  # (d,), the likeliest scores beyond the quantile
     sd: float  # the emulator's sd there
 
+    @property
+    def binding(self) -> float:
+        """1 for a limit that binds, and falling to 0 with its slack."""
+        slack = max(-self.quantile(0), 0) / (_BINDS_WITHIN * self.sd)
+        return 1 / (1 + slack**2) ** 2
+
 
 @dataclass(frozen=True)
 class RobustSearch:
     inputs: InputDistribution
     domain: Domain
     """Of the controls alone."""
-    objective: EmulatedLimit
+    objective: Margin
     """Its emulator, and the `sign` that makes lower better."""
     statistic: Statistic
-    limits: Sequence[tuple[EmulatedLimit, float]]
+    limits: Sequence[tuple[Margin, float]]
     """Each with the probability that it must hold."""
     rng: np.random.Generator
+    is_final: bool = False
+    """Whether it gives the answer, from larger samples whose errors it allows for."""
+
+    @property
+    def _effort(self) -> int:
+        return _FINAL_EFFORT if self.is_final else 1
 
     def points(self, designs: Array, u: Array) -> Array:
         """Return `(n, m, d)` points: each of n designs with each of m random inputs' scores."""
@@ -69,14 +84,14 @@ class RobustSearch:
         x[:, :, self.inputs.space.controls] = designs[:, None]
         return x
 
-    def outcomes(self, count: int) -> Array:
+    def outcomes(self, count: int, seed: int = 0) -> Array:
         """Return evenly spread scores. Each comes with its mirror image, to cancel any slope."""
-        half = ndtri(sobol(count // 2, self.inputs.dimension, rng=0).clip(1e-9, 1 - 1e-9))
+        half = ndtri(sobol(count // 2, self.inputs.dimension, rng=seed).clip(1e-9, 1 - 1e-9))
         return np.vstack([half, -half])
 
     @cached_property
     def _outcomes(self) -> Array:
-        return self.outcomes(OUTCOMES)
+        return self.outcomes(self._effort * OUTCOMES)
 
     def values(self, designs: Array, u: Array | None = None) -> Array:
         """Return the statistic of the emulator's mean at each design."""
@@ -85,15 +100,23 @@ class RobustSearch:
         y = np.where(self.inputs.space.allows(flat), self.objective.emulator.mean(flat), np.nan)
         return statistic_of(self.statistic, y.reshape(x.shape[:2]), smooth=u is None)
 
-    def tail(self, limit: EmulatedLimit, p: float, design: Array, caution: float) -> Tail:
+    def tail(self, limit: Margin, p: float, design: Array, caution: float) -> Tail:
         points = replace(self.inputs, design=design).points
 
-        def quantile(u: Array, weights: Array, caution: float) -> tuple[float, Array]:
+        def quantile(
+            u: Array, weights: Array, caution: float, jitter: Array | float = 0.0
+        ) -> tuple[float, Array]:
             excess = limit.excess(x := points(u), caution)
             weights = weights * self.inputs.space.allows(x) / allowed
-            order = np.argsort(-excess)
-            place = min(int(np.searchsorted(np.cumsum(weights[order]), 1 - p)), len(u) - 1)
-            return float(excess[order[place]]), excess
+            # What passes for noise may be real detail, so only a cautious quantile counts it.
+            scattered = excess + jitter * (caution > 0 or not self.is_final)
+            order = np.argsort(-scattered)
+            totals = np.cumsum(weights[order])
+            place = np.searchsorted(totals, 1 - p)
+            if self.is_final:  # the sum's standard error counts as the emulator's does
+                error = np.sqrt(max((weights[order][:place] ** 2).sum() - (1 - p) ** 2 / len(u), 0))
+                place = np.searchsorted(totals, 1 - p - caution * error)
+            return float(scattered[order[min(place, len(u) - 1)]]), scattered
 
         d, rng = self.inputs.dimension, self.rng
         allowed = max(self.inputs.space.allows(points(self._outcomes)).mean(), 1 / OUTCOMES)
@@ -102,8 +125,9 @@ class RobustSearch:
         ratios = np.exp((u**2).sum(1, keepdims=True) * (1 - _WIDTHS**-2) / 2) / _WIDTHS**d
         level = quantile(u, 1 / ratios.mean(1) / len(u), 0)[0]
         centres = cover(lambda u: np.maximum(level - limit.excess(points(u), 0), 0), d, rng)
-        u, weights = centres.sample(_TAIL_SAMPLE, rng)
-        level, excess = quantile(u, weights, caution)
+        u, weights = centres.sample(self._effort * _TAIL_SAMPLE, rng)
+        jitter = limit.noise(points(u)) * rng.standard_normal(len(u))
+        level, excess = quantile(u, weights, caution, jitter)
         beyond = np.flatnonzero(excess >= level)
         design_point = u[beyond[np.argmin((u[beyond] ** 2).sum(1))]]
         x = points(u[:_WEIGHED])
@@ -112,7 +136,9 @@ class RobustSearch:
         z = (excess[:_WEIGHED] - level) / sd
         near = weights[:_WEIGHED] * np.exp(-np.minimum(z**2 / 2, 30))
         rows = np.unique(systematic(near, _OFFERED, rng))
-        quantile_at = cache(lambda sds: level if sds == caution else quantile(u, weights, sds)[0])
+        quantile_at = cache(
+            lambda sds: level if sds == caution else quantile(u, weights, sds, jitter)[0]
+        )
         return Tail(design, quantile_at, u[rows], design_point, float(sd[rows].mean()))
 
     def optimum(self, caution: float, starts: Array, cycles: int) -> tuple[Solution, list[Tail]]:
@@ -122,6 +148,14 @@ class RobustSearch:
             tails = [self.tail(limit, p, found.x, caution) for limit, p in self.limits]
             found = self.given(caution, tails, found.x[None], scattered=cycle == 0)
         return found, tails
+
+    def refined(self, caution: float, design: Array) -> Solution:
+        """Return the best design near one that is nearly the best."""
+        for _ in range(_FINAL_CYCLES):
+            tails = [self.tail(limit, p, design, caution) for limit, p in self.limits]
+            found = self.given(caution, tails, design[None], scattered=False)
+            design = found.x
+        return found
 
     def given(
         self, caution: float, tails: Sequence[Tail], starts: Array, *, scattered: bool
@@ -164,9 +198,8 @@ class RobustSearch:
         x = self.points(contenders, self._outcomes[::_THINNING]).reshape(-1, len(self.inputs.space))
         parts = [(x, 0, 1 / len(x))]
         for k, tail in enumerate(tails, 1):
-            slack = max(-tail.quantile(0), 0) / (_BINDS_WITHIN * tail.sd)
             x = self.points(designs, tail.scores).reshape(-1, len(self.inputs.space))
-            parts.append((x, k, 1 / (1 + slack**2) ** 2 / len(x)))
+            parts.append((x, k, tail.binding / len(x)))
         emulated = [self.objective, *(limit for limit, _ in self.limits)]
         weights = [
             np.concatenate([np.full(len(x), w * (owner == k)) for x, owner, w in parts])
@@ -175,6 +208,23 @@ class RobustSearch:
         ]
         every = np.vstack([x for x, _, _ in parts])
         return Acquisition(every, [e.emulator for e in emulated], integrated_variance(weights))
+
+    def tests(self, design: Array, tails: Sequence[Tail], rival: Array, count: int) -> Array:
+        """Return random points at a design: near its limits' quantiles, and far out anywhere.
+
+        One in four has the ordinary inputs that make up the objective, at a `rival` design.
+        """
+        u = self.rng.standard_normal((count, self.inputs.dimension))
+        if tails:
+            scores = np.vstack([tail.scores for tail in tails])
+            weights = np.concatenate(
+                [np.full(len(t.scores), t.binding / len(t.scores)) for t in tails]
+            )
+            u[::2] = self.rng.choice(scores, len(u[::2]), p=weights / weights.sum())
+            u[1::4] = widened_scores(u[1::4])
+        x = self.points(design[None], u)[0]
+        x[3::4, self.inputs.space.controls] = rival
+        return x
 
     def value_draws(self, designs: Array, outcomes: int = 512) -> Array:
         """Return `(count, n)` draws of the statistic, with the emulator's error in them."""
@@ -195,6 +245,11 @@ class RobustSearch:
         return self.objective.scale * (sd * self.inputs.space.allows(flat)).reshape(
             x.shape[:2]
         ).mean(1)
+
+
+def widened_scores(u: Array) -> Array:
+    """Stretch normal scores, so that a few runs reach the tails where a limit may be broken."""
+    return np.clip(_STRETCH * u, -_FARTHEST, _FARTHEST)
 
 
 def statistic_of(which: Statistic, y: Array, *, smooth: bool) -> Array:

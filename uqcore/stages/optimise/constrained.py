@@ -1,18 +1,25 @@
 """Seeking the best run that keeps some limits, when no input is random."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import xarray as xr
+from scipy.special import stdtrit
+from scipy.stats import iqr
 
-from uqcore.analysis.adaptive.constrained import AT_MEAN, BOUND, OPTIMISTIC, ConstrainedSearch
+from uqcore.analysis.adaptive.constrained import AT_MEAN, OPTIMISTIC, SURE, ConstrainedSearch, bound
+from uqcore.analysis.adaptive.lookahead import Acquisition
+from uqcore.analysis.adaptive.programmes import Solution
 from uqcore.arrays import Array, Indices
+from uqcore.emulators.base import ScalarEmulator
+from uqcore.emulators.predictions import student_scale
 from uqcore.stages.base import Job, labels
 from uqcore.stages.optimise.margins import emulated_constraint, emulated_objective
 from uqcore.stages.optimise.result import BestInputs, Kept, slices_through
 from uqcore.stages.optimise.searches import DeterministicOptimiser, domain_of, withheld
+from uqcore.stages.optimise.trust import LUCK, noise_in, widening
 from uqcore.stages.randomness import knows_all
 from uqcore.stages.result import tree
 from uqcore.stages.search.belief import Belief
@@ -20,6 +27,7 @@ from uqcore.stages.search.limits import Limit
 from uqcore.stages.search.question import Notes, Standing, over_tolerance
 
 _GAP_PER_TOLERANCE = 10  # the optimality gap is a bound, about this many times the expected gain
+_SPREAD_POINTS = 500  # which give it to a twentieth
 _STARTS = 3  # of the best runs, and as many of the latest, which may be in a new basin
 
 
@@ -35,60 +43,105 @@ class ConstrainedOptimiser(DeterministicOptimiser):
         broken[~(domain_of(ok).holds(ok.x) & ok.problem.space.allows(ok.x))] = np.inf
         return np.lexsort((self.sign * ok.y(self.output), broken)), broken
 
-    def _search(self, job: Job, belief: Belief) -> tuple[ConstrainedSearch, float]:
-        """Return the search, and the best feasible run's objective in the search's own scale."""
-        ok = belief.ok
-        order, broken = self._ranked(ok)
-        objective = emulated_objective(belief, self.output, self.sign)
-        limits = [emulated_constraint(belief, limit) for limit in self.limits]
-        starts = np.vstack([ok.x[order[:_STARTS]], ok.x[-_STARTS:]])
-        best = self.sign * ok.y(self.output)[order[0]] / objective.scale
-        domain, rng = domain_of(job, belief.failures), job.rng("search", job.size)
-        search = ConstrainedSearch(objective, limits, domain, starts, rng)
-        return search, np.inf if broken[order[0]] else float(best)
+    @property
+    def required(self) -> Sequence[Limit]:
+        return self.limits
 
     def first_runs(self, d: int) -> int:
         return d + 1  # enough to fix a plane
 
+    def _search(self, job: Job, belief: Belief) -> ConstrainedSearch:
+        ok = belief.ok
+        objective = emulated_objective(belief, self.output, self.sign)
+        limits = [emulated_constraint(belief, limit) for limit in self.limits]
+        starts = np.vstack([ok.x[self._ranked(ok)[0][:_STARTS]], ok.x[-_STARTS:]])
+        domain, rng = domain_of(job, belief.failures), job.rng("search", job.size)
+        return ConstrainedSearch(objective, limits, domain, starts, rng)
+
+    def _best(self, ok: Job, search: ConstrainedSearch) -> tuple[Solution, bool]:
+        """Return the answer in the search's own scale, and whether noise bears on it.
+
+        It is the best feasible run, unless that may owe its place to luck.
+        """
+        order, broken = self._ranked(ok)
+        x = ok.x[order[:1]]
+        is_near = [
+            (sd := each.noise(x)) > 0 and each.margin(x) < LUCK * sd for each in search.limits
+        ]
+        if search.objective.noise(x) or any(is_near):
+            return search.optimum(SURE), True
+        value = self.sign * ok.y(self.output)[order[0]] / search.objective.scale
+        return Solution(x[0], float(value), float(broken[order[0]])), False
+
     def assess(self, job: Job, belief: Belief, before: Notes) -> Standing:
-        search, best = self._search(job, belief)
-        enough = _GAP_PER_TOLERANCE * self.tolerance
+        search = self._search(job, belief)
+        found, is_noisy = self._best(belief.ok, search)
+        best, enough = (
+            found.value if found.feasible else np.inf,
+            _GAP_PER_TOLERANCE * self.tolerance,
+        )
         missed = bool(job.notes and self._ranked(job.ok)[1][-1] > 0) or job.runs_left == 1
         gap = np.inf  # with no feasible run, the emulators' word that there is none is not enough
-        if np.isfinite(best):
-            found = (search.at_mean, search.optimistic)
-            gap = max([0.0, *(best - each.value for each in found if each.feasible)])
+        if found.feasible:
+            optima = (search.at_mean, search.optimistic)
+            gap = max([0.0, *(best - each.value for each in optima if each.feasible)])
+
+        def acquisitions(count: int) -> list[Acquisition]:
+            if is_noisy:
+                return [search.noisy_acquisition()]
+            return [search.acquisition(count, best, enough, after_a_miss=missed)]
+
         return self.standing(
+            job,
             self.sign * best * search.objective.scale,
             over_tolerance(gap, enough),
             before,
-            lambda count: [search.acquisition(count, best, enough, after_a_miss=missed)],
+            acquisitions,
+            lambda count: search.domain.tests(found.x, search.cost, count, search.rng),
         )
 
     def result(self, job: Job) -> xr.DataTree:
-        ok, (search, best) = job.ok, self._search(job, Belief(job))
-        chosen, feasible = self._ranked(ok)[0][0], bool(np.isfinite(best))
-        x, value = ok.x[chosen], ok.y(self.output)[chosen]
-        others = [] if knows_all(ok) else [search.optimum(k) for k in (AT_MEAN, OPTIMISTIC, BOUND)]
-        better = [each for each in others if each.feasible and each.value < best]
+        ok, belief = job.ok, Belief(job)
+        search = self._search(job, belief)
+        objective, *limits = self.widened(job, [search.objective, *search.limits])
+        search = replace(search, objective=objective, limits=limits)
+        found, is_noisy = self._best(ok, search)
+        x, feasible = found.x, found.feasible
+        cautions = () if knows_all(ok) else (AT_MEAN, OPTIMISTIC, bound(len(x)))
+        others = [search.optimum(caution) for caution in cautions]
+        better = [each for each in others if each.feasible and each.value < found.value]
         places = np.array([x, *(each.x for each in better)])
-        regret = max((best - each.value for each in better), default=0.0) * search.objective.scale
+        gain = max((found.value - each.value for each in better), default=0.0)
         answer: dict[str, Any] = {
             "location": x,
             "location_low": places.min(0),
             "location_high": places.max(0),
             "location_draws": places,
-            "regret": regret,
-            "best_run_location": x,
-            **dict.fromkeys(("value", "value_low", "value_high", "best_run_value"), value),
+            "regret": gain * objective.scale,
         }
+        noise = None
+        if is_noisy:
+            plain = [limit.emulated(belief).emulator for limit in self.limits]
+            emulators = dict(zip(self.subjects(job), [objective.emulator, *plain], strict=True))
+            ends = {
+                name: _beneath_noise(e, x, widening(job, name)) for name, e in emulators.items()
+            }
+            value, *values = (ends[name] for name in self.subjects(job))
+            answer |= zip(("value", "value_low", "value_high"), value, strict=True)
+            middle, low, high = np.transpose(values)
+            kept, noise = Kept(value=middle, value_low=low, value_high=high), noise_in(emulators, x)
+        else:
+            run = self._ranked(ok)[0][0]
+            names = ("value", "value_low", "value_high", "best_run_value")
+            answer |= dict.fromkeys(names, ok.y(self.output)[run]) | {"best_run_location": x}
+            kept = Kept(value=np.array([limit.values(ok)[run] for limit in self.limits]))
         root = BestInputs(
             input=labels(job.problem.space.names),
             feasible=feasible,
+            noise=noise,
             **(answer if feasible else withheld(answer)),
-            **self.about(job, spread=search.objective.scale),
+            **self.about(job, spread=_spread(search)),
         )
-        kept = Kept(value=np.array([limit.values(ok)[chosen] for limit in self.limits]))
         path = self.path(job, np.all([limit.excess(job) <= 0 for limit in self.limits], axis=0))
 
         def band(points: Array) -> Array:
@@ -96,3 +149,16 @@ class ConstrainedOptimiser(DeterministicOptimiser):
             return np.array([p.mean, *p.interval(0.95)])
 
         return tree(root, progress=path, slices=slices_through(x, search.domain, band), limits=kept)
+
+
+def _spread(search: ConstrainedSearch) -> float:
+    """Return the objective's sd over the inputs, by its quartiles, since it can be huge in places."""
+    y = search.objective.emulator.mean(search.domain.space.sample(_SPREAD_POINTS, rng=0))
+    return float(iqr(y, scale="normal")) or search.objective.scale
+
+
+def _beneath_noise(emulator: ScalarEmulator, x: Array, factor: float) -> Array:
+    """Return the mean at a point, and the ends of its 95% interval with the sd times a factor."""
+    [mean], [[variance]] = emulator.joint(x[None])
+    scale = student_scale(np.maximum(variance, 0), emulator.dof)
+    return mean + factor * scale * stdtrit(emulator.dof, [0.5, 0.025, 0.975])

@@ -16,7 +16,7 @@ from uqcore.stages.base import Job, Problem
 from uqcore.stages.budget import Purpose, allowed
 from uqcore.stages.emulator.stage import emulators
 from uqcore.stages.optimise.searches import DeterministicOptimiser, domain_of
-from uqcore.stages.optimise.trust import LUCK, RESOLVED, widening
+from uqcore.stages.optimise.trust import LUCK, RESOLVED, noise_in, widening
 from uqcore.stages.search.belief import Belief
 from uqcore.stages.search.question import Notes, Question, Standing, over_tolerance
 
@@ -80,11 +80,9 @@ class ImprovementOptimiser(DeterministicOptimiser):
         if not emulator.noise_variance and shown.min() < mean[0] - np.sqrt(variance[0]):
             best = ok.x[shown.argmin()]
         optimum = optimum_at(best, objective, domain, ok.x, rng)
-        more: dict[str, Any] = {}
+        more: dict[str, Any] = {"noise": noise_in({self.output: emulator}, best)}
         value = optimum.value.mean()
-        if emulator.noise_variance:
-            more["noise"] = {self.output: float(np.sqrt(emulator.noise_at(best[None])[0]))}
-        elif (same := (ok.x == best).all(1)).any():
+        if not emulator.noise_variance and (same := (ok.x == best).all(1)).any():
             value = self.sign * y[same][0]
             more |= dict.fromkeys(("value", "value_low", "value_high"), y[same][0])
         more["regret"] = max(optimum.regret, value - shown.min())

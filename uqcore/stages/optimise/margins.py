@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from uqcore.analysis.reliability.limits import EmulatedLimit
+from uqcore.analysis.adaptive.margins import Margin, continued
 from uqcore.arrays import Array
 from uqcore.emulators.base import ScalarEmulator
 from uqcore.stages.base import Job
@@ -15,7 +15,7 @@ _LOPSIDED = 5  # an excess that reaches this much farther one way than the other
 _STEP = 0.1  # of a prediction's quartile range: narrow for a density, yet clear of rounding
 
 
-def emulated_objective(belief: Belief, output: str, sign: float) -> EmulatedLimit:
+def emulated_objective(belief: Belief, output: str, sign: float) -> Margin:
     """Return an output as a limit at 0, whose excess is `sign` times the output over its scale."""
     y, fits = belief.ok.y(output), [belief.scalar(output)]
     if belief.on_log_inputs:
@@ -23,16 +23,18 @@ def emulated_objective(belief: Belief, output: str, sign: float) -> EmulatedLimi
     # Far from the optimum an output can be huge, so the better runs set the scale.
     better = np.sort(sign * y)[: len(y) // 2 + 1]
     scale = max(float(better.std()), min(float(y.std()), abs(float(np.median(better))))) or 1.0
-    return EmulatedLimit(max(fits, key=lambda fit: _score(fit, y)), sign, 0.0, scale)
+    return Margin(max(fits, key=lambda fit: _score(fit, y)), sign, 0.0, scale)
 
 
-def emulated_constraint(belief: Belief, limit: Limit) -> EmulatedLimit:
+def emulated_constraint(belief: Belief, limit: Limit) -> Margin:
     """Emulate the excess g as it is, or as asinh(g / s), which keeps its sign and tames decades.
 
     s is the lesser of how far the runs reach on the two sides of the limit.
     """
     ok = belief.ok
-    plain, g = limit.emulated(belief), limit.excess(ok)
+    plain, g = Margin(**vars(limit.emulated(belief))), limit.excess(ok)
+    if sloping := continued(plain):
+        return sloping
     reach = min(abs(g.max()), abs(g.min())) if g.min() < 0 < g.max() else abs(g).min()
     if not 0 < _LOPSIDED * reach < abs(g).max():
         return plain
@@ -46,7 +48,7 @@ def emulated_constraint(belief: Belief, limit: Limit) -> EmulatedLimit:
     score = _score(compressed, t) - np.log(np.hypot(reach, g)).sum()
     if score < _score(plain.emulator, limit.values(ok)):
         return replace(plain, scale=min(plain.scale, _LOPSIDED * reach))
-    return EmulatedLimit(compressed, 1.0, 0.0, float(t.std()))
+    return Margin(compressed, 1.0, 0.0, float(t.std()))
 
 
 def _score(emulator: ScalarEmulator, y: Array) -> float:

@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from scipy.special import ndtri
+from scipy.stats import sem
 
-from uqcore.analysis.adaptive.constrained import AT_MEAN, BOUND, OPTIMISTIC
+from uqcore.analysis.adaptive.constrained import AT_MEAN, OPTIMISTIC, SURE, bound
 from uqcore.analysis.adaptive.optimisation import Domain
-from uqcore.analysis.adaptive.robust import OUTCOMES, RobustSearch
+from uqcore.analysis.adaptive.robust import RobustSearch, widened_scores
 from uqcore.analysis.reliability.inputs import InputDistribution
 from uqcore.analysis.reliability.probability import FailureSample
 from uqcore.analysis.validation.failures import fit_failures
@@ -20,13 +22,13 @@ from uqcore.stages.observing.posteriors import calibrator
 from uqcore.stages.optimise.margins import emulated_constraint, emulated_objective
 from uqcore.stages.optimise.result import BestInputs, Kept, slices_through
 from uqcore.stages.optimise.searches import DeterministicOptimiser, withheld
+from uqcore.stages.optimise.trust import noise_in
 from uqcore.stages.result import tree
 from uqcore.stages.search.belief import Belief
+from uqcore.stages.search.discrepancy import Discrepancies
 from uqcore.stages.search.limits import Limit
 from uqcore.stages.search.question import Notes, Question, Standing, over_tolerance
 
-_SURE = 2.0  # the sd that the answer counts against each limit, for 95% that it is kept
-_SAMPLED = 0.9  # the answer aims at this share of the allowed failures, for the sampling's error
 _EARLY = 2 / 3  # of the runs; progress is what the rest gained, and fewer would stop at a lull
 _WANDER = 0.25  # of the gap, which is four sd wide: a move within one sd is no progress
 _WIDEST_GAP = 0.5  # of the objective's spread: with more, the emulator has yet to find its form
@@ -34,9 +36,10 @@ _GAP_PER_TOLERANCE = 20  # the gap spans both sides of the optimum; less is tigh
 _STARTS = 8  # the latest runs, whose designs are those of the last look
 _RIVALS = 48  # designs near the best, and as many anywhere; each costs a statistic
 _NEAREST_RIVAL = 0.01  # of the ranges: a nearer design has the same error as the best
-_FINAL_OUTCOMES = 64 * OUTCOMES  # of the random inputs, for an eighth of the search's error
+_REPLICATES, _REPLICATE = 16, 512  # samples of the random inputs, whose scatter is their error
 _FINAL_SAMPLE = 30_000  # which gives a limit's probability of failing to about 1.5%
 _SLICE_OUTCOMES, _SLICE_STEPS = 64, 21  # few, since each step costs draws and is only plotted
+_NOTICEABLE = 0.1  # of the objective's spread: a smaller discrepancy hardly moves the design
 _LEAST_SIZE = 0.1  # of the objective's spread, or an optimum near 0 could never be near enough
 
 
@@ -53,6 +56,10 @@ class RobustOptimiser(DeterministicOptimiser):
     def subject(self) -> str:
         return describe(self.functional, self.output)
 
+    @property
+    def required(self) -> Sequence[Limit]:
+        return [limit for limit, _ in self.limits]
+
     def needs(self, problem: Problem) -> tuple[str, ...]:
         source = calibrator(problem) if self.calibrated else None
         return (source,) if source else ()
@@ -62,6 +69,15 @@ class RobustOptimiser(DeterministicOptimiser):
 
     def first_runs(self, d: int) -> int:
         return 2 * d + 4  # a slope and a curvature for each input, a constant, and three to spare
+
+    def spread(self, job: Job, belief: Belief, count: int, taken: Array) -> Array:
+        """With limits, the first runs reach both tails of every random input."""
+        x, space = super().spread(job, belief, count, taken), job.problem.space
+        if not self.limits:
+            return x
+        wide = space.from_scores(widened_scores(ndtri(space.to_unit(x).clip(1e-9, 1 - 1e-9))))
+        wide[:, space.controls] = x[:, space.controls]
+        return np.where(space.allows(wide)[:, None], wide, x)
 
     def batch(self, problem: Problem, runs: int) -> int:
         return self.size or Question.batch(self, problem, runs)
@@ -77,10 +93,7 @@ class RobustOptimiser(DeterministicOptimiser):
             Domain(controls, failures),
             emulated_objective(belief, self.output, self.sign),
             statistic(self.functional),
-            [
-                (emulated_constraint(belief, each), 1 - _SAMPLED * (1 - p))
-                for each, p in self.limits
-            ],
+            [(emulated_constraint(belief, each), p) for each, p in self.limits],
             job.rng("search", job.size),
         )
 
@@ -91,7 +104,7 @@ class RobustOptimiser(DeterministicOptimiser):
         search = self._search(job, belief)
         at_mean, tails = search.optimum(AT_MEAN, self._starts(job), cycles=2)
         optimistic = search.given(OPTIMISTIC, tails, at_mean.x[None], scattered=True)
-        pessimistic = search.given(_SURE, tails, at_mean.x[None], scattered=False)
+        pessimistic = search.given(SURE, tails, at_mean.x[None], scattered=False)
         rival, gain = self._rival(search, at_mean.x, -OPTIMISTIC)
         size = _size(search, at_mean.value)
         between = abs(pessimistic.value - optimistic.value)
@@ -100,6 +113,7 @@ class RobustOptimiser(DeterministicOptimiser):
         earlier = [notes["look"] for notes in job.notes if "look" in notes]
         to_gain = min(gap, _progress(np.array([*earlier, look]), size))
         standing = self.standing(
+            job,
             at_mean.value if at_mean.feasible else np.nan,
             over_tolerance(to_gain, _GAP_PER_TOLERANCE * self.tolerance),
             before,
@@ -108,6 +122,7 @@ class RobustOptimiser(DeterministicOptimiser):
                     np.array([at_mean.x, optimistic.x]), tails, np.array([at_mean.x, rival])
                 )
             ],
+            lambda count: search.tests(pessimistic.x, tails, rival, count),
         )
         return replace(standing, notes={**standing.notes, "look": look})
 
@@ -129,20 +144,24 @@ class RobustOptimiser(DeterministicOptimiser):
         return designs[best], float(errors[best] - behind[best])
 
     def result(self, job: Job) -> xr.DataTree:
-        search = self._search(job, Belief(job))
-        found = search.optimum(_SURE, self._starts(job), cycles=4)[0]
-        # As far on the other side of the allowed failures as the answer is on this one.
-        lenient = [(limit, 1 - (1 - p) / _SAMPLED**2) for limit, p in search.limits]
-        optimistic = replace(search, limits=lenient).optimum(BOUND, found.x[None], cycles=2)[0]
-        rival, gain = self._rival(search, found.x, -BOUND)
+        belief = Belief(job)
+        rough = self._search(job, belief)
+        objective, *margins = self.widened(job, [rough.objective, *(m for m, _ in rough.limits)])
+        limits = [(margin, p) for margin, (_, p) in zip(margins, self.limits, strict=True)]
+        rough = replace(rough, objective=objective, limits=limits)
+        search, caution = replace(rough, is_final=True), bound(len(rough.domain.space))
+        found = search.refined(SURE, rough.optimum(SURE, self._starts(job), cycles=2)[0].x)
+        optimistic = search.refined(caution, rough.optimum(caution, found.x[None], cycles=1)[0].x)
+        rival, gain = self._rival(rough, found.x, -caution)
         places = np.array([found.x, optimistic.x, rival])
-        value = float(search.values(found.x[None], search.outcomes(_FINAL_OUTCOMES))[0])
+        # Each replicate is an independent scramble, and none is the sample that chose the design.
+        outcomes = [search.outcomes(_REPLICATE, seed) for seed in range(1, _REPLICATES + 1)]
+        value, possible = search.values(places[:2], np.vstack(outcomes))
+        sampling_error = sem([search.values(places[:1], u)[0] for u in outcomes])
         draws = search.value_draws(found.x[None])[:, 0]
-        low, high = value + np.quantile(draws - np.median(draws), [0.025, 0.975])
-        # The search's small sample misjudges the objective by about as much as it does here.
-        misjudged = abs(value - found.value)
-        # The error of `value` itself is less, as 1 / sqrt(n) for n outcomes.
-        sampling_error = misjudged * np.sqrt(OUTCOMES / _FINAL_OUTCOMES)
+        errors = objective.widening * (draws - np.median(draws))
+        errors += sampling_error * search.rng.standard_normal(len(errors))
+        low, high = value + np.quantile(errors, [0.025, 0.975])
         kept = self._kept(search, found.x)
         asked = np.array([p for _, p in self.limits])
         feasible = bool(np.all(kept[1] >= asked))
@@ -152,13 +171,17 @@ class RobustOptimiser(DeterministicOptimiser):
             "location_high": places.max(0),
             "location_draws": places,
             "value": value,
-            "value_low": low - sampling_error,
-            "value_high": high + sampling_error,
-            "regret": max(self.sign * (found.value - optimistic.value), 0) + gain + misjudged,
+            "value_low": low,
+            "value_high": high,
+            "regret": max(self.sign * (value - possible), 0) + gain,
         }
+        plain = [limit.emulated(belief).emulator for limit in self.required]
+        emulators = dict(zip(self.subjects(job), [objective.emulator, *plain], strict=True))
         root = BestInputs(
             input=labels(search.domain.space.names),
             feasible=feasible,
+            noise=noise_in(emulators, search.points(found.x[None], outcomes[0][:1] * 0)[0, 0]),
+            discrepancy=self._discrepancy(job, belief, search, found.x, value) or None,
             **(answer if feasible else withheld(answer)),
             **self.about(job, spread=_size(search, value)),
         )
@@ -173,6 +196,18 @@ class RobustOptimiser(DeterministicOptimiser):
             slices=slices_through(found.x, search.domain, band, steps=_SLICE_STEPS),
             limits=Kept(value=kept[1], value_low=kept[0], value_high=kept[2]),
         )
+
+    def _discrepancy(
+        self, job: Job, belief: Belief, search: RobustSearch, design: Array, value: float
+    ) -> list[str]:
+        """Say how the real system would differ at the design, if that matters."""
+        real = Discrepancies(job, belief, [self.output, *(each.output for each in self.required)])
+        inputs = replace(search.inputs, design=design)
+        size = search.objective.scale if self.is_unitless else _size(search, value)
+        return [
+            *real.of_objective(self.output, inputs, _NOTICEABLE * size),
+            *(said for limit, p in self.limits for said in real.of_limit(limit, inputs, 1 - p)),
+        ]
 
     def _kept(self, search: RobustSearch, design: Array) -> Array:
         """Return the low, middle and high probability that each limit holds, as `(3, limits)`."""
@@ -194,7 +229,8 @@ def _progress(looks: Array, size: float) -> float:
     if not is_early.any() or gaps[-1] > _WIDEST_GAP:
         return np.inf
     moved = abs(values[-1] - values[is_early][-1]) / size - _WANDER * gaps[-1]
-    return float(max(gaps[is_early].min() - gaps.min(), moved))
+    # The answer is at one end of the gap, so it gains half of what that narrows by.
+    return float(max((gaps[is_early].min() - gaps.min()) / 2, moved))
 
 
 def _size(search: RobustSearch, value: float) -> float:

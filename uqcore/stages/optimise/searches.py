@@ -10,6 +10,7 @@ import numpy as np
 import xarray as xr
 
 from uqcore.analysis.adaptive.lookahead import Acquisition
+from uqcore.analysis.adaptive.margins import Margin
 from uqcore.analysis.adaptive.objectives import (
     Objective,
     Optimum,
@@ -27,7 +28,7 @@ from uqcore.stages.averaging.statistics import Functional, describe, statistic
 from uqcore.stages.base import Job, Problem, Wave, labels
 from uqcore.stages.density.stage import FEWEST, density_fitter
 from uqcore.stages.optimise.result import BestInputs, Goal, SearchPath, slices_through
-from uqcore.stages.optimise.trust import errors_that_matter
+from uqcore.stages.optimise.trust import errors_that_matter, widening
 from uqcore.stages.randomness import failure_model, first_runs
 from uqcore.stages.result import tree
 from uqcore.stages.search.choice import CHEAP_FIRST_RUNS
@@ -145,6 +146,15 @@ class DeterministicOptimiser(Optimiser, Question):
     @property
     def required(self) -> Sequence[Limit]:
         return ()
+
+    def subjects(self, job: Job) -> list[str]:
+        """Name the emulated numbers: the objective's output, then each limit's."""
+        return [self.output, *(limit.subject(job.problem) for limit in self.required)]
+
+    def widened(self, job: Job, margins: Sequence[Margin]) -> list[Margin]:
+        """Widen the emulators of those numbers by what their latest errors ask for."""
+        pairs = zip(margins, self.subjects(job), strict=True)
+        return [replace(margin, widening=widening(job, name)) for margin, name in pairs]
 
     def standing(
         self,

@@ -71,14 +71,8 @@ def summarise_optimum(
         findings.insert(1, f"It keeps {listing(required)}. {how}")
     if found.noise:
         sizes = listing([f"{sd:.2g} in {name}" for name, sd in found.noise.items()])
-        findings.append(
-            f"The runs show noise, as from a mesh, with an sd of {sizes}. "
-            + (
-                "The limits allow for it."
-                if random and limits
-                else "The answer is what lies beneath it."
-            )
-        )
+        how = "The answer allows for it." if random else "The answer is what lies beneath it."
+        findings.append(f"The runs show noise, as from a mesh, with an sd of {sizes}. {how}")
     if random:
         how = "as uncertain as calibration leaves them" if calibrated else "left random"
         findings.append(f"Only the controls were chosen, with {listing(random)} {how}.")

@@ -1,9 +1,12 @@
 """How far fresh runs bore an optimum out, and the doubts that are left."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from uqcore.arrays import Mask
+import numpy as np
+
+from uqcore.arrays import Array, Mask
+from uqcore.emulators.base import ScalarEmulator
 from uqcore.stages.base import Job, Problem
 from uqcore.stages.budget import raise_budget
 from uqcore.stages.doubts import Doubt, Kind
@@ -18,7 +21,7 @@ LUCK = 4.0
 """The sd of noise by which a run can be lucky: one in 30,000 is luckier."""
 RESOLVED = 0.5
 """A noisy search ends once its regret is this share of the noise's sd, which no run could show."""
-_UNSETTLED = 0.25  # by judgement: a possible gain of this share of the spread is worth more runs
+_UNSETTLED = 0.5  # by judgement: a possible gain of this share of the spread is worth more runs
 _NEAR = 0.5  # of a prediction's distance from a limit: a smaller error leaves it well on its side
 
 
@@ -42,6 +45,12 @@ def widening(job: Job, subject: str) -> float:
     if not tests.are_last:
         tests = replace(tests, runs=predicted_runs(job, job.notes[-1:]))
     return tests.widening(subject)
+
+
+def noise_in(emulators: Mapping[str, ScalarEmulator], x: Array) -> dict[str, float] | None:
+    """Return the sd of the noise at a point, for the emulators that have found any."""
+    sizes = {name: float(np.sqrt(each.noise_at(x[None])[0])) for name, each in emulators.items()}
+    return {name: sd for name, sd in sizes.items() if sd} or None
 
 
 def optimum_doubts(found: BestInputs, problem: Problem, stage: str) -> Iterator[Doubt]:
