@@ -6,9 +6,11 @@ import numpy as np
 
 from uqcore.analysis.reliability.limits import EmulatedLimit
 from uqcore.arrays import Array
+from uqcore.emulators.gp.mixture import MixedEmulator
 from uqcore.emulators.gp.pool import PooledEmulator
 from uqcore.emulators.gp.process.conditioned import Process
 from uqcore.emulators.limits import UNLIMITED
+from uqcore.emulators.regimes.split import SplitEmulator
 
 
 @dataclass(frozen=True)
@@ -23,21 +25,54 @@ class Margin(EmulatedLimit):
         """Return the sd of the runs' noise, in the units of the excess."""
         return np.sqrt(self.emulator.noise_at(x)) / self.scale
 
+    def telling(self, x: Array) -> Array:
+        """Return a weight on what a run at each point would teach."""
+        return np.ones(len(x))
+
+
+@dataclass(frozen=True)
+class _Uncut(Margin):
+    """That of an output which is cut off at a floor or a ceiling, carried on past it."""
+
+    def telling(self, x: Array) -> Array:
+        """A run on the flat only bounds the number."""
+        return self.chance(x)[0]
+
+
+@dataclass(frozen=True)
+class _Edge(Margin):
+    """A limit that is kept on a plateau alone. The field that bounds the plateau is the excess."""
+
+    def excess(self, x: Array, caution: float) -> Array:
+        assert isinstance(self.emulator, SplitEmulator)
+        gate = self.emulator.gate
+        mean, variance = gate.field.marginal(self.emulator.runs.scaling(x), gate.inverse)
+        return (caution * np.sqrt(variance) - mean) / gate.field.sites.values.std()
+
 
 def continued(margin: Margin) -> Margin | None:
-    """Carry an output that is cut off at a floor or a ceiling on past it, if it is such a one.
+    """Give a limit a slope where its output is flat, or return None if it has no need of one.
 
-    The same points break the limit, and the excess has a slope that leads to them from the flat.
+    The same points break it. The mean of the output itself would not do: it is level on the flat,
+    and above it wherever the edge is in any doubt.
     """
-    pool = margin.emulator
-    if not (isinstance(pool, PooledEmulator) and pool.members[0].censoring):
-        return None
-    least, most = np.sort(margin.sign * (np.array(pool.limits) - margin.threshold))
-    if not least <= 0 < most:
+    fit = margin.emulator
+    if isinstance(fit, SplitEmulator):
+        flat, live = (
+            margin.sign * (_results(p) - margin.threshold) for p in (fit.inside, fit.beside)
+        )
+        is_edge = not np.ptp(flat) and flat.max() <= 0 < live.min()
+        return _Edge(**vars(margin)) if is_edge else None
+    least, most = np.sort(margin.sign * (np.array(fit.limits) - margin.threshold))
+    if not (isinstance(fit, PooledEmulator) and fit.members[0].censoring and least <= 0 < most):
         return None
     members = []
-    for old in pool.members:
+    for old in fit.members:
         new = Process(old.runs.within(UNLIMITED), old.structure, old.theta, old.censoring)
         new.inflation, new.noisy = old.inflation, old.noisy
         members.append(new)
-    return replace(margin, emulator=PooledEmulator(members, pool.weights, pool.dof))
+    return replace(_Uncut(**vars(margin)), emulator=PooledEmulator(members, fit.weights, fit.dof))
+
+
+def _results(piece: MixedEmulator) -> Array:
+    return piece.runs.y[piece.runs.rows]

@@ -13,7 +13,7 @@ from functools import cache, cached_property
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from uqcore.analysis.adaptive.lookahead import Acquisition, integrated_variance
+from uqcore.analysis.adaptive.lookahead import Acquisition, Lookahead
 from uqcore.analysis.adaptive.margins import Margin
 from uqcore.analysis.adaptive.optimisation import Domain
 from uqcore.analysis.adaptive.programmes import Solution, solve
@@ -116,7 +116,7 @@ class RobustSearch:
             if self.is_final:  # the sum's standard error counts as the emulator's does
                 error = np.sqrt(max((weights[order][:place] ** 2).sum() - (1 - p) ** 2 / len(u), 0))
                 place = np.searchsorted(totals, 1 - p - caution * error)
-            return float(scattered[order[min(place, len(u) - 1)]]), scattered
+            return float(scattered[order[min(int(place), len(u) - 1)]]), scattered
 
         d, rng = self.inputs.dimension, self.rng
         allowed = max(self.inputs.space.allows(points(self._outcomes)).mean(), 1 / OUTCOMES)
@@ -207,7 +207,13 @@ class RobustSearch:
             for k, e in enumerate(emulated)
         ]
         every = np.vstack([x for x, _, _ in parts])
-        return Acquisition(every, [e.emulator for e in emulated], integrated_variance(weights))
+        telling = [each.telling(every) for each in emulated]
+
+        def gain(fields: Sequence[Lookahead]) -> Array:
+            terms = zip(telling, weights, fields, strict=True)
+            return np.sum([worth * (w @ field.falls()) for worth, w, field in terms], axis=0)
+
+        return Acquisition(every, [each.emulator for each in emulated], gain)
 
     def tests(self, design: Array, tails: Sequence[Tail], rival: Array, count: int) -> Array:
         """Return random points at a design: near its limits' quantiles, and far out anywhere.

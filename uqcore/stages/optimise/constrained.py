@@ -152,7 +152,7 @@ class ConstrainedOptimiser(DeterministicOptimiser):
 
 
 def _spread(search: ConstrainedSearch) -> float:
-    """Return the objective's sd over the inputs, by its quartiles, since it can be huge in places."""
+    """Return the objective's sd over the inputs, by its quartiles: it can be huge in places."""
     y = search.objective.emulator.mean(search.domain.space.sample(_SPREAD_POINTS, rng=0))
     return float(iqr(y, scale="normal")) or search.objective.scale
 

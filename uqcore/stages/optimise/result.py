@@ -45,6 +45,8 @@ class BestInputs(Group):
     """Whether the objective is a variance or a probability, and so not in the output's unit."""
     feasible: bool = True
     """False if nothing was found that keeps the limits. The answer is then NaN."""
+    unsure: bool = False
+    """Whether a limit may well be broken more often than is allowed, though it probably is not."""
     noise: dict[str, float] | None = None
     """The sd at the optimum of any noise in a deterministic simulator's outputs."""
     tests: dict[str, Any] | None = None

@@ -39,6 +39,7 @@ _NEAREST_RIVAL = 0.01  # of the ranges: a nearer design has the same error as th
 _REPLICATES, _REPLICATE = 16, 512  # samples of the random inputs, whose scatter is their error
 _FINAL_SAMPLE = 30_000  # which gives a limit's probability of failing to about 1.5%
 _SLICE_OUTCOMES, _SLICE_STEPS = 64, 21  # few, since each step costs draws and is only plotted
+_UNSURE = 1.5  # times the allowed failures: an interval that reaches more cannot vouch for a limit
 _NOTICEABLE = 0.1  # of the objective's spread: a smaller discrepancy hardly moves the design
 _LEAST_SIZE = 0.1  # of the objective's spread, or an optimum near 0 could never be near enough
 
@@ -150,7 +151,8 @@ class RobustOptimiser(DeterministicOptimiser):
         limits = [(margin, p) for margin, (_, p) in zip(margins, self.limits, strict=True)]
         rough = replace(rough, objective=objective, limits=limits)
         search, caution = replace(rough, is_final=True), bound(len(rough.domain.space))
-        found = search.refined(SURE, rough.optimum(SURE, self._starts(job), cycles=2)[0].x)
+        at_mean, tails = rough.optimum(AT_MEAN, self._starts(job), cycles=2)
+        found = search.refined(SURE, rough.given(SURE, tails, at_mean.x[None], scattered=False).x)
         optimistic = search.refined(caution, rough.optimum(caution, found.x[None], cycles=1)[0].x)
         rival, gain = self._rival(rough, found.x, -caution)
         places = np.array([found.x, optimistic.x, rival])
@@ -180,6 +182,7 @@ class RobustOptimiser(DeterministicOptimiser):
         root = BestInputs(
             input=labels(search.domain.space.names),
             feasible=feasible,
+            unsure=bool(np.any(1 - kept[0] > _UNSURE * (1 - asked))),
             noise=noise_in(emulators, search.points(found.x[None], outcomes[0][:1] * 0)[0, 0]),
             discrepancy=self._discrepancy(job, belief, search, found.x, value) or None,
             **(answer if feasible else withheld(answer)),

@@ -87,15 +87,15 @@ def summarise_optimum(
     if added := found.added:
         batches = counted(found.batches, "batch", "batches")
         findings.append(f"The search added {counted(added, 'run')} in {batches}.")
+    assurances = []
     if found.tests and found.tests["passed"]:
-        where = "at its controls" if random else "around it and in rival places"
-        findings.append(tested_sentence(found.tests, "The optimum", where))
-    elif not (found.tests or problem.stochastic):
-        findings.append("No runs were left to test the optimum, so it rests on the emulator.")
+        where = "where it may fail, and elsewhere" if random else "around it and in rival places"
+        assurances.append(tested_sentence(found.tests, "The optimum", where))
     slices = _slices(found, Slices.read(result["slices"]), problem, limited=bool(limits))
     figures = [progress, slices] if limits and not random else [slices, progress]
     tables = [Table("The optimum", header, rows), *kept]
-    return Summary(findings, _warnings(found, problem), tables=tables, figures=figures)
+    findings, warnings = findings + assurances, _warnings(found, problem)
+    return Summary(findings, warnings, tables=tables, figures=figures, assurances=assurances)
 
 
 def _with_interval(at: float, low: float, high: float, finest: float) -> str:

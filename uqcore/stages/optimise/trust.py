@@ -64,6 +64,12 @@ def optimum_doubts(found: BestInputs, problem: Problem, stage: str) -> Iterator[
             "follow that up.",
             f"{more}.",
         )
+    elif found.unsure:
+        yield Doubt(
+            Kind.NOT_CONVERGED,
+            "The runs do not show that the design keeps its limits as often as was asked.",
+            f"{more}.",
+        )
     elif not found.settled and found.regret > _UNSETTLED * found.spread > 0:
         yield Doubt(
             Kind.NOT_CONVERGED,
