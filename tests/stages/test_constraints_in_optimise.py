@@ -2,6 +2,7 @@
 
 import shutil
 from pathlib import Path
+from random import Random
 
 import numpy as np
 import pytest
@@ -130,6 +131,7 @@ def test_a_calibrated_load_follows_its_posterior(tmp_path):
     # draws, this quantile has a standard error of 0.027, and aiming at 0.9% adds 0.02.
     best = stats.norm(-0.8, 0.2**0.5).ppf(0.99)
     assert results["optimise"]["location"].item() == pytest.approx(best, abs=0.12)
+    assert "discrepancy" not in results["optimise"].attrs
     assert "as calibration leaves them" in " ".join(summary(results, "optimise").findings)
 
 
@@ -199,3 +201,91 @@ def test_the_bracket_example_agrees_with_direct_runs(tmp_path, monkeypatch):
         assert abs(truth(depth) - (low + high) / 2) < high - low  # twice the 95% half-width
     depth = results["optimise"]["location"].item()
     assert truth(depth) < 1e-4 < truth(0.99 * depth)
+
+
+@pytest.mark.slow
+def test_a_limit_is_kept_beneath_noise_that_nobody_declared(search):
+    def remeshed(a, b):
+        noise = Random(repr((a, b))).gauss
+        return {"cost": a * a + 2 * b * b + noise(0, 0.04), "duty": a + b + noise(0, 0.05)}
+
+    results = search(
+        remeshed,
+        dict.fromkeys("ab", UNIT),
+        ["cost", "duty"],
+        minimise="cost",
+        subject_to={"duty": {"above": 0.9}},
+    )
+
+    found, runs, least = results["optimise"], results.table("runs"), 0.54  # at (0.6, 0.3)
+    a, b = found["location"].values
+    assert runs["cost"][runs["duty"] > 0.9].min() < least  # a lucky run, which is no answer
+    # Each is a 95% statement.
+    assert a + b > 0.9 and found["value_low"] < a * a + 2 * b * b < found["value_high"]
+    assert a * a + 2 * b * b - least < found["regret"] < 0.2
+    assert set(found.attrs["noise"]) == {"cost", "duty"} and "beneath the noise" in report(results)
+
+
+LOADS = {
+    "size": {"uniform": [1, 9], "control": True},
+    "load": {"normal": {"mean": 3, "sd": 0.5}},
+    "wind": {"normal": {"mean": 1, "sd": 0.3}},
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("jump", [0, 1])
+def test_a_design_finds_the_edge_of_an_output_that_is_flat_until_it_fails(search, jump):
+    def crack(size, load, wind):
+        excess = load + wind - size
+        return {"mass": size, "crack": (jump + excess) * (excess > 0)}
+
+    limit = {"crack": {"below": 0, "probability": 0.99}}
+
+    results = search(crack, LOADS, ["mass", "crack"], minimise="mass", subject_to=limit, budget=44)
+
+    found, least = results["optimise"], stats.norm(4, np.hypot(0.5, 0.3)).ppf(0.99)
+    assert 0 < found["value"] - least < found["regret"] < 0.1 * least
+
+
+@pytest.mark.slow
+def test_a_design_allows_for_a_change_of_regime_in_a_tail(search):
+    """A gust in the last 1% of the wind doubles the load, and so sets the size."""
+
+    def gusty(size, load, wind):
+        return {"mass": size, "stress": load * (1 + (wind > 1.7)) / size}
+
+    limit = {"stress": {"below": 1, "probability": 0.998}}
+
+    results = search(gusty, LOADS, ["mass", "stress"], minimise="mass", subject_to=limit, budget=60)
+
+    gust, load, size = stats.norm(1, 0.3).sf(1.7), stats.norm(3, 0.5), results["optimise"]["value"]
+    assert gust * load.sf(size / 2) + (1 - gust) * load.sf(size) < 0.002
+
+
+@pytest.mark.slow
+def test_a_design_is_in_doubt_if_the_discrepancy_would_break_its_limit(tmp_path):
+    sizes = np.linspace(-3, 3, 9)
+    rows = "".join(f"{size},{np.sin(size) - size}\n" for size in sizes)
+    (tmp_path / "seen.csv").write_text("size,excess\n" + rows)
+    study = uqcore.Study(
+        inputs={
+            "size": {"uniform": [-3, 3], "control": True},
+            "load": {"normal": {"mean": 0, "sd": 1}},
+        },
+        simulator=lambda size, load: {"excess": load - size},
+        outputs=["excess"],
+        observations={"file": tmp_path / "seen.csv", "sd": {"excess": 0.02}},
+        only=["optimise"],
+        emulator={"pool": "single"},
+        optimise={
+            "maximise": "excess",
+            "subject_to": {"excess": {"below": 0, "probability": 0.9}},
+            "budget": 4,
+        },
+        store=tmp_path / "study.uq",
+    )
+
+    doubts = uqcore.run(study, report=False)["optimise"].attrs["doubts"]
+
+    assert "the discrepancy from the real system" in " ".join(doubts)

@@ -3,9 +3,11 @@ import pytest
 from scipy import stats
 from studies import finish, report, summary, write_study
 
-from uqcore import fit_emulator, load_study
+from uqcore import Study, fit_emulator, load_study
 from uqcore.analysis.adaptive.lookahead import Acquisition
-from uqcore.analysis.adaptive.optimisation import expected_improvement
+from uqcore.analysis.adaptive.objectives import Objective, optimum_at, rivals
+from uqcore.analysis.adaptive.optimisation import Domain, expected_improvement
+from uqcore.analysis.validation.failures import fit_failures
 from uqcore.designs import sobol
 from uqcore.errors import InputError
 
@@ -61,6 +63,8 @@ def test_the_minimum_is_found_and_the_search_ends_early(tmp_path):
     assert float(found["value"]) == pytest.approx(2, abs=1e-3)
     assert float(found["best_run_value"]) == results["runs"]["y"].min() < 2.001
     assert found.attrs["added"] < 40 and "The minimum of y is" in report(results)
+    assert "was tested by 4 fresh runs" in summary(results, "optimise").assurances[0]
+    assert "noise" not in found.attrs and not found.attrs["doubts"]
 
 
 @pytest.mark.slow
@@ -137,3 +141,62 @@ def test_searches_that_cannot_work_are_refused(tmp_path, text, reason):
     model = "def f(a, b=0, seed=0): return a"
     with pytest.raises(InputError, match=reason):
         load_study(write_study(tmp_path, text, model_py=model))
+
+
+@pytest.mark.slow
+def test_the_optimum_is_the_one_beneath_noise_that_nobody_declared(tmp_path):
+    model = """
+    from random import Random
+    def f(a, b):
+        return 4 * (a - 0.3) ** 2 + (b - 0.5) ** 2 / 4 + Random(repr((a, b))).gauss(0, 0.1)
+    """
+
+    results = finish(tmp_path, STUDY + "optimise: {}", model_py=model)
+
+    found = results["optimise"]
+    a, b = found["location"].values
+    beneath = 4 * (a - 0.3) ** 2 + (b - 0.5) ** 2 / 4
+    # Both are 95% statements. The luckiest run is the wrong answer, and must fail the first.
+    assert found["best_run_value"] < found["value_low"] <= beneath <= found["value_high"]
+    assert beneath <= found["regret"] < 0.1
+    assert found.attrs["noise"]["y"] == pytest.approx(0.1, rel=0.4)  # 3 sd, from 30 runs
+    assert "The runs show noise" in report(results)
+
+
+def test_the_regret_adds_up_the_errors_of_twenty_slopes():
+    """With f = |A x|² / 2 + g'A x and g ~ N(0, s² I), the regret at 0 is s² χ²(20) / 2."""
+    d, s, rng = 20, 0.02, np.random.default_rng(0)
+    turn = stats.ortho_group.rvs(d, random_state=rng) * np.geomspace(1, 4, d)[:, None]
+    slopes = s * rng.standard_normal((600, d))
+
+    class Tilted(Objective):
+        def moments(self, x):
+            squares = ((x @ turn.T) ** 2).sum(1)
+            return squares / 2, s**2 * squares
+
+        def draws(self, x):
+            return self.moments(x)[0] + slopes @ turn @ x.T
+
+    space = Study(
+        inputs={f"x{i}": {"uniform": [-1, 1]} for i in range(d)},
+        simulator=lambda **x: 0.0,
+        outputs=["y"],
+    ).problem.space
+    runs, best = space.sample(30, rng=rng), np.zeros(d)
+    domain = Domain(space, fit_failures(space, runs, np.zeros(30, bool), repeatable=True))
+
+    regret = optimum_at(best, Tilted(), domain, runs, rng).regret
+
+    exact = np.quantile((slopes**2).sum(1) / 2, 0.95)
+    sampled = -Tilted().draws(rivals(Tilted(), domain, best[None], rng)).min(1)
+    # Steps in the ratio 0.4 get at least 0.82 of a parabola's gain. A sample of points does not.
+    assert np.quantile(sampled, 0.95) < 0.82 * exact < regret <= exact
+
+
+def test_an_optimum_that_its_budget_left_unsettled_is_in_doubt(tmp_path):
+    text = STUDY + "design: {size: 6}\noptimise: {budget: 2}"
+    model = "from math import *\ndef f(a, b): return sin(11 * a) * cos(3 * b) + a"
+
+    said = summary(finish(tmp_path, text, model_py=model), "optimise")
+
+    assert "The optimum is not settled" in " ".join(said.doubts) and not said.assurances

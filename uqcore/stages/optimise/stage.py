@@ -64,7 +64,7 @@ class Optimise(Stage):
     input, twice that with random inputs, and ten times if stochastic.
     With 0, the optimum is estimated from other runs."""
     tolerance: float = Field(1e-4, ge=0, lt=1)
-    """A deterministic search ends early once, twice in a row, no run is expected to gain this
+    """A deterministic search tests its answer and ends once no run is expected to gain this
     share of the output's standard deviation. With random inputs the default is 0.001."""
     inputs: Literal["prior", "posterior"] | None = None
     """Which distribution the random inputs follow. By default, the posterior if there is one."""
