@@ -72,6 +72,7 @@ def test_it_says_when_nothing_is_feasible(search):
     assert "No design was found" in summary(results, "optimise").doubts[0]
 
 
+@pytest.mark.slow
 def test_a_random_load_is_not_chosen_and_its_limit_holds_with_its_probability(search):
     results = search(
         lambda area, load: {"mass": 2 * area, "stress": load / area},

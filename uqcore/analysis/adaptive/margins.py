@@ -15,12 +15,6 @@ from uqcore.emulators.regimes.split import SplitEmulator
 
 @dataclass(frozen=True)
 class Margin(EmulatedLimit):
-    widening: float = 1.0
-    """The factor on the emulator's sd."""
-
-    def excess(self, x: Array, caution: float) -> Array:
-        return super().excess(x, self.widening * caution)
-
     def noise(self, x: Array) -> Array:
         """Return the sd of the runs' noise, in the units of the excess."""
         return np.sqrt(self.emulator.noise_at(x)) / self.scale
@@ -47,7 +41,7 @@ class _Edge(Margin):
         assert isinstance(self.emulator, SplitEmulator)
         gate = self.emulator.gate
         mean, variance = gate.field.marginal(self.emulator.runs.scaling(x), gate.inverse)
-        return (caution * np.sqrt(variance) - mean) / gate.field.sites.values.std()
+        return (self.widening * caution * np.sqrt(variance) - mean) / gate.field.sites.values.std()
 
 
 def continued(margin: Margin) -> Margin | None:

@@ -37,7 +37,7 @@ class EmulatedLimit:
         if not caution:
             return -self.margin(x)
         p = self.emulator.predict(x)
-        sd = np.sqrt(np.maximum(p.variance - self.emulator.noise_at(x), 0))
+        sd = self.widening * np.sqrt(np.maximum(p.variance - self.emulator.noise_at(x), 0))
         return (self.sign * (p.mean - self.threshold) + caution * sd) / self.scale
 
     def chance(self, x: Array) -> tuple[Array, Array]:

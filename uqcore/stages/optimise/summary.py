@@ -13,7 +13,7 @@ from uqcore.inputs import Input
 from uqcore.stages.base import Problem
 from uqcore.stages.design.input_figures import input_label, profile
 from uqcore.stages.optimise.result import BestInputs, Goal, Kept, SearchPath, Slices
-from uqcore.stages.optimise.trust import NO_DESIGN
+from uqcore.stages.optimise.trust import NO_DESIGN, optimum_doubts
 from uqcore.stages.search.limits import Limit
 from uqcore.stages.search.testing import tested_sentence
 from uqcore.stages.summary import (
@@ -88,7 +88,7 @@ def summarise_optimum(
         batches = counted(found.batches, "batch", "batches")
         findings.append(f"The search added {counted(added, 'run')} in {batches}.")
     assurances = []
-    if found.tests and found.tests["passed"]:
+    if found.tests and not any(optimum_doubts(found, problem, "optimise")):
         where = "where it may fail, and elsewhere" if random else "around it and in rival places"
         assurances.append(tested_sentence(found.tests, "The optimum", where))
     slices = _slices(found, Slices.read(result["slices"]), problem, limited=bool(limits))
