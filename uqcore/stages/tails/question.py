@@ -24,6 +24,7 @@ REACH = 3.3
 SD, ERROR = "sd:", "error:"
 """The notes on each emulated number, before its name."""
 _FAR = 3.0  # a score between that of a scout and that of its retreat, which is not followed again
+_USUAL = 2.2  # the most for a scout's other scores, so that a surprise is its own input's doing
 _SAMPLE = 1800  # weighted points, of which several lie beyond each end even with 20 inputs
 _CANDIDATES = 300  # whose joint covariance costs their square
 _TRIES = 30  # settings of the other inputs, for one at which an end is allowed
@@ -83,7 +84,9 @@ class TailSample:
         nearer = retreats(space, crashed[abs(space.marginal_scores(crashed)).max(1) > _FAR])
         nearer = nearer[is_new(nearer, taken) & self.is_usable(nearer)]
         others = self.u[self.drawn(max(_TRIES, len(ends)))] if ends else self.u[:0]
-        return np.vstack([edge_scouts(space, ends, others, REACH, self.is_usable), nearer])
+        return np.vstack(
+            [edge_scouts(space, ends, others.clip(-_USUAL, _USUAL), REACH, self.is_usable), nearer]
+        )
 
     def acquisition(self, count: int, leading: Array) -> Acquisition:
         rows, repeats = np.unique(self.drawn(max(_CANDIDATES, count)), return_counts=True)
