@@ -2,13 +2,14 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Literal, Self
 
 import numpy as np
 import xarray as xr
 from pydantic import Field
 
-from uqcore.analysis.uncertainty.integration import Estimate
+from uqcore.analysis.uncertainty.integration import Estimate, Sampler
 from uqcore.analysis.uncertainty.surrogate import Surrogate
 from uqcore.angles import Circle
 from uqcore.arrays import Array, Mask
@@ -35,6 +36,11 @@ _DENSITY_COST = 64  # roughly, in scalar emulators
 _DENSITY_DRAWS = 100  # distinct ones: two or three lie beyond each end of an interval
 _RARE = 10  # runs, which give the variance of what they alone show to about a half
 _PROBES = 32  # points, over which a typical error is taken
+_RARITY_PROBES, _PER_KURTOSIS, _MOST_RARITY = (
+    4096,
+    12,
+    8,
+)  # a normal's kurtosis is 3; time is in step
 _SMALL_STUDY = 2000  # runs times inputs, to which the cost of a prediction is proportional
 
 
@@ -103,6 +109,20 @@ class AnalysedOutput:
         if isinstance(self.emulator, Emulator):
             return len(self.emulator.components().scores)
         return _DENSITY_COST if self.emulator else 0
+
+    @cached_property
+    def rarity(self) -> float:
+        """Return how many times the usual points a sample needs, if rare cases make the variance.
+
+        The relative error of a variance from n points is sqrt((kurtosis - 1) / n).
+        """
+        if self.spec.dims or not isinstance(self.emulator, Emulator):
+            return 1.0
+        sampler = Sampler(_RARITY_PROBES, np.arange(len(self.space)), np.random.default_rng(0))
+        y = self.emulator.mean(self.space.from_unit(sampler.points(1)[0]))
+        squares = ((y - y.mean()) / (np.ptp(y) or 1)) ** 2
+        kurtosis = np.mean(squares**2) / squares.mean() ** 2 if squares.any() else 0.0
+        return float(np.clip(kurtosis / _PER_KURTOSIS, 1, _MOST_RARITY))
 
     def surrogate(self, count: int, rng: np.random.Generator) -> Surrogate:
         """Return it with `count` draws. Those of a density are costly, so some are repeated."""

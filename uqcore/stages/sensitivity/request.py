@@ -48,6 +48,8 @@ class SensitivityRequest:
     size: int
     least_size: int
     """The size of a sample where the emulator's own error would hide the gain from more."""
+    rarity: float
+    """How many times `size` the indices themselves need."""
     draws: int
     groups: Mapping[str, Sequence[int]]
     pairs: int
@@ -83,7 +85,8 @@ class SensitivityRequest:
         sampler = Sampler(size, np.argsort(-rough, kind="stable"), self.rng)
         found: Variables = {}
         if case.prior is None and not space.constraints:
-            indices = self._of_distributions(surrogate, space, sets, sampler, rough)
+            larger = replace(sampler, size=size * 2 ** int(np.log2(self.rarity)))
+            indices = self._of_distributions(surrogate, space, sets, larger, rough)
 
             def curve(i: int, p: Array, share: float) -> Estimate:
                 inner = sampler.thinned(32 if share > self.negligible else 128)

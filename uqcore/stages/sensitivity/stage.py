@@ -47,7 +47,7 @@ class Sensitivity(Analysis):
     """`file.py:name` of a function that takes outputs and inputs by name, and returns
     `{decision: loss}`. It gives the expected value of learning each input before deciding."""
     samples: int | None = Field(None, ge=128, le=2**17)
-    """How many points of the emulator each index is averaged over. By default, up to 8,192.
+    """How many points of the emulator each index is averaged over. By default, about 8,192.
     An array of r components gets at most 262,144 / r, to bound the memory."""
 
     def check(self, problem: Problem) -> None:
@@ -88,6 +88,7 @@ class Sensitivity(Analysis):
                 cases,
                 size=replicate_size(min(samples, max(1024, 2**18 / max(1, output.cost)))),
                 least_size=replicate_size(self.samples or 2048),
+                rarity=1.0 if self.samples or index >= SHOWN else output.rarity,
                 draws=draws_for(analysed) if output.spec.size < 5000 else FEW_DRAWS,
                 groups=self._groups(space),
                 pairs=self.interactions,

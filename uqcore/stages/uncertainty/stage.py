@@ -77,7 +77,7 @@ class Uncertainty(Analysis):
     """`monte_carlo` runs the simulator itself at random inputs, and needs no emulator. It is the
     default after an ensemble calibration."""
     samples: int | None = Field(None, ge=FEWEST_RUNS, le=2**19)
-    """How many points to evaluate: by default up to 16,384 of the emulator, or 1,000 runs in
+    """How many points to evaluate: by default about 16,384 of the emulator, or 1,000 runs in
     each scenario. With r outputs and components in all, at most 524,288 / r points are used."""
     quantiles: list[Annotated[float, Field(gt=0, lt=1)]] = Field(
         [0.025, 0.25, 0.5, 0.75, 0.975], min_length=1, max_length=20
@@ -220,6 +220,8 @@ class Uncertainty(Analysis):
     def _emulated(self, job: Job) -> tuple[Sequence[list[OutputStatistics]], xr.Dataset]:
         analysed, ok = self.analysed(job, self.chosen(job.problem)), job.ok
         wanted = self.samples or max(4096, 16384 / np.sqrt(load(analysed, job.problem)))
+        if not (self.samples or self.forecasts):
+            wanted *= max(output.rarity for output in analysed[:SHOWN])
         most = max(4096, 2**19 / max(1, sum(output.cost for output in analysed)))
         size = replicate_size(min(wanted, most))
         cases = scenario_samples(job, size, posterior=self.forecasts)
