@@ -134,7 +134,6 @@ class Improvement:
         values = sign * emulator.mean(runs)
         self.best = float(values[domain.holds(runs)].min(initial=values.max()))
         self._starts = runs[np.argsort(values)[:STARTS]]
-        self.best_run = self._starts[0]
         x, gains = domain.search(self._expected, self._starts, rng)
         self._x = x[is_clear := domain.is_clear(x)]
         self.most = float(gains[is_clear].max(initial=0))

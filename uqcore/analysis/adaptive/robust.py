@@ -15,7 +15,7 @@ from scipy.special import ndtr, ndtri
 
 from uqcore.analysis.adaptive.lookahead import Acquisition, Lookahead
 from uqcore.analysis.adaptive.margins import Margin
-from uqcore.analysis.adaptive.optimisation import Domain
+from uqcore.analysis.adaptive.optimisation import FINEST, Domain
 from uqcore.analysis.adaptive.programmes import Solution, solve
 from uqcore.analysis.reliability.inputs import InputDistribution
 from uqcore.analysis.reliability.sampling import cover
@@ -28,7 +28,7 @@ _SCATTERED = 128  # designs, each of which costs a statistic over the random inp
 _HOPELESS = 1e6  # the cost of a design that no random input is allowed with
 OUTCOMES = 128  # of the random inputs, over which the objective is taken during the search
 _FINAL_EFFORT = 4  # times the samples, for an answer: it halves their errors
-_FINAL_CYCLES = 2  # the second corrects for the little that the first has moved the tails
+_FINAL_CYCLES = 5  # at most; two are usual, unless the emulator's sd changes fast with the design
 _THINNING = 2  # of those, as candidates for a run
 _BINDS_WITHIN = 3.0  # sd of the emulator; a limit with more slack than this gets few runs
 _TAIL_SAMPLE = 4096  # which gives a tail's probability to about 4%
@@ -100,7 +100,7 @@ class RobustSearch:
         y = np.where(self.inputs.space.allows(flat), self.objective.emulator.mean(flat), np.nan)
         return statistic_of(self.statistic, y.reshape(x.shape[:2]), smooth=u is None)
 
-    def tail(self, limit: Margin, p: float, design: Array, caution: float) -> Tail:
+    def tail(self, limit: Margin, p: float, design: Array) -> Tail:
         points = replace(self.inputs, design=design).points
 
         def quantile(
@@ -108,7 +108,7 @@ class RobustSearch:
         ) -> tuple[float, Array]:
             excess = limit.excess(x := points(u), caution)
             weights = weights * self.inputs.space.allows(x) / allowed
-            # What passes for noise may be real detail, so only a cautious quantile counts it.
+            # What passes for noise may be real detail, so only the regret's bound leaves it out.
             scattered = excess + jitter * (caution > 0 or not self.is_final)
             order = np.argsort(-scattered)
             totals = np.cumsum(weights[order])
@@ -127,7 +127,7 @@ class RobustSearch:
         centres = cover(lambda u: np.maximum(level - limit.excess(points(u), 0), 0), d, rng)
         u, weights = centres.sample(self._effort * _TAIL_SAMPLE, rng)
         jitter = limit.noise(points(u)) * rng.standard_normal(len(u))
-        level, excess = quantile(u, weights, caution, jitter)
+        level, excess = quantile(u, weights, 0)
         beyond = np.flatnonzero(excess >= level)
         design_point = u[beyond[np.argmin((u[beyond] ** 2).sum(1))]]
         x = points(u[:_WEIGHED])
@@ -136,24 +136,25 @@ class RobustSearch:
         z = (excess[:_WEIGHED] - level) / sd
         near = weights[:_WEIGHED] * np.exp(-np.minimum(z**2 / 2, 30))
         rows = np.unique(systematic(near, _OFFERED, rng))
-        quantile_at = cache(
-            lambda sds: level if sds == caution else quantile(u, weights, sds, jitter)[0]
-        )
+        quantile_at = cache(lambda sds: quantile(u, weights, sds, jitter)[0])
         return Tail(design, quantile_at, u[rows], design_point, float(sd[rows].mean()))
 
     def optimum(self, caution: float, starts: Array, cycles: int) -> tuple[Solution, list[Tail]]:
         """Return the best design with `caution` sd counted against each limit, and its tails."""
         found, tails = self.given(caution, [], starts, scattered=True), list[Tail]()
         for cycle in range(cycles if self.limits else 0):
-            tails = [self.tail(limit, p, found.x, caution) for limit, p in self.limits]
+            tails = [self.tail(limit, p, found.x) for limit, p in self.limits]
             found = self.given(caution, tails, found.x[None], scattered=cycle == 0)
         return found, tails
 
     def refined(self, caution: float, design: Array) -> Solution:
         """Return the best design near one that is nearly the best."""
         for _ in range(_FINAL_CYCLES):
-            tails = [self.tail(limit, p, design, caution) for limit, p in self.limits]
+            tails = [self.tail(limit, p, design) for limit, p in self.limits]
             found = self.given(caution, tails, design[None], scattered=False)
+            ends = self.domain.space.to_unit(np.array([design, found.x]))
+            if np.ptp(ends, axis=0).max() < FINEST:
+                break
             design = found.x
         return found
 
@@ -169,7 +170,10 @@ class RobustSearch:
 
         def held(designs: Array) -> Array:
             x = self.points(designs, design_points)
-            excess = [limit.excess(x[:, k], caution) for k, (limit, _) in enumerate(self.limits)]
+            # A margin is left to the offsets. Added here, it would draw the design to wherever
+            # the runs are, even if the limit is broken there.
+            sds = min(caution, 0)
+            excess = [limit.excess(x[:, k], sds) for k, (limit, _) in enumerate(self.limits)]
             return np.reshape(excess, (len(self.limits), len(designs))).T
 
         def programme(designs: Array) -> Array:

@@ -53,8 +53,7 @@ class ImprovementOptimiser(DeterministicOptimiser):
             value, gap = optimum.value.mean(), over_tolerance(optimum.regret / y.std(), enough)
         else:
             found = Improvement(emulator, self.sign, domain, rng)
-            best, value = found.best_run, found.best
-            gap = over_tolerance(found.most / y.std(), self.tolerance)
+            value, gap = found.best, over_tolerance(found.most / y.std(), self.tolerance)
 
         def acquisitions(count: int) -> list[Acquisition]:
             if emulator.noise_variance:
@@ -63,7 +62,9 @@ class ImprovementOptimiser(DeterministicOptimiser):
             return [found.acquisition(count, exploit=exploit)]
 
         def tests(count: int) -> Array:
-            return domain.tests(best, objective.optimistic, count, rng)
+            """The first is the answer itself."""
+            answer = best_point(objective, domain, job.ok.x, rng)
+            return np.vstack([answer, domain.tests(answer, objective.optimistic, count, rng)[1:]])
 
         return self.standing(job, self.sign * value, gap, before, acquisitions, tests)
 
@@ -77,7 +78,7 @@ class ImprovementOptimiser(DeterministicOptimiser):
         shown = self.sign * y + LUCK * np.sqrt(emulator.noise_at(ok.x))
         shown[~domain.holds(ok.x)] = np.inf
         mean, variance = objective.moments(best[None])
-        if not emulator.noise_variance and shown.min() < mean[0] - np.sqrt(variance[0]):
+        if not emulator.noise_variance and shown.min() < mean[0] - LUCK * np.sqrt(variance[0]):
             best = ok.x[shown.argmin()]
         optimum = optimum_at(best, objective, domain, ok.x, rng)
         more: dict[str, Any] = {"noise": noise_in({self.output: emulator}, best)}

@@ -53,8 +53,6 @@ class BestInputs(Group):
     """The record of the fresh runs that tested it, if those were the search's last."""
     surprised: bool = False
     """Whether one of them was far from its prediction."""
-    settled: bool = False
-    """Whether the search ended by itself, and not with its budget."""
     discrepancy: list[str] | None = None
     """How a calibration's discrepancy would change the answer, if it would."""
 

@@ -11,6 +11,7 @@ from scipy.stats import sem
 
 from uqcore.analysis.adaptive.constrained import AT_MEAN, OPTIMISTIC, SURE, bound
 from uqcore.analysis.adaptive.optimisation import Domain
+from uqcore.analysis.adaptive.programmes import Solution
 from uqcore.analysis.adaptive.robust import RobustSearch, widened_scores
 from uqcore.analysis.reliability.inputs import InputDistribution
 from uqcore.analysis.reliability.probability import FailureSample
@@ -29,6 +30,7 @@ from uqcore.stages.search.discrepancy import Discrepancies
 from uqcore.stages.search.limits import Limit
 from uqcore.stages.search.question import Notes, Question, Standing, over_tolerance
 
+_MARGINS = (SURE, SURE / 2, SURE / 4)  # in sd, counted against each limit
 _EARLY = 2 / 3  # of the runs; progress is what the rest gained, and fewer would stop at a lull
 _WANDER = 0.25  # of the gap, which is four sd wide: a move within one sd is no progress
 _WIDEST_GAP = 0.5  # of the objective's spread: with more, the emulator has yet to find its form
@@ -151,8 +153,7 @@ class RobustOptimiser(DeterministicOptimiser):
         limits = [(margin, p) for margin, (_, p) in zip(margins, self.limits, strict=True)]
         rough = replace(rough, objective=objective, limits=limits)
         search, caution = replace(rough, is_final=True), bound(len(rough.domain.space))
-        at_mean, tails = rough.optimum(AT_MEAN, self._starts(job), cycles=2)
-        found = search.refined(SURE, rough.given(SURE, tails, at_mean.x[None], scattered=False).x)
+        found, kept = self._safest(search, rough.optimum(AT_MEAN, self._starts(job), cycles=2)[0].x)
         optimistic = search.refined(caution, rough.optimum(caution, found.x[None], cycles=1)[0].x)
         rival, gain = self._rival(rough, found.x, -caution)
         places = np.array([found.x, optimistic.x, rival])
@@ -164,7 +165,6 @@ class RobustOptimiser(DeterministicOptimiser):
         errors = objective.widening * (draws - np.median(draws))
         errors += sampling_error * search.rng.standard_normal(len(errors))
         low, high = value + np.quantile(errors, [0.025, 0.975])
-        kept = self._kept(search, found.x)
         asked = np.array([p for _, p in self.limits])
         feasible = bool(np.all(kept[1] >= asked))
         answer: dict[str, Any] = {
@@ -199,6 +199,20 @@ class RobustOptimiser(DeterministicOptimiser):
             slices=slices_through(found.x, search.domain, band, steps=_SLICE_STEPS),
             limits=Kept(value=kept[1], value_low=kept[0], value_high=kept[2]),
         )
+
+    def _safest(self, search: RobustSearch, start: Array) -> tuple[Solution, Array]:
+        """Return a design that keeps its limits over their whole intervals, and those intervals.
+
+        A wide margin can lead away from the runs, to where less is sure. Then less is tried.
+        """
+        tried, allowed = [], np.array([1 - p for _, p in self.limits])
+        for caution in _MARGINS:
+            found = search.refined(caution, start)
+            kept = self._kept(search, found.x)
+            tried.append((worst := np.max((1 - kept[0]) / allowed, initial=0), found, kept))
+            if worst <= 1:
+                break
+        return min(tried, key=lambda each: each[0])[1:]
 
     def _discrepancy(
         self, job: Job, belief: Belief, search: RobustSearch, design: Array, value: float

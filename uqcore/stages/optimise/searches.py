@@ -33,7 +33,7 @@ from uqcore.stages.randomness import failure_model, first_runs
 from uqcore.stages.result import tree
 from uqcore.stages.search.choice import CHEAP_FIRST_RUNS
 from uqcore.stages.search.limits import Limit
-from uqcore.stages.search.question import SLACK, Measure, Notes, Question, Standing
+from uqcore.stages.search.question import Measure, Notes, Question, Standing
 from uqcore.stages.search.testing import Tests
 from uqcore.stages.summary import number
 
@@ -188,7 +188,6 @@ class DeterministicOptimiser(Optimiser, Question):
         return super().about(job, spread) | {
             "tests": tests.record(),
             "surprised": not tests.passed,
-            "settled": tests.passed and bool(job.notes[-1]["gap"] <= SLACK),
         }
 
 

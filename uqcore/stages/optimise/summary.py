@@ -31,6 +31,7 @@ from uqcore.stages.summary import (
     number,
 )
 
+_ROOM = 0.25  # by judgement: a possible gain of this share of the spread is worth more runs
 _FINEST = 1e-4  # of the spread: no digit of the optimum is shown beyond this
 
 
@@ -150,6 +151,8 @@ def _written(item: Input, x: float, error: float) -> str:
 
 def _warnings(found: BestInputs, problem: Problem) -> list[str]:
     warnings, inputs = [], problem.space.inputs
+    if _ROOM * found.spread < found.regret <= found.spread:  # any more is a doubt
+        warnings.append("More runs may find inputs that are clearly better.")
     at_end = [
         item.name
         for item, at in zip(inputs, found.location, strict=True)

@@ -21,7 +21,6 @@ LUCK = 4.0
 """The sd of noise by which a run can be lucky: one in 30,000 is luckier."""
 RESOLVED = 0.5
 """A noisy search ends once its regret is this share of the noise's sd, which no run could show."""
-_UNSETTLED = 0.5  # by judgement: a possible gain of this share of the spread is worth more runs
 _NEAR = 0.5  # of a prediction's distance from a limit: a smaller error leaves it well on its side
 
 
@@ -70,10 +69,12 @@ def optimum_doubts(found: BestInputs, problem: Problem, stage: str) -> Iterator[
             "The runs do not show that the design keeps its limits as often as was asked.",
             f"{more}.",
         )
-    elif not found.settled and found.regret > _UNSETTLED * found.spread > 0:
+    elif found.regret > found.spread > 0:  # it may be no better than inputs taken at random
         yield Doubt(
             Kind.NOT_CONVERGED,
             f"The optimum is not settled: other inputs may be better by {found.regret:.2g}.",
-            f"{more}.",
+            f"{more}, or lower `{stage}.tolerance` if runs are left."
+            if found.tests
+            else f"{more}.",
         )
     yield from discrepancy_doubts(found.discrepancy)
