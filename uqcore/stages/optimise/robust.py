@@ -30,7 +30,7 @@ from uqcore.stages.search.discrepancy import Discrepancies
 from uqcore.stages.search.limits import Limit
 from uqcore.stages.search.question import Notes, Question, Standing, over_tolerance
 
-_MARGINS = (SURE, SURE / 2, SURE / 4)  # in sd, counted against each limit
+_ATTEMPTS, _DEEPEST_CUT = 3, 2  # for an answer; a deeper cut at once would overshoot the limit
 _EARLY = 2 / 3  # of the runs; progress is what the rest gained, and fewer would stop at a lull
 _WANDER = 0.25  # of the gap, which is four sd wide: a move within one sd is no progress
 _WIDEST_GAP = 0.5  # of the objective's spread: with more, the emulator has yet to find its form
@@ -203,15 +203,20 @@ class RobustOptimiser(DeterministicOptimiser):
     def _safest(self, search: RobustSearch, start: Array) -> tuple[Solution, Array]:
         """Return a design that keeps its limits over their whole intervals, and those intervals.
 
-        A wide margin can lead away from the runs, to where less is sure. Then less is tried.
+        A margin in sd can lead away from the runs, or miss failures where the mean has none. Then
+        it is halved, and the risk that is aimed at is cut by what the interval showed.
         """
-        tried, allowed = [], np.array([1 - p for _, p in self.limits])
-        for caution in _MARGINS:
-            found = search.refined(caution, start)
+        allowed = np.array([1 - p for _, p in self.limits])
+        tried, aims, caution = [], allowed, SURE
+        for _ in range(_ATTEMPTS):
+            limits = [(each, 1 - aim) for (each, _), aim in zip(search.limits, aims, strict=True)]
+            found = replace(search, limits=limits).refined(caution, start)
             kept = self._kept(search, found.x)
-            tried.append((worst := np.max((1 - kept[0]) / allowed, initial=0), found, kept))
-            if worst <= 1:
+            highest, middle, _ = (1 - kept) / allowed
+            tried.append(((np.any(middle > 1), highest.max(initial=0)), found, kept))
+            if np.all(highest <= 1):
                 break
+            aims, caution = aims / np.clip(highest, 1, _DEEPEST_CUT), caution / 2
         return min(tried, key=lambda each: each[0])[1:]
 
     def _discrepancy(

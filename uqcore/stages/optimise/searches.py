@@ -153,8 +153,10 @@ class DeterministicOptimiser(Optimiser, Question):
 
     def widened(self, job: Job, margins: Sequence[Margin]) -> list[Margin]:
         """Widen the emulators of those numbers by what their latest errors ask for."""
-        pairs = zip(margins, self.subjects(job), strict=True)
-        return [replace(margin, widening=widening(job, name)) for margin, name in pairs]
+        each = zip(margins, self.subjects(job), [None, *self.required], strict=True)
+        return [
+            replace(margin, widening=widening(job, name, limit)) for margin, name, limit in each
+        ]
 
     def standing(
         self,

@@ -1,7 +1,6 @@
 """How far fresh runs bore an optimum out, and the doubts that are left."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from uqcore.stages.base import Job, Problem
 from uqcore.stages.budget import raise_budget
 from uqcore.stages.doubts import Doubt, Kind
 from uqcore.stages.optimise.result import BestInputs
+from uqcore.stages.search import testing
 from uqcore.stages.search.discrepancy import discrepancy_doubts
 from uqcore.stages.search.limits import Limit
 from uqcore.stages.search.predictions import Predicted, predicted_runs
@@ -31,19 +31,27 @@ def errors_that_matter(problem: Problem, objective: str, limits: Sequence[Limit]
         flags = is_material(runs) & (runs.subject == objective)
         for limit in limits:
             if limit.subject(problem) == runs.subject:
-                room = abs(runs.mean - limit.threshold)
-                flags |= is_material(runs) & (abs(runs.y - runs.mean) > _NEAR * room)
+                flags |= is_material(runs) & _is_near(runs, limit)
         return flags
 
     return matters
 
 
-def widening(job: Job, subject: str) -> float:
-    """Return the factor on an emulator's sd that the last tests, or else the last runs, ask for."""
+def _is_near(runs: Predicted, limit: Limit) -> Mask:
+    return abs(runs.y - runs.mean) > _NEAR * abs(runs.mean - limit.threshold)
+
+
+def widening(job: Job, subject: str, limit: Limit | None = None) -> float:
+    """Return the factor on an emulator's sd that the last tests, or else the last runs, ask for.
+
+    For a limit, a run that missed its interval far from the threshold is left out.
+    """
     tests = Tests.of(job)
-    if not tests.are_last:
-        tests = replace(tests, runs=predicted_runs(job, job.notes[-1:]))
-    return tests.widening(subject)
+    for runs in tests.runs if tests.are_last else predicted_runs(job, job.notes[-1:]):
+        if runs.subject == subject:
+            counted = runs.held | (limit is None or _is_near(runs, limit))
+            return testing.widening(runs.misses[counted])
+    return 1.0
 
 
 def noise_in(emulators: Mapping[str, ScalarEmulator], x: Array) -> dict[str, float] | None:
