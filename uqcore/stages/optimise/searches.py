@@ -170,8 +170,8 @@ class DeterministicOptimiser(Optimiser, Question):
         """Return the standing of a search whose optimality gap, over its tolerance, is `gap`."""
         goal = "least" if self.sign > 0 else "greatest"
         answer = f"the {goal} {self.subject} is {number(value)}"
-        # An answer that the budget cuts short is tested too, with the last batch.
-        is_last = (job.runs_left or np.inf) <= self.batch(job.problem, job.size)
+        # An answer that the budget cuts short is tested too, with at least one whole batch.
+        is_last = (job.runs_left or np.inf) < 2 * self.batch(job.problem, job.size)
         must_test = is_last and job.own.size >= _WORTH_TESTING and np.isfinite(value)
         return Standing(
             answer if np.isfinite(value) else "no design keeps the limits",

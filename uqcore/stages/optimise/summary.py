@@ -96,7 +96,12 @@ def summarise_optimum(
     figures = [progress, slices] if limits and not random else [slices, progress]
     tables = [Table("The optimum", header, rows), *kept]
     findings, warnings = findings + assurances, _warnings(found, problem)
-    return Summary(findings, warnings, tables=tables, figures=figures, assurances=assurances)
+    advice = []
+    if _ROOM * found.spread < regret <= found.spread:  # any more is a doubt
+        advice.append(f"Make more runs if a gain of up to {regret:.2g}{unit} is worth them.")
+    return Summary(
+        findings, warnings, tables=tables, figures=figures, assurances=assurances, advice=advice
+    )
 
 
 def _with_interval(at: float, low: float, high: float, finest: float) -> str:
@@ -151,8 +156,6 @@ def _written(item: Input, x: float, error: float) -> str:
 
 def _warnings(found: BestInputs, problem: Problem) -> list[str]:
     warnings, inputs = [], problem.space.inputs
-    if _ROOM * found.spread < found.regret <= found.spread:  # any more is a doubt
-        warnings.append("More runs may find inputs that are clearly better.")
     at_end = [
         item.name
         for item, at in zip(inputs, found.location, strict=True)
