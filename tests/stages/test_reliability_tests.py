@@ -202,3 +202,33 @@ def test_a_search_that_the_budget_stops_before_its_test_is_not_vouched_for(solve
 
     assert "passed its test" in results["reliability"].attrs["doubts"][0]
     assert not summary(results, "reliability").assurances
+
+
+@pytest.mark.slow
+def test_a_crash_far_from_the_other_failures_is_followed_to_its_edge(solve):
+    def simulate(a, b, c):
+        assert b + c > -3 * 2**0.5, "no equilibrium"
+        return a
+
+    results = solve(simulate, "abc", failure={"y": {"above": 3.5}}, crash="failure")
+
+    assert is_near(results, TAIL(3) + TAIL(3.5))
+
+
+@pytest.mark.slow
+def test_crashes_that_no_run_has_shown_get_no_small_bound(solve):
+    found = solve(lambda a, b: a, "ab", crash="failure", budget=20)["reliability"]
+
+    assert any("No run has crashed" in doubt for doubt in found.attrs["doubts"])
+    assert found["probability_high"] > 0.01
+
+
+@pytest.mark.slow
+def test_another_failure_gets_a_test_of_its_own(solve):
+    def simulate(a, b):
+        return a
+
+    first = solve(simulate, "ab", failure={"y": {"above": 3}}).runs.sizes["run"]
+    second = solve(simulate, "ab", failure={"y": {"below": -3}})
+
+    assert (second.runs["y"].values[first:] < -3).any() and is_near(second, TAIL(3))

@@ -6,10 +6,10 @@ from scipy import integrate, stats
 from studies import finish, report, summary, update, write_study
 
 import uqcore
-from uqcore.analysis.adaptive.tails import widened_scores
+from uqcore.analysis.adaptive.tails import weighted_scores
 from uqcore.inputs import Input
 from uqcore.space import Space
-from uqcore.stages.search.scouts import edge_scouts, unreached_ends
+from uqcore.stages.search.scouts import edge_scouts, ends_of
 from uqcore.study.steps import planning
 
 STUDY = """
@@ -37,9 +37,9 @@ def holds(results, truth):
 
 
 @pytest.mark.parametrize("d", [1, 3, 20])
-def test_widened_scores_weigh_a_tail_rightly(d):
+def test_weighted_scores_weigh_a_tail_rightly(d):
     """Four standard errors are passed once in 16,000 times."""
-    u, weights = widened_scores(30_000, d, np.random.default_rng(0))
+    u, weights = weighted_scores(30_000, d, np.random.default_rng(0))
 
     terms = len(u) * weights * (u[:, -1] > 3)
 
@@ -50,12 +50,13 @@ def test_widened_scores_weigh_a_tail_rightly(d):
 def test_scouts_reach_each_end_that_is_allowed_and_correlated_inputs_follow():
     inputs = (Input("a", stats.norm()), Input("b", stats.norm()))
     space = Space(inputs, correlation=np.array([[1, 0.8], [0.8, 1]]))
-    ends = unreached_ends(space, np.array([[3.2, 0.0]]), 3.3)
+    ends = [end for end in ends_of(space, 3.3) if not end.is_reached(space, np.array([[3.2, 2.7]]))]
 
-    scouts = edge_scouts(space, ends, np.zeros((1, 2)), 3.3, lambda x: x[:, 1] < 3)
+    scouts = edge_scouts(space, ends, np.zeros((1, 2)), lambda x: x[:, 1] < 3)
 
-    assert ends == [(1, 1.0), (0, -1.0), (1, -1.0)]
-    np.testing.assert_allclose(scouts, [[-3.3, -3.3 * 0.8], [-3.3 * 0.8, -3.3]], rtol=1e-6)
+    against = 3.3 * np.sqrt(0.1) * np.array([1, -1])  # a - b has the variance 0.4
+    wanted = [[-3.3, -3.3 * 0.8], [-3.3 * 0.8, -3.3], -against, against]
+    np.testing.assert_allclose(sorted(scouts.tolist()), wanted, rtol=1e-6)
 
 
 @pytest.mark.slow
@@ -132,3 +133,31 @@ def test_it_joins_an_emulated_average_whose_runs_the_study_chooses(tmp_path, mor
     study = uqcore.load_study(write_study(tmp_path, STUDY + more, model_py=SMOOTH))
 
     assert ("tails" in [stage.name for stage in planning.proposers(study)]) == is_on
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("more", "rare"),
+    [
+        ("constraints: [b > -3]", "-b"),
+        ("correlations: [[a, b, 0.9]]", "(a - b) / 0.2 ** 0.5"),
+        ("scenarios: {shut: {c: 0}, open: {c: 1}}", "-b * c"),
+    ],
+    ids=["cut short", "against a correlation", "in one scenario"],
+)
+def test_ends_are_tried_as_the_study_has_them(tmp_path, more, rare):
+    text = STUDY.replace("[0, 1]}", f"[0, 1], control: {'scenarios' in more}}}") + more
+    usual = "a + 50 * c" if "scenarios" in more else "a"
+    model = f"def f(a, b, c):\n    return {usual} + 40 * max({rare} - 2.5, 0)"
+
+    results = finish(tmp_path, text, model_py=model)
+
+    assert len(summary(results, "tails").findings) == 2  # the second names the surprise
+    assert results["uncertainty/y"]["sd"].max() > 1.1  # which is 1 without it
+
+
+@pytest.mark.slow
+def test_ends_that_the_budget_leaves_untried_are_a_doubt(tmp_path):
+    results = finish(tmp_path, STUDY + "tails: {budget: 2}", model_py=SMOOTH)
+
+    assert "Raise `tails.budget`" in results["uncertainty"].attrs["doubts"][0]

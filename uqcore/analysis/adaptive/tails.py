@@ -12,7 +12,7 @@ _WIDTH = 2.0  # of a widened normal score: a tenth of its draws then lie beyond 
 _DRAWS = 60  # of the emulator, which give the sd's error to a tenth
 
 
-def widened_scores(count: int, d: int, rng: np.random.Generator) -> tuple[Array, Array]:
+def weighted_scores(count: int, d: int, rng: np.random.Generator) -> tuple[Array, Array]:
     """Return normal scores that often lie in the tails, and importance weights that sum to 1.
 
     A third are plain, a third are widened along one input, and a third along all of them by as

@@ -31,14 +31,14 @@ def errors_that_matter(problem: Problem, objective: str, limits: Sequence[Limit]
         flags = is_material(runs) & (runs.subject == objective)
         for limit in limits:
             if limit.subject(problem) == runs.subject:
-                flags |= is_material(runs) & _is_near(runs, limit)
+                flags |= is_material(runs) & _is_near(runs, limit.level(problem))
         return flags
 
     return matters
 
 
-def _is_near(runs: Predicted, limit: Limit) -> Mask:
-    return abs(runs.y - runs.mean) > _NEAR * abs(runs.mean - limit.threshold)
+def _is_near(runs: Predicted, threshold: float) -> Mask:
+    return abs(runs.y - runs.mean) > _NEAR * abs(runs.mean - threshold)
 
 
 def widening(job: Job, subject: str, limit: Limit | None = None) -> float:
@@ -49,7 +49,7 @@ def widening(job: Job, subject: str, limit: Limit | None = None) -> float:
     tests = Tests.of(job)
     for runs in tests.runs if tests.are_last else predicted_runs(job, job.notes[-1:]):
         if runs.subject == subject:
-            counted = runs.held | (limit is None or _is_near(runs, limit))
+            counted = runs.held | (limit is None or _is_near(runs, limit.level(job.problem)))
             return testing.widening(runs.misses[counted])
     return 1.0
 

@@ -9,7 +9,7 @@ import numpy as np
 from uqcore.analysis.reliability.limits import Cuts, EmulatedLimit
 from uqcore.arrays import Array, Mask
 from uqcore.stages.base import Job, Problem
-from uqcore.stages.search.belief import Belief
+from uqcore.stages.search.belief import CRASH, Belief
 from uqcore.stages.search.limits import Limit
 
 
@@ -25,7 +25,7 @@ class Crash(Limit):
         return np.where(job.succeeded, 0.0, 1.0)
 
     def subject(self, problem: Problem) -> str:
-        return "a crash"
+        return CRASH
 
     def words(self, problem: Problem, *, kept: bool = False) -> str:
         return self.subject(problem)
@@ -72,4 +72,4 @@ class Event:
     def words(self, problem: Problem) -> str:
         each = [" or ".join(self.limits[k].words(problem) for k in sides) for sides in self._sides]
         joined = (", together with " if self.needs_all else " or ").join(each)
-        return ", or ".join(filter(None, [joined, "a crash" * self.counts_crashes]))
+        return ", or ".join(filter(None, [joined, CRASH * self.counts_crashes]))

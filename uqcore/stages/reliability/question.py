@@ -8,7 +8,7 @@ import numpy as np
 
 from uqcore.analysis.adaptive.candidates import without_repeats
 from uqcore.analysis.adaptive.lookahead import Acquisition
-from uqcore.analysis.reliability.flat import towards_the_edge
+from uqcore.analysis.reliability.flat import Edge
 from uqcore.analysis.reliability.inputs import InputDistribution
 from uqcore.analysis.reliability.probability import FailureSample
 from uqcore.analysis.reliability.starts import spread_scores
@@ -106,7 +106,7 @@ class FailureProbability(Question):
         return self._measure(notes["estimates"]) if "estimates" in notes else UNKNOWN
 
     def tests(self, job: Job) -> Tests:
-        return Tests.of(job, partial(moves_the_margin, self.event.on_outputs, job.problem))
+        return Tests.of(job, partial(moves_the_margin, self.event.limits, job.problem))
 
     def has_settled(self, job: Job, belief: Belief) -> bool:
         """Say whether every interval is narrow, and any runs of its own ended in a passed test."""
@@ -119,22 +119,30 @@ class FailureProbability(Question):
         before = self._before(look_before(job, self.batch(job.problem, job.size)))
         return self.tests(job).passed and now.is_settled(before, SLACK)
 
-    def _is_flat(self, job: Job) -> bool:
-        return any(not np.ptp(limit.values(job.ok)) for limit in self.event.on_outputs)
+    def _is_blind(self, job: Job) -> bool:
+        """With no failure, and every run at one value, only more tests can find another."""
+        values = self.event.values(job)
+        is_flat = (np.fmax.reduce(values, axis=1) == np.fmin.reduce(values, axis=1)).any()
+        has_room = job.own.size < _BLIND * (len(job.problem.space) + 1)
+        return bool(is_flat and has_room and not self.event.happened(values, job.problem).any())
 
-    def _edge_points(self, job: Job, sample: FailureSample) -> Array:
-        """Return runs near a failure, if most safe runs are on a plateau of some limit."""
+    def _edge_points(self, job: Job, sample: FailureSample) -> tuple[Array, Array]:
+        """Return runs towards failures that stand alone, and others along the edge.
+
+        There are none unless most safe runs are on a plateau of some limit.
+        """
         values = self.event.values(job)
         failed, known = self.event.happened(values, job.problem), ~np.isnan(values).all(axis=0)
         safe = values[:, known & ~failed]
         tied = [np.unique(row, return_counts=True)[1].max(initial=0) for row in safe]
         if not failed.any() or max(tied) <= max(1, safe.shape[1] / 2):
-            return job.x[:0]
-        rng = job.rng("edge", job.size)
-        return towards_the_edge(sample.system, sample.inputs, job.x[known], failed[known], rng)
+            return job.x[:0], job.x[:0]
+        edge = Edge(sample.system, sample.inputs, job.x[known], failed[known])
+        return edge.towards_lone_failures(), edge.along(job.rng("edge", job.size))
 
     def assess(self, job: Job, belief: Belief, before: Notes) -> Standing:
         risks = self.risks(job, belief, _SAMPLE)
+        lone, along = self._edge_points(job, max(risks, key=lambda risk: risk.width).sample)
         probe = _crash_probe(job, risks)
 
         def acquisitions(count: int) -> list[Acquisition]:
@@ -142,23 +150,21 @@ class FailureProbability(Question):
             wanting = [risk for risk in risks if risk.width > self.tolerance] or risks
             offers = [r.sample.acquisition() for r in sorted(wanting, key=lambda r: -r.width)]
             uncertain = [offer for offer in offers if len(offer.x)]
-            leading = np.vstack([probe, self._edge_points(job, wanting[0].sample)])
+            leading = np.vstack([probe, lone, along])
             if not uncertain:  # so it looks where a test would
                 leading = np.vstack([leading, points(count)])
             first, *others = uncertain or offers[:1]
             return [replace(first, leading=leading), *others]
 
         estimates, points = _estimates(risks), cache(partial(test_points, job, risks))
-        # With every run at one value, only more tests can find where the output leaves it.
-        is_blind = job.own.size < _BLIND * (len(job.problem.space) + 1) and self._is_flat(job)
         return Standing(
             f"the probability of failure is {', '.join(f'{p:.2g}' for p in estimates[:, 0])}",
             self._measure(estimates),
             acquisitions,
-            before=UNKNOWN if is_blind else self._before(before),
-            passes_test=lambda: not len(probe),
+            before=UNKNOWN if self._is_blind(job) else self._before(before),
+            passes_test=lambda: not len(probe) + len(lone),
             tests=points,
-            matters=partial(moves_the_margin, self.event.on_outputs, job.problem),
+            matters=partial(moves_the_margin, self.event.limits, job.problem),
             tests_wanted=lambda: len(points(self.batch(job.problem, job.size))),
             notes={"probes": np.array(len(probe), float), "estimates": estimates},
         )

@@ -37,6 +37,14 @@ def _beyond_the_runs(job: Job, event: Event, tested: bool) -> Iterator[Unsupport
     ok, problem = job.ok, job.problem
     if knows_all(ok) or event.happened(event.values(job), problem).any():
         return
+    unseen = NONE_SEEN / effective_runs(problem.space, ok.x)
+    if event.counts_crashes:
+        yield Unsupported(
+            unseen,
+            "No run has crashed or failed, so none shows how near the solver is to crashing.",
+            "Put a limit on an output that grows as the solver nears its end, in place of `crash`.",
+        )
+        return
     for limit in event.on_outputs:
         values, subject, excess = limit.values(ok), limit.subject(problem), limit.excess(ok)
         nearest = number(values[excess.argmax()])
@@ -55,7 +63,7 @@ def _beyond_the_runs(job: Job, event: Event, tested: bool) -> Iterator[Unsupport
             remedy = "Add runs near the limit."
         else:
             continue
-        yield Unsupported(NONE_SEEN / effective_runs(problem.space, ok.x), cause, remedy)
+        yield Unsupported(unseen, cause, remedy)
         return
 
 

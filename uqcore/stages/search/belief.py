@@ -25,6 +25,8 @@ from uqcore.stages.randomness import failure_model
 from uqcore.stages.reading import query
 from uqcore.stages.search.question import Notes
 
+CRASH = "a crash"
+"""The name of a number that is 1 for a run that gave no result, and else 0."""
 _DECADES = 20  # an input whose ends have this ratio may act through its logarithm
 
 
@@ -56,8 +58,8 @@ class Belief:
         self._posterior: SmoothPosterior | None = None
         self.fitted: dict[str, Emulator] = {}
         """The emulators of whole outputs that have been asked for."""
-        self.extremes: dict[str, ScalarEmulator] = {}
-        """Those of arrays' largest or smallest values, by `extreme_name`."""
+        self.derived: dict[str, ScalarEmulator] = {}
+        """Those of arrays' largest or smallest values, by `extreme_name`, and of `CRASH`."""
         self.kept: dict[str, Array] = {}
         """What to store with each wave, for a later belief."""
 
@@ -69,10 +71,12 @@ class Belief:
     def failures(self) -> FailureModel:
         return failure_model(self._job)
 
-    @cached_property
+    @property
     def crashing(self) -> ScalarEmulator:
         """An emulator of whether a run crashes, for a question that is about that edge."""
-        return fit_crashes(self._job)
+        if CRASH not in self.derived:
+            self.derived[CRASH] = fit_crashes(self._job)
+        return self.derived[CRASH]
 
     def emulators(self, names: Sequence[str]) -> dict[str, Emulator]:
         """Return the emulators of some outputs, as the `emulator` stage would fit them now."""
@@ -94,11 +98,9 @@ class Belief:
         """Return that of an output's `extreme_values`, which for one number is its own."""
         if not self._job.problem.outputs[name].dims:
             return self.scalar(name)
-        if (key := extreme_name(name, sign)) not in self.extremes:
-            self.extremes[key] = fit_number(
-                self.ok, name, lambda at: extreme_values(at, name, sign)
-            )
-        return self.extremes[key]
+        if (key := extreme_name(name, sign)) not in self.derived:
+            self.derived[key] = fit_number(self.ok, name, lambda at: extreme_values(at, name, sign))
+        return self.derived[key]
 
     def number(
         self,

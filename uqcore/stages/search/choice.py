@@ -17,7 +17,7 @@ from uqcore.stages.randomness import knows_all, settled_points
 from uqcore.stages.search.belief import Belief
 from uqcore.stages.search.predictions import predictions
 from uqcore.stages.search.question import SLACK, Question, Standing, look_before, runs_seen
-from uqcore.stages.search.testing import TEST, Tests
+from uqcore.stages.search.testing import TEST, Tests, stamp
 
 CHEAP_FIRST_RUNS = 3  # for each one at the last level of fidelity
 _SPARE_TESTS = 8  # times as many are drawn again, where some were run before or would crash
@@ -154,6 +154,10 @@ def _unreserved(want: _Want) -> int:
     return asker.room - asker.batch * bool(needs_two_looks and asker.pending > asker.batch)
 
 
+def _distinct(x: Array) -> Array:
+    return x[np.sort(np.unique(x, axis=0, return_index=True)[1])]
+
+
 def _wave(want: _Want, belief: Belief, pending: Array, count: int) -> Wave:
     question, job, standing = want.asker.question, want.asker.job, want.standing
     x, emulators = job.x[:0], list[ScalarEmulator]()
@@ -172,16 +176,16 @@ def _wave(want: _Want, belief: Belief, pending: Array, count: int) -> Wave:
     if want.is_testing and standing.tests:  # at the last level of fidelity, which is the default
         for drawn in (count, _SPARE_TESTS * count):
             if len(x) < count:
-                points = standing.tests(drawn)
-                points = points[np.sort(np.unique(points, axis=0, return_index=True)[1])]
+                points = _distinct(standing.tests(drawn))
                 x = np.vstack([x, points[is_promising(points)]])[:count]
-        notes = {**standing.notes, **belief.kept, **predictions(belief, x), TEST: np.array(1.0)}
+        notes = {**standing.notes, **belief.kept, **predictions(belief, x), TEST: stamp(job)}
         return Wave(x, notes)
     acquisitions = standing.acquisitions(count)[:count]
     for position, offer in enumerate(acquisitions):
         wanted = len(x) + ceil((count - len(x)) / (len(acquisitions) - position))
         if offer.leading is not None:  # which may be sent to find where the crashes begin
-            x = np.vstack([x, offer.leading[is_usable(offer.leading)]])[:wanted]
+            leading = _distinct(offer.leading)
+            x = np.vstack([x, leading[is_usable(leading)]])[:wanted]
         usable = is_promising(offer.x)
         x = np.vstack([x, offer.x[offer.best(wanted - len(x), np.vstack([pending, x]), usable)]])
         emulators += offer.emulators

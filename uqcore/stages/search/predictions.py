@@ -9,7 +9,7 @@ import numpy as np
 from uqcore.arrays import Array, Mask
 from uqcore.emulators.base import ScalarEmulator
 from uqcore.stages.base import Job
-from uqcore.stages.search.belief import Belief, extreme_name, extreme_values
+from uqcore.stages.search.belief import CRASH, Belief, extreme_name, extreme_values
 from uqcore.stages.search.question import Notes
 from uqcore.stages.summary import Summary, Table
 
@@ -20,7 +20,7 @@ _ROUNDING = 1e-9  # of an output's size, within which a run and an end of its in
 
 @dataclass(frozen=True)
 class Predicted:
-    """Runs that succeeded, and what an emulator had said of one number before they were made."""
+    """Runs that gave a number, and what an emulator had said of it before they were made."""
 
     subject: str
     """An output's name, or for an array as in `the largest stress`."""
@@ -46,7 +46,7 @@ class Predicted:
 def predictions(belief: Belief, x: Array) -> dict[str, Array]:
     """Return notes that hold the mean and the 95% interval of each emulated number, `(3, n)`."""
     notes = {_AT: x}
-    for name, emulator in (belief.fitted | belief.extremes).items():
+    for name, emulator in (belief.fitted | belief.derived).items():
         if isinstance(emulator, ScalarEmulator) and len(x):
             predicted = emulator.predict(x)
             notes[_OF + name] = np.array([predicted.mean, *predicted.interval(0.95)])
@@ -60,8 +60,7 @@ def predicted_points(job: Job, waves: Sequence[Notes]) -> Array:
 
 def predicted_runs(job: Job, waves: Sequence[Notes]) -> list[Predicted]:
     """Compare the runs of some of a stage's waves with their predictions, for each number."""
-    ok = job.ok
-    rows = {point.tobytes(): row for row, point in enumerate(ok.x)}
+    rows = {point.tobytes(): row for row, point in enumerate(job.x)}
     found = defaultdict[str, list[tuple[int, Array]]](list)
     for notes in waves:
         for key in (key for key in notes if key.startswith(_OF)):
@@ -69,20 +68,21 @@ def predicted_runs(job: Job, waves: Sequence[Notes]) -> list[Predicted]:
                 if (row := rows.get(point.tobytes())) is not None:
                     found[key.removeprefix(_OF)].append((row, stated))
     compared = []
-    for subject, y in _numbers(ok) if found else ():
-        if subject in found:
-            made = [row for row, _ in found[subject]]
-            mean, low, high = np.transpose([stated for _, stated in found[subject]])
-            compared.append(Predicted(subject, ok.x[made], y[made], mean, low, high, y.std()))
+    for subject, y in _numbers(job) if found else ():
+        if known := [(row, stated) for row, stated in found[subject] if not np.isnan(y[row])]:
+            made, ends = [row for row, _ in known], np.transpose([stated for _, stated in known])
+            (mean, low, high), sd = ends, float(np.nanstd(y))
+            compared.append(Predicted(subject, job.x[made], y[made], mean, low, high, sd))
     return compared
 
 
-def _numbers(ok: Job) -> Iterator[tuple[str, Array]]:
-    for name, output in ok.problem.outputs.items():
+def _numbers(job: Job) -> Iterator[tuple[str, Array]]:
+    yield CRASH, np.where(job.succeeded, 0.0, 1.0)
+    for name, output in job.problem.outputs.items():
         if output.dims:
-            yield from ((extreme_name(name, s), extreme_values(ok, name, s)) for s in (1, -1))
+            yield from ((extreme_name(name, s), extreme_values(job, name, s)) for s in (1, -1))
         else:
-            yield name, ok.y(name)
+            yield name, job.y(name)
 
 
 def track_record(job: Job) -> dict[str, list[int]]:

@@ -8,12 +8,14 @@ from typing import Any, Self
 import numpy as np
 
 from uqcore.arrays import Array, Mask
+from uqcore.settings import digest
 from uqcore.stages.base import Job
 from uqcore.stages.search.predictions import Predicted, predicted_points, predicted_runs
 from uqcore.stages.summary import counted
 
 TEST = "test"
-"""The note that marks a wave of tests."""
+"""The note that marks a wave of tests. It holds the `stamp` of what they test."""
+_EFFORT = {"budget", "batch", "tolerance"}  # settings that change the runs, but not the question
 Matters = Callable[[Predicted], Mask]
 """Flags the errors that are large enough to bear on an answer."""
 
@@ -21,6 +23,13 @@ _SURPRISE = 2.0  # times the 95% interval's reach: a sound emulator errs so once
 _MATERIAL = 0.05  # of an output's sd: a smaller error moves no answer that a user would notice
 _USUAL_MISS = 0.5  # the root mean square miss of a sound emulator, whose interval reaches 2 sd
 _MOST_MISS = 3.0  # so that one freak error, which was too small to matter, cannot set an interval
+
+
+def stamp(job: Job) -> Array:
+    """Return a digest of a stage's question, since a test of one says nothing of another."""
+    stage = job.problem.stages.get(job.name)
+    asked = stage and stage.model_dump(mode="json", exclude_defaults=True, exclude=_EFFORT)
+    return np.array(int(digest(asked, dict(job.problem.scenarios))[:12], 16), float)
 
 
 def is_material(runs: Predicted) -> Mask:
@@ -42,6 +51,8 @@ class Tests:
     """A stage's latest unbroken series of test waves."""
 
     ended: int
+    answered: int
+    """Those that ended with a result, or with a crash where that is one."""
     runs: list[Predicted]
     surprises: Array
     """The points at which a run was far outside its interval, by an amount that matters."""
@@ -50,18 +61,23 @@ class Tests:
 
     @classmethod
     def of(cls, job: Job, matters: Matters | None = None) -> Self:
-        last = max((i for i, notes in enumerate(job.notes) if TEST in notes), default=-1)
-        waves = list(takewhile(lambda notes: TEST in notes, job.notes[: last + 1][::-1]))
+        asked = stamp(job)
+        last = max((i for i, notes in enumerate(job.notes) if notes.get(TEST) == asked), default=-1)
+        waves = list(takewhile(lambda notes: notes.get(TEST) == asked, job.notes[: last + 1][::-1]))
         points, made = predicted_points(job, waves), {point.tobytes() for point in job.x}
         ended, runs = sum(point.tobytes() in made for point in points), predicted_runs(job, waves)
         surprises = [r.x[is_surprise(r, matters or is_material)] for r in runs]
         distinct = np.unique(np.vstack([points[:0], *surprises]), axis=0)
-        return cls(ended, runs, distinct, last == len(job.notes) - 1)
+        good = {point.tobytes() for point in job.ok.x}
+        answered = max(
+            [sum(point.tobytes() in good for point in points), *(len(r.y) for r in runs)]
+        )
+        return cls(ended, answered, runs, distinct, last == len(job.notes) - 1)
 
     @property
     def passed(self) -> bool:
         """Whether they were the stage's last runs, and none was a surprise."""
-        return self.are_last and self.ended > 0 and not len(self.surprises)
+        return self.are_last and self.answered > 0 and not len(self.surprises)
 
     def widening(self, subject: str) -> float:
         return next((widening(runs.misses) for runs in self.runs if runs.subject == subject), 1.0)
@@ -70,7 +86,7 @@ class Tests:
         """Return what a result stores of them, as an attribute."""
         held = [runs.held for runs in self.runs]
         return {
-            "runs": self.ended,
+            "runs": self.answered,
             "predictions": sum(map(len, held)),
             "held": int(sum(map(np.sum, held))),
             "passed": self.passed,

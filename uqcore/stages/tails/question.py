@@ -1,98 +1,64 @@
 """Whether rare inputs change an output's spread, and which runs would settle that."""
 
-from collections.abc import Collection
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from uqcore.analysis.adaptive.candidates import is_new
-from uqcore.analysis.adaptive.lookahead import Acquisition, stakes_removed
-from uqcore.analysis.adaptive.tails import Spread, widened_scores
-from uqcore.arrays import Array, Indices, Mask
-from uqcore.sampling.populations import systematic
+from uqcore.analysis.adaptive.lookahead import Acquisition
+from uqcore.arrays import Array, Mask
+from uqcore.inputs import Value
+from uqcore.space_filling import farthest
 from uqcore.stages.base import Job, Problem
-from uqcore.stages.search.belief import Belief, extreme_name
+from uqcore.stages.search.belief import Belief
 from uqcore.stages.search.predictions import Predicted, predicted_points
 from uqcore.stages.search.question import UNKNOWN, Measure, Notes, Question, Standing
-from uqcore.stages.search.scouts import edge_scouts, retreats, unreached_ends
+from uqcore.stages.search.scouts import ends_of, retreats
 from uqcore.stages.search.testing import Tests
 from uqcore.stages.summary import percent
+from uqcore.stages.tails.sample import REACH, TailSample
 
-REACH = 3.3
-"""The normal score at which each input is tried. One case in 2,000 lies beyond it."""
 SD, ERROR = "sd:", "error:"
 """The notes on each emulated number, before its name."""
 _FAR = 3.0  # a score between that of a scout and that of its retreat, which is not followed again
-_USUAL = 2.2  # the most for a scout's other scores, so that a surprise is its own input's doing
-_SAMPLE = 1800  # weighted points, of which several lie beyond each end even with 20 inputs
-_CANDIDATES = 300  # whose joint covariance costs their square
-_TRIES = 30  # settings of the other inputs, for one at which an end is allowed
-_WORST = 4  # outputs that a wave is aimed at, as each costs such a covariance
 _LARGE = 0.5  # of the output's sd: such an error in 1 case in 200 moves the sd by about 1%
+_MOST_SCENARIOS = 3  # whose ends are tried: each costs two runs per input
 
 
-def is_large(runs: Predicted) -> Mask:
-    return abs(runs.y - runs.mean) > _LARGE * runs.spread
+def is_large(job: Job, runs: Predicted) -> Mask:
+    """The sd is that before any run in the tails, and within scenarios."""
+    sd = job.notes[0].get(SD + runs.subject, runs.spread)
+    return abs(runs.y - runs.mean) > _LARGE * sd
+
+
+def tried_scenarios(problem: Problem) -> list[Mapping[str, Value]]:
+    """Return the settings of the scenarios, or of the few that are farthest apart."""
+    space, scenarios = problem.space, list(problem.scenarios.values()) or [{}]
+    middles = [space.at(each).quantiles(np.full(len(space), 0.5)) for each in scenarios]
+    p = space.probabilities(np.array(middles))
+    rows = farthest(p, min(len(p), _MOST_SCENARIOS), p.mean(0, keepdims=True))
+    return [scenarios[row] for row in sorted(rows)]
 
 
 def scouts_in(problem: Problem) -> int:
-    """Count the ends of the inputs."""
-    return 2 * sum(not item.levels for item in problem.space.inputs)
+    """Count the ends that are to be tried."""
+    return sum(len(ends_of(problem.space.at(each), REACH)) for each in tried_scenarios(problem))
 
 
-class TailSample:
-    """A weighted sample of the inputs, and each output's spread over it.
+def samples_of(job: Job, belief: Belief) -> list[TailSample]:
+    belief.emulators(_scalars(job.problem))
+    return [TailSample(job, belief, settings) for settings in tried_scenarios(job.problem)]
 
-    An array is watched through its largest and its smallest value.
-    """
 
-    def __init__(self, job: Job, belief: Belief) -> None:
-        self._job, self._belief, space = job, belief, job.problem.space
-        u, weights = widened_scores(_SAMPLE, len(space), job.rng("sample"))
-        self.u, self.x = u, space.from_scores(u)
-        weights = weights * self.is_usable(self.x) + 1e-300
-        belief.emulators(_scalars(job.problem))
-        self.spreads = {
-            extreme_name(name, sign) if output.dims else name: Spread(
-                belief.extreme(name, sign), self.x, weights / weights.sum(), job.rng("draws", name)
-            )
-            for name, output in job.problem.outputs.items()
-            for sign in ((1, -1) if output.dims else (1,))
-        }
-        self.worst = sorted(self.spreads, key=lambda name: -self.spreads[name].error)[:_WORST]
-
-    def is_usable(self, x: Array) -> Mask:
-        return self._job.problem.space.allows(x) & self._belief.failures.safe(x)
-
-    @cached_property
-    def _stakes(self) -> Array:
-        worst = [self.spreads[name] for name in self.worst]
-        return np.array([(each.error**2 + 1e-12) * each.stakes for each in worst]) + 1e-300
-
-    def drawn(self, count: int) -> Indices:
-        """Draw rows at random, as often as they add to the error of the variances."""
-        rng, shares = self._job.rng("drawn", self._job.size), self._stakes.sum(0)
-        order = rng.permutation(len(shares))
-        return rng.permutation(order[systematic(shares[order] / shares.sum(), count, rng)])
-
-    def scouts(self) -> Array:
-        """Return a point at each end that no run has reached, and one short of any that crashed."""
-        job, space = self._job, self._job.problem.space
-        taken = np.vstack([job.x, predicted_points(job, job.notes)])
-        ends, crashed = unreached_ends(space, taken, REACH), job.own.x[~job.own.succeeded]
-        nearer = retreats(space, crashed[abs(space.marginal_scores(crashed)).max(1) > _FAR])
-        nearer = nearer[is_new(nearer, taken) & self.is_usable(nearer)]
-        others = self.u[self.drawn(max(_TRIES, len(ends)))] if ends else self.u[:0]
-        return np.vstack(
-            [edge_scouts(space, ends, others.clip(-_USUAL, _USUAL), REACH, self.is_usable), nearer]
-        )
-
-    def acquisition(self, count: int, leading: Array) -> Acquisition:
-        rows, repeats = np.unique(self.drawn(max(_CANDIDATES, count)), return_counts=True)
-        stakes = self._stakes[:, rows] / self._stakes[:, rows].sum(0) * repeats
-        emulators = [self.spreads[name].emulator for name in self.worst]
-        return Acquisition(self.x[rows], emulators, stakes_removed(stakes), leading)
+def spreads_over(samples: Sequence[TailSample]) -> dict[str, tuple[float, float]]:
+    """Return each number's sd within the scenarios, and its largest relative error in any."""
+    found = {}
+    for name in samples[0].spreads:
+        sds, errors = np.transpose([(s.spreads[name].sd, s.spreads[name].error) for s in samples])
+        found[name] = float(np.sqrt(np.mean(sds**2))), float(errors.max())
+    return found
 
 
 @dataclass(frozen=True)
@@ -111,21 +77,36 @@ class RareInputs(Question):
         return _scalars(problem)
 
     def assess(self, job: Job, belief: Belief, before: Notes) -> Standing:
-        sample, tests = TailSample(job, belief), Tests.of(job, is_large)
-        error, scouts = sample.spreads[sample.worst[0]].error, sample.scouts()
-        followed = retreats(job.problem.space, tests.surprises) if tests.are_last else job.x[:0]
-        notes = {SD + name: np.array(each.sd) for name, each in sample.spreads.items()}
-        notes |= {ERROR + name: np.array(each.error) for name, each in sample.spreads.items()}
+        samples, matters = samples_of(job, belief), partial(is_large, job)
+        worst = max(samples, key=lambda sample: sample.error)
+        scouts, tests = _scouts(job, samples), Tests.of(job, matters)
+
+        def acquisitions(count: int) -> list[Acquisition]:
+            followed = retreats(job.problem.space, tests.surprises) if tests.are_last else None
+            return [replace(worst.acquisition(count), leading=followed)]
+
+        notes: dict[str, Array] = {}
+        for name, (sd, error) in spreads_over(samples).items():
+            notes |= {SD + name: np.array(sd), ERROR + name: np.array(error)}
         return Standing(
-            f"the sd of {sample.worst[0]} is known to {percent(error)}",
-            Measure(0.0 if len(scouts) else error / self.tolerance),
-            lambda count: [sample.acquisition(count, followed)],
+            f"the sd of {worst.worst[0]} is known to {percent(worst.error)}",
+            Measure(0.0 if len(scouts) else worst.error / self.tolerance),
+            acquisitions,
             before=UNKNOWN if len(scouts) else None,
-            tests=lambda count: scouts if len(scouts) else sample.x[sample.drawn(count)],
-            matters=is_large,
+            tests=lambda count: scouts if len(scouts) else worst.x[worst.drawn(count)],
+            matters=matters,
             tests_wanted=lambda: len(scouts),
             notes=notes,
         )
+
+
+def _scouts(job: Job, samples: Sequence[TailSample]) -> Array:
+    """Return a point at each end that no run has reached, and one short of any that crashed."""
+    space, taken = job.problem.space, np.vstack([job.x, predicted_points(job, job.notes)])
+    crashed = job.own.x[~job.own.succeeded]
+    nearer = retreats(space, crashed[abs(space.marginal_scores(crashed)).max(1) > _FAR])
+    nearer = nearer[is_new(nearer, taken) & samples[0].is_usable(nearer)]
+    return np.vstack([*(sample.scouts(taken) for sample in samples), nearer])
 
 
 def _scalars(problem: Problem) -> list[str]:

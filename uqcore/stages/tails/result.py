@@ -1,5 +1,7 @@
 """What the `tails` stage stores."""
 
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +12,8 @@ from uqcore.stages.base import Job, Labels, labels
 from uqcore.stages.result import Group, over, tree
 from uqcore.stages.search.predictions import predicted_runs
 from uqcore.stages.search.testing import Tests, is_surprise
-from uqcore.stages.tails.question import ERROR, SD, TailSample, is_large
+from uqcore.stages.tails.question import ERROR, SD, is_large, spreads_over
+from uqcore.stages.tails.sample import TailSample
 
 
 class TailSpreads(Group):
@@ -24,6 +27,8 @@ class TailSpreads(Group):
     is_moving: Mask = over("subject")
     """Whether the last wave took the sd beyond the tolerance and the interval that it had."""
     added: int
+    untried: int
+    """The ends of the inputs that a run could have reached, and none has."""
     tolerance: float
     tests: dict[str, Any]
 
@@ -40,9 +45,9 @@ class TailRuns(Group):
     surprise: Mask = over("prediction")
 
 
-def describe_tails(job: Job, sample: TailSample, tolerance: float) -> xr.DataTree:
-    names = list(sample.spreads)
-    sd, error = np.transpose([(each.sd, each.error) for each in sample.spreads.values()])
+def describe_tails(job: Job, samples: Sequence[TailSample], tolerance: float) -> xr.DataTree:
+    spreads, matters = spreads_over(samples), partial(is_large, job)
+    names, (sd, error) = list(spreads), np.transpose(list(spreads.values()))
 
     def noted(position: int, what: str) -> Array:
         notes = job.notes[position] if job.notes else {}
@@ -56,8 +61,9 @@ def describe_tails(job: Job, sample: TailSample, tolerance: float) -> xr.DataTre
         error=error,
         is_moving=abs(sd - noted(-1, SD)) > allowed,
         added=job.own.size,
+        untried=sum(len(sample.scouts(job.x)) for sample in samples),
         tolerance=tolerance,
-        tests=Tests.of(job, is_large).record(),
+        tests=Tests.of(job, matters).record(),
     )
     runs = [each for each in predicted_runs(job, job.notes) if each.subject in names]
 
@@ -71,6 +77,6 @@ def describe_tails(job: Job, sample: TailSample, tolerance: float) -> xr.DataTre
         predicted=joined([r.mean for r in runs]),
         predicted_low=joined([r.low for r in runs]),
         predicted_high=joined([r.high for r in runs]),
-        surprise=joined([is_surprise(r, is_large) for r in runs], bool),
+        surprise=joined([is_surprise(r, matters) for r in runs], bool),
     )
     return tree(root, predictions=predictions)

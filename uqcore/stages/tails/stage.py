@@ -14,7 +14,7 @@ from uqcore.stages.emulator.stage import emulators
 from uqcore.stages.randomness import require_deterministic
 from uqcore.stages.search.belief import Belief
 from uqcore.stages.summary import Summary
-from uqcore.stages.tails.question import RareInputs, TailSample, scouts_in
+from uqcore.stages.tails.question import RareInputs, samples_of, scouts_in
 from uqcore.stages.tails.result import describe_tails
 from uqcore.stages.tails.summary import summarise_tails, tails_doubts
 
@@ -30,8 +30,8 @@ class Tails(Stage):
     traits = (Trait.DIAGNOSTIC, Trait.TESTS_TAILS)
 
     budget: int | None = Field(None, ge=1, le=MOST_RUNS)
-    """The most runs to add. By default what the study's `budget` leaves, or else 16 plus 6 per
-    input, of which a smooth simulator takes 2 per input."""
+    """The most runs to add. By default what the study's `budget` leaves, or else one for each end
+    of an input, which is all that a smooth simulator takes, and 16 more plus 4 per input."""
     tolerance: float = Field(0.05, gt=0, lt=1)
     """Runs are added until each output's sd is known to this share, and a test bears that out."""
 
@@ -67,7 +67,7 @@ class Tails(Stage):
         belief.fitted |= {
             n: stored[n] for n, output in job.problem.outputs.items() if not output.dims
         }
-        return describe_tails(job, TailSample(job, belief), self.tolerance)
+        return describe_tails(job, samples_of(job, belief), self.tolerance)
 
     def doubts(self, result: xr.DataTree, problem: Problem) -> Iterator[Doubt]:
         return tails_doubts(result, problem)

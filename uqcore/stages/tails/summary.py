@@ -29,11 +29,14 @@ _PLOTTED = 9
 
 def tails_doubts(result: xr.DataTree, problem: Problem) -> Iterator[Doubt]:
     found = TailSpreads.read(result)
-    if not found.added:
+    if found.untried:
         yield Doubt(
             Kind.SUSPECT_EMULATOR,
-            "No run has tested the emulator at rare inputs, which can decide an output's spread.",
-            "Add `tails: {}` to the study, with room in any `budget`, and run it again.",
+            f"No run has tried {counted(found.untried, 'end')} of the inputs, whose rare values "
+            "can decide an output's spread.",
+            f"{raise_budget(problem, 'tails')}."
+            if found.added
+            else "Add `tails: {}` to the study, with room in any `budget`, and run it again.",
         )
     elif found.is_moving.any() and not found.tests["passed"]:
         moving = listing(found.subject[found.is_moving].tolist())
@@ -62,13 +65,15 @@ def summarise_tails(result: xr.DataTree, problem: Problem) -> Summary:
         "its interval, and by more than half of the output's sd. More runs then follow it up.",
     )
     summary = Summary(findings, figures=[figure] if shown else [])
+    if found.untried:
+        return summary
     if found.tests["passed"]:
         passed = tested_sentence(found.tests, "The spread", "at rare inputs")
         return summary + Summary(assurances=[passed])
     worst = int(found.error.argmax())
     return summary + Summary(
         untested=[
-            f"The budget ended before a last test at rare inputs. The sd of "
+            f"No last test at rare inputs was passed. The sd of "
             f"{found.subject[worst]} is known to {percent(found.error[worst])}."
         ],
         advice=[f"{raise_budget(problem, 'tails')}, for narrower intervals."],

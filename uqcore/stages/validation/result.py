@@ -14,7 +14,7 @@ from uqcore.emulators.multi.linear import LinearEmulator
 from uqcore.simulators.outputs import Output
 from uqcore.stages.base import Job, Labels, labels
 from uqcore.stages.result import Group, over, together
-from uqcore.stages.search.scouts import unreached_ends
+from uqcore.stages.search.scouts import ends_of
 from uqcore.stages.validation.examination import Examined, Scheme, examine
 
 MAPS = ("cell_coverage", "cell_rmse")
@@ -77,12 +77,13 @@ def describe_validation(job: Job) -> xr.DataTree:
     for name, output in found.outputs.items():
         groups |= _judged(name, output, job.problem.outputs[name])
     held = ok.where(np.concatenate([np.flatnonzero(rows) for rows in found.rounds]))
-    ends = unreached_ends(job.problem.space, job.x, _TAIL)
+    space = job.problem.space
+    ends = [end for end in ends_of(space, _TAIL) if not end.is_reached(space, job.x)]
     root = Tested(
         method=found.scheme,
         rounds=len(found.rounds),
         fitted_runs=int((~found.rounds[0]).sum()),
-        unreached=sorted({job.problem.space.names[column] for column, _ in ends}) or None,
+        unreached=sorted({space.names[column] for end in ends for column in end.columns}) or None,
         run=held.runs["run"].values,
         input=labels(job.problem.space.names),
         run_inputs=held.x,
