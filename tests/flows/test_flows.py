@@ -165,7 +165,8 @@ def test_tasks_compute_from_what_they_are_given_and_edits_never_replace_the_stud
     assert own() == pytest.approx((1.5, 1500), rel=0.01)
     assert uqcore.open_study(study.path)["uncertainty/y"]["mean"] == pytest.approx(1.5, rel=0.01)
     state = run_study(study, return_state=True)
-    assert state.result().runs["run_stage"].values.tolist() == 10 * ["design"] + 2 * ["user"]
+    stages = state.result().runs["run_stage"].values.tolist()
+    assert [name for name in stages if name != "tails"] == 8 * ["design"] + 2 * ["user"]
     assert api.read_flow_run(state.state_details.flow_run_id).parameters["path"] == "<Study>"
 
 
