@@ -125,7 +125,8 @@ def test_settings_that_cannot_work_are_refused_before_any_run(tmp_path, settings
 
 def test_arrays_share_rows_where_their_coordinates_allow():
     coords = {"map": {"x": [1, 2], "y": [7, 8]}, "edge": {"y": [7, 8]}, "other": {"t": [5]}}
-    problem = SimpleNamespace(outputs={name: Output(coords=c) for name, c in coords.items()})
+    outputs = {name: Output(coords=c) for name, c in coords.items()}
+    problem = SimpleNamespace(outputs=outputs, circles={})
     values = {"map": [[0, 1, 2, 3]], "edge": [[10, 20]], "other": [[9]]}
 
     table = prediction_table(

@@ -77,13 +77,26 @@ class Domain:
     def tests(
         self, best: Array, cost: Callable[[Array], Array], count: int, rng: np.random.Generator
     ) -> Array:
-        """Return random points: half around the `best`, a quarter of low `cost`, and others."""
+        """Return random points: half around the `best`, and those of low `cost` elsewhere.
+
+        Half of the latter are corners, where optima often lie and scattered runs never do.
+        """
         anywhere = self.points(rng.random((max(count, _SCATTERED), len(self.space))))
         lowest = np.argsort(cost(anywhere))[: int(_RIVAL_SHARE * len(anywhere))]
         x = self.around(best[None], count, rng, _NEAREST_TEST)
         x[1::4] = anywhere[rng.choice(lowest, len(x[1::4]))]
-        x[3::4] = anywhere[: len(x[3::4])]
+        others = np.vstack([self._corners(cost, anywhere, rng), anywhere])
+        x[3::4] = others[: len(x[3::4])]
         return x
+
+    def _corners(
+        self, cost: Callable[[Array], Array], anywhere: Array, rng: np.random.Generator
+    ) -> Array:
+        """Return random corners that are new, the least `cost` first. Levels are `anywhere`'s."""
+        corners = self.points(rng.integers(2, size=anywhere.shape) * 1.0)
+        corners = np.where([bool(item.levels) for item in self.space.inputs], anywhere, corners)
+        corners = corners[is_new(corners, self.failures.x) & self.space.allows(corners)]
+        return corners[np.argsort(cost(corners))] if len(corners) else corners
 
     def search(
         self, merit: Callable[[Array], Array], starts: Array, rng: np.random.Generator
