@@ -27,7 +27,7 @@ from uqflow.options import (
     TimezoneOption,
     WorkersOption,
 )
-from uqflow.terminal import doubts, say, show_plan, show_status
+from uqflow.terminal import doubts, say, show_status
 
 if TYPE_CHECKING:
     from uqcore.study.study import Study
@@ -82,6 +82,8 @@ def check(
     study, _ = _placed(path, cluster, None, hurry)
     if changed:
         _settle(study, changed)
+    from uqflow.checking import show_plan
+
     show_plan(study)
     if trial:
         from uqcore.study.trial import describe_trial, make_trial

@@ -1,20 +1,15 @@
 """What the commands print. Users' text is never read as markup or as terminal codes."""
 
 import re
-from typing import TYPE_CHECKING
 
 from rich.console import Console
 from rich.text import Text
 
 from uqcore.stages.doubts import doubts_of
-from uqcore.status import Status
 from uqcore.store import overview
 from uqcore.store.folder import StudyFolder
 from uqcore.store.leases import holder
 from uqcore.store.overview import StageState
-
-if TYPE_CHECKING:
-    from uqcore.study.study import Study
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _FINDINGS = 3
@@ -28,7 +23,7 @@ def say(text: object, style: str = "", *, stderr: bool = False) -> None:
     Console(stderr=stderr).print(plain(text, style), soft_wrap=True)
 
 
-def _print_rows(rows: list[tuple[str, Text]]) -> None:
+def print_rows(rows: list[tuple[str, Text]]) -> None:
     console, indent = Console(), 2 + max(len(label) for label, _ in rows)
     for label, text in rows:
         lines = (
@@ -68,7 +63,7 @@ def show_status(folder: StudyFolder) -> None:
         lines += [plain("In doubt: see below.", "red")] * bool(result["doubts"])
         rows += [(name if i == 0 else "", line) for i, line in enumerate(lines)]
     rows += [(name, plain(activities[name])) for name in ("search", "report") if name in activities]
-    _print_rows(rows)
+    print_rows(rows)
     for doubt in doubts(folder):
         say(f"Do not rely on this yet: {doubt}", "red")
     if running:
@@ -78,53 +73,3 @@ def show_status(folder: StudyFolder) -> None:
         say("`uqflow run` brings it up to date.", "yellow")
     elif folder.report.exists():
         say(f"Report: {folder.report}")
-
-
-def show_plan(study: "Study") -> None:
-    from uqcore.study.changes import unsettled_change, unsettled_inputs
-    from uqcore.study.outlook import outlook
-    from uqcore.study.readiness import obstacles
-    from uqcore.study.steps.datasets import outcomes_of
-    from uqcore.study.steps.planning import planned_points, proposers
-    from uqcore.study.steps.readings import accounts_of, cautions_of
-
-    problem, space = study.problem, study.problem.space
-    inputs = [item.name + " (control)" * item.control for item in space.inputs if not item.array]
-    inputs += [f"{name} ({len(columns):,} values)" for name, columns in space.arrays.items()]
-    inputs += [f"{name} = {formula.text}" for name, formula in space.derived.items()]
-    if fidelity := space.fidelity:
-        inputs.append(f"{fidelity.name} (results are for {fidelity.levels[-1]})")
-    inputs += [f"{name} = {value}" for name, value in space.fixed.items()]
-    outputs = [
-        name + f" ({' x '.join(map(str, output.shape))})" * bool(output.dims)
-        for name, output in problem.outputs.items()
-    ]
-    rows = [("inputs", ", ".join(inputs)), ("outputs", ", ".join(outputs))]
-    if problem.observations:
-        counts = (f"{len(data.values)} of {name}" for name, data in problem.observations.items())
-        rows.append(("observations", ", ".join(counts)))
-    rows.append(("stages", ", ".join(problem.stages)))
-    wanted = [
-        f"{'up to ' * stage.adaptive}{stage.most_runs(problem):,} for {stage.name}"
-        for stage in proposers(study)
-    ]
-    if problem.budget is not None:
-        wanted.append(f"within a budget of {problem.budget:,}")
-    planned, records = planned_points(study), study.ledger.records
-    made = [records[point.key] for point in planned if point.key in records]
-    existing = f"{len(made):,} exist{'s' * (len(made) == 1)} already"
-    if failed := sum(outcome.status != Status.OK for outcome in outcomes_of(problem, made)):
-        existing += f", of which {failed:,} failed"
-    rows.append(("runs", "; ".join(filter(None, [", ".join(wanted), existing]))))
-    if search := outlook(study):
-        rows.append(("search", str(search)))
-    rows += [("" if k else "files", str(each)) for k, each in enumerate(accounts_of(study))]
-    if problem.executable:
-        rows.append(("cluster", study.settings.cluster.describe()))
-    rows.append(("folder", str(study.folder.path)))
-    say(f"{study.path.name} is valid.", "green")
-    _print_rows([(label, plain(text)) for label, text in rows])
-    for caution in (*cautions_of(study), *obstacles(study)):
-        say(caution, "yellow")
-    if change := unsettled_change(study) or unsettled_inputs(study):
-        say(f"{change} See `--changed` in `uqflow run --help`.", "yellow")

@@ -17,7 +17,7 @@ from uqcore.study.exchange.exporting import pending_points
 from uqcore.study.steps.datasets import runs_dataset
 from uqcore.study.steps.planning import planned_points
 from uqcore.study.steps.readings import accounts_of, cautions_of
-from uqflow.terminal import show_plan
+from uqflow.checking import show_plan
 
 STUDY = """
 inputs: {gap: {uniform: [0, 9], unit: mm}, "n'": {uniform: [0, 9]}}

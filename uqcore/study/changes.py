@@ -11,7 +11,7 @@ from uqcore.store import data_files, definitions
 from uqcore.store.ledger import Ledger
 from uqcore.study.migration import take_on
 from uqcore.study.recovery import recover
-from uqcore.study.resampling import carry_over, left_behind
+from uqcore.study.resampling import settle_inputs
 from uqcore.study.study import Study
 
 Choice = Literal["reuse", "rerun"]
@@ -60,15 +60,6 @@ def unsettled_change(study: Study) -> Change | None:
     return None if known or study.identity != study.version else _difference(study)
 
 
-def unsettled_inputs(study: Study) -> str | None:
-    """Return a sentence, if a change of the inputs is about to leave runs unused."""
-    return _inputs_notice(len(left_behind(study)))
-
-
-def _inputs_notice(count: int) -> str | None:
-    return f"The inputs or the seed have changed since {count} runs were made." if count else None
-
-
 def settle_change(study: Study, choice: Choice | None = None) -> str | None:
     """Register the simulator and the inputs, and return what to say about the earlier runs.
 
@@ -76,7 +67,10 @@ def settle_change(study: Study, choice: Choice | None = None) -> str | None:
     """
     notices: list[str | None] = [*recover(study)]
     try:
-        notices += [_settle_simulator(study, choice), _settle_inputs(study, choice)]
+        notices += [
+            _settle_simulator(study, choice),
+            settle_inputs(study, is_vouched_for=choice == "reuse"),
+        ]
     except InputError as question:
         raise InputError(" ".join(filter(None, [*notices, str(question)]))) from None
     return " ".join(filter(None, notices)) or None
@@ -85,23 +79,6 @@ def settle_change(study: Study, choice: Choice | None = None) -> str | None:
 def _is_costly(seconds: list[float]) -> bool:
     imported = not all(seconds)  # at a cost that is not known
     return imported or sum(seconds) > COSTLY_SECONDS
-
-
-def _settle_inputs(study: Study, choice: Choice | None) -> str | None:
-    records = left_behind(study)
-    if notice := _inputs_notice(len(records)):
-        if choice is None and _is_costly([record.seconds for record in records]):
-            raise InputError(
-                f"{study.path.name}: {notice} Use `--changed reuse` to count those within the new "
-                "ranges towards the design, or `--changed rerun` for a whole new one. Either way "
-                "they are kept."
-            )
-        if choice == "reuse":
-            notice += f" {carry_over(study, records)} lie within the new ranges, and are reused."
-        else:
-            notice += " They are kept, but not used."
-    definitions.register_sampling(study.folder, study.sampling)
-    return notice
 
 
 def _settle_simulator(study: Study, choice: Choice | None) -> str | None:

@@ -22,6 +22,21 @@ def left_behind(study: Study) -> list[Record]:
     ]
 
 
+def unsettled_inputs(study: Study) -> str | None:
+    """Return a sentence, if a change of the inputs is about to leave runs unused."""
+    count = len(left_behind(study))
+    return f"The inputs or the seed have changed since {count} runs were made." if count else None
+
+
+def settle_inputs(study: Study, *, is_vouched_for: bool) -> str | None:
+    """Register the inputs, and return what to say about the earlier runs."""
+    if (notice := unsettled_inputs(study)) and is_vouched_for:
+        count = carry_over(study, left_behind(study))
+        notice += f" {count} lie within the new ranges, and are reused."
+    definitions.register_sampling(study.folder, study.sampling)
+    return notice
+
+
 def carry_over(study: Study, records: list[Record]) -> int:
     """File the runs that lie within the inputs' ranges as imported ones, and return how many."""
     kept = {}
