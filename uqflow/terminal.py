@@ -1,6 +1,7 @@
 """What the commands print. Users' text is never read as markup or as terminal codes."""
 
 import re
+from collections.abc import Sequence
 
 from rich.console import Console
 from rich.text import Text
@@ -13,6 +14,7 @@ from uqcore.store.overview import StageState
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _FINDINGS = 3
+_EDITS = 8
 
 
 def plain(text: object, style: str = "") -> Text:
@@ -43,7 +45,8 @@ def doubts(folder: StudyFolder, *, grave: bool = False) -> list[str]:
     return [str(doubt) for doubt in found if not (grave and doubt.is_reservation)]
 
 
-def show_status(folder: StudyFolder) -> None:
+def show_status(folder: StudyFolder, edits: Sequence[str] = ()) -> None:
+    """`edits` are the keys and files that have changed since the answers were computed."""
     tally, running = overview.read_tally(folder), holder(folder.locks)
     counts = f"{tally.done} done, {tally.failed} failed, {tally.running} running"
     rows = [("runs", plain(counts + f", {tally.pending} pending" * bool(tally.pending)))]
@@ -66,8 +69,13 @@ def show_status(folder: StudyFolder) -> None:
     print_rows(rows)
     for doubt in doubts(folder):
         say(f"Do not rely on this yet: {doubt}", "red")
+    if edits:
+        named = ", ".join(edits[:_EDITS]) + ", ..." * (len(edits) > _EDITS)
+        say(f"These answers are out of date. Changed since they were computed: {named}", "yellow")
     if running:
         say(f"The study is running, as process {running['pid']}.")
+    elif edits:
+        say("`uqflow run` brings them up to date.", "yellow")
     elif folder.report.exists() and overview.report_is_outdated(folder):
         say(f"The report is older than these results: {folder.report}", "yellow")
         say("`uqflow run` brings it up to date.", "yellow")

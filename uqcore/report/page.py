@@ -16,6 +16,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from uqcore.report.sections import Section, cell, csv_address, is_crowded
 from uqcore.report.sliders import Sliders
 from uqcore.stages.doubts import Doubt
+from uqcore.stages.summary import Table
 
 _MOST_STEPS = 3  # a longer list hides which to take first
 _SLIDER_SCRIPTS = ("graph.js", "sliders.js")
@@ -35,6 +36,8 @@ class Page:
     sliders: Sliders | None = None
     raised: Sequence[Doubt] = ()
     """The results' doubts, the earliest stage's first. A user's section has only sentences."""
+    trail: Sequence[Table] = ()
+    """The audit trail, for the Provenance."""
 
     @property
     def doubts(self) -> list[str]:

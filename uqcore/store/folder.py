@@ -31,6 +31,7 @@ class StudyFolder:
         self.checks = path / "checks"
         self.held = path / ".held"
         self.data = path / "data"
+        self.trail = path / "trail"
         self.locks = path / "locks"
         self.simulators = path / "simulators.json"
         self.tally = path / "tally.json"

@@ -42,10 +42,12 @@ _URL = re.compile(r"(?P<scheme>\w+://)(?P<login>[^?#]*@)?(?P<place>[^?#]*)(?P<qu
 _redactors = WeakKeyDictionary[Study, Callable[[str], str]]()
 
 
-def shown_settings(study: Study) -> str:
-    """Return the study file less all that can hold a secret."""
+def shown_settings(study: Study, *, variables: bool = False) -> str:
+    """Return the study file less all that can hold a secret, or with the names of `variables`."""
     shown = {k: v for k, v in study.source.data.items() if k not in ("cluster", "store")}
     shown["simulator"] = _parted(study)[0]
+    if variables and (environment := study.source.data["simulator"].get("environment")):
+        shown["simulator"]["environment"] = dict.fromkeys(environment, HIDDEN)
     yaml, text = YAML(typ="safe", pure=True), io.StringIO()
     yaml.sort_base_mapping_type_on_output, yaml.width = False, 100  # type: ignore[assignment]
     yaml.dump(_with_names(shown), text)

@@ -23,6 +23,7 @@ from uqcore.store.records import Point, Record
 from uqcore.study.steps.datasets import outcomes_of, point_key
 from uqcore.study.steps.planning import IMPORTED, planned_points, proposers, stored_points
 from uqcore.study.steps.simulating import read_again, save_tally, setup_of
+from uqcore.study.audit.updates import note_update
 from uqcore.study.study import Study
 
 Row = tuple[Inputs, int | None, Outcome]
@@ -38,7 +39,10 @@ def import_runs(study: Study, file: Path, *, replace: bool = False) -> str:
     with study.folder.writing():
         study.ledger.refresh()
         read_again(study, planned_points(study))
-        return _import(study, file, replace)
+        note_update(study)
+        said = _import(study, file, replace)
+        note_update(study, imported=file)
+        return said
 
 
 def _read(study: Study, file: Path) -> tuple[list[tuple[Row, Path | None]], list[Account]]:

@@ -16,13 +16,14 @@ from uqcore.stages.summary import Summary, Table
 from uqcore.store import overview
 from uqcore.store.files import atomic
 from uqcore.store.overview import StageState
+from uqcore.study.audit.updates import trail_tables
 from uqcore.study.exchange.disclosure import shown_runs, shown_settings
 from uqcore.study.exchange.portable import handover_of
 from uqcore.study.steps.computing import result_of, stage_of, summary_of
 from uqcore.study.steps.readings import accounts_of, cautions_of
 from uqcore.study.study import Study
 
-_LAYOUT = 6  # raised when a change to the page should rewrite reports that exist
+_LAYOUT = 7  # raised when a change to the page should rewrite reports that exist
 
 
 def section_of(study: Study, name: str) -> Section:
@@ -55,7 +56,7 @@ def write_report(
     shelf, stages = study.shelf, study.problem.stages
     names = [name for name in stages if name in names]
     results = [overview.attributes(shelf, name) for name in ("runs", *names)]
-    read = list(map(str, accounts_of(study)))
+    read = list(map(str, [*accounts_of(study), *trail_tables(study.folder)]))
     state = digest(results, errors, __version__, _LAYOUT, shown_settings(study), read)
     if own or overview.read_plan(shelf)[1] != state or not shelf.report.exists():
         with study.board.working("report", "drawing the figures"):
@@ -96,6 +97,7 @@ def page_of(
         },
         shown_settings(study),
         raised=doubts_of(*(result_of(study, name).attrs for name in names)),
+        trail=trail_tables(study.folder),
     )
 
 

@@ -1,0 +1,153 @@
+"""The files that a study rests on: the sources, which are copied, and the data, which are not."""
+
+import hashlib
+import inspect
+import textwrap
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pydantic import BaseModel
+
+from uqcore.settings import file_digest
+from uqcore.simulators.command.simulator import CommandSimulator
+from uqcore.simulators.python.dependencies import meaning_of
+from uqcore.simulators.python.functions import UserFunction
+from uqcore.simulators.python.objects import Reachable
+from uqcore.simulators.python.simulator import PythonSimulator
+from uqcore.store import data_files, trail
+from uqcore.store.trail import Material
+from uqcore.study.audit.edits import FUNCTION, READ, STUDY
+from uqcore.study.exchange.disclosure import redactor, shown_settings
+from uqcore.study.study import Study
+
+_LARGEST_COPY = 1_000_000  # bytes; a longer text was not written by hand
+_MOST_OF_A_FOLDER = 200  # files that are copied; a folder with more is a library or a data set
+_SHORT = 256  # bytes, of a file that may hold just a password
+_CODE = {".py", ".sh", ".bash", ".r", ".jl", ".m", ".pl", ".rb", ".js", ".tcl", ".lua", ".mo"}
+_CODE |= {".c", ".h", ".cc", ".cpp", ".hpp", ".cu", ".f", ".f90", ".rs", ".go", ".java", ".pyx"}
+
+
+class Found(NamedTuple):
+    """A file, with its content if that is to be copied, and the file whose permissions it takes."""
+
+    material: Material
+    content: bytes | None = None
+    origin: Path | None = None
+
+
+def named_by(study: Study) -> dict[str, Found]:
+    """Return the study file and all that it names, by their paths from its directory."""
+    file = study.path if study.path.is_file() else None
+    name, settings = file.name if file else "study.yaml", shown_settings(study, variables=True)
+    found = {name: _copied(name, STUDY, settings.encode(), file, meaning="")}
+    for path, each in _files(study):
+        inside = path.is_relative_to(study.directory)
+        found.setdefault(str(path.relative_to(study.directory) if inside else path), each)
+    return found
+
+
+def read_by(study: Study) -> dict[str, Material]:
+    """Return the data that the runs of a function have been seen to read, as they then were."""
+    if not isinstance(study.simulator, PythonSimulator):
+        return {}
+    return {
+        name: Material(READ, state, state, guessable=_is_guessable(study.directory / name))
+        for name, state in sorted(data_files.noted(study.folder, study.definition).items())
+        if name not in study.simulator.untracked and not data_files.is_written(study.folder, name)
+    }
+
+
+def _files(study: Study) -> Iterator[tuple[Path, Found]]:
+    """Yield each file in every role that it has, of which the first counts."""
+    simulator, settings = study.simulator, list(_leaves(study.settings))
+    for key, value in _leaves(study.source.data):
+        if callable(value) and not isinstance(value, UserFunction):
+            yield from _given(study, key, value)
+    for key, value in settings:
+        if isinstance(value, UserFunction):
+            loaded = {path: source for _, path, source in value.sources}
+            yield from ((path, _source(path, key, loaded.get(path))) for path in value.files)
+        elif key == "simulator.templates" and isinstance(value, Path):
+            yield value, _source(value, key, verbatim=True)
+    deck = simulator.files if isinstance(simulator, CommandSimulator) else []
+    for path in simulator.tracked_files():
+        own = (
+            each
+            for each in (sorted(path.rglob("*")) if path.is_dir() else [path])
+            if not any(part[0] == "." for part in each.relative_to(path.parent).parts)
+            if _is_text(each) and (path in deck or _is_code(each))
+        )
+        yield from ((each, _source(each, "simulator")) for each in islice(own, _MOST_OF_A_FOLDER))
+        yield path, _hashed(path, "simulator")
+    if isinstance(matrix := study.source.data.get("correlations"), str):
+        settings.append(("correlations", study.directory / Path(matrix).expanduser()))
+    yield from ((path, _hashed(path, key)) for key, path in settings if isinstance(path, Path))
+
+
+def _leaves(value: object, keys: tuple[str, ...] = ()) -> Iterator[tuple[str, object]]:
+    """Yield each setting, however deep, with a key such as `inputs.load`."""
+    if isinstance(value, BaseModel | dict):
+        for key, item in dict(value).items():
+            if keys or key not in ("cluster", "store"):
+                yield from _leaves(item, (*keys, str(key)))
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from _leaves(item, keys)
+    elif not isinstance(value, int | float):
+        yield ".".join(keys[:2]), value
+
+
+def _given(study: Study, key: str, function: Callable[..., Any]) -> Iterator[tuple[Path, Found]]:
+    """Yield the text of a function from Python and of those that it calls, and their modules.
+
+    No whole module is copied, as it may hold the study's keywords and the secrets among them.
+    """
+    reach, texts, origins = Reachable(function), [], set()
+    for each in reach.functions:
+        with suppress(OSError):  # it was typed at a prompt, or generated
+            texts.append(textwrap.dedent(inspect.getsource(each.__code__)))
+            origins.add(path := Path(each.__code__.co_filename).absolute())
+            if each.__module__ != "__main__":
+                yield path, _hashed(path, key, meaning_of(path.read_bytes()))
+    content = redactor(study)("\n\n".join(dict.fromkeys(texts)) or "# Its source is not known.\n")
+    origin = origins.pop() if len(origins) == 1 else None
+    yield Path(key), _copied(key, FUNCTION, content.encode(errors="replace"), origin, reach.digest)
+
+
+def _source(path: Path, role: str, loaded: bytes | None = None, *, verbatim: bool = False) -> Found:
+    if not (loaded or _is_text(path)):
+        return _hashed(path, role)
+    content = loaded or path.read_bytes()
+    meaning = meaning_of(content) if path.suffix == ".py" and not verbatim else None
+    return _copied(path.name, role, content, path, meaning)
+
+
+def _copied(
+    name: str, role: str, content: bytes, origin: Path | None, meaning: str | None
+) -> Found:
+    sha256 = hashlib.sha256(content).hexdigest()[:20]
+    place = trail.place_of(name, sha256) if len(content) <= _LARGEST_COPY else ""
+    guessable = origin is not None and _is_guessable(origin)
+    material = Material(role, sha256, sha256 if meaning is None else meaning, place, guessable)
+    return Found(material, content if place else None, origin)
+
+
+def _hashed(path: Path, role: str, meaning: str | None = None) -> Found:
+    sha256 = file_digest(path)
+    return Found(Material(role, sha256, meaning or sha256, guessable=_is_guessable(path)))
+
+
+def _is_text(path: Path) -> bool:
+    is_modest = path.is_file() and path.stat().st_size <= _LARGEST_COPY
+    return is_modest and b"\0" not in path.read_bytes()
+
+
+def _is_code(path: Path) -> bool:
+    return path.suffix.lower() in _CODE or path.read_bytes().startswith(b"#!")
+
+
+def _is_guessable(path: Path) -> bool:
+    return path.is_file() and path.stat().st_size < _SHORT and not path.stat().st_mode & 0o004
