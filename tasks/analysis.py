@@ -13,6 +13,7 @@ from prefect import Task
 
 from uqcore.spec.schema import stage_kinds
 from uqcore.stages.summary import Summary
+from uqcore.study.audit.updates import note_update
 from uqcore.study.steps.computing import compute, stage_of
 from uqcore.study.steps.given import Basis, basis_of, opened
 from uqcore.study.steps.reporting import write_report
@@ -94,6 +95,7 @@ def report(
     with study.folder.writing(), shown(study):
         basis = basis_of(study, datasets)
         names = [name for name in study.problem.stages if name in basis.stages]
+        note_update(study, ended=basis.study.shelf is study.folder)
         path = write_report(basis.study, names, errors or {}, sections)
         publish_overview(basis.study, names, errors or {})
     return path

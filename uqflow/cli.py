@@ -229,11 +229,13 @@ def status(path: StudyPath) -> None:
     """Show the runs, stages and verdicts. Safe beside a live run."""
     from uqcore.spec.source import Source, study_file
     from uqcore.store.folder import StudyFolder
+    from uqcore.study.audit.edits import edits_since_answers
 
     path = study_file(path)
-    folder = StudyFolder(path) if path.is_dir() else Source(path).folder
+    source = None if path.is_dir() else Source(path)
+    folder = source.folder if source else StudyFolder(path)
     if folder.exists():
-        show_status(folder)
+        show_status(folder, edits_since_answers(folder, source))
     else:
         say(f"This study has not been run yet. Start it with: uqflow run {path}")
 

@@ -98,6 +98,11 @@ class Simulator(Settings):
         """Return a sentence on each likely mistake that may yet be meant, and is not refused."""
         return []
 
+    def tracked_files(self) -> list[Path]:
+        """Return the files and folders whose edit changes it, with what its scripts import."""
+        tracked = getattr(self, "_tracked", {}).values()
+        return [path for file in tracked for path in (file.path, *file.imported)]
+
     def rehearse(self, space: "Space") -> None:
         """Raise `SettingError` if typical values of the inputs cannot be passed on."""
 

@@ -5,6 +5,7 @@ import os
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -24,7 +25,7 @@ def scratch_name(path: Path) -> Path:
 
 
 @contextmanager
-def atomic(path: Path, *, exclusive: bool = False) -> Iterator[IO[bytes]]:
+def atomic(path: Path, *, exclusive: bool = False, mode: int = 0o666) -> Iterator[IO[bytes]]:
     """Open a file that appears at `path` only once it is complete and on the disk.
 
     With `exclusive`, an existing file is left alone and `FileExistsError` is raised. That
@@ -33,7 +34,7 @@ def atomic(path: Path, *, exclusive: bool = False) -> Iterator[IO[bytes]]:
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = scratch_name(path)
     try:
-        with scratch.open("wb") as file:
+        with open(scratch, "wb", opener=partial(os.open, mode=mode)) as file:
             yield file
             file.flush()
             os.fsync(file.fileno())

@@ -52,8 +52,8 @@ def updates(folder: StudyFolder) -> Iterator[Update]:
     for path in sorted(numbered, key=lambda path: -int(path.stem)):
         saved = read_json(path)
         with suppress(KeyError, TypeError, AttributeError):
-            files = {name: Material(**each) for name, each in saved["files"].items()}
-            yield Update(**saved | {"files": files})
+            saved["files"] = {name: Material(**each) for name, each in saved["files"].items()}
+            yield Update(**saved)
 
 
 def save(folder: StudyFolder, update: Update) -> None:
@@ -68,7 +68,7 @@ def place_of(name: str, sha256: str) -> str:
 def keep(folder: StudyFolder, place: str, content: bytes, origin: Path | None) -> None:
     """Store a copy, which nobody may read who cannot read its `origin`."""
     if not (folder.path / place).exists():
-        with atomic(folder.path / place) as file:
+        with atomic(folder.path / place, mode=0o600) as file:
             with suppress(OSError):
                 os.fchown(file.fileno(), -1, origin.stat().st_gid if origin else -1)
             with suppress(PermissionError):  # some file systems have no permissions

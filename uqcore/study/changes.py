@@ -9,6 +9,7 @@ from uqcore.stages.summary import listing
 from uqcore.status import Status
 from uqcore.store import data_files, definitions
 from uqcore.store.ledger import Ledger
+from uqcore.study.audit.updates import note_update
 from uqcore.study.migration import take_on
 from uqcore.study.recovery import recover
 from uqcore.study.resampling import settle_inputs
@@ -73,6 +74,7 @@ def settle_change(study: Study, choice: Choice | None = None) -> str | None:
         ]
     except InputError as question:
         raise InputError(" ".join(filter(None, [*notices, str(question)]))) from None
+    note_update(study)
     return " ".join(filter(None, notices)) or None
 
 

@@ -10,6 +10,7 @@ from uqcore.errors import InputError, UqflowError
 from uqcore.stages.summary import listing
 from uqcore.store import overview, results
 from uqcore.store.overview import StageState
+from uqcore.study.audit.updates import note_update
 from uqcore.study.steps.datasets import points_dataset
 from uqcore.study.steps.planning import spare_points, turns
 from uqcore.study.study import Study
@@ -106,6 +107,7 @@ def _analyse(study: Study, steps: Steps[Started], runs: xr.Dataset) -> None:
             failures[name] = error
         state = StageState.DONE if error is None else StageState.FAILED
         _mark(study, overview.read_plan(study.folder)[0] | {name: state})
+    note_update(study, ended=True)
     report = steps.report(study, done, {name: str(error) for name, error in failures.items()})
     for name, error in failures.items():
         kind = InputError if isinstance(error, InputError) else UqflowError

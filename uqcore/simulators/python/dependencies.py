@@ -235,7 +235,16 @@ def _acts(node: ast.AST) -> bool:
     return any(isinstance(part, ast.Call | ast.NamedExpr) for part in ast.walk(node))
 
 
-def _fingerprint(statement: ast.stmt) -> str:
+def meaning_of(source: bytes) -> str:
+    """Return a hash of Python code that ignores comments, docstrings and layout."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return _fingerprint(ast.parse(source))[:20]
+    except (SyntaxError, ValueError):
+        return hashlib.sha256(source).hexdigest()[:20]
+
+
+def _fingerprint(statement: ast.AST) -> str:
     """Hash a syntax tree, leaving out what differs between versions of Python."""
     words: list[str] = []
     stack: list[object] = [statement]

@@ -44,6 +44,8 @@ class UserFunction:
     sources: Sources = field(repr=False)
     parameters: tuple[tuple[str, bool], ...] | None = field(repr=False)
     """Each keyword that it takes (`**` for any) and whether it must be given; None if unknown."""
+    files: tuple[Path, ...] = field(default=(), repr=False, kw_only=True)
+    """Those that `digest` covers, installed and compiled ones too."""
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self.load()(*args, **kwargs)
@@ -168,14 +170,14 @@ def _read(text: Any, info: ValidationInfo) -> UserFunction:
         raise ValueError(f"there is no module '{place}'. {suggest(place + '.py', beside)}")
     if path.name.endswith(tuple(EXTENSION_SUFFIXES)):
         content = digest(name, file_digest(path))
-        return UserFunction(text, content, module, name, tuple(roots), (), None)
+        return UserFunction(text, content, module, name, tuple(roots), (), None, files=(path,))
     code = Code(module, path, roots, name.partition(".")[0])
     _check_defined(code.main, name.partition(".")[0], place)
     sources = tuple((m.name, m.path, m.source) for m in code.modules.values() if m.local)
     parameters = _parameters(code.main, name)
-    return UserFunction(
-        text, digest(name, code.digest()), module, name, tuple(roots), sources, parameters
-    )
+    files = (*(m.path for m in code.modules.values()), *code.binaries.values())
+    content = digest(name, code.digest())
+    return UserFunction(text, content, module, name, tuple(roots), sources, parameters, files=files)
 
 
 def _module_name(path: Path, folder: Path) -> tuple[str, Path]:

@@ -33,6 +33,8 @@ class Reachable:
 
     def __init__(self, function: object) -> None:
         self.texts: set[str] = set()
+        self.functions: list[FunctionType] = []
+        """The user's own among them."""
         self._function = function
         self._hash = hashlib.sha256()
         self._open: list[int] = []  # the ids of the values that are being walked
@@ -114,6 +116,7 @@ class Reachable:
             yield from (value.__code__, value.__defaults__, value.__kwdefaults__, vars(value))
             yield [cell.cell_contents for cell in value.__closure__ or ()]
             if self._is_users(value.__globals__.get("__name__")):
+                self.functions.append(value)
                 yield from _named_by(value)
 
     def _is_users(self, name: str | None) -> bool:

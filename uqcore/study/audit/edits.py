@@ -23,7 +23,7 @@ _LOGIN_OR_QUERY = re.compile(r"(?<=://)[^?#]*@|[?#].*")
 
 def key_digests(data: Mapping[str, Any]) -> dict[str, str]:
     """Return a digest of each key, such as `inputs.load`, but for those that only say where."""
-    found = {}
+    found: dict[str, object] = {}
     for section, settings in data.items():
         if isinstance(settings, dict) and settings:
             found |= {f"{section}.{key}": value for key, value in settings.items()}

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
+from tokenize import TokenError
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel
@@ -73,18 +74,20 @@ def _files(study: Study) -> Iterator[tuple[Path, Found]]:
         elif key == "simulator.templates" and isinstance(value, Path):
             yield value, _source(value, key, verbatim=True)
     deck = simulator.files if isinstance(simulator, CommandSimulator) else []
-    for path in simulator.tracked_files():
+    for path in (tracked := simulator.tracked_files()):
         own = (
             each
             for each in (sorted(path.rglob("*")) if path.is_dir() else [path])
             if not any(part[0] == "." for part in each.relative_to(path.parent).parts)
-            if _is_text(each) and (path in deck or _is_code(each))
+            if each.is_file() and (path in deck or _is_code(each)) and _is_text(each)
         )
         yield from ((each, _source(each, "simulator")) for each in islice(own, _MOST_OF_A_FOLDER))
         yield path, _hashed(path, "simulator")
     if isinstance(matrix := study.source.data.get("correlations"), str):
         settings.append(("correlations", study.directory / Path(matrix).expanduser()))
-    yield from ((path, _hashed(path, key)) for key, path in settings if isinstance(path, Path))
+    for key, value in settings:
+        if isinstance(value, Path) and value not in tracked:
+            yield value, _hashed(value, key)
 
 
 def _leaves(value: object, keys: tuple[str, ...] = ()) -> Iterator[tuple[str, object]]:
@@ -107,10 +110,13 @@ def _given(study: Study, key: str, function: Callable[..., Any]) -> Iterator[tup
     """
     reach, texts, origins = Reachable(function), [], set()
     for each in reach.functions:
-        with suppress(OSError):  # it was typed at a prompt, or generated
+        # It may have been typed at a prompt, or generated, or its file edited since the import.
+        with suppress(OSError, SyntaxError, IndexError, TokenError):
             texts.append(textwrap.dedent(inspect.getsource(each.__code__)))
-            origins.add(path := Path(each.__code__.co_filename).absolute())
-            if each.__module__ != "__main__":
+            path = Path(each.__code__.co_filename).absolute()
+            is_new = path not in origins
+            origins.add(path)
+            if is_new and each.__module__ != "__main__":
                 yield path, _hashed(path, key, meaning_of(path.read_bytes()))
     content = redactor(study)("\n\n".join(dict.fromkeys(texts)) or "# Its source is not known.\n")
     origin = origins.pop() if len(origins) == 1 else None
@@ -146,7 +152,8 @@ def _is_text(path: Path) -> bool:
 
 
 def _is_code(path: Path) -> bool:
-    return path.suffix.lower() in _CODE or path.read_bytes().startswith(b"#!")
+    with path.open("rb") as file:
+        return path.suffix.lower() in _CODE or file.read(2) == b"#!"
 
 
 def _is_guessable(path: Path) -> bool:

@@ -40,26 +40,28 @@ def note_update(study: Study, *, ended: bool = False, imported: Path | None = No
     last, earlier, *_ = *islice(trail.updates(folder), 2), None, None
     now = _as_it_stands(study, keys, found, ended=ended)
     tables = {file_digest(imported): imported.name} if imported and imported.is_file() else {}
-    if last is None:
-        now = replace(now, imported=tables)
-    else:
-        now = replace(now, changed=_changes(last, now), imported=last.imported | tables)
-        if not (last.ended or now.changed):
-            changed = _changes(earlier, now) if earlier else []
-            now = replace(now, number=last.number, began=last.began, changed=changed)
-            now = replace(now, runs_before=last.runs_before)
-        elif not last.ended:  # it was given up, with the runs that it had made
-            trail.save(folder, replace(last, runs_after=now.runs_after))
-            now = replace(now, number=last.number + 1)
-        elif now.changed or (now.runs_after, now.imported) != (last.runs_after, last.imported):
-            now = replace(now, number=last.number + 1, runs_before=last.runs_after)
-        else:
-            return
+    now = replace(now, imported=(last.imported if last else {}) | tables)
+    if last:
+        now = _following(now, last, earlier)
+        if now.number > last.number and not last.ended:  # it was given up, but made these runs
+            trail.save(folder, replace(last, runs_after=now.runs_before))
     if now != last:
         for material, content, origin in found.values():
             if content is not None:
                 trail.keep(folder, material.copy, content, origin)
         trail.save(folder, now)
+
+
+def _following(now: Update, last: Update, earlier: Update | None) -> Update:
+    """Return the entry that should be the latest: a new one, or `last` carried on or as it is."""
+    changed = _changes(last, now)
+    if not (last.ended or changed):
+        carried = replace(now, number=last.number, began=last.began, runs_before=last.runs_before)
+        return replace(carried, changed=_changes(earlier, now) if earlier else [])
+    if not changed and (now.runs_after, now.imported) == (last.runs_after, last.imported):
+        return last
+    runs = last.runs_after if last.ended else now.runs_after
+    return replace(now, number=last.number + 1, runs_before=runs, changed=changed)
 
 
 def _as_it_stands(
@@ -97,9 +99,10 @@ def _changes(before: Update, now: Update) -> list[str]:
             if each.meaning and (each.role != READ or name in both)
         }
         versions = {"the simulator": update.simulator + update.identity, "uqflow": update.uqflow}
-        return update.keys | files | versions
+        return files | versions
 
-    return differing(facts(before), facts(now))
+    changed = differing(before.keys, now.keys) + differing(facts(before), facts(now))
+    return list(dict.fromkeys(changed))
 
 
 def trail_tables(folder: StudyFolder) -> list[Table]:
@@ -133,9 +136,9 @@ def _row(update: Update) -> tuple[int, str, int, str, str]:
     if update.number == 1:
         earlier = f", after {counted(update.runs_before, 'run')}" if update.runs_before else ""
         changed = f"the trail begins{earlier}"
-    version = update.simulator[:8]
+    version = f"v{update.simulator[:8]}"
     if update.identity != update.simulator:
-        version += f", with the runs of {update.identity[:8]}"
+        version += f", with the runs of v{update.identity[:8]}"
     return (
         update.number,
         update.began[:16].replace("T", " "),

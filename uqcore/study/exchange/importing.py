@@ -20,10 +20,10 @@ from uqcore.status import Status
 from uqcore.store import receipts
 from uqcore.store.definitions import alike, mark
 from uqcore.store.records import Point, Record
+from uqcore.study.audit.updates import note_update
 from uqcore.study.steps.datasets import outcomes_of, point_key
 from uqcore.study.steps.planning import IMPORTED, planned_points, proposers, stored_points
 from uqcore.study.steps.simulating import read_again, save_tally, setup_of
-from uqcore.study.audit.updates import note_update
 from uqcore.study.study import Study
 
 Row = tuple[Inputs, int | None, Outcome]
