@@ -13,6 +13,7 @@ import uqcore
 from uqcore.report.sections import Section
 from uqcore.store import trail
 from uqcore.store.folder import StudyFolder
+from uqcore.study.exchange.disclosure import kept_settings
 from uqcore.study.exchange.importing import import_runs
 from uqflow.cli import app
 
@@ -20,7 +21,7 @@ HEAD = "only: [design]\ninputs: {x: {uniform: [0, 1]}}\ndesign: {size: 3}\n"
 FUNCTION = HEAD + "simulator: {python: model.py:f}\noutputs: {y: {}}\n"
 COMMAND = f"""{HEAD}outputs: {{y: {{from: stdout}}}}
 simulator:
-  command: sh solve.sh --token=zq9option  # zq9comment
+  command: [sh, solve.sh, --mesh, 1.10, --key=zq9environment]  # zq9comment
   templates: {{deck: private/deck.tpl}}
   files: [steel.inc, mesh.dat, .env]
   environment: {{LICENCE: zq9environment}}
@@ -65,6 +66,7 @@ def stored(folder):
     return {path: path.read_bytes() for path in (folder / "trail").rglob("*") if path.is_file()}
 
 
+@pytest.mark.slow
 def test_each_update_says_what_changed_and_keeps_its_sources(project):
     edit(project / "study.yaml", "size: 3", "size: 5")
     assert outdated(project) == "design.size"
@@ -79,14 +81,15 @@ def test_each_update_says_what_changed_and_keeps_its_sources(project):
     assert [(each.changed, each.runs_after - each.runs_before) for each in found] == [
         ([], 3),
         (["design.size"], 2),
-        (["helper.py", "offset.txt", "the simulator"], 5),
+        (["helper.py", "offset.txt"], 5),
     ]
     for record in results.study.ledger.records.values():
         assert record.simulator == found[2].simulator != found[1].simulator
     copies = [project / "study.uq" / each.files["helper.py"].copy for each in found]
     assert [copy.read_text() for copy in copies] == ["SLOPE = 2\n", "SLOPE = 2\n", "SLOPE = 3\n"]
-    assert hashlib.sha256(b"7").hexdigest()[:20] in page
-    assert "helper.py, offset.txt and the simulator" in page and "SLOPE" not in page
+    for content in (b"1", b"7", b"SLOPE = 2\n", b"SLOPE = 3\n"):
+        assert hashlib.sha256(content).hexdigest()[:20] in page
+    assert "helper.py and offset.txt" in page and "SLOPE" not in page
 
 
 def test_comments_and_workers_change_nothing(project):
@@ -124,6 +127,7 @@ def test_an_update_that_was_cut_short_keeps_its_runs_and_gives_no_answers(projec
     assert counts == [(3, True), (3, False), (0, True)]
 
 
+@pytest.mark.slow
 def test_a_folder_with_no_trail_begins_one_and_lists_what_is_imported(project):
     shutil.rmtree(project / "study.uq/trail")
     assert not outdated(project)
@@ -161,14 +165,25 @@ def test_a_commands_files_keep_their_privacy_and_no_secret_is_stored(tmp_path):
     assert {"mesh.dat", ".env"} < entries(tmp_path)[0].files.keys()
     texts = b"".join(stored(tmp_path / "study.uq").values())
     assert b"LICENCE" in texts and b"zq9" not in texts
+    assert b"1.10" in texts and b"--mesh" in texts and "--mesh" not in page
+    assert entries(tmp_path)[0].files["study.yaml"].sha256 not in page
     assert hashlib.sha256(b"E = 210").hexdigest()[:20] not in page
 
     edit(path, "zq9environment", "zq9other")
     edit(tmp_path / "solve.sh", "cat", "cat <")
     (tmp_path / "solve.sh").chmod(0o700)
-    assert outdated(path) == "simulator.environment, solve.sh"
+    assert outdated(path) == "simulator.command, simulator.environment, solve.sh"
     update(path)
     assert kept()["solve.sh"] == 0o700
+
+
+def test_a_served_models_config_is_kept_and_its_login_is_not(tmp_path):
+    served = {"url": "http://me:zq9@localhost:1/a?key=zq9", "config": {"level": "fine"}}
+    text = HEAD + f"simulator: {{umbridge: {served}}}\noutputs: {{y: {{}}}}"
+
+    kept = kept_settings(uqcore.load_study(write_study(tmp_path, text)))
+
+    assert "fine" in kept and "localhost:1/a" in kept and "zq9" not in kept
 
 
 def test_data_are_hashed_and_not_copied(tmp_path):
@@ -196,6 +211,7 @@ def test_data_are_hashed_and_not_copied(tmp_path):
     assert outdated(tmp_path) == "seen.csv"
 
 
+@pytest.mark.slow
 def test_a_notebooks_functions_are_kept_without_the_rest_of_their_cell(tmp_path, monkeypatch):
     cell = "TOKEN = 'zq9'\ndef twice(x):\n    return 2 * x\ndef f(x):\n    return twice(x)\n"
     monkeypatch.setitem(linecache.cache, "<cell>", (0, None, cell.splitlines(True), "<cell>"))

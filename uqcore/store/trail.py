@@ -22,7 +22,7 @@ class Material:
     copy: str = ""
     """Where the study folder keeps it, if it does."""
     guessable: bool = False
-    """Whether it is private, and so short that its hash may give it away."""
+    """Whether its hash may give a password away, so that a report must leave that out."""
 
 
 @dataclass(frozen=True)

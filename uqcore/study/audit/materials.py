@@ -21,7 +21,7 @@ from uqcore.simulators.python.simulator import PythonSimulator
 from uqcore.store import data_files, trail
 from uqcore.store.trail import Material
 from uqcore.study.audit.edits import FUNCTION, READ, STUDY
-from uqcore.study.exchange.disclosure import redactor, shown_settings
+from uqcore.study.exchange.disclosure import kept_settings, redactor
 from uqcore.study.study import Study
 
 _LARGEST_COPY = 1_000_000  # bytes; a longer text was not written by hand
@@ -42,8 +42,8 @@ class Found(NamedTuple):
 def named_by(study: Study) -> dict[str, Found]:
     """Return the study file and all that it names, by their paths from its directory."""
     file = study.path if study.path.is_file() else None
-    name, settings = file.name if file else "study.yaml", shown_settings(study, variables=True)
-    found = {name: _copied(name, STUDY, settings.encode(), file, meaning="")}
+    name = file.name if file else "study.yaml"
+    found = {name: _copied(name, STUDY, kept_settings(study).encode(), file, meaning="")}
     for path, each in _files(study):
         inside = path.is_relative_to(study.directory)
         found.setdefault(str(path.relative_to(study.directory) if inside else path), each)
@@ -136,7 +136,8 @@ def _copied(
 ) -> Found:
     sha256 = hashlib.sha256(content).hexdigest()[:20]
     place = trail.place_of(name, sha256) if len(content) <= _LARGEST_COPY else ""
-    guessable = origin is not None and _is_guessable(origin)
+    # A report shows all of the study file but its secrets, which its hash would then confirm.
+    guessable = role == STUDY or (origin is not None and _is_guessable(origin))
     material = Material(role, sha256, sha256 if meaning is None else meaning, place, guessable)
     return Found(material, content if place else None, origin)
 

@@ -1,4 +1,4 @@
-"""Keeping the audit trail's entries, and the tables in which a report shows them."""
+"""Keeping the audit trail's entries."""
 
 import os
 from dataclasses import replace
@@ -10,16 +10,12 @@ from weakref import WeakKeyDictionary
 from uqcore import __version__
 from uqcore.settings import file_digest
 from uqcore.spec.source import Source
-from uqcore.stages.summary import Table, counted, listing
 from uqcore.store import trail
-from uqcore.store.folder import StudyFolder
 from uqcore.store.trail import Update
 from uqcore.study.audit.edits import READ, differing, key_digests
 from uqcore.study.audit.materials import Found, named_by, read_by
 from uqcore.study.study import Study
 
-_MOST_UPDATES = 20  # in a report; a study on a schedule can have thousands
-_MOST_FILES = 100
 # A study's files are taken once, so that an edit while it runs is not credited with its answers.
 _taken = WeakKeyDictionary[Source, tuple[dict[str, str], dict[str, Found]]]()
 
@@ -92,66 +88,16 @@ def _changes(before: Update, now: Update) -> list[str]:
     """Name what differs. That a run was seen to read one more file, or not yet, is no change."""
     both = before.files.keys() & now.files.keys()
 
-    def facts(update: Update) -> dict[str, str]:
-        files = {
+    def meanings(update: Update) -> dict[str, str]:
+        return {
             name: each.meaning
             for name, each in update.files.items()
             if each.meaning and (each.role != READ or name in both)
         }
-        versions = {"the simulator": update.simulator + update.identity, "uqflow": update.uqflow}
-        return files | versions
 
-    changed = differing(before.keys, now.keys) + differing(facts(before), facts(now))
+    changed = differing(before.keys, now.keys) + differing(meanings(before), meanings(now))
+    if not changed and (before.simulator, before.identity) != (now.simulator, now.identity):
+        changed.append("the simulator")
+    if before.uqflow != now.uqflow:
+        changed.append(f"uqflow (to {now.uqflow})")
     return list(dict.fromkeys(changed))
-
-
-def trail_tables(folder: StudyFolder) -> list[Table]:
-    """Return the latest updates, and the names and hashes of the last one's files."""
-    latest = list(islice(trail.updates(folder), _MOST_UPDATES))
-    if not latest:
-        return []
-    last = latest[0]
-    files = [
-        (_shown(name), each.role, "private" if each.guessable else each.sha256, bool(each.copy))
-        for name, each in last.files.items()
-    ]
-    files += [(name, "imported runs", sha256, False) for sha256, name in last.imported.items()]
-    files.sort(key=lambda row: row[-1])  # the data first
-    return [
-        Table(
-            _title("Updates", len(latest), last.number),
-            ["update", "began (UTC)", "new runs", "simulator", "what changed"],
-            list(map(_row, latest)),
-        ),
-        Table(
-            _title(f"Files of update {last.number}", _MOST_FILES, len(files)),
-            ["file", "role", "SHA-256", "in the study folder"],
-            [(*row, "copied" if kept else "hash only") for *row, kept in files[:_MOST_FILES]],
-        ),
-    ]
-
-
-def _row(update: Update) -> tuple[int, str, int, str, str]:
-    changed = listing(list(map(_shown, update.changed))) or "only the runs"
-    if update.number == 1:
-        earlier = f", after {counted(update.runs_before, 'run')}" if update.runs_before else ""
-        changed = f"the trail begins{earlier}"
-    version = f"v{update.simulator[:8]}"
-    if update.identity != update.simulator:
-        version += f", with the runs of v{update.identity[:8]}"
-    return (
-        update.number,
-        update.began[:16].replace("T", " "),
-        max(0, update.runs_after - update.runs_before),
-        version,
-        changed if update.ended else f"{changed} (not finished)",
-    )
-
-
-def _shown(name: str) -> str:
-    """A reader of the report need not learn where on this machine a file is."""
-    return Path(name).name if Path(name).is_absolute() else name
-
-
-def _title(title: str, shown: int, total: int) -> str:
-    return title if total <= shown else f"{title} ({shown} of {total:,})"

@@ -42,15 +42,37 @@ _URL = re.compile(r"(?P<scheme>\w+://)(?P<login>[^?#]*@)?(?P<place>[^?#]*)(?P<qu
 _redactors = WeakKeyDictionary[Study, Callable[[str], str]]()
 
 
-def shown_settings(study: Study, *, variables: bool = False) -> str:
-    """Return the study file less all that can hold a secret, or with the names of `variables`."""
+def shown_settings(study: Study) -> str:
+    """Return the study file less all that can hold a secret."""
+    return _written(study, _parted(study)[0])
+
+
+def kept_settings(study: Study) -> str:
+    """Return the study file for the audit trail, which needs the arguments that a report hides.
+
+    The values of `environment` are left out wherever they recur, as are a URL's login and query.
+    """
+    kept = dict(study.source.data["simulator"])
+    secrets = [
+        value
+        for value in sorted(_texts(kept.get("environment")), key=len, reverse=True)
+        if len(value) >= _SHORTEST and not value.startswith(("$", "{{"))
+        if not os.path.exists(study.directory / value)
+    ]
+    if environment := kept.get("environment"):
+        kept["environment"] = dict.fromkeys(environment, HIDDEN)
+    if served := kept.get("umbridge"):
+        kept["umbridge"] = served | {"url": _parted(study)[0]["umbridge"]["url"]}
+    return _written(study, kept, _hiding(set(), secrets))
+
+
+def _written(study: Study, simulator: dict[str, Any], hide: Callable[[str], str] = str) -> str:
+    """Return the study file with another `simulator` section, and less where it is run."""
     shown = {k: v for k, v in study.source.data.items() if k not in ("cluster", "store")}
-    shown["simulator"] = _parted(study)[0]
-    if variables and (environment := study.source.data["simulator"].get("environment")):
-        shown["simulator"]["environment"] = dict.fromkeys(environment, HIDDEN)
+    shown["simulator"] = simulator
     yaml, text = YAML(typ="safe", pure=True), io.StringIO()
     yaml.sort_base_mapping_type_on_output, yaml.width = False, 100  # type: ignore[assignment]
-    yaml.dump(_with_names(shown), text)
+    yaml.dump(_plain(shown, hide), text)
     return text.getvalue()
 
 
@@ -188,8 +210,12 @@ def _texts(setting: object) -> Iterator[str]:
         yield str(setting)
 
 
-def _with_names(value: object) -> object:
-    """Replace the functions that a study from Python holds by their names."""
+def _plain(value: object, hide: Callable[[str], str]) -> object:
+    """Pass each text through `hide`, and name the functions that a study from Python holds."""
     if isinstance(value, dict):
-        return {key: _with_names(item) for key, item in value.items()}
+        return {key: _plain(item, hide) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_plain(item, hide) for item in value]
+    if isinstance(value, str):
+        return hide(value)
     return getattr(value, "__name__", type(value).__name__) if callable(value) else value

@@ -16,7 +16,7 @@ from uqcore.stages.summary import Summary, Table
 from uqcore.store import overview
 from uqcore.store.files import atomic
 from uqcore.store.overview import StageState
-from uqcore.study.audit.updates import trail_tables
+from uqcore.study.audit.tables import trail_tables
 from uqcore.study.exchange.disclosure import shown_runs, shown_settings
 from uqcore.study.exchange.portable import handover_of
 from uqcore.study.steps.computing import result_of, stage_of, summary_of
