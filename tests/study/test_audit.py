@@ -1,6 +1,7 @@
 """A study folder shows what made each number, and `status` knows of an edit since."""
 
 import hashlib
+import importlib
 import linecache
 import shutil
 import stat
@@ -13,6 +14,7 @@ import uqcore
 from uqcore.report.sections import Section
 from uqcore.store import trail
 from uqcore.store.folder import StudyFolder
+from uqcore.study.audit.materials import named_by
 from uqcore.study.exchange.disclosure import kept_settings
 from uqcore.study.exchange.importing import import_runs
 from uqflow.cli import app
@@ -230,3 +232,24 @@ def test_a_notebooks_functions_are_kept_without_the_rest_of_their_cell(tmp_path,
     assert stat.S_IMODE(copy.stat().st_mode) == 0o600
     assert second.changed == ["design.size"]
     assert not outdated(tmp_path / "f.uq")
+
+
+@pytest.mark.parametrize("constant", ["2", "'zq9environment'"])
+def test_an_imported_functions_module_is_copied_unless_it_has_a_secret(
+    tmp_path, monkeypatch, constant
+):
+    name, text = tmp_path.name, f"KEY = {constant}\ndef parse(folder):\n    return 1\n"
+    (tmp_path / f"{name}.py").write_text(text)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.chdir(tmp_path)
+    parser = importlib.import_module(name).parse
+    simulator = {
+        "command": "echo {{ x }}",
+        "environment": {"A": "zq9environment"},
+        "parser": parser,
+    }
+    study = uqcore.Study(simulator=simulator, inputs={"x": {"uniform": [0, 1]}}, outputs=["y"])
+
+    copy = named_by(study)[f"{name}.py"].content
+
+    assert copy == (None if "zq9" in text else text.encode())

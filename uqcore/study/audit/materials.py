@@ -106,9 +106,9 @@ def _leaves(value: object, keys: tuple[str, ...] = ()) -> Iterator[tuple[str, ob
 def _given(study: Study, key: str, function: Callable[..., Any]) -> Iterator[tuple[Path, Found]]:
     """Yield the text of a function from Python and of those that it calls, and their modules.
 
-    No whole module is copied, as it may hold the study's keywords and the secrets among them.
+    The script is left out, and a module with a secret of the study's keywords is only hashed.
     """
-    reach, texts, origins = Reachable(function), [], set()
+    reach, hide, texts, origins = Reachable(function), redactor(study), [], set()
     for each in reach.functions:
         # It may have been typed at a prompt, or generated, or its file edited since the import.
         with suppress(OSError, SyntaxError, IndexError, TokenError):
@@ -117,8 +117,9 @@ def _given(study: Study, key: str, function: Callable[..., Any]) -> Iterator[tup
             is_new = path not in origins
             origins.add(path)
             if is_new and each.__module__ != "__main__":
-                yield path, _hashed(path, key, meaning_of(path.read_bytes()))
-    content = redactor(study)("\n\n".join(dict.fromkeys(texts)) or "# Its source is not known.\n")
+                text = path.read_text(errors="replace")
+                yield path, _source(path, key) if hide(text) == text else _hashed(path, key)
+    content = hide("\n\n".join(dict.fromkeys(texts)) or "# Its source is not known.\n")
     origin = origins.pop() if len(origins) == 1 else None
     yield Path(key), _copied(key, FUNCTION, content.encode(errors="replace"), origin, reach.digest)
 
@@ -142,9 +143,9 @@ def _copied(
     return Found(material, content if place else None, origin)
 
 
-def _hashed(path: Path, role: str, meaning: str | None = None) -> Found:
+def _hashed(path: Path, role: str) -> Found:
     sha256 = file_digest(path)
-    return Found(Material(role, sha256, meaning or sha256, guessable=_is_guessable(path)))
+    return Found(Material(role, sha256, sha256, guessable=_is_guessable(path)))
 
 
 def _is_text(path: Path) -> bool:
