@@ -18,6 +18,7 @@ from uqcore.simulators.python.dependencies import meaning_of
 from uqcore.simulators.python.functions import UserFunction
 from uqcore.simulators.python.objects import Reachable
 from uqcore.simulators.python.simulator import PythonSimulator
+from uqcore.spec.source import study_file
 from uqcore.store import data_files, trail
 from uqcore.store.trail import Material
 from uqcore.study.audit.edits import FUNCTION, READ, STUDY
@@ -87,7 +88,8 @@ def _files(study: Study) -> Iterator[tuple[Path, Found]]:
         settings.append(("correlations", study.directory / Path(matrix).expanduser()))
     for key, value in settings:
         if isinstance(value, Path) and value not in tracked:
-            yield value, _hashed(value, key)
+            file = study_file(value)  # a rival's folder also holds its runs, which are no edit
+            yield file, _hashed(file, key)
 
 
 def _leaves(value: object, keys: tuple[str, ...] = ()) -> Iterator[tuple[str, object]]:
