@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 from dataclasses import dataclass
+from pathlib import Path
 
 import nbclient
 import nbformat
@@ -109,7 +110,8 @@ def test_a_changed_value_is_a_changed_simulator_and_earlier_results_stay(tmp_pat
 
     np.testing.assert_allclose(first.runs["y"], 2 * first.runs["x"])
     np.testing.assert_allclose(second.runs["y"], 3 * second.runs["x"])
-    stored = (path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
+    stored = {path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
+    stored.remove(Path(__file__).read_bytes())  # the audit trail's copy of this module
     assert not any(b"cloudpickle" in content for content in stored)
 
 
