@@ -83,6 +83,19 @@ class Space:
         return list(dict.fromkeys(item.array or item.name for item in self.inputs))
 
     @cached_property
+    def example(self) -> dict[str, Any]:
+        """Every input at one point, as a run's record holds it."""
+        middle = self.quantiles(np.full((1, len(self)), 0.5))
+        with np.errstate(all="ignore"):
+            return {name: value for name, [value] in self.columns(middle).items()}
+
+    @cached_property
+    def levels(self) -> dict[str, tuple[Value, ...]]:
+        """The levels of each categorical input, and of the fidelity."""
+        listed = (item for item in (*self.inputs, self.fidelity) if item and item.levels)
+        return {item.name: item.levels for item in listed}
+
+    @cached_property
     def factor(self) -> Array:
         """The upper Cholesky factor of `correlation`, which must exist."""
         return cholesky(self.correlation)

@@ -5,8 +5,9 @@ from uqcore.study.changes import unsettled_change
 from uqcore.study.outlook import outlook
 from uqcore.study.readiness import obstacles
 from uqcore.study.resampling import unsettled_inputs
-from uqcore.study.steps.datasets import outcomes_of
+from uqcore.study.steps.datasets import outcomes_at
 from uqcore.study.steps.planning import planned_points, proposers
+from uqcore.study.steps.proposing import foreseen
 from uqcore.study.steps.readings import accounts_of, cautions_of
 from uqcore.study.study import Study
 from uqflow.terminal import plain, print_rows, say
@@ -29,16 +30,19 @@ def show_plan(study: Study) -> None:
         counts = (f"{len(data.values)} of {name}" for name, data in problem.observations.items())
         rows.append(("observations", ", ".join(counts)))
     rows.append(("stages", ", ".join(problem.stages)))
+    planned, records = planned_points(study), study.ledger.records
+    made = [point for point in planned if point.key in records]
+    lacking = foreseen(study) if made else {}
     wanted = [
-        f"{'up to ' * stage.adaptive}{stage.most_runs(problem):,} for {stage.name}"
+        f"{lacking[stage.name]:,} more for {stage.name}"
+        if stage.name in lacking
+        else f"{'up to ' * stage.adaptive}{stage.most_runs(problem):,} for {stage.name}"
         for stage in proposers(study)
     ]
     if problem.budget is not None:
         wanted.append(f"within a budget of {problem.budget:,}")
-    planned, records = planned_points(study), study.ledger.records
-    made = [records[point.key] for point in planned if point.key in records]
     existing = f"{len(made):,} exist{'s' * (len(made) == 1)} already"
-    if failed := sum(outcome.status != Status.OK for outcome in outcomes_of(problem, made)):
+    if failed := sum(each.status != Status.OK for each in outcomes_at(problem, made, records)):
         existing += f", of which {failed:,} failed"
     rows.append(("runs", "; ".join(filter(None, [", ".join(wanted), existing]))))
     if search := outlook(study):
@@ -51,5 +55,7 @@ def show_plan(study: Study) -> None:
     print_rows([(label, plain(text)) for label, text in rows])
     for caution in (*cautions_of(study), *obstacles(study)):
         say(caution, "yellow")
-    if change := unsettled_change(study) or unsettled_inputs(study):
+    if notice := unsettled_inputs(study):
+        say(notice)
+    if change := unsettled_change(study):
         say(f"{change} See `--changed` in `uqflow run --help`.", "yellow")

@@ -5,6 +5,7 @@ from uqcore.emulators.fidelity.emulator import restore_level
 from uqcore.emulators.gp.scalar import restore_scalar
 from uqcore.emulators.multi.column import JointOutput
 from uqcore.emulators.multi.linear import restore_linear
+from uqcore.emulators.slices import restore_slice
 
 
 def restore(state: State) -> Emulator:
@@ -17,4 +18,6 @@ def restore(state: State) -> Emulator:
 
 
 def _scalar(state: State) -> ScalarEmulator:
+    if state["kind"] == "slice":
+        return restore_slice(state, _scalar)
     return restore_level(state, _scalar) if state["kind"] == "level" else restore_scalar(state)

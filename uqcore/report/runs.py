@@ -13,6 +13,7 @@ from uqcore.simulators.crashes import UNTRACED
 from uqcore.simulators.failures import commonest, gist
 from uqcore.stages.base import Problem
 from uqcore.stages.doubts import Doubt, Kind
+from uqcore.stages.nearby import EARLIER, NEARBY
 from uqcore.stages.summary import Summary, Table, counted, listing
 from uqcore.status import Status
 
@@ -24,6 +25,7 @@ _MOST_INPUTS = 6  # as many as fit across a printed page
 
 def _origin(stage: str) -> str:
     words = {"table": "from the table", "import": "imported"}
+    words |= {EARLIER: "from an earlier question", NEARBY: "nearby, from an earlier question"}
     return words.get(stage, f"for {stage.replace('_', ' ')}")
 
 
@@ -36,7 +38,7 @@ def summarise_runs(runs: xr.Dataset, problem: Problem) -> Summary:
     if (
         problem.budget
         and not problem.space.fidelity
-        and len(status) - stages["import"] >= problem.budget
+        and len(status) - stages["import"] - stages[EARLIER] - stages[NEARBY] >= problem.budget
     ):
         findings.append(f"The budget of {problem.budget:,} runs is spent.")
     if checks := runs.attrs.get("check_runs"):

@@ -27,6 +27,7 @@ from uqcore.simulators.values.accounts import Account
 from uqcore.space import Space
 from uqcore.stages.budget import Demand, allowance
 from uqcore.stages.doubts import Doubt
+from uqcore.stages.nearby import CARRIED, Nearby
 from uqcore.stages.reading import query
 from uqcore.stages.summary import Summary
 from uqcore.status import Status
@@ -198,6 +199,8 @@ class Job:
     """The runs at each cheaper level of fidelity. `runs` holds only those at the last."""
     costs: Sequence[float] = (1.0,)
     """Of a run at each level, over that at the last."""
+    nearby: Sequence[Nearby] = ()
+    """At each level, the runs of earlier questions that are no points of these inputs, if any."""
     stream: str | None = None
     """The name that seeds `rng` in place of the stage's, for work that several stages share."""
 
@@ -218,7 +221,35 @@ class Job:
     def levels(self) -> list["Job"]:
         """This job with the runs of each level of fidelity in turn, the cheapest first."""
         every = [*self.cheaper_runs, self.runs]
-        return [replace(self, runs=runs, cheaper_runs=every[:k]) for k, runs in enumerate(every)]
+        return [
+            replace(self, runs=runs, cheaper_runs=every[:k], nearby=self.nearby[: k + 1])
+            for k, runs in enumerate(every)
+        ]
+
+    @property
+    def with_alike(self) -> "Job":
+        """This job with the nearby runs that stand for its own, to judge what the runs cover.
+
+        Their outputs are not quite those at their points, so no answer may be read off them.
+        """
+        if not self.nearby:
+            return self
+        every = zip([*self.cheaper_runs, self.runs], self.nearby, strict=True)
+        *cheaper, last = (
+            xr.concat([runs, near.runs.isel(run=near.is_alike)], "run") for runs, near in every
+        )
+        return replace(self, runs=last, cheaper_runs=cheaper, nearby=())
+
+    @property
+    def carried(self) -> Mask:
+        """Flag the runs that were made for an earlier question."""
+        return np.isin(self.runs["run_stage"].values, CARRIED)
+
+    @property
+    def inherited(self) -> int:
+        """How many runs it has from earlier questions, at any level and nearby too."""
+        nearby = sum(len(each.offsets) for each in self.nearby)
+        return nearby + sum(int(level.carried.sum()) for level in self.levels)
 
     @property
     def spent(self) -> int:
@@ -238,8 +269,8 @@ class Job:
 
     @property
     def aimed(self) -> Mask:
-        """Flag the runs that a search chose. They gather at its answer, and are no sample."""
-        return np.isin(self.runs["run_stage"].values, self.problem.searching())
+        """Flag the runs that a search or an earlier question chose. They are no sample."""
+        return self.carried | np.isin(self.runs["run_stage"].values, self.problem.searching())
 
     @property
     def succeeded(self) -> Mask:

@@ -57,5 +57,5 @@ def noise_setting(ok: Job, asked: Noise) -> Noise:
 
 def failure_model(job: Job) -> FailureModel:
     """Return the probability of failure that a job's runs imply, for a stage that proposes."""
-    repeatable = repeats_are_wasted(job.problem)
+    job, repeatable = job.with_alike, repeats_are_wasted(job.problem)
     return fit_failures(job.problem.space, job.x, ~job.succeeded, repeatable=repeatable)

@@ -52,7 +52,8 @@ def unwrapped(problem: Problem, runs: xr.Dataset) -> tuple[Problem, xr.Dataset]:
 def _good(runs: xr.Dataset, name: str) -> Array:
     """Return the `(n, cells)` values of an output in the runs that succeeded."""
     y = runs[name].values[runs["run_status"].values == Status.OK]
-    return y.reshape(len(y), int(np.prod(y.shape[1:])))
+    y = y.reshape(len(y), int(np.prod(y.shape[1:])))
+    return y[~np.isnan(y).all(1)]  # a run may be older than the output
 
 
 def _circle(y: Array, output: Output, period: float) -> Circle:

@@ -1,76 +1,60 @@
-"""Noticing that the inputs or the seed have changed, so that a new design would be made."""
+"""What becomes of a study's runs when its inputs, its seed or its outputs change."""
 
+from collections import Counter
 from dataclasses import replace
 
 from uqcore.simulators.base import Inputs
+from uqcore.stages.nearby import NEARBY
+from uqcore.stages.summary import counted, listing
 from uqcore.status import Status
 from uqcore.store import definitions
-from uqcore.store.records import Record
-from uqcore.study.steps.datasets import point_key
-from uqcore.study.steps.planning import IMPORTED, existing_points
+from uqcore.study.steps.carrying import carried_points, obstacle
+from uqcore.study.steps.planning import unasked_records
 from uqcore.study.study import Study
 
 
-def left_behind(study: Study) -> list[Record]:
-    """Return the successful runs that a new design would not use, unless that was settled."""
-    known = definitions.samplings(study.folder)
-    if not known or study.sampling in known or not study.problem.executable:
-        return []
-    used = {point.key for point in existing_points(study)}
-    return [
-        r for key, r in study.ledger.records.items() if r.status == Status.OK and key not in used
-    ]
+def _state(study: Study) -> str:
+    return " ".join([study.sampling, *study.late_outputs])
 
 
 def unsettled_inputs(study: Study) -> str | None:
-    """Return a sentence, if a change of the inputs is about to leave runs unused."""
-    count = len(left_behind(study))
-    return f"The inputs or the seed have changed since {count} runs were made." if count else None
+    """Say what becomes of the earlier runs, if the study has not yet been run as it now stands."""
+    known = definitions.samplings(study.folder)
+    if not known or _state(study) in known:
+        return None
+    records = [record for record in unasked_records(study) if record.status == Status.OK]
+    stages = Counter(point.stage for point in carried_points(study, records))
+    said = []
+    if stages:
+        said.append(f"The study has changed, and goes on from {counted(stages.total(), 'run')}.")
+    if study.late_outputs:
+        said.append(f"Only new runs can give {listing(study.late_outputs)}.")
+    elif stages[NEARBY]:
+        said.append(f"{stages[NEARBY]:,} are at other inputs, and serve its emulators alone.")
+    for reason, count in Counter(obstacle(study, record) for record in records).items():
+        said += [f"{count:,} runs {reason}, so they are kept but not used."] * bool(reason)
+    if unknown := sorted({name for r in records for name in _unstated(study, r.point.inputs)}):
+        said.append(f"If they had {listing(unknown)} as now fixed, say so with `--changed reuse`.")
+    return " ".join(said) or None
+
+
+def _unstated(study: Study, inputs: Inputs) -> set[str]:
+    """Name the fixed inputs of which a run has no value."""
+    return study.problem.space.fixed.keys() - inputs.keys() - study.defaults.keys()
 
 
 def settle_inputs(study: Study, *, is_vouched_for: bool) -> str | None:
-    """Register the inputs, and return what to say about the earlier runs."""
-    if (notice := unsettled_inputs(study)) and is_vouched_for:
-        count = carry_over(study, left_behind(study))
-        notice += f" {count} lie within the new ranges, and are reused."
-    definitions.register_sampling(study.folder, study.sampling)
+    """Register the inputs, and return what to say about the earlier runs.
+
+    If the user vouches for them, runs are taken to have had each fixed input that was added.
+    """
+    completed = []
+    for record in unasked_records(study) if is_vouched_for else ():
+        point, fixed = record.point, study.problem.space.fixed
+        if added := {name: fixed[name] for name in _unstated(study, point.inputs)}:
+            point = replace(point, inputs=point.inputs | added)
+            completed.append(replace(record, point=point, revision=record.revision + 1))
+    study.ledger.add(completed)
+    notice = unsettled_inputs(study)
+    definitions.register_sampling(study.folder, _state(study))
     return notice
-
-
-def carry_over(study: Study, records: list[Record]) -> int:
-    """File the runs that lie within the inputs' ranges as imported ones, and return how many."""
-    kept = {}
-    for record in records:
-        point = record.point
-        if _is_within(study, inputs := {**study.problem.space.fixed, **point.inputs}):
-            if inputs.keys() != point.inputs.keys():  # its folder goes by its old key
-                point, record = (
-                    replace(point, key=point_key(inputs, point.seed)),
-                    replace(record, reading=None),
-                )
-            point = replace(point, inputs=inputs, stage=IMPORTED, wave=0)
-            revision = study.ledger.revision(point.key) + 1
-            kept[point.key] = replace(record, point=point, revision=revision)
-    study.ledger.add(list(kept.values()))
-    return len(kept)
-
-
-def _is_within(study: Study, inputs: Inputs) -> bool:
-    space = study.problem.space
-    if inputs.keys() != study.settings.inputs.keys():
-        return False
-    for item in {item.array or item.name: item for item in space.inputs}.values():
-        value, (low, high) = inputs[item.array or item.name], item.distribution.support()
-        if item.array or isinstance(value, list):
-            if not isinstance(value, list) or len(value) != len(space.arrays.get(item.array, ())):
-                return False
-            if not low <= min(value) <= max(value) <= high:
-                return False
-        elif item.levels:
-            if value not in item.levels:
-                return False
-        elif isinstance(value, str) or not low <= value <= high or item.typed(value) != value:
-            return False
-    return all(inputs[name] == value for name, value in space.fixed.items()) and space.agrees(
-        inputs
-    )

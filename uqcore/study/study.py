@@ -25,6 +25,7 @@ from uqcore.status import Status
 from uqcore.store import data_files, definitions
 from uqcore.store.ledger import Ledger
 from uqcore.study.board import Board
+from uqcore.study.late_outputs import find_late
 from uqcore.study.migration import narrow_definition
 
 
@@ -57,6 +58,7 @@ class Study:
         self.opened: dict[str, xr.DataTree] = {}
         self.drawn: dict[tuple[str, str], Section] = {}
         self._ledger: Ledger | None = None
+        self._late: dict[str, list[str]] = {}
         self._moves: list[tuple[str | None, int | None, bool]] = []
         self.others: dict[Path, Study] = {}
         """The studies that its stages name in `Stage.other_studies`."""
@@ -190,6 +192,22 @@ class Study:
             self._ledger = Ledger(self.folder, self.identity)
             self._ledger.refresh()
         return self._ledger
+
+    @property
+    def late_outputs(self) -> list[str]:
+        """The outputs that some of the runs cannot give, as they were declared later."""
+        ledger = self.ledger
+        if ledger.simulator not in self._late:
+            self._late[ledger.simulator] = find_late(self)
+        return self._late[ledger.simulator]
+
+    @cached_property
+    def defaults(self) -> dict[str, Value]:
+        """The values that the simulator itself gives to inputs that a run leaves out."""
+        given = (
+            self.simulator.python.defaults if isinstance(self.simulator, PythonSimulator) else {}
+        )
+        return {name: value for name, value in given.items() if name != "seed"}
 
     @cached_property
     def sampling(self) -> str:

@@ -18,6 +18,7 @@ from uqcore.emulators.portable import processes
 from uqcore.emulators.portable.graph import Graph, Node, NotPortable, Traced
 from uqcore.emulators.predictions import StudentPrediction, mixture_moments, student_scale
 from uqcore.emulators.regimes.split import SplitEmulator, parted
+from uqcore.emulators.slices import Slice
 
 _ENDS = (0.025, 0.975)  # of the 95% interval
 # A part's distribution function is drawn straight between its quantiles at these probabilities,
@@ -40,6 +41,8 @@ def trace(emulator: Emulator, x: Node) -> TracedPrediction:
         return _linear(emulator.alone, x)
     if isinstance(emulator, LinearEmulator):
         return _linear(emulator, x)
+    if isinstance(emulator, Slice):
+        return trace(emulator.whole, _widened(emulator, x))
     if isinstance(emulator, MixedEmulator):
         return _mixture(_parts(emulator, x), x.graph)
     if isinstance(emulator, LevelEmulator):
@@ -53,11 +56,17 @@ def trace_outside(emulator: Emulator, x: Traced) -> Traced:
         emulator = emulator.whole
     if isinstance(emulator, LinearEmulator):
         return trace_outside(emulator.form.scores[0], x)
+    if isinstance(emulator, Slice):
+        return trace_outside(emulator.whole, _widened(emulator, x))
     if isinstance(emulator, LevelEmulator):
         return trace_outside(emulator.mainstay, x)
     if isinstance(emulator, MixedEmulator):
         return emulator.runs.scaling.off_design(x)
     raise NotPortable(f"it is a {type(emulator).__name__}")
+
+
+def _widened(emulator: Slice, x: Traced) -> Traced:
+    return x @ np.eye(emulator.inputs, emulator.inputs + emulator.offsets)
 
 
 def _parts(emulator: MixedEmulator, x: Traced) -> list[Part]:

@@ -4,7 +4,8 @@ import ast
 import inspect
 import pickle
 import sys
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, reduce
 from importlib.machinery import EXTENSION_SUFFIXES, PathFinder
@@ -26,6 +27,8 @@ from uqcore.simulators.python.dependencies import (
 from uqcore.simulators.python.imports import Snapshot, Sources, snapshot
 from uqcore.simulators.python.objects import Reachable
 
+_PLAIN = (bool, int, float, str)
+
 
 @dataclass(frozen=True)
 class UserFunction:
@@ -46,6 +49,10 @@ class UserFunction:
     """Each keyword that it takes (`**` for any) and whether it must be given; None if unknown."""
     files: tuple[Path, ...] = field(default=(), repr=False, kw_only=True)
     """Those that `digest` covers, installed and compiled ones too."""
+    defaults: Mapping[str, Any] = field(
+        default_factory=dict, repr=False, compare=False, kw_only=True
+    )
+    """The default of each keyword that has a plain one."""
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self.load()(*args, **kwargs)
@@ -129,8 +136,11 @@ def _of_object(function: Callable[..., Any]) -> GivenFunction:
         ) from None
     roots = tuple(Path(entry).absolute() for entry in sys.path)
     texts = frozenset(reach.texts)
+    keywords = _keywords(function)
+    listed = inspect.signature(function).parameters.values() if keywords else ()
+    defaults = {each.name: each.default for each in listed if type(each.default) in _PLAIN}
     return GivenFunction(
-        name, reach.digest, "", name, roots, (), _keywords(function), pickled, texts
+        name, reach.digest, "", name, roots, (), keywords, pickled, texts, defaults=defaults
     )
 
 
@@ -174,10 +184,20 @@ def _read(text: Any, info: ValidationInfo) -> UserFunction:
     code = Code(module, path, roots, name.partition(".")[0])
     _check_defined(code.main, name.partition(".")[0], place)
     sources = tuple((m.name, m.path, m.source) for m in code.modules.values() if m.local)
-    parameters = _parameters(code.main, name)
+    content, args = digest(name, code.digest()), _arguments(code.main, name)
+    parameters, defaults = (_parameters(args), _defaults(args)) if args else (None, {})
     files = (*(m.path for m in code.modules.values()), *code.binaries.values())
-    content = digest(name, code.digest())
-    return UserFunction(text, content, module, name, tuple(roots), sources, parameters, files=files)
+    return UserFunction(
+        text,
+        content,
+        module,
+        name,
+        tuple(roots),
+        sources,
+        parameters,
+        files=files,
+        defaults=defaults,
+    )
 
 
 def _module_name(path: Path, folder: Path) -> tuple[str, Path]:
@@ -215,11 +235,22 @@ def _check_defined(module: Module, name: str, place: str) -> None:
         raise ValueError(f"{place} has no function '{name}'. {suggest(name, functions)}")
 
 
-def _parameters(module: Module, name: str) -> tuple[tuple[str, bool], ...] | None:
+def _arguments(module: Module, name: str) -> ast.arguments | None:
     nodes = [node for bound, node in _bindings(module) if bound == name]
     if len(nodes) != 1 or not isinstance(nodes[0], ast.FunctionDef) or nodes[0].decorator_list:
         return None
-    args = nodes[0].args
+    return nodes[0].args
+
+
+def _defaults(args: ast.arguments) -> dict[str, Any]:
+    found, pairs = {}, zip(args.args[::-1], args.defaults[::-1], strict=False)
+    for arg, node in (*pairs, *zip(args.kwonlyargs, args.kw_defaults, strict=True)):
+        with suppress(ValueError, TypeError):  # it is worked out, or there is none
+            found[arg.arg] = ast.literal_eval(node)  # type: ignore[arg-type]
+    return {name: value for name, value in found.items() if type(value) in _PLAIN}
+
+
+def _parameters(args: ast.arguments) -> tuple[tuple[str, bool], ...]:
     required = len(args.args) - len(args.defaults)
     return (
         *((arg.arg, i < required) for i, arg in enumerate(args.args)),

@@ -15,6 +15,7 @@ from uqcore.sampling.populations import Coordinates
 from uqcore.simulators.python.functions import UserFunction
 from uqcore.stages.abc.experiments import Experiment, Measurements
 from uqcore.stages.base import Job, Problem
+from uqcore.stages.nearby import CARRIED
 
 _KERNEL_FIELDS = [field.name for field in fields(Kernels)]
 
@@ -113,7 +114,7 @@ def _foreign(
             if item.discrete:  # anywhere within its step
                 step = item.mass(x[:, i])
                 u[:, i] += step * (job.rng("step", stage, i).random(len(x)) - 0.5)
-        aimed = stage in problem.stages and problem.stages[stage].adaptive
+        aimed = stage in CARRIED or (stage in problem.stages and problem.stages[stage].adaptive)
         uniform = stats.kstest(u, "uniform").pvalue.min() > 1e-4 / u.shape[1]
         inside = (np.abs(u - 0.5) < 0.5).all(1)
         if inside.any():

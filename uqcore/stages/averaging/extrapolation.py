@@ -58,11 +58,12 @@ class ExtrapolationMap:
 
 def extrapolation_map(job: Job, points: Array) -> ExtrapolationMap:
     """Compare all of a job's runs, failed ones too, with a random sample of the inputs."""
-    space, ok = job.problem.space, job.ok
-    if knows_all(ok):
+    space = job.problem.space
+    if knows_all(job.ok):
         return ExtrapolationMap(
             np.zeros(len(points), bool), np.zeros(len(points)), np.inf, Extrapolation()
         )
+    job = job.with_alike
     gaps = find_gaps(
         space,
         np.unique(np.vstack([at.x for at in job.levels]), axis=0) if job.cheaper_runs else job.x,
@@ -79,7 +80,7 @@ def extrapolation_map(job: Job, points: Array) -> ExtrapolationMap:
     inside = np.any([region.holds(points) for region in model.regions], axis=0)
     counted = float(model.nearby.probability(points).mean())
     return ExtrapolationMap(
-        beyond, failing, effective_runs(space, ok.x), shares, counted, in_regions=inside
+        beyond, failing, effective_runs(space, job.ok.x), shares, counted, in_regions=inside
     )
 
 

@@ -235,7 +235,8 @@ class Analysis(Stage):
     def analysed(self, job: Job, names: Sequence[str]) -> list[AnalysedOutput]:
         """Return the outputs with their emulators."""
         ok = job.ok
-        found = [AnalysedOutput.of_runs(ok, name) for name in names]
+        seen = ok.with_alike.ok
+        found = [AnalysedOutput.of_runs(seen, name) for name in names]
         if "density" in job.results:
             densities = load_densities(job.results["density"])
             return [s.with_density(densities[s.name], self.functional) for s in found]

@@ -10,6 +10,7 @@ from uqcore.analysis.validation.design_quality import quality
 from uqcore.arrays import Array, Indices
 from uqcore.designs import random, sobol
 from uqcore.stages.base import Job, Labels, labels
+from uqcore.stages.nearby import EARLIER
 from uqcore.stages.randomness import failure_model
 from uqcore.stages.result import Group, over
 from uqcore.status import Status
@@ -64,7 +65,7 @@ class Failures(Group):
 
 def describe_design(job: Job, method: str) -> xr.DataTree:
     stage, status = (job.runs[key].values for key in ("run_stage", "run_status"))
-    first = job.where(np.isin(stage, (job.name, "import", "table")))
+    first = job.where(np.isin(stage, (job.name, "import", "table", EARLIER)))
     order, ok = job.rng("shown").permutation(job.size), job.succeeded
     shown = np.sort(np.append(order[ok[order]][:_SHOWN], order[~ok[order]][:_SHOWN]))
     root = RunMap(
@@ -83,8 +84,8 @@ def describe_design(job: Job, method: str) -> xr.DataTree:
     groups = {"/": root.dataset()}
     if first.size:
         groups["quality"] = _quality(first).dataset()
-    if not ok.all():
-        groups["failures"] = _failures(job).dataset()
+    if not job.with_alike.succeeded.all():
+        groups["failures"] = _failures(job.with_alike).dataset()
     return xr.DataTree.from_dict(groups)
 
 

@@ -1,6 +1,7 @@
 """The `design` section: the first runs, spread over the inputs, and a map of all the runs."""
 
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
@@ -21,11 +22,13 @@ from uqcore.stages.base import Job, Problem, Stage, Trait, Wave
 from uqcore.stages.budget import Demand, Purpose
 from uqcore.stages.design.result import describe_design
 from uqcore.stages.design.summary import summarise_design
+from uqcore.stages.design.topping_up import may_be_topped_up, topped_up
 from uqcore.stages.fidelity.levels import FEWEST_COSTLY, nested, split, spread
 from uqcore.stages.randomness import repeats_are_wasted
 from uqcore.stages.summary import Summary
 
 MOST_RUNS = 1_000_000
+_TOPPED_UP = "topped_up"  # a note on a wave: the size of the design whose work it completed
 
 
 class Design(Stage):
@@ -39,9 +42,9 @@ class Design(Stage):
     size: int | None = Field(None, ge=1, le=MOST_RUNS)
     """The number of points, counting any that were imported. By default 10 per input, or 8 beside
     `tails`, or fewer to leave the later stages a part of the `budget`. Raising it keeps the runs
-    and adds more."""
+    and adds more. After a change of the study, earlier runs stand in for as many as they can."""
     method: Method = "maximin_latin_hypercube"
-    """How the points are placed. Changing it starts a new design."""
+    """How the points are placed."""
     replicates: int = Field(1, ge=1, le=MOST_RUNS)
     """For a stochastic simulator, the number of runs at each point."""
     points: File | None = None
@@ -107,9 +110,28 @@ class Design(Stage):
         return file_digest(self.points) if self.points else self.method
 
     def propose(self, job: Job) -> Wave | None:
-        problem, space = job.problem, job.problem.space
         if self.points:
-            return self._remaining(job, self._own_points(self.points, space))
+            return self._remaining(job, self._own_points(self.points, job.problem.space))
+        if not job.inherited:
+            return self._fresh(job)
+        size = self.most_runs(job.problem)
+        if any(notes.get(_TOPPED_UP) == size for notes in job.notes):
+            return None
+        # With the stream of the earlier design, the new points would lie right beside its own.
+        *cheaper, last = (level.where(~level.carried).runs for level in job.levels)
+        alone = replace(job, runs=last, cheaper_runs=cheaper, stream=f"design {job.inherited}")
+        is_timing = self._times_levels and not job.notes
+        if is_timing or not may_be_topped_up(job.problem):
+            return self._fresh(alone)
+        if not (whole := self._fresh(replace(alone, runs_left=None))):
+            return None
+        wave = topped_up(job, whole)
+        is_cut = job.runs_left is not None and job.runs_left < len(wave.x)
+        notes = {} if is_cut else {_TOPPED_UP: np.array(size, float)}
+        return replace(wave, notes=notes) if len(wave.x) else None
+
+    def _fresh(self, job: Job) -> Wave | None:
+        problem, space = job.problem, job.problem.space
         if space.fidelity:
             return self._at_levels(job)
         discrete = all(item.discrete for item in space.inputs)

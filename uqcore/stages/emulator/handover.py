@@ -25,7 +25,7 @@ class Handover:
     @cached_property
     def x(self) -> Array:
         """The points of the runs that succeeded, at any level of fidelity."""
-        return np.vstack([level.ok.x for level in self.job.levels])
+        return np.vstack([level.ok.x for level in self.job.with_alike.levels])
 
     @property
     def ranges(self) -> Array:
@@ -39,7 +39,7 @@ class Handover:
 
     def extremes(self, output: str) -> tuple[Array, Array]:
         """Return the least and greatest value of each cell of an output, among the runs."""
-        y = self.job.ok.y(output)
+        y = self.job.with_alike.ok.y(output)
         return np.fmin.reduce(y), np.fmax.reduce(y)
 
     def probes(self, count: int) -> Array:

@@ -1,6 +1,7 @@
 """The `emulator` section: fit an emulator of each output, store it, and predict with it."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any
 
@@ -10,7 +11,7 @@ import xarray as xr
 
 from uqcore.arrays import Array
 from uqcore.emulators.base import Emulator, ScalarEmulator, State
-from uqcore.emulators.fidelity.fit import Level, fit_levels
+from uqcore.emulators.fidelity.fit import Level
 from uqcore.emulators.gp.options import MOST_INPUTS, MOST_RUNS
 from uqcore.emulators.gp.scalar import fit_scalar
 from uqcore.emulators.gp.trend import check_terms
@@ -20,6 +21,7 @@ from uqcore.emulators.multi.fit import check_kind
 from uqcore.emulators.multi.linear import LinearEmulator
 from uqcore.emulators.packing import pack, unpack
 from uqcore.emulators.restore import restore
+from uqcore.emulators.slices import fit_with_nearby
 from uqcore.errors import InputError, SettingError, UqflowError
 from uqcore.stages.averaging.extrapolation import prior_extrapolation
 from uqcore.stages.base import Job, Problem, Stage, Trait
@@ -93,10 +95,11 @@ class Emulation(EmulatorOptions, Stage):
         ok, fitted = job.ok, fit_emulators(job)
         layouts: dict[str, object] = {}
         parts: list[Array] = []
-        x, names, facts = ok.x, job.problem.space.names, {}
+        seen, names, facts = ok.with_alike.ok, job.problem.space.names, {}
+        x = seen.x
         for name in job.problem.outputs:
             emulator = fitted.pop(name)  # so that its factorisations are freed after use
-            facts[name] = describe(emulator, x, ok.y(name), names, rng=job.rng("describe"))
+            facts[name] = describe(emulator, x, seen.y(name), names, rng=job.rng("describe"))
             if isinstance(emulator, JointOutput) and emulator.index:
                 layouts[name] = {"with": self.joint[0], "column": emulator.index}
                 continue
@@ -108,7 +111,9 @@ class Emulation(EmulatorOptions, Stage):
         if any(found["inert"] for found in facts.values()):
             confounded, seen = prior_extrapolation(job).gap_inputs or (), finest_errors(job.problem)
             facts = {n: shown_inert(f, seen.get(n, np.inf), confounded) for n, f in facts.items()}
-        root = Fitted(runs=ok.size, outputs=facts, unexplored=gaps, emulators=layouts)
+        root = Fitted(
+            runs=ok.size + _nearby_runs(ok), outputs=facts, unexplored=gaps, emulators=layouts
+        )
         return xr.DataTree(root.dataset().assign(numbers=("number", np.concatenate(parts))))
 
     def doubts(self, result: xr.DataTree, problem: Problem) -> Iterator[Doubt]:
@@ -175,7 +180,12 @@ def emulators(job: Job) -> Mapping[str, Emulator]:
 
 def fewest_runs(job: Job) -> int:
     """With cheaper runs to lean on, two at the last level can be fitted, and so three be tested."""
-    return FEWEST_RUNS - any(level.ok.size >= FEWEST_RUNS for level in job.levels[:-1])
+    leans = any(level.ok.size >= FEWEST_RUNS for level in job.levels[:-1])
+    return max(0, FEWEST_RUNS - leans - sum(near.is_inside.sum() for near in job.nearby[-1:]))
+
+
+def _nearby_runs(job: Job) -> int:
+    return sum(replace(job, runs=near.runs).ok.size for near in job.nearby[-1:])
 
 
 def require_runs(job: Job) -> Job:
@@ -232,21 +242,28 @@ def fit_number(ok: Job, name: str, values: Values, *, as_given: bool = False) ->
     options["noise"] = noise_setting(ok, options["noise"])
     if options["pool"] == "full":
         options["pool"] = "quick"
-    emulator = fit_levels(
-        _levels(ok, values), rng=ok.rng("number", name), **options | _columns(ok.problem)
-    )
+    emulator = _fitter(ok, values)(rng=ok.rng("number", name), **options)
     assert isinstance(emulator, ScalarEmulator)
     return emulator
 
 
 def fit_crashes(job: Job) -> ScalarEmulator:
     """Fit a number that is 1 for a run that gave no result and else 0, and so has two plateaus."""
+    job = job.with_alike
     crashed, rng = 1.0 * ~job.succeeded, job.rng("crashes")
     return fit_scalar(job.x, crashed, rng=rng, pool="quick", **_columns(job.problem))
 
 
-def _levels(ok: Job, values: Values) -> list[Level]:
-    return [(level.ok.x, values(level.ok)) for level in ok.levels]
+def _fitter(ok: Job, values: Values) -> Callable[..., Emulator]:
+    """Return a fit to the runs at every level, and those nearby, which lacks only its options."""
+    own, nearby = [(level.ok.x, values(level.ok)) for level in ok.levels], list[Level]()
+    for (_, y), near in zip(own, ok.nearby, strict=False):
+        at = replace(ok, runs=near.runs)
+        more = values(at)
+        has_it = at.succeeded & ~np.isnan(more.reshape(at.size, *y.shape[1:] or [1])).all(1)
+        nearby.append((np.hstack([at.x, near.offsets])[has_it], more[has_it]))
+    held = ok.nearby[-1].held if ok.nearby else {}
+    return partial(fit_with_nearby, own, nearby, held, **_columns(ok.problem))
 
 
 def _columns(problem: Problem) -> dict[str, Any]:
@@ -266,15 +283,14 @@ def _fit(ok: Job, name: str, values: Values) -> tuple[str, Callable[[], Emulator
     options = problem.stage(Emulation).of(name).model_dump()
     options["noise"] = noise_setting(ok, options["noise"])
     options["valid"] = problem.outputs[name].valid
-    levels = _levels(ok, values)
-    if levels[-1][1].ndim == 1:
+    if values(ok).ndim == 1:
         del options["kind"], options["components"]
     else:
         axes = problem.outputs[name].axes.values()
         options["coords"] = [axis.labels if axis.names else axis.grid for axis in axes]
     if name in (joint := problem.stage(Emulation).joint):
         options["valid"] = tuple(np.array([problem.outputs[n].valid or UNLIMITED for n in joint]).T)
-    return name, partial(fit_levels, levels, rng=ok.rng("fit", name), **options | _columns(problem))
+    return name, partial(_fitter(ok, values), rng=ok.rng("fit", name), **options)
 
 
 def _fitted(item: tuple[str, Callable[[], Emulator]]) -> State:

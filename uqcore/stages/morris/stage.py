@@ -48,7 +48,7 @@ class Morris(Stage):
         return Wave(space.from_unit(stars(missing, len(space), rng=job.rng(job.own.size))))
 
     def compute(self, job: Job) -> xr.DataTree:
-        ok, space = job.ok, job.problem.space
+        ok, space = job.where(~job.carried).ok, job.problem.space
         u, groups = space.to_unit(ok.x), {}
         for name in job.problem.outputs:
             y = ok.y(name).reshape(ok.size, -1)

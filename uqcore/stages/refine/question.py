@@ -74,6 +74,6 @@ class Accuracy(Question):
 
 def relative_error(found: ErrorMap, job: Job) -> float:
     """Return the error over the output's spread. Of a random output, it is that of the mean."""
-    scale = typical_spread(job.ok, found.y)
+    scale = typical_spread(job.ok, found.y, found.emulator)
     error = float(np.sqrt(found.variance.mean())) if job.problem.stochastic else found.rms_error()
     return error / scale if scale else 0.0

@@ -37,7 +37,7 @@ def _beyond_the_runs(job: Job, event: Event, tested: bool) -> Iterator[Unsupport
     ok, problem = job.ok, job.problem
     if knows_all(ok) or event.happened(event.values(job), problem).any():
         return
-    unseen = NONE_SEEN / effective_runs(problem.space, ok.x)
+    unseen = NONE_SEEN / effective_runs(problem.space, job.with_alike.ok.x)
     if event.counts_crashes:
         yield Unsupported(
             unseen,

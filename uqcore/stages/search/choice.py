@@ -93,9 +93,11 @@ def _want(asker: Asker, belief: Belief, pending: int, choice: Choice) -> _Want |
     if asker.room <= 0 or job.ok.size >= MOST_RUNS or knows_all(job.ok):
         choice.settled |= set() if asker.pending else {job.name}
         return None
-    if _lacks(asker, job.ok.size, 0) > 0:
+    # Runs that are like its own spare it the first ones, but for a few to read answers off.
+    made = job.ok.size if job.ok.size < FEWEST_RUNS else job.with_alike.ok.size
+    if _lacks(asker, made, 0) > 0:
         choice.standings[job.name] = "making its first runs"
-        return _Want(asker, max(0, _lacks(asker, job.ok.size + pending, asker.pending)), None)
+        return _Want(asker, max(0, _lacks(asker, made + pending, asker.pending)), None)
     own = replace(job, runs_left=asker.room)
     standing = question.assess(own, belief, look_before(job, asker.batch))
     if standing is None:

@@ -11,7 +11,12 @@ from uqcore.analysis.validation.verdict import Assessment, Verdict, judge, sprea
 from uqcore.arrays import Array, Indices, Mask
 from uqcore.emulators.base import Emulator
 from uqcore.progress import counting
-from uqcore.stages.averaging.extrapolation import Extrapolation, gap_sentence, prior_extrapolation
+from uqcore.stages.averaging.extrapolation import (
+    PROBES,
+    Extrapolation,
+    gap_sentence,
+    prior_extrapolation,
+)
 from uqcore.stages.base import Job, Trait
 from uqcore.stages.budget import Purpose, made_for
 from uqcore.stages.emulator.stage import (
@@ -24,7 +29,7 @@ from uqcore.stages.emulator.stage import (
 )
 from uqcore.stages.randomness import knows_all
 
-_FEWEST_TESTS = 5
+FEWEST_TESTS = 5
 _STREAM = "validation"  # whichever stage asks, so that the same runs get the same verdict
 
 
@@ -71,9 +76,10 @@ def examine(job: Job, look: Callable[[str, Emulator, Job], None] | None = None) 
     scheme, rounds = _rounds(ok)
     if not rounds:
         return Examination(Scheme.NONE)
-    cells = {name: watched_cells(ok.y(name)) for name in problem.outputs}
+    cells = {name: cells_of(ok, name) for name in problem.outputs}
     exact = {name: scheme is Scheme.FRESH and is_plain(problem, name) for name in cells}
     parts: dict[str, list[Holdout]] = {name: [] for name in cells}
+    spreads = {}
     for number, rows in enumerate(counting(rounds, len(rounds), "testing", job.progress)):
         seen, unseen = ok.where(~rows), ok.where(rows)
         fitted = fit_emulators(seen)
@@ -81,15 +87,15 @@ def examine(job: Job, look: Callable[[str, Emulator, Job], None] | None = None) 
             emulator = fitted.pop(name)  # so that its factorisations are freed after use
             x, y, rng = unseen.x, unseen.y(name), ok.rng("reference", name, number)
             parts[name].append(hold_out(emulator, x, y, cells[name], rng=rng, exact=exact[name]))
+            if number == 0:
+                spreads[name] = typical_spread(ok, ok.y(name), emulator)
             if look and number == 0:
                 look(name, emulator, seen)
     outputs, names = {}, problem.space.names
     extrapolation = prior_extrapolation(replace(job, stream=_STREAM))
     for name in cells:
         held, noisy = combine(parts[name]), is_noisy(problem, name)
-        found = judge(
-            held, typical_spread(ok, ok.y(name)), exact=exact[name], noisy=noisy, names=names
-        )
+        found = judge(held, spreads[name], exact=exact[name], noisy=noisy, names=names)
         if extrapolation.gap and found.verdict is Verdict.VALID:
             cause = f"It passes only where there are runs. {gap_sentence(extrapolation)}"
             found = replace(found, verdict=Verdict.SUSPECT, cause=cause)
@@ -97,8 +103,17 @@ def examine(job: Job, look: Callable[[str, Emulator, Job], None] | None = None) 
     return Examination(scheme, rounds, outputs, extrapolation)
 
 
-def typical_spread(ok: Job, y: Array) -> float:
-    """Return an output's sd, without the runs that a search aimed somewhere if there are others."""
+def cells_of(ok: Job, name: str) -> Indices:
+    return watched_cells(ok.with_alike.ok.y(name))
+
+
+def typical_spread(ok: Job, y: Array, emulator: Emulator) -> float:
+    """Return an output's sd, without the runs that a search aimed somewhere if there are others.
+
+    After a change, too few runs are a sample of the inputs, so the emulator gives it.
+    """
+    if ok.inherited and not ok.problem.stochastic:
+        return spread(emulator.mean(ok.problem.space.sample(PROBES, rng=0))) or spread(y)
     even = y[~ok.aimed]
     return (spread(even) if len(even) > 1 else 0.0) or spread(y)
 
@@ -106,7 +121,8 @@ def typical_spread(ok: Job, y: Array) -> float:
 def _rounds(ok: Job) -> tuple[Scheme, list[Mask]]:
     """Refinement builds on the runs that were made for the test, so they are then not fresh."""
     fresh, refined = made_for(ok, Purpose.TEST), made_for(ok, Purpose.REFINE).any()
-    if fresh.sum() >= _FEWEST_TESTS and (~fresh).sum() >= FEWEST_RUNS and not refined:
+    has_others = (~fresh).sum() >= (fewest_runs(ok) if ok.nearby else FEWEST_RUNS)
+    if fresh.sum() >= FEWEST_TESTS and has_others and not refined:
         return Scheme.FRESH, [fresh]
     # Runs in the tails were tested as they were made, and nothing near them is left if they go.
     is_typical = ~np.isin(ok.runs["run_stage"].values, ok.problem.having(Trait.TESTS_TAILS))

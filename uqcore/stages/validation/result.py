@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from uqcore.analysis.validation.holdout import Holdout, watched_cells
+from uqcore.analysis.validation.holdout import Holdout
 from uqcore.analysis.validation.verdict import Assessment, Verdict
 from uqcore.arrays import Array, Indices
 from uqcore.emulators.base import Emulator
@@ -15,7 +15,7 @@ from uqcore.simulators.outputs import Output
 from uqcore.stages.base import Job, Labels, labels
 from uqcore.stages.result import Group, over, together
 from uqcore.stages.search.scouts import ends_of
-from uqcore.stages.validation.examination import Examined, Scheme, examine
+from uqcore.stages.validation.examination import Examined, Scheme, cells_of, examine
 
 MAPS = ("cell_coverage", "cell_rmse")
 _SHOWN_CELLS = 4
@@ -63,8 +63,8 @@ def describe_validation(job: Job) -> xr.DataTree:
     ok, groups = job.ok, {}
 
     def look(name: str, emulator: Emulator, seen: Job) -> None:
-        if isinstance(emulator, LinearEmulator):
-            groups[f"{name}/left_out"] = _left_out(emulator, seen, name, watched_cells(ok.y(name)))
+        if isinstance(emulator, LinearEmulator) and seen.size:
+            groups[f"{name}/left_out"] = _left_out(emulator, seen, name, cells_of(ok, name))
 
     found = examine(job, look)
     if not found.outputs:
@@ -77,8 +77,8 @@ def describe_validation(job: Job) -> xr.DataTree:
     for name, output in found.outputs.items():
         groups |= _judged(name, output, job.problem.outputs[name])
     held = ok.where(np.concatenate([np.flatnonzero(rows) for rows in found.rounds]))
-    space = job.problem.space
-    ends = [end for end in ends_of(space, _TAIL) if not end.is_reached(space, job.x)]
+    space, x = job.problem.space, job.with_alike.x
+    ends = [end for end in ends_of(space, _TAIL) if not end.is_reached(space, x)]
     root = Tested(
         method=found.scheme,
         rounds=len(found.rounds),

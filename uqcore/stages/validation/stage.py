@@ -8,11 +8,12 @@ from pydantic import Field
 from uqcore.designs import maximin_latin_hypercube
 from uqcore.errors import SettingError
 from uqcore.stages.base import Job, Problem, Stage, Trait, Wave
-from uqcore.stages.budget import Demand, Purpose, room
+from uqcore.stages.budget import Demand, Purpose, allowed, room
 from uqcore.stages.doubts import Doubt
 from uqcore.stages.randomness import first_runs
 from uqcore.stages.summary import Summary
 from uqcore.stages.validation.doubts import validation_doubts
+from uqcore.stages.validation.examination import FEWEST_TESTS
 from uqcore.stages.validation.result import MAPS, describe_validation
 from uqcore.stages.validation.summary import summarise_validation
 
@@ -30,7 +31,8 @@ class Validation(Stage):
     size: int | None = Field(default=None, ge=0, le=2000)
     """How many further runs to make for the test: by default 3 per input, and at least 10, but at
     most a third of a `budget` that later stages share. They also go into the final emulator. With
-    fewer than 5, it is cross-validated, as it is by default with `design.points` or a fidelity."""
+    fewer than 5, it is cross-validated, as it is by default with `design.points` or a fidelity.
+    After a change of the study, the default shrinks with the design, down to 1 per input or 5."""
 
     def needs(self, problem: Problem) -> tuple[str, ...]:
         # The emulator stage comes later, so this only switches it on, or this stage off with it.
@@ -60,12 +62,23 @@ class Validation(Stage):
 
     def propose(self, job: Job) -> Wave | None:
         space, own, missing = job.problem.space, job.own, room(self, job)
+        if job.inherited and self.size is None:
+            missing = min(missing, self._after_a_change(job) - own.size)
         if missing <= 0:
             return None
         existing = space.to_unit(own.x) if own.size else None
-        rng = job.rng("wave", len(job.notes))
+        rng = job.rng(
+            "wave", len(job.notes), *filter(None, [job.inherited])
+        )  # or it repeats itself
         unit = maximin_latin_hypercube(missing, len(space), rng=rng, existing=existing)
         return Wave(space.from_unit(unit))
+
+    def _after_a_change(self, job: Job) -> int:
+        """Test as much as the design has added, but with a run for each input, and a verdict."""
+        problem = job.problem
+        added = (~job.carried).sum() - job.own.size
+        share = added / max(1, allowed(problem, Purpose.SPREAD))
+        return max(FEWEST_TESTS, len(problem.space), round(share * self.most_runs(problem)))
 
     def compute(self, job: Job) -> xr.DataTree:
         return describe_validation(job)

@@ -232,21 +232,21 @@ def _by_input(name: str, result: xr.DataTree, problem: Problem) -> Figure:
 
 
 def _array_figures(name: str, node: xr.DataTree, spec: Output) -> list[Figure]:
-    maps, left_out = node.children["cells"].dataset, node.children["left_out"].dataset
+    maps = node.children["cells"].dataset
     rmse = _over_cells(maps["cell_rmse"], spec.unit or name, "Root mean square error")
     coverage = _over_cells(maps["cell_coverage"], "share", "Coverage of the 95% intervals", 0.95)
-    panels = []
+    where = "Blank cells are constant or missing. Coverage should scatter around 0.95."
+    accuracy = Figure(f"Accuracy of {name} over {listing(spec.dims)}", [rmse, coverage], where, 2)
+    if "left_out" not in node.children:  # the emulator was fitted to nearby runs alone
+        return [accuracy]
+    left_out, panels = node.children["left_out"].dataset, []
     for i, cell in enumerate(left_out["run_shown"].values):
         place = zip(spec.axes.items(), np.unravel_index(cell, spec.shape), strict=True)
         title = ", ".join(f"{dim} = {axis.label(axis.grid[at])}" for (dim, axis), at in place)
         arrays = [left_out[key].values[:, i] for key in ("observed", "mean", "low", "high")]
         panels.append(_agreement(arrays[0], arrays[1], arrays[2], arrays[3], title))
-    where = "Blank cells are constant or missing. Coverage should scatter around 0.95."
     each = "Each training run is predicted from the others. Red intervals miss the simulator."
-    return [
-        Figure(f"Accuracy of {name} over {listing(spec.dims)}", [rmse, coverage], where, 2),
-        Figure(f"Leave-one-out predictions of {name}", panels, each, 2),
-    ]
+    return [accuracy, Figure(f"Leave-one-out predictions of {name}", panels, each, 2)]
 
 
 def _over_cells(values: Any, label: str, title: str, target: float | None = None) -> Panel:

@@ -13,6 +13,7 @@ from uqcore.settings import digest
 from uqcore.spec.schema import stage_kinds
 from uqcore.stages.base import Job, Mapper, Problem, Stage, Trait
 from uqcore.stages.doubts import EVENTS, doubt_attributes, doubts_of
+from uqcore.stages.nearby import CARRIED, NEARBY
 from uqcore.stages.reading import digest_of_reads, noting
 from uqcore.stages.search.predictions import TRACK_RECORD, summarise_record, track_record
 from uqcore.stages.summary import Summary
@@ -65,7 +66,7 @@ def full_job(
         runs = result_of(study, "runs").to_dataset()
     if stage.reads_a_sample(study.problem):
         aiming = [name for name, kind in stage_kinds().items() if Trait.SAMPLES not in kind.traits]
-        runs = runs.isel(run=~np.isin(runs["run_stage"].values, aiming))
+        runs = runs.isel(run=~np.isin(runs["run_stage"].values, [*aiming, *CARRIED]))
     others = {
         path.name: job_for(
             other := study.others[path],
@@ -124,6 +125,7 @@ def compute(study: Study, name: str, runs: xr.Dataset | None = None, mapper: Map
                 result.attrs[TRACK_RECORD] = track_record(job)
             summary = _summarise(stage, result, job.problem)
             made = result_of(study, "runs").to_dataset() if runs is None else runs
+            made = made.isel(run=made["run_stage"].values != NEARBY)
             doubts = [
                 *doubts_about(shown_runs(study, made), _seeking_crashes(study.problem)),
                 *wrapping_doubts(study.problem, made),

@@ -2,6 +2,7 @@
 
 import hashlib
 from array import array
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
@@ -15,9 +16,10 @@ from uqcore.errors import InputError
 from uqcore.formulas import Formula
 from uqcore.simulators.base import Inputs, Outcome
 from uqcore.simulators.command.freshness import without_stale
-from uqcore.simulators.outputs import UNNAMED, judge, with_value
+from uqcore.simulators.outputs import UNNAMED, Output, judge, with_value
 from uqcore.simulators.values.missing import is_code, likely_codes_among, remedy
 from uqcore.stages.base import Problem
+from uqcore.stages.nearby import CARRIED, NEARBY
 from uqcore.status import Status
 from uqcore.store.records import Point, Record
 from uqcore.study.steps.failure_codes import SharedResult, shared_results
@@ -55,16 +57,18 @@ def _variable(values: Sequence[Any], kind: type) -> tuple[str, Any]:
 
 
 def _inputs(problem: Problem, rows: Sequence[Inputs]) -> dict[str, tuple[Any, Any]]:
-    example = problem.space.columns(np.zeros((1, len(problem.space))))
     variables: dict[str, tuple[Any, Any]] = {}
-    for name, [value] in example.items():
+    for name, value in problem.space.example.items():
         column = [row[name] for row in rows]
+        kind = type(value[0] if isinstance(value, list) else value)
+        if kind is int and np.any(np.mod(column, 1)):  # in a run from before it was a whole number
+            kind = float
         if isinstance(value, list):
-            values = np.array(column, type(value[0])).reshape(len(rows), len(value))
+            values = np.array(column, kind).reshape(len(rows), len(value))
             variables[name] = ("run", f"{name}_index"), values
             variables[f"{name}_index"] = f"{name}_index", np.arange(len(value))
         else:
-            variables[name] = _variable(column, type(value))
+            variables[name] = _variable(column, kind)
     return variables
 
 
@@ -157,6 +161,11 @@ def _with_formulas(
     """Add the outputs that are formulas. No record holds them, so they can change at no cost."""
     space = problem.space
     columns = space.operands(space.matrix({k: [row[k] for row in inputs] for k in space.keys}))
+    for name in (*space.fixed, *space.derived):  # which a nearby run had at another value
+        if columns[name].dtype.kind == "f":
+            columns[name] = np.array([[row[name]] for row in inputs], float)
+        else:
+            columns[name] = np.array([[row[name]] for row in inputs], object)
     for name, output in problem.outputs.items():
         if output.formula is None:
             columns[name] = np.array([outcome.values[name].ravel() for outcome in outcomes])
@@ -170,12 +179,44 @@ def _with_formulas(
     return outcomes
 
 
+def outcomes_at(
+    problem: Problem, points: Sequence[Point], records: Mapping[str, Record]
+) -> list[Outcome]:
+    return _outcomes_at(problem, points, [records.get(point.key) for point in points])[0]
+
+
+def _outcomes_at(
+    problem: Problem, points: Sequence[Point], records: Sequence[Record | None]
+) -> tuple[list[Outcome], list[SharedResult]]:
+    """As `_outcomes`. A nearby run that is older than an output is judged on the others."""
+    groups, completed = defaultdict[frozenset[str], list[int]](list), list(records)
+    for row, (point, record) in enumerate(zip(points, records, strict=True)):
+        lacked = frozenset[str]()
+        if record and point.stage in CARRIED:
+            completed[row] = replace(record, point=point)
+            if point.stage == NEARBY and UNNAMED not in (given := record.outcome.values) and given:
+                lacked = frozenset(problem.simulated.keys() - given.keys())
+        groups[lacked].append(row)
+    outcomes, shared = [_PENDING] * len(points), []
+    for lacked, rows in groups.items():
+        kept: dict[str, Output] = {}
+        for name, output in problem.outputs.items():
+            used = Formula(output.formula).names & problem.outputs.keys() if output.formula else ()
+            if name not in lacked and not (set(used) - problem.simulated.keys() - kept.keys()):
+                kept |= {} if lacked.intersection(used) else {name: output}
+        found, more = _outcomes(replace(problem, outputs=kept), [completed[row] for row in rows])
+        for row, outcome in zip(rows, found, strict=True):
+            outcomes[row] = outcome
+        shared += more
+    return outcomes, shared
+
+
 def runs_dataset(
     problem: Problem, points: Sequence[Point], records: Mapping[str, Record]
 ) -> xr.Dataset:
     """Join points with their records. A point that has none has the status `pending`."""
     found = [records.get(point.key) for point in points]
-    outcomes, shared = _outcomes(problem, found)
+    outcomes, shared = _outcomes_at(problem, points, found)
     seen = [
         p.inputs | r.outcome.written if r else p.inputs for p, r in zip(points, found, strict=True)
     ]
@@ -185,7 +226,7 @@ def runs_dataset(
         values = np.full((len(points), *output.shape), np.nan)
         for row, outcome in enumerate(outcomes):
             if outcome.status == Status.OK:
-                values[row] = outcome.values[name]
+                values[row] = outcome.values.get(name, np.nan)
         variables[name] = (("run", *output.dims), values)
         runs = runs.assign_coords(output.labels)
     variables |= {
@@ -220,6 +261,15 @@ def without_rounding(problem: Problem, runs: xr.Dataset) -> xr.Dataset:
     return runs
 
 
+def without_carried(problem: Problem, runs: xr.Dataset) -> xr.Dataset:
+    """Return runs as they would be if the study had had no earlier question."""
+    if not (is_carried := np.isin(runs["run_stage"].values, CARRIED)).any():
+        return runs
+    own = runs.isel(run=~is_carried)
+    whole = (name for name, value in problem.space.example.items() if type(value) is int)
+    return own.assign({name: own[name].astype(int) for name in whole if name in own})
+
+
 def points_of(problem: Problem, datasets: Sequence[xr.Dataset]) -> list[Point]:
     """Return the different points in Datasets of points or runs, in order.
 
@@ -229,6 +279,8 @@ def points_of(problem: Problem, datasets: Sequence[xr.Dataset]) -> list[Point]:
     for dataset in datasets:
         if missing := [name for name in problem.space.keys if name not in dataset]:
             raise InputError(f"These points have no values for the input '{missing[0]}'.")
+        if "run_stage" in dataset:  # the study adds the carried runs itself, from their records
+            dataset = without_carried(problem, dataset)
         columns = problem.space.columns(problem.space.with_levels(dataset))
         size = len(columns[problem.space.keys[0]])
         defaults = {

@@ -14,9 +14,12 @@ from uqcore.settings import digest
 from uqcore.simulators.tables.simulator import TableSimulator
 from uqcore.spec.schema import stage_kinds
 from uqcore.stages.base import Job, Mapper, Stage, Trait
+from uqcore.stages.nearby import NEARBY
 from uqcore.stages.wrapping import unwrapped
 from uqcore.store.records import Point, Record
 from uqcore.store.waves import StoredWave, Waves, schemes_of
+from uqcore.study.late_outputs import lacked_by
+from uqcore.study.steps.carrying import carried_points, nearby_of
 from uqcore.study.steps.costs import level_costs, pricing
 from uqcore.study.steps.datasets import (
     USER,
@@ -57,7 +60,7 @@ def turns(study: Study) -> list[list[Stage]]:
 
 
 def existing_points(study: Study) -> list[Point]:
-    """Return the runs that no stage proposed: a table's rows, then those imported."""
+    """Return the runs that no stage proposed: a table's rows, those imported, and those carried."""
     ledger, points = study.ledger, []
     if isinstance(study.simulator, TableSimulator):
         repeats = Counter[str]()
@@ -70,23 +73,36 @@ def existing_points(study: Study) -> list[Point]:
             points.append(point)
     imported = [r for r in ledger.records.values() if r.point.stage == IMPORTED]
     imported.sort(key=lambda record: (record.number, record.point.key))
-    return points + [record.point for record in imported if _fits(study, record.point)]
+    points += [record.point for record in imported if _fits(study, record)]
+    return points + carried_points(study, unasked_records(study))
 
 
-def _fits(study: Study, point: Point) -> bool:
+def unasked_records(study: Study) -> list[Record]:
+    """Return the runs that were made for other inputs, outputs or settings than these."""
+    if not study.problem.executable:
+        return []
+    records = study.ledger.records.values()
+    found = [r for r in records if r.point.stage not in (IMPORTED, USER) or not _fits(study, r)]
+    stages = proposers(study)
+    asked = {p.key for p in (*stored_points(study, *stages), *_of_idle_stages(study))}
+    return [record for record in found if record.point.key not in asked]
+
+
+def _fits(study: Study, record: Record) -> bool:
     """Say whether an imported run is one of the study's inputs as they now stand."""
-    space, inputs = study.problem.space, point.inputs
+    space, inputs = study.problem.space, record.point.inputs
     return (
         inputs.keys() == study.settings.inputs.keys()
         and all(np.size(inputs[name]) == len(columns) for name, columns in space.arrays.items())
         and all(inputs[name] == value for name, value in space.fixed.items())
         and all(inputs[item.name] in item.levels for item in space.inputs if item.levels)
         and space.agrees(inputs)
+        and not lacked_by(study, record)
     )
 
 
 def _origin(study: Study) -> str:
-    return digest(study.identity, study.sampling)
+    return digest(study.identity, study.sampling, *study.late_outputs)
 
 
 def note_origin(study: Study, stage: Stage) -> None:
@@ -94,7 +110,7 @@ def note_origin(study: Study, stage: Stage) -> None:
 
 
 def _scheme(study: Study, stage: Stage) -> str:
-    return digest(study.identity, study.sampling, stage.scheme())
+    return digest(study.identity, study.sampling, stage.scheme(), *study.late_outputs)
 
 
 def _columns(study: Study) -> list[str]:
@@ -147,7 +163,7 @@ def spare_points(study: Study) -> list[Point]:
     They are those of stages that have since been switched off, and those at a user's own points.
     """
     records = study.ledger.records
-    own = [r for r in records.values() if r.point.stage == USER and _fits(study, r.point)]
+    own = [r for r in records.values() if r.point.stage == USER and _fits(study, r)]
     own.sort(key=lambda record: (record.number, record.point.key))
     return distinct([*_of_idle_stages(study), *(record.point for record in own)])
 
@@ -232,10 +248,14 @@ def job_for(study: Study, stage: Stage, runs: xr.Dataset, mapper: Mapper = map) 
     notes = [wave.notes for wave in waves_of(study, stage).read()]
     problem, runs = unwrapped(study.problem, runs)
     runs = without_rounding(problem, runs)
+    nearby = []
+    if (is_nearby := runs["run_stage"].values == NEARBY).any():
+        nearby, runs = [nearby_of(study, runs.isel(run=is_nearby))], runs.isel(run=~is_nearby)
     job = Job(problem, stage.name, runs, notes=notes, runs_left=runs_left(study), map=mapper)
     if not (fidelity := study.problem.space.fidelity):
-        return job
+        return replace(job, nearby=nearby)
+    nearby = [n.where(n.runs[fidelity.name].values == k) for n in nearby for k in fidelity.levels]
     *cheaper, last = (
         runs.isel(run=runs[fidelity.name].values == level) for level in fidelity.levels
     )
-    return replace(job, runs=last, cheaper_runs=cheaper, costs=level_costs(study))
+    return replace(job, runs=last, cheaper_runs=cheaper, nearby=nearby, costs=level_costs(study))

@@ -12,6 +12,7 @@ import xarray as xr
 from uqcore.errors import UqflowError
 from uqcore.stages.base import Job, Mapper, Stage, Wave
 from uqcore.stages.budget import room
+from uqcore.stages.nearby import CARRIED
 from uqcore.stages.reading import noting
 from uqcore.stages.search.belief import Belief
 from uqcore.stages.search.choice import Asker, choose
@@ -67,6 +68,9 @@ def propose(
         ]
         while not (points and stages[0].adaptive):
             ask = look if stages[0].question(study.problem) else _ask_alone
+            known = known_points(
+                study, stages, earlier
+            )  # a stage may have taken over a carried run
             proposal = ask(study, stages, [*known, *points], mapper)
             if not (new := store(study, proposal, [*known, *points])):
                 break
@@ -81,11 +85,33 @@ def known_points(study: Study, stages: Sequence[Stage], earlier: Sequence[Point]
     return distinct([*planning.existing_points(study), *earlier, *spare])
 
 
+def _seen_by(study: Study, stage: Stage, known: Sequence[Point]) -> xr.Dataset:
+    """A stage that does not wait for runs sees no results but those of earlier questions."""
+    records = study.ledger.records
+    if not stage.adaptive:
+        records = {point.key: records[point.key] for point in known if point.stage in CARRIED}
+    return runs_dataset(study.problem, known, records)
+
+
+def foreseen(study: Study) -> dict[str, int]:
+    """Count the runs that each stage which waits for no result has yet to have made. Store none."""
+    known, counts = planning.existing_points(study), {}
+    for stage in (stage for stage in planning.proposers(study) if not stage.adaptive):
+        points = planning.stored_points(study, stage)
+        runs = _seen_by(study, stage, [*known, *points])
+        job, closure = job_for(study, stage, runs), waves_of(study, stage).closure
+        if not (closure and holds(study, stage, closure, runs)) and (wave := stage.propose(job)):
+            points += planning.points_in(study, stage.name, len(job.notes), _seeded(job, wave))
+        counts[stage.name] = sum(point.key not in study.ledger.records for point in points)
+        known += points
+    return counts
+
+
 def _ask_alone(
     study: Study, stages: Sequence[Stage], known: Sequence[Point], mapper: Mapper
 ) -> Proposal:
     [stage] = stages
-    runs = runs_dataset(study.problem, known, study.ledger.records if stage.adaptive else {})
+    runs = _seen_by(study, stage, known)
     job, read = job_for(study, stage, runs, mapper), set[str]()
     closure = waves_of(study, stage).closure
     if job.runs_left == 0 or (closure and holds(study, stage, closure, runs)):
@@ -251,9 +277,8 @@ def _interim(study: Study, asking: Job) -> Callable[[str], xr.DataTree]:
     def result(name: str) -> xr.DataTree:
         stage = study.problem.stages[name]
         needed = {need: result(need) for need in stage.needs(study.problem)}
-        job = replace(
-            job_for(study, stage, asking.runs, asking.map), cheaper_runs=asking.cheaper_runs
-        )
+        job = job_for(study, stage, asking.runs, asking.map)
+        job = replace(job, cheaper_runs=asking.cheaper_runs, nearby=asking.nearby)
         return stage.compute(
             replace(job, problem=asking.problem, results=needed, progress=asking.progress)
         )
@@ -273,8 +298,12 @@ def _seeded(job: Job, wave: Wave) -> StoredWave:
     x = x[allowed]
     seeds = np.zeros(len(x), np.int64)
     if job.problem.stochastic:
-        used = job.runs["run_seed"].values
-        drawn = 1 + job.rng("seeds", len(job.notes)).choice(2**31 - 2, len(x) + 999, replace=False)
+        every = (job.runs, *(near.runs for near in job.nearby))
+        used = np.concatenate([runs["run_seed"].values for runs in every])
+        spare = 999 + job.inherited
+        drawn = 1 + job.rng("seeds", len(job.notes)).choice(
+            2**31 - 2, len(x) + spare, replace=False
+        )
         seeds = drawn[~np.isin(drawn, used)][: len(x)]
     return StoredWave(x, seeds, wave.notes)
 
@@ -285,8 +314,9 @@ def _fresh(
     most: int | None,
     price: Callable[[Point], float],
 ) -> Iterator[bool]:
-    """Flag the points that are new, as far as the budget goes."""
-    seen, left = {point.key for point in known}, inf if most is None else most + ROUNDING
+    """Flag the points that are new, as far as the budget goes. A carried run is taken over."""
+    seen = {point.key for point in known if point.stage not in CARRIED}
+    left = inf if most is None else most + ROUNDING
     for point in points:
         fresh = point.key not in seen and price(point) <= left
         if fresh:

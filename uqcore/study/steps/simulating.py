@@ -17,13 +17,22 @@ from uqcore.simulators.command.success import LEFT_IDLE
 from uqcore.simulators.failures import commonest
 from uqcore.simulators.outputs import judge
 from uqcore.space import Space
+from uqcore.stages.nearby import CARRIED, NEARBY
 from uqcore.status import Status
 from uqcore.store import checks, overview, results
 from uqcore.store.records import Point, Record
 from uqcore.study.changes import settle_change
 from uqcore.study.exchange.disclosure import redactor, shown_runs
+from uqcore.study.late_outputs import lacked_by
 from uqcore.study.steps.computing import keep
-from uqcore.study.steps.datasets import USER, content_digest, outcomes_of, point_key, runs_dataset
+from uqcore.study.steps.datasets import (
+    USER,
+    content_digest,
+    outcomes_at,
+    outcomes_of,
+    point_key,
+    runs_dataset,
+)
 from uqcore.study.steps.planning import IMPORTED, distinct, existing_points, planned_points
 from uqcore.study.study import Study
 
@@ -141,16 +150,23 @@ def setup_of(study: Study) -> Setup:
 
 
 def _made(study: Study, points: Sequence[Point]) -> list[Record]:
-    records = study.ledger.records
-    return [records[point.key] for point in points if point.key in records]
+    """Return the records of these points, as runs of them, but for any that lack an output."""
+    found = ((study.ledger.records.get(point.key), point) for point in points)
+    return [
+        replace(r, point=replace(r.point, inputs=point.inputs)) if point.stage in CARRIED else r
+        for r, point in found
+        if r and not lacked_by(study, r)
+    ]
 
 
 def _orders(study: Study, points: Sequence[Point], everything: Sequence[Point]) -> list[Order]:
     """Return an order for each point that has no record, or one that no longer answers."""
     if not study.problem.executable:
         return []
-    ledger, wanted, made = study.ledger, {p.key for p in points}, _made(study, everything)
-    missing = [point for point in points if point.key not in ledger.records]
+    ledger, wanted = study.ledger, {point.key for point in points if point.stage != NEARBY}
+    made = _made(study, everything)
+    usable = {record.point.key for record in made}
+    missing = [point for point in points if point.key in wanted and point.key not in usable]
     statuses = [outcome.status for outcome in outcomes_of(study.problem, made)]
     # With no success at all the fault was probably not the inputs', and may have been mended.
     hopeless = Status.OK not in statuses
@@ -226,8 +242,10 @@ def save_tally(study: Study, points: Sequence[Point], orders: Sequence[Order] = 
     records = study.ledger.records
     awaited = {point.key: 1 for point in points if point.key not in records}
     awaited |= {order.point.key: order.revision for order in orders}
-    ended = [records[point.key] for point in points if point.key not in awaited]
-    done = sum(outcome.status == Status.OK for outcome in outcomes_of(study.problem, ended))
+    ended = [point for point in points if point.key not in awaited]
+    done = sum(
+        outcome.status == Status.OK for outcome in outcomes_at(study.problem, ended, records)
+    )
     overview.save_tally(study.folder, study.version, done, len(ended) - done, awaited)
 
 

@@ -1,0 +1,189 @@
+"""A run is a fact about the simulator, so it outlives every change of the question."""
+
+import numpy as np
+import pytest
+from studies import finish, make_runs, report, update, write_study
+
+import uqcore
+from uqcore.study.changes import settle_change
+from uqcore.study.steps.proposing import foreseen
+
+MODEL = """
+    import math
+
+    def f(a, b, c=0.5, metal="steel"):
+        y = math.sin(3 * a) + b * b + 2 * a * c + (metal == "brass")
+        return {"y": y, "curve": [y, 2 * y, b]}
+"""
+UNIT = "{uniform: [0, 1]}"
+
+
+def study(more="only: [design]", outputs="y: {}", **inputs):
+    listed = ", ".join(f"{k}: {v}" for k, v in ({"a": UNIT, "b": UNIT} | inputs).items())
+    return (
+        f"inputs: {{{listed}}}\nsimulator: {{python: 'model.py:f'}}\n"
+        f"outputs: {{{outputs}}}\n{more}\n"
+    )
+
+
+def mean_of_y(a=1.0, c=0.5):
+    """For `a` uniform from 0 to this."""
+    return (1 - np.cos(3 * a)) / (3 * a) + 1 / 3 + a * c
+
+
+def runs_of(folder, text, **files):
+    return make_runs(uqcore.load_study(write_study(folder, text, **files)))
+
+
+def carried(runs):
+    return runs["run_stage"].isin(["earlier", "nearby"]).values
+
+
+def test_a_wider_range_gets_runs_where_it_lacks_them_and_check_says_how_many(tmp_path):
+    before = runs_of(tmp_path, study(), model_py=MODEL)
+    text = study(a="{uniform: [0, 2]}")
+    said = foreseen(uqcore.load_study(write_study(tmp_path, text)))
+
+    runs = runs_of(tmp_path, text)
+
+    new = runs["a"].values[~carried(runs)]
+    assert set(runs["run_key"].values[carried(runs)]) == set(before["run_key"].values)
+    assert 0 < len(new) <= before.sizes["run"] / 2  # a fresh design has that many in the new half
+    assert new.min() > 1
+    assert said == {"design": len(new)}
+    assert runs_of(tmp_path, text).sizes["run"] == runs.sizes["run"]
+
+
+def test_going_back_costs_no_run(tmp_path):
+    runs_of(tmp_path, study(c="{fixed: 1}"), model_py=MODEL)
+    freed = runs_of(tmp_path, study(c=UNIT))
+
+    back = runs_of(tmp_path, study(c="{fixed: 1}"))
+
+    assert sorted(back["run_key"].values) == sorted(freed["run_key"].values)
+    nearby = back.isel(run=carried(back))
+    assert set(nearby["run_stage"].values) == {"nearby"}
+    assert set(nearby["c"].values) == set(freed["c"].values) - {1}
+
+
+def test_an_added_input_had_the_functions_default(tmp_path):
+    runs_of(tmp_path, study(), model_py=MODEL)
+
+    runs = runs_of(tmp_path, study(c=UNIT))
+
+    assert runs["c"].values[carried(runs)].tolist() == [0.5] * 20
+    assert np.ptp(runs["c"].values[~carried(runs)]) > 0.75
+
+
+def test_an_added_input_of_unknown_value_waits_for_the_users_word(tmp_path):
+    runs_of(tmp_path, study(), model_py="def f(a, b, **more): return a + b")
+    path = write_study(tmp_path, study(g="{fixed: 9.81}"))
+
+    assert "20 runs have no value of g" in settle_change(uqcore.load_study(path))
+    assert foreseen(uqcore.load_study(path)) == {"design": 20}
+    settle_change(uqcore.load_study(path), "reuse")
+
+    assert make_runs(uqcore.load_study(path))["g"].values.tolist() == [9.81] * 20
+
+
+def test_a_formula_of_a_nearby_run_takes_that_runs_own_inputs(tmp_path):
+    outputs = "y: {}, z: {formula: y * c}"
+    runs_of(tmp_path, study(outputs=outputs, c="{fixed: 2}"), model_py=MODEL)
+
+    runs = runs_of(tmp_path, study(outputs=outputs, c="{fixed: 3}"))
+
+    assert set(runs["c"].values) == {2, 3}
+    np.testing.assert_allclose(runs["z"], runs["y"] * runs["c"])
+
+
+def test_a_stage_that_needs_a_sample_gets_a_whole_new_one(tmp_path):
+    more = "only: [uncertainty]\nuncertainty: {method: monte_carlo, samples: 32}"
+    finish(tmp_path, study(more, a="{uniform: [0, 0.1]}"), model_py=MODEL)
+
+    results = finish(tmp_path, study(more))
+
+    assert (~carried(results.runs)).sum() == 32
+    own = results.runs["y"].values[~carried(results.runs)]
+    assert results["uncertainty/y"]["mean"].item() == pytest.approx(own.mean())
+
+
+def assert_mean(results, truth, output="y"):
+    """Within 4 times its 95% half-width, or a thousandth: errors of Monte Carlo are smaller."""
+    node = results[f"uncertainty/{output}"]
+    mean, low, high = (node[name].values.flat[0] for name in ("mean", "mean_low", "mean_high"))
+    assert abs(mean - truth) < max(2 * (high - low), 1e-3)
+    assert high - low < 0.1  # a wrong held value would move the mean by several times this
+
+
+@pytest.mark.slow
+def test_a_week_of_changes_gives_each_questions_own_answer(tmp_path):
+    outputs, more = "y: {}, curve: {coords: {t: [0, 1, 2]}}", "sensitivity: false"
+    first = finish(tmp_path, study(more, outputs, c=UNIT), model_py=MODEL)
+    made = first.runs.sizes["run"]
+
+    held = finish(tmp_path, study(more, outputs, c="{fixed: 0.9}"))
+
+    assert_mean(held, mean_of_y(c=0.9))
+    assert_mean(held, mean_of_y(c=0.9), "curve")
+    assert held.runs.sizes["run"] - made < made / 3
+    assert "from an earlier question" in report(held)
+    assert not update(tmp_path / "study.yaml").computed
+    point = {"a": [0.3], "b": [0.6]}
+    predicted = held.emulator("y").mean(point)
+    assert predicted == pytest.approx(np.sin(0.9) + 0.36 + 0.54, abs=0.02)
+
+    assert_mean(finish(tmp_path, study(more, outputs, c="{fixed: 2}")), mean_of_y(c=2))
+    narrow = study(more, outputs, a="{uniform: [0, 0.5]}", c="{fixed: 2}", metal="{fixed: brass}")
+    assert_mean(finish(tmp_path, narrow), mean_of_y(a=0.5, c=2) + 1)
+
+
+@pytest.mark.slow
+def test_the_best_run_of_an_optimum_is_never_one_at_another_fixed_value(tmp_path):
+    more = "only: [optimise]\noptimise: {maximise: y}"
+    finish(tmp_path, study(more, c="{fixed: 5}"), model_py=MODEL)
+
+    found = finish(tmp_path, study(more, c="{fixed: 0}"))["optimise"]
+
+    assert found["best_run_value"].item() <= 2
+    assert found["value"].item() == pytest.approx(2, abs=0.01)
+
+
+@pytest.mark.slow
+def test_fixing_the_input_that_crashed_the_solver_leaves_no_doubt(tmp_path):
+    model = MODEL.replace("        y = ", "        assert c < 0.6\n        y = ")
+    crashing = finish(tmp_path, study("sensitivity: false", c=UNIT), model_py=model)
+    assert crashing["uncertainty"].attrs["doubts"]
+
+    results = finish(tmp_path, study("sensitivity: false", c="{fixed: 0.3}"))
+
+    assert_mean(results, mean_of_y(c=0.3))
+    assert results["uncertainty"].attrs["failing"] == 0
+    assert not any("failed" in doubt for doubt in results["uncertainty"].attrs["doubts"])
+
+
+@pytest.mark.slow
+def test_an_output_that_the_function_gives_only_later_leaves_the_runs_to_the_others(tmp_path):
+    first = finish(tmp_path, study("sensitivity: false"), model_py=MODEL)
+    model = MODEL.replace('{"y": y,', '{"y": y, "z": a * b,')
+    path = write_study(tmp_path, study("sensitivity: false", "y: {}, z: {}"), model_py=model)
+
+    assert "Only new runs can give z" in settle_change(uqcore.load_study(path), "reuse")
+    results = update(path)
+
+    old = results.runs.isel(run=carried(results.runs))
+    assert sorted(old["y"].values) == sorted(first.runs["y"].values)
+    assert np.isnan(old["z"]).all()
+    assert set(results.runs["run_status"].values) == {"ok"}
+    assert len(np.unique(results.runs["a"])) == results.runs.sizes["run"]
+    assert_mean(results, 0.25, "z")
+    assert_mean(results, mean_of_y())
+    assert not update(path).computed
+
+
+def test_an_output_that_the_function_already_gave_costs_no_run(tmp_path):
+    runs_of(tmp_path, study(), model_py=MODEL)
+
+    runs = runs_of(tmp_path, study(outputs="y: {}, curve: {coords: {t: [0, 1, 2]}}"))
+
+    np.testing.assert_array_equal(runs["curve"][:, 0], runs["y"])
+    assert runs.sizes["run"] == 20

@@ -1,0 +1,84 @@
+"""Runs that were made for an earlier question, and what they are to this one."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import xarray as xr
+from scipy import stats
+
+from uqcore.analysis.validation.failures import fit_failures
+from uqcore.arrays import Array, Mask
+from uqcore.inputs import Input
+from uqcore.space import Space
+
+EARLIER = "earlier"
+"""The `run_stage` of such a run that is also a point of the inputs as they now stand."""
+NEARBY = "nearby"
+"""That of one that is not, or that lacks an output. Only emulators learn from it."""
+CARRIED = (EARLIER, NEARBY)
+
+
+@dataclass(frozen=True)
+class Nearby:
+    """The runs of the stage `NEARBY`."""
+
+    runs: xr.Dataset
+    offsets: Array
+    """`(n, e)`: how far each run had each input that is now held from the value that it now has."""
+    held: Mapping[str, bool]
+    """The names of those inputs, and whether each is categorical."""
+    is_inside: Mask
+    """The runs that have every output, and differ from a point of the inputs by offsets alone."""
+    is_alike: Mask
+    """Those of them that show what happens at that point, as the runs surround the held values."""
+
+    def where(self, chosen: Mask) -> Self:
+        flags = {"is_inside": self.is_inside[chosen], "is_alike": self.is_alike[chosen]}
+        return replace(self, runs=self.runs.isel(run=chosen), offsets=self.offsets[chosen], **flags)
+
+
+def is_within(space: Space, x: Array) -> Mask:
+    """Flag the `(n, d)` points that the inputs can take."""
+    (low, high), whole = space.ranges, [item.integer for item in space.inputs]
+    fits = ((low <= x) & (x <= high)).all(1) & (x[:, whole] % 1 == 0).all(1)
+    fits[fits] = space.allows(x[fits])
+    return fits
+
+
+def offsets_of(then: Sequence[Any], now: Sequence[Any]) -> tuple[Array, bool]:
+    """Return how far some runs' values of an input are from those it would now have.
+
+    Also say whether it is categorical. The offset is then a code, which is 0 for the same level.
+    """
+    if isinstance(now[0], str | bool):
+        others = sorted(set(then))
+        codes = [(a != b) * (1 + others.index(a)) for a, b in zip(then, now, strict=True)]
+        return np.array(codes, float), True
+    a, b = np.array(then, float), np.array(now, float)
+    if min(a.min(), b.min()) > 0 and np.std(a - b) > 0 and np.std(ratios := np.log(a / b)) > 0:
+        # An input that was spread over decades is the more evenly spread as a logarithm.
+        return min(a - b, ratios, key=lambda offsets: abs(stats.skew(offsets))), False
+    return a - b, False
+
+
+def alike(space: Space, x: Array, failed: Mask, offsets: Array, held: Mapping[str, bool]) -> Mask:
+    """Flag the runs that stand for their points `x` at the held values.
+
+    Runs must lie on both sides of each such value, or have its level. Where runs crash, those that
+    are across an edge of that region from the held values say nothing of them.
+    """
+    coded = np.array(list(held.values()), bool)
+    is_spanned = np.where(coded, (offsets == 0).any(0), offsets.min(0) * offsets.max(0) < 0)
+    found = ((offsets == 0) | is_spanned).all(1)
+    if failed.any() and held:
+        more = (
+            Input(name, stats.uniform(at.min(), np.ptp(at) or 1), levels=tuple(set(at)) * is_coded)
+            for (name, is_coded), at in zip(held.items(), offsets.T, strict=True)
+        )
+        wide, points = Space((*space.inputs, *more)), np.hstack([x, offsets])
+        for region in fit_failures(wide, points, failed).regions:
+            for edge in (c for c in region.conditions if c.column >= len(space)):
+                found &= edge.holds(points) == edge.holds(0 * points)
+    return found

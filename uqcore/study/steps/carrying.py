@@ -1,0 +1,109 @@
+"""Placing the runs that no stage now asks for among the inputs as they now stand."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from uqcore.emulators.gp.options import MOST_RUNS
+from uqcore.inputs import Value
+from uqcore.stages.budget import most_runs
+from uqcore.stages.nearby import EARLIER, NEARBY, Nearby, alike, is_within, offsets_of
+from uqcore.status import Status
+from uqcore.store.records import Point, Record
+from uqcore.study.late_outputs import lacked_by
+from uqcore.study.study import Study
+
+
+def _kind(value: object) -> object:
+    """Numbers can be compared with each other, and so can vectors of one length."""
+    return len(value) if isinstance(value, list) else {int: float}.get(type(value), type(value))
+
+
+def _held(study: Study) -> dict[str, Value]:
+    """Return the value of each input that does not vary, be it the simulator's own default."""
+    unnamed = {k: v for k, v in study.defaults.items() if k not in study.settings.inputs}
+    return unnamed | dict(study.problem.space.fixed)
+
+
+def obstacle(study: Study, record: Record) -> str | None:
+    """Say why a run has no place among the inputs, to follow the words `these runs`."""
+    space, inputs = study.problem.space, study.defaults | record.point.inputs
+    example = _held(study) | study.problem.space.example
+    if study.problem.stochastic != bool(record.point.seed) and record.seconds:
+        return "were made when `stochastic` was otherwise"
+    for name in inputs.keys() - example.keys():
+        return f"had the input {name}, whose value is now unknown"
+    for name, value in example.items():
+        if name not in inputs:
+            return f"have no value of {name}"
+        if _kind(inputs[name]) != _kind(value) and name not in space.levels:
+            return f"had another kind of value for {name}"
+        if name in space.levels and inputs[name] not in space.levels[name]:
+            return f"had {name} at a level that is no longer listed"
+    for name in {item.array or item.name for item in space.inputs if item.logarithmic}:
+        if np.min(inputs[name]) <= 0:
+            return f"had {name} at 0 or less, and it is now on a logarithmic scale"
+    if lacked_by(study, record) == study.problem.simulated.keys():
+        return "have none of the outputs"
+    return None
+
+
+def _columns(study: Study, records: Sequence[Record]) -> dict[str, list[Any]]:
+    rows = [study.defaults | record.point.inputs for record in records]
+    return {name: [row[name] for row in rows] for name in rows[0]}
+
+
+def _moved(study: Study, records: Sequence[Record]) -> dict[str, tuple[list[Any], list[Any]]]:
+    """Return the runs' values, and those they would now have, of the held inputs that differ."""
+    space, then = study.problem.space, _columns(study, records)
+    with np.errstate(all="ignore"):
+        now = space.columns(space.matrix(then))
+    now = {name: now[name] for name in space.derived}
+    now |= {name: [value] * len(records) for name, value in _held(study).items()}
+    return {name: (then[name], values) for name, values in now.items() if then[name] != values}
+
+
+def carried_points(study: Study, records: Sequence[Record]) -> list[Point]:
+    """Return a point of the stage `EARLIER` or `NEARBY` for each of these runs that is of use."""
+    problem = study.problem
+    records = [record for record in records if not obstacle(study, record)]
+    if not records:
+        return []
+    records.sort(key=lambda record: (record.number, record.point.key))
+    is_inside = is_within(problem.space, problem.space.matrix(_columns(study, records)))
+    is_point = is_inside & [not lacked_by(study, record) for record in records]
+    is_useful = is_inside | [record.status == Status.OK for record in records]
+    for then, now in _moved(study, records).values():
+        is_point &= [a == b for a, b in zip(then, now, strict=True)]
+        is_useful &= [value == value for value in now]  # a formula may have no value out there
+    points = []
+    for row in np.flatnonzero(is_useful):
+        point, stage = records[row].point, EARLIER if is_point[row] else NEARBY
+        points.append(replace(point, inputs=study.defaults | point.inputs, stage=stage, wave=0))
+    # A Monte Carlo sample may have more runs than a stage can take. The latest are kept.
+    capacity = min((stage.capacity for stage in problem.stages.values()), default=np.inf)
+    room = min(capacity, MOST_RUNS if problem.searching() else np.inf) - most_runs(problem)
+    return points[int(np.clip(len(points) - room, 0, len(points))) :]
+
+
+def nearby_of(study: Study, runs: xr.Dataset) -> Nearby:
+    """Describe the runs of the stage `NEARBY`."""
+    space, x = study.problem.space, study.problem.space.matrix(runs)
+    records = [study.ledger.records[key] for key in runs["run_key"].values]
+    columns, held = [np.zeros((len(x), 0))], {}
+    for name, (then, now) in _moved(study, records).items():
+        seen = (r.outcome.written.get(name, a) for r, a in zip(records, then, strict=True))
+        as_run = [b if a == b else at for a, b, at in zip(then, now, seen, strict=True)]
+        offsets, held[name] = offsets_of(as_run, now)
+        columns.append(offsets[:, None])
+    offsets, failed = np.hstack(columns), runs["run_status"].values != Status.OK
+    is_inside = is_within(space, x) & [not lacked_by(study, record) for record in records]
+    is_alike = is_inside.copy()
+    if is_inside.any():
+        is_alike[is_inside] = alike(
+            space, x[is_inside], failed[is_inside], offsets[is_inside], held
+        )
+    return Nearby(runs, offsets, held, is_inside, is_alike)
