@@ -129,7 +129,7 @@ def test_a_week_of_changes_gives_each_questions_own_answer(tmp_path):
     assert "from an earlier question" in report(held)
     assert not update(tmp_path / "study.yaml").computed
     point = {"a": [0.3], "b": [0.6]}
-    predicted = held.emulator("y").mean(point)
+    predicted = held.emulators["y"].mean(point)
     assert predicted == pytest.approx(np.sin(0.9) + 0.36 + 0.54, abs=0.02)
 
     assert_mean(finish(tmp_path, study(more, outputs, c="{fixed: 2}")), mean_of_y(c=2))
@@ -174,7 +174,7 @@ def test_an_output_that_the_function_gives_only_later_leaves_the_runs_to_the_oth
     assert sorted(old["y"].values) == sorted(first.runs["y"].values)
     assert np.isnan(old["z"]).all()
     assert set(results.runs["run_status"].values) == {"ok"}
-    assert len(np.unique(results.runs["a"])) == results.runs.sizes["run"]
+    assert len(np.unique(results.runs[["a", "b"]].to_array(), axis=1).T) == results.runs.sizes["run"]
     assert_mean(results, 0.25, "z")
     assert_mean(results, mean_of_y())
     assert not update(path).computed
