@@ -3,14 +3,12 @@
 import shutil
 import subprocess
 
-import numpy as np
 import pytest
 from driving import outcome
 from studies import finish, update, write_study
 
 from uqcore import load_study
 from uqcore.errors import InputError, UqflowError
-from uqcore.study import changes
 from uqcore.study.changes import settle_change
 from uqcore.study.exchange.exporting import pending_table
 from uqcore.study.exchange.importing import import_runs
@@ -109,31 +107,6 @@ def test_runs_made_under_a_mistaken_reuse_go_back_to_their_own_version(tmp_path)
 
     assert list(update(path).runs["y"]) == [2] * 4
     assert list(finish(tmp_path, study(), model_py=model(1)).runs["y"]) == [1] * 4
-
-
-@pytest.mark.parametrize(
-    ("inputs", "choice", "total"),
-    [
-        ("x: {uniform: [0, 1.05]}", "reuse", 4),
-        ("x: {uniform: [0, 1.05]}", "rerun", 8),
-        ("x: {uniform: [0, 0.5]}", "reuse", 6),
-        ("x: {uniform: [0, 1]}, g: {fixed: 9.81}", "reuse", 4),
-    ],
-)
-def test_edited_inputs_do_not_drop_costly_runs_unasked(
-    tmp_path, monkeypatch, inputs, choice, total
-):
-    monkeypatch.setattr(changes, "COSTLY_SECONDS", 0)
-    finish(tmp_path, study(), model_py=model("x"))
-    path = write_study(tmp_path, study(inputs=inputs))
-
-    with pytest.raises(InputError, match="inputs or the seed have changed since 4 runs"):
-        update(path)
-    settle_change(load_study(path), choice)
-
-    runs = update(path).runs
-    np.testing.assert_array_equal(runs["y"], runs["x"])
-    assert (runs.sizes["run"], calls(tmp_path)) == (4, total)
 
 
 def test_without_kept_folders_an_output_can_be_removed_and_a_new_one_needs_consent(tmp_path):

@@ -1,11 +1,13 @@
 """A run is a fact about the simulator, so it outlives every change of the question."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from studies import finish, make_runs, report, update, write_study
 
 import uqcore
 from uqcore.study.changes import settle_change
+from uqcore.study.exchange.importing import import_runs
 from uqcore.study.steps.proposing import foreseen
 
 MODEL = """
@@ -174,7 +176,9 @@ def test_an_output_that_the_function_gives_only_later_leaves_the_runs_to_the_oth
     assert sorted(old["y"].values) == sorted(first.runs["y"].values)
     assert np.isnan(old["z"]).all()
     assert set(results.runs["run_status"].values) == {"ok"}
-    assert len(np.unique(results.runs[["a", "b"]].to_array(), axis=1).T) == results.runs.sizes["run"]
+    assert (
+        len(np.unique(results.runs[["a", "b"]].to_array(), axis=1).T) == results.runs.sizes["run"]
+    )
     assert_mean(results, 0.25, "z")
     assert_mean(results, mean_of_y())
     assert not update(path).computed
@@ -187,3 +191,28 @@ def test_an_output_that_the_function_already_gave_costs_no_run(tmp_path):
 
     np.testing.assert_array_equal(runs["curve"][:, 0], runs["y"])
     assert runs.sizes["run"] == 20
+
+
+def with_imports(folder, more):
+    """Import 40 runs at one value of c, and then let it vary."""
+    a, b = np.random.default_rng(0).random((2, 40))
+    y = np.sin(3 * a) + b * b + a
+    pd.DataFrame({"a": a, "b": b, "c": 0.5, "y": y}).to_csv(folder / "runs.csv", index=False)
+    path = write_study(folder, study(more, c="{fixed: 0.5}"), model_py=MODEL)
+    import_runs(uqcore.load_study(path), folder / "runs.csv")
+    return study(more, c=UNIT)
+
+
+def test_imported_runs_that_never_varied_an_input_do_not_replace_the_design(tmp_path):
+    runs = runs_of(tmp_path, with_imports(tmp_path, "only: [design]"))
+
+    assert (runs["run_stage"] == "import").sum() == 40
+    assert 5 < (runs["run_stage"] == "design").sum() < 30
+
+
+@pytest.mark.slow
+def test_a_diagnosis_names_the_input_that_lacks_runs(tmp_path):
+    results = finish(tmp_path, with_imports(tmp_path, "design: {size: 40}\nsensitivity: false"))
+
+    [cause] = results["validation"].attrs["doubts"]
+    assert "The runs have c only from 0.5 to 0.5" in cause

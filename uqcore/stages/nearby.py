@@ -1,8 +1,8 @@
 """Runs that were made for an earlier question, and what they are to this one."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -34,9 +34,9 @@ class Nearby:
     is_alike: Mask
     """Those of them that show what happens at that point, as the runs surround the held values."""
 
-    def where(self, chosen: Mask) -> Self:
-        flags = {"is_inside": self.is_inside[chosen], "is_alike": self.is_alike[chosen]}
-        return replace(self, runs=self.runs.isel(run=chosen), offsets=self.offsets[chosen], **flags)
+    def where(self, chosen: Mask) -> "Nearby":
+        flags = self.is_inside[chosen], self.is_alike[chosen]
+        return Nearby(self.runs.isel(run=chosen), self.offsets[chosen], self.held, *flags)
 
 
 def is_within(space: Space, x: Array) -> Mask:

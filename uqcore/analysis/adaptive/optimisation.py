@@ -93,7 +93,7 @@ class Domain:
         self, cost: Callable[[Array], Array], anywhere: Array, rng: np.random.Generator
     ) -> Array:
         """Return random corners that are new, the least `cost` first. Levels are `anywhere`'s."""
-        corners = self.points(rng.integers(2, size=anywhere.shape) * 1.0)
+        corners = self.points(rng.integers(2, size=anywhere.shape).astype(float))
         corners = np.where([bool(item.levels) for item in self.space.inputs], anywhere, corners)
         corners = corners[is_new(corners, self.failures.x) & self.space.allows(corners)]
         return corners[np.argsort(cost(corners))] if len(corners) else corners

@@ -22,7 +22,7 @@ from uqcore.stages.base import Job, Problem, Stage, Trait, Wave
 from uqcore.stages.budget import Demand, Purpose
 from uqcore.stages.design.result import describe_design
 from uqcore.stages.design.summary import summarise_design
-from uqcore.stages.design.topping_up import may_be_topped_up, topped_up
+from uqcore.stages.design.topping_up import may_be_topped_up, topped_up, with_narrow_imports_carried
 from uqcore.stages.fidelity.levels import FEWEST_COSTLY, nested, split, spread
 from uqcore.stages.randomness import repeats_are_wasted
 from uqcore.stages.summary import Summary
@@ -112,6 +112,8 @@ class Design(Stage):
     def propose(self, job: Job) -> Wave | None:
         if self.points:
             return self._remaining(job, self._own_points(self.points, job.problem.space))
+        if self.size is None:
+            job = with_narrow_imports_carried(job)
         if not job.inherited:
             return self._fresh(job)
         size = self.most_runs(job.problem)

@@ -109,8 +109,8 @@ class Emulation(EmulatorOptions, Stage):
             parts.append(numbers)
         gaps = unexplored(job.problem.space, x)
         if any(found["inert"] for found in facts.values()):
-            confounded, seen = prior_extrapolation(job).gap_inputs or (), finest_errors(job.problem)
-            facts = {n: shown_inert(f, seen.get(n, np.inf), confounded) for n, f in facts.items()}
+            confounded, fine = prior_extrapolation(job).gap_inputs or (), finest_errors(job.problem)
+            facts = {n: shown_inert(f, fine.get(n, np.inf), confounded) for n, f in facts.items()}
         root = Fitted(
             runs=ok.size + _nearby_runs(ok), outputs=facts, unexplored=gaps, emulators=layouts
         )

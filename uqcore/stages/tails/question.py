@@ -102,10 +102,8 @@ class RareInputs(Question):
 
 def _scouts(job: Job, samples: Sequence[TailSample]) -> Array:
     """Return a point at each end that no run has reached, and one short of any that crashed."""
-    space, taken = (
-        job.problem.space,
-        np.vstack([job.with_alike.x, predicted_points(job, job.notes)]),
-    )
+    space = job.problem.space
+    taken = np.vstack([job.with_alike.x, predicted_points(job, job.notes)])
     crashed = job.own.x[~job.own.succeeded]
     nearer = retreats(space, crashed[abs(space.marginal_scores(crashed)).max(1) > _FAR])
     nearer = nearer[is_new(nearer, taken) & samples[0].is_usable(nearer)]

@@ -31,6 +31,8 @@ def validation_doubts(result: xr.DataTree, problem: Problem) -> Iterator[Doubt]:
             continue
         if len(names) == 1:
             cause = f"The emulator of {names[0]} is {verdict}. {found[names[0]].cause}"
+        elif len(causes := {found[name].cause for name in names}) == 1:
+            cause = f"The emulators of {listing(names)} are {verdict}, each alike. {causes.pop()}"
         else:
             cause = f"The emulators of {listing(names)} are {verdict}: see their validation."
         remedy = gap_advice(extrapolation, problem) if extrapolation.gap else _more_runs(problem)

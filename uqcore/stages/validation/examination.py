@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from functools import cache
 
 import numpy as np
 
@@ -93,12 +94,21 @@ def examine(job: Job, look: Callable[[str, Emulator, Job], None] | None = None) 
                 look(name, emulator, seen)
     outputs, names = {}, problem.space.names
     extrapolation = prior_extrapolation(replace(job, stream=_STREAM))
+
+    @cache
+    def gap_in_training() -> str | None:
+        tested = np.isin(job.runs["run_key"], ok.runs["run_key"][rounds[0]])
+        trained = job.where(~tested) if scheme is Scheme.FRESH else job
+        return prior_extrapolation(replace(trained, stream=_STREAM)).gap
+
     for name in cells:
         held, noisy = combine(parts[name]), is_noisy(problem, name)
         found = judge(held, spreads[name], exact=exact[name], noisy=noisy, names=names)
         if extrapolation.gap and found.verdict is Verdict.VALID:
             cause = f"It passes only where there are runs. {gap_sentence(extrapolation)}"
             found = replace(found, verdict=Verdict.SUSPECT, cause=cause)
+        elif found.verdict is not Verdict.VALID and (gap := gap_in_training()):
+            found = replace(found, cause=f"It was fitted to runs that leave a gap. {gap}.")
         outputs[name] = Examined(found, held, cells[name], exact[name])
     return Examination(scheme, rounds, outputs, extrapolation)
 

@@ -67,9 +67,8 @@ class Validation(Stage):
         if missing <= 0:
             return None
         existing = space.to_unit(own.x) if own.size else None
-        rng = job.rng(
-            "wave", len(job.notes), *filter(None, [job.inherited])
-        )  # or it repeats itself
+        # After a change, the stream of the earlier test would give its points again.
+        rng = job.rng("wave", len(job.notes), *filter(None, [job.inherited]))
         unit = maximin_latin_hypercube(missing, len(space), rng=rng, existing=existing)
         return Wave(space.from_unit(unit))
 

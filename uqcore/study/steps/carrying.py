@@ -19,7 +19,9 @@ from uqcore.study.study import Study
 
 def _kind(value: object) -> object:
     """Numbers can be compared with each other, and so can vectors of one length."""
-    return len(value) if isinstance(value, list) else {int: float}.get(type(value), type(value))
+    if isinstance(value, list):
+        return len(value)
+    return float if type(value) is int else type(value)
 
 
 def _held(study: Study) -> dict[str, Value]:

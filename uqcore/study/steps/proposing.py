@@ -68,9 +68,7 @@ def propose(
         ]
         while not (points and stages[0].adaptive):
             ask = look if stages[0].question(study.problem) else _ask_alone
-            known = known_points(
-                study, stages, earlier
-            )  # a stage may have taken over a carried run
+            known = known_points(study, stages, earlier)  # a stage may take a carried run over
             proposal = ask(study, stages, [*known, *points], mapper)
             if not (new := store(study, proposal, [*known, *points])):
                 break
@@ -301,9 +299,8 @@ def _seeded(job: Job, wave: Wave) -> StoredWave:
         every = (job.runs, *(near.runs for near in job.nearby))
         used = np.concatenate([runs["run_seed"].values for runs in every])
         spare = 999 + job.inherited
-        drawn = 1 + job.rng("seeds", len(job.notes)).choice(
-            2**31 - 2, len(x) + spare, replace=False
-        )
+        rng = job.rng("seeds", len(job.notes))
+        drawn = 1 + rng.choice(2**31 - 2, len(x) + spare, replace=False)
         seeds = drawn[~np.isin(drawn, used)][: len(x)]
     return StoredWave(x, seeds, wave.notes)
 
