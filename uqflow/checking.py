@@ -7,7 +7,7 @@ from uqcore.study.readiness import obstacles
 from uqcore.study.resampling import unsettled_inputs
 from uqcore.study.steps.datasets import outcomes_at
 from uqcore.study.steps.planning import planned_points, proposers
-from uqcore.study.steps.proposing import foreseen
+from uqcore.study.steps.proposing import foreseen, settled
 from uqcore.study.steps.readings import accounts_of, cautions_of
 from uqcore.study.study import Study
 from uqflow.terminal import plain, print_rows, say
@@ -32,7 +32,7 @@ def show_plan(study: Study) -> None:
     rows.append(("stages", ", ".join(problem.stages)))
     planned, records = planned_points(study), study.ledger.records
     made = [point for point in planned if point.key in records]
-    lacking = foreseen(study) if made else {}
+    lacking = foreseen(study) | dict.fromkeys(settled(study), 0) if made else {}
     wanted = [
         f"{lacking[stage.name]:,} more for {stage.name}"
         if stage.name in lacking

@@ -79,7 +79,7 @@ def test_a_trial_makes_one_run_and_estimates_the_rest(tmp_path):
     ran = uqflow("check", tmp_path / "study.yaml", "--trial")
 
     assert "-> deflection = " in ran.stdout
-    assert "up to 39 more runs" in ran.stdout
+    assert "up to 67 more runs" in ran.stdout
     assert "1 done" in uqflow("status", tmp_path / "study.yaml").stdout
 
 

@@ -1,15 +1,18 @@
-"""About how many runs and rounds a study's search will take, before any run is made."""
+"""About how many runs and rounds a study's search has yet to take."""
 
+from collections import Counter
 from dataclasses import dataclass, replace
 from math import ceil
 
 from uqcore.stages.base import Problem
 from uqcore.study.steps.planning import existing_points, turns
+from uqcore.study.steps.proposing import settled
 from uqcore.study.study import Study
 
 # Both as on the problems of benchmarks/search/rounds.py, whose log run times have an sd of 0.7.
 _OVERSHOOT = 1.25  # runs for each worker that a hurry has started by the time that it settles
 _RUNS_IN_A_ROUND = 2.0  # that one worker could make while a round waits for its slowest
+_ASKED_AGAIN = 0.25  # of its usual runs, that a question takes: see benchmarks/trust/changes.py
 
 
 @dataclass(frozen=True)
@@ -32,17 +35,21 @@ class Outlook:
 
 
 def outlook(study: Study) -> Outlook | None:
-    """Return None if the study has no search."""
+    """Return None if the study has no search, or that is settled."""
     problem, workers = replace(study.problem, hurry=False), study.settings.cluster.slots or 1
     before, runs, names = len(existing_points(study)), 0, list[str]()
     ends: dict[str, int] = {}
-    for stage in (stage for stages in turns(study) for stage in stages):
+    made = Counter(record.point.stage for record in study.ledger.records.values())
+    closed = settled(study) if made else set()
+    for stage in (stage for stages in turns(study) for stage in stages if stage.name not in closed):
         if not (question := stage.question(problem)):
             before += stage.most_runs(problem) * (not names)
             continue
         first = max(0, question.lacks(problem, before, 0))
         usual = question.usual_runs(problem)  # of which earlier runs can spare up to half
         own = min(max(usual - min(before, usual // 2), first), stage.most_runs(problem))
+        if made[stage.name]:
+            own = max(own - made[stage.name], ceil(_ASKED_AGAIN * usual))
         start = max((ends.get(name, 0) for name in question.waits_for(problem)), default=0)
         batch = question.batch(problem, before + own // 2)
         ends[stage.name] = start + (first > 0) + ceil(max(0, own - first) / batch)

@@ -105,6 +105,13 @@ def foreseen(study: Study) -> dict[str, int]:
     return counts
 
 
+def settled(study: Study) -> set[str]:
+    """Name the stages of a search whose answers stand, for the study and the runs as they are."""
+    searches = (stages for stages in planning.turns(study) if stages[0].question(study.problem))
+    known = planning.planned_points(study)
+    return {name for each in searches for name in _Search(study, each, known, map, None).closures()}
+
+
 def _ask_alone(
     study: Study, stages: Sequence[Stage], known: Sequence[Point], mapper: Mapper
 ) -> Proposal:
