@@ -8,7 +8,7 @@ from driving import outcome
 from studies import finish, update, write_study
 
 from uqcore import load_study
-from uqcore.errors import InputError, UqflowError
+from uqcore.errors import InputError
 from uqcore.study.changes import settle_change
 from uqcore.study.exchange.exporting import pending_table
 from uqcore.study.exchange.importing import import_runs
@@ -109,14 +109,17 @@ def test_runs_made_under_a_mistaken_reuse_go_back_to_their_own_version(tmp_path)
     assert list(finish(tmp_path, study(), model_py=model(1)).runs["y"]) == [1] * 4
 
 
-def test_without_kept_folders_an_output_can_be_removed_and_a_new_one_needs_consent(tmp_path):
+def test_without_kept_folders_an_output_can_be_removed_and_a_new_one_gets_new_runs(tmp_path):
     simulator = f"{{command: 'echo y={{{{ x }}}} z=2 w=3; echo >> {tmp_path}/calls', keep: none}}"
     finish(tmp_path, study(simulator, reads("y", "z")))
 
     assert set(finish(tmp_path, study(simulator, reads("y"))).runs["run_status"].values) == {"ok"}
-    with pytest.raises(UqflowError, match="--retry-failed"):
-        finish(tmp_path, study(simulator, reads("y", "w")))
     assert calls(tmp_path) == 4
+
+    runs = finish(tmp_path, study(simulator, reads("y", "w"))).runs
+
+    assert runs["y"].count() == calls(tmp_path) == 8
+    assert runs["w"].dropna("run").values.tolist() == [3] * 4
 
 
 def test_a_here_document_is_not_given_text_that_it_would_garble(tmp_path):

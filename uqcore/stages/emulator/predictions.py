@@ -32,7 +32,7 @@ def prediction_table(
         circle, mean = problem.circles.get(name), statistics["mean"]
         turns = nearest(mean, circle.usual_middle, circle.period) - mean if circle else 0
         for statistic, value in statistics.items():
-            value = value if statistic == "sd" else value + turns
+            value = value if statistic == "sd" else np.add(value, turns)
             cells = np.asarray(value, float).reshape(n, spec.size)
             column = np.where(places[name] >= 0, cells[:, places[name]], np.nan)
             columns[f"{name}_{statistic}"] = column.ravel()

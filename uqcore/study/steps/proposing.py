@@ -12,7 +12,7 @@ import xarray as xr
 from uqcore.errors import UqflowError
 from uqcore.stages.base import Job, Mapper, Stage, Wave
 from uqcore.stages.budget import room
-from uqcore.stages.nearby import CARRIED
+from uqcore.stages.nearby import CARRIED, EARLIER
 from uqcore.stages.reading import noting
 from uqcore.stages.search.belief import Belief
 from uqcore.stages.search.choice import Asker, choose
@@ -121,11 +121,27 @@ def _ask_alone(
     closure = waves_of(study, stage).closure
     if job.runs_left == 0 or (closure and holds(study, stage, closure, runs)):
         return Proposal()
+    if lost := _lost_wave(study, stage, job, known):
+        return Proposal({stage.name: lost})
     with study.board.working(stage.name, "choosing runs") as activity:
         job = replace(job, problem=noting(job.problem, read), progress=activity.tell)
         wave = stage.propose(replace(job, interim=_interim(study, job)))
     waves = {} if wave is None else {stage.name: _seeded(job, wave)}
     return Proposal(waves, closures={stage.name: closure_at(study, stage, runs, read)})
+
+
+def _lost_wave(study: Study, stage: Stage, job: Job, known: Sequence[Point]) -> StoredWave | None:
+    """Return a stage's first wave if it has been run, and its runs are carried for want of it."""
+    records = study.ledger.records
+    own = {p.key for p in known if p.stage == EARLIER and records[p.key].point.stage == stage.name}
+    if stage.adaptive or job.notes or not own:
+        return None
+    runs = _seen_by(study, stage, [point for point in known if point.stage not in CARRIED])
+    if not (wave := stage.propose(fresh := job_for(study, stage, runs))):
+        return None
+    found = _seeded(fresh, wave)
+    keys = {point.key for point in planning.points_in(study, stage.name, 0, found)}
+    return found if keys <= own else None
 
 
 def look(
