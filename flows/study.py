@@ -17,7 +17,7 @@ from uqcore.errors import InputError, UqflowError
 from uqcore.runner.driver.dispatch import Cancelled
 from uqcore.store.leases import StudyBusy
 from uqcore.store.overview import result_digests
-from uqcore.study.changes import Choice, settle_change
+from uqcore.study.changes import Asked, settle_change
 from uqcore.study.loop import update
 from uqcore.study.results import Results, results_of
 from uqcore.study.study import Study, current, name_of
@@ -25,6 +25,7 @@ from uqflow import tasks
 from uqflow.flows.backlog import is_scheduled, skip_late_runs
 from uqflow.flows.steps import Tasks
 from uqflow.tasks.overview import publish_notice
+from uqflow.tasks.simulation import check_change
 from uqflow.tasks.stopping import Suspended
 from uqflow.terminal import doubts, say
 
@@ -34,7 +35,7 @@ _HOW_TO_STOP = (
 )
 _HOW_TO_CHOOSE = (
     "To choose in the Prefect UI after an edit, start a custom run of the deployment, and set "
-    "`changed` to reuse or rerun."
+    "`changed` to reuse, rerun or check."
 )
 
 
@@ -72,7 +73,7 @@ def run_study(
     workers: int | None = None,
     cluster: str | None = None,
     retry_failed: bool = False,
-    changed: Choice | None = None,
+    changed: Asked | None = None,
     hurry: bool = False,
 ) -> Any:
     """Bring a study up to date: make the missing runs, then redo the stages that changed.
@@ -82,7 +83,8 @@ def run_study(
         workers: The most runs at once, in place of the study's own setting.
         cluster: A kind of cluster, a scheduler's address, or a file with a `cluster` section.
         retry_failed: Whether to make the failed runs again.
-        changed: After an edit of the simulator or inputs, reuse the earlier runs or rerun them.
+        changed: After an edit of the simulator or inputs, reuse the earlier runs, rerun them, or
+            check a few and reuse the rest if those agree.
         hurry: Whether to keep every worker busy during a search, as `hurry: true` does.
 
     Returns:
@@ -110,7 +112,7 @@ def run_study(
         return states.Failed(message=str(error), data=UqflowError(str(error)))
 
 
-def _update(study: Study, retry_failed: bool, changed: Choice | None) -> Results:
+def _update(study: Study, retry_failed: bool, changed: Asked | None) -> Results:
     with ExitStack() as stack:
         for each in study.family:
             stack.enter_context(tasks.workers_for(each))
@@ -122,11 +124,11 @@ def _update(study: Study, retry_failed: bool, changed: Choice | None) -> Results
         return results_of(study)
 
 
-def _settle(study: Study, changed: Choice | None) -> None:
+def _settle(study: Study, changed: Asked | None) -> None:
     """Decide what an edit does to the earlier runs, and say so wherever the user may look."""
     is_open = is_scheduled() and changed is None
     try:
-        notice = settle_change(study, changed)
+        notice = check_change(study) if changed == "check" else settle_change(study, changed)
     except InputError as question:
         if not is_open:
             raise

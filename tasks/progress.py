@@ -95,7 +95,8 @@ class _Artifact:
         for record in progress.failures[-_LATEST_FAILURES:]:
             reason = judge(record.outcome, self._study.problem.outputs).message.partition("\n")[0]
             lines.append(f"- Run {record.number}: {text(redacted(reason))}")
-        percent, description = 100 * (tally.done + tally.failed) / tally.total, "\n".join(lines)
+        percent = 100 * (tally.done + tally.failed) / (tally.total or 1)
+        description = "\n".join(lines)
         if self._id:
             update_progress_artifact(self._id, percent, description)
         else:

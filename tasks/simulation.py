@@ -8,7 +8,7 @@ import xarray as xr
 from uqcore.store import results
 from uqcore.store.records import Point
 from uqcore.study.changes import settle_change
-from uqcore.study.steps import proposing, simulating
+from uqcore.study.steps import checking, proposing, simulating
 from uqcore.study.steps.datasets import points_dataset, points_of
 from uqcore.study.steps.hurrying import Chooser, Hurry
 from uqcore.study.study import Study
@@ -58,6 +58,13 @@ def hurry(study: Study, stages: Sequence[str], *earlier: xr.Dataset) -> xr.Datas
         runs = _simulate(study, search.points, Chooser(search))
     show_standings(study)
     return runs
+
+
+@study_task("check the change")
+def check_change(study: Study) -> str | None:
+    """Let a few check runs decide whether the earlier runs are reused, and return a notice."""
+    with workers_for(study) as workers, watching(study, workers) as watch:
+        return checking.check_change(study, lambda: nullcontext(workers), watch)
 
 
 def _simulate(study: Study, points: Sequence[Point], supply: Chooser | None = None) -> xr.Dataset:

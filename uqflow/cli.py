@@ -7,7 +7,7 @@ import sys
 import time
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -98,8 +98,16 @@ def _settle(study: "Study", changed: Changed | None) -> None:
     from uqcore.study.changes import settle_change
 
     with study.folder.writing():
-        if notice := settle_change(study, changed and changed.value):  # type: ignore[arg-type]
-            say(notice, "yellow", stderr=True)
+        if changed is Changed.check:
+            from uqcore.study.steps.checking import check_change
+            from uqflow.clusters.workers import workers_for
+
+            with workers_for(study) as workers, study.board.shown():
+                notice = check_change(study, lambda: nullcontext(workers), workers.follow)
+        else:
+            notice = settle_change(study, changed and changed.value)  # type: ignore[arg-type]
+    if notice:
+        say(notice, "yellow", stderr=True)
 
 
 def _placed(
@@ -137,12 +145,14 @@ def run(
     session.hush()
     with session.interruptible(), ExitStack() as stack:
         # A server takes seconds to load. Unless it may not be needed, that starts at once.
-        may_be_idle = not retry_failed and _has_report(path) and not session.may_have_server()
+        is_checked = changed is Changed.check  # in the flow, whose workers then make the runs too
+        is_asked = retry_failed or is_checked
+        may_be_idle = not is_asked and _has_report(path) and not session.may_have_server()
         server = None if may_be_idle else stack.enter_context(session.standby(full=False))
         study, parameters = _placed(path, cluster, workers, hurry)
         for caution in study.cautions:
             say(caution, "yellow", stderr=True)
-        for each in study.family:
+        for each in () if is_checked else study.family:
             _settle(each, changed)
         from uqcore.study.running import is_up_to_date
         from uqcore.study.steps.readings import suspicions_of
@@ -151,7 +161,8 @@ def run(
             if may_be_idle:
                 server = stack.enter_context(session.standby(full=False))
             with session.connected(server):
-                session.run_flow(parameters | {"retry_failed": retry_failed})
+                asked = {"retry_failed": retry_failed, "changed": "check" if is_checked else None}
+                session.run_flow(parameters | asked)
     show_status(study.folder)
     for caution in suspicions_of(study):
         say(caution, "yellow")

@@ -14,6 +14,7 @@ StudyPath = Annotated[
 class Changed(StrEnum):
     reuse = "reuse"
     rerun = "rerun"
+    check = "check"
 
 
 def _interval(text: str) -> float:
@@ -30,7 +31,10 @@ def _interval(text: str) -> float:
 
 ChangedOption = Annotated[
     Changed | None,
-    typer.Option(help="If the simulator or inputs were edited: reuse earlier runs, or not."),
+    typer.Option(
+        help="If the simulator has changed: reuse the earlier runs, rerun them, or check a few "
+        "and reuse the rest if those agree."
+    ),
 ]
 WorkersOption = Annotated[
     int | None, typer.Option(min=1, max=10_000, metavar="N", help="The most runs at once.")

@@ -39,10 +39,12 @@ class Activity:
     def follow(self, progress: Progress) -> None:
         """Take the dispatcher's word on the runs."""
         tally = progress.tally
-        self.detail, self.share = describe(progress), (tally.done + tally.failed) / tally.total
+        self.detail, self.share = (
+            describe(progress),
+            (tally.done + tally.failed) / (tally.total or 1),
+        )
         for notice in progress.notices[self.told :]:
-            with suppress(OSError):
-                print(f"{time.strftime('%H:%M:%S')} {notice}", file=sys.stderr, flush=True)
+            announce(notice)
         self.told = len(progress.notices)
 
     @property
@@ -57,9 +59,14 @@ class Activity:
         return f"{self.stage}: {self.state}"
 
 
+def announce(notice: str) -> None:
+    with suppress(OSError):
+        print(f"{time.strftime('%H:%M:%S')} {notice}", file=sys.stderr, flush=True)
+
+
 def describe(progress: Progress) -> str:
     tally = progress.tally
-    parts = [f"{tally.done + tally.failed:,} of {tally.total:,} runs"]
+    parts = [f"{tally.done + tally.failed:,} of {tally.total:,} runs"] if tally.total else []
     if tally.failed:
         parts.append(f"{tally.failed:,} failed")
     if tally.running:

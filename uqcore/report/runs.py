@@ -43,8 +43,8 @@ def summarise_runs(runs: xr.Dataset, problem: Problem) -> Summary:
         findings.append(f"The budget of {problem.budget:,} runs is spent.")
     if checks := runs.attrs.get("check_runs"):
         findings.append(
-            f"{counted(checks, 'check run')} repeated a good run, to tell an outage from a failure "
-            "of the inputs. None is data, or counts against the budget."
+            f"{counted(checks, 'check run')} repeated a good run, to test the solver. "
+            "None is data, or counts against the budget."
         )
     failed = runs.isel(run=np.flatnonzero(status != Status.OK))
     if not failed.sizes["run"]:

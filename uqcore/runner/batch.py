@@ -1,12 +1,14 @@
 """What a runner is asked to do."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from pathlib import Path
 from typing import NamedTuple
 
 from uqcore.simulators.base import Executable
 from uqcore.simulators.outputs import Output
+from uqcore.store.environments import Environment
 from uqcore.store.folder import StudyFolder
 from uqcore.store.records import Point
 from uqcore.watching import watcher
@@ -25,6 +27,10 @@ class Setup:
     version: str
     reading: str
     environment: Mapping[str, str] = field(default_factory=dict)
+    preparation: str = ""
+    """The digest of `cluster.setup`, if there is any. Its lines may hold a secret."""
+    start: str = ""
+    """Tells this start of the study from every other."""
     alone: bool = False
     """Whether runs are now made one at a time, because the disk was short of room."""
     longest_idle: float = field(default_factory=lambda: watcher.LONGEST_IDLE)
@@ -38,6 +44,33 @@ class Order(NamedTuple):
     """Whether it repeats a recorded run, to test the solver."""
 
 
+class Who(Enum):
+    """The workers that a batch is meant for."""
+
+    KNOWN = auto()
+    STRANGERS = auto()
+    ANY = auto()
+
+
+@dataclass(frozen=True)
+class Admission:
+    """Which environments may make a batch."""
+
+    known: Mapping[str, Collection[str]]
+    """The values that each part has had, in the environments whose runs agree."""
+    who: Who
+
+    def strange(self, found: Environment) -> list[str]:
+        """Return the labels of the parts that differ. One that no run has used cannot."""
+        return [
+            label for label in found if found[label] not in self.known.get(label, [found[label]])
+        ]
+
+    def admits(self, found: Environment) -> bool:
+        is_known = bool(self.known) and not self.strange(found)
+        return self.who in (Who.ANY, Who.KNOWN if is_known else Who.STRANGERS)
+
+
 @dataclass(frozen=True)
 class Batch:
     """Runs to make one after another: a single one, unless they are cheap."""
@@ -48,3 +81,4 @@ class Batch:
     journal: Path
     patience: int
     """After this many failures in a row the rest go back, as there may be an outage."""
+    admission: Admission

@@ -15,6 +15,7 @@ from uqcore.errors import SettingError
 from uqcore.settings import Duration, Settings
 from uqcore.simulators.crashes import CrashRule
 from uqcore.simulators.outputs import Output
+from uqcore.simulators.python import packages
 from uqcore.status import Status
 from uqcore.watching.watcher import LONGEST_IDLE
 
@@ -123,6 +124,8 @@ class Executable(Simulator):
     """Whether `execute` traces the programs that it starts. If not, the runner does."""
     times_itself: ClassVar[bool] = False
     """Whether `execute` enforces the timeout, as it alone knows when the work starts."""
+    is_served: ClassVar[bool] = False
+    """Whether a server makes the runs. It may be another solver at each start of the study."""
 
     timeout: Duration | None = None
     """A run that takes longer is ended, with every process that it started."""
@@ -147,6 +150,13 @@ class Executable(Simulator):
 
     def warm_up(self) -> None:
         """Do, once per runner process, the imports that every run needs."""
+
+    def software(self, also: Collection[str]) -> dict[str, str]:
+        """Return, by label, the version or hash of what it uses in this runner process.
+
+        `also` has the labels of what earlier runs used, which may be loaded only by a run.
+        """
+        return packages.in_use(also)
 
     def reading(self, outputs: Mapping[str, Output]) -> str:
         """Return digests, between spaces, of the steps by which files become a run's outcome."""

@@ -1,6 +1,6 @@
 """The environments in which runs were made: what a worker had, beyond the simulator's own files."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -10,14 +10,9 @@ from uqcore.store.folder import StudyFolder
 
 Environment = Mapping[str, str]
 """The version or hash of each part, by a label such as `package numpy`."""
-SETUP, MODULES = "cluster.setup", "modules"
+SETUP, MODULES, SERVER = "cluster.setup", "modules", "server"
 PART = "its environment"
 """The part that a definition gains when another environment gives other results."""
-
-
-def name_of(environment: Environment) -> str:
-    """Its letter keeps a spreadsheet from taking it for a number."""
-    return f"e{digest(environment)[:12]}"
 
 
 def _path(folder: StudyFolder, name: str) -> Path:
@@ -25,9 +20,10 @@ def _path(folder: StudyFolder, name: str) -> Path:
 
 
 def save(folder: StudyFolder, environment: Environment) -> str:
-    """Store an environment, and return its name."""
-    if load(folder, name := name_of(environment)) != environment:
-        write_json(_path(folder, name), environment)
+    """Store an environment, and return its name, which no spreadsheet takes for a number."""
+    name = f"e{digest(environment)[:8]}"
+    if load(folder, name) != environment:
+        write_json(_path(folder, name), dict(sorted(environment.items())))
     return name
 
 
@@ -41,9 +37,23 @@ def accepted(folder: StudyFolder, identity: str) -> list[str]:
     return read_json(_path(folder, "accepted")).get(identity, [])
 
 
-def accept(folder: StudyFolder, identity: str, names: list[str]) -> None:
+def accept(folder: StudyFolder, identity: str, names: Iterable[str]) -> None:
     path = _path(folder, "accepted")
-    write_json(path, read_json(path) | {identity: list(dict.fromkeys(names))})
+    write_json(path, read_json(path) | {identity: sorted(filter(None, names))})
+
+
+def present_part(folder: StudyFolder) -> dict[str, str]:
+    """Return what the definition has gained, if environments have ever disagreed."""
+    name = read_json(_path(folder, "present")).get("name")
+    return {PART: name} if name else {}
+
+
+def make_present(folder: StudyFolder, name: str) -> None:
+    write_json(_path(folder, "present"), {"name": name})
+
+
+def without_part(parts: Mapping[str, str]) -> dict[str, str]:
+    return {label: part for label, part in parts.items() if label != PART}
 
 
 @dataclass(frozen=True)
@@ -55,8 +65,8 @@ class Mismatch:
     said: str
     is_certain: bool
     """Whether its check run gave other results. If not, that run failed, perhaps only for now."""
-    earlier: Mapping[str, str] | None = None
-    """The definition under which it has made runs before."""
+    earlier: str | None = None
+    """The `PART`, which may be empty, of a version whose runs it has made before."""
     is_vouched_for: bool = False
 
 

@@ -29,6 +29,7 @@ class StudyFolder:
         self.records = path / "records"
         self.journals = path / "records" / "active"
         self.checks = path / "checks"
+        self.environments = path / "environments"
         self.held = path / ".held"
         self.data = path / "data"
         self.trail = path / "trail"

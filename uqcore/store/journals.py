@@ -28,6 +28,8 @@ class Ending(StrEnum):
 
     DONE = "done"
     STOPPED = "stopped"
+    DECLINED = "declined"
+    """The batch was not meant for its worker's environment, whose name is the reason."""
     INTERRUPTED = "interrupted"
     UNAVAILABLE = "unavailable"
     FULL = "full"
@@ -67,6 +69,10 @@ class JournalWriter:
         """Tell the driver what the present run is waiting for."""
         self.append(json.dumps({"waiting": waiting}).encode() + b"\n")
         self.waiting = waiting
+
+    def tell(self, notice: str) -> None:
+        """Give the driver something to tell the user."""
+        self.append(json.dumps({"notice": notice}).encode() + b"\n")
 
     def append(self, line: bytes) -> None:
         """Write a whole line or, raising `OSError`, none of it."""
@@ -117,6 +123,7 @@ class JournalReader:
         self.ending: Ending | None = None
         self.reason = ""
         self.waiting = ""
+        self.notices: list[str] = []
         self.damaged = False
         """Whether a line was torn or garbled, as one can be while the writer lives."""
         self._offset = 0
@@ -142,6 +149,8 @@ class JournalReader:
                     self.ending, self.reason = Ending(line["ending"]), line["reason"]
                 elif "waiting" in line:
                     self.waiting = line["waiting"]
+                elif "notice" in line:
+                    self.notices.append(line["notice"])
                 elif is_record(line):
                     self.waiting = ""
                     yield line

@@ -37,6 +37,11 @@ class Record:
     number: int = 0
     reading: str | None = None
     """The digest of how its files were read, or None if it has no files to read again."""
+    started: float = 0.0
+    """In seconds since 1970, by its host's clock; or 0, if that is not known."""
+    host: str = ""
+    environment: str = ""
+    """Its name among the folder's `environments`."""
 
     def encode(self) -> bytes:
         point, outcome = self.point, self.outcome
@@ -52,6 +57,9 @@ class Record:
             "inputs": point.inputs,
             "seconds": self.seconds,
             "reading": self.reading,
+            "started": self.started,
+            "host": self.host,
+            "environment": self.environment,
             "outcome": outcome.status,
             "message": outcome.message,
             "exit_code": outcome.exit_code,
@@ -74,6 +82,9 @@ class Record:
             line["seconds"],
             line["number"],
             line["reading"],
+            line.get("started", 0.0),
+            line.get("host", ""),
+            line.get("environment", ""),
         )
 
 

@@ -1,13 +1,13 @@
 """Noticing that the simulator or its inputs have changed since the runs were made."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from uqcore.errors import InputError
 from uqcore.simulators.python.simulator import PythonSimulator
 from uqcore.stages.summary import listing
 from uqcore.status import Status
-from uqcore.store import data_files, definitions
+from uqcore.store import data_files, definitions, environments
 from uqcore.store.ledger import Ledger
 from uqcore.study.audit.updates import note_update
 from uqcore.study.migration import take_on
@@ -16,7 +16,13 @@ from uqcore.study.resampling import settle_inputs
 from uqcore.study.study import Study
 
 Choice = Literal["reuse", "rerun"]
+Asked = Literal["reuse", "rerun", "check"]
+"""A choice, or the request that check runs make it."""
 COSTLY_SECONDS = 600
+CHOICES = (
+    "Run this file with `--changed reuse` if that cannot alter their results, or with "
+    "`--changed rerun` to make them again. Either way they are kept."
+)
 
 
 @dataclass(frozen=True)
@@ -83,17 +89,25 @@ def _is_costly(seconds: list[float]) -> bool:
     return imported or sum(seconds) > COSTLY_SECONDS
 
 
+def has_costly_runs(study: Study) -> bool:
+    return _is_costly(_worked(study, study.identity))
+
+
 def _settle_simulator(study: Study, choice: Choice | None) -> str | None:
+    if choice and (mismatch := environments.mismatch(study.folder, study.version)):
+        if choice == "reuse":
+            environments.note_mismatch(study.folder, replace(mismatch, is_vouched_for=True))
+            return f"{mismatch.said} The earlier runs are reused, as you asked."
+        study.turn_to(mismatch.environment)
+        environments.accept(study.folder, study.version, [mismatch.environment])
+        environments.clear_mismatch(study.folder)
     if choice == "reuse":
         identity, notice = _reused(study)
     else:
         change = unsettled_change(study)
         if change and change.costly and choice is None:
-            raise InputError(
-                f"{study.path.name}: {change} Run this file with `--changed reuse` if that cannot "
-                "alter their results, or with `--changed rerun` to make them again. Either way "
-                "they are kept."
-            )
+            test = "`--changed check` decides by a few check runs."
+            raise InputError(f"{study.path.name}: {change} {CHOICES} {test}")
         identity = study.version if choice == "rerun" else study.identity
         notice = f"{change} They are kept, but not used." if change else None
     study.folder.create()

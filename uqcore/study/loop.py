@@ -1,6 +1,7 @@
 """The one loop that brings a study up to date. It says which step comes next, and does none."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Protocol, TypeVar
 
@@ -11,6 +12,7 @@ from uqcore.stages.summary import listing
 from uqcore.store import overview, results
 from uqcore.store.overview import StageState
 from uqcore.study.audit.updates import note_update
+from uqcore.study.solvers import SolverChanged
 from uqcore.study.steps.datasets import points_dataset
 from uqcore.study.steps.planning import spare_points, turns
 from uqcore.study.study import Study
@@ -57,9 +59,21 @@ def update(study: Study, steps: Steps[Started], *, retry_failed: bool = False) -
 
 
 def make_runs(study: Study, steps: Steps[Started], *, retry_failed: bool = False) -> xr.Dataset:
-    """Run every wave. Points that do not depend on any result are run together."""
+    """Run every wave, and begin again if the workers turn out to have another solver."""
     if retry_failed:
         study.retry = set(study.ledger.records)
+    for _ in range(2):
+        with suppress(SolverChanged):
+            return _run_waves(study, steps)
+        study.turn_to()
+    raise UqflowError(
+        "The workers have different solvers, whose runs are kept apart. Give them all the same "
+        "one, and run the study again."
+    )
+
+
+def _run_waves(study: Study, steps: Steps[Started]) -> xr.Dataset:
+    """Points that do not depend on any result are run together."""
     runs: list[xr.Dataset] = []  # empty, or one Dataset with all the runs so far
     waiting: list[xr.Dataset] = []
     for stages in turns(study):

@@ -129,6 +129,9 @@ def _from_results(
     outcome = Outcome(status, said["run_message"], values, written)
     revision = study.ledger.revision(key) + 1
     record = Record(point, study.identity, revision, outcome, status, said["run_seconds"], number)
+    if environment := said.get("run_environment"):
+        started = float(run["run_started"].values.astype("M8[ms]").astype(float)) / 1000
+        record = replace(record, started=started, host=said["run_host"], environment=environment)
     return _read_from_folder(study, simulator, record) or record
 
 

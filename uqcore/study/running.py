@@ -14,10 +14,11 @@ from uqcore.errors import InputError
 from uqcore.report.progress import Activity
 from uqcore.runner.driver.threads import ThreadPool
 from uqcore.study.board import Board
-from uqcore.study.changes import Choice, settle_change
+from uqcore.study.changes import Asked, settle_change
 from uqcore.study.loop import update
 from uqcore.study.results import Results, results_of
 from uqcore.study.steps import computing, simulating
+from uqcore.study.steps.checking import check_change
 from uqcore.study.steps.datasets import points_dataset, points_of
 from uqcore.study.steps.hurrying import Chooser, Hurry
 from uqcore.study.steps.proposing import propose
@@ -81,7 +82,7 @@ def run(
     workers: int | None = None,
     hurry: bool = False,
     retry_failed: bool = False,
-    changed: Choice | None = None,
+    changed: Asked | None = None,
     report: bool = True,
 ) -> Results:
     """Bring a study up to date on this machine, with no Prefect and no Dask.
@@ -91,7 +92,8 @@ def run(
         workers: The most runs at once, in place of the study's own setting.
         hurry: Whether to keep every worker busy during a search, as `hurry: true` does.
         retry_failed: Whether to make the failed runs again.
-        changed: After an edit of the simulator or inputs, "reuse" the earlier runs or "rerun".
+        changed: After an edit of the simulator or inputs, "reuse" the earlier runs, "rerun" them,
+            or "check" a few and reuse the rest if those agree.
         report: Whether to write `report.html`.
     """
     study = current(study)
@@ -101,7 +103,11 @@ def run(
     with ExitStack() as stack:
         for each in study.family:
             stack.enter_context(each.folder.writing())
-            if notice := settle_change(each, changed):
+            if changed == "check":
+                notice = check_change(each, partial(ThreadPool, 1))
+            else:
+                notice = settle_change(each, changed)
+            if notice:
                 warnings.warn(notice, ChangeNotice, stacklevel=2)
         stack.enter_context(threadpool_limits(1))  # rounding must not depend on the cores
         stack.enter_context(study.board.shown())

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from copy import copy
 from dataclasses import replace
+from datetime import UTC, datetime
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -22,7 +23,7 @@ from uqcore.spec.keywords import Keywords
 from uqcore.spec.loading import read_study
 from uqcore.spec.source import Source, study_file
 from uqcore.status import Status
-from uqcore.store import data_files, definitions
+from uqcore.store import data_files, definitions, environments
 from uqcore.store.ledger import Ledger
 from uqcore.study.board import Board
 from uqcore.study.late_outputs import find_late
@@ -52,6 +53,8 @@ class Study:
         self.folder = source.folder
         self.shelf = self.folder
         """Where results and the report go: the study folder, unless Datasets were edited."""
+        self.start = datetime.now(UTC).isoformat()
+        """When it was loaded."""
         self.board = Board(self.folder)
         self.retry: set[str] = set()
         """The keys of failed runs to make again."""
@@ -148,11 +151,18 @@ class Study:
         """A digest of each part of the simulator, by the part's name."""
         if not isinstance(self.simulator, Executable):
             return {"table": ""}
-        parts = self.simulator.definition()
+        parts = self.simulator.definition() | environments.present_part(self.folder)
         if isinstance(self.simulator, PythonSimulator):
             untracked = self.simulator.untracked
             return data_files.with_data(self.folder, parts, self.directory, untracked)
         return parts
+
+    def turn_to(self, solver: str | None = None) -> None:
+        """Become the study of the solver in the environment so named, or in the folder's present one."""
+        if solver is not None:
+            environments.make_present(self.folder, solver)
+        for derived in ("definition", "version"):
+            vars(self).pop(derived, None)
 
     @cached_property
     def cautions(self) -> list[str]:

@@ -15,12 +15,12 @@ from uqcore.store.records import Record
 TOLERANCE = 1e-3  # of an output's spread among the runs
 _ROUNDING = 1e-9  # of its size, which is all that is allowed where it has no spread
 _MOST_RECORDS = 200  # enough to show a spread, and quick to judge
-_NOISES = 5.0  # sds between two runs of a noisy solver, which chance exceeds once in 10^6
-_MOST_REPEATS = 5  # with their sd, the same solver is refused about 3 times in 1,000
+_NOISES = 5.0  # sds of the difference from a noisy solver's mean
+_MOST_REPEATS = 5  # with their sd, the same solver is refused in under 1 check of 100
 
 
 class Comparison:
-    """Repeats `count` of some good runs, which are given in the order of preference."""
+    """Repeats `count` of some good runs, of which the newest comes first."""
 
     def __init__(self, setup: Setup, good: Sequence[Record], count: int) -> None:
         self._outputs, self._is_random = setup.outputs, setup.simulator.stochastic
@@ -34,13 +34,14 @@ class Comparison:
                 self._spread[name] = _spread(y)
                 _, kinds, counts = np.unique(y, axis=0, return_inverse=True, return_counts=True)
                 shared[rows] += counts[kinds.ravel()] > 1
-        # A result that other runs share, as where an output is 0, may outlast any change.
-        first = min(range(len(good)), key=lambda row: (shared[row], good[row].seconds))
+        # A result that other runs share, as where an output is 0, may outlast any change. One of an
+        # older environment may differ in a way that the user has already accepted.
+        is_dated = [record.environment != good[0].environment for record in good]
+        first = min(range(len(good)), key=lambda i: (is_dated[i], shared[i], good[i].seconds))
         self._rows = _far_apart(good, first, count)
         self.numbers = [good[row].number for row in self._rows]
-        self.is_blind = bool(shared.min() == len(self._spread) > 0)
-        """Whether the outputs are so alike in all runs that their agreement says little."""
         self.difference = ""
+        """What differs, once that is plain."""
         self._repeats: list[dict[str, Array]] = []
 
     @property
@@ -61,18 +62,19 @@ class Comparison:
         for name, recorded in then.items():
             now = np.array([each[name] for each in self._repeats])  # (repeats, cells)
             gap, spread = abs(now.mean(0) - recorded), self._spread[name]
-            noise = now.std(0, ddof=1) if len(now) > 1 else np.zeros_like(gap)
-            allowed = TOLERANCE * spread + _ROUNDING * abs(recorded)
-            beyond = gap - allowed - _NOISES * noise * np.sqrt(1 + 1 / len(now))
+            tolerance = TOLERANCE * spread + _ROUNDING * abs(recorded)
+            # One recorded value less the mean of n others has the variance sd^2 (1 + 1/n).
+            sd = now.std(0, ddof=1) if len(now) > 1 else np.zeros_like(gap)
+            allowed = tolerance + _NOISES * sd * np.sqrt(1 + 1 / len(now))
+            is_noisy = bool((sd > tolerance).any())
             # The sd of a few repeats is rough, so the cells of a noisy array are judged together.
-            if noise.any() and np.sum(gap**2) <= np.sum((gap - beyond) ** 2):
+            if (gap <= allowed).all() or (is_noisy and gap @ gap <= allowed @ allowed):
                 continue
-            if beyond[cell := int(beyond.argmax())] <= 0:
-                continue
-            may_be_noise = self._is_random or gap[cell] < spread[cell]
-            is_noisy = (noise > allowed).any() if len(now) > 1 else may_be_noise
+            cell = int((gap - allowed).argmax())
+            if len(now) == 1:  # noise is a part of the spread, and cannot exceed it
+                is_noisy = self._is_random or gap[cell] < _NOISES * np.sqrt(2) * spread[cell]
             if not is_noisy or len(now) == _MOST_REPEATS:
-                values = f"{now[0, cell]:.7g}, and it was {recorded[cell]:.7g}"
+                values = f"{now[0, cell]:.7g}, where it gave {recorded[cell]:.7g}"
                 self.difference = f"run {number} now gives {name} = {values}"
             return
         self._rows, self._repeats = self._rows[1:], []
@@ -87,10 +89,13 @@ def _values(outcome: Outcome, outputs: Mapping[str, Output]) -> dict[str, Array]
 
 
 def _spread(y: Array) -> Array:
-    """Return a spread for each cell of `(n, cells)` runs, which a few wild ones do not widen."""
+    """Return a spread for each cell of `(n, cells)` runs, which a few wild ones do not widen.
+
+    A cell that varies only by rounding may take any value of the kind that it has had.
+    """
     low, high = np.quantile(y, [0.25, 0.75], axis=0)
     spread = np.where(high > low, np.minimum(y.std(0), high - low), y.std(0))
-    return np.where(only_rounding(y, abs(y).max()), np.inf, spread)
+    return np.where(only_rounding(y, abs(y).max()), _NOISES * np.ptp(y, 0) / TOLERANCE, spread)
 
 
 def _far_apart(good: Sequence[Record], first: int, count: int) -> list[int]:
@@ -98,7 +103,7 @@ def _far_apart(good: Sequence[Record], first: int, count: int) -> list[int]:
     rows, inputs = [first], [record.point.inputs for record in good]
     columns = ([np.ravel(each.get(name, 0))[0] for each in inputs] for name in inputs[first])
     ranks = np.array([np.unique(column, return_inverse=True)[1] for column in columns]).T
-    x = ranks / np.maximum(ranks.max(0), 1)
+    x = ranks / np.maximum(ranks.max(0), 1)  # (n, d), in the unit cube
     while len(rows) < min(count, len(good)):
         distances = abs(x[:, None] - x[rows]).sum(2).min(1)
         distances[rows] = -1

@@ -18,8 +18,9 @@ from typing import Any, Protocol, Self
 
 from uqcore.errors import UqflowError
 from uqcore.runner.attempts import attempt_folder, discard
-from uqcore.runner.batch import Batch, Order, Setup
+from uqcore.runner.batch import Batch, Order, Setup, Who
 from uqcore.runner.driver.flights import Flight, may_go_on
+from uqcore.runner.driver.gate import Gate, Refused
 from uqcore.runner.driver.outages import Outages, no_more
 from uqcore.simulators.base import Outcome
 from uqcore.simulators.outputs import judge
@@ -86,11 +87,14 @@ class Dispatcher:
         orders: Sequence[Order],
         pool: Pool,
         made: Sequence[Record] = (),
+        gate: Gate | None = None,
     ) -> None:
         self.setup, self.ledger, self.pool = setup, ledger, pool
         self.orders = {order.point.key: order for order in orders}
         others = [record for record in made if record.point.key not in self.orders]
-        self.outages = Outages(setup, others, ledger.simulator)
+        self.gate = gate or Gate(setup, ledger)
+        self.notices = self.gate.notices
+        self.outages = Outages(setup, others, ledger.simulator, self.notices)
         self.places: dict[str, int] = {}
         """Of each run, in the order of starting."""
         self.starts = count(1)
@@ -127,6 +131,7 @@ class Dispatcher:
                 self.wake.clear()
                 self._keep_turn()
                 self.flights = [flight for flight in self.flights if not self._land(flight)]
+                self._land_gate()
                 self._withdraw(self.outages.land_check())
                 self.outages.streak.is_at_end = not (self.queue or self.flights)
                 self._withdraw(self.outages.share_seats(len(self.flights)))
@@ -143,6 +148,8 @@ class Dispatcher:
         self.setup.folder.end_turn()
         self.ledger.merge(self.landed)
         watch(self._progress())
+        if self.gate.mismatch:
+            raise Refused(self.gate.mismatch)
         if reason := self._halt():
             raise UqflowError(reason)
 
@@ -183,15 +190,20 @@ class Dispatcher:
         self.queue.extend(self._settle(list(unclaimed.values())))
 
     def _has_work(self) -> bool:
-        return bool(self.queue or self.outages.is_open) and not self._halt()
+        return bool(self.queue or self._is_checking()) and not self._halt()
+
+    def _is_checking(self) -> bool:
+        return self.outages.is_open or self.gate.is_closed
 
     def _launch(self) -> None:
         if not self._has_work():
             return
         slots = min(self.pool.slots(), self.room, self.outages.seats)
-        if len(self.flights) < slots:
+        if len(self._under_way()) < slots and not self.outages.is_pausing:
+            self.gate.start_check(self._start, is_idle=not self.flights)
+        if len(self._under_way()) < slots:
             self.outages.start_check(self._start)
-        if self.outages.holds():
+        if self.outages.holds() or self.gate.is_closed:
             return
         while self.queue and len(self._under_way()) < slots:
             size = 1
@@ -202,14 +214,26 @@ class Dispatcher:
             orders = [self.queue.popleft() for _ in range(size)]
             path = self.setup.folder.journals / f"{secrets.token_hex(8)}.jsonl"
             self.places |= {order.point.key: next(self.starts) for order in orders}
-            self.flights.append(self._start(orders, path))
+            self.flights.append(self._start(orders, path, Who.KNOWN))
 
-    def _start(self, orders: Sequence[Order], journal: Path) -> Flight:
-        future = self.pool.start(
-            Batch(self.setup, orders, self.turn, journal, self.outages.streak.patience)
-        )
+    def _start(self, orders: Sequence[Order], journal: Path, who: Who) -> Flight:
+        patience, admission = self.outages.streak.patience, self.gate.admission(who)
+        future = self.pool.start(Batch(self.setup, orders, self.turn, journal, patience, admission))
         future.add_done_callback(lambda _: self.wake.set())
         return Flight(JournalReader(journal), orders, future)
+
+    def _land_gate(self) -> None:
+        """A check run of an environment that came to nothing is tried again, as in an outage."""
+        match self.gate.land_check():
+            case Ending.ERROR, reason:
+                self.error = no_more(reason)
+            case Ending.UNAVAILABLE, reason:
+                self.outages.wait(reason)
+            case ending, reason:
+                self.losses[ending] += 1
+                most = _MOST_LOSSES if ending == Ending.STOPPED else _LOST_JOB_RETRIES
+                if self.losses[ending] > most:
+                    self.error = no_more(reason)
 
     def _withdraw(self, withdrawn: Sequence[Record]) -> None:
         """Queue again the runs whose failure was not their own."""
@@ -235,6 +259,7 @@ class Dispatcher:
             except Exception as error:
                 reason = repr(error)
         self.landed.append(journal)
+        self.notices += [notice for notice in journal.notices if notice not in self.notices]
         if left := self._settle(flight.orders):
             self._requeue(left, journal, journal.reason or reason)
         return True
@@ -247,6 +272,7 @@ class Dispatcher:
                 left.append(order)
                 continue
             record = self.ledger.records[order.point.key]
+            self.gate.hear(record)
             self.outages.hear(record, self.places.get(order.point.key, 0))
             if record.status == Status.OK:
                 self.done, self.proven = self.done + 1, True
@@ -263,6 +289,10 @@ class Dispatcher:
         if ending == Ending.LOST:
             retries = max(retries, _LOST_JOB_RETRIES)
             reason = f"the run's job or watcher was lost: {journal.reason or 'it was killed'}"
+        if ending == Ending.DECLINED:
+            self.gate.meet(reason)
+            for order in left:
+                self.places.pop(order.point.key, None)
         if ending == Ending.UNAVAILABLE and self.proven:
             self.outages.wait(reason)
         elif ending == Ending.UNAVAILABLE:  # it has never worked, so waiting may be in vain
@@ -300,6 +330,8 @@ class Dispatcher:
 
     def _halt(self) -> str | None:
         """Return the reason, if there is one, to start no more runs."""
+        if self.gate.mismatch:
+            return self.gate.mismatch.said
         first = list(islice(self.orders.values(), _FIRST_FAILURES))
         if self.error or self.outages.given_up or self.proven or not first:
             return self.error or self.outages.given_up or None
@@ -324,19 +356,20 @@ class Dispatcher:
             seconds_left = max(rounds, 0.5) * self.seconds / self.timed
         unattended = sum(not flight.attended for flight in self.flights)
         awaited = next(filter(None, (flight.journal.waiting for flight in self.flights)), "")
+        checking = "making a check run" if self.gate.flight else ""
         return Progress(
             tally,
             seconds_left,
             self.longest,
             self.failures,
             unattended,
-            self.outages.state or self.pool.waiting or awaited,
-            self.outages.is_open,
-            self.outages.notices,
+            self.outages.state or checking or self.pool.waiting or awaited,
+            self._is_checking(),
+            self.notices,
         )
 
     def _under_way(self) -> list[Flight]:
-        return [*self.flights, self.outages.flight] if self.outages.flight else self.flights
+        return [*self.flights, *filter(None, [self.outages.flight, self.gate.flight])]
 
     def _stop(self) -> None:
         self.setup.folder.turn = STOP
@@ -345,6 +378,8 @@ class Dispatcher:
             self.flights = [flight for flight in self.flights if not flight.is_over(self.ledger)]
             if self.outages.flight and self.outages.flight.is_over(self.outages.ledger):
                 self.outages.flight = None
+            if self.gate.flight and self.gate.flight.is_over(self.gate.checked):
+                self.gate.flight = None
             for flight in self._under_way():  # those elsewhere find the turn at their next beat
                 flight.send(signal.SIGTERM)
             time.sleep(0.1)

@@ -1,61 +1,65 @@
 """Keeping the runs of two solvers apart, when only a worker knows which one it has.
 
-Each batch says which environments may make it. A worker with another one sends the batch back, and
-repeats a recorded run before its own may join the others.
+Each batch says which environments may make it. A worker with another one declines it, and must
+repeat a recorded run before its own may join the others.
 """
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import replace
 from math import inf
-from typing import Any
+from pathlib import Path
 
 from uqcore.errors import UqflowError
-from uqcore.runner.batch import Admission, Order, Setup
+from uqcore.runner.batch import Admission, Order, Setup, Who
 from uqcore.runner.driver.comparison import Comparison
-from uqcore.simulators.base import SERVER
-from uqcore.simulators.failures import gist
+from uqcore.runner.driver.flights import Flight
+from uqcore.simulators.base import Inputs
+from uqcore.simulators.failures import gist, lacks_licence
 from uqcore.simulators.outputs import judge
-from uqcore.stages.summary import listing
+from uqcore.simulators.python.packages import PACKAGE
 from uqcore.status import Status
-from uqcore.store import definitions, environments
-from uqcore.store.environments import PART, Environment, Mismatch
+from uqcore.store import checks, definitions, environments
+from uqcore.store.environments import PART, SERVER, Environment, Mismatch, without_part
+from uqcore.store.journals import Ending
 from uqcore.store.ledger import Ledger
 from uqcore.store.records import Record
 
-CHOICES = (
-    "Run this file with `--changed reuse` if that cannot alter their results, or with "
-    "`--changed rerun` to make them again. Either way they are kept."
-)
+_MOST_NAMED = 5  # of the differences between two environments
 
 
-class SolverChanged(UqflowError):
-    """The workers have another solver than the one that made the runs. The folder notes which."""
+class Refused(UqflowError):
+    """The workers' solver has not been shown to be the one that made the runs."""
+
+    def __init__(self, mismatch: Mismatch) -> None:
+        super().__init__(mismatch.said)
+        self.mismatch = mismatch
 
 
 class Gate:
-    """Admits environments to the runs of `ledger`. New runs are given the `inputs` so named."""
+    """Admits environments to the runs of `ledger`, and makes the check runs for that."""
 
-    def __init__(self, setup: Setup, ledger: Ledger, inputs: Collection[str]) -> None:
-        self._setup, self._ledger, self._inputs = setup, ledger, set(inputs)
-        self._folder = setup.folder
+    def __init__(self, setup: Setup, ledger: Ledger) -> None:
+        self._setup, self._ledger, self._folder = setup, ledger, setup.folder
         self._names = _environments_of(ledger)
         self._known = self._values_in(self._names)
         self.notices: list[str] = []
         self.mismatch: Mismatch | None = None
-        self.stranger = ""
-        """The name of the environment that waits to be admitted."""
-        self.beside: Any = None
-        """The future of the batch that met it."""
-        self._comparison: Comparison | None = None
+        self.flight: Flight | None = None
+        """The check run that is under way."""
+        self.checked = Ledger(setup.folder, setup.version)
+        """Takes the records of check runs, which are no data."""
         self._news = ""
+        """What calls for a check run."""
+        self._stranger, self._who = "", Who.STRANGERS
+        self._comparison: Comparison | None = None
 
     @property
     def is_closed(self) -> bool:
-        """Whether no run may start."""
-        return bool(self.stranger)
+        """Whether no run may start before a check run is made."""
+        return bool(self._news)
 
-    @property
-    def admission(self) -> Admission:
-        return Admission(self._known, self.stranger)
+    def admission(self, who: Who) -> Admission:
+        return Admission(self._known, who)
 
     def _values_in(self, names: Iterable[str]) -> dict[str, set[str]]:
         known: dict[str, set[str]] = {}
@@ -75,105 +79,134 @@ class Gate:
             self._names.add(record.environment)
             self._known = self._values_in(self._names)
 
-    def meet(self, name: str, host: str, future: Any) -> None:
-        """Take note of a worker that has sent a batch back."""
+    def insist(self, news: str, who: Who, count: int, added: Inputs) -> None:
+        """Have `count` runs repeated unasked, with the `added` inputs where they lack them."""
+        good = [
+            replace(record, point=replace(record.point, inputs=added | record.point.inputs))
+            for record in self._ledger.records.values()
+            if record.status == Status.OK
+        ]
+        if good:
+            self._news, self._who = news, who
+            self._comparison = Comparison(self._setup, self._best(good), count)
+
+    def meet(self, name: str) -> None:
+        """Take note of the environment of a worker that has declined a batch."""
         found = environments.load(self._folder, name)
-        if self.is_closed or self.mismatch or self.admission.admits(found):
+        if self.is_closed or self.mismatch or self.admission(Who.KNOWN).admits(found):
             return
-        self._news = f"The environment on {host} {self._told_apart(found)}"
-        noted = environments.mismatch(self._folder, self._setup.version)
+        news, noted = (
+            self._told_apart(found),
+            environments.mismatch(self._folder, self._setup.version),
+        )
         before = environments.load(self._folder, noted.environment) if noted else {}
         if noted and noted.is_vouched_for and before | {SERVER: ""} == found | {SERVER: ""}:
             self._admit(name)
-        elif earlier := self._earlier_version(found):
-            said = f"{self._news}. It is that of an earlier version of the simulator."
-            self._refuse(Mismatch(self._setup.version, name, said, True, earlier))
+        elif (earlier := self._earlier_part(found)) is not None:
+            said = f"{news}, back to that of earlier runs."
+            self.mismatch = Mismatch(self._setup.version, name, said, True, earlier)
         elif noted and noted.is_certain and before == found:
-            self._refuse(noted)
-        elif self._known or self._made_here():
-            self.stranger, self.beside = name, future
+            self.mismatch = noted
         else:
-            self._admit(name)
-
-    def forget_stranger(self) -> None:
-        self.stranger, self._comparison = "", None
+            self._news, self._stranger = news, name
 
     def _told_apart(self, found: Environment) -> str:
         if not self._known:
-            return "may not be that of the earlier runs, which did not record theirs"
-        strange = self.admission.strange(found)
+            return "The earlier runs did not record their environment"
+        strange = self.admission(Who.KNOWN).strange(found)
         if strange == [SERVER]:
-            return "may have changed, as the server may have been restarted"
-        return f"has changed ({listing([_change(k, self._known[k], found[k]) for k in strange])})"
+            return "The server may have been restarted since the earlier runs"
+        changes = [_change(label, self._known[label], found[label]) for label in strange]
+        more = f", and {len(changes) - _MOST_NAMED} more" if changes[_MOST_NAMED:] else ""
+        return f"The environment has changed ({', '.join(changes[:_MOST_NAMED])}{more})"
 
-    def _earlier_version(self, found: Environment) -> Mapping[str, str] | None:
-        """Return the definition that differs from this one only in that it admits `found`."""
-        for parts, identity in definitions.versions(self._folder):
-            is_twin = {**parts, PART: ""} == {**self._setup.definition, PART: ""}
-            if is_twin and identity != self._ledger.simulator:
+    def _earlier_part(self, found: Environment) -> str | None:
+        """Return the `PART` of a version that differs from this only in that it admits `found`."""
+        strange = set(self.admission(Who.KNOWN).strange(found))
+        for parts, identity in definitions.versions(self._folder) if strange else ():
+            if without_part(parts) == without_part(self._setup.definition):
                 (ledger := Ledger(self._folder, identity)).refresh()
-                if Admission(self._values_in(_environments_of(ledger))).admits(found):
-                    return parts
+                known = self._values_in(_environments_of(ledger))
+                if strange <= known.keys() and Admission(known, Who.KNOWN).admits(found):
+                    return parts.get(PART, "")
         return None
 
-    def _made_here(self) -> list[Record]:
-        """Imported runs are the user's word, and call for no check."""
-        records = self._ledger.records.values()
-        return [record for record in records if record.status == Status.OK and record.seconds]
-
-    def _repeatable(self, good: Sequence[Record]) -> list[Record]:
+    def _best(self, good: Sequence[Record]) -> list[Record]:
         """Return the runs that best suit a check run, newest first."""
-        latest = max(good, key=lambda record: record.started).environment
+        newest = max(good, key=lambda record: record.started)
         timeout = self._setup.simulator.timeout or inf
 
         def faults(record: Record) -> tuple[bool, ...]:
             is_stale = record.reading not in (None, self._setup.reading)
-            has_other_inputs = record.point.inputs.keys() != self._inputs
-            is_dated = record.environment != latest
-            return has_other_inputs, is_stale, record.seconds > timeout, is_dated
+            has_other_inputs = record.point.inputs.keys() != newest.point.inputs.keys()
+            return record.seconds > timeout, is_stale, has_other_inputs
 
         least = min(map(faults, good))
         return sorted((r for r in good if faults(r) == least), key=lambda r: -r.started)
 
-    def check_run(self, *, is_idle: bool) -> Order | None:
-        """Return the check run that is due. While no run has worked, the first is awaited."""
-        if self.stranger and not self._comparison:
-            if good := self._made_here():
-                self._comparison = Comparison(self._setup, self._repeatable(good), 1)
-                self.notices.append(
-                    f"{self._news}. Run {self._comparison.order.number} is repeated as a check run."
-                )
-            elif is_idle:
+    def start_check(
+        self, start: Callable[[Sequence[Order], Path, Who], Flight], *, is_idle: bool
+    ) -> None:
+        """Start the check run that is due. While no run has worked, the first is awaited."""
+        if self.flight or not self.is_closed:
+            return
+        if not self._comparison:
+            records = self._ledger.records.values()
+            # Imported runs, which took no time here, are the user's word.
+            if good := [r for r in records if r.status == Status.OK and r.seconds]:
+                self._comparison = Comparison(self._setup, self._best(good), 1)
+                number = self._comparison.order.number
+                self.notices.append(f"{self._news}. Run {number} is repeated as a check run.")
+            elif is_idle or not self._known:
                 self._names = set()
-                self._admit(self.stranger)
-        return self._comparison.order if self._comparison else None
+                self._admit(self._stranger)
+        if self._comparison:
+            journal = checks.new_journal(self._folder)
+            self.flight = start([self._comparison.order], journal, self._who)
 
-    def land(self, check: Record) -> None:
-        """Take the record of the check run."""
-        assert (comparison := self._comparison)
-        version, outcome = self._setup.version, judge(check.outcome, self._setup.outputs)
-        if outcome.status != Status.OK:
-            said = f"{self._news}, and run {check.number} now fails: {gist(outcome.message)}"
-            return self._refuse(Mismatch(version, self.stranger, said, False))
+    def land_check(self) -> tuple[Ending, str] | None:
+        """If the check run is over and has shown nothing, return how and why."""
+        if not (self.flight and self._comparison and self.flight.has_landed(self.checked)):
+            return None
+        journal, self.flight = self.flight.journal, None
+        if journal.ending == Ending.DECLINED:  # by a known worker; the stranger will be met again
+            self._open()
+        elif not self.checked.records:
+            return journal.ending or Ending.LOST, journal.reason or "the check run was lost"
+        else:
+            check = self.checked.records.popitem()[1]
+            outcome = judge(check.outcome, self._setup.outputs)
+            if outcome.status == Status.OK:
+                self._compare(self._comparison, check)
+            elif lacks_licence(outcome.message):
+                return Ending.UNAVAILABLE, gist(outcome.message)
+            else:
+                self._refuse(check, f"run {check.number} now fails: {gist(outcome.message)}", False)
+        return None
+
+    def _compare(self, comparison: Comparison, check: Record) -> None:
         comparison.hear(check.outcome)
         if comparison.difference:
-            said = f"{self._news}, and {comparison.difference}."
-            self._refuse(Mismatch(version, self.stranger, said, True))
+            self._refuse(check, comparison.difference, True)
         elif comparison.is_over:
-            self.notices.append(f"The check run agrees{comparison.proviso}, and the study goes on.")
-            self._admit(self.stranger, check.environment)
+            which = "runs agree" if comparison.numbers[1:] else "run agrees"
+            self.notices.append(f"The check {which} with the earlier runs, and the study goes on.")
+            self._admit(check.environment)
 
-    def _admit(self, *names: str) -> None:
-        self._names |= {*names}
+    def _admit(self, name: str) -> None:
+        self._names.add(name)
         self._known = self._values_in(self._names)
-        environments.accept(self._folder, self._ledger.simulator, sorted(filter(None, self._names)))
-        environments.clear_mismatch(self._folder)
-        self.forget_stranger()
+        environments.accept(self._folder, self._ledger.simulator, self._names)
+        self._open()
 
-    def _refuse(self, mismatch: Mismatch) -> None:
-        environments.note_mismatch(self._folder, mismatch)
-        self.mismatch = mismatch
-        self.forget_stranger()
+    def _refuse(self, check: Record, finding: str, is_certain: bool) -> None:
+        said = f"{self._news}, and on {check.host} {finding.rstrip('.')}."
+        name = self._stranger or check.environment
+        self.mismatch = Mismatch(self._setup.version, name, said, is_certain)
+        self._open()
+
+    def _open(self) -> None:
+        self._news, self._stranger, self._who, self._comparison = "", "", Who.STRANGERS, None
 
 
 def _environments_of(ledger: Ledger) -> set[str]:
@@ -182,7 +215,6 @@ def _environments_of(ledger: Ledger) -> set[str]:
 
 
 def _change(label: str, before: Collection[str], now: str) -> str:
-    if label == environments.SETUP or label.startswith("program "):  # whose hashes say nothing
+    if not (label.startswith(PACKAGE) or label == "Python"):  # a hash says nothing
         return label
-    was = " or ".join(sorted(value or "none" for value in before))
-    return f"{label.removeprefix('package ')} {now or 'none'} for {was}"
+    return f"{label.removeprefix(PACKAGE)} {' or '.join(sorted(before))} to {now}"

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from uqcore.durations import duration
-from uqcore.runner.batch import Order, Setup
+from uqcore.runner.batch import Order, Setup, Who
 from uqcore.runner.driver.flights import Flight
 from uqcore.runner.driver.streaks import Streak
 from uqcore.simulators.failures import gist
@@ -30,7 +30,9 @@ _START = 10.0  # seconds that a check run may need to start
 class Outages:
     """Makes the check runs, and says how many others may start, and when to give up."""
 
-    def __init__(self, setup: Setup, made: Sequence[Record], simulator: str) -> None:
+    def __init__(
+        self, setup: Setup, made: Sequence[Record], simulator: str, notices: list[str]
+    ) -> None:
         self._setup, self.streak = setup, Streak(setup, made)
         self._longest = setup.simulator.outage
         self.flight: Flight | None = None
@@ -39,7 +41,7 @@ class Outages:
         """Takes the records of check runs, which are no data."""
         self.seats, self._has_shared_seats = sys.maxsize, False
         """How many runs at once the licence is taken to allow. Each success tries one more."""
-        self.notices: list[str] = []
+        self.notices = notices
         self.state = ""
         """Why no run is starting, for the progress line."""
         self.given_up = ""
@@ -53,20 +55,24 @@ class Outages:
         """Whether a check run is under way, or will be."""
         return self._check is not None or self.streak.calls_for_a_check()
 
+    @property
+    def is_pausing(self) -> bool:
+        return time.monotonic() < self._next_try
+
     def holds(self) -> bool:
         """Say whether to start no run. A check that outlives the failures will probably work."""
         now = time.monotonic()
         checked_for = now - ((self.flight and self.flight.started) or now)
         is_promising = checked_for > _START + 2 * self._failing_seconds
-        return now < self._next_try or (self.is_open and not is_promising)
+        return self.is_pausing or (self.is_open and not is_promising)
 
-    def start_check(self, start: Callable[[Sequence[Order], Path], Flight]) -> None:
+    def start_check(self, start: Callable[[Sequence[Order], Path, Who], Flight]) -> None:
         """Start a check run, if one is due."""
-        if self.flight or not self.is_open or time.monotonic() < self._next_try:
+        if self.flight or not self.is_open or self.is_pausing:
             return
         self._check = self._check or self._choose()
         self.state = self.state or "making a check run"
-        self.flight = start([self._check], checks.new_journal(self._setup.folder))
+        self.flight = start([self._check], checks.new_journal(self._setup.folder), Who.ANY)
 
     def _choose(self) -> Order:
         """Take the quickest good run of those most like the last failure, as in its level."""

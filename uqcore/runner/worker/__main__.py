@@ -1,4 +1,7 @@
-"""A worker's runner: it imports the simulator once, then forks a supervisor for each batch."""
+"""A worker's runner: it imports the simulator once, then forks a supervisor for each batch.
+
+A supervisor whose sandbox holds a model stays, and is sent further batches.
+"""
 
 import gc
 import os
@@ -10,10 +13,12 @@ import traceback
 from contextlib import suppress
 from multiprocessing.connection import Connection
 
-from uqcore.runner.batch import Batch, Setup
+from uqcore.runner.batch import Setup
 from uqcore.runner.worker.allocation import in_job
 from uqcore.runner.worker.isolation import unseeded_generators
-from uqcore.runner.worker.supervisor import supervise
+from uqcore.runner.worker.processes import ENDING_SIGNALS
+from uqcore.runner.worker.supervisor import environment_here, supervise
+from uqcore.simulators.python import packages
 
 
 def _supervise(descriptor: int) -> None:
@@ -24,12 +29,22 @@ def _supervise(descriptor: int) -> None:
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     os.set_inheritable(descriptor, False)
     worker = Connection(descriptor)
-    batch: Batch = worker.recv()
     hang_up = select.poll()
     hang_up.register(descriptor, select.POLLIN)
-    fate = supervise(batch, lambda: bool(hang_up.poll(0)))
-    with suppress(OSError):
-        worker.send(fate)
+    kept = None
+    with suppress(OSError, EOFError):  # the worker has gone
+        while True:
+            batch = worker.recv()
+            if kept and packages.installed().is_outdated():
+                break
+            fate, kept = supervise(batch, lambda: bool(hang_up.poll(0)), kept)
+            for number in ENDING_SIGNALS:
+                signal.signal(number, signal.SIG_DFL)
+            worker.send((fate, kept is not None))
+            if not kept:
+                break
+    if kept:
+        kept.close()
 
 
 def main(descriptor: int) -> None:
@@ -37,13 +52,18 @@ def main(descriptor: int) -> None:
     control = socket.socket(fileno=descriptor)
     with Connection(os.dup(descriptor)) as worker:
         setup: Setup = worker.recv()
+    packages.leave_out_loaded()
     with suppress(Exception, SystemExit):  # each run meets the error again, and records it
         setup.simulator.warm_up()
     setup.simulator.definition()
+    environment_here(setup)
+    installed = packages.installed()
     unseeded_generators()
     gc.freeze()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     while descriptors := socket.recv_fds(control, 1, 1)[1]:
+        if installed.is_outdated():  # the batch is sent again, to a runner that imports afresh
+            os._exit(0)
         if not os.fork():
             try:
                 control.close()

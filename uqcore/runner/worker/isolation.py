@@ -1,25 +1,33 @@
-"""The forked process in which a simulator runs, so that a crash or a leak stays there."""
+"""The forked process in which a simulator runs, so that a crash or a leak stays there.
+
+A process in which a run has built a model can be kept. It then makes no more runs itself, but forks
+a copy for each, so that they all have the model and none has what another did to it.
+"""
 
 import faulthandler
 import gc
 import os
+import pickle
 import random
 import resource
 import select
 import signal
 import sys
+import tempfile
 import time
 import traceback
-from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from pathlib import Path
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 
 from uqcore.runner.batch import Setup
+from uqcore.runner.worker.builds import Leftovers
 from uqcore.runner.worker.guard import Guard
 from uqcore.runner.worker.processes import ENDING_SIGNALS, die_with, end_descendants
 from uqcore.simulators.base import Interrupted, Killed, Outcome, Run
@@ -33,11 +41,26 @@ _LEAK = 2**28 // (1 if sys.platform == "darwin" else 1024)  # 256 MB, in units o
 _MOST_SIGNALS = 4096  # that are taken from their pipe at once
 
 
-class Sandbox:
-    """A child that makes the runs of `runs`, from `first` on, one each time it is told to."""
+class _Answer(NamedTuple):
+    result: Outcome | Interrupted | Untraceable
+    usable: bool
+    started_programs: bool
+    has_built: bool
+    software: dict[str, str]
+    """Empty, unless the run has imported something."""
 
-    def __init__(self, setup: Setup, runs: Sequence[Run], first: int, log: Path) -> None:
-        self.usable = True
+
+class Sandbox:
+    """A child that makes one run each time it is given one."""
+
+    def __init__(self, setup: Setup, untraced: str, log: Path) -> None:
+        self.usable, self.setup = True, setup
+        self.builds = 0
+        """How many runs have left a model in it. After the first, each run is made in a copy."""
+        self.has_built = False
+        """Whether the latest run has. If so, it must be either counted or closed."""
+        self.software: dict[str, str] = {}
+        """What its runs have loaded."""
         self.started_programs = True
         """Whether the latest run may have."""
         self._log, self._idle, self._rule = log, False, setup.simulator.success
@@ -53,7 +76,7 @@ class Sandbox:
                 _isolate(watched, log)
                 if theirs.recv_bytes():
                     kernel.report_calls()
-                _serve(setup, runs[first:], theirs)
+                _serve(setup, theirs)
             finally:
                 os._exit(1)
         theirs.close()
@@ -61,13 +84,14 @@ class Sandbox:
         if setup.simulator.watches_itself:
             self._child = Child(pid, None, "")
         else:
-            self._child = Child(pid, Judge(), runs[first].untraced)
+            self._child = Child(pid, Judge(), untraced)
         self._pipe.send_bytes(b"traced" if self._child.tracer else b"")
 
-    def start(self) -> None:
-        """Begin the next run."""
-        self._idle, self.started_programs = False, True
-        self._pipe.send_bytes(b"")
+    def start(self, run: Run, *, may_build: bool) -> None:
+        """Begin a run, and say whether a model that it builds may be kept."""
+        self._idle, self.started_programs, self.has_built = False, True, False
+        with suppress(BrokenPipeError):  # it was killed while idle, which `wait` will find
+            self._pipe.send((run, may_build))
 
     def wait(self, seconds: float) -> Outcome | None:
         """Return the run's outcome, or None if it has not ended in time; or raise `Interrupted`."""
@@ -84,11 +108,12 @@ class Sandbox:
 
     def _answer(self) -> Outcome | None:
         try:
-            result, self.usable, self.started_programs = self._pipe.recv()
+            result, self.usable, self.started_programs, self.has_built, loaded = self._pipe.recv()
         except (EOFError, OSError):  # the child is dying, and its status will follow
             self._news.unregister(self._pipe)
             return None
         self._idle = True
+        self.software |= loaded
         if isinstance(result, Exception):
             raise result
         for crash in self._rule.crashes(self._child.take_notes()):
@@ -157,29 +182,79 @@ def _isolate(lifeline: int, log: Path) -> None:
     os.dup2(output, 1)
     os.dup2(output, 2)
     faulthandler.enable()
+    _reseed()
+
+
+def _reseed() -> None:
     for generator in unseeded_generators():  # or every fork would draw the same numbers
         generator.state = type(generator)().state
 
 
-def _serve(setup: Setup, runs: Sequence[Run], pipe: Connection) -> None:
+def _serve(setup: Setup, pipe: Connection) -> None:
+    """Make runs until ended from outside, as an exit right after an answer can look like a crash."""
     limit = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss + _LEAK
-    guard = Guard(setup)
-    for run in runs:
-        pipe.recv_bytes()
-        if setup.simulator.stochastic:
-            random.seed(run.seed)
-            np.random.seed(run.seed)  # noqa: NPY002
-        children = resource.getrusage(resource.RUSAGE_CHILDREN)
-        result: Outcome | Interrupted | Untraceable
-        try:
-            result = guard.execute(run)
-        except (Interrupted, Untraceable) as interruption:
-            result = interruption
-        except BaseException as error:
-            result = Outcome(
-                Status.FAILED, f"{type(error).__name__}: {error}\n{traceback.format_exc()}"
-            )
+    guard, leftovers = Guard(setup), Leftovers(setup.simulator)
+    while True:
+        answer = _make(setup, guard, leftovers, *pipe.recv())
         usable = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss < limit
         usable &= not setup.simulator.fresh_process
-        pipe.send((result, usable, resource.getrusage(resource.RUSAGE_CHILDREN) != children))
-    pipe.recv_bytes()  # until it is ended, as an exit right after an answer can look like a crash
+        pipe.send(answer._replace(usable=usable or answer.has_built))
+        if answer.has_built:
+            _serve_from_copies(setup, guard, pipe, leftovers.since_build())
+
+
+def _serve_from_copies(
+    setup: Setup, guard: Guard, pipe: Connection, leftovers: Leftovers
+) -> NoReturn:
+    """A copy that builds another model, as for another level of fidelity, takes this one's place."""
+    gc.freeze()  # or each copy's collector would write to every page, and so copy it
+    kernel.adopt_orphans()
+    while True:
+        run, may_build = pipe.recv()
+        with tempfile.TemporaryFile() as file:
+            if not (pid := os.fork()):
+                _reseed()
+                answer = _make(setup, guard, leftovers, run, may_build)
+                if answer.has_built:
+                    pipe.send(answer)
+                    _serve_from_copies(setup, guard, pipe, leftovers.since_build())
+                pickle.dump(answer, file)
+                file.flush()
+                os._exit(0)
+            code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+            if code or not file.tell():
+                _end_alike(code)
+            end_descendants(lambda *_: None)
+            file.seek(0)
+            pipe.send_bytes(file.read())
+
+
+def _end_alike(code: int) -> NoReturn:
+    """End as a copy has, which is how the supervisor learns of its crash."""
+    if code < 0:
+        faulthandler.disable()
+        with suppress(OSError):  # SIGKILL has no handler to reset
+            signal.signal(-code, signal.SIG_DFL)
+        os.kill(os.getpid(), -code)
+    os._exit(code)
+
+
+def _make(setup: Setup, guard: Guard, leftovers: Leftovers, run: Run, may_build: bool) -> _Answer:
+    if setup.simulator.stochastic:
+        random.seed(run.seed)
+        np.random.seed(run.seed)  # noqa: NPY002
+    children, modules = resource.getrusage(resource.RUSAGE_CHILDREN), len(sys.modules)
+    result: Outcome | Interrupted | Untraceable
+    began = time.monotonic()
+    try:
+        result = guard.execute(run)
+    except (Interrupted, Untraceable) as interruption:
+        result = interruption
+    except BaseException as error:
+        result = Outcome(
+            Status.FAILED, f"{type(error).__name__}: {error}\n{traceback.format_exc()}"
+        )
+    has_built = may_build and leftovers.hold_a_model(time.monotonic() - began)
+    started_programs = resource.getrusage(resource.RUSAGE_CHILDREN) != children
+    software = setup.simulator.software(()) if len(sys.modules) != modules else {}
+    return _Answer(result, True, started_programs, has_built, software)

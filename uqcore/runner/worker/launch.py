@@ -20,6 +20,8 @@ _OF_DASK = {("MALLOC_TRIM_THRESHOLD_", "65536"), ("PYTHONHASHSEED", "6640")}
 class _Runner:
     def __init__(self, setup: Setup) -> None:
         self.made_for = _needs(setup)
+        self.waiting: list[Connection] = []
+        """To the supervisors that keep a model, and have no batch."""
         self.control, theirs = socket.socketpair()
         with theirs, setup.folder.log("runner").open("ab") as log:
             self.process = subprocess.Popen(
@@ -36,6 +38,8 @@ class _Runner:
             runner.send(setup)
 
     def close(self) -> None:
+        for supervisor in self.waiting:
+            supervisor.close()
         self.control.close()
         self.process.kill()
         self.process.wait()
@@ -55,7 +59,7 @@ _mutex = threading.Lock()
 _MOST_RUNNERS = 4  # a long-lived worker can serve many studies
 
 
-def _connect(setup: Setup) -> Connection:
+def _connect(setup: Setup) -> tuple[_Runner, Connection]:
     with _mutex:
         runner = _runners.pop(setup.folder.path, None)
         if runner and (runner.made_for != _needs(setup) or runner.process.poll() is not None):
@@ -64,10 +68,14 @@ def _connect(setup: Setup) -> Connection:
         if len(_runners) >= _MOST_RUNNERS:
             _runners.pop(next(iter(_runners))).close()
         _runners[setup.folder.path] = runner = runner or _Runner(setup)
+        while runner.waiting:
+            if not (supervisor := runner.waiting.pop()).poll():  # or it has hung up
+                return runner, supervisor
+            supervisor.close()
         ours, theirs = Pipe()
         with theirs:
             socket.send_fds(runner.control, [b"."], [theirs.fileno()])
-        return ours
+        return runner, ours
 
 
 def run_batch(batch: Batch) -> None:
@@ -77,7 +85,16 @@ def run_batch(batch: Batch) -> None:
             f"A worker on {socket.gethostname()} cannot see the study folder "
             f"{batch.setup.folder.path}. Workers need it at the same path, on a shared file system."
         )
-    with _connect(batch.setup) as supervisor:
+    runner, supervisor = _connect(batch.setup)
+    stays = False
+    try:
         supervisor.send(batch)
-        if supervisor.recv() is Fate.PREEMPTED:
-            raise Preempted
+        fate, stays = supervisor.recv()
+    finally:
+        with _mutex:
+            if stays and runner in _runners.values():
+                runner.waiting.append(supervisor)
+            else:
+                supervisor.close()
+    if fate is Fate.PREEMPTED:
+        raise Preempted

@@ -4,14 +4,18 @@ It outlives the worker that started it and the driver that asked for it, so a ru
 finishes and is recorded even if both are killed.
 """
 
+import os
 import signal
+import socket
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import replace
 
+import numpy as np
+
 from uqcore.runner.attempts import attempt_folder, promote
-from uqcore.runner.batch import Batch, Order
+from uqcore.runner.batch import Batch, Order, Setup
 from uqcore.runner.worker import allocation
 from uqcore.runner.worker.allocation import Fate
 from uqcore.runner.worker.isolation import Sandbox
@@ -20,8 +24,9 @@ from uqcore.simulators.base import DiskFull, Edited, Interrupted, Killed, Outcom
 from uqcore.simulators.command.success import LEFT_IDLE, awaited, last_lines
 from uqcore.simulators.outputs import judge
 from uqcore.status import Status
-from uqcore.store import receipts
+from uqcore.store import checks, environments, receipts
 from uqcore.store.data_files import without_data
+from uqcore.store.environments import MODULES, SERVER, SETUP, without_part
 from uqcore.store.folder import STOP
 from uqcore.store.journals import Ending, JournalWriter
 from uqcore.store.leases import HEARTBEAT
@@ -33,6 +38,7 @@ from uqcore.watching.tracer import Untraceable
 _POLL = 0.2
 _LONGEST_POLL = 2.0  # a longer one was a suspension, which does not count towards the timeout
 _LONGEST_BATCH = 2.0  # seconds; runs that turn out slow go back to be shared among the workers
+_LONGEST_WARM_RUN = 10.0  # seconds that may be spent to learn whether a kept model saves time
 _LONGEST_WAIT_FOR_DISK = 3600.0
 _ENDINGS: dict[type, Ending] = {
     DiskFull: Ending.FULL,
@@ -45,24 +51,35 @@ class _Stopped(Exception):
     """The driver wants no more of this batch."""
 
 
+class _Declined(Exception):
+    """The batch is not meant for this environment, which is named."""
+
+
 class _Lost(Exception):
     """The job is ending, or the driver has given up on it."""
 
 
-def supervise(batch: Batch, abandoned: Callable[[], bool]) -> Fate:
-    """Make a batch's runs, unless it was started before. `abandoned` says if the worker is gone."""
+def supervise(
+    batch: Batch, abandoned: Callable[[], bool], kept: Sandbox | None
+) -> tuple[Fate, Sandbox | None]:
+    """Make a batch's runs, unless it was started before. `abandoned` says if the worker is gone.
+
+    A sandbox that holds a model is returned, to be `kept` for the next batch.
+    """
     try:
         journal = JournalWriter(batch.journal, [order.point.key for order in batch.orders])
     except FileExistsError:
-        return Fate.RUNNING
+        return Fate.RUNNING, kept
     adopt_orphans()
-    supervisor = _Supervisor(batch, journal, abandoned)
+    supervisor = _Supervisor(batch, journal, abandoned, kept)
     ending: Ending
     try:
         supervisor.work()
         ending, reason = Ending.DONE, ""
     except _Stopped:
         ending, reason = Ending.STOPPED, ""
+    except _Declined as environment:
+        ending, reason = Ending.DECLINED, str(environment)
     except Untraceable as obstacle:
         batch.setup.folder.note_untraceable(batch.setup.version, str(obstacle))
         ending, reason = Ending.STOPPED, str(obstacle)
@@ -79,13 +96,22 @@ def supervise(batch: Batch, abandoned: Callable[[], bool]) -> Fate:
         ending, reason = Ending.STOPPED, "its job was preempted"
     signal.setitimer(signal.ITIMER_REAL, 0)
     journal.close(ending, reason)
-    return supervisor.fate
+    return supervisor.fate, supervisor.sandbox
 
 
 class _Supervisor:
-    def __init__(self, batch: Batch, journal: JournalWriter, abandoned: Callable[[], bool]) -> None:
+    def __init__(
+        self,
+        batch: Batch,
+        journal: JournalWriter,
+        abandoned: Callable[[], bool],
+        kept: Sandbox | None,
+    ) -> None:
         self.batch, self.setup, self.journal = batch, batch.setup, journal
-        self.abandoned = abandoned
+        self.abandoned, self.sandbox = abandoned, kept
+        self.found: dict[str, str] = {}
+        """The environment, with all that the runs have loaded so far."""
+        self.environment, self.most_builds = "", 0
         self.failures = 0
         """Of the latest runs, in a row."""
         self.terminated, self.fate, self.looked = False, Fate.RUNNING, time.monotonic()
@@ -105,43 +131,97 @@ class _Supervisor:
         # before it reads the claims: whichever comes second sees the other.
         if folder.turn != self.batch.turn:
             raise _Stopped
-        now, then = setup.simulator.definition(), without_data(setup.definition)
+        now, then = setup.simulator.definition(), without_data(without_part(setup.definition))
         if now != then:
             raise RuntimeError(Edited(min(part for part, _ in now.items() ^ then.items())))
-        runs, untraced = [], folder.untraceable(setup.version)
+        self.found = environment_here(setup, self.batch.admission.known)
+        self.environment = environments.save(folder, self.found)
+        if not self.batch.admission.admits(self.found):
+            raise _Declined(self.environment)
+        self.most_builds = checks.most_builds(folder, setup.start)
+        if self.sandbox and self.sandbox.setup.start != setup.start:
+            self.close_sandbox()
+        try:
+            self.make_all(folder.untraceable(setup.version))
+        except BaseException:
+            self.close_sandbox()
+            raise
+        if not (self.sandbox and self.sandbox.usable and self.sandbox.builds):
+            self.close_sandbox()
+
+    def close_sandbox(self) -> None:
+        if self.sandbox:
+            self.sandbox.close()
+        self.sandbox = None
+
+    def make_all(self, untraced: str) -> None:
+        setup, began = self.setup, time.monotonic()
         for order in self.batch.orders:
             place = attempt_folder(setup, order, self.batch.journal)
             inputs, seed = order.point.inputs, order.point.seed
-            runs.append(Run(inputs, seed, order.number, place, untraced, setup.longest_idle))
-        began, made = time.monotonic(), 0
-        while made < len(runs):
-            sandbox = Sandbox(setup, runs, made, folder.log(runs[made].folder.stem))
-            try:
-                while sandbox.usable and made < len(runs):
-                    self.make(sandbox, self.batch.orders[made], runs[made])
-                    made += 1
-                    is_slow = time.monotonic() - began > _LONGEST_BATCH
-                    if is_slow or self.failures >= self.batch.patience or self.abandoned():
-                        return
-            finally:
-                sandbox.close()
+            run = Run(inputs, seed, order.number, place, untraced, setup.longest_idle)
+            if not (self.sandbox and self.sandbox.usable):
+                self.close_sandbox()
+                self.sandbox = Sandbox(setup, untraced, setup.folder.log(place.stem))
+            record = self.make(self.sandbox, order, run)
+            if self.sandbox.has_built:
+                self.keep_model(self.sandbox, run, record)
+            is_slow = time.monotonic() - began > _LONGEST_BATCH
+            if is_slow or self.failures >= self.batch.patience or self.abandoned():
+                return
 
-    def make(self, sandbox: Sandbox, order: Order, run: Run) -> None:
-        setup, timeout = self.setup, self.setup.simulator.timeout
+    def wait(self, sandbox: Sandbox, run: Run, timeout: float | None) -> tuple[Outcome, float]:
+        """Return the outcome of the run that has been started, and its seconds."""
         seconds, last = 0.0, time.monotonic()
-        sandbox.start()
         while True:
             outcome = sandbox.wait(_POLL)
             now = time.monotonic()
             seconds, last = seconds + min(now - last, _LONGEST_POLL), now
             if outcome is not None:
-                break
+                return outcome, seconds
             self.keep_watch(run)
-            if timeout and seconds > timeout and not setup.simulator.times_itself:
+            if timeout and seconds > timeout:
+                sandbox.usable = False
                 lines = f"not done after {timeout:g} s", _waiting(run), last_lines(run.folder)
-                message = "\n".join(filter(None, lines))
-                outcome, sandbox.usable = Outcome(Status.TIMEOUT, message), False
-                break
+                return Outcome(Status.TIMEOUT, "\n".join(filter(None, lines))), seconds
+
+    def keep_model(self, sandbox: Sandbox, run: Run, record: Record) -> None:
+        """Keep what a run has built, if a copy repeats that run exactly, and in half the time."""
+        if not (sandbox.usable and record.status == Status.OK):
+            sandbox.usable = False
+            return
+        setup, started = self.setup, time.time()
+        limit = min(record.seconds / 2, _LONGEST_WARM_RUN)
+        sandbox.start(run, may_build=False)
+        outcome, seconds = self.wait(sandbox, run, limit)
+        then, now = (judge(each, setup.outputs) for each in (record.outcome, outcome))
+        check = replace(
+            record, outcome=outcome, status=now.status, seconds=seconds, started=started
+        )
+        checks.log(setup.folder, check)
+        agrees = now.status == Status.OK and all(
+            np.array_equal(now.values[name], values, equal_nan=True)
+            for name, values in then.values.items()
+        )
+        if agrees and seconds <= limit:
+            sandbox.builds += 1
+            finding = "It agrees and is quicker, so workers keep the model."
+        else:
+            checks.limit_builds(setup.folder, setup.start, sandbox.builds)
+            self.most_builds, sandbox.usable = sandbox.builds, False
+            fault = "saves little time" if seconds > limit else "gives another result"
+            finding = f"It {fault}, so that is not kept."
+        self.journal.tell(f"A check run has repeated a run, with what that had built. {finding}")
+
+    def make(self, sandbox: Sandbox, order: Order, run: Run) -> Record:
+        setup, timeout, started = self.setup, self.setup.simulator.timeout, time.time()
+        sandbox.start(run, may_build=sandbox.builds < self.most_builds and not order.is_check)
+        outcome, seconds = self.wait(
+            sandbox, run, None if setup.simulator.times_itself else timeout
+        )
+        if not sandbox.software.items() <= self.found.items():
+            self.found |= sandbox.software
+            self.environment = environments.save(setup.folder, self.found)
         status = judge(outcome, setup.outputs).status
         self.failures = 0 if status == Status.OK else self.failures + 1
         if seconds > _POLL and (status == Status.FAILED or allocation.in_job()):
@@ -160,16 +240,16 @@ class _Supervisor:
         outcome = replace(
             outcome, message=outcome.message.replace(run.folder.name, run.folder.stem)
         )
-        self.save(
-            Record(
-                order.point, setup.version, order.revision, outcome, status, seconds,
-                order.number, reading,
-            )
+        record = Record(
+            order.point, setup.version, order.revision, outcome, status, seconds, order.number,
+            reading, round(started, 3), socket.gethostname(), self.environment,
         )  # fmt: skip
+        self.save(record)
         if is_left_idle:
             raise RuntimeError(f"in run {order.number}, {outcome.message.splitlines()[0]}")
         with suppress(OSError):
             setup.simulator.tidy(replace(run, folder=run.folder.with_suffix("")), status)
+        return record
 
     def save(self, record: Record) -> None:
         """Write a record. If the disk is full, wait for room as long as a new run would take."""
@@ -203,6 +283,14 @@ class _Supervisor:
                 if run and (waiting := _waiting(run)) != self.journal.waiting:
                     self.journal.say(waiting)
             self.check_claim()
+
+
+def environment_here(setup: Setup, also: Collection[str] = ()) -> dict[str, str]:
+    """Return what could make the simulator give other results here than elsewhere, or before."""
+    if setup.simulator.is_served:
+        return {SERVER: setup.start}
+    prepared = {SETUP: setup.preparation, MODULES: os.environ.get("LOADEDMODULES", "")}
+    return setup.simulator.software(also) | prepared
 
 
 def _waiting(run: Run) -> str:

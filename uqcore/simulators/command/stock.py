@@ -23,10 +23,12 @@ from uqcore.simulators.command.shell.programs import (
     is_of_system,
     local_code,
     own_programs,
+    started_programs,
     variables_of,
     which,
     words_of,
 )
+from uqcore.simulators.command.software import found_software
 from uqcore.simulators.command.templates import (
     check_template,
     literal_text,
@@ -74,6 +76,7 @@ class Stock(Settings):
     _spellings: Spellings = PrivateAttr()
     _texts: dict[str, str] = PrivateAttr()
     _words: list[Word] = PrivateAttr()
+    _callees: list[Word] = PrivateAttr()
     _linked: dict[str, Path] = PrivateAttr()
     _tracked: dict[str, Tracked] = PrivateAttr()
     _named: list[str] = PrivateAttr()
@@ -101,7 +104,11 @@ class Stock(Settings):
         files += [(f"file {name}", path) for name, path in self._linked.items()]
         named = self._programs()
         first = [path for path in named if self.track is not None or not is_of_system(path)]
-        further = [path for path in dict.fromkeys(named + self._called()) if path not in first]
+        scripts = [*self._linked.values(), *self.files, *self.templates.values()]
+        self._callees = [word for path in scripts for word in called_by(path)]
+        called = own_programs(self._callees, self._folder, self._variables())
+        tracked = named + called if self.track is None else named
+        further = [path for path in dict.fromkeys(tracked) if path not in first]
         programs = [(f"program {path.name}", path) for path in first + further]
         self._tracked = track(files + programs, self._folder)
         self._named = list(self._tracked)[: len(files) + len(first)]
@@ -139,11 +146,13 @@ class Stock(Settings):
             paths.append(path)
         return paths
 
-    def _called(self) -> list[Path]:
-        """Return the programs that the simulator's shell scripts call."""
-        scripts = [*self._linked.values(), *self.files, *self.templates.values()]
-        words = [word for path in scripts if self.track is None for word in called_by(path)]
-        return own_programs(words, self._folder, self._variables())
+    def software(self, also: Collection[str]) -> dict[str, str]:
+        """Seek the programs again, as a worker's `PATH` need not be the driver's."""
+        words = [*self._words, *self._callees, *(Word(name, "") for name in self.track or ())]
+        words, variables = [w for w in words if w.text not in self._written()], self._variables()
+        programs = started_programs(words, self._folder, variables)
+        files = [path for file in self._tracked.values() for path in (file.path, *file.imported)]
+        return found_software(programs, [*files, *self.templates.values()], variables, also)
 
     def _judge(self) -> Judge:
         own = {*self._written(), *(file.path.name for file in self._tracked.values())}

@@ -74,6 +74,16 @@ class UserFunction:
         modules = snapshot(self.roots, self.sources)
         return modules, reduce(getattr, self.name.split("."), modules.load(self.module))
 
+    def global_values(self) -> list[Any]:
+        """Return the function and what its own modules hold, if it has been imported."""
+        if "_loaded" not in vars(self):
+            return []
+        function = self.load()
+        spaces = [vars(sys.modules[name]) for name, _, _ in self.sources if name in sys.modules]
+        spaces = spaces or [getattr(function, "__globals__", {})]
+        named = (item for space in spaces for item in space.items())
+        return [function, *(value for name, value in named if not name.startswith("__"))]
+
     def mismatch(self, keywords: Collection[str]) -> str | None:
         """Say why a call with these keywords cannot work, if its source shows that."""
         if self.parameters is None:

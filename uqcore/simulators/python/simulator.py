@@ -16,6 +16,7 @@ from uqcore.settings import File, locate
 from uqcore.simulators.base import FULL_DISK, DiskFull, Executable, Killed, Outcome, Run
 from uqcore.simulators.crashes import KILLS
 from uqcore.simulators.outputs import UNNAMED, Output, Unreadable
+from uqcore.simulators.python import packages
 from uqcore.simulators.python.functions import GivenFunction, UserFunction
 from uqcore.simulators.python.reads import Reads, named_files, watching_import
 from uqcore.simulators.tracking import Tracked, track, unchanged
@@ -61,6 +62,10 @@ class PythonSimulator(Executable):
     def warm_up(self) -> None:
         with watching_import(Reads(self._folder, self.named_files())):
             self.python.load()
+
+    def software(self, also: Collection[str]) -> dict[str, str]:
+        imports = (packages.imported_by(source) for _, _, source in self.python.sources)
+        return packages.in_use(also, set().union(*imports))
 
     def execute(self, run: Run, outputs: Mapping[str, Output]) -> Outcome:
         if not self.files:

@@ -30,6 +30,7 @@ class BridgeSimulator(Executable):
     """A model behind HTTP. Its vectors have no names, so inputs and outputs go in their order."""
 
     times_itself = True
+    is_served = True
 
     umbridge: Served
     """`{url, model}`. It needs `pip install 'uqflow[umbridge]'`."""
@@ -65,6 +66,9 @@ class BridgeSimulator(Executable):
 
     def warm_up(self) -> None:
         import requests  # noqa: F401
+
+    def software(self, also: Collection[str]) -> dict[str, str]:
+        return {}  # the client's packages decide no result
 
     def execute(self, run: Run, outputs: Mapping[str, Output]) -> Outcome:
         served = self.umbridge.seeded(run.seed) if self.stochastic else self.umbridge

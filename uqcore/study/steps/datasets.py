@@ -27,7 +27,9 @@ from uqcore.study.steps.failure_codes import SharedResult, shared_results
 USER = "user"
 """The stage of the runs at a user's own points."""
 _PENDING = Outcome(Status.FAILED)
-_INCIDENTAL = ("run_seconds", "run_message", "run_number")
+CIRCUMSTANCES = ("run_seconds", "run_started", "run_host", "run_environment")
+"""What differs when the same run is made again."""
+_INCIDENTAL = (*CIRCUMSTANCES, "run_message", "run_number")
 
 
 def point_key(inputs: Inputs, *more: object) -> str:
@@ -54,6 +56,12 @@ def make_points(
 
 def _variable(values: Sequence[Any], kind: type) -> tuple[str, Any]:
     return "run", np.array(values, object if kind is str else kind)
+
+
+def _times(seconds: Sequence[float]) -> Any:
+    """Return times in UTC. Zero stands for one that is not known."""
+    times = np.round(1000 * np.array(seconds, float)).astype("M8[ms]").astype("M8[ns]")
+    return np.where(np.array(seconds, bool), times, np.datetime64("NaT", "ns"))
 
 
 def _inputs(problem: Problem, rows: Sequence[Inputs]) -> dict[str, tuple[Any, Any]]:
@@ -237,6 +245,9 @@ def runs_dataset(
         "run_seconds": _variable([r.seconds if r else 0 for r in found], float),
         "run_number": _variable([r.number if r else 0 for r in found], int),
         "run_key": _variable([point.key for point in points], str),
+        "run_started": ("run", _times([r.started if r else 0 for r in found])),
+        "run_host": _variable([r.host if r else "" for r in found], str),
+        "run_environment": _variable([r.environment if r else "" for r in found], str),
     }
     if unsettled := [result.message for result in shared if result.is_in_doubt]:
         runs.attrs["unsettled_codes"] = unsettled

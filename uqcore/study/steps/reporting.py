@@ -19,6 +19,7 @@ from uqcore.store.overview import StageState
 from uqcore.study.audit.tables import trail_tables
 from uqcore.study.exchange.disclosure import shown_runs, shown_settings
 from uqcore.study.exchange.portable import handover_of
+from uqcore.study.solvers import environments_of
 from uqcore.study.steps.computing import result_of, stage_of, summary_of
 from uqcore.study.steps.readings import accounts_of, cautions_of
 from uqcore.study.study import Study
@@ -94,6 +95,7 @@ def page_of(
             "uqflow": __version__,
             "Seed": str(study.problem.seed),
             "Simulator": f"{study.identity} ({', '.join(study.definition)})",
+            **environments_of(study, result_of(study, "runs").to_dataset()),
         },
         shown_settings(study),
         raised=doubts_of(*(result_of(study, name).attrs for name in names)),

@@ -11,6 +11,7 @@ import xarray as xr
 from uqcore.errors import InputError, UqflowError
 from uqcore.runner.batch import Order, Setup
 from uqcore.runner.driver.dispatch import Dispatcher, Pool, Progress
+from uqcore.runner.driver.gate import Gate
 from uqcore.settings import digest
 from uqcore.simulators.base import Executable, Outcome, Run
 from uqcore.simulators.command.success import LEFT_IDLE
@@ -19,11 +20,12 @@ from uqcore.simulators.outputs import judge
 from uqcore.space import Space
 from uqcore.stages.nearby import CARRIED, NEARBY
 from uqcore.status import Status
-from uqcore.store import checks, overview, results
+from uqcore.store import checks, environments, overview, results
 from uqcore.store.records import Point, Record
 from uqcore.study.changes import settle_change
 from uqcore.study.exchange.disclosure import redactor, shown_runs
 from uqcore.study.late_outputs import lacked_by
+from uqcore.study.solvers import solvers_apart
 from uqcore.study.steps.computing import keep
 from uqcore.study.steps.datasets import (
     USER,
@@ -62,7 +64,7 @@ def simulate(
 
     `pool` is opened only if there is something to run.
     """
-    with study.folder.writing(), study.folder.dispatching:
+    with study.folder.writing(), study.folder.dispatching, solvers_apart(study):
         settle_change(study)
         study.ledger.refresh()
         planned = planned_points(study)
@@ -73,7 +75,7 @@ def simulate(
         if orders:
             save_tally(study, everything, orders)
             try:
-                _dispatch(study, orders, _made(study, points), pool, watch, supply)
+                dispatch(study, orders, _made(study, points), pool, watch, supply)
                 # A run that an earlier driver left going was read as the outputs then stood.
                 study.ledger.add(_revised(study, _made(study, everything)))
             except BaseException:
@@ -107,14 +109,16 @@ def _vetted(study: Study, points: Sequence[Point], planned: Sequence[Point]) -> 
         yield point if point.key in keys else replace(point, stage=USER, wave=0)
 
 
-def _dispatch(
+def dispatch(
     study: Study,
     orders: Sequence[Order],
     made: Sequence[Record],
     pool: Callable[[], AbstractContextManager[Pool]],
     watch: Callable[[Progress], None],
-    supply: Supply | None,
+    supply: Supply | None = None,
+    gate: Gate | None = None,
 ) -> None:
+    """Make the runs of `orders`, and any check runs that they or the `gate` call for."""
     setup, cluster = setup_of(study), study.settings.cluster
     if cluster.kind == "local" and not cluster.setup and (lack := setup.simulator.lacks()):
         raise UqflowError(lack)
@@ -125,18 +129,21 @@ def _dispatch(
             watch(progress)
 
         try:
-            Dispatcher(setup, study.ledger, orders, opened, made).run(
+            Dispatcher(setup, study.ledger, orders, opened, made, gate).run(
                 follow, supply or (lambda _: False)
             )
         except UqflowError as error:  # which quotes the solver, and goes to the Prefect UI
             error.args = (redactor(study)(str(error)),)
             raise
+    if orders:
+        environments.clear_mismatch(study.folder)
 
 
 def setup_of(study: Study) -> Setup:
     simulator, outputs = study.simulator, study.problem.simulated
     if not isinstance(simulator, Executable):
         raise UqflowError("A table of runs cannot make new ones.")
+    cluster = study.settings.cluster
     return Setup(
         simulator,
         outputs,
@@ -145,7 +152,9 @@ def setup_of(study: Study) -> Setup:
         study.definition,
         study.version,
         simulator.reading(outputs),
-        study.settings.cluster.environment,
+        cluster.environment,
+        digest(cluster.setup) if cluster.setup else "",
+        study.start,
     )
 
 
@@ -257,9 +266,10 @@ def finished_runs(study: Study, points: Sequence[Point]) -> xr.Dataset:
 def publish(study: Study, points: Sequence[Point]) -> xr.Dataset:
     """Write the finished runs among `points` to the results, if they differ from those there."""
     runs = shown_runs(study, finished_runs(study, points))
+    details = [runs[name].values.tolist() for name in ("run_message", "run_environment")]
     runs.attrs |= {
         "digest": content_digest(runs),
-        "details": digest(runs["run_message"].values.tolist(), float(runs["run_seconds"].sum())),
+        "details": digest(details, float(runs["run_seconds"].sum())),
     }
     if failures := runs["run_message"].values[runs["run_status"].values != Status.OK].tolist():
         runs.attrs["commonest_failure"] = commonest(failures)[0]

@@ -77,6 +77,12 @@ def local_code(words: list[Word], folder: Path) -> list[str]:
 
 def own_programs(words: list[Word], folder: Path, variables: Mapping[str, str]) -> list[Path]:
     """Return the programs that the command finds elsewhere, but for launchers and utilities."""
+    found = started_programs(words, folder, variables)
+    return [program for program in found if not _LAUNCHERS.fullmatch(program.name)]
+
+
+def started_programs(words: list[Word], folder: Path, variables: Mapping[str, str]) -> list[Path]:
+    """Return the programs that the command finds elsewhere, but for the system's utilities."""
     found = []
     for word in words:
         text = Template(word.text).safe_substitute(variables)
@@ -85,9 +91,7 @@ def own_programs(words: list[Word], folder: Path, variables: Mapping[str, str]) 
             place = path if word.is_code(path) else None
         else:
             place = None if "/" in text or os.path.isfile(folder / path) else which(text, variables)
-        if place is None or _LAUNCHERS.fullmatch(place.name):
-            continue
-        if not (is_of_system(place) and place.name in UTILITIES | _WRAPPERS):
+        if place and not (is_of_system(place) and place.name in UTILITIES | _WRAPPERS):
             found.append(place)
     return found
 

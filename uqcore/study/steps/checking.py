@@ -1,0 +1,57 @@
+"""`--changed check`: a few check runs decide whether the earlier runs are still the solver's."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+
+from uqcore.errors import InputError
+from uqcore.runner.batch import Who
+from uqcore.runner.driver.dispatch import Pool, Progress
+from uqcore.runner.driver.gate import Gate, Refused
+from uqcore.store.ledger import Ledger
+from uqcore.study.changes import CHOICES, settle_change, unsettled_change
+from uqcore.study.exchange.disclosure import redactor
+from uqcore.study.recovery import recover
+from uqcore.study.solvers import settle_mismatch
+from uqcore.study.steps.simulating import dispatch, setup_of
+from uqcore.study.study import Study
+
+_CHECK_RUNS = 3  # one, and two far from it, as an edit may touch only some of the inputs
+
+
+def check_change(
+    study: Study,
+    pool: Callable[[], AbstractContextManager[Pool]],
+    watch: Callable[[Progress], None] = lambda _: None,
+) -> str | None:
+    """As `settle_change`, with the choice left to check runs. The caller holds the lock.
+
+    With no edit, they are made only if the workers' environment is new to the study.
+    """
+    notices: list[str | None] = [*recover(study)]
+    if not (change := unsettled_change(study)):
+        notices.append(settle_change(study))
+    if study.problem.executable:
+        (ledger := Ledger(study.folder, change.identity if change else study.identity)).refresh()
+        gate = Gate(setup_of(study), ledger)
+        if change:
+            gate.insist(str(change).rstrip("."), Who.ANY, _CHECK_RUNS, study.problem.space.fixed)
+        else:
+            gate.insist("The environment has changed", Who.STRANGERS, _CHECK_RUNS, {})
+        try:
+            with study.folder.dispatching:
+                dispatch(study, [], [], pool, watch, gate=gate)
+        except Refused as refusal:
+            mismatch = refusal.mismatch
+            if not change:
+                notices.append(settle_mismatch(study, mismatch))
+            elif change.costly or not mismatch.is_certain:
+                said = redactor(study)(mismatch.said)
+                raise InputError(f"{study.path.name}: {said} {CHOICES}") from None
+            else:
+                settle_change(study, "rerun")
+                notices.append(f"{mismatch.said} They are kept, but not used.")
+        else:
+            if change:
+                settle_change(study, "reuse")
+                notices.append(f"{change} Check runs agree with them, so they are reused.")
+    return " ".join(filter(None, notices)) or None
