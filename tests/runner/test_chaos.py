@@ -14,6 +14,7 @@ from studies import update
 
 from uqcore import open_study
 from uqcore.store.folder import StudyFolder
+from uqcore.study.steps.datasets import CIRCUMSTANCES
 
 RUNS = 200
 BLOWS = int(os.environ.get("UQFLOW_CHAOS_REPEATS", 2)) * [
@@ -87,7 +88,7 @@ def test_every_run_completes_exactly_once_whatever_is_killed_or_suspended(site, 
     assert len(site.calls()) == len(set(site.calls())) == RUNS
     assert site.calls("ended") == site.calls()
     expected, found = update(calm.path, workers=8).runs, open_study(site.store).runs
-    xr.testing.assert_equal(found.drop_vars("run_seconds"), expected.drop_vars("run_seconds"))
+    xr.testing.assert_equal(found.drop_vars(CIRCUMSTANCES), expected.drop_vars(CIRCUMSTANCES))
 
 
 @pytest.mark.chaos

@@ -15,6 +15,7 @@ from uqcore.stages.calibration.stage import Calibration
 from uqcore.stages.search import belief
 from uqcore.stages.search.question import Measure
 from uqcore.study.outlook import outlook
+from uqcore.study.steps.datasets import CIRCUMSTANCES
 from uqcore.study.steps.planning import planned_points, waves_of
 
 MODEL = """
@@ -86,7 +87,7 @@ def test_questions_share_their_rounds_whatever_the_workers(tmp_path):
         for workers in (1, 5)
     )
 
-    assert one.runs.drop_vars("run_seconds").equals(many.runs.drop_vars("run_seconds"))
+    assert one.runs.drop_vars(CIRCUMSTANCES).equals(many.runs.drop_vars(CIRCUMSTANCES))
     assert one.runs["run_number"].values.tolist() == list(range(1, one.runs.sizes["run"] + 1))
     waves = (waves_of(one.study, one.study.problem.stages[n]) for n in ("optimise", "reliability"))
     first, second = ({int(wave.notes["round"]) for wave in each.read()} for each in waves)

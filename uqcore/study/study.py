@@ -158,7 +158,7 @@ class Study:
         return parts
 
     def turn_to(self, solver: str | None = None) -> None:
-        """Become the study of the solver in the environment so named, or in the folder's present one."""
+        """Become the study of the solver in a named environment, or in the present one."""
         if solver is not None:
             environments.make_present(self.folder, solver)
         for derived in ("definition", "version"):

@@ -83,8 +83,7 @@ class Gate:
         """Have `count` runs repeated unasked, with the `added` inputs where they lack them."""
         good = [
             replace(record, point=replace(record.point, inputs=added | record.point.inputs))
-            for record in self._ledger.records.values()
-            if record.status == Status.OK
+            for record in self._good()
         ]
         if good:
             self._news, self._who = news, who
@@ -131,6 +130,15 @@ class Gate:
                     return parts.get(PART, "")
         return None
 
+    def _good(self) -> list[Record]:
+        """Return the runs that worked, be it only since the outputs were mended."""
+        return [
+            record
+            for record in self._ledger.records.values()
+            if record.status == Status.OK
+            or judge(record.outcome, self._setup.outputs).status == Status.OK
+        ]
+
     def _best(self, good: Sequence[Record]) -> list[Record]:
         """Return the runs that best suit a check run, newest first."""
         newest = max(good, key=lambda record: record.started)
@@ -151,9 +159,8 @@ class Gate:
         if self.flight or not self.is_closed:
             return
         if not self._comparison:
-            records = self._ledger.records.values()
             # Imported runs, which took no time here, are the user's word.
-            if good := [r for r in records if r.status == Status.OK and r.seconds]:
+            if good := [record for record in self._good() if record.seconds]:
                 self._comparison = Comparison(self._setup, self._best(good), 1)
                 number = self._comparison.order.number
                 self.notices.append(f"{self._news}. Run {number} is repeated as a check run.")

@@ -191,7 +191,7 @@ def _reseed() -> None:
 
 
 def _serve(setup: Setup, pipe: Connection) -> None:
-    """Make runs until ended from outside, as an exit right after an answer can look like a crash."""
+    """Make runs until ended, as an exit right after an answer can look like a crash."""
     limit = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss + _LEAK
     guard, leftovers = Guard(setup), Leftovers(setup.simulator)
     while True:
@@ -206,7 +206,7 @@ def _serve(setup: Setup, pipe: Connection) -> None:
 def _serve_from_copies(
     setup: Setup, guard: Guard, pipe: Connection, leftovers: Leftovers
 ) -> NoReturn:
-    """A copy that builds another model, as for another level of fidelity, takes this one's place."""
+    """A copy that builds another model, as for a level of fidelity, takes this one's place."""
     gc.freeze()  # or each copy's collector would write to every page, and so copy it
     kernel.adopt_orphans()
     while True:

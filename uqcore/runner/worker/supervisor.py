@@ -219,8 +219,8 @@ class _Supervisor:
         outcome, seconds = self.wait(
             sandbox, run, None if setup.simulator.times_itself else timeout
         )
-        if not sandbox.software.items() <= self.found.items():
-            self.found |= sandbox.software
+        if sandbox.software.keys() - self.found.keys():
+            self.found = sandbox.software | self.found
             self.environment = environments.save(setup.folder, self.found)
         status = judge(outcome, setup.outputs).status
         self.failures = 0 if status == Status.OK else self.failures + 1

@@ -26,14 +26,15 @@ def found_software(
     scripts = [path for path in files if path.suffix == ".py" and path.is_file()]
     named = (path for path in programs if _PYTHON.fullmatch(path.name))
     if scripts and (python := next(named, None) or which("python3", variables)):
-        packages = Installed(_search_path(python, tuple(variables.items())))
+        if (packages := _installed_for(python, tuple(variables.items()))).is_outdated():
+            packages = Installed(packages.places)
         modules = {name for script in scripts for name in imported_by(script.read_bytes())}
         found |= packages.versions({*packages.with_required(packages.providing(modules)), *also})
     return found
 
 
 @cache
-def _search_path(python: Path, variables: tuple[tuple[str, str], ...]) -> list[str]:
+def _installed_for(python: Path, variables: tuple[tuple[str, str], ...]) -> Installed:
     """Ask the interpreter, which need not be uqflow's."""
     command = [str(python), "-c", "import sys; print('\\n'.join(sys.path[1:]))"]
     try:
@@ -41,5 +42,5 @@ def _search_path(python: Path, variables: tuple[tuple[str, str], ...]) -> list[s
             command, env=dict(variables), text=True, timeout=_LONGEST_START
         )
     except (OSError, subprocess.SubprocessError):  # each run meets the error again, and records it
-        return []
-    return said.splitlines()
+        said = ""
+    return Installed(said.splitlines())

@@ -49,7 +49,7 @@ class Installed:
     """The packages in some folders, as they were when this was made."""
 
     def __init__(self, places: Sequence[str]) -> None:
-        self._places, listing = list(places), _listing(places)
+        self.places, listing = list(places), _listing(places)
         self._metadata = _metadata(listing)
         self._modules = {name.partition(".")[0] for _, name in listing}
         self._found: dict[str, tuple[str, Path]] = {}
@@ -58,7 +58,7 @@ class Installed:
                 self._found.setdefault(_label(match[1]), (match[2], Path(place, name)))
 
     def is_outdated(self) -> bool:
-        return _metadata(_listing(self._places)) != self._metadata
+        return _metadata(_listing(self.places)) != self._metadata
 
     @cached_property
     def _providers(self) -> dict[str, set[str]]:

@@ -7,6 +7,7 @@ from uqcore.errors import InputError
 from uqcore.runner.batch import Who
 from uqcore.runner.driver.dispatch import Pool, Progress
 from uqcore.runner.driver.gate import Gate, Refused
+from uqcore.simulators.base import Inputs
 from uqcore.store.ledger import Ledger
 from uqcore.study.changes import CHOICES, settle_change, unsettled_change
 from uqcore.study.exchange.disclosure import redactor
@@ -34,9 +35,12 @@ def check_change(
         (ledger := Ledger(study.folder, change.identity if change else study.identity)).refresh()
         gate = Gate(setup_of(study), ledger)
         if change:
-            gate.insist(str(change).rstrip("."), Who.ANY, _CHECK_RUNS, study.problem.space.fixed)
+            fixed: Inputs = {**study.problem.space.fixed}
+            gate.insist(str(change).rstrip("."), Who.ANY, _CHECK_RUNS, fixed)
         else:
             gate.insist("The environment has changed", Who.STRANGERS, _CHECK_RUNS, {})
+        if change and not gate.is_closed:  # no run has the present outputs
+            return " ".join(filter(None, [*notices, settle_change(study)]))
         try:
             with study.folder.dispatching:
                 dispatch(study, [], [], pool, watch, gate=gate)
