@@ -184,7 +184,7 @@ def test_a_setup_that_finds_another_program_is_a_change(tmp_path, server, monkey
 
     run("v1", 100, 4)
     found, said = run("v2", 200, 8)
-    assert found == {200} and "program femsolve, cluster.setup" in said
+    assert found == {200} and "cluster.setup, program femsolve" in said
     found, said = run("v3", 200, 8, "--changed", "check")
     assert found == {200} and "The check runs agree" in said
     files = (path for path in (tmp_path / "study.uq").rglob("*") if path.is_file())
