@@ -69,7 +69,7 @@ def test_a_workbook_has_the_runs_and_no_formula(results, tmp_path):
 
     book = openpyxl.load_workbook(tmp_path / "all.xlsx")
     cells = [cell for sheet in book for row in sheet for cell in row if cell.value is not None]
-    assert {cell.data_type for cell in cells} == {"s", "n"}
+    assert {cell.data_type for cell in cells} == {"s", "n", "d"}
     assert {"=1+1", "#N/A"} <= {cell.value for cell in cells}
     assert book.sheetnames[:4] == ["Findings", "Contents", "Runs", "shape in each run"]
     assert "Failed runs" in book.sheetnames

@@ -59,6 +59,8 @@ class Admission:
     known: Mapping[str, Collection[str]]
     """The values that each part has had, in the environments whose runs agree."""
     who: Who
+    vacant: str = ""
+    """The simulator's identity, if it has no runs yet. The first worker to come is then known."""
 
     def strange(self, found: Environment) -> list[str]:
         """Return the labels of the parts that differ. One that no run has used cannot."""

@@ -1,6 +1,7 @@
 """The environments in which runs were made: what a worker had, beyond the simulator's own files."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -32,14 +33,29 @@ def load(folder: StudyFolder, name: str) -> dict[str, str]:
     return read_json(_path(folder, name)) if name else {}
 
 
+def values_in(folder: StudyFolder, names: Iterable[str]) -> dict[str, set[str]]:
+    """Return the values that each part has in these environments."""
+    values: dict[str, set[str]] = {}
+    for name in names:
+        for label, value in load(folder, name).items():
+            values.setdefault(label, set()).add(value)
+    return values
+
+
 def accepted(folder: StudyFolder, identity: str) -> list[str]:
     """Return the environments that may make a simulator's runs, whether or not they have yet."""
-    return read_json(_path(folder, "accepted")).get(identity, [])
+    return read_json(_path(folder, f"accepted-{identity}")).get("names", [])
 
 
 def accept(folder: StudyFolder, identity: str, names: Iterable[str]) -> None:
-    path = _path(folder, "accepted")
-    write_json(path, read_json(path) | {identity: sorted(filter(None, names))})
+    write_json(_path(folder, f"accepted-{identity}"), {"names": sorted(filter(None, names))})
+
+
+def accept_first(folder: StudyFolder, identity: str, name: str) -> list[str]:
+    """Accept an environment unless another worker's was first, and return what is accepted."""
+    with suppress(FileExistsError):
+        write_json(_path(folder, f"accepted-{identity}"), {"names": [name]}, exclusive=True)
+    return accepted(folder, identity)
 
 
 def present_part(folder: StudyFolder) -> dict[str, str]:

@@ -59,13 +59,11 @@ class Gate:
         return bool(self._news)
 
     def admission(self, who: Who) -> Admission:
-        return Admission(self._known, who)
+        is_vacant = who is Who.KNOWN and not (self._known or self._own())
+        return Admission(self._known, who, self._ledger.simulator if is_vacant else "")
 
     def _values_in(self, names: Iterable[str]) -> dict[str, set[str]]:
-        known: dict[str, set[str]] = {}
-        for name in names:
-            for label, value in environments.load(self._folder, name).items():
-                known.setdefault(label, set()).add(value)
+        known = environments.values_in(self._folder, names)
         # A program that was rebuilt is an edit of the simulator, which has been settled.
         for parts in definitions.alike(self._folder, self._ledger.simulator):
             for label in parts.keys() & known.keys() & self._setup.definition.keys():
@@ -92,6 +90,8 @@ class Gate:
     def meet(self, name: str) -> None:
         """Take note of the environment of a worker that has declined a batch."""
         found = environments.load(self._folder, name)
+        self._names |= {*environments.accepted(self._folder, self._ledger.simulator)}
+        self._known = self._values_in(self._names)
         if self.is_closed or self.mismatch or self.admission(Who.KNOWN).admits(found):
             return
         news, noted = (
@@ -139,6 +139,10 @@ class Gate:
             or judge(record.outcome, self._setup.outputs).status == Status.OK
         ]
 
+    def _own(self) -> list[Record]:
+        """Leave out imported runs, which took no time here, and are the user's word."""
+        return [record for record in self._good() if record.seconds]
+
     def _best(self, good: Sequence[Record]) -> list[Record]:
         """Return the runs that best suit a check run, newest first."""
         newest = max(good, key=lambda record: record.started)
@@ -159,12 +163,11 @@ class Gate:
         if self.flight or not self.is_closed:
             return
         if not self._comparison:
-            # Imported runs, which took no time here, are the user's word.
-            if good := [record for record in self._good() if record.seconds]:
+            if good := self._own():
                 self._comparison = Comparison(self._setup, self._best(good), 1)
                 number = self._comparison.order.number
                 self.notices.append(f"{self._news}. Run {number} is repeated as a check run.")
-            elif is_idle or not self._known:
+            elif is_idle:
                 self._names = set()
                 self._admit(self._stranger)
         if self._comparison:

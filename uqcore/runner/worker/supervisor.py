@@ -15,7 +15,7 @@ from dataclasses import replace
 import numpy as np
 
 from uqcore.runner.attempts import attempt_folder, promote
-from uqcore.runner.batch import Batch, Order, Setup
+from uqcore.runner.batch import Admission, Batch, Order, Setup
 from uqcore.runner.worker import allocation
 from uqcore.runner.worker.allocation import Fate
 from uqcore.runner.worker.isolation import Sandbox
@@ -134,10 +134,7 @@ class _Supervisor:
         now, then = setup.simulator.definition(), without_data(without_part(setup.definition))
         if now != then:
             raise RuntimeError(Edited(min(part for part, _ in now.items() ^ then.items())))
-        self.found = environment_here(setup, self.batch.admission.known)
-        self.environment = environments.save(folder, self.found)
-        if not self.batch.admission.admits(self.found):
-            raise _Declined(self.environment)
+        self.check_environment(self.batch.admission)
         self.most_builds = checks.most_builds(folder, setup.start)
         if self.sandbox and self.sandbox.setup.start != setup.start:
             self.close_sandbox()
@@ -148,6 +145,16 @@ class _Supervisor:
             raise
         if not (self.sandbox and self.sandbox.usable and self.sandbox.builds):
             self.close_sandbox()
+
+    def check_environment(self, admission: Admission) -> None:
+        folder = self.setup.folder
+        self.found = environment_here(self.setup, admission.known)
+        self.environment = environments.save(folder, self.found)
+        if admission.vacant:
+            first = environments.accept_first(folder, admission.vacant, self.environment)
+            admission = replace(admission, known=environments.values_in(folder, first))
+        if not admission.admits(self.found):
+            raise _Declined(self.environment)
 
     def close_sandbox(self) -> None:
         if self.sandbox:
