@@ -10,7 +10,7 @@ from distributed import LocalCluster, Security
 from driving import make_runs, until
 from threadpoolctl import threadpool_info
 
-from uqcore import load_study
+from uqcore import load_study, open_study
 from uqcore.errors import UqflowError
 from uqcore.runner.driver.dispatch import Progress
 from uqcore.store.overview import Tally
@@ -90,6 +90,25 @@ def test_the_settings_of_a_dask_nanny_do_not_reach_the_solver(site):
         start_worker(site, running)
         section = {"address": running.scheduler_address, "cores": 4}
         assert make_runs(site.write(1, read, cluster=section))["y"].item() == 4
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("slope", [2, 50])
+def test_workers_with_other_modules_share_a_study_only_if_they_agree(site, slope):
+    body = "time.sleep(0.5); y = float(os.environ['SLOPE']) * x"
+    with scheduler(n_workers=0) as running:
+        start_worker(site, running, LOADEDMODULES="fem/1", SLOPE="2")
+        start_worker(site, running, LOADEDMODULES="fem/2", SLOPE=str(slope))
+        until(lambda: len(running.scheduler.workers) == 2)
+        path = site.write(20, body, cluster={"address": running.scheduler_address})
+        if slope == 2:
+            runs = make_runs(path)
+            assert len(set(runs["run_environment"].values)) == 2 and len(site.calls()) == 20 + 1
+        else:
+            with pytest.raises(UqflowError, match=r"has changed \(modules\).* now gives"):
+                make_runs(path)
+            runs = open_study(site.store).runs
+            assert len(set((runs["y"] / runs["x"]).round(6).values)) == 1
 
 
 def test_a_worker_near_its_end_has_no_slot_for_a_long_run(site):

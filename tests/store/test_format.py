@@ -8,6 +8,7 @@ Beside each study are the variables of its results (`groups.json`) and what it t
 import io
 import json
 import lzma
+import re
 import shutil
 import subprocess
 import tarfile
@@ -125,6 +126,18 @@ def test_a_released_study_resumes_with_no_new_run(name, tmp_path):
     assert recorded(folder) == records
     assert results.runs["run_key"].values.tolist() == runs["run_key"].values.tolist()
     assert "runs succeeded" in report(results)
+
+
+@pytest.mark.slow
+def test_a_released_study_makes_one_check_run_when_it_first_adds_runs(tmp_path):
+    folder = released("command", tmp_path)
+    path, before = folder / "study.yaml", open_study(folder / "study.uq").runs.sizes["run"]
+    for size in (before + 1, before + 2):
+        path.write_text(re.sub(r"(design:\s*\{?\s*size:) \d+", rf"\1 {size}", path.read_text()))
+        runs = update(path).runs
+
+    assert runs.attrs["check_runs"] == 1
+    assert (runs["run_environment"] == "").sum() == runs["run_started"].isnull().sum() == before
 
 
 @pytest.mark.slow
