@@ -105,7 +105,9 @@ def test_runs_made_under_a_mistaken_reuse_go_back_to_their_own_version(tmp_path)
 
     settle_change(load_study(path), "rerun")
 
-    assert list(update(path).runs["y"]) == [2] * 4
+    runs = update(path).runs
+    assert set(runs["y"].values) == {2}
+    assert (runs["run_stage"] == "earlier").sum() == 2
     assert list(finish(tmp_path, study(), model_py=model(1)).runs["y"]) == [1] * 4
 
 

@@ -12,6 +12,7 @@ from uqcore.simulators.outputs import Output
 from uqcore.stages.averaging.grids import oriented
 from uqcore.stages.base import Problem, Trait
 from uqcore.stages.design.input_figures import input_label
+from uqcore.stages.reading import query
 from uqcore.stages.summary import (
     Figure,
     Heatmap,
@@ -72,9 +73,14 @@ def summarise_validation(result: xr.DataTree, problem: Problem) -> Summary:
     )
 
 
+@query()
+def wants_tails(problem: Problem) -> bool:
+    """One more stage that averages over the inputs does not change this, and so refits nothing."""
+    return bool(problem.having(Trait.AVERAGES_PRIOR) and not problem.having(Trait.TESTS_TAILS))
+
+
 def _untested_tails(found: Tested, problem: Problem) -> Summary:
-    is_wanted = problem.having(Trait.AVERAGES_PRIOR) and not problem.having(Trait.TESTS_TAILS)
-    if not (found.unreached and is_wanted):
+    if not (found.unreached and wants_tails(problem)):
         return Summary()
     names = listing(found.unreached, most=4)
     remedy = "Add `tails: {}`, to test" if problem.executable else "Add runs at"
