@@ -9,6 +9,7 @@ from uqcore.study.steps.datasets import outcomes_at
 from uqcore.study.steps.planning import planned_points, proposers
 from uqcore.study.steps.proposing import foreseen, settled
 from uqcore.study.steps.readings import accounts_of, cautions_of
+from uqcore.study.steps.simulating import unreadable
 from uqcore.study.study import Study
 from uqflow.terminal import plain, print_rows, say
 
@@ -53,7 +54,7 @@ def show_plan(study: Study) -> None:
     rows.append(("folder", str(study.folder.path)))
     say(f"{study.path.name} is valid.", "green")
     print_rows([(label, plain(text)) for label, text in rows])
-    for caution in (*cautions_of(study), *obstacles(study)):
+    for caution in (*cautions_of(study), *obstacles(study), *unreadable(study, planned)):
         say(caution, "yellow")
     if notice := unsettled_inputs(study):
         say(notice)

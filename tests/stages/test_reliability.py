@@ -40,7 +40,7 @@ def solve(tmp_path):
 def holds(found, truth):
     """A right interval misses for one seed in 20. Its two parts' coverage is tested apart."""
     low, high = found["probability_low"].values, found["probability_high"].values
-    return np.all((low <= truth) & (truth <= high))
+    return np.all((low <= truth) & (truth <= high * (1 + 1e-12)))  # a sum of weights is rounded
 
 
 def normals(d):

@@ -8,11 +8,13 @@ from driving import outcome
 from studies import finish, update, write_study
 
 from uqcore import load_study
-from uqcore.errors import InputError
+from uqcore.errors import InputError, UqflowError
 from uqcore.study.changes import settle_change
 from uqcore.study.exchange.exporting import pending_table
 from uqcore.study.exchange.importing import import_runs
 from uqcore.study.readiness import obstacles
+from uqcore.study.steps.planning import planned_points
+from uqcore.study.steps.simulating import unreadable
 
 OFF = "validation: false\nemulator: false\nuncertainty: false\nsensitivity: false\n"
 PYTHON = "{python: 'model.py:f'}"
@@ -149,3 +151,15 @@ def test_an_import_waits_for_a_running_study(site):
         assert "waits" in (command.stderr or command.stdout).readline()
         assert not list(site.store.glob("records/*.jsonl"))
     assert outcome(command)[0] == 0 and list(site.store.glob("records/*.jsonl"))
+
+
+def test_a_mended_pattern_without_kept_folders_is_foreseen_and_needs_consent(tmp_path):
+    simulator = f"{{command: 'echo y={{{{ x }}}} z=2; echo >> {tmp_path}/calls', keep: none}}"
+    finish(tmp_path, study(simulator, reads("y")))
+    mended = load_study(write_study(tmp_path, study(simulator, reads("y").replace("y=", "z="))))
+
+    [said] = unreadable(mended, planned_points(mended))
+
+    with pytest.raises(UqflowError, match="--retry-failed") as raised:
+        update(mended.path)
+    assert (str(raised.value), calls(tmp_path)) == (said, 4)

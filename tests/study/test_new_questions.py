@@ -6,7 +6,9 @@ import pytest
 from studies import finish, make_runs, report, update, write_study
 
 import uqcore
+from uqcore.errors import InputError
 from uqcore.study.changes import settle_change
+from uqcore.study.exchange.exporting import pending_table
 from uqcore.study.exchange.importing import import_runs
 from uqcore.study.steps.proposing import foreseen
 
@@ -169,7 +171,7 @@ def test_an_output_that_the_function_gives_only_later_leaves_the_runs_to_the_oth
     model = MODEL.replace('{"y": y,', '{"y": y, "z": a * b,')
     path = write_study(tmp_path, study("sensitivity: false", "y: {}, z: {}"), model_py=model)
 
-    assert "Only new runs can give z" in settle_change(uqcore.load_study(path), "reuse")
+    assert "Those that lack z" in settle_change(uqcore.load_study(path), "reuse")
     results = update(path)
 
     old = results.runs.isel(run=carried(results.runs))
@@ -216,3 +218,39 @@ def test_a_diagnosis_names_the_input_that_lacks_runs(tmp_path):
 
     [cause] = results["validation"].attrs["doubts"]
     assert "The runs have c only from 0.5 to 0.5" in cause
+
+
+def exported(folder, text):
+    """Return the points of a study, with their results filled in."""
+    table = pending_table(uqcore.load_study(write_study(folder, text, model_py=MODEL)))
+    return table.assign(y=table["a"] + 10 * table.get("c", 0.5))
+
+
+@pytest.mark.parametrize(
+    ("then", "now"),
+    [
+        ("{fixed: 1}", "{fixed: 2}"),
+        (UNIT, "{fixed: 0.5}"),
+        ("{formula: 1 + a}", "{formula: 2 + a}"),
+    ],
+)
+def test_points_that_were_away_during_a_change_keep_the_inputs_they_had(tmp_path, then, now):
+    (table := exported(tmp_path, study(c=then))).to_csv(tmp_path / "runs.csv", index=False)
+    changed = uqcore.load_study(write_study(tmp_path, study(c=now)))
+    pending_table(changed)
+
+    said = import_runs(changed, tmp_path / "runs.csv")
+
+    assert f"{len(table)} had other fixed values" in said
+    runs = runs_of(tmp_path, study(c=now))
+    nearby = runs.isel(run=runs["run_stage"].values == "nearby")
+    np.testing.assert_allclose(sorted(nearby["c"].values), sorted(table["c"]))
+    np.testing.assert_allclose(nearby["y"], nearby["a"] + 10 * nearby["c"])
+
+
+def test_points_exported_before_an_input_was_added_need_its_column(tmp_path):
+    exported(tmp_path, study()).to_csv(tmp_path / "runs.csv", index=False)
+    changed = uqcore.load_study(write_study(tmp_path, study(c="{fixed: 2}")))
+
+    with pytest.raises(InputError, match="has no column 'c'"):
+        import_runs(changed, tmp_path / "runs.csv")

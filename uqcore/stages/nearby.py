@@ -18,6 +18,7 @@ EARLIER = "earlier"
 NEARBY = "nearby"
 """That of one that is not, or that lacks an output. Only emulators learn from it."""
 CARRIED = (EARLIER, NEARBY)
+_ROUNDING = 1e-6  # of an offset: a formula's values are recorded to more digits than this
 
 
 @dataclass(frozen=True)
@@ -57,9 +58,11 @@ def offsets_of(then: Sequence[Any], now: Sequence[Any]) -> tuple[Array, bool]:
         codes = [(a != b) * (1 + others.index(a)) for a, b in zip(then, now, strict=True)]
         return np.array(codes, float), True
     a, b = np.array(then, float), np.array(now, float)
-    if min(a.min(), b.min()) > 0 and np.std(a - b) > 0 and np.std(ratios := np.log(a / b)) > 0:
+    if min(a.min(), b.min()) > 0:
         # An input that was spread over decades is the more evenly spread as a logarithm.
-        return min(a - b, ratios, key=lambda offsets: abs(stats.skew(offsets))), False
+        both = a - b, np.log(a / b)
+        if all(np.ptp(offsets) > _ROUNDING * abs(offsets).max() for offsets in both):
+            return min(both, key=lambda offsets: abs(stats.skew(offsets))), False
     return a - b, False
 
 

@@ -28,7 +28,7 @@ def unsettled_inputs(study: Study) -> str | None:
     if stages:
         said.append(f"The study has changed, and goes on from {counted(stages.total(), 'run')}.")
     if study.late_outputs:
-        said.append(f"Only new runs can give {listing(study.late_outputs)}.")
+        said.append(f"Those that lack {listing(study.late_outputs)} serve the other outputs.")
     elif stages[NEARBY]:
         said.append(f"{stages[NEARBY]:,} are at other inputs, and serve its emulators alone.")
     for reason, count in Counter(obstacle(study, record) for record in records).items():

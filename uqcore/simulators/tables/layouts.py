@@ -87,15 +87,34 @@ def _spells(text: str, value: "Value") -> bool:
 
 def check_fixed(table: FileTable, name: str, value: "Value") -> None:
     """Refuse a table whose column for a fixed input, if it has one, holds another value."""
-    if (column := table.find(name)) is None:
-        return
-    table.used.add(column)
-    texts = {table.text(row, column): row for row in reversed(range(len(table)))}
-    if wrong := [row for text, row in texts.items() if text and not _spells(text, value)]:
+    if rows := _rows_without(table, name, value):
+        column = table.require(name)
         raise InputError(
-            f"{table.place(min(wrong), column)}: the study fixes '{name}' at {value}, "
-            f"but here it is {table.text(min(wrong), column):.40}"
+            f"{table.place(rows[0], column)}: the study fixes '{name}' at {value}, "
+            f"but here it is {table.text(rows[0], column):.40}"
         )
+
+
+def _rows_without(table: FileTable, name: str, value: "Value") -> list[int]:
+    if (column := table.find(name)) is None:
+        return []
+    table.used.add(column)
+    texts = [table.text(row, column) for row in range(len(table))]
+    others = {text for text in set(texts) if text and not _spells(text, value)}
+    return [row for row, text in enumerate(texts) if text in others]
+
+
+def other_values(table: FileTable, name: str, value: "Value") -> dict[int, "Value"]:
+    """Return, by row, what a fixed input's column holds where that is not its value."""
+    if not (rows := _rows_without(table, name, value)):
+        return {}
+    part = table.part(table.require(name), np.array(rows))
+    if isinstance(value, str):
+        return {row: part.text(k, 0) for k, row in enumerate(rows)}
+    if isinstance(value, bool):
+        input_column(part, 0, Input(name, None, levels=(not value,)))  # refuses any other word
+        return dict.fromkeys(rows, not value)
+    return dict(zip(rows, part.numbers(0).tolist(), strict=True))
 
 
 def is_template(columns: str | None) -> bool:

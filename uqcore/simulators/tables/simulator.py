@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -18,6 +18,7 @@ from uqcore.simulators.outputs import Key, Output
 from uqcore.simulators.tables.cells import OutputCells, cells_of, unit_of
 from uqcore.simulators.tables.columns import FileTable
 from uqcore.simulators.tables.joining import joined
+from uqcore.simulators.tables.layouts import other_values
 from uqcore.simulators.tables.reader import read_table
 from uqcore.simulators.tables.status import Succeeded, declared_failures
 from uqcore.simulators.tables.vectors import input_matrix, input_titles
@@ -27,6 +28,8 @@ from uqcore.status import Status
 
 if TYPE_CHECKING:
     from uqcore.space import Space
+
+_BEYOND_ROUNDING = 0.01  # of a formula's value: ten times what rounding to 4 digits does to inputs
 
 
 class TableSimulator(Simulator):
@@ -93,16 +96,23 @@ def read_runs(
 ) -> list[tuple[Inputs, int | None, Outcome]]:
     """Return the inputs, the seed if it is given, and the outcome of each run in a table.
 
-    With `versions`, rows that were exported for any other version of the simulator are refused.
+    With `versions`, rows that were exported for any other version of the simulator are refused,
+    and a row may have another value of a fixed input, since the study may have changed meanwhile.
     """
     titles = {name: output.columns or name for name, output in outputs.items()}
     dims = [dim for output in outputs.values() for dim in output.dims]
-    known = {*input_titles(space), *space.fixed, *titles.values(), *dims}
+    known = {*input_titles(space), *space.fixed, *space.derived, *titles.values(), *dims}
     known |= {"run", "run_seed", "run_status", "run_message", "run_simulator"}
     files = RunFiles([files]) if isinstance(files, Path) else files
     table = files.read(known, [i.name for i in space.inputs if not i.array] or ["run"])
-    x = input_matrix(table, space)
+    x = input_matrix(table, replace(space, fixed={}) if versions else space)
+    moved = {name: other_values(table, name, value) for name, value in space.fixed.items()}
     if versions and (column := table.find("run_simulator")) is not None:
+        for name in (name for name in (*space.fixed, *space.derived) if table.find(name) is None):
+            raise InputError(
+                f"{table.name} has no column '{name}', so it was probably exported before that "
+                "input was added. Add the column, with the value that these runs had."
+            )
         for row in range(len(table)):
             if table.text(row, column).lower() not in ("", *versions):
                 raise InputError(
@@ -116,13 +126,27 @@ def read_runs(
     seeds, inputs = _seeds(table), space.columns(x)
     runs = _runs(table, x, seeds, cells.values())
     gaps = {name: _gaps(part, runs) for name, part in cells.items()}
+    stated = {name: _stated(table, name, inputs[name]) for name in space.derived if versions}
     found = []
     for rows in runs:
         marked = next(filter(None, map(failures.get, rows)), None)
         point = {name: column[rows[0]] for name, column in inputs.items()}
+        if other := {name: values[rows[0]] for name, values in moved.items() if rows[0] in values}:
+            then = replace(space, fixed={**space.fixed, **other}).columns(x[rows[:1]])
+            point = {name: value for name, [value] in then.items()}
+        point |= {name: values[rows[0]] for name, values in stated.items() if rows[0] in values}
         found.append((point, seeds[rows[0]], marked or _outcome(table, rows, cells, gaps, units)))
     files.accounts.append(account_of(table, first_rows=[rows[0] for rows in runs]))
     return found
+
+
+def _stated(table: FileTable, name: str, computed: Sequence[float]) -> dict[int, float]:
+    """Return, by row, an exported table's values of a formula that no longer gives them."""
+    if table.find("run_simulator") is None:
+        return {}
+    values = table.numbers(table.require(name), gaps=True)
+    rows = np.flatnonzero(abs(values - computed) > _BEYOND_ROUNDING * abs(values))
+    return dict(zip(rows.tolist(), values[rows].tolist(), strict=True))
 
 
 def _seeds(table: FileTable) -> list[int | None]:

@@ -96,6 +96,9 @@ def _import(study: Study, file: Path, replace: bool) -> str:
     read = [str(each.with_failures([k in bad for k in range(len(rows))])) for each in accounts]
     counts = {
         "completed pending points": sum(record.point.stage != IMPORTED for record in records),
+        "had other fixed values, and serve the emulators alone": sum(
+            not _is_as_held(study, record.point.inputs) for record in records
+        ),
         "failed": len(failures),
         "were known already": len(given) - len(records),
         "rows have no result yet": len(rows) - len(given),
@@ -140,6 +143,8 @@ def _points(study: Study, rows: Sequence[Row]) -> Iterator[Point]:
         further = Point(
             point_key(inputs, IMPORTED, key, repeats[key] + 1), inputs, seed or 0, IMPORTED
         )
+        if not _is_as_held(study, inputs):
+            nearby = []
         if fidelity := study.problem.space.fidelity:
             nearby = [p for p in nearby if p.inputs[fidelity.name] == inputs[fidelity.name]]
         free = [p for p in nearby if p.key not in taken and seed in (None, p.seed)]
@@ -149,6 +154,13 @@ def _points(study: Study, rows: Sequence[Row]) -> Iterator[Point]:
         repeats[key] += point is further
         taken.add(point.key)
         yield point
+
+
+def _is_as_held(study: Study, inputs: Inputs) -> bool:
+    """Say whether a run had the fixed values and formulas that the study now has."""
+    space = study.problem.space
+    is_fixed_so = all(inputs.get(name) == value for name, value in space.fixed.items())
+    return is_fixed_so and space.agrees(inputs)
 
 
 def _is_of(study: Study, row: Row, record: Record) -> bool:

@@ -38,6 +38,11 @@ from uqcore.study.steps.datasets import (
 from uqcore.study.steps.planning import IMPORTED, distinct, existing_points, planned_points
 from uqcore.study.study import Study
 
+_NOT_KEPT = (
+    "The outputs are now read differently, but the files of run {} were not kept. "
+    "Restore the outputs, or make the runs again with `--retry-failed`."
+)
+
 
 class Supply(Protocol):
     """Adds to the points while they are run."""
@@ -223,6 +228,21 @@ def stale_readings(study: Study, records: Iterable[Record]) -> list[Record]:
     return [record for record in records if record.reading not in (None, reading)]
 
 
+def _is_read_no_further(reading: str, record: Record) -> bool:
+    """Say whether outputs were only removed since a run was read."""
+    return {*reading.split()} <= {*str(record.reading).split()}
+
+
+def unreadable(study: Study, points: Sequence[Point]) -> list[str]:
+    """Say, without reading any file, whether `read_again` will find that one was not kept."""
+    for record in stale_readings(study, _made(study, points)):
+        folder = study.folder.run_folder(record.number, record.point.key, record.simulator)
+        is_gone = record.outcome.exit_code is not None and not folder.is_dir()
+        if is_gone and not _is_read_no_further(setup_of(study).reading, record):
+            return [_NOT_KEPT.format(record.number)]
+    return []
+
+
 def _revised(study: Study, records: Sequence[Record]) -> list[Record]:
     """Parse the kept files of stale records again."""
     setup, revised = setup_of(study), []
@@ -231,17 +251,14 @@ def _revised(study: Study, records: Sequence[Record]) -> list[Record]:
         folder = study.folder.run_folder(number, point.key, record.simulator)
         run = Run(point.inputs, point.seed, number, folder)
         outcome = setup.simulator.reread(run, setup.outputs, record.outcome)
-        if outcome is None and {*setup.reading.split()} <= {*str(record.reading).split()}:
-            outcome = record.outcome  # outputs were only removed
+        if outcome is None and _is_read_no_further(setup.reading, record):
+            outcome = record.outcome
         if outcome is None and point.key in study.retry:
             outcome = Outcome(
                 Status.FAILED, "its files were not kept, and the outputs have changed"
             )
         if outcome is None:
-            raise UqflowError(
-                f"The outputs are now read differently, but the files of run {number} were not "
-                "kept. Restore the outputs, or make the runs again with `--retry-failed`."
-            )
+            raise UqflowError(_NOT_KEPT.format(number))
         read = replace(record, outcome=outcome, status=judge(outcome, setup.outputs).status)
         revised.append(replace(read, revision=record.revision + 1, reading=setup.reading))
     return revised
