@@ -142,14 +142,15 @@ def test_a_wide_design_is_measured_without_a_table_of_its_pairs():
 
 
 @pytest.mark.slow
-def test_a_larger_size_keeps_the_runs_and_a_new_method_replaces_them(tmp_path):
+def test_a_larger_size_keeps_the_runs_and_a_new_method_builds_on_them(tmp_path):
     first = points(finish(tmp_path, STUDY, model_py=MODEL))
     larger = finish(tmp_path, STUDY + "design: {size: 30}")
     assert len(first) == 20 and len(points(larger)) == 30
     np.testing.assert_array_equal(points(larger)[:20], first)
     assert "maximin Latin hypercube of 30 runs" in report(larger)
-    other = points(finish(tmp_path, STUDY + "design: {size: 8, method: sobol}"))
-    assert len(other) == 8 and cdist(other, first).min() > 0
+    other = finish(tmp_path, STUDY + "design: {size: 8, method: sobol}")
+    np.testing.assert_array_equal(points(other), points(larger))
+    assert "30 are from earlier questions, and none was added" in report(other)
 
 
 def test_imported_runs_count_and_the_design_goes_round_them(tmp_path):

@@ -32,6 +32,7 @@ class RunMap(Group):
     failed: int
     timed_out: int
     method: str
+    carried: int = 0
 
 
 class Evenness(Group):
@@ -80,6 +81,7 @@ def describe_design(job: Job, method: str) -> xr.DataTree:
         failed=int(np.sum(status == Status.FAILED)),
         timed_out=int(np.sum(status == Status.TIMEOUT)),
         method=method,
+        carried=int(job.carried.sum()),
     )
     groups = {"/": root.dataset()}
     if first.size:

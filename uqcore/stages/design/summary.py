@@ -80,6 +80,10 @@ def _origin(found: RunMap, points: int, problem: Problem) -> str:
     if points != runs:
         size += f" at {counted(points, 'point')}"
     size += f" over {counted(d, 'input')}"
+    if found.carried:
+        added = f"{proposed:,} from {_METHODS[found.method]} were" if proposed else "none was"
+        earlier = f"{found.carried:,} are from earlier questions"
+        return f"The design is {size}: {earlier}, and {added} added."
     if not proposed:
         return f"The design is {size}, {'imported' if problem.executable else 'from the table'}."
     around = f", placed around {runs - proposed:,} that were imported" if runs > proposed else ""
