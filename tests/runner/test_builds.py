@@ -6,32 +6,38 @@ import numpy as np
 import pytest
 from studies import update, write_study
 
+import uqcore
+
 pytestmark = pytest.mark.slow
 
 STUDY = """
 inputs: {x: {uniform: [0, 1]}}
 simulator: {python: 'model.py:f', timeout: 5}
 outputs: {y: {}}
-design: {size: 12}
+design: {size: 8}
 only: [design]
 """
 MODEL = """
-import functools, os, signal, subprocess, time
-models = dict()
+import functools, os, signal, subprocess, tempfile, threading, time
+import numpy as np
+in_run = False
+
+class Beam:
+    k = None
 
 def slowly(level):
-    print(level, file=open("builds", "a"), flush=True)
-    time.sleep(0.8)
-    return dict(k=2.0)
+    with open("builds", "a") as log:
+        print(level, file=log)
+    time.sleep(0.3)
+    model = dict(k=2.0)
+    {also}
+    return model
 
-cached = functools.cache(slowly)
-
-def by_hand(level):
-    if level not in models:
-        models[level] = slowly(level)
-    return models[level]
+cached, bare = functools.cache(slowly), functools.lru_cache(lambda: slowly(0))
 
 def f(x):
+    global in_run
+    in_run = True
     model = {build}
     y = model["k"] * x
     {then}
@@ -39,43 +45,99 @@ def f(x):
 """
 
 
-def made(folder, build="cached(0)", then="pass", workers=1):
-    path = write_study(folder, STUDY, model_py=MODEL.format(build=build, then=then))
-    runs = update(path, workers).runs.load()
+def builds_in(folder):
+    return len((folder / "builds").read_text().split())
+
+
+def made(folder, build="cached(0)", then="pass", also="pass", workers=1):
+    model = MODEL.format(build=build, then=then, also=also)
+    runs = update(write_study(folder, STUDY, model_py=model), workers).runs.load()
     good = runs.isel(run=runs["run_status"].values == "ok")
     np.testing.assert_array_equal(good["y"], 2 * good["x"])
-    return runs, len((folder / "builds").read_text().split())
+    assert "check_runs" not in runs.attrs
+    return runs, builds_in(folder)
+
+
+def all_worked(runs):
+    return set(runs["run_status"].values) == {"ok"}
 
 
 @pytest.mark.parametrize(
     ("build", "workers", "expected"),
-    [("cached(0)", 1, 1), ("by_hand(0)", 2, 2), ("cached(x > 0.5)", 1, 2)],
+    [("bare()", 2, 4), ("cached(level=x > 0.5)", 1, 4), ("cached(x)", 1, 8 + 4)],
 )
-def test_each_model_is_built_once_a_worker(tmp_path, capsys, build, workers, expected):
+def test_a_model_is_built_by_one_run_and_once_for_the_rest(tmp_path, build, workers, expected):
     runs, builds = made(tmp_path, build, workers=workers)
 
-    assert builds == runs.attrs["check_runs"] == expected
-    assert capsys.readouterr().err.count("workers keep the model") == 1
+    assert all_worked(runs) and builds == expected
 
 
-def test_what_a_later_run_does_to_the_model_reaches_no_other(tmp_path):
-    spoil = "model['k'] += os.path.exists('seen'); open('seen', 'w')"
-    spoil = f"model.setdefault('first', x); x == model['first'] or exec({spoil!r})"
+@pytest.mark.parametrize("side", ["<", ">"])
+def test_what_a_run_does_to_the_model_reaches_no_other(tmp_path, side):
+    """On one side or the other, the very first run does it, and a repeat of it would agree."""
+    option = f"model['k'] = 10 if x {side} 0.5 else model['k']"
 
-    assert made(tmp_path, then=spoil)[1] == 1
+    runs, builds = made(tmp_path, then=f"{option}; y = 2 * x if x {side} 0.5 else y")
 
-
-def test_a_model_that_its_first_run_spoils_is_not_kept(tmp_path, capsys):
-    runs, builds = made(tmp_path, then="model['k'] += 1", workers=2)
-
-    assert builds == 12 and runs.attrs["check_runs"] <= 2
-    assert "gives another result" in capsys.readouterr().err
+    assert all_worked(runs) and builds == 2
 
 
-def test_a_slow_run_that_keeps_nothing_is_not_repeated(tmp_path):
-    runs, builds = made(tmp_path, "slowly(0)", workers=3)
+def test_a_lazy_attribute_that_depends_on_an_input_is_not_kept(tmp_path):
+    lazy = "Beam.k = Beam.k or (slowly(0) and x); y = 2 * Beam.k"
 
-    assert builds == 12 and "check_runs" not in runs.attrs
+    runs, builds = made(tmp_path, "dict(k=0)", then=lazy)
+
+    assert all_worked(runs) and builds == 8
+
+
+def test_a_model_with_a_scratch_folder_is_not_kept(tmp_path, capsys):
+    scratch = f"model['deck'] = tempfile.mkdtemp(dir={str(tmp_path)!r})"
+    use = "y += len(os.listdir(model['deck'])); open(model['deck'] + '/result', 'w')"
+
+    runs, builds = made(tmp_path, also=scratch, then=use)
+
+    assert all_worked(runs) and builds == 8 + 1
+    assert capsys.readouterr().err.count("Each run calls slowly anew") == 1
+
+
+@pytest.mark.parametrize(
+    ("also", "words"),
+    [
+        ("model['log'] = open('log', 'a')", "connection open"),
+        ("subprocess.Popen(['sleep', '60'])", "a process running"),
+        ("threading.Timer(60, int).start()", "a thread running"),
+        ("in_run or os.kill(os.getpid(), signal.SIGSEGV)", "Segmentation fault"),
+        ("in_run or os.kill(os.getpid(), signal.SIGKILL)", "SIGKILL"),
+        ("in_run or time.sleep(60)", "not done after"),
+    ],
+)
+def test_a_build_that_cannot_be_kept_costs_no_run(tmp_path, capsys, also, words):
+    runs, builds = made(tmp_path, also=also)
+
+    assert all_worked(runs) and builds == 8 + 1
+    assert words in " ".join(capsys.readouterr().err.split())
+
+
+def test_a_models_own_generator_gives_each_run_other_numbers(tmp_path):
+    draw = "print(model['rng'].random(), file=open('draws', 'a'), flush=True)"
+
+    assert made(tmp_path, also="model['rng'] = np.random.default_rng()", then=draw)[1] == 2
+    assert len(set((tmp_path / "draws").read_text().split())) == 8
+
+
+def test_a_notebooks_cached_function_is_kept(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    cells = {"__name__": "__main__"}
+    exec(MODEL.format(build="cached(0)", then="model['k'] = 0", also="pass"), cells)
+    inputs, design = {"x": {"uniform": [0, 1]}}, {"size": 8}
+    study = uqcore.Study(
+        inputs=inputs, simulator=cells["f"], outputs=["y"], design=design, only=["design"]
+    )
+
+    runs = uqcore.run(study, workers=1, report=False).runs
+
+    np.testing.assert_array_equal(runs["y"], 2 * runs["x"])
+    assert builds_in(tmp_path) == 2
 
 
 @pytest.mark.parametrize(
@@ -88,18 +150,18 @@ def test_a_slow_run_that_keeps_nothing_is_not_repeated(tmp_path):
     ],
 )
 def test_a_run_that_fails_in_a_copy_hurts_no_other(tmp_path, fault, words):
-    once = "model.setdefault('first', x) != x and not os.path.exists('hit') and open('hit', 'w')"
+    once = "os.path.getsize('builds') > 2 and not os.path.exists('hit') and open('hit', 'w')"
 
     runs, builds = made(tmp_path, then=f"if {once}: {fault}")
 
     [message] = runs["run_message"].values[runs["run_status"].values != "ok"]
-    assert words in message and builds <= 2
+    assert words in message and builds <= 3
 
 
 def test_what_a_copy_leaves_going_is_ended(tmp_path):
     start = "print(subprocess.Popen(['sleep', '60']).pid, file=open('pids', 'a'), flush=True)"
 
-    assert made(tmp_path, then=f"if model.setdefault('first', x) != x: {start}")[1] == 1
+    assert made(tmp_path, then=start)[1] == 2
 
     for pid in (tmp_path / "pids").read_text().split():
         with pytest.raises(ProcessLookupError):

@@ -1,6 +1,6 @@
 """A worker's runner: it imports the simulator once, then forks a supervisor for each batch.
 
-A supervisor whose sandbox holds a model stays, and is sent further batches.
+A supervisor whose runs have made builds stays, and is sent further batches.
 """
 
 import gc
@@ -17,8 +17,8 @@ from uqcore.runner.batch import Setup
 from uqcore.runner.worker.allocation import in_job
 from uqcore.runner.worker.isolation import unseeded_generators
 from uqcore.runner.worker.processes import ENDING_SIGNALS
-from uqcore.runner.worker.supervisor import environment_here, supervise
-from uqcore.simulators.python import packages
+from uqcore.runner.worker.supervisor import Kept, environment_here, supervise
+from uqcore.simulators.python import caches, packages
 
 
 def _supervise(descriptor: int) -> None:
@@ -31,20 +31,19 @@ def _supervise(descriptor: int) -> None:
     worker = Connection(descriptor)
     hang_up = select.poll()
     hang_up.register(descriptor, select.POLLIN)
-    kept = None
+    kept = Kept()
     with suppress(OSError, EOFError):  # the worker has gone
         while True:
             batch = worker.recv()
-            if kept and packages.installed().is_outdated():
+            if kept.builds.tried and packages.installed().is_outdated():
                 break
-            fate, kept = supervise(batch, lambda: bool(hang_up.poll(0)), kept)
+            fate = supervise(batch, lambda: bool(hang_up.poll(0)), kept)
             for number in ENDING_SIGNALS:
                 signal.signal(number, signal.SIG_DFL)
-            worker.send((fate, kept is not None))
-            if not kept:
+            worker.send((fate, bool(kept.builds.tried)))
+            if not kept.builds.tried:
                 break
-    if kept:
-        kept.close()
+    kept.close_sandbox()
 
 
 def main(descriptor: int) -> None:
@@ -55,6 +54,7 @@ def main(descriptor: int) -> None:
     packages.leave_out_loaded()
     with suppress(Exception, SystemExit):  # each run meets the error again, and records it
         setup.simulator.warm_up()
+    caches.take_builds()  # every run has those of the import
     setup.simulator.definition()
     environment_here(setup)
     installed = packages.installed()

@@ -3,9 +3,11 @@
 import shutil
 
 from uqcore.runner.batch import Setup
+from uqcore.runner.worker.builds import Leftovers
 from uqcore.runner.worker.disks import DiskWatch
 from uqcore.simulators.base import FULL_DISK, DiskFull, Edited, Outcome, Run
 from uqcore.simulators.outputs import judge
+from uqcore.simulators.python.caches import Build
 from uqcore.simulators.python.reads import Reads, import_reads, state_of, watching
 from uqcore.simulators.python.simulator import PythonSimulator
 from uqcore.status import Status
@@ -27,6 +29,18 @@ class Guard:
         except DiskFull:
             shutil.rmtree(run.folder, ignore_errors=True)  # which makes room for the journal
             raise
+
+    def build(self, build: Build) -> Outcome:
+        """Make a build in this process. It fails if runs could not each have a copy of it."""
+        simulator, reads = self._setup.simulator, Reads(self._setup.directory, self._named)
+        assert isinstance(simulator, PythonSimulator)
+        simulator.python.load()  # one that was given as an object brings its own caches
+        with watching(Leftovers(reads)) as leftovers:
+            build.make()
+        if left := leftovers.found():
+            return Outcome(Status.FAILED, f"it leaves {left}")
+        self._check(reads, simulator, running=True)
+        return Outcome(Status.OK)
 
     def _with_room(self, run: Run) -> Outcome:
         setup = self._setup

@@ -1,7 +1,7 @@
 """The forked process in which a simulator runs, so that a crash or a leak stays there.
 
-A process in which a run has built a model can be kept. It then makes no more runs itself, but forks
-a copy for each, so that they all have the model and none has what another did to it.
+One that has made no run can be given builds. It then never makes a run itself, but forks a copy for
+each, so that they all have the model and none has what another did to it.
 """
 
 import faulthandler
@@ -16,6 +16,7 @@ import sys
 import tempfile
 import time
 import traceback
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
@@ -27,11 +28,11 @@ from typing import NamedTuple, NoReturn
 import numpy as np
 
 from uqcore.runner.batch import Setup
-from uqcore.runner.worker.builds import Leftovers
 from uqcore.runner.worker.guard import Guard
 from uqcore.runner.worker.processes import ENDING_SIGNALS, die_with, end_descendants
 from uqcore.simulators.base import Interrupted, Killed, Outcome, Run
 from uqcore.simulators.crashes import KILLS, UNTRACED, described, is_kill
+from uqcore.simulators.python.caches import Build, take_builds
 from uqcore.status import Status
 from uqcore.watching import kernel
 from uqcore.watching.endings import Judge
@@ -45,7 +46,7 @@ class _Answer(NamedTuple):
     result: Outcome | Interrupted | Untraceable
     usable: bool
     started_programs: bool
-    has_built: bool
+    builds: Sequence[Build]
     software: dict[str, str]
     """Empty, unless the run has imported something."""
 
@@ -54,11 +55,13 @@ class Sandbox:
     """A child that makes one run each time it is given one."""
 
     def __init__(self, setup: Setup, untraced: str, log: Path) -> None:
-        self.usable, self.setup = True, setup
-        self.builds = 0
-        """How many runs have left a model in it. After the first, each run is made in a copy."""
-        self.has_built = False
-        """Whether the latest run has. If so, it must be either counted or closed."""
+        self.usable = True
+        self.held: list[Build] = []
+        """The builds that it has been given."""
+        self.is_pristine = True
+        """Whether it has made no run itself, and so may be given a build."""
+        self.built: Sequence[Build] = ()
+        """The builds that the latest run had to make."""
         self.software: dict[str, str] = {}
         """What its runs have loaded."""
         self.started_programs = True
@@ -87,11 +90,13 @@ class Sandbox:
             self._child = Child(pid, Judge(), untraced)
         self._pipe.send_bytes(b"traced" if self._child.tracer else b"")
 
-    def start(self, run: Run, *, may_build: bool) -> None:
-        """Begin a run, and say whether a model that it builds may be kept."""
-        self._idle, self.started_programs, self.has_built = False, True, False
+    def start(self, task: Run | Build) -> None:
+        if isinstance(task, Build):
+            self.held.append(task)
+        self.is_pristine &= bool(self.held)
+        self._idle, self.started_programs, self.built = False, True, ()
         with suppress(BrokenPipeError):  # it was killed while idle, which `wait` will find
-            self._pipe.send((run, may_build))
+            self._pipe.send(task)
 
     def wait(self, seconds: float) -> Outcome | None:
         """Return the run's outcome, or None if it has not ended in time; or raise `Interrupted`."""
@@ -108,7 +113,7 @@ class Sandbox:
 
     def _answer(self) -> Outcome | None:
         try:
-            result, self.usable, self.started_programs, self.has_built, loaded = self._pipe.recv()
+            result, self.usable, self.started_programs, self.built, loaded = self._pipe.recv()
         except (EOFError, OSError):  # the child is dying, and its status will follow
             self._news.unregister(self._pipe)
             return None
@@ -165,7 +170,12 @@ def _signals() -> int:
 
 @cache
 def unseeded_generators() -> list[np.random.BitGenerator]:
-    """Find the generators that the user's imports seeded from the operating system."""
+    """Return the generators that the user's imports and builds seeded from the operating system."""
+    return _unseeded()
+
+
+def _unseeded() -> list[np.random.BitGenerator]:
+    """Search the objects that were made since the last `gc.freeze`."""
     found = (item for item in gc.get_objects() if issubclass(type(item), np.random.BitGenerator))
     seeds = ((item, getattr(item.seed_seq, "entropy", None)) for item in found)
     return [item for item, seed in seeds if isinstance(seed, int) and seed > 2**64]
@@ -193,40 +203,43 @@ def _reseed() -> None:
 def _serve(setup: Setup, pipe: Connection) -> None:
     """Make runs until ended, as an exit right after an answer can look like a crash."""
     limit = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss + _LEAK
-    guard, leftovers = Guard(setup), Leftovers(setup.simulator)
+    guard, task = Guard(setup), pipe.recv()
+    if isinstance(task, Build):
+        _serve_from_copies(setup, guard, pipe, task)
     while True:
-        answer = _make(setup, guard, leftovers, *pipe.recv())
+        answer = _make(setup, guard, task)
         usable = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss < limit
-        usable &= not setup.simulator.fresh_process
-        pipe.send(answer._replace(usable=usable or answer.has_built))
-        if answer.has_built:
-            _serve_from_copies(setup, guard, pipe, leftovers.since_build())
+        usable &= not (setup.simulator.fresh_process or answer.builds)
+        pipe.send(answer._replace(usable=usable))
+        task = pipe.recv()
 
 
-def _serve_from_copies(
-    setup: Setup, guard: Guard, pipe: Connection, leftovers: Leftovers
-) -> NoReturn:
-    """A copy that builds another model, as for a level of fidelity, takes this one's place."""
-    gc.freeze()  # or each copy's collector would write to every page, and so copy it
+def _serve_from_copies(setup: Setup, guard: Guard, pipe: Connection, task: Run | Build) -> NoReturn:
     kernel.adopt_orphans()
     while True:
-        run, may_build = pipe.recv()
-        with tempfile.TemporaryFile() as file:
-            if not (pid := os.fork()):
-                _reseed()
-                answer = _make(setup, guard, leftovers, run, may_build)
-                if answer.has_built:
-                    pipe.send(answer)
-                    _serve_from_copies(setup, guard, pipe, leftovers.since_build())
-                pickle.dump(answer, file)
-                file.flush()
-                os._exit(0)
-            code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-            if code or not file.tell():
-                _end_alike(code)
-            end_descendants(lambda *_: None)
-            file.seek(0)
-            pipe.send_bytes(file.read())
+        if isinstance(task, Build):
+            answer = _make(setup, guard, task)
+            unseeded_generators().extend(_unseeded())
+            gc.freeze()  # or each copy's collector would write to every page, and so copy it
+            pipe.send(answer)
+        else:
+            pipe.send_bytes(_make_in_copy(setup, task))
+        task = pipe.recv()
+
+
+def _make_in_copy(setup: Setup, run: Run) -> bytes:
+    with tempfile.TemporaryFile() as file:
+        if not (pid := os.fork()):
+            _reseed()
+            pickle.dump(_make(setup, Guard(setup), run), file)  # whose thread no fork has
+            file.flush()
+            os._exit(0)
+        code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+        if code or not file.tell():
+            _end_alike(code)
+        end_descendants(lambda *_: None)
+        file.seek(0)
+        return file.read()
 
 
 def _end_alike(code: int) -> NoReturn:
@@ -239,22 +252,20 @@ def _end_alike(code: int) -> NoReturn:
     os._exit(code)
 
 
-def _make(setup: Setup, guard: Guard, leftovers: Leftovers, run: Run, may_build: bool) -> _Answer:
-    if setup.simulator.stochastic:
-        random.seed(run.seed)
-        np.random.seed(run.seed)  # noqa: NPY002
+def _make(setup: Setup, guard: Guard, task: Run | Build) -> _Answer:
+    if isinstance(task, Run) and setup.simulator.stochastic:
+        random.seed(task.seed)
+        np.random.seed(task.seed)  # noqa: NPY002
     children, modules = resource.getrusage(resource.RUSAGE_CHILDREN), len(sys.modules)
     result: Outcome | Interrupted | Untraceable
-    began = time.monotonic()
     try:
-        result = guard.execute(run)
+        result = guard.execute(task) if isinstance(task, Run) else guard.build(task)
     except (Interrupted, Untraceable) as interruption:
         result = interruption
     except BaseException as error:
         result = Outcome(
             Status.FAILED, f"{type(error).__name__}: {error}\n{traceback.format_exc()}"
         )
-    has_built = may_build and leftovers.hold_a_model(time.monotonic() - began)
     started_programs = resource.getrusage(resource.RUSAGE_CHILDREN) != children
     software = setup.simulator.software(()) if len(sys.modules) != modules else {}
-    return _Answer(result, True, started_programs, has_built, software)
+    return _Answer(result, True, started_programs, take_builds(), software)

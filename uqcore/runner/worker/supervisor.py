@@ -10,21 +10,21 @@ import socket
 import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from dataclasses import replace
-
-import numpy as np
+from dataclasses import dataclass, field, replace
 
 from uqcore.runner.attempts import attempt_folder, promote
 from uqcore.runner.batch import Admission, Batch, Order, Setup
 from uqcore.runner.worker import allocation
 from uqcore.runner.worker.allocation import Fate
+from uqcore.runner.worker.builds import Builds
 from uqcore.runner.worker.isolation import Sandbox
 from uqcore.runner.worker.processes import ENDING_SIGNALS
 from uqcore.simulators.base import DiskFull, Edited, Interrupted, Killed, Outcome, Run, Unavailable
 from uqcore.simulators.command.success import LEFT_IDLE, awaited, last_lines
 from uqcore.simulators.outputs import judge
+from uqcore.simulators.python.caches import Build
 from uqcore.status import Status
-from uqcore.store import checks, environments, receipts
+from uqcore.store import environments, receipts
 from uqcore.store.data_files import without_data
 from uqcore.store.environments import MODULES, SERVER, SETUP, without_part
 from uqcore.store.folder import STOP
@@ -38,7 +38,7 @@ from uqcore.watching.tracer import Untraceable
 _POLL = 0.2
 _LONGEST_POLL = 2.0  # a longer one was a suspension, which does not count towards the timeout
 _LONGEST_BATCH = 2.0  # seconds; runs that turn out slow go back to be shared among the workers
-_LONGEST_WARM_RUN = 10.0  # seconds that may be spent to learn whether a kept model saves time
+_BUILD_FACTOR, _BUILD_GRACE = 3, 5.0  # a build hangs after 3 times what it took in a run, and 5 s
 _LONGEST_WAIT_FOR_DISK = 3600.0
 _ENDINGS: dict[type, Ending] = {
     DiskFull: Ending.FULL,
@@ -59,17 +59,26 @@ class _Lost(Exception):
     """The job is ending, or the driver has given up on it."""
 
 
-def supervise(
-    batch: Batch, abandoned: Callable[[], bool], kept: Sandbox | None
-) -> tuple[Fate, Sandbox | None]:
-    """Make a batch's runs, unless it was started before. `abandoned` says if the worker is gone.
+@dataclass
+class Kept:
+    """What passes from batch to batch, within one start of the study."""
 
-    A sandbox that holds a model is returned, to be `kept` for the next batch.
-    """
+    start: str = ""
+    builds: Builds = field(default_factory=Builds)
+    sandbox: Sandbox | None = None
+
+    def close_sandbox(self) -> None:
+        if self.sandbox:
+            self.sandbox.close()
+        self.sandbox = None
+
+
+def supervise(batch: Batch, abandoned: Callable[[], bool], kept: Kept) -> Fate:
+    """Make a batch's runs, unless it was started before. `abandoned` says if the worker is gone."""
     try:
         journal = JournalWriter(batch.journal, [order.point.key for order in batch.orders])
     except FileExistsError:
-        return Fate.RUNNING, kept
+        return Fate.RUNNING
     adopt_orphans()
     supervisor = _Supervisor(batch, journal, abandoned, kept)
     ending: Ending
@@ -96,7 +105,7 @@ def supervise(
         ending, reason = Ending.STOPPED, "its job was preempted"
     signal.setitimer(signal.ITIMER_REAL, 0)
     journal.close(ending, reason)
-    return supervisor.fate, supervisor.sandbox
+    return supervisor.fate
 
 
 class _Supervisor:
@@ -105,13 +114,13 @@ class _Supervisor:
         batch: Batch,
         journal: JournalWriter,
         abandoned: Callable[[], bool],
-        kept: Sandbox | None,
+        kept: Kept,
     ) -> None:
         self.batch, self.setup, self.journal = batch, batch.setup, journal
-        self.abandoned, self.sandbox = abandoned, kept
+        self.abandoned, self.kept = abandoned, kept
         self.found: dict[str, str] = {}
         """The environment, with all that the runs have loaded so far."""
-        self.environment, self.most_builds = "", 0
+        self.environment = ""
         self.failures = 0
         """Of the latest runs, in a row."""
         self.terminated, self.fate, self.looked = False, Fate.RUNNING, time.monotonic()
@@ -126,7 +135,7 @@ class _Supervisor:
             self.journal.beat()
 
     def work(self) -> None:
-        setup, folder = self.setup, self.setup.folder
+        setup, folder, kept = self.setup, self.setup.folder, self.kept
         # The claim is on the disk before the turn is read, and a new dispatcher takes its turn
         # before it reads the claims: whichever comes second sees the other.
         if folder.turn != self.batch.turn:
@@ -135,16 +144,16 @@ class _Supervisor:
         if now != then:
             raise RuntimeError(Edited(min(part for part, _ in now.items() ^ then.items())))
         self.check_environment(self.batch.admission)
-        self.most_builds = checks.most_builds(folder, setup.start)
-        if self.sandbox and self.sandbox.setup.start != setup.start:
-            self.close_sandbox()
+        if kept.start != setup.start:
+            kept.close_sandbox()
+            kept.start, kept.builds = setup.start, Builds()
         try:
             self.make_all(folder.untraceable(setup.version))
         except BaseException:
-            self.close_sandbox()
+            kept.close_sandbox()
             raise
-        if not (self.sandbox and self.sandbox.usable and self.sandbox.builds):
-            self.close_sandbox()
+        if not (kept.sandbox and kept.sandbox.usable and kept.sandbox.held):
+            kept.close_sandbox()
 
     def check_environment(self, admission: Admission) -> None:
         folder = self.setup.folder
@@ -156,23 +165,15 @@ class _Supervisor:
         if not admission.admits(self.found):
             raise _Declined(self.environment)
 
-    def close_sandbox(self) -> None:
-        if self.sandbox:
-            self.sandbox.close()
-        self.sandbox = None
-
     def make_all(self, untraced: str) -> None:
         setup, began = self.setup, time.monotonic()
         for order in self.batch.orders:
             place = attempt_folder(setup, order, self.batch.journal)
             inputs, seed = order.point.inputs, order.point.seed
             run = Run(inputs, seed, order.number, place, untraced, setup.longest_idle)
-            if not (self.sandbox and self.sandbox.usable):
-                self.close_sandbox()
-                self.sandbox = Sandbox(setup, untraced, setup.folder.log(place.stem))
-            record = self.make(self.sandbox, order, run)
-            if self.sandbox.has_built:
-                self.keep_model(self.sandbox, run, record)
+            sandbox = self.sandbox_for(run)
+            self.make(sandbox, order, run)
+            self.kept.builds.hear(sandbox.built)
             is_slow = time.monotonic() - began > _LONGEST_BATCH
             if is_slow or self.failures >= self.batch.patience or self.abandoned():
                 return
@@ -192,37 +193,36 @@ class _Supervisor:
                 lines = f"not done after {timeout:g} s", _waiting(run), last_lines(run.folder)
                 return Outcome(Status.TIMEOUT, "\n".join(filter(None, lines))), seconds
 
-    def keep_model(self, sandbox: Sandbox, run: Run, record: Record) -> None:
-        """Keep what a run has built, if a copy repeats that run exactly, and in half the time."""
-        if not (sandbox.usable and record.status == Status.OK):
-            sandbox.usable = False
-            return
-        setup, started = self.setup, time.time()
-        limit = min(record.seconds / 2, _LONGEST_WARM_RUN)
-        sandbox.start(run, may_build=False)
-        outcome, seconds = self.wait(sandbox, run, limit)
-        then, now = (judge(each, setup.outputs) for each in (record.outcome, outcome))
-        check = replace(
-            record, outcome=outcome, status=now.status, seconds=seconds, started=started
-        )
-        checks.log(setup.folder, check)
-        agrees = now.status == Status.OK and all(
-            np.array_equal(now.values[name], values, equal_nan=True)
-            for name, values in then.values.items()
-        )
-        if agrees and seconds <= limit:
-            sandbox.builds += 1
-            finding = "It agrees and is quicker, so workers keep the model."
-        else:
-            checks.limit_builds(setup.folder, setup.start, sandbox.builds)
-            self.most_builds, sandbox.usable = sandbox.builds, False
-            fault = "saves little time" if seconds > limit else "gives another result"
-            finding = f"It {fault}, so that is not kept."
-        self.journal.tell(f"A check run has repeated a run, with what that had built. {finding}")
+    def sandbox_for(self, run: Run) -> Sandbox:
+        """Return one that holds the builds of earlier runs, as far as they can be kept."""
+        kept, log = self.kept, self.setup.folder.log(run.folder.stem)
+        while True:
+            sandbox, wanted = kept.sandbox, kept.builds.wanted
+            if not (sandbox and sandbox.usable and (sandbox.is_pristine or not wanted)):
+                kept.close_sandbox()
+                sandbox = kept.sandbox = Sandbox(self.setup, run.untraced, log)
+            if not (build := next((each for each in wanted if each not in sandbox.held), None)):
+                return sandbox
+            if fault := self.build(sandbox, build, run):
+                self.check_claim()
+                kept.close_sandbox()
+                kept.builds.refuse(build)
+                self.journal.tell(
+                    f"Each run calls {build.name} anew, as its result cannot be kept: {fault}."
+                )
 
-    def make(self, sandbox: Sandbox, order: Order, run: Run) -> Record:
+    def build(self, sandbox: Sandbox, build: Build, run: Run) -> str | None:
+        """Have a build made, and return the reason if it cannot be kept."""
+        sandbox.start(build)
+        try:
+            outcome, _ = self.wait(sandbox, run, _BUILD_FACTOR * build.seconds + _BUILD_GRACE)
+        except Interrupted as interruption:
+            outcome = Outcome(Status.FAILED, str(interruption))
+        return None if outcome.status == Status.OK else outcome.message.partition("\n")[0]
+
+    def make(self, sandbox: Sandbox, order: Order, run: Run) -> None:
         setup, timeout, started = self.setup, self.setup.simulator.timeout, time.time()
-        sandbox.start(run, may_build=sandbox.builds < self.most_builds and not order.is_check)
+        sandbox.start(run)
         outcome, seconds = self.wait(
             sandbox, run, None if setup.simulator.times_itself else timeout
         )
@@ -256,7 +256,6 @@ class _Supervisor:
             raise RuntimeError(f"in run {order.number}, {outcome.message.splitlines()[0]}")
         with suppress(OSError):
             setup.simulator.tidy(replace(run, folder=run.folder.with_suffix("")), status)
-        return record
 
     def save(self, record: Record) -> None:
         """Write a record. If the disk is full, wait for room as long as a new run would take."""

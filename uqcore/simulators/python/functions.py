@@ -74,11 +74,6 @@ class UserFunction:
         modules = snapshot(self.roots, self.sources)
         return modules, reduce(getattr, self.name.split("."), modules.load(self.module))
 
-    def global_values(self) -> list[Any]:
-        """Return what its own modules hold, as far as they have been imported."""
-        names = dict.fromkeys([self.module, *(name for name, _, _ in self.sources)])
-        return [v for name in names if name in sys.modules for v in _own(vars(sys.modules[name]))]
-
     def mismatch(self, keywords: Collection[str]) -> str | None:
         """Say why a call with these keywords cannot work, if its source shows that."""
         if self.parameters is None:
@@ -123,21 +118,10 @@ class GivenFunction(UserFunction):
     def load(self) -> Callable[..., Any]:
         return self._loaded
 
-    def global_values(self) -> list[Any]:
-        try:
-            return [self.load(), *_own(getattr(self.load(), "__globals__", {}))]
-        except Exception:  # the run meets the error again, and records it
-            return []
-
     @cached_property
     def _loaded(self) -> Any:
         sys.path += [str(root) for root in self.roots if str(root) not in sys.path]
         return pickle.loads(self.pickled)
-
-
-def _own(space: dict[str, Any]) -> list[Any]:
-    """Leave out what Python itself keeps in a module, such as the warnings that it has shown."""
-    return [value for name, value in space.items() if not name.startswith("__")]
 
 
 def _of_object(function: Callable[..., Any]) -> GivenFunction:

@@ -6,7 +6,9 @@ that it closes over, and the globals that it names. A library's functions and cl
 
 import copyreg
 import dis
+import functools
 import hashlib
+import io
 import sys
 import sysconfig
 from collections.abc import Iterator
@@ -50,7 +52,8 @@ class Reachable:
                 if module.__name__ not in cloudpickle.list_registry_pickle_by_value():
                     cloudpickle.register_pickle_by_value(module)
                     stack.callback(cloudpickle.unregister_pickle_by_value, module)
-            return cloudpickle.dumps(self._function)
+            _Pickler(file := io.BytesIO(), self.functions).dump(self._function)
+            return file.getvalue()
 
     def _note(self, *words: object) -> None:
         self._hash.update(ascii(words).encode())
@@ -125,13 +128,30 @@ class Reachable:
         if module is None or name == "__main__":
             return True
         file = getattr(module, "__file__", None)
-        if file and _is_local(module.__name__, Path(file)):
+        if file and is_local(module.__name__, Path(file)):
             self._modules.add(module)
             return True
         return False
 
 
-def _is_local(module: str, file: Path) -> bool:
+class _Pickler(cloudpickle.Pickler):
+    """Sends the user's cached functions whole. By name, those of a notebook would not be found."""
+
+    def __init__(self, file: io.BytesIO, own: list[FunctionType]) -> None:
+        super().__init__(file)
+        self._own = own
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, functools._lru_cache_wrapper) and value.__wrapped__ in self._own:
+            return _cached, (value.__wrapped__, value.cache_parameters())
+        return super().reducer_override(value)
+
+
+def _cached(function: FunctionType, parameters: dict[str, Any]) -> Any:
+    return functools.lru_cache(**parameters)(function)
+
+
+def is_local(module: str, file: Path) -> bool:
     is_ours = module.partition(".")[0] in ("uqcore", "uqflow")
     is_installed = not LIBRARIES.isdisjoint(file.parts) or file.is_relative_to(_STANDARD_LIBRARY)
     return file.suffix == ".py" and not (is_ours or is_installed)
@@ -160,7 +180,7 @@ def _named_by(function: FunctionType) -> Iterator[Any]:
                 yield function.__globals__[name]
             elif step.opname == "IMPORT_NAME":
                 file = find_installed(name)
-                if file and _is_local(name, file):
+                if file and is_local(name, file):
                     yield Code(name, file, [file.parent], None).digest()
 
 

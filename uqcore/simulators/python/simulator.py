@@ -17,6 +17,7 @@ from uqcore.simulators.base import FULL_DISK, DiskFull, Executable, Killed, Outc
 from uqcore.simulators.crashes import KILLS
 from uqcore.simulators.outputs import UNNAMED, Output, Unreadable
 from uqcore.simulators.python import packages
+from uqcore.simulators.python.caches import watch_caches
 from uqcore.simulators.python.functions import GivenFunction, UserFunction
 from uqcore.simulators.python.reads import Reads, named_files, watching_import
 from uqcore.simulators.tracking import Tracked, track, unchanged
@@ -60,6 +61,7 @@ class PythonSimulator(Executable):
         return named_files((source for _, _, source in self.python.sources), texts, self._folder)
 
     def warm_up(self) -> None:
+        watch_caches(self.python.module.partition(".")[0])
         with watching_import(Reads(self._folder, self.named_files())):
             self.python.load()
 
