@@ -1,5 +1,6 @@
 """The runs of two solvers are never mixed, and one that agrees costs a single check run."""
 
+import os
 import shutil
 import socket
 import subprocess
@@ -123,7 +124,7 @@ def test_a_finished_study_is_checked_only_on_request(begun, install):
     uqcore.run(begun, changed="check", report=False)
     install("2.0", "200 + a")
 
-    assert offsets(update(begun)) == {100} and calls(begun.parent) == 4
+    assert offsets(update(begun)) == {100} and calls(begun.parent) == 4 + 3
     assert offsets(uqcore.run(begun, changed="check", report=False)) == {200}
 
 
@@ -164,6 +165,75 @@ def test_the_packages_of_a_commands_script_count(tmp_path, install):
     install("2.0", "200 + a")
 
     assert offsets(update(resize(path, 6))) == {200}
+
+
+STARTS = "import subprocess, sys\ndef f(a): return float(subprocess.check_output({call}))\n"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("call", "is_command"),
+    [
+        ("['femsolve', str(a)]", False),
+        ("f'{OPT}/femsolve {a} | cat', shell=True", False),
+        ("['femsolve', str(a)]", True),
+    ],
+)
+def test_a_program_that_runs_start_counts(tmp_path, monkeypatch, capsys, call, is_command):
+    (program := tmp_path / "opt" / "femsolve").parent.mkdir()
+    (folder := tmp_path / "work").mkdir()
+    if "OPT" not in call:
+        monkeypatch.setenv("PATH", f"{program.parent}:{os.environ['PATH']}")
+    text, model = STUDY, STARTS.format(call=call.replace("{OPT}", str(program.parent)))
+    if is_command:
+        text = text.replace("python: 'model.py:f'", "command: 'python3 model.py {{a}}'")
+        text, model = text.replace("y: {}", "y: {from: stdout}"), f"{model}print(f(sys.argv[1]))"
+    path = write_study(folder, text, model_py=model)
+
+    for offset, size, check_runs in [(100, 3, 0), (100, 4, 0), (200, 5, 1)]:
+        program.write_text(f'#!/bin/sh\nawk "BEGIN{{printf \\"%.12f\\", {offset} + $1}}"')
+        program.chmod(0o755)
+        results = update(resize(path, size))
+        assert offsets(results) == {offset}
+        assert results.runs.attrs.get("check_runs", 0) == check_runs
+    assert "femsolve)" in capsys.readouterr().err
+
+
+@pytest.fixture
+def shift(tmp_path):
+    """Change the solver in a way that no environment shows."""
+    (folder := tmp_path / "work").mkdir()
+    model = f"def f(a): return a + float(open({str(tmp_path / 'offset')!r}).read())"
+    path = write_study(folder, STUDY, model_py=model)
+
+    def shift(offset):
+        (tmp_path / "offset").write_text(str(offset))
+        return path
+
+    update(shift(100))
+    return shift
+
+
+@pytest.mark.slow
+def test_a_check_on_request_finds_each_unseen_change(shift):
+    for offset in (200, 300, 300):
+        assert offsets(uqcore.run(shift(offset), changed="check", report=False)) == {offset}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("choice", "expected"), [("reuse", {100, 200}), ("rerun", {200}), (None, {100})]
+)
+def test_no_run_joins_costly_ones_after_a_check_has_failed(shift, monkeypatch, choice, expected):
+    monkeypatch.setattr(changes, "COSTLY_SECONDS", 0)
+    path = resize(shift(200), 6)
+    for changed in ("check", None):
+        with pytest.raises(InputError, match=r"now gives y = 200.*--changed"):
+            uqcore.run(path, changed=changed, report=False)
+    if choice is None:
+        shift(100)
+
+    assert offsets(uqcore.run(path, changed=choice, report=False)) == expected
 
 
 @pytest.mark.slow
@@ -239,7 +309,7 @@ def test_check_runs_decide_after_an_edit(tmp_path, edit, is_harmless):
         runs = uqcore.run(path, changed="check", report=False).runs
 
     assert runs["run_started"].equals(before["run_started"]) == is_harmless
-    assert calls(tmp_path) == 12 + 3 if is_harmless else calls(tmp_path) > 24
+    assert calls(tmp_path) == 12 + 2 * 3 if is_harmless else calls(tmp_path) > 24
     np.testing.assert_allclose(runs["y"], eval(edit, {"a": runs["a"]}))
 
 

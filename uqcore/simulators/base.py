@@ -1,6 +1,7 @@
 """What the runner needs of a simulator."""
 
 import errno
+import os
 from abc import abstractmethod
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
@@ -62,6 +63,8 @@ class Outcome:
     written: Inputs = field(default_factory=dict)
     """The inputs that reached the solver rounded, at the values that it saw."""
     exit_code: int | None = None
+    started: Collection[str] = field(default=(), compare=False)
+    """The words by which it was seen to start programs. They are not stored."""
 
 
 @dataclass(frozen=True)
@@ -157,6 +160,10 @@ class Executable(Simulator):
         `also` has the labels of what earlier runs used, which may be loaded only by a run.
         """
         return packages.in_use(also)
+
+    def run_variables(self) -> dict[str, str]:
+        """Return the environment variables by which a run finds its programs."""
+        return dict(os.environ)
 
     def reading(self, outputs: Mapping[str, Output]) -> str:
         """Return digests, between spaces, of the steps by which files become a run's outcome."""

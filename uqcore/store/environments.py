@@ -12,6 +12,8 @@ from uqcore.store.folder import StudyFolder
 Environment = Mapping[str, str]
 """The version or hash of each part, by a label such as `package numpy`."""
 SETUP, MODULES, SERVER = "cluster.setup", "modules", "server"
+UNSEEN = "an unseen change since version"
+"""Marks an environment that looks like a known one, and yet has failed a check."""
 PART = "its environment"
 """The part that a definition gains when another environment gives other results."""
 

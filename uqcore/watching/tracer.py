@@ -16,7 +16,7 @@ from . import kernel, procfs
 from .endings import Judge, Process
 from .kernel import Call, Event
 from .notes import Note
-from .programs import program_of
+from .programs import base_name, program_of
 
 _SUSPENDS = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
 _REMEMBERED = 1000  # ended processes: `kill` may be gone before its signal arrives
@@ -60,6 +60,13 @@ class Child:
         notes, self.tracer.notes = self.tracer.notes, []
         return notes
 
+    def take_started(self) -> set[str]:
+        """Return the words by which programs were started since the last call."""
+        if not self.tracer:
+            return set()
+        started, self.tracer.started = self.tracer.started, set()
+        return started
+
 
 class Tracer:
     """Its owner waits for children, and hands it every answer."""
@@ -69,6 +76,8 @@ class Tracer:
         self.living = {pid: self.root}
         self.obstacle = ""
         """Why the run cannot work while it is traced. It is then held where it is."""
+        self.started: set[str] = set()
+        """The words by which programs, and the scripts of interpreters, were started."""
         self._judge, self.notes = judge, list[Note]()
         self._threads = {pid: self.root}
         self._early: set[int] = set()
@@ -122,6 +131,8 @@ class Tracer:
     def _identify(self, process: Process) -> None:
         process.arguments = procfs.arguments(process.pid)
         process.program = program_of(process.arguments, (process.parent or process).program)
+        first, *rest = process.arguments
+        self.started |= {first, *(word for word in rest if base_name(word) == process.program)}
         for each in process.lineage():
             each.ran.add(process.program)
         self._look_at_pipes(process)

@@ -31,6 +31,8 @@ class Watcher:
     def __init__(self, folder: Path, judge: Judge, longest_idle: float = LONGEST_IDLE) -> None:
         self._folder, self._judge, self._longest_idle = folder, judge, longest_idle
         self._has_children = False
+        self.started: set[str] = set()
+        """The words by which the run started programs."""
 
     def run(self, untraced: str = "") -> int:
         """Make the run, write its notes and return its exit code. `untraced` is a reason."""
@@ -50,6 +52,7 @@ class Watcher:
             notes = self._wait_for_the_rest() + shell.take_notes()
         finally:
             self._end_the_rest()
+        self.started = shell.take_started()
         if shell.untraced:
             notes.append(Note(0, Role.UNTRACED, shell.untraced))
         write_notes(self._folder, notes)

@@ -19,11 +19,12 @@ from uqcore.simulators.outputs import judge
 from uqcore.simulators.python.packages import PACKAGE
 from uqcore.status import Status
 from uqcore.store import checks, definitions, environments
-from uqcore.store.environments import PART, SERVER, Environment, Mismatch, without_part
+from uqcore.store.environments import PART, SERVER, UNSEEN, Environment, Mismatch, without_part
 from uqcore.store.journals import Ending
 from uqcore.store.ledger import Ledger
 from uqcore.store.records import Record
 
+_INSISTED_RUNS = 3  # one, and two far from it, as a change may touch only some of the inputs
 _MOST_NAMED = 5  # of the differences between two environments
 
 
@@ -52,6 +53,10 @@ class Gate:
         """What calls for a check run."""
         self._stranger, self._who = "", Who.STRANGERS
         self._comparison: Comparison | None = None
+        noted = environments.mismatch(self._folder, setup.version)
+        is_open = noted and not noted.is_vouched_for
+        if noted and is_open and UNSEEN in environments.load(self._folder, noted.environment):
+            self.insist("The solver has failed a check before", {})  # no worker would decline
 
     @property
     def is_closed(self) -> bool:
@@ -77,15 +82,15 @@ class Gate:
             self._names.add(record.environment)
             self._known = self._values_in(self._names)
 
-    def insist(self, news: str, who: Who, count: int, added: Inputs) -> None:
-        """Have `count` runs repeated unasked, with the `added` inputs where they lack them."""
+    def insist(self, news: str, added: Inputs) -> None:
+        """Have any worker repeat a few runs, with the `added` inputs where they lack them."""
         good = [
             replace(record, point=replace(record.point, inputs=added | record.point.inputs))
             for record in self._good()
         ]
         if good:
-            self._news, self._who = news, who
-            self._comparison = Comparison(self._setup, self._best(good), count)
+            self._news, self._who = news, Who.ANY
+            self._comparison = Comparison(self._setup, self._best(good), _INSISTED_RUNS)
 
     def meet(self, name: str) -> None:
         """Take note of the environment of a worker that has declined a batch."""
@@ -212,6 +217,9 @@ class Gate:
     def _refuse(self, check: Record, finding: str, is_certain: bool) -> None:
         said = f"{self._news}, and on {check.host} {finding.rstrip('.')}."
         name = self._stranger or check.environment
+        found = environments.load(self._folder, name)
+        if not (self._stranger or self.admission(Who.KNOWN).strange(found)):
+            name = environments.save(self._folder, found | {UNSEEN: self._setup.version})
         self.mismatch = Mismatch(self._setup.version, name, said, is_certain)
         self._open()
 

@@ -64,6 +64,8 @@ class Sandbox:
         """The builds that the latest run had to make."""
         self.software: dict[str, str] = {}
         """What its runs have loaded."""
+        self.started: set[str] = set()
+        """The words by which its runs have started programs, until the supervisor takes them."""
         self.started_programs = True
         """Whether the latest run may have."""
         self._log, self._idle, self._rule = log, False, setup.simulator.success
@@ -121,6 +123,7 @@ class Sandbox:
         self.software |= loaded
         if isinstance(result, Exception):
             raise result
+        self.started |= {*result.started, *self._child.take_started()}
         for crash in self._rule.crashes(self._child.take_notes()):
             self.usable = False
             if is_kill(crash.status):

@@ -19,6 +19,7 @@ from uqcore.runner.worker.allocation import Fate
 from uqcore.runner.worker.builds import Builds
 from uqcore.runner.worker.isolation import Sandbox
 from uqcore.runner.worker.processes import ENDING_SIGNALS
+from uqcore.runner.worker.programs import labels_of, programs_here
 from uqcore.simulators.base import DiskFull, Edited, Interrupted, Killed, Outcome, Run, Unavailable
 from uqcore.simulators.command.success import LEFT_IDLE, awaited, last_lines
 from uqcore.simulators.outputs import judge
@@ -121,6 +122,8 @@ class _Supervisor:
         self.found: dict[str, str] = {}
         """The environment, with all that the runs have loaded so far."""
         self.environment = ""
+        self.words: set[str] = set()
+        """Those by which the runs have started programs."""
         self.failures = 0
         """Of the latest runs, in a row."""
         self.terminated, self.fate, self.looked = False, Fate.RUNNING, time.monotonic()
@@ -226,9 +229,7 @@ class _Supervisor:
         outcome, seconds = self.wait(
             sandbox, run, None if setup.simulator.times_itself else timeout
         )
-        if sandbox.software.keys() - self.found.keys():
-            self.found = sandbox.software | self.found
-            self.environment = environments.save(setup.folder, self.found)
+        self.note_software(sandbox, started)
         status = judge(outcome, setup.outputs).status
         self.failures = 0 if status == Status.OK else self.failures + 1
         if seconds > _POLL and (status == Status.FAILED or allocation.in_job()):
@@ -256,6 +257,17 @@ class _Supervisor:
             raise RuntimeError(f"in run {order.number}, {outcome.message.splitlines()[0]}")
         with suppress(OSError):
             setup.simulator.tidy(replace(run, folder=run.folder.with_suffix("")), status)
+
+    def note_software(self, sandbox: Sandbox, began: float) -> None:
+        """Add to the environment what only a run has shown to be used."""
+        used = sandbox.software
+        if words := sandbox.started - self.words:
+            self.words |= words
+            used = used | programs_here(labels_of(words, self.setup, self.found, began), self.setup)
+        sandbox.started.clear()
+        if used.keys() - self.found.keys():
+            self.found = used | self.found
+            self.environment = environments.save(self.setup.folder, self.found)
 
     def save(self, record: Record) -> None:
         """Write a record. If the disk is full, wait for room as long as a new run would take."""
@@ -296,7 +308,8 @@ def environment_here(setup: Setup, also: Collection[str] = ()) -> dict[str, str]
     if setup.simulator.is_served:
         return {SERVER: setup.start}
     prepared = {SETUP: setup.preparation, MODULES: os.environ.get("LOADEDMODULES", "")}
-    return setup.simulator.software(also) | prepared
+    found = setup.simulator.software(also) | prepared
+    return found | programs_here(set(also) - found.keys(), setup)
 
 
 def _waiting(run: Run) -> str:

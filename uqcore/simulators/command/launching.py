@@ -26,14 +26,15 @@ status=$?; [ "$uqflow_mode" = {WATCHED} ] || echo "$status" >{EXIT_STATUS}; exit
 """
 
 
-def run_script(run: Run, judge: Judge) -> int:
-    """Return the exit code of the run's script, once all that it started has ended."""
+def run_script(run: Run, judge: Judge) -> tuple[int, set[str]]:
+    """Return the exit code of the run's script and the programs that it started, once all end."""
     ours, theirs = os.pipe()
     if not (pid := os.fork()):
         try:
-            answer: int | Exception
+            answer: tuple[int, set[str]] | Exception
             try:
-                answer = Watcher(run.folder, judge, run.longest_idle).run(run.untraced)
+                watcher = Watcher(run.folder, judge, run.longest_idle)
+                answer = watcher.run(run.untraced), watcher.started
             except Exception as error:
                 answer = error
             os.write(theirs, pickle.dumps(answer))

@@ -132,7 +132,7 @@ class CommandSimulator(Deck, Executable):
         try:
             written = self.prepare(run, outputs)
             with unchanged(self._shared()):
-                code = run_script(run, self._judge())
+                code, started = run_script(run, self._judge())
             self.success.check_machine(run.folder, code)
         except Unreadable as reason:
             return Outcome(Status.FAILED, str(reason))
@@ -140,7 +140,7 @@ class CommandSimulator(Deck, Executable):
             if error.errno in FULL_DISK:
                 raise DiskFull(f"the disk that holds the run is full: {error}") from error
             raise Interrupted(f"cannot prepare or start the run: {error}") from error
-        return self._read(run.folder, outputs, written, code)
+        return replace(self._read(run.folder, outputs, written, code), started=started)
 
     def prepare(self, run: Run, outputs: Mapping[str, Output]) -> Inputs:
         """Make the run's folder afresh, ready for its script. Return the inputs it rounded."""

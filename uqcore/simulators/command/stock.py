@@ -106,7 +106,7 @@ class Stock(Settings):
         first = [path for path in named if self.track is not None or not is_of_system(path)]
         scripts = [*self._linked.values(), *self.files, *self.templates.values()]
         self._callees = [word for path in scripts for word in called_by(path)]
-        called = own_programs(self._callees, self._folder, self._variables())
+        called = own_programs(self._callees, self._folder, self.run_variables())
         tracked = named + called if self.track is None else named
         further = [path for path in dict.fromkeys(tracked) if path not in first]
         programs = [(f"program {path.name}", path) for path in first + further]
@@ -125,7 +125,7 @@ class Stock(Settings):
         except (TemplateError, ValueError):  # `check` reports the first, and the shell the second
             return []
 
-    def _variables(self) -> dict[str, str]:
+    def run_variables(self) -> dict[str, str]:
         try:
             texts = {
                 n: literal_text(spell(v), self.delimiters) for n, v in self.environment.items()
@@ -137,11 +137,11 @@ class Stock(Settings):
     def _programs(self) -> list[Path]:
         if self.track is None:
             words = [word for word in self._words if word.text not in self._written()]
-            return own_programs(words, self._folder, self._variables())
+            return own_programs(words, self._folder, self.run_variables())
         paths = []
         for name in self.track:
             local = self._folder / os.path.expanduser(name)
-            if not (path := local if local.exists() else which(name, self._variables())):
+            if not (path := local if local.exists() else which(name, self.run_variables())):
                 raise ValueError(f"track: '{name}' is neither a file nor a program on PATH")
             paths.append(path)
         return paths
@@ -149,7 +149,7 @@ class Stock(Settings):
     def software(self, also: Collection[str]) -> dict[str, str]:
         """Seek the programs again, as a worker's `PATH` need not be the driver's."""
         words = [*self._words, *self._callees, *(Word(name, "") for name in self.track or ())]
-        words, variables = [w for w in words if w.text not in self._written()], self._variables()
+        words, variables = [w for w in words if w.text not in self._written()], self.run_variables()
         programs = started_programs(words, self._folder, variables)
         files = [path for file in self._tracked.values() for path in (file.path, *file.imported)]
         return found_software(programs, [*files, *self.templates.values()], variables, also)
@@ -246,7 +246,7 @@ class Stock(Settings):
             return None
         name = os.path.expanduser(first.text)
         shell = subprocess.run(["/bin/sh", "-c", 'command -v "$0"', name], capture_output=True)
-        return first.text if shell.returncode and not which(name, self._variables()) else None
+        return first.text if shell.returncode and not which(name, self.run_variables()) else None
 
 
 def _template_text(path: Path) -> str:

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 
 from uqcore.errors import InputError
-from uqcore.runner.batch import Who
 from uqcore.runner.driver.dispatch import Pool, Progress
 from uqcore.runner.driver.gate import Gate, Refused
 from uqcore.simulators.base import Inputs
+from uqcore.store import environments
 from uqcore.store.ledger import Ledger
 from uqcore.study.changes import CHOICES, settle_change, unsettled_change
 from uqcore.study.exchange.disclosure import redactor
@@ -16,18 +16,13 @@ from uqcore.study.solvers import settle_mismatch
 from uqcore.study.steps.simulating import dispatch, setup_of
 from uqcore.study.study import Study
 
-_CHECK_RUNS = 3  # one, and two far from it, as an edit may touch only some of the inputs
-
 
 def check_change(
     study: Study,
     pool: Callable[[], AbstractContextManager[Pool]],
     watch: Callable[[Progress], None] = lambda _: None,
 ) -> str | None:
-    """As `settle_change`, with the choice left to check runs. The caller holds the lock.
-
-    With no edit, they are made only if the workers' environment is new to the study.
-    """
+    """As `settle_change`, with the choice left to check runs. The caller holds the lock."""
     notices: list[str | None] = [*recover(study)]
     if not (change := unsettled_change(study)):
         notices.append(settle_change(study))
@@ -36,9 +31,9 @@ def check_change(
         gate = Gate(setup_of(study), ledger)
         if change:
             fixed: Inputs = {**study.problem.space.fixed}
-            gate.insist(str(change).rstrip("."), Who.ANY, _CHECK_RUNS, fixed)
+            gate.insist(str(change).rstrip("."), fixed)
         else:
-            gate.insist("The environment has changed", Who.STRANGERS, _CHECK_RUNS, {})
+            gate.insist("The solver was checked", {})
         if change and not gate.is_closed:  # no run has the present outputs
             return " ".join(filter(None, [*notices, settle_change(study)]))
         try:
@@ -55,6 +50,7 @@ def check_change(
                 settle_change(study, "rerun")
                 notices.append(f"{mismatch.said} They are kept, but not used.")
         else:
+            environments.clear_mismatch(study.folder)
             if change:
                 settle_change(study, "reuse")
                 notices.append(f"{change} Check runs agree with them, so they are reused.")
