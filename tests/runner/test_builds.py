@@ -1,6 +1,8 @@
 """A model that is slow to build is built once a worker, and no run can spoil another."""
 
 import os
+import sys
+from types import ModuleType
 
 import numpy as np
 import pytest
@@ -125,9 +127,13 @@ def test_a_models_own_generator_gives_each_run_other_numbers(tmp_path):
     assert len(set((tmp_path / "draws").read_text().split())) == 8
 
 
-def test_a_notebooks_cached_function_is_kept(tmp_path, monkeypatch):
+@pytest.mark.parametrize("name", ["__main__", "own_model"])
+def test_the_cache_of_a_function_given_as_an_object_is_kept(tmp_path, monkeypatch, name):
     monkeypatch.chdir(tmp_path)
-    cells = {"__name__": "__main__"}
+    cells = vars(module := ModuleType(name))
+    if name != "__main__":
+        module.__file__ = str(tmp_path / f"{name}.py")
+        monkeypatch.setitem(sys.modules, name, module)
     exec(MODEL.format(build="cached(0)", then="model['k'] = 0", also="pass"), cells)
     inputs, design = {"x": {"uniform": [0, 1]}}, {"size": 8}
     study = uqcore.Study(

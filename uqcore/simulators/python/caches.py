@@ -4,6 +4,7 @@
 """
 
 import functools
+import inspect
 import pickle
 import time
 from collections.abc import Callable
@@ -48,7 +49,8 @@ def watch_caches(package: str) -> None:
     """Time the user's functions that are cached from now on. `package` is theirs if installed."""
 
     def is_users(function: FunctionType) -> bool:
-        module, file = function.__module__ or "", Path(function.__code__.co_filename)
+        space = getattr(inspect.unwrap(function), "__globals__", {})
+        module, file = function.__module__ or "?", Path(space.get("__file__") or "")
         return module.partition(".")[0] in (package, "__main__") or is_local(module, file)
 
     @functools.wraps(_lru_cache)
@@ -70,10 +72,10 @@ def _timed(function: FunctionType, cache: Callable[[Any], Any]) -> Any:
             with suppress(Exception):  # the arguments cannot be sent
                 arguments = pickle.dumps((args, kwargs))
                 if pickle.loads(arguments) == (args, kwargs):  # or no run would find the result
-                    _noted.append(Build(*name, arguments, seconds))
+                    _noted.append(Build(module, name, arguments, seconds))
         return result
 
-    name = function.__module__, function.__qualname__
-    _cached[name] = cached = cache(timed)
+    module, name = function.__module__, function.__qualname__
+    _cached[module, name] = cached = cache(timed)
     cached.__wrapped__ = function
     return cached

@@ -134,7 +134,7 @@ class Reachable:
         return False
 
 
-class _Pickler(cloudpickle.Pickler):
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     """Sends the user's cached functions whole. By name, those of a notebook would not be found."""
 
     def __init__(self, file: io.BytesIO, own: list[FunctionType]) -> None:
