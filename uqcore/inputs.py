@@ -27,6 +27,8 @@ class Input:
     array: str = ""
     """The name of the vector or field that it is an element of, if any."""
     period: float | None = None
+    per: str = ""
+    """If each specimen has its own value, the column of the observations that names them."""
 
     @property
     def discrete(self) -> bool:

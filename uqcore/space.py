@@ -131,6 +131,11 @@ class Space:
         """The columns that observations can calibrate."""
         return [i for i, item in enumerate(self.inputs) if not item.control]
 
+    @property
+    def per(self) -> str:
+        """The column of the observations that names the specimens, if any input differs by them."""
+        return next((item.per for item in self.inputs if item.per), "")
+
     def subset(self, columns: Sequence[int]) -> "Space":
         """Return the marginal distribution of some columns, with the constraints among them."""
         if list(columns) == list(range(len(self))):

@@ -14,7 +14,8 @@ from uqcore.inputs import Input
 from uqcore.simulators.outputs import Output, judge
 from uqcore.simulators.tables.simulator import RunFiles, read_runs
 from uqcore.space import Space
-from uqcore.spec.observations.settings import ObservationFile, read_observations
+from uqcore.spec.observations.reading import read_observations
+from uqcore.spec.observations.settings import ObservationFile
 from uqcore.study.exchange.predicting import read_points
 
 SPACE = Space(

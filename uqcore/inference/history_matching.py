@@ -31,6 +31,12 @@ class Comparison:
     response: Response
     values: Array
     tolerance: Array
+    side: Array | float = 0.0
+    """As in `Observed`. A limit is missed only from one side."""
+
+    def misses(self, mean: Array) -> Array:
+        gap = self.values - mean
+        return np.where(self.side, np.maximum(self.side * gap, 0), abs(gap))
 
 
 @dataclass(frozen=True)
@@ -47,7 +53,7 @@ class Match:
             rank = max(len(output.values) - 1 - self.misses, 0)
             for rows in blocks(len(theta), len(output.values), elements=2**20):
                 mean, variance = output.response.marginals(theta[rows])
-                errors = np.abs(output.values - mean) / np.sqrt(variance + output.tolerance)
+                errors = output.misses(mean) / np.sqrt(variance + output.tolerance)
                 found[rows, k] = np.partition(errors, rank, axis=1)[:, rank]
         return found
 
@@ -61,7 +67,7 @@ class Match:
         needed = []
         for output in self.outputs:
             mean, variance = output.response.marginals(theta[None])
-            lacking = ((output.values - mean[0]) / cutoff) ** 2 - variance[0] - output.tolerance
+            lacking = (output.misses(mean[0]) / cutoff) ** 2 - variance[0] - output.tolerance
             needed.append(np.sort(lacking)[max(len(lacking) - 1 - self.misses, 0)])
         return np.sqrt(np.maximum(needed, 0))
 

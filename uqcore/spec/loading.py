@@ -15,12 +15,12 @@ from uqcore.spec.inputs.relations import check_constraints, with_formulas, with_
 from uqcore.spec.inputs.scenarios import read_scenarios
 from uqcore.spec.inputs.settings import build_space
 from uqcore.spec.messages import explain
-from uqcore.spec.observations.settings import read_observations
+from uqcore.spec.observations.reading import read_observations
 from uqcore.spec.schema import StudyFile, study_model
 from uqcore.spec.selection import with_stages
 from uqcore.spec.source import Source
 from uqcore.spec.titles import with_titled_coords
-from uqcore.stages.base import Problem
+from uqcore.stages.base import Problem, Stage
 from uqcore.stages.budget import most_runs
 
 MAX_NUMBERS = 500_000_000  # in all runs together, which are held in memory
@@ -75,12 +75,15 @@ def _check_names(settings: StudyFile, source: Source) -> None:
                 Coordinate.of(shared).labels, Coordinate.of(grid).labels
             ):
                 raise source.error(place, "outputs that share a coordinate must share its values")
+    per = {spec.per: name for name, spec in settings.inputs.items() if spec.per}
+    if len(per) > 1:
+        raise source.error(["inputs", [*per.values()][1], "per"], "every `per` must be the same")
     # Each name becomes a folder in the results, so the disk decides whether case tells two apart.
     swapped = source.path.with_name(source.path.name.swapcase())
     caseless = swapped != source.path and swapped.exists()
     taken: dict[str, list[str]] = {}
-    for place in places:
-        name = place[-1]
+    named = [(place, place[-1]) for place in places]
+    for place, name in [*named, *((["inputs", of, "per"], name) for name, of in per.items())]:
         if _RESERVED.fullmatch(name):
             reserved = "run, run_*, input, chain and draw"
             raise source.error(place, f"this name is reserved, as are all of {reserved}")
@@ -98,11 +101,13 @@ def _problem(settings: StudyFile, accounts: list[Account]) -> Problem:
     settings.simulator.check(list(settings.inputs), simulated(outputs))
     settings.simulator.rehearse(space)
     accounts += [account for spec in settings.inputs.values() for account in spec.accounts]
+    stages = [value for value in vars(settings).values() if isinstance(value, Stage)]
+    absolute = [name for name in outputs if any(s.takes_as_absolute(name) for s in stages)]
     problem = Problem(
         settings.seed,
         space,
         outputs,
-        read_observations(settings.observations, space, outputs, accounts),
+        read_observations(settings.observations, space, outputs, accounts, absolute),
         settings.simulator.stochastic,
         isinstance(settings.simulator, Executable),
         settings.budget,

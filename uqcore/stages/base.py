@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 
 from uqcore.angles import Circle
 from uqcore.arrays import Array, Indices, Mask
+from uqcore.inference.observations.rows import Observed
 from uqcore.inputs import Value
 from uqcore.progress import OnProgress, counting, silent
 from uqcore.settings import Settings, digest
@@ -68,43 +69,6 @@ class Trait(Enum):
     """It makes runs at each end of each input, which take the place of some of the design's."""
     NEEDS_PRIOR_DRAWS = auto()
     """It counts the runs of non-adaptive stages as draws from the inputs' distribution."""
-
-
-@dataclass(frozen=True)
-class Observed:
-    """The m measurements of one output, less any known bias. Repeated rows are replicates."""
-
-    values: Array  # (m,)
-    sd: Array  # (m,), NaN where it is to be estimated
-    controls: Array  # (m, c), in the order of `Space.controls`
-    coords: Array  # (m, a), in the order of `Output.dims`; within the grid, on it or not
-
-    @property
-    def spans(self) -> Array:
-        """The `(m, a)` lengths around `coords` over which each value is a mean: 0 at a point."""
-        return np.zeros_like(self.coords)
-
-    def take(self, rows: Indices | Mask | slice) -> Self:
-        return replace(self, **{name: part[rows] for name, part in vars(self).items()})
-
-
-@dataclass(frozen=True)
-class Averaged(Observed):
-    """Measurements of which some are means over periods, whose middles are their `coords`.
-
-    Digests are made of the fields, so measurements at points have none for their spans.
-    """
-
-    lengths: Array  # (m, a)
-
-    @property
-    def spans(self) -> Array:
-        return self.lengths
-
-
-def observed_of(values: Array, sd: Array, controls: Array, coords: Array, spans: Array) -> Observed:
-    parts = values, sd, controls, coords
-    return Averaged(*parts, spans) if spans.any() else Observed(*parts)
 
 
 @dataclass(frozen=True)
@@ -339,6 +303,13 @@ class Stage(Settings):
 
     def check(self, problem: Problem) -> None:
         """Raise a `SettingError` if the stage cannot work, before any run is spent."""
+
+    def takes_as_absolute(self, output: str) -> bool:
+        """Say whether it gives an output's errors in that output's own unit.
+
+        The output is then compared in logarithms only if its errors are said to be relative.
+        """
+        return False
 
     def accounts(self) -> list[Account]:
         """Say how any files that the stage names were read, once it has been checked."""

@@ -14,8 +14,9 @@ import xarray as xr
 from uqcore.angles import Circle, arc, nearest
 from uqcore.arrays import Array
 from uqcore.errors import SettingError
+from uqcore.inference.observations.rows import Observed
 from uqcore.simulators.outputs import Output
-from uqcore.stages.base import Observed, Problem
+from uqcore.stages.base import Problem
 from uqcore.stages.doubts import Doubt, Kind
 from uqcore.status import Status
 

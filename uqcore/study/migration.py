@@ -92,10 +92,7 @@ def closure_digest(study: "Study", stage: Stage, runs: str) -> str:
     scenarios = problem.scenarios if stage.name in ("reliability", "uncertainty") else {}
     state = digest(
         [each.model_dump(mode="json", exclude_defaults=True) for each in (stage, *others)],
-        [
-            (name, [part.tolist() for part in vars(data).values()])
-            for name, data in observed.items()
-        ],
+        [(name, rows.facts()) for name, rows in observed.items()],
         study.layout,
         runs,
         *scenarios.items(),

@@ -222,7 +222,7 @@ class Study:
     @cached_property
     def sampling(self) -> str:
         """A digest of all that decides the points and their seeds, whatever the inputs' order."""
-        undeciding = {"control", "unit", "period"}
+        undeciding = {"control", "unit", "period", "per"}
         inputs = {
             name: spec.model_dump(mode="json", exclude=undeciding, exclude_defaults=True)
             for name, spec in self.settings.inputs.items()

@@ -83,7 +83,7 @@ def contrasts(
     `noise`, a rough value, serves only to weigh the emulator's errors and to find them.
     """
     # In units of the noise, the errors have covariance L L', (m, m); `white` is L⁻¹.
-    base = (np.diag(sites.variance(np.array([noise]))[0]) + emulator) / noise**2
+    base = (sites.covariance(noise) + emulator) / noise**2
     white = linalg.solve_triangular(
         linalg.cholesky(base, lower=True), np.eye(len(base)), lower=True
     )

@@ -15,6 +15,7 @@ Prior = Any
 """A number that is known, or a prior with the `ppf` of a frozen `scipy.stats` distribution."""
 _APART = 1e4  # a total of gaps at which every kernel is 0 to rounding
 _SHORTEST, _LONGEST = 1 / 20, 2  # of the span: beyond them, it looks like noise, or like a constant
+_MOST_IN_LOGS = 2.0  # an sd of a factor of 7: a longer tail would leave a forecast with no mean
 _FIRST_NODE, _LAST_NODE = -3.5, 2.5  # normal scores; data tell short lengths apart, not long ones
 
 
@@ -55,6 +56,12 @@ class Axes:
         spans[list(self.named)] = 0  # so there is no length to learn
         return np.where(self.unordered, np.sign(spans), spans)
 
+    def scaled(self, places: Array) -> Array:
+        """Return points among which to find neighbours. There is a column even with no axis."""
+        spans = self.spans(places)
+        points = self.warp(places) / np.where(spans > 0, spans, 1)
+        return np.column_stack([points, np.zeros(len(places))])
+
     def correlation(self, kernel: DiscrepancyKernel, a: Array, b: Array, lengths: Array) -> Array:
         """Return the correlations `(n, len(a), len(b))` between places, for `(n, axes)` lengths.
 
@@ -77,12 +84,31 @@ def between(low: float, high: float) -> Prior:
     return stats.lognorm(np.log(high / low) / (2 * 1.959964), scale=np.sqrt(low * high))
 
 
-def default_size(spread: float) -> Prior:
+@dataclass(frozen=True)
+class _CutHalfCauchy:
+    """A half-Cauchy distribution that ends at `top`."""
+
+    scale: float
+    top: float
+
+    def ppf(self, p: Array) -> Array:
+        return self.scale * np.tan(p * np.arctan(self.top / self.scale))
+
+    def logpdf(self, x: Array) -> Array:
+        """Up to a constant, and without the cut."""
+        return -np.log1p((x / self.scale) ** 2)
+
+
+def default_size(spread: float, *, in_logs: bool = False) -> Prior:
     """Return the prior of an error's sd: half-Cauchy, with median a tenth of the output's spread.
 
     It is flat near zero and heavy-tailed, so that the data can overrule it (Gelman, 2006).
     """
-    return stats.halfcauchy(scale=spread / 10)
+    return (
+        _CutHalfCauchy(spread / 10, _MOST_IN_LOGS)
+        if in_logs
+        else stats.halfcauchy(scale=spread / 10)
+    )
 
 
 def default_length(kernel: DiscrepancyKernel, values: Array, span: float) -> Prior:

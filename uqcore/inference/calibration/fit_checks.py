@@ -6,13 +6,15 @@ import numpy as np
 from scipy import stats
 from scipy.spatial import KDTree
 
-from uqcore.arrays import Array
+from uqcore.arrays import Array, Indices
+from uqcore.inference.calibration.discrepancy import Axes
 from uqcore.inference.calibration.likelihood import Likelihood
 from uqcore.inference.calibration.real_system import Gaussians, LeftOut
 
 _EMULATOR_SD, _ERROR_SD = 3, 4  # margins; an error passes the second once in 30,000 sites
 _SITES_PER_DOF = 2.5  # a rough allowance: more raises fewer false alarms, and misses more misfits
 _FEWEST_FOR_PATTERN = 8  # sites; with fewer, a sum of products is too far from normal
+_TWOFOLD = 2  # among values that differ by less, relative and absolute errors are much the same
 
 
 @dataclass(frozen=True)
@@ -37,16 +39,18 @@ def reach(output: Likelihood, tried: Gaussians, noise: float) -> Attainable:
     y, margin = output.sites.values, _EMULATOR_SD * np.sqrt(tried.variances)
     low, high = (tried.means - margin).min(0), (tried.means + margin).max(0)
     sd = np.sqrt(output.sites.variance(np.array([min(noise, output.spread)]))[0])
-    gap = np.maximum(low - y, y - high) - _ERROR_SD * sd - 1e-6 * output.spread
+    sd, side = np.hypot(sd, np.linalg.norm(output.sites.offsets, axis=1)), output.sites.side
+    outside = np.where(side, np.where(side < 0, low - y, y - high), np.maximum(low - y, y - high))
+    gap = outside - _ERROR_SD * sd - 1e-6 * output.spread
     worst = int(gap.argmax())
-    ends = tried.means[:, worst].min(), tried.means[:, worst].max()
+    shown = np.array([y[worst], tried.means[:, worst].min(), tried.means[:, worst].max()])
     far = gap[worst] > high.max() - low.min()
-    return Attainable(int(np.sum(gap > 0)), bool(far), float(y[worst]), *map(float, ends))
+    return Attainable(int(np.sum(gap > 0)), bool(far), *output.scale.invert(shown).tolist())
 
 
 @dataclass(frozen=True)
 class Misfit:
-    """Three tests of the model of the errors. Each small p-value speaks against it."""
+    """Tests of the model of the errors. Each small p-value speaks against it."""
 
     size: float
     """Of the left-out errors being no larger than predicted."""
@@ -54,33 +58,59 @@ class Misfit:
     """Of the errors at neighbouring sites being uncorrelated, where the model says so."""
     replicates: float
     """Of the replicates scattering no more than their stated error."""
+    growing: float
+    shrinking: float
+    """Of an estimated error being no larger, or no smaller, where the values are larger."""
 
 
 def misfit(output: Likelihood, left_out: LeftOut) -> Misfit:
-    m = len(output.sites)
-    # Left-out errors of a smooth process are correlated, which costs degrees of freedom.
-    dof = m if output.priors.kernel is None else max(m / _SITES_PER_DOF, 1)
-    size = stats.chi2.sf(np.mean(left_out.score**2) * dof, dof)
-    scatter, spare = output.sites.replicates(estimated=False)
-    replicates = stats.chi2.sf(scatter, spare) if spare else 1.0
+    sites = output.sites
+    # A limit that is kept says next to nothing of the errors.
+    telling = np.flatnonzero((sites.side == 0) | (abs(left_out.score) > 1))
+    scores, m = left_out.score[telling], len(telling)
+    is_independent = output.priors.kernel is None and sites.correlation is None
+    scatter, spare = sites.replicates(estimated=False)
     testable = output.priors.kernel is None and m >= _FEWEST_FOR_PATTERN and len(output.priors.axes)
-    pattern = _pattern(output, left_out.score) if testable else 1.0
-    return Misfit(float(size), pattern, float(replicates))
+    estimated = (sites.share > 0) & (sites.side == 0)
+    return Misfit(
+        size_test(scores, is_independent=is_independent),
+        _pattern(output.priors.axes, sites.places[telling], scores) if testable else 1.0,
+        float(stats.chi2.sf(scatter, spare)) if spare else 1.0,
+        *trend_tests(output.scale.invert(left_out.corrected[estimated]), left_out.score[estimated]),
+    )
 
 
-def _pattern(output: Likelihood, scores: Array) -> float:
-    """Test the products of errors at nearest neighbours, as in Moran's statistic."""
-    axes, places = output.priors.axes, output.sites.places
-    spans = axes.spans(places)
-    points = axes.warp(places) / np.where(spans > 0, spans, 1)
-    pairs = np.unique(np.sort(KDTree(points).query(points, k=2)[1], axis=1), axis=0)
-    pairs = pairs[pairs[:, 0] != pairs[:, 1]]
-    for k in axes.named:
-        pairs = pairs[places[pairs[:, 0], k] == places[pairs[:, 1], k]]
+def size_test(scores: Array, *, is_independent: bool) -> float:
+    """Left-out errors of a smooth process are correlated, which costs degrees of freedom."""
+    dof = len(scores) if is_independent else max(len(scores) / _SITES_PER_DOF, 1)
+    return float(stats.chi2.sf(np.mean(scores**2) * dof, dof)) if len(scores) else 1.0
+
+
+def trend_tests(levels: Array, scores: Array) -> tuple[float, float]:
+    """Test the rank correlation between the sizes of the errors and of the values, each way."""
+    if len(scores) < _FEWEST_FOR_PATTERN or not (
+        np.ptp(scores) and abs(levels).max() > _TWOFOLD * abs(levels).min()
+    ):
+        return 1.0, 1.0
+    growing = float(stats.spearmanr(abs(levels), abs(scores), alternative="greater").pvalue)
+    return growing, 1 - growing
+
+
+def neighbour_test(scores: Array, pairs: Indices) -> float:
+    """Test the products of errors at `(k, 2)` pairs of neighbours, as in Moran's statistic."""
     if not len(pairs):
         return 1.0
     products = scores[pairs].prod(1) / max(np.mean(scores**2), 1e-300)
     return float(stats.norm.sf(products.sum() / np.sqrt(len(pairs))))
+
+
+def _pattern(axes: Axes, places: Array, scores: Array) -> float:
+    points = axes.scaled(places)
+    pairs = np.unique(np.sort(KDTree(points).query(points, k=2)[1], axis=1), axis=0)
+    pairs = pairs[pairs[:, 0] != pairs[:, 1]]
+    for k in axes.named:
+        pairs = pairs[places[pairs[:, 0], k] == places[pairs[:, 1], k]]
+    return neighbour_test(scores, pairs)
 
 
 def surprise(replicas: Array, observed: Array) -> tuple[int, float]:

@@ -6,9 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import linalg, ndimage
 
-from uqcore.arrays import Array, blocks
-from uqcore.inference.calibration.discrepancy import is_uncertain
+from uqcore.arrays import Array, Indices, blocks
+from uqcore.inference.calibration.discrepancy import Errors, is_uncertain
+from uqcore.inference.calibration.likelihood import Likelihood
 from uqcore.inference.calibration.posterior import Posterior
+from uqcore.inference.observations.outliers import Misses
 from uqcore.inputs import Input
 from uqcore.sampling.populations import truncated
 
@@ -30,6 +32,37 @@ class Widening:
     """The same, for the part of the emulator's error that more runs would remove."""
 
 
+def _stepped(posterior: Posterior, z: Array) -> tuple[Array, Array]:
+    """Return each draw's θ and then d steps from it, `(n, 1 + d, d)`, and their `(n, d, 1)` lengths."""
+    d = len(posterior.prior)
+    steps = np.where([item.discrete for item in posterior.prior.inputs], _DISCRETE_STEP, _STEP)
+    steps = np.where(z[:, :d] > 0, -steps, steps)[:, :, None]
+    shifts = np.concatenate([np.zeros((len(z), 1, d)), steps * np.eye(d)], axis=1)
+    return posterior.theta(z[:, None, :d] + shifts), steps
+
+
+def _slopes(output: Likelihood, theta: Array, steps: Array) -> Array:
+    """Return those of the emulator's mean in the scores of θ, as `(n, d, m)`."""
+    n, points, d = theta.shape
+    means = output.response.mean(theta.reshape(n * points, d)).reshape(n, points, -1)
+    return (means[:, 1:] - means[:, :1]) / steps
+
+
+def tangent_misses(
+    posterior: Posterior, z: Array, output: Likelihood, errors: Errors, rows: Indices
+) -> Misses:
+    """Return the distribution of the sites of `output` under the prior, by the tangent at each z.
+
+    The misses of the tangent's value at the prior's centre have the covariance K + J J'.
+    """
+    theta, steps = _stepped(posterior, z)
+    slopes, moments = _slopes(output, theta, steps), output.moments(theta[:, 0], errors)
+    misses = moments.values - moments.mean + (z[:, None, : theta.shape[2]] @ slopes)[:, 0]
+    signal = slopes.mT @ slopes
+    covariances = moments.covariance() + signal * (1 + 1e-11 * np.eye(len(rows)))
+    return Misses(rows, misses, covariances, moments.mean[0])
+
+
 def widening(posterior: Posterior, z: Array) -> Widening:
     """Compare the precisions I + J' K⁻¹ J at some draws, with and without parts of K.
 
@@ -37,18 +70,13 @@ def widening(posterior: Posterior, z: Array) -> Widening:
     on a curved ridge and in each of several modes.
     """
     n, d = len(z), len(posterior.prior)
-    steps = np.where([item.discrete for item in posterior.prior.inputs], _DISCRETE_STEP, _STEP)
-    shifts = np.vstack([np.zeros(d), np.diag(steps)]) * -np.sign(z[:, None, :d])
-    theta = posterior.theta(z[:, None, :d] + shifts)
+    theta, steps = _stepped(posterior, z)
     # (4, n, d, d): with all of K, without the discrepancy, without any of the emulator's error,
     # and without the part of it that runs would remove.
     precisions = np.tile(np.eye(d), (4, n, 1, 1))
     for output, errors in zip(posterior.outputs, posterior.errors(z), strict=True):
         for rows in blocks(n, len(output.sites) * (len(output.sites) + d)):
-            means = output.response.mean(theta[rows].reshape(-1, d)).reshape(
-                -1, d + 1, len(output.sites)
-            )
-            slopes = (means[:, 1:] - means[:, :1]) / steps[:, None]
+            slopes = _slopes(output, theta[rows], steps[rows])
             full = output.moments(theta[rows, 0], errors[rows])
             exact = replace(full, emulator=0 * full.emulator)
             cases = (
@@ -62,7 +90,7 @@ def widening(posterior: Posterior, z: Array) -> Widening:
                 white = linalg.solve_triangular(factors, slopes.swapaxes(1, 2), lower=True)
                 precision[rows] += white.mT @ white
     precisions *= 1 + 1e-12 * np.eye(d)
-    gradients = (theta[:, 1:] - theta[:, :1]) / steps[:, None]
+    gradients = (theta[:, 1:] - theta[:, :1]) / steps
     # The variance of a parameter with gradient g in the scores is g' P⁻¹ g: (2, n, d).
     variances = (gradients * np.linalg.solve(precisions[:2], gradients)).sum(2) + 1e-300
     # The largest ratio of variances over directions is the top eigenvalue of P⁻¹ P_without.

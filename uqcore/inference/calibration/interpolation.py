@@ -21,12 +21,16 @@ class Cells:
     grids: Sequence[Array]
     edges: Sequence[Array | None] = ()
     """For an axis whose values stand for whole periods, such as days, the ends of those."""
+    periods: Array | None = None
+    """The middles and spans, side by side, of any means that are further cells after the grid's."""
 
     def weights(self, coords: Array, spans: Array | None, missing: Mask) -> sparse.csr_array:
         """Return the `(m, cells)` weights of values at `(m, axes)` coords, or of means around them.
 
         A mean over whole cells weights each by its length. Any other is of the interpolated curve.
         """
+        if self.periods is not None:
+            return self._with_periods(self.periods, coords, spans, missing)
         if spans is None or not spans.any():
             return interpolation(self.grids, coords, missing)
         samples = [self._samples(at, span) for at, span in zip(coords, spans, strict=True)]
@@ -34,6 +38,19 @@ class Cells:
         rows = np.repeat(np.arange(len(coords)), [len(share) for _, share in samples])
         means = sparse.csr_array((shares, (rows, np.arange(len(rows)))))
         return sparse.csr_array(means @ interpolation(self.grids, points, missing))
+
+    def _with_periods(
+        self, periods: Array, coords: Array, spans: Array | None, missing: Mask
+    ) -> sparse.csr_array:
+        asked = np.hstack([coords, np.zeros_like(coords) if spans is None else spans])
+        listed = {period.tobytes(): k for k, period in enumerate(periods)}
+        own = np.array([listed.get(row.tobytes(), -1) for row in asked], int)
+        on_grid = Cells(self.grids, self.edges).weights(coords, spans, missing[: -len(periods)])
+        rows = np.flatnonzero(own >= 0)
+        chosen = sparse.csr_array((np.ones(len(rows)), (rows, own[rows])), (len(own), len(periods)))
+        weights = sparse.csr_array(sparse.hstack([on_grid * (own < 0)[:, None], chosen]))
+        weights.eliminate_zeros()
+        return weights
 
     def _samples(self, centre: Array, spans: Array) -> tuple[Array, Array]:
         """Return the points, and their shares, whose weighted sum is the mean around a centre."""

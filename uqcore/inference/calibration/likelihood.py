@@ -8,12 +8,15 @@ from functools import cached_property
 
 import numpy as np
 from scipy import linalg
+from scipy.spatial import KDTree
 from scipy.special import chdtri, ndtr
 
-from uqcore.arrays import Array, blocks
+from uqcore.arrays import Array, Indices, blocks
 from uqcore.inference.calibration.discrepancy import ErrorPriors, Errors
 from uqcore.inference.calibration.response import Response
 from uqcore.inference.calibration.sites import Sites
+from uqcore.inference.observations.censoring import StandIns, filtered
+from uqcore.inference.observations.scales import Scale
 
 MOST_DENSE = 250
 """The most sites for which each draw can afford a Cholesky factor of its own."""
@@ -22,23 +25,29 @@ _JITTER = 1e-11
 _FIXED_RANK = 12  # patterns kept whole, at a cost of their square; the rest count as independent
 _FEW_SITES = 60  # up to which even one length is cheap enough to leave off a grid
 _NODES = ((MOST_DENSE, 96), (1000, 40), (np.inf, 20))  # by sites: each costs an eigendecomposition
+# Limits are judged given so many exact readings near them, and so many of the limits themselves.
+# Each costs a step for every draw, and those farther off say little more.
+_NEAR_READINGS, _LEADING_LIMITS = 24, 16
 
 
 @dataclass(frozen=True)
 class Moments:
     """The observations' distribution under n draws, with the parts of its covariance."""
 
+    values: Array  # (n, m), with a stand-in for each limit
+    vagueness: Array  # (n, m), the further variance of those stand-ins
     mean: Array  # (n, m)
     emulator: Array  # (n, m, m), which more runs would shrink
     discrepancy: Array  # (n, m, m)
     noise: Array  # (n, m)
+    dependence: Array | float  # between the errors
     fixed: Array  # (m, m), from dropped components and noise in the runs
 
     def covariance(self) -> Array:
         total = self.emulator + self.discrepancy
-        total += self.fixed
+        total += self.fixed + self.dependence
         diagonal = np.einsum("nii->ni", total)
-        diagonal += self.noise + _JITTER * diagonal
+        diagonal += self.noise + self.vagueness + _JITTER * diagonal
         return total
 
 
@@ -47,7 +56,7 @@ class _Rotated:
     """The problem in a basis where the noise and the discrepancy are both diagonal."""
 
     values: Array  # (m,)
-    columns: Array  # (m, p + t): the design, then the leading part of the fixed square root
+    columns: Array  # (m, p + t): the design, the shared errors, then the lead of the fixed root
     rest: Array  # (m,), the variance in the remainder of that root
     eigenvalues: Array  # (m,)
 
@@ -59,6 +68,8 @@ class Likelihood:
     priors: ErrorPriors
     spread: float
     """The sd of the simulator's output over the prior and the sites."""
+    scale: Scale = field(default_factory=Scale)
+    """That of the sites, the response and the errors."""
     _rotations: dict[bytes, _Rotated] = field(default_factory=dict, init=False, repr=False)
 
     @cached_property
@@ -73,32 +84,81 @@ class Likelihood:
     def noise(self, errors: Errors) -> Array:
         return self.sites.variance(errors.noise) + (1e-7 * self.spread) ** 2
 
+    def take(self, sites: Indices) -> "Likelihood":
+        return replace(self, sites=self.sites.take(sites), response=self.response.take(sites))
+
     def moments(self, theta: Array, errors: Errors) -> Moments:
         scores, roots = self._scores(theta, errors)
         spread, places = self.response.spread(roots), self.sites.places
+        values = np.tile(self.sites.values, (len(theta), 1))
+        vagueness = np.zeros_like(values)
+        if self.sites.side.any():
+            found, order = self._limits(scores, roots, errors)[1], self._around_limits[0]
+            limited = self.sites.side[order] != 0
+            values[:, order[limited]] = found.values[:, limited]
+            vagueness[:, order] = found.variances
         return Moments(
+            values,
+            vagueness,
             self.response.combine(scores),
             spread @ spread.mT,
             self.priors.covariance(places, places, errors),
             self.noise(errors),
+            self.sites.dependence(errors.noise),
             self._fixed,
         )
 
     def __call__(self, theta: Array, errors: Errors) -> Array:
         """Return the log likelihood of n draws, less a constant that depends on the data alone."""
-        m, p = self.response.design.shape
-        low_rank = self.priors.nodes or (self.priors.kernel is None and m > p + _FIXED_RANK)
-        values = np.empty(len(theta))
-        for rows in blocks(len(theta), p * len(self.response.anchors) + m, elements=2**20):
+        (m, p), values = self.response.design.shape, np.empty(len(theta))
+        width = p * len(self.response.anchors) + m
+        if has_limits := self.sites.side.any():
+            width += len(self._around_limits[0]) * (p + _NEAR_READINGS + _LEADING_LIMITS)
+        for rows in blocks(len(theta), width, elements=2**20):
             part = errors[rows]
             scores, roots = self._scores(theta[rows], part)
-            values[rows] = (self._low_rank if low_rank else self._dense)(scores, roots, part)
+            values[rows] = self._exact._density(scores, roots, part)
+            if has_limits:
+                values[rows] += self._limits(scores, roots, part)[0]
         scatter, spare = self.sites.replicates()
         if spare:
             variance = errors.noise**2 + (1e-7 * self.spread) ** 2
             # Replicates add the density of their scatter about their own means.
             values -= (spare * np.log(variance) + scatter / variance) / 2
         return values
+
+    @cached_property
+    def _exact(self) -> "Likelihood":
+        """This without the limits."""
+        return self.take(np.flatnonzero(self.sites.side == 0)) if self.sites.side.any() else self
+
+    def _density(self, scores: Array, roots: Array, errors: Errors) -> Array:
+        if not len(self.sites):
+            return np.zeros(len(scores))
+        m, p = self.response.design.shape
+        low_rank = self.priors.nodes or (self.priors.kernel is None and m > p + _FIXED_RANK)
+        return (self._low_rank if low_rank else self._dense)(scores, roots, errors)
+
+    @cached_property
+    def _around_limits(self) -> tuple[Indices, int, "Likelihood"]:
+        """The limits and the exact readings near them, how many of those lead, and their part."""
+        exact, limited = np.flatnonzero(self.sites.side == 0), np.flatnonzero(self.sites.side)
+        points = self.priors.axes.scaled(self.sites.places)
+        gaps = KDTree(points[limited]).query(points[exact])[0]
+        near = exact[np.argsort(gaps, kind="stable")[:_NEAR_READINGS]]
+        leading = np.unique(np.linspace(0, len(limited) - 1, _LEADING_LIMITS).round().astype(int))
+        order = np.concatenate([near, limited[leading], np.delete(limited, leading)])
+        return order, len(near) + len(leading), self.take(order)
+
+    def _limits(self, scores: Array, roots: Array, errors: Errors) -> tuple[Array, StandIns]:
+        _, lead, part = self._around_limits
+        sites, spread = part.sites, part.response.spread(roots)
+        columns = self.priors.covariance(sites.places, sites.places[:lead], errors)
+        columns += spread @ spread[:, :lead].mT + part._fixed[:, :lead]
+        columns += sites.dependence(errors.noise, lead)
+        variance = (spread**2).sum(2) + part._fixed.diagonal() + (sites.offsets**2).sum(1)
+        variance += part.noise(errors) + errors.sd[:, None] ** 2
+        return filtered(part.response.combine(scores), variance, columns, sites.values, sites.side)
 
     def _scores(self, theta: Array, errors: Errors) -> tuple[Array, Array]:
         scores, roots = self.response.scores(theta)
@@ -114,7 +174,7 @@ class Likelihood:
         for rows in blocks(len(scores), len(places) ** 2, elements=2**16):
             spread = self.response.spread(roots[rows])
             total = self.priors.covariance(places, places, errors[rows])
-            total += spread @ spread.mT + self._fixed
+            total += spread @ spread.mT + self._fixed + self.sites.dependence(errors.noise[rows])
             np.einsum("nii->ni", total)[:] += noise[rows]
             form, log_determinant = _solve(total, residual[rows])
             values[rows] = -(form + log_determinant) / 2
@@ -132,29 +192,43 @@ class Likelihood:
                 diagonal = noise[rows] / weights + rotated.rest
                 diagonal += errors.sd[rows, None] ** 2 * rotated.eigenvalues
                 values[rows] = _woodbury(rotated, diagonal, scores[rows], roots[rows])
-        return values - np.log(weights).sum() / 2
+        return values - np.log(weights).sum() / 2 + self._decorrelation[1]
 
     @cached_property
     def _weights(self) -> Array:
         """The noise variances up to a common factor, by which a rotation divides them."""
-        if self.priors.kernel is None:
+        if self.priors.kernel is None and self.sites.correlation is None:
             return np.ones(len(self.sites))
         if self.sites.estimated:
             return self.sites.share
         return self.sites.known + (1e-7 * self.spread) ** 2
 
+    @cached_property
+    def _decorrelation(self) -> tuple[Array | None, float]:
+        """L⁻¹ for the errors' correlations L L', if they have any, and its log determinant."""
+        if (correlation := self.sites.correlation) is None:
+            return None, 0.0
+        lower = linalg.cholesky(correlation + _JITTER * np.eye(len(correlation)), lower=True)
+        inverse = linalg.solve_triangular(lower, np.eye(len(lower)), lower=True)
+        return inverse, float(np.log(inverse.diagonal()).sum())
+
     def _rotated(self, lengths: Array) -> _Rotated:
         if (key := lengths.tobytes()) not in self._rotations:
             scale, (leading, rest) = np.sqrt(self._weights), self._split_fixed
             target = self.sites.values - self.response.offset
-            stack = np.column_stack([target, self.response.design, leading]) / scale[:, None]
+            columns = [target, self.response.design, self.sites.offsets, leading]
+            stack, turn = np.column_stack(columns) / scale[:, None], self._decorrelation[0]
             eigenvalues, rest = np.zeros(len(scale)), rest / self._weights
             if kernel := self.priors.kernel:
                 places = self.sites.places
-                matrix = self.priors.axes.correlation(kernel, places, places, lengths[None])
+                matrix = self.priors.axes.correlation(kernel, places, places, lengths[None])[0]
                 # With noise shape N and correlations K: N^-½ K N^-½ = V Λ V', each (m, m).
-                eigenvalues, vectors = linalg.eigh(matrix[0] / np.outer(scale, scale), driver="evd")
-                stack, rest = vectors.T @ stack, rest @ vectors**2
+                matrix /= np.outer(scale, scale)
+                matrix = matrix if turn is None else turn @ matrix @ turn.T
+                eigenvalues, vectors = linalg.eigh(matrix, driver="evd")
+                turn = vectors.T if turn is None else vectors.T @ turn
+            if turn is not None:
+                stack, rest = turn @ stack, turn**2 @ rest
             self._rotations[key] = _Rotated(stack[:, 0], stack[:, 1:], rest, eigenvalues.clip(0))
         return self._rotations[key]
 

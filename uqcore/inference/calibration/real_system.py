@@ -10,7 +10,7 @@ from functools import partial
 
 import numpy as np
 from scipy import linalg
-from scipy.special import ndtr, ndtri
+from scipy.special import log_ndtr, ndtr, ndtri
 
 from uqcore.arrays import Array, Indices, blocks
 from uqcore.emulators.quantiles import bracket_quantile
@@ -18,12 +18,15 @@ from uqcore.inference.calibration.corrections import Team
 from uqcore.inference.calibration.discrepancy import Errors
 from uqcore.inference.calibration.likelihood import Likelihood
 from uqcore.inference.calibration.response import EmulatedCode, Readout, square_root
+from uqcore.inference.calibration.sites import Sites
+from uqcore.inference.observations.scales import Scale
 from uqcore.sampling.populations import truncated
 
 STATISTICS = ("mean", "sd", "low", "high")
 _SETTINGS_AT_ONCE = 32  # their joint covariance at each draw takes memory as their square
 _CHEAP_SITES = 250  # beyond these, draws are cut as fast as a factorisation's cubic cost grows
 _MOST_TEAMS = 500  # factorisations; more draws share those of their neighbours
+_NODES = 7  # of a Gauss-Hermite rule, which gives the mean of a lognormal of sigma 2 to 0.1%
 
 
 @dataclass(frozen=True)
@@ -47,9 +50,19 @@ class Gaussians:
         )
         return (low + high) / 2
 
-    def statistics(self) -> Array:
-        """Return the mean, the sd and the ends of the 95% interval, as `(4, k)`."""
-        return np.stack([self.means.mean(0), self.sd, self.quantile(0.025), self.quantile(0.975)])
+    def moments(self, scale: Scale) -> tuple[Array, Array]:
+        """Return the mean and the sd in the output's units, if these are on `scale`."""
+        if not scale.is_logarithmic:
+            return self.means.mean(0), self.sd
+        nodes, weights = np.polynomial.hermite_e.hermegauss(_NODES)
+        y = scale.invert(self.means + nodes[:, None, None] * np.sqrt(self.variances))
+        mean = np.average(y.mean(1), axis=0, weights=weights)
+        return mean, np.sqrt(np.average(((y - mean) ** 2).mean(1), axis=0, weights=weights))
+
+    def statistics(self, scale: Scale) -> Array:
+        """Return those `moments` and the ends of the 95% interval, as `(4, k)`."""
+        ends = (scale.invert(self.quantile(p)) for p in (0.025, 0.975))
+        return np.stack([*self.moments(scale), *ends])
 
 
 @dataclass(frozen=True)
@@ -125,7 +138,7 @@ def teams_of(
 ) -> Iterator[Team]:
     """Split draws by the size of their errors. `emulated` corrects the emulator's error too."""
     distinct, which = np.unique(theta, axis=0, return_inverse=True)
-    misses, sites = output.sites.values - output.response.mean(distinct), output.sites
+    means, sites = output.response.mean(distinct), output.sites
 
     def covariances(given: _Given, places: Array) -> tuple[Array, Array]:
         cross = output.priors.covariance(sites.places, places, given.errors)[0]
@@ -139,7 +152,8 @@ def teams_of(
     for rows in np.array_split(np.lexsort([errors.noise, errors.sd]), min(count, len(theta))):
         leader = rows[[len(rows) // 2]]
         given = next(_conditioned(output, theta[leader], errors[leader], 0))
-        yield Team(rows, misses[which[rows]], given.inverse[0], partial(covariances, given))
+        misses = given.values[0] - means[which[rows]]
+        yield Team(rows, misses, given.inverse[0], partial(covariances, given))
 
 
 def _variances(among: Array, targets: Readout) -> Array:
@@ -156,19 +170,13 @@ def replicas(
     output: Likelihood,
     theta: Array,
     errors: Errors,
-    places: Array,
-    sd: Array,
+    new: Sites,
     *,
     each: int,
     rng: np.random.Generator,
-    spans: Array | None = None,
 ) -> Array:
-    """Draw `each` sets of new observations per posterior draw, jointly at k places, as `(n, k)`.
-
-    `sd` is their errors, and NaN where those are as estimated.
-    """
-    controls, coords = np.hsplit(places, [output.sites.controls.shape[1]])
-    cells = output.response.code.cells(controls, coords, spans)
+    """Draw `each` sets of readings per posterior draw, jointly at k new sites, as `(n, k)`."""
+    places, cells = new.places, output.response.code.cells(new.controls, new.coords, new.spans)
     residual = cells.residual @ cells.residual.T * (cells.setting[:, None] == cells.setting)
     draws = []
     for given in _conditioned(output, theta, errors, len(places)):
@@ -180,12 +188,12 @@ def replicas(
         for k, column in enumerate(cells.basis.T):
             scores = among[:, k][:, cells.setting][:, :, cells.setting]
             covariance += scores * np.outer(column, column)
-        error = np.where(np.isnan(sd), given.errors.noise[:, None], sd)
-        np.einsum("nii->ni", covariance)[:] += error**2
+        np.einsum("nii->ni", covariance)[:] += new.variance(given.errors.noise)
+        covariance += new.dependence(given.errors.noise)
         # Given the observations, the mean gains (L⁻¹e)'G and the covariance loses G'G.
         centres = np.repeat(mean + given.white @ gain, each, axis=1)
         root = square_root(covariance - gain.mT @ gain)
-        draws.append((centres + rng.standard_normal(centres.shape) @ root.mT).reshape(-1, len(sd)))
+        draws.append((centres + rng.standard_normal(centres.shape) @ root.mT).reshape(-1, len(new)))
     return np.vstack(draws)
 
 
@@ -196,7 +204,9 @@ class LeftOut:
     corrected: Array
     simulator: Array
     score: Array
-    """The observation as a standard normal score of its predictive distribution."""
+    """The observation as a standard normal score of its predictive distribution.
+
+    For a limit, it is the mean score of the readings that would lie beyond it."""
 
 
 def leave_one_out(output: Likelihood, theta: Array, errors: Errors) -> LeftOut:
@@ -204,16 +214,21 @@ def leave_one_out(output: Likelihood, theta: Array, errors: Errors) -> LeftOut:
 
     The weights are one over the site's density given the rest (Gelfand, Dey and Chang, 1992).
     """
-    y, parts = output.sites.values, []
+    y, side, parts = output.sites.values, output.sites.side, []
     for given in _conditioned(output, theta, errors, 0):
-        # With P = K⁻¹, the miss at site i is (P e)_i / P_ii, and its sd is P_ii^-½.
+        # With P = K⁻¹, the miss at site i is (P e)_i / P_ii, and its variance is 1 / P_ii.
         precision = _squares(given.inverse)
-        found = given.white @ given.inverse / precision, precision**-0.5, given.mean
+        miss = given.white @ given.inverse / precision + (y - given.values)
+        found = miss, np.sqrt(abs(1 / precision - given.vagueness)), given.mean
         parts.append(np.reshape(np.broadcast_arrays(*found), (3, -1, len(y))))
     miss, sd, mean = np.concatenate(parts, axis=1)
-    weights = truncated((miss / sd) ** 2 / 2 + np.log(sd))
-    probability = np.clip((weights * ndtr(miss / sd)).sum(0), 1e-15, 1 - 1e-15)
-    return LeftOut(y - (weights * miss).sum(0), (weights * mean).sum(0), ndtri(probability))
+    z = miss / sd
+    weights = truncated(np.where(side, -log_ndtr(-side * z), z**2 / 2 + np.log(sd)))
+    score = ndtri(np.clip((weights * ndtr(z)).sum(0), 1e-15, 1 - 1e-15))
+    # The mean of a standard normal beyond t is ± φ(t) / P(beyond).
+    beyond = side * np.exp(-(score**2) / 2 - log_ndtr(-side * score)) / np.sqrt(2 * np.pi)
+    corrected, simulator = y - (weights * miss).sum(0), (weights * mean).sum(0)
+    return LeftOut(corrected, simulator, np.where(side, beyond, score))
 
 
 @dataclass(frozen=True)
@@ -223,6 +238,8 @@ class _Given:
     theta: Array  # (n, team, d)
     leaders: Array  # (n, d)
     errors: Errors
+    values: Array  # (n, 1, m), as in `Moments`, like `vagueness`
+    vagueness: Array
     inverse: Array  # (n, m, m), L⁻¹
     mean: Array  # (n, team, m), of the emulator at the sites
     white: Array  # (n, team, m), the residuals times L⁻¹
@@ -240,11 +257,15 @@ def _conditioned(
     width = (m + targets) * max(m, size, min(targets, 500)) + output.response.loadings.size
     for rows in blocks(len(teams), width, elements=2**21):
         team, leaders = teams[rows], teams[rows, size // 2]
-        factors = np.linalg.cholesky(output.moments(theta[leaders], errors[leaders]).covariance())
+        moments = output.moments(theta[leaders], errors[leaders])
+        factors = np.linalg.cholesky(moments.covariance())
+        values, vagueness = moments.values[:, None], moments.vagueness[:, None]
         inverse = np.stack([linalg.lapack.dtrtri(factor.T)[0].T for factor in factors])
         mean = output.response.mean(theta[team].reshape(team.size, d)).reshape(*team.shape, m)
-        white = (output.sites.values - mean) @ inverse.mT
-        yield _Given(theta[team], theta[leaders], errors[leaders], inverse, mean, white)
+        white = (values - mean) @ inverse.mT
+        yield _Given(
+            theta[team], theta[leaders], errors[leaders], values, vagueness, inverse, mean, white
+        )
 
 
 def _emulator(output: Likelihood, given: _Given, targets: Readout) -> tuple[Array, Array, Array]:

@@ -25,17 +25,19 @@ class Readout:
     basis: Array  # (m, r)
     residual: Array  # (m, s)
 
+    def take(self, rows: Indices) -> "Readout":
+        each = (self.setting, self.centre, self.basis, self.residual)
+        return Readout(self.settings, *(part[rows] for part in each))  # type: ignore[arg-type]
+
 
 @dataclass(frozen=True)
 class EmulatedCode:
-    """One output's emulator, with its grids and the columns of the controls and of θ."""
+    """One output's emulator, with its cells and the columns of the controls and of θ."""
 
     components: Components
-    grids: Sequence[Array]
+    layout: Cells
     controls: Sequence[int]
     parameters: Sequence[int]
-    edges: Sequence[Array | None] = ()
-    """As in `Cells`."""
     around: Array | None = None
     """Values of θ at which to take the runs' noise, if it varies. By default it is the average."""
 
@@ -65,7 +67,7 @@ class EmulatedCode:
 
     def cells(self, controls: Array, coords: Array, spans: Array | None = None) -> Readout:
         parts = self.components
-        weights = Cells(self.grids, self.edges).weights(coords, spans, np.isnan(parts.centre))
+        weights = self.layout.weights(coords, spans, np.isnan(parts.centre))
         settings, setting = np.unique(controls, axis=0, return_inverse=True)
         basis = weights @ parts.basis
         noise = self._noise(settings)
@@ -111,7 +113,13 @@ class Response:
     @property
     def design(self) -> Array:
         """The loadings as `(m, r a)`."""
-        return self.loadings.swapaxes(0, 1).reshape(len(self.offset), -1)
+        r, m, a = self.loadings.shape
+        return self.loadings.swapaxes(0, 1).reshape(m, r * a)
+
+    def take(self, rows: Indices) -> "Response":
+        """Return that of some of the values, with the same anchors."""
+        each = self.offset[rows], self.loadings[:, rows], self.fixed[rows]
+        return Response(self.code, self.cells.take(rows), self.anchors, *each)
 
     def combine(self, scores: Array) -> Array:
         return self.offset + scores.reshape(len(scores), -1) @ self.design.T

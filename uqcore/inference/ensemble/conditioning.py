@@ -1,41 +1,47 @@
 """The prior, conditioned on the observations through a linear model of them."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve, cholesky, eigh, solve_triangular
 from scipy.optimize import minimize
 
-from uqcore.arrays import Array
+from uqcore.arrays import Array, Indices, Mask
 from uqcore.inference.calibration.corrections import Team
 from uqcore.inference.calibration.discrepancy import ErrorPriors, Errors
+from uqcore.inference.calibration.sites import Sites
+from uqcore.inference.ensemble.bounds import within_box
 from uqcore.inference.ensemble.regression import Linearisation
+from uqcore.inference.observations.censoring import propagated
+from uqcore.inference.observations.outliers import VERSIONS, Misses
 
 _STATES = 10  # draws of the errors' unknowns, over which the posterior is a mixture
 _WORK = 3e9  # the chain takes this over m³ steps for m observations, between the two limits below
 _FEWEST_STEPS, _MOST_STEPS = 60, 500
 _FIRST_WIDTH = 0.4  # of a step, in the prior's sd; the first third of the chain tunes it
+_UNHEEDED = 1e10  # times its variance under the prior, for an outlier
 
 
 @dataclass(frozen=True)
 class Readings:
     """The observations of one output."""
 
-    values: Array
-    sd: Array  # NaN where it is to be estimated
-    places: Array
+    sites: Sites
+    """One for each row."""
     priors: ErrorPriors
+    is_out: Mask
+    """Flags the outliers, which are predicted but not fitted."""
 
     def errors(self, scores: Array) -> Errors:
         return self.priors.errors(scores[None], np.ones((1, 0)))
 
     def covariance(self, scores: Array) -> Array:
         """Return that of the observation error and the discrepancy, given their unknowns."""
-        errors = self.errors(scores)
-        noise = np.where(np.isnan(self.sd), errors.noise[0], self.sd)
-        return np.diag(noise**2) + self.priors.covariance(self.places, self.places, errors)[0]
+        errors, places = self.errors(scores), self.sites.places
+        noise = self.sites.covariance(errors.noise[0])
+        return noise + self.priors.covariance(places, places, errors)[0]
 
 
 class LinearPosterior:
@@ -57,21 +63,48 @@ class LinearPosterior:
         # With z = U'u for independent u, the slopes on u are G U'.
         self._slopes = model.slopes if factor is None else model.slopes @ factor.T
         self._signal = self._slopes @ self._slopes.T
-        self.observed = np.concatenate([each.values for each in readings])
-        self._surprise = self.observed - model.level + model.slopes @ model.centre
+        self.observed = np.concatenate([each.sites.values for each in readings])
+        self._misses = self.observed - model.level + model.slopes @ model.centre
         self._residual = model.covariance
         self._ends = np.cumsum([each.priors.size for each in readings])
+        self.side = np.concatenate([each.sites.side for each in readings])
+        is_out = np.concatenate([each.is_out for each in readings])
+        # A limit is unheeded too at first, and then has a normal stand-in.
+        self.vagueness, self._surprise = np.zeros(len(is_out)), self._misses.copy()
+        total = (self._signal + self._residual + self.noise(np.zeros(self._ends[-1]))).diagonal()
+        self.vagueness = np.where(is_out | (self.side != 0), _UNHEEDED * total, 0)
         self.states = self._draw_states(rng)
+        if len(limited := np.flatnonzero(self.side)):
+            self.vagueness[limited] = 0
+            noise = np.mean([self.noise(state) for state in self.states], axis=0)
+            found = propagated(self._signal + self._residual + noise, self._misses, self.side)
+            self._surprise[limited], self.vagueness[limited] = found.values, found.variances
+            self.states = self._draw_states(rng)
+
+    def rows_of(self, output: int) -> slice:
+        start = sum(len(each.sites) for each in self.readings[:output])
+        return slice(start, start + len(self.readings[output].sites))
+
+    def misses(self, output: int, rows: Indices) -> Misses:
+        """Return the distribution of some of an output's rows before they were read."""
+        own, at = self.readings[output], rows + self.rows_of(output).start
+        part = replace(own, sites=own.sites.take(rows))
+        common = (self._signal + self._residual)[np.ix_(at, at)] * (1 + 1e-10 * np.eye(len(at)))
+        states = self.states[:: -(-len(self.states) // VERSIONS)]
+        covariances = np.array(
+            [common + part.covariance(self.scores_of(s)[output]) for s in states]
+        )
+        values = np.tile(self._misses[at], (len(states), 1))
+        return Misses(rows, values, covariances, self.model.level[at])
 
     def scores_of(self, state: Array) -> list[Array]:
         return np.split(state, self._ends[:-1])
 
     def noise(self, state: Array) -> Array:
         """Return N(φ), with a jitter that keeps exact observations from making it singular."""
-        matrix, start = np.zeros_like(self._signal), 0
-        for each, scores in zip(self.readings, self.scores_of(state), strict=True):
-            rows = slice(start, start := start + len(each.values))
-            matrix[rows, rows] = each.covariance(scores)
+        matrix = np.diag(self.vagueness)
+        for k, scores in enumerate(self.scores_of(state)):
+            matrix[self.rows_of(k), self.rows_of(k)] += self.readings[k].covariance(scores)
         return matrix + 1e-10 * np.diag(
             (self._signal + self._residual + matrix).diagonal() + 1e-290
         )
@@ -110,18 +143,37 @@ class LinearPosterior:
             own += cho_solve(cho_factor(self._signal + error), misses.T).T @ self._slopes
         return u if self._factor is None else u @ self._factor
 
+    def boxed_draws(self, count: int, boxed: Mask, rng: np.random.Generator) -> Array:
+        """Draw as `draws` does, but with a uniform prior in place of the normal one on some columns.
+
+        If those have the posterior N(m, V), the likelihood has the precision V⁻¹ - I and the pull
+        V⁻¹m. The other columns follow them by their regression.
+        """
+        u = self.draws(count, rng)
+        if not boxed.any():
+            return u
+        gain = cho_solve(self._total, self._slopes[:, boxed])
+        cross = -self._slopes.T @ gain
+        cross = cross if self._factor is None else self._factor.T @ cross
+        cross[boxed] += np.eye(len(gain.T)) * (1 + 1e-12)
+        inverse = np.linalg.inv(cross[boxed])
+        inverse = (inverse + inverse.T) / 2
+        pull, precision = inverse @ (self._surprise @ gain), inverse - np.eye(len(inverse))
+        inside = within_box(precision, pull, u[:, boxed], count, rng)
+        u += (inside - u[:, boxed]) @ inverse @ cross.T
+        u[:, boxed] = inside
+        return u
+
     def teams(self, output: int, z: Array, rng: np.random.Generator) -> Iterator[Team]:
         """Give each of the scores z a state φ that suits it, for the discrepancy of one output."""
         misses, own = self._surprise - z @ self.model.slopes.T, self.readings[output]
-        start = sum(len(each.values) for each in self.readings[:output])
 
         def factor(state: Array) -> Array:
             return cholesky(self._residual + self.noise(state), lower=True)
 
         def covariances(errors: Errors, places: Array) -> tuple[Array, Array]:
             cross = np.zeros((len(self.observed), len(places)))
-            rows = slice(start, start + len(own.values))
-            cross[rows] = own.priors.covariance(own.places, places, errors)[0]
+            cross[self.rows_of(output)] = own.priors.covariance(own.sites.places, places, errors)[0]
             return cross, np.full(len(places), errors.sd[0] ** 2)
 
         # The states are draws from p(φ | y), so p(φ | z, y) weighs each by p(y | z, φ) / p(y | φ).

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from uqcore.simulators.tables.columns import GAPS
 from uqcore.simulators.values.dates import is_date
-from uqcore.simulators.values.numerals import readings
+from uqcore.simulators.values.numerals import readings, without_limit
 from uqcore.simulators.values.units import is_unit
 
 BRACKETED = re.compile(r"\((.*)\)|\[(.*)\]")
@@ -25,12 +25,16 @@ _MOST_HEADINGS = 4  # rows under the titles: loggers add units, processing, sens
 _RDB_FORMAT = re.compile(r"\d+[sdn]")  # a column's width and type, in the USGS's files
 
 
+def _is_number(cell: str) -> bool:
+    return bool(readings(without_limit(cell)[1]))
+
+
 def headings(cells: NDArray[Any]) -> tuple[int, dict[int, str]]:
     """Return how many rows of words lie between the titles and the data, and the units in them."""
     rows = [[cell.strip() for cell in row] for row in cells[: _MOST_HEADINGS + 1]]
     if rows and all(map(_RDB_FORMAT.fullmatch, rows[0])):
         return 1, {}
-    first = next((k for k, row in enumerate(rows) if any(map(readings, {*row} - {"1"}))), 0)
+    first = next((k for k, row in enumerate(rows) if any(map(_is_number, {*row} - {"1"}))), 0)
     count = max((k + 1 for k in range(first) if _is_heading(rows[k], rows[first])), default=0)
     words = [[BRACKETED.sub(r"\1\2", w) if w[:1] in "([" else w for w in r] for r in rows[:count]]
     if count > 1:
@@ -40,7 +44,7 @@ def headings(cells: NDArray[Any]) -> tuple[int, dict[int, str]]:
 
 def _is_heading(row: list[str], data: list[str]) -> bool:
     """Say whether a row has words where the data have numbers, other than words for a gap."""
-    above = [top for top, below in zip(row, data, strict=True) if top and readings(below)]
+    above = [top for top, below in zip(row, data, strict=True) if top and _is_number(below)]
     words = [word for word in above if word.lower() not in (*GAPS, "1") and "***" not in word]
     dashes = len(above) > 1 and set(row) <= {"-", ""}
     alone = sum(map(bool, row)) == 1 < len(row)
@@ -54,10 +58,10 @@ def data_end(cells: NDArray[Any], start: int, wanted: Collection[int]) -> int:
     for row in range(len(cells) - 1, max(start, len(cells) - _MOST_SUMMARIES), -1):
         filled = [(i, cell.strip()) for i, cell in enumerate(cells[row]) if cell.strip()]
         column, label = filled[0]
-        numbered = bool(readings(cells[start, column]))
-        if len(filled) == 1 < cells.shape[1] and " " in label and not readings(label):
+        numbered = _is_number(cells[start, column])
+        if len(filled) == 1 < cells.shape[1] and " " in label and not _is_number(label):
             stop = row if stop == row + 1 else stop  # a note
-        elif readings(label) or (column in wanted and not numbered and not _TOTAL.match(label)):
+        elif _is_number(label) or (column in wanted and not numbered and not _TOTAL.match(label)):
             break
         elif _SUMMARY.fullmatch(label) and not _SUMMARY.fullmatch(cells[start, column].strip()):
             stop = row

@@ -24,6 +24,7 @@ _GROUPED = {
     ".": re.compile(r"[+-]?[1-9]\d{0,2}(?:[, '’]\d{3})+(?:\.\d*)?"),
     ",": re.compile(r"[+-]?[1-9]\d{0,2}(?:[. '’]\d{3})+(?:,\d*)?"),
 }
+_LIMIT = re.compile(r"\s*(?:(?P<below>[<≤\uff1c])|[>≥\uff1e])=?\s*")
 _MINUS = str.maketrans("\u2212\u2013", "--")
 _POWER = re.compile("[²³¹\u2070-\u209f]")  # normalising would make 102 of 10²
 
@@ -69,6 +70,12 @@ def _split(word: str) -> Iterable[float]:
         values.append(_value(match))
         position = match.end()
     return values
+
+
+def without_limit(text: str) -> tuple[int, str]:
+    """Split a cell such as `<0.5` into its side, -1 for below and 1 for above, and the rest."""
+    found = _LIMIT.match(text)
+    return (-1 if found["below"] else 1, text[found.end() :]) if found else (0, text)
 
 
 def readings(text: str) -> dict[str, float]:

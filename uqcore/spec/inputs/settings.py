@@ -26,7 +26,7 @@ from uqcore.spec.inputs.fidelity import Level, fidelity_of
 from uqcore.spec.inputs.fields import MAX_ELEMENTS, FieldCorrelation, with_fields
 from uqcore.spec.inputs.positions import PositionFile, Positions, read_positions
 
-_OPTIONS = ("size", "at", "correlation", "control", "unit", "period")  # not distributions
+_OPTIONS = ("size", "at", "correlation", "control", "unit", "period", "per")  # not distributions
 Whole = Annotated[int, Field(ge=-(2**52), le=2**52)]
 Levels = list[StrictStr] | list[StrictBool] | list[StrictInt] | list[float]
 
@@ -134,6 +134,9 @@ class InputSettings(Settings):
     """Shown in the report. A table's column in another unit is converted to it."""
     period: PositiveFloat | None = None
     """For a value that wraps, the length of a turn. The emulator then joins its two ends."""
+    per: str | None = Field(None, min_length=1)
+    """A column of the observations that names specimens, each of which has its own value. The
+    distribution is that of one specimen before any data, and the population is learnt."""
 
     @model_validator(mode="after")
     def _has_one_law(self) -> Self:
@@ -151,6 +154,8 @@ class InputSettings(Settings):
             )
         if self.period and given[0] in ("categorical", "fidelity"):
             raise ValueError("levels have no order, and so no `period`")
+        if self.per and (self.control or self.elements or self.period or not self.varies):
+            raise ValueError("`per` is for one uncertain number, which is no control and no angle")
         if self.formula is not None and self.control:
             raise ValueError("a formula cannot be a control, but the inputs in it can")
         if self.fidelity is not None:
@@ -200,7 +205,8 @@ class InputSettings(Settings):
     def varying(self, name: str) -> Input:
         """Return the input, which must not be fixed."""
         law, traits = self._law
-        return Input(name, law, control=self.control, unit=self.unit, period=self.period, **traits)
+        traits = traits | {"period": self.period, "per": self.per or ""}
+        return Input(name, law, control=self.control, unit=self.unit, **traits)
 
     @cached_property
     def _law(self) -> tuple[Any, dict[str, Any]]:

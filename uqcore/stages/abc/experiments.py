@@ -13,9 +13,10 @@ import numpy as np
 
 from uqcore.arrays import Array, Indices, Mask
 from uqcore.errors import SettingError, UqflowError
+from uqcore.inference.observations.rows import Observed, repeats
 from uqcore.settings import digest
 from uqcore.simulators.python.functions import UserFunction
-from uqcore.stages.base import Job, Observed, Problem
+from uqcore.stages.base import Job, Problem
 from uqcore.stages.observing.observed import cells_of
 
 Summaries = Literal["auto", "mean"] | UserFunction
@@ -30,13 +31,6 @@ def _groups(observed: Observed) -> Indices:
     places = observed.controls, observed.coords, observed.spans
     padded = np.column_stack([np.zeros(len(observed.values)), *places])
     return np.unique(padded, axis=0, return_inverse=True)[1].ravel()
-
-
-def _repeats(groups: Indices) -> Indices:
-    """Count, for each entry, the earlier ones of its group."""
-    order, repeats = np.argsort(groups, kind="stable"), np.empty_like(groups)
-    repeats[order] = np.arange(len(groups)) - np.searchsorted(groups[order], groups[order])
-    return repeats
 
 
 @dataclass(frozen=True)
@@ -90,7 +84,7 @@ class Experiment:
         observed = self.problem.observations
         keys = np.vstack(
             [
-                np.column_stack([o.controls, _repeats(_groups(o)) * self.problem.stochastic])
+                np.column_stack([o.controls, repeats(_groups(o)) * self.problem.stochastic])
                 for o in observed.values()
             ]
         )
@@ -208,7 +202,7 @@ class Experiment:
                 ]
                 cells = np.ravel_multi_index(nearest, spec.shape)
                 if (np.bincount(cells, minlength=spec.size) == len(rows) // spec.size).all():
-                    whole = np.lexsort((cells, _repeats(cells))).reshape(-1, *spec.shape)
+                    whole = np.lexsort((cells, repeats(cells))).reshape(-1, *spec.shape)
                     arrangements[name] = whole if len(whole) > 1 else whole[0]
         return arrangements
 

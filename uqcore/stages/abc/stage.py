@@ -24,6 +24,7 @@ from uqcore.stages.base import Job, Problem, Stage, Trait, Wave
 from uqcore.stages.budget import Demand
 from uqcore.stages.checks import check_room
 from uqcore.stages.doubts import Doubt
+from uqcore.stages.observing.observed import refuse_kinds
 from uqcore.stages.randomness import repeats_are_wasted
 from uqcore.stages.summary import Summary
 
@@ -86,10 +87,14 @@ class Abc(Stage):
     def scheme(self) -> object:
         return self.method
 
+    def takes_as_absolute(self, output: str) -> bool:
+        return True
+
     def check(self, problem: Problem) -> None:
         space = problem.space
         if not problem.observations:
             raise SettingError("abc", "this needs `observations`")
+        refuse_kinds(problem, self.name, "relative", "side", "series", "instrument", "specimen")
         if not space.parameters:
             raise SettingError("abc", "every input is fixed or a control")
         if repeats_are_wasted(problem) and all(space.inputs[i].discrete for i in space.parameters):

@@ -11,6 +11,7 @@ from uqcore.emulators.kernel_names import DiscrepancyKernel
 from uqcore.inference.bayes_factor.factor import VARIANTS, FactorEstimate, Test
 from uqcore.inference.bayes_factor.local_factors import length_of
 from uqcore.stages.base import Labels, labels
+from uqcore.stages.observing.outliers import Outlier
 from uqcore.stages.result import Group, over
 
 _ENOUGH_POWER = 0.5
@@ -23,6 +24,12 @@ class Decision(StrEnum):
     REJECTED = "rejected"
     VALIDATED = "validated"
     UNDECIDED = "undecided"
+
+
+class Screened(Group):
+    """The root."""
+
+    outliers: list[Outlier] | None = None
 
 
 class Evidence(Group):

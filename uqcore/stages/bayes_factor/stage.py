@@ -1,5 +1,6 @@
 """The `bayes_factor` section: is the code exact, or is there a discrepancy?"""
 
+from collections.abc import Iterator
 from functools import partial
 from typing import Annotated, Literal
 
@@ -13,13 +14,17 @@ from uqcore.inference.bayes_factor.factor import (
     Test,
     bayes_factor,
 )
+from uqcore.inference.calibration.sites import pool_replicates
 from uqcore.stages.base import Job, Problem, Stage
-from uqcore.stages.bayes_factor.result import describe_factor
+from uqcore.stages.bayes_factor.result import Screened, describe_factor
 from uqcore.stages.bayes_factor.summary import summarise
+from uqcore.stages.calibration.fitting import without_outliers
 from uqcore.stages.checks import PositiveRange
+from uqcore.stages.doubts import Doubt
 from uqcore.stages.emulator.stage import emulators
 from uqcore.stages.observing import observed
 from uqcore.stages.observing.fits import describe_fit
+from uqcore.stages.observing.outliers import outlier_doubts, outliers_record, summarise_outliers
 from uqcore.stages.result import together
 from uqcore.stages.summary import Summary
 
@@ -58,8 +63,9 @@ class BayesFactor(Stage):
 
     def check(self, problem: Problem) -> None:
         observed.check_observations(problem, self.name, _MOST_SITES)
+        observed.refuse_kinds(problem, self.name, "side", "specimen")
         for name, rows in problem.observations.items():
-            sites = observed.sites_of(rows)
+            sites = pool_replicates(rows)
             if sites.mixed:
                 raise SettingError(
                     self.name, f"give an sd for all observations of {name}, or for none."
@@ -72,11 +78,12 @@ class BayesFactor(Stage):
                 )
 
     def compute(self, job: Job) -> xr.DataTree:
-        problem, fitted, groups = job.problem, emulators(job), {}
+        problem, (compared, outliers) = job.problem, without_outliers(job, emulators(job))
         prior = observed.prior_of(problem)
-        for name in problem.observations:
+        groups = {"/": Screened(outliers=outliers_record(problem, outliers)).dataset()}
+        for name, each in compared.items():
             rng = job.rng(name)
-            output = observed.exact_likelihood(problem, name, fitted[name], rng)
+            output = each.likelihood(problem, rng)
             intrinsic = (
                 output.sites.estimated if self.priors == "auto" else self.priors == "intrinsic"
             )
@@ -93,5 +100,8 @@ class BayesFactor(Stage):
             groups[name] = together(fit, describe_factor(found, test))
         return xr.DataTree.from_dict(groups)
 
+    def doubts(self, result: xr.DataTree, problem: Problem) -> Iterator[Doubt]:
+        return outlier_doubts(Screened.read(result).outliers)
+
     def summarise(self, result: xr.DataTree, problem: Problem) -> Summary:
-        return summarise(result, problem)
+        return summarise(result, problem) + summarise_outliers(Screened.read(result).outliers)

@@ -1,19 +1,21 @@
 """When a calibration cannot be trusted."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import xarray as xr
 
+from uqcore.inference.observations.scales import Scale
 from uqcore.sampling.convergence import RHAT_LIMIT
 from uqcore.stages.base import Problem
 from uqcore.stages.budget import Purpose, allowed, demands, raise_budget
 from uqcore.stages.calibration.result import Calibrated, ObservedOutput
 from uqcore.stages.doubts import Doubt, Kind
 from uqcore.stages.observing.observed import failure_doubts
+from uqcore.stages.observing.outliers import outlier_doubts
 from uqcore.stages.summary import counted, number
 
-_REJECTED = 1e-3  # each output has three tests, and a sound study should rarely fail any
+REJECTED = 1e-3  # each output has four tests, and a sound study should rarely fail any
 WIDENED = 1.15  # the emulator then makes about a quarter of the posterior's variance
 OFTEN_OUTSIDE = 0.2  # by judgement: a posterior's tails may leave the runs, but not its body
 
@@ -24,7 +26,15 @@ def calibration_doubts(result: xr.DataTree, problem: Problem) -> Iterator[Doubt]
         fit = ObservedOutput.read(observed[name])
         if fit.reach["beyond"] and not discrepancy_bridges(fit):
             yield unreached(name, fit)
-        yield from _misfits(name, fit)
+        yield from misfit_doubts(
+            name, fit.misfit, not fit.kernel, is_unreached=bool(fit.reach["beyond"])
+        )
+        yield from trend_doubts(name, fit.misfit, fit.scale)
+    yield from sampling_doubts(found, problem)
+
+
+def sampling_doubts(found: Calibrated, problem: Problem) -> Iterator[Doubt]:
+    yield from outlier_doubts(found.outliers)
     if not found.converged:
         yield Doubt(
             Kind.NOT_CONVERGED,
@@ -91,26 +101,38 @@ def unreached(name: str, fit: ObservedOutput) -> Doubt:
     )
 
 
-def _misfits(name: str, fit: ObservedOutput) -> Iterator[Doubt]:
-    p, exact = fit.misfit, not fit.kernel
-    remedy = (
-        "Allow a `discrepancy`." if exact else "Look for outliers, or try another `discrepancy`."
-    )
-    if p["size"] < _REJECTED and not (exact and fit.reach["beyond"]):
+def trend_doubts(name: str, p: Mapping[str, float], scale: Scale) -> Iterator[Doubt]:
+    """Doubt an error of unknown size that is taken as absolute and is not, or the other way round."""
+    test, trend, other = ("growing", "grow with", "relative")
+    if scale.is_logarithmic:
+        test, trend, other = ("shrinking", "are a smaller share at", "absolute")
+    if p.get(test, 1) < REJECTED:
+        yield Doubt(
+            Kind.MISFIT,
+            f"The errors of {name} {trend} its larger values, so its readings are weighed wrongly.",
+            f"Set `sd: {{{name}: {other}}}` in `observations`, or give both parts, as in `2% + 0.01`.",
+        )
+
+
+def misfit_doubts(
+    name: str, p: Mapping[str, float], exact: bool, *, is_unreached: bool = False
+) -> Iterator[Doubt]:
+    remedy = "Allow a `discrepancy`." if exact else "Check its `sd`, or try another `discrepancy`."
+    if p["size"] < REJECTED and not (exact and is_unreached):
         yield Doubt(
             Kind.MISFIT,
             f"The misses of {name} are larger than its errors can explain, so the posterior is "
             "too narrow.",
             remedy,
         )
-    elif p["pattern"] < _REJECTED:
+    elif p["pattern"] < REJECTED:
         yield Doubt(
             Kind.MISFIT,
             f"Neighbouring observations of {name} are missed in the same direction, so the "
             "posterior is too narrow.",
             remedy,
         )
-    if p["replicates"] < _REJECTED:
+    if p["replicates"] < REJECTED:
         yield Doubt(
             Kind.MISFIT,
             f"The replicates of {name} scatter more than their stated sd.",

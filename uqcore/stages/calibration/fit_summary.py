@@ -5,62 +5,62 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from uqcore.arrays import Array
+from uqcore.inference.observations.scales import Scale
 from uqcore.stages.base import Problem
 from uqcore.stages.calibration.doubts import discrepancy_bridges, unreached
 from uqcore.stages.calibration.result import ObservedOutput
-from uqcore.stages.observing.observed import axes_of, left_out
+from uqcore.stages.observing.observed import axes_of, error_size, left_out
 from uqcore.stages.summary import Summary, Table, estimate, listing, number
 
 MOST_OUTPUTS = 4
 """How many outputs get findings and figures of their own."""
 _FEW = 4  # by judgement: fewer values show neither the size of an error nor a pattern in it
 _REACHES_ZERO = 0.1  # a density that is flat near zero has its 2.5% point at 0.05 of its median
+_PLAIN = Scale()
 
 
 def summarise_fits(outputs: Mapping[str, ObservedOutput], problem: Problem) -> Summary:
     total = Summary(warnings=list(_cautions(outputs)), tables=[_errors_table(outputs, problem)])
-    many = [name for name, node in outputs.items() if len(node.site_value) >= _FEW]
+    many = [name for name, node in outputs.items() if np.sum(node.side == 0) >= _FEW]
     for name in many[:MOST_OUTPUTS]:
         total += Summary(list(_findings(name, outputs[name], problem.outputs[name].unit)))
     return total
 
 
-def _spread(draws: Array) -> str:
-    low, middle, high = np.quantile(draws, [0.025, 0.5, 0.975])
-    return number(middle) if low == high else estimate(middle, low, high)
-
-
-def _rms(values: Array) -> float:
-    return float(np.sqrt((values**2).mean()))
+def error_estimate(draws: Array, scale: Scale = _PLAIN, unit: str = "") -> str:
+    """Write the posterior of an error's size, with its interval."""
+    factor, unit = (100, "%") if scale.is_logarithmic else (1, f" {unit}".rstrip())
+    low, middle, high = factor * np.quantile(draws, [0.025, 0.5, 0.975])
+    return (number(middle) if low == high else estimate(middle, low, high)) + unit
 
 
 def _findings(name: str, node: ObservedOutput, unit: str) -> Iterator[str]:
-    unit, inside = f" {unit}".rstrip(), int((abs(node.left_out_score) < 1.96).sum())
-    alone, corrected = (
-        number(_rms(node.site_value - each)) for each in (node.left_out_simulator, node.left_out)
-    )
+    exact, scale = node.side == 0, node.scale
+    inside = int((abs(node.left_out_score[exact]) < 1.96).sum())
+    misses = (scale(node.site_value) - scale(y) for y in (node.left_out_simulator, node.left_out))
+    alone, corrected = (error_size(np.sqrt(np.mean(e[exact] ** 2)), scale, unit) for e in misses)
     opening = (
-        f"Left out in turn, {inside} of {len(node.site_value)} observed values of {name} fall "
+        f"Left out in turn, {inside} of {exact.sum()} observed values of {name} fall "
         "within their 95% band"
     )
     if not node.kernel:
-        yield f"{opening}, and the calibrated simulator misses them by {alone}{unit} (RMS)."
+        yield f"{opening}, and the calibrated simulator misses them by {alone} (RMS)."
         return
     yield (
-        f"{opening}; the corrected prediction misses them by {corrected}{unit} (RMS), and the "
-        f"calibrated simulator alone by {alone}{unit}."
+        f"{opening}; the corrected prediction misses them by {corrected} (RMS), and the "
+        f"calibrated simulator alone by {alone}."
     )
-    low, middle, high = np.quantile(node.discrepancy_sd, [0.025, 0.5, 0.975])
+    yield discrepancy_finding(name, node.discrepancy_sd, scale, unit)
+
+
+def discrepancy_finding(name: str, draws: Array, scale: Scale, unit: str) -> str:
+    low, middle, high = np.quantile(draws, [0.025, 0.5, 0.975])
     if low < _REACHES_ZERO * middle:
-        yield (
+        return (
             f"The observations show no clear discrepancy in {name}: if reality differs from the "
-            f"simulator, it is by an sd below {number(high)}{unit}."
+            f"simulator, it is by an sd below {error_size(high, scale, unit)}."
         )
-        return
-    yield (
-        f"Reality differs from the simulator's {name} by an sd of "
-        f"{_spread(node.discrepancy_sd)}{unit}."
-    )
+    return f"Reality differs from the simulator's {name} by an sd of {error_estimate(draws, scale, unit)}."
 
 
 def _cautions(outputs: Mapping[str, ObservedOutput]) -> Iterator[str]:
@@ -76,6 +76,8 @@ def _cautions(outputs: Mapping[str, ObservedOutput]) -> Iterator[str]:
     if names := [n for n, o in outputs.items() if unlearnt(o.noise_sd, o.observed)]:
         yield f"So few observations cannot show the error of {listing(names)}. Give an `sd`."
     for name, node in outputs.items():
+        if node.side.all():
+            yield f"Every observation of {name} is a limit, which bounds the inputs from one side."
         if unused := node.unused:
             yield left_out(unused, name)
         if node.reach["beyond"] and discrepancy_bridges(node):
@@ -88,11 +90,19 @@ def _errors_table(outputs: Mapping[str, ObservedOutput], problem: Problem) -> Ta
         kind = {None: "none", "exponential": "ar1", "matern52": "gp"}[node.kernel]
         named = axes_of(problem, name).named
         lengths = [
-            f"{axis}: {'independent' if k in named else _spread(node.length[..., k])}"
+            f"{axis}: {'independent' if k in named else error_estimate(node.length[..., k])}"
             for k, axis in enumerate(node.axes)
         ]
-        sizes = [_spread(node.discrepancy_sd), "; ".join(lengths)] if kind != "none" else ["", ""]
-        noise = _spread(node.noise_sd) if np.isnan(node.observed_sd).any() else "as stated"
+        sizes = (
+            [error_estimate(node.discrepancy_sd, node.scale), "; ".join(lengths)]
+            if kind != "none"
+            else ["", ""]
+        )
+        noise = (
+            error_estimate(node.noise_sd, node.scale)
+            if np.isnan(node.observed_sd).any()
+            else "as stated"
+        )
         rows.append([name, len(node.observed), noise, kind, *sizes])
     header = [
         "output",

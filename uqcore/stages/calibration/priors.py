@@ -29,8 +29,8 @@ class OutputPriors(Settings):
     95% interval of a lognormal prior."""
 
     sd: Belief | None = None
-    """The size of the discrepancy, in the output's units. By default it is half-Cauchy, with
-    median a tenth of the simulator's spread."""
+    """The size of the discrepancy, in the output's units, or as a share if its errors are
+    relative. By default it is half-Cauchy, with median a tenth of the simulator's spread."""
     length: dict[str, Belief] = {}
     """The discrepancy's correlation length along each control and coordinate, in its own units
     (of the logarithm, for a log-scaled control). By default, from a twentieth of the observed
@@ -57,9 +57,8 @@ class OutputPriors(Settings):
         self, output: Likelihood, problem: Problem, name: str, kernel: DiscrepancyKernel | None
     ) -> Likelihood:
         """Give a likelihood with no discrepancy its kernel and these priors."""
-        errors = self.errors(
-            output.priors, problem, name, kernel, output.sites.places, output.spread
-        )
+        size = default_size(output.spread, in_logs=output.scale.is_logarithmic)
+        errors = self.errors(output.priors, problem, name, kernel, output.sites.places, size)
         return replace(output, priors=errors)
 
     def errors(
@@ -69,9 +68,12 @@ class OutputPriors(Settings):
         name: str,
         kernel: DiscrepancyKernel | None,
         places: Array,
-        spread: float,
+        size: Prior,
     ) -> ErrorPriors:
-        """Add these priors, and a discrepancy, to the `plain` ones of errors at some places."""
+        """Add these priors, and a discrepancy, to the `plain` ones of errors at some places.
+
+        `size` is the default prior of the discrepancy's sd.
+        """
         if self.noise:
             plain = replace(plain, noise=_prior(self.noise))
         if kernel is None:
@@ -85,7 +87,7 @@ class OutputPriors(Settings):
                 lengths.append(default_length(kernel, axes.warp(places)[:, k], spans[k]))
             else:  # observations at one value say nothing of this length
                 lengths.append(float(whole[k]) / 3 or 1.0)
-        sd = _prior(self.sd) if self.sd else default_size(spread)
+        sd = _prior(self.sd) if self.sd else size
         return replace(plain, kernel=kernel, sd=sd, lengths=lengths)
 
 

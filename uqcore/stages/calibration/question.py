@@ -8,20 +8,15 @@ import numpy as np
 from uqcore.analysis.adaptive.lookahead import Acquisition
 from uqcore.analysis.adaptive.observed import at_observed_sites
 from uqcore.emulators.base import Emulator
-from uqcore.inference.calibration.identification import widening
-from uqcore.inference.calibration.posterior import Posterior
-from uqcore.inference.calibration.real_system import spaced
-from uqcore.sampling.tempering import temper
 from uqcore.stages.base import Job, Problem
 from uqcore.stages.budget import Purpose, demands
 from uqcore.stages.calibration.result import Updates
-from uqcore.stages.calibration.testing import PosteriorTests, candidates
+from uqcore.stages.calibration.testing import Located, PosteriorTests, candidates
 from uqcore.stages.search.belief import Belief
 from uqcore.stages.search.question import Measure, Notes, Question, Standing
 
 _NEGLIGIBLE = 0.03  # a posterior that is this much wider is within its own sampling error
 _STALLED = 0.8  # of the widening before: a batch that leaves more has taught next to nothing
-_DRAWS = 64  # of the posterior, at which the widening is found
 TESTS = 4  # runs: a fault over half of the posterior then escapes one time in sixteen
 _SPARE = 4  # candidates for each test, as some may have been run or be likely to fail
 
@@ -30,8 +25,7 @@ _SPARE = 4  # candidates for each test, as some may have been run or be likely t
 class Sharpness(Question):
     """Without `refine` it only tests the posterior, and aims runs only after a surprise."""
 
-    posterior: Callable[[Job, Mapping[str, Emulator]], Posterior]
-    particles: int
+    locate: Callable[[Job, Mapping[str, Emulator], np.random.Generator], Located]
 
     def batch(self, problem: Problem, runs: int) -> int:
         batches = (demand.batch for demand in demands(problem, Purpose.REFINE).values())
@@ -52,35 +46,30 @@ class Sharpness(Question):
         if not refines and (has_passed or _was_finished(job)):
             return None
         rng, fitted = job.rng("wave", len(job.notes)), belief.emulators([*job.problem.observations])
-        posterior = self.posterior(job, fitted)
-        z = temper(posterior.target, self.particles, rng=rng, progress=job.progress).z
-        z, most = rng.permutation(z), max(len(output.sites) for output in posterior.outputs)
-        found = widening(posterior, z[spaced(len(z), _DRAWS, most)])
+        found = self.locate(job, fitted, rng)
         # What looks like noise in the runs may be detail that they miss, so it too gets a batch.
-        to_mend = found.emulator
+        to_mend = found.widening
         batch = self.batch(job.problem, job.size)
         if not refines or (job.runs_left or 0) <= batch:  # the last runs are kept for the test
             to_mend = 1.0
-        elif found.emulator > _STALLED * before.get("widening", np.inf):
+        elif found.widening > _STALLED * before.get("widening", np.inf):
             to_mend = min(to_mend, max(found.reducible, float(before["reducible"])))
 
         def acquisitions(count: int) -> list[Acquisition]:
-            outputs = zip(posterior.outputs, posterior.errors(z), strict=True)
-            tolerances = [np.median(o.noise(e) + e.sd[:, None] ** 2, axis=0) for o, e in outputs]
-            responses = [output.response for output in posterior.outputs]
-            return [at_observed_sites(responses, tolerances, posterior.theta(z), count, rng)]
+            tolerances = list(map(np.add, found.noise, found.discrepancy))
+            return [at_observed_sites(found.responses, tolerances, found.theta, count, rng)]
 
-        x, predictions = candidates(job, posterior, fitted, z, _SPARE * batch, rng)
-        is_borne_out = not tests.surprises and tests.cover(job, posterior.theta(z))
+        x, predictions = candidates(job, found, _SPARE * batch, rng)
+        is_borne_out = not tests.surprises and tests.cover(job, found.theta)
         return Standing(
-            f"the emulator widens the posterior {found.emulator:.3g} times",
+            f"the emulator widens the posterior {found.widening:.3g} times",
             Measure((to_mend - 1) / _NEGLIGIBLE),
             acquisitions,
             passes_test=lambda: is_borne_out or not (tests.are_last and tests.runs),
             tests=lambda count: x[:count],
             matters=lambda runs: np.zeros(len(runs.y), bool),  # arrays too are judged above
             notes={
-                "widening": np.array(found.emulator),
+                "widening": np.array(found.widening),
                 "reducible": np.array(found.reducible),
                 **predictions,
             },
@@ -93,6 +82,8 @@ def _refines(problem: Problem) -> bool:
 
 def _was_finished(job: Job) -> bool:
     """Say whether a stored result had all these runs. New observations then cost no run."""
+    if job.previous is not None and "population" in job.previous.children:
+        return bool(job.previous["population"].attrs["runs"] >= job.ok.size)
     if job.previous is None or "history" not in job.previous.children:
         return False
     return bool(Updates.read(job.previous["history"]).runs[-1] >= job.ok.size)

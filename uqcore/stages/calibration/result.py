@@ -17,12 +17,15 @@ from uqcore.inference.calibration.real_system import (
     Gaussians,
     spaced,
 )
+from uqcore.inference.observations.outliers import Outliers
 from uqcore.sampling.chains import Chains
 from uqcore.stages.base import Job, Labels, labels
 from uqcore.stages.calibration.testing import PosteriorTests
 from uqcore.stages.observing.fits import OutputFit, describe_fit
 from uqcore.stages.observing.observed import failure_probability
+from uqcore.stages.observing.outliers import Outlier, outliers_record
 from uqcore.stages.observing.posteriors import draws_dataset
+from uqcore.stages.observing.stored_rows import StoredRows
 from uqcore.stages.result import Group, over, together
 
 
@@ -53,6 +56,7 @@ class Calibrated(Group):
     None if they would repeat other runs."""
     surprises: int = 0
     """Those of the latest tests that the emulator mispredicted, by an amount that matters."""
+    outliers: list[Outlier] | None = None
 
 
 class LearntInputs(Group):
@@ -76,12 +80,8 @@ class LearntInputs(Group):
 
 
 class ErrorDraws(Group):
-    """`outputs/OUT`, beside its `OutputFit`: the observations, and the draws of their errors."""
+    """`outputs/OUT`, beside its `OutputFit` and `StoredRows`: the draws of the errors."""
 
-    observed: Array = over("row")
-    observed_sd: Array = over("row")
-    observed_at: Array = over("row", "axis")
-    observed_over: Array | None = over("row", "coordinate", optional=True)
     noise_sd: Array = over("chain", "draw")
     discrepancy_sd: Array = over("chain", "draw")
     length: Array = over("chain", "draw", "axis")
@@ -107,6 +107,7 @@ def describe(
     posterior: Posterior,
     chains: Chains,
     fitted: Mapping[str, Emulator],
+    outliers: Mapping[str, Outliers],
     wanted_ess: int,
     news: dict[str, News],
 ) -> xr.DataTree:
@@ -127,20 +128,16 @@ def describe(
         fit = describe_fit(problem, name, output, theta[rows], errors[rows], before)
         tried = output.response.marginals(np.vstack([before, extreme, theta[rows]]))
         reached = reach(output, Gaussians(*tried), float(np.median(errors.noise)))
-        seen = problem.observations[name]
+        seen, out = problem.observations[name], outliers[name].rows
         draws = ErrorDraws(
-            observed=seen.values,
-            observed_sd=seen.sd,
-            observed_at=np.hstack([seen.controls, seen.coords]),
-            observed_over=seen.spans if seen.spans.any() else None,
             noise_sd=errors.noise.reshape(shape),
             discrepancy_sd=errors.sd.reshape(shape),
             length=errors.lengths.reshape(*shape, errors.lengths.shape[1]),
             inflation=errors.inflation.reshape(*shape, len(output.dof)),
-            unused=len(seen.values) - int(output.sites.counts.sum()),
+            unused=len(seen) - len(out) - int(output.sites.counts.sum()),
             reach=asdict(reached),
         )
-        groups[f"outputs/{name}"] = together(draws, fit)
+        groups[f"outputs/{name}"] = together(StoredRows.of(seen, out), draws, fit)
     first = posterior.outputs[0].response
     middle = first.anchors[[len(first.anchors) // 2]]
     x = first.code.inputs(theta[rows], middle)[:, 0]
@@ -159,6 +156,7 @@ def describe(
         news=news,
         tests=tests.count(job, theta),
         surprises=tests.surprises,
+        outliers=outliers_record(problem, outliers),
     )
     return xr.DataTree.from_dict({"/": root.dataset(), **groups})
 
@@ -191,5 +189,5 @@ def _inputs(posterior: Posterior, z: Array, chains: Chains, confounding: Array) 
     )
 
 
-class ObservedOutput(OutputFit, ErrorDraws):
+class ObservedOutput(OutputFit, StoredRows, ErrorDraws):
     """All of the group `outputs/OUT`."""

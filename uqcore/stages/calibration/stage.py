@@ -13,35 +13,43 @@ from pydantic import Field
 from uqcore.arrays import Array
 from uqcore.emulators.base import Emulator
 from uqcore.emulators.kernel_names import DiscrepancyKernel
-from uqcore.errors import InputError, SettingError
+from uqcore.errors import SettingError
 from uqcore.inference.calibration.discrepancy import ErrorPriors, default_size
-from uqcore.inference.calibration.likelihood import MOST_DENSE
-from uqcore.inference.calibration.posterior import Posterior, prepare
+from uqcore.inference.calibration.likelihood import MOST_DENSE, Likelihood
+from uqcore.inference.calibration.sites import pool_replicates
+from uqcore.inference.observations.scales import scale_of
 from uqcore.sampling.chains import run_chains
-from uqcore.sampling.tempering import temper
 from uqcore.stages.base import Job, Problem, Stage, Trait, Wave
 from uqcore.stages.budget import Demand, Purpose, room
 from uqcore.stages.calibration.doubts import calibration_doubts
 from uqcore.stages.calibration.ensemble.doubts import ensemble_doubts
+from uqcore.stages.calibration.ensemble.fitting import FEWEST_MEMBERS, fit_ensemble
 from uqcore.stages.calibration.ensemble.members import members_of, observed_settings
+from uqcore.stages.calibration.ensemble.predicting import predict_members, predict_within
 from uqcore.stages.calibration.ensemble.result import EnsembleChecks, describe_ensemble
 from uqcore.stages.calibration.ensemble.summary import summarise_ensemble
 from uqcore.stages.calibration.ensemble.waves import (
-    FEWEST_MEMBERS,
-    fit_ensemble,
     next_wave,
     usual_members,
 )
+from uqcore.stages.calibration.fitting import locate, temper_screened
 from uqcore.stages.calibration.priors import OutputPriors
 from uqcore.stages.calibration.question import TESTS, Sharpness
-from uqcore.stages.calibration.result import describe
+from uqcore.stages.calibration.result import LearntInputs, describe
+from uqcore.stages.calibration.specimens.checks import check_specimens
+from uqcore.stages.calibration.specimens.fitting import locate_specimens, warm_up
+from uqcore.stages.calibration.specimens.predicting import predict_new_specimen
+from uqcore.stages.calibration.specimens.result import describe_specimens
+from uqcore.stages.calibration.specimens.summary import specimen_doubts, summarise_specimens
 from uqcore.stages.calibration.stored import beyond_design, history_of, news_of, predict_real
 from uqcore.stages.calibration.summary import summarise
+from uqcore.stages.calibration.testing import Located
 from uqcore.stages.checks import check_names
 from uqcore.stages.doubts import Doubt
 from uqcore.stages.emulator.predictions import prediction_table, warn_outside
 from uqcore.stages.emulator.stage import emulators
 from uqcore.stages.observing import observed
+from uqcore.stages.observing.comparing import compare_all
 from uqcore.stages.summary import Summary
 
 Kind = Literal["gp", "ar1", "none"]
@@ -65,7 +73,7 @@ class Calibration(Stage):
 
     name = "calibration"
     title = "Calibration"
-    version = 3
+    version = 4
     usual = True
     traits = (Trait.GIVES_POSTERIOR,)
 
@@ -99,7 +107,7 @@ class Calibration(Stage):
         if self.method != "auto" or not problem.observations:
             return self.method == "ensemble"
         unknowns = [problem.space.inputs[i] for i in problem.space.parameters]
-        suits = problem.executable and not any(item.levels for item in unknowns)
+        suits = problem.executable and not any(item.levels or item.per for item in unknowns)
         # Every member is run at every observed setting, which many settings make too dear.
         few_settings = len(observed_settings(problem)) <= _MOST_SETTINGS
         return len(unknowns) > _FEW_UNKNOWNS and suits and few_settings
@@ -120,6 +128,10 @@ class Calibration(Stage):
         given = self.discrepancy
         return given.get(name, "gp") if isinstance(given, dict) else given
 
+    def takes_as_absolute(self, output: str) -> bool:
+        own = self.priors.get(output)
+        return bool(own and (own.sd or own.noise))
+
     def check(self, problem: Problem) -> None:
         observed.check_observations(problem, self.name)
         observed.check_parameters(problem, self.name)
@@ -129,11 +141,13 @@ class Calibration(Stage):
             raise SettingError(
                 "calibration.budget", "this is for `method: ensemble`. Use `refine`."
             )
+        if problem.space.per:
+            check_specimens(problem)
         by_output = self.discrepancy if isinstance(self.discrepancy, dict) else {}
         for key, names in (("discrepancy", by_output), ("priors", self.priors)):
             check_names(f"calibration.{key}", names, problem.observations, observed.UNOBSERVED)
         for name, rows in problem.observations.items():
-            kernel, sites = KERNELS[self.kind(name)], observed.sites_of(rows)
+            kernel, sites = KERNELS[self.kind(name)], pool_replicates(rows)
             self.priors.get(name, OutputPriors()).check(problem, name, kernel)
             if kernel and sites.mixed and len(sites) > MOST_DENSE:
                 raise SettingError(
@@ -146,6 +160,7 @@ class Calibration(Stage):
         key, space = "calibration.method", problem.space
         if not problem.executable:
             raise SettingError(key, "an ensemble makes new runs, which a table cannot")
+        observed.refuse_kinds(problem, key, "specimen")
         if levels := [space.inputs[i].name for i in space.parameters if space.inputs[i].levels]:
             raise SettingError(key, f"an ensemble cannot learn the categorical '{levels[0]}'")
         if (count := sum(len(rows.values) for rows in problem.observations.values())) > _MOST_ROWS:
@@ -156,21 +171,23 @@ class Calibration(Stage):
             raise SettingError(key, f"an ensemble needs a budget of at least {fewest:,} runs")
 
     def errors_of(self, problem: Problem, name: str, places: Array, spread: float) -> ErrorPriors:
-        noise = default_size(spread) if np.isnan(problem.observations[name].sd).any() else 0.0
-        plain, kernel = (
-            ErrorPriors(noise, observed.axes_of(problem, name)),
-            KERNELS[self.kind(name)],
-        )
+        rows, axes = problem.observations[name], observed.axes_of(problem, name)
+        size = default_size(spread, in_logs=scale_of(rows).is_logarithmic)
+        plain = ErrorPriors(size if np.isnan(rows.sd).any() else 0.0, axes)
         own = self.priors.get(name, OutputPriors())
-        return own.errors(plain, problem, name, kernel, places, spread)
+        return own.errors(plain, problem, name, KERNELS[self.kind(name)], places, size)
 
-    def posterior(self, job: Job, fitted: Mapping[str, Emulator]) -> Posterior:
-        problem, outputs = job.problem, []
-        for name in problem.observations:
-            exact = observed.exact_likelihood(problem, name, fitted[name], job.rng("sites", name))
-            priors = self.priors.get(name, OutputPriors())
-            outputs.append(priors.apply(exact, problem, name, KERNELS[self.kind(name)]))
-        return prepare(observed.prior_of(problem), outputs, rng=job.rng("pilot"))
+    def with_priors(self, problem: Problem, name: str, exact: Likelihood) -> Likelihood:
+        own = self.priors.get(name, OutputPriors())
+        return own.apply(exact, problem, name, KERNELS[self.kind(name)])
+
+    def _locate(
+        self, job: Job, fitted: Mapping[str, Emulator], rng: np.random.Generator
+    ) -> Located:
+        compared, problem = compare_all(job, fitted), job.problem
+        if problem.space.per:
+            return locate_specimens(job, compared, partial(self.errors_of, problem), rng)
+        return locate(job, compared, partial(self.with_priors, problem), self.particles // 2, rng)
 
     def demand(self, problem: Problem) -> Demand:
         if not self.by_ensemble(problem):
@@ -183,7 +200,7 @@ class Calibration(Stage):
         return Demand(problem.budget or usual, Purpose.LEARN)
 
     def question(self, problem: Problem) -> Sharpness | None:
-        return None if self.by_ensemble(problem) else Sharpness(self.posterior, self.particles // 2)
+        return None if self.by_ensemble(problem) else Sharpness(self._locate)
 
     def propose(self, job: Job) -> Wave | None:
         if (count := room(self, job)) <= 0:
@@ -197,12 +214,18 @@ class Calibration(Stage):
             errors_of = partial(self.errors_of, job.problem)
             return describe_ensemble(job, fit_ensemble(job, members_of(job), errors_of))
         fitted = emulators(job)
-        posterior = self.posterior(job, fitted)
+        compared, problem = compare_all(job, fitted), job.problem
+        if problem.space.per:
+            errors_of, count = partial(self.errors_of, problem), max(2, self.chains // 2)
+            warm = warm_up(job, compared, errors_of, count, job.rng("chains"))
+            sampled = warm.chains.sample(self.ess, self.max_evaluations)
+            return describe_specimens(job, warm, sampled, self.ess)
+        with_priors, rng = partial(self.with_priors, problem), job.rng("particles")
+        tempered, outliers = temper_screened(job, compared, with_priors, self.particles, rng)
+        posterior = tempered.posterior
         chains = run_chains(
             posterior.target,
-            temper(
-                posterior.target, self.particles, rng=job.rng("particles"), progress=job.progress
-            ),
+            tempered.particles,
             chains=self.chains,
             ess=self.ess,
             most_evaluations=self.max_evaluations,
@@ -210,28 +233,35 @@ class Calibration(Stage):
             rng=job.rng("chains"),
             progress=job.progress,
         )
-        result = describe(job, posterior, chains, fitted, self.ess, news_of(job, fitted))
-        result["history"] = history_of(job, result)
+        result = describe(job, posterior, chains, fitted, outliers, self.ess, news_of(job, fitted))
+        result["history"] = history_of(job, LearntInputs.read(result["inputs"]))
         return result
 
     def doubts(self, result: xr.DataTree, problem: Problem) -> Iterator[Doubt]:
         if self.by_ensemble(problem):
             return ensemble_doubts(EnsembleChecks.read(result), problem)
-        return calibration_doubts(result, problem)
+        return (specimen_doubts if problem.space.per else calibration_doubts)(result, problem)
 
     def summarise(self, result: xr.DataTree, problem: Problem) -> Summary:
-        return (summarise_ensemble if self.by_ensemble(problem) else summarise)(result, problem)
+        if self.by_ensemble(problem):
+            return summarise_ensemble(result, problem)
+        return (summarise_specimens if problem.space.per else summarise)(result, problem)
 
     def predict(self, job: Job, result: xr.DataTree, points: pd.DataFrame) -> pd.DataFrame:
-        if self.by_ensemble(problem := job.problem):
-            raise InputError(
-                "An ensemble has no emulator to predict with. List the settings under `scenarios`."
-            )
+        problem = job.problem
         space = problem.space.subset(problem.space.controls)
         controls = space.matrix(points) if len(space) else np.empty((len(points), 0))
-        fitted = emulators(job)
-        values = predict_real(job, result, fitted, controls)
-        warn_outside(beyond_design(job, result, fitted[next(iter(values))], controls))
+        if self.by_ensemble(problem):
+            fit = fit_ensemble(job, members_of(job), partial(self.errors_of, problem))
+            if problem.space.inputs[problem.space.parameters[0]].name in points:
+                within = predict_within(job, fit, problem.space.matrix(points))
+                return prediction_table(problem, points, within)
+            values = predict_members(job, fit, controls)
+        else:
+            fitted = emulators(job)
+            predict = predict_new_specimen if problem.space.per else predict_real
+            values = predict(job, result, fitted, controls)
+            warn_outside(beyond_design(job, result, fitted[next(iter(values))], controls))
         for name in problem.outputs.keys() - result["outputs"].children.keys():
             warnings.warn(
                 f"{name} was not observed: it is the calibrated simulator's, with no discrepancy.",

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import replace
 from datetime import UTC, datetime
 
 import numpy as np
@@ -19,37 +20,34 @@ from uqcore.inference.calibration.real_system import (
     simulated,
     spaced,
 )
+from uqcore.inference.calibration.sites import single_sites
+from uqcore.inference.observations.rows import Observed
+from uqcore.inference.observations.scales import Scale
 from uqcore.simulators.outputs import Output
-from uqcore.stages.base import Job, Observed, labels, observed_of
-from uqcore.stages.calibration.result import ErrorDraws, LearntInputs, News, Updates
+from uqcore.stages.base import Job, labels
+from uqcore.stages.calibration.result import LearntInputs, News, ObservedOutput, Updates
+from uqcore.stages.observing.comparing import Compared, code_of, compare
 from uqcore.stages.observing.fits import OutputFit
 from uqcore.stages.observing.observed import (
     axis_names,
-    code_of,
-    exact_likelihood,
     prior_of,
     with_priors,
 )
 from uqcore.stages.observing.posteriors import stored_draws
+from uqcore.stages.observing.stored_rows import StoredRows
 
 _MOST_UPDATES, _MOST_NEW = 500, 300
 _PREDICTING = 999  # draws: the most that each have a factorisation of their own
 
 
 def restore(
-    job: Job, result: xr.DataTree, name: str, emulator: Emulator
-) -> tuple[Likelihood, Array, Errors]:
+    job: Job, result: xr.DataTree, name: str, fitted: Mapping[str, Emulator]
+) -> tuple[Compared, Likelihood, Array, Errors]:
     """Return an output's likelihood for the observations that were used, and its draws."""
-    node, theta = (
-        ErrorDraws.read(result["outputs"][name]),
-        stored_draws(result, prior_of(job.problem)),
-    )
-    controls, coords = np.hsplit(node.observed_at, [len(job.problem.space.controls)])
-    spans = np.zeros_like(coords) if node.observed_over is None else node.observed_over
-    rows = observed_of(node.observed, node.observed_sd, controls, coords, spans)
-    output = exact_likelihood(
-        job.problem, name, emulator, job.rng("stored", name), observed=rows, around=theta
-    )
+    node = ObservedOutput.read(result["outputs"][name])
+    theta = stored_draws(result, prior_of(job.problem))
+    compared = compare(job, name, fitted, node.kept(job.problem), node.scale)
+    output = compared.likelihood(job.problem, job.rng("stored", name), around=theta)
     n, scores = len(theta), len(output.dof)
     same = node.inflation.shape[-1] == scores  # a refitted emulator may have other components
     errors = Errors(
@@ -58,7 +56,7 @@ def restore(
         node.length.reshape(n, node.length.shape[-1]),
         node.inflation.reshape(n, scores) if same else np.ones((n, scores)),
     )
-    return with_priors(output, kernel=OutputFit.read(result["outputs"][name]).kernel), theta, errors
+    return compared, with_priors(output, kernel=node.kernel), theta, errors
 
 
 def grid_of(output: Output) -> Array:
@@ -75,7 +73,8 @@ def predict_real(
     kept = spaced(len(theta), _PREDICTING)
     for name, spec in job.problem.outputs.items():
         known = name in result["outputs"].children
-        stored = restore(job, result, name, fitted[name]) if known else None
+        stored = restore(job, result, name, fitted) if known else None
+        scale = stored[0].scale if stored else Scale()
         code = code_of(job.problem, name, fitted[name]).near(theta)
         grid = grid_of(spec)
         table = np.empty((len(STATISTICS), len(controls) * spec.size))
@@ -83,10 +82,10 @@ def predict_real(
             point, cell = np.divmod(np.arange(part.start, part.stop), spec.size)
             at = controls[point], grid[cell]
             if stored:
-                found = forecast(stored[0], theta[kept], stored[2][kept], *at).real
+                found = forecast(stored[1], theta[kept], stored[3][kept], *at).real
             else:
                 found = simulated(code, theta[kept], code.cells(*at))
-            table[:, part] = found.statistics()
+            table[:, part] = found.statistics(scale)
         values[name] = dict(zip(STATISTICS, table, strict=True))
     return values
 
@@ -101,9 +100,9 @@ def beyond_design(job: Job, result: xr.DataTree, emulator: Emulator, controls: A
     return np.asarray(np.mean(votes, axis=0) > 0.5)
 
 
-def history_of(job: Job, result: xr.DataTree) -> xr.Dataset:
+def history_of(job: Job, inputs: LearntInputs) -> xr.Dataset:
     """Return the medians and intervals of the earlier updates, and then of this one."""
-    inputs, previous = LearntInputs.read(result["inputs"]), job.previous
+    previous = job.previous
     history = Updates(
         input=inputs.input,
         median=inputs.median[None],
@@ -113,7 +112,7 @@ def history_of(job: Job, result: xr.DataTree) -> xr.Dataset:
         runs=np.array([job.ok.size]),
         time=labels([datetime.now(UTC).isoformat(timespec="seconds")]),
     ).dataset()
-    if previous is not None:
+    if previous is not None and "history" in previous.children:
         earlier = previous["history"].to_dataset().load().sel(input=inputs.input)
         history = xr.concat([earlier.drop_attrs(), history], "update").tail(update=_MOST_UPDATES)
     return history
@@ -121,36 +120,36 @@ def history_of(job: Job, result: xr.DataTree) -> xr.Dataset:
 
 def news_of(job: Job, fitted: Mapping[str, Emulator]) -> dict[str, News]:
     """Judge the observations that are new by the previous posterior."""
-    if (previous := job.previous) is None:
+    if (previous := job.previous) is None or "history" not in previous.children:
         return {}
     news = {}
     for name in job.problem.observations:
         node = previous["outputs"].children.get(name)
         if node is not None and OutputFit.read(node).axes == axis_names(job.problem, name):
-            news[name] = _judge_news(job, previous, name, fitted[name])
+            news[name] = _judge_news(job, previous, name, fitted)
     return {name: found for name, found in news.items() if found}
 
 
-def _judge_news(job: Job, previous: xr.DataTree, name: str, emulator: Emulator) -> News | None:
+def _judge_news(
+    job: Job, previous: xr.DataTree, name: str, fitted: Mapping[str, Emulator]
+) -> News | None:
     rows, rng = job.problem.observations[name], job.rng("news", name)
-    new = _new_rows(rows, ErrorDraws.read(previous["outputs"][name]))
+    new = _new_rows(rows, StoredRows.read(previous["outputs"][name]))
     if not len(new):
         return None
-    output, theta, errors = restore(job, previous, name, emulator)
-    centre = output.response.code.cells(
-        rows.controls[new], rows.coords[new], rows.spans[new]
-    ).centre
-    usable = ~np.isnan(centre) & (output.sites.estimated | ~np.isnan(rows.sd[new]))
-    if not len(new := rng.permutation(new[usable])[:_MOST_NEW]):
+    compared, output, theta, errors = restore(job, previous, name, fitted)
+    rows = compared.scale.rows(rows.take(new))
+    usable = replace(compared, rows=rows).is_given & (rows.side == 0)
+    usable &= output.sites.estimated | ~np.isnan(rows.sd)
+    if not len(new := rng.permutation(np.flatnonzero(usable))[:_MOST_NEW]):
         return None
-    places, kept = np.hstack([rows.controls, rows.coords])[new], spaced(len(theta), 200)
-    sd, spans = rows.sd[new], rows.spans[new]
-    drawn = replicas(output, theta[kept], errors[kept], places, sd, each=20, rng=rng, spans=spans)
-    outside, p = surprise(drawn, rows.values[new])
+    sites, kept = single_sites(rows.take(new)), spaced(len(theta), 200)
+    drawn = replicas(output, theta[kept], errors[kept], sites, each=20, rng=rng)
+    outside, p = surprise(drawn, sites.values)
     return {"count": len(new), "outside": outside, "p": p}
 
 
-def _new_rows(rows: Observed, before: ErrorDraws) -> Indices:
+def _new_rows(rows: Observed, before: StoredRows) -> Indices:
     """Find the observations that the previous update did not have, in whatever order."""
     old = np.column_stack([before.observed, before.observed_at])
     left, new = Counter(map(tuple, old.tolist())), []

@@ -11,6 +11,7 @@ from uqcore.stages.calibration.fit_summary import MOST_OUTPUTS, summarise_fits
 from uqcore.stages.calibration.result import Calibrated, LearntInputs, ObservedOutput
 from uqcore.stages.observing import fit_figures
 from uqcore.stages.observing.observed import shown_prior, summarise_failures
+from uqcore.stages.observing.outliers import summarise_outliers
 from uqcore.stages.summary import Summary, Table, counted, estimate, listing, number
 
 _UNIDENTIFIED = 0.12  # the largest gap between prior and posterior distribution functions
@@ -41,8 +42,7 @@ def summarise(result: xr.DataTree, problem: Problem) -> Summary:
         + fits
         + _identification(result, problem)
         + _priors(LearntInputs.read(result["inputs"]))
-        + _sampling(result, problem)
-        + summarise_failures(Calibrated.read(result).failure_probability, "the posterior")
+        + summarise_sampling(Calibrated.read(result), problem)
         + _news(result)
         + Summary(figures=list(filter(None, pictures)))
     )
@@ -137,8 +137,8 @@ def _priors(inputs: LearntInputs) -> Summary:
     return Summary([steady] if learnt.any() else [], tables=[table])
 
 
-def _sampling(result: xr.DataTree, problem: Problem) -> Summary:
-    found, findings, warnings = Calibrated.read(result), [], []
+def summarise_sampling(found: Calibrated, problem: Problem) -> Summary:
+    findings, warnings = [], []
     if found.converged:
         findings.append(f"The chains converged: {mixing(found)}.")
     passed = []
@@ -160,7 +160,12 @@ def _sampling(result: xr.DataTree, problem: Problem) -> Summary:
             f"{found.outside_design:.0%} of the posterior lies beyond the runs, where the emulator "
             "extrapolates."
         )
-    return Summary(findings, warnings, assurances=passed)
+    failures = summarise_failures(found.failure_probability, "the posterior")
+    return (
+        summarise_outliers(found.outliers)
+        + Summary(findings, warnings, assurances=passed)
+        + failures
+    )
 
 
 def _news(result: xr.DataTree) -> Summary:

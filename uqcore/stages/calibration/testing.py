@@ -1,6 +1,6 @@
 """Fresh runs at draws of a posterior, which test what the emulator said of the observed values."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from typing import Self
@@ -9,9 +9,10 @@ import numpy as np
 from scipy import stats
 
 from uqcore.arrays import Array
-from uqcore.emulators.base import Emulator
-from uqcore.inference.calibration.posterior import Posterior
+from uqcore.inference.calibration.response import Response
+from uqcore.inference.observations.scales import Scale
 from uqcore.stages.base import Job
+from uqcore.stages.observing.comparing import Compared
 from uqcore.stages.observing.observed import cells_of, prior_of
 from uqcore.stages.search.question import Notes
 from uqcore.stages.search.testing import TEST
@@ -22,33 +23,48 @@ _SURPRISE = 4.0  # sd, in root mean square: a sound emulator errs so once in a t
 _WITHIN = 0.99  # of the tested posterior, in which the body of a later one must lie
 
 
+@dataclass(frozen=True)
+class Located:
+    """A rough posterior, which says where runs are wanted. Sequences are over the observed outputs."""
+
+    theta: Array
+    """Draws in no order. With specimens, they are those of any specimen."""
+    widening: float
+    reducible: float
+    """By what factor the emulator's error widens it, and the part that more runs would remove."""
+    compared: Sequence[Compared]
+    responses: Sequence[Response]
+    noise: Sequence[Array]
+    """The typical variance of the error at each of a response's sites."""
+    discrepancy: Sequence[float]
+    """The same, of the discrepancy."""
+
+
 def candidates(
-    job: Job,
-    posterior: Posterior,
-    fitted: Mapping[str, Emulator],
-    z: Array,
-    count: int,
-    rng: np.random.Generator,
+    job: Job, found: Located, count: int, rng: np.random.Generator
 ) -> tuple[Array, Notes]:
     """Return draws of the posterior at observed settings, and notes that hold their predictions."""
-    problem, theta = job.problem, posterior.theta(z)
+    problem = job.problem
     settings = np.vstack([rows.controls for rows in problem.observations.values()])
     x = np.empty((count, len(problem.space)))
-    x[:, problem.space.parameters] = rng.choice(theta, count)
+    x[:, problem.space.parameters] = rng.choice(found.theta, count)
     x[:, problem.space.controls] = rng.choice(settings, count)
-    scores = posterior.prior.marginal_scores(theta)
+    scores = prior_of(problem).marginal_scores(found.theta)
     notes = {_AT: x, _CENTRE: scores.mean(0), _COVARIANCE: np.atleast_2d(np.cov(scores.T))}
-    outputs = zip(problem.observations, posterior.outputs, posterior.errors(z), strict=True)
-    for name, output, errors in outputs:
-        predicted, sites = fitted[name].predict(x), output.sites
+    for each, noise, gap in zip(found.compared, found.noise, found.discrepancy, strict=True):
+        name, predicted, rows = each.name, each.emulator.predict(x), each.given_rows()
         mean, variance = predicted.mean.reshape(count, -1), predicted.variance.reshape(count, -1)
-        weights = cells_of(problem, name).weights(sites.coords, sites.spans, np.isnan(mean[0]))
-        cells = np.unique(weights.argmax(axis=1))
+        missing = np.isnan(mean[0, : problem.outputs[name].size])
+        cells = np.unique(
+            cells_of(problem, name).weights(rows.coords, rows.spans, missing).argmax(1)
+        )
         cells = cells[:: -(-len(cells) // _MOST_CELLS)]
         # An error that all sites share is hidden by the discrepancy, and by their mean's noise.
-        hidden = np.median(errors.sd**2 + np.median(output.noise(errors), axis=1) / len(sites))
+        hidden = gap + np.median(noise) / len(noise)
         notes[f"test_cells:{name}"] = cells.astype(float)
         notes[f"test:{name}"] = np.array([mean[:, cells], np.sqrt(variance[:, cells] + hidden)])
+        if each.scale.knee:
+            notes[f"test_knee:{name}"] = np.array(each.scale.knee)
     return x, notes
 
 
@@ -98,6 +114,8 @@ def _miss(run: Job, notes: Notes, k: int) -> float:
     for name in run.problem.observations:
         if f"test:{name}" in notes:
             y = run.y(name).ravel()[notes[f"test_cells:{name}"].astype(int)]
+            if (knee := notes.get(f"test_knee:{name}")) is not None:
+                y = Scale(float(knee))(y)
             mean, sd = notes[f"test:{name}"][:, k]
             sizes.append(np.sqrt(np.mean(np.nan_to_num((y - mean) / sd) ** 2)))
     return max(sizes)

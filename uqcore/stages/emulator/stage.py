@@ -23,6 +23,7 @@ from uqcore.emulators.packing import pack, unpack
 from uqcore.emulators.restore import restore
 from uqcore.emulators.slices import fit_with_nearby
 from uqcore.errors import InputError, SettingError, UqflowError
+from uqcore.simulators.outputs import Output
 from uqcore.stages.averaging.extrapolation import prior_extrapolation
 from uqcore.stages.base import Job, Problem, Stage, Trait
 from uqcore.stages.checks import check_capacity, check_names
@@ -247,6 +248,21 @@ def fit_number(ok: Job, name: str, values: Values, *, as_given: bool = False) ->
     return emulator
 
 
+def fit_derived(job: Job, name: str, values: Values, *, on_grid: bool) -> Emulator:
+    """Fit an output's runs on a scale of the caller's. `on_grid` says that it has the same cells."""
+    ok, output = require_runs(job), job.problem.outputs[name]
+    own = job.problem.stage(Emulation).of(name)
+    options = own.model_dump(exclude={"kind", "components", "transform", "mean"})
+    options["noise"] = noise_setting(ok, options["noise"])
+    if output.dims and on_grid:
+        options["coords"] = _coords(output)
+    return _fitter(ok, values)(rng=ok.rng("derived", name), **options)
+
+
+def _coords(output: Output) -> list[Array]:
+    return [axis.labels if axis.names else axis.grid for axis in output.axes.values()]
+
+
 def fit_crashes(job: Job) -> ScalarEmulator:
     """Fit a number that is 1 for a run that gave no result and else 0, and so has two plateaus."""
     job = job.with_alike
@@ -286,8 +302,7 @@ def _fit(ok: Job, name: str, values: Values) -> tuple[str, Callable[[], Emulator
     if values(ok).ndim == 1:
         del options["kind"], options["components"]
     else:
-        axes = problem.outputs[name].axes.values()
-        options["coords"] = [axis.labels if axis.names else axis.grid for axis in axes]
+        options["coords"] = _coords(problem.outputs[name])
     if name in (joint := problem.stage(Emulation).joint):
         options["valid"] = tuple(np.array([problem.outputs[n].valid or UNLIMITED for n in joint]).T)
     return name, partial(_fitter(ok, values), rng=ok.rng("fit", name), **options)

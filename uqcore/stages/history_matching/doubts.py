@@ -7,11 +7,13 @@ import xarray as xr
 from uqcore.stages.doubts import Doubt, Kind
 from uqcore.stages.history_matching.result import Matched, RuledOut
 from uqcore.stages.observing.observed import failure_doubts
+from uqcore.stages.observing.outliers import outlier_doubts
 from uqcore.stages.summary import listing, number
 
 
 def matching_doubts(result: xr.DataTree) -> Iterator[Doubt]:
     found, outputs = Matched.read(result), RuledOut.read(result["outputs"])
+    yield from outlier_doubts(found.outliers)
     if found.empty:
         names = list(outputs.output[outputs.least > found.cutoff])
         yield Doubt(

@@ -2,6 +2,7 @@
 
 from uqcore.arrays import Array
 from uqcore.stages.base import Labels
+from uqcore.stages.observing.outliers import Outlier
 from uqcore.stages.result import Group, over
 
 
@@ -17,6 +18,7 @@ class Matched(Group):
     failure_probability: float
     runs_added: int
     best_beyond_runs: list[str] | None = None
+    outliers: list[Outlier] | None = None
 
 
 class Volumes(Group):

@@ -9,9 +9,11 @@ from pydantic import Field, NonNegativeFloat
 from uqcore.arrays import Array
 from uqcore.emulators.base import Emulator
 from uqcore.errors import SettingError
+from uqcore.inference.calibration.sites import pool_replicates
 from uqcore.inference.history_matching import Comparison, Match, Region, find_region, three_sigma
 from uqcore.stages.base import Job, Problem, Stage, labels
 from uqcore.stages.budget import Demand
+from uqcore.stages.calibration.fitting import without_outliers
 from uqcore.stages.checks import check_names
 from uqcore.stages.doubts import Doubt
 from uqcore.stages.emulator.stage import emulators
@@ -20,6 +22,8 @@ from uqcore.stages.history_matching.question import JUDGED, Plausibility
 from uqcore.stages.history_matching.result import Implausibilities, Matched, RuledOut, Volumes
 from uqcore.stages.history_matching.summary import summarise
 from uqcore.stages.observing import observed
+from uqcore.stages.observing.comparing import Compared
+from uqcore.stages.observing.outliers import outliers_record, summarise_outliers
 from uqcore.stages.result import tree
 from uqcore.stages.summary import Summary
 
@@ -34,12 +38,13 @@ class HistoryMatching(Stage):
     title = "History matching"
 
     discrepancy_sd: dict[str, NonNegativeFloat] = {}
-    """By output, the sd by which the simulator may be wrong even at its best inputs. Default 0."""
+    """By output, the sd by which the simulator may be wrong even at its best inputs: a share of
+    the value, if its errors are relative. Default 0."""
     cutoff: float | None = Field(None, gt=0, le=1000)
     """Inputs whose largest standardised miss is above this are ruled out. By default it is 3 for
     one observation, and rises with their number so that the true inputs are as safe."""
     misses: int = Field(0, ge=0, le=100)
-    """How many of each output's worst misses to ignore, as possible outliers."""
+    """How many of each output's worst misses to ignore, beside any clear outliers."""
     waves: int = Field(4, ge=0, le=100)
     """The most waves of runs. They end sooner once the emulator no longer limits the region."""
     batch: int | None = Field(None, ge=1, le=1000)
@@ -50,13 +55,17 @@ class HistoryMatching(Stage):
     def needs(self, problem: Problem) -> tuple[str, ...]:
         return ("emulator",)
 
+    def takes_as_absolute(self, output: str) -> bool:
+        return output in self.discrepancy_sd
+
     def check(self, problem: Problem) -> None:
         observed.check_observations(problem, self.name)
         observed.check_parameters(problem, self.name)
+        observed.refuse_kinds(problem, self.name, "specimen")
         key = f"{self.name}.discrepancy_sd"
         check_names(key, self.discrepancy_sd, problem.observations, observed.UNOBSERVED)
         for name, rows in problem.observations.items():
-            sites = observed.sites_of(rows)
+            sites = pool_replicates(rows)
             if sites.estimated and sites.replicates()[1] < _FEWEST_SPARE:
                 raise SettingError(
                     self.name,
@@ -71,14 +80,20 @@ class HistoryMatching(Stage):
         return self.batch or int(np.clip(5 * len(problem.space), 10, 100))
 
     def _search(self, job: Job, fitted: Mapping[str, Emulator]) -> tuple[Match, float, Region]:
+        return self._match(job, without_outliers(job, fitted)[0])
+
+    def _match(self, job: Job, compared: Mapping[str, Compared]) -> tuple[Match, float, Region]:
         outputs, rng = [], job.rng("region", job.size)
-        for name in job.problem.observations:
-            output = observed.exact_likelihood(job.problem, name, fitted[name], rng)
+        for name, each in compared.items():
+            output = each.likelihood(job.problem, rng)
             scatter, spare = output.sites.replicates()
             # An sd from few replicates is uncertain: this is the variance of the Student-t error.
             variance = output.sites.variance(np.sqrt([scatter / max(spare - 2, 1)]))[0]
             variance += self.discrepancy_sd.get(name, 0) ** 2 + (1e-7 * output.spread) ** 2
-            outputs.append(Comparison(output.response, output.sites.values, variance))
+            variance += (output.sites.offsets**2).sum(1)
+            outputs.append(
+                Comparison(output.response, output.sites.values, variance, output.sites.side)
+            )
         match = Match(observed.prior_of(job.problem), outputs, self.misses)
         cutoff = self.cutoff or three_sigma(sum(len(output.values) for output in outputs))
         return (
@@ -92,7 +107,8 @@ class HistoryMatching(Stage):
 
     def compute(self, job: Job) -> xr.DataTree:
         names = list(job.problem.observations)
-        match, cutoff, region = self._search(job, emulators(job))
+        compared, outliers = without_outliers(job, emulators(job))
+        match, cutoff, region = self._match(job, compared)
         best = region.theta[region.implausibility.argmin()]
         tried = match.prior.sample(1000, rng=job.rng("prior"))
         each = match.by_output(tried)
@@ -109,6 +125,7 @@ class HistoryMatching(Stage):
                 failure_probability=observed.failure_probability(job, kept),
                 runs_added=job.own.size,
                 best_beyond_runs=_beyond_runs(job, match.prior.names, best),
+                outliers=outliers_record(job.problem, outliers),
             ),
             waves=Volumes(
                 **{key: np.array([n[key] for n in (*job.notes, final)]) for key in final}
@@ -134,7 +151,8 @@ class HistoryMatching(Stage):
         return matching_doubts(result)
 
     def summarise(self, result: xr.DataTree, problem: Problem) -> Summary:
-        return summarise(result, problem, self.discrepancy_sd)
+        outliers = summarise_outliers(Matched.read(result).outliers)
+        return summarise(result, problem, self.discrepancy_sd) + outliers
 
 
 def _beyond_runs(job: Job, names: Sequence[str], point: Array) -> list[str]:

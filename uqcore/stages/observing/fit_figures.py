@@ -10,6 +10,8 @@ from uqcore.stages.observing.fits import OutputFit, curve_axis
 from uqcore.stages.observing.observed import axes_of
 from uqcore.stages.summary import Band, Colour, Figure, Line, Mark, Panel, Points, Rule, number
 
+_FEW = 80  # readings: the intervals of more would hide each other
+
 
 def prediction(name: str, node: OutputFit, problem: Problem) -> Figure:
     unit = problem.outputs[name].unit
@@ -46,21 +48,46 @@ def _along_curve(
     whole: list[Mark] = [Band(x, prior[2], prior[3], "simulator before calibration", "grey")]
     if not exact:
         whole.append(Line(x, simulator[0], "calibrated simulator", 1, dashed=True))
-    whole += [*_ribbon(x, real, "real system", 0), Points(at, y, "observed", "black")]
-    miss, error = y - node.at_sites[1, 0, here], 1.96 * node.site_sd[here]
-    bars = {"low": miss - error, "high": miss + error} if len(y) <= 80 else {}
+    side, scale = node.side[here], node.scale
+    whole += [*_ribbon(x, real, "real system", 0), *readings(at, y, side)]
+    miss = scale(y) - scale(node.at_sites[1, 0, here])
+    error = 1.96 * node.site_sd[here] * scale.slope(y)
     gaps: list[Mark] = [Rule("y", 0, colour=1)]
     gaps += [
-        *_ribbon(x, real - simulator[0], "real system", 0),
-        Points(at, miss, "observed", "black", **bars),
+        *_ribbon(x, scale(real) - scale(simulator[0]), "real system", 0),
+        *readings(at[side == 0], miss[side == 0], side[side == 0], error[side == 0]),
     ]
     axes = node.axes
     where = _where(name, axes, first, k, problem)
     log = bool(axes_of(problem, name).logarithmic[k])
     return [
-        Panel(whole, axes[k], label, where or "Prediction", log_x=log),
-        Panel(gaps, axes[k], label, "Difference from the calibrated simulator", log_x=log),
+        Panel(whole, axes[k], label, where or "Prediction", log_x=log, log_y=_is_log(node)),
+        Panel(
+            gaps,
+            axes[k],
+            _gap_label(node, label),
+            "Difference from the calibrated simulator",
+            log_x=log,
+        ),
     ]
+
+
+def readings(at: Array, y: Array, side: Array, error: Array | None = None) -> list[Mark]:
+    """Draw the exact readings, with their `error` if they are few, and each kind of limit."""
+    exact = side == 0
+    bars = () if error is None or len(y) > _FEW else ((y - error)[exact], (y + error)[exact])
+    limits = ((side < 0, "below this limit", 3), (side > 0, "above this limit", 4))
+    marks: list[Mark] = [Points(at[exact], y[exact], "observed", "black", *bars)]
+    return marks + [Points(at[rows], y[rows], *look) for rows, *look in limits if rows.any()]  # type: ignore[arg-type]
+
+
+def _is_log(node: OutputFit) -> bool:
+    drawn = (node.site_value, node.at_sites[[0, 1, 3]], node.on_curves[[0, 1, 3]])
+    return node.scale.is_logarithmic and all(np.nanmin(each, initial=1) > 0 for each in drawn)
+
+
+def _gap_label(node: OutputFit, label: str) -> str:
+    return "logarithm of the ratio" if node.scale.is_logarithmic else label
 
 
 def _shown(spec: Output, axis: str, at: Array) -> Array:
@@ -77,7 +104,7 @@ def _ribbon(x: Array, statistics: Array, label: str, colour: Colour) -> list[Mar
 def _at_sites(node: OutputFit, label: str) -> list[Panel]:
     y = node.site_value
     prior, simulator, _, real = node.at_sites
-    x, few = 1.0 + np.argsort(np.argsort(simulator[0])), len(y) <= 80
+    x, few = 1.0 + np.argsort(np.argsort(simulator[0])), len(y) <= _FEW
 
     def dots(shift: float, statistics: Array, text: str, colour: Colour) -> Points:
         low, high = statistics[2:] if few else (None, None)
@@ -86,18 +113,19 @@ def _at_sites(node: OutputFit, label: str) -> list[Panel]:
     whole = [
         dots(-0.3, prior, "simulator before calibration", "grey"),
         dots(-0.1, simulator, "calibrated simulator", 1),
-        Points(x + 0.3, y, "observed", "black"),
+        *readings(x + 0.3, y, node.side),
         dots(0.1, real, "real system", 0),
     ]
+    level = node.scale(simulator[0])
     gaps: list[Mark] = [
         Rule("y", 0, colour=1),
-        Points(x + 0.3, y - simulator[0], "observed", "black"),
+        *readings(x + 0.3, node.scale(y) - level, node.side),
     ]
-    gaps += [dots(0.1, real - simulator[0], "real system", 0)]
+    gaps += [dots(0.1, node.scale(real) - level, "real system", 0)]
     order = "observed places, in order of the simulator's value"
     return [
-        Panel(whole, order, label, "Prediction"),
-        Panel(gaps, order, label, "Difference from the calibrated simulator"),
+        Panel(whole, order, label, "Prediction", log_y=_is_log(node)),
+        Panel(gaps, order, _gap_label(node, label), "Difference from the calibrated simulator"),
     ]
 
 
@@ -120,7 +148,7 @@ def discrepancy(name: str, node: OutputFit, problem: Problem) -> Figure | None:
             Panel(
                 marks,
                 node.axes[along],
-                name,
+                _gap_label(node, name),
                 _where(name, node.axes, at[0], along, problem),
                 log_x=log,
             )
@@ -132,7 +160,7 @@ def discrepancy(name: str, node: OutputFit, problem: Problem) -> Figure | None:
                 Panel(
                     [Rule("y", 0), Points(_shown(spec, axis, at), mean, "", 2, low, high)],
                     axis,
-                    name,
+                    _gap_label(node, name),
                 )
             )
     caption = (
@@ -151,20 +179,26 @@ def _where(name: str, axes: list[str], place: Array, along: int, problem: Proble
 
 
 def left_out(name: str, node: OutputFit) -> Figure | None:
-    y, score = node.site_value, node.left_out_score
+    exact, scale = node.side == 0, node.scale
+    y, score = node.site_value[exact], node.left_out_score[exact]
     if len(y) < 4:
         return None
     marks: list[Mark] = [
         Rule("y", 0),
-        Points(y, y - node.left_out_simulator, "simulator alone", 1),
+        Points(y, scale(y) - scale(node.left_out_simulator[exact]), "simulator alone", 1),
     ]
     if node.kernel:
-        marks.append(Points(y, y - node.left_out, "corrected"))
+        marks.append(Points(y, scale(y) - scale(node.left_out[exact]), "corrected"))
     expected = special.ndtri((np.arange(len(y)) + 0.5) / len(y))
     return Figure(
         f"{name}: each observed value, predicted from the others",
         [
-            Panel(marks, f"observed {name}", "observed minus predicted"),
+            Panel(
+                marks,
+                f"observed {name}",
+                _gap_label(node, "observed minus predicted"),
+                log_x=_is_log(node),
+            ),
             Panel(
                 [Line(expected, expected, colour="grey"), Points(expected, np.sort(score))],
                 "normal quantile",

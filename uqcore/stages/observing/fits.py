@@ -10,6 +10,7 @@ from uqcore.inference.calibration.discrepancy import Axes, Errors
 from uqcore.inference.calibration.fit_checks import misfit
 from uqcore.inference.calibration.likelihood import Likelihood
 from uqcore.inference.calibration.real_system import STATISTICS, forecast, leave_one_out, simulated
+from uqcore.inference.observations.scales import Scale
 from uqcore.stages.base import Labels, Problem, labels
 from uqcore.stages.observing.observed import axis_names, extent
 from uqcore.stages.result import Group, over
@@ -28,6 +29,8 @@ class OutputFit(Group):
     site_at: Array = over("site", "axis")
     site_value: Array = over("site")
     site_sd: Array = over("site")
+    site_side: Array | None = over("site", optional=True)
+    """-1 or 1 where the value is a limit, below or above which the reading lay."""
     at_sites: Array = over("quantity", "statistic", "site")
     left_out: Array = over("site")
     left_out_simulator: Array = over("site")
@@ -38,6 +41,16 @@ class OutputFit(Group):
     kernel: DiscrepancyKernel | None
     axes: list[str]
     misfit: dict[str, float]
+    knee: float | None = None
+    """That of its `Scale`, if it is compared in logarithms. The discrepancy is then on that scale."""
+
+    @property
+    def scale(self) -> Scale:
+        return Scale(self.knee)
+
+    @property
+    def side(self) -> Array:
+        return np.zeros(len(self.site_value)) if self.site_side is None else self.site_side
 
 
 def describe_fit(
@@ -52,20 +65,22 @@ def describe_fit(
     controls, coords, spans = np.hsplit(places, [sites.controls.shape[1], along.shape[1]])
     found = forecast(output, theta, errors, controls, coords, spans)
     prior = simulated(code, before[: len(theta)], code.cells(controls, coords, spans))
-    bands = np.stack(
-        [g.statistics() for g in (prior, found.simulator, found.discrepancy, found.real)]
-    )
+    scale, values = output.scale, output.scale.invert(sites.values)
+    simulators = [each.statistics(scale) for each in (prior, found.simulator)]
+    gap = found.discrepancy.statistics(Scale())
+    bands = np.stack([*simulators, gap, found.real.statistics(scale)])
     at, on_curves = np.split(where, [len(sites)])
     noise, left_out = output.noise(errors), leave_one_out(output, theta, errors)
     return OutputFit(
         quantity=labels(QUANTITIES),
         statistic=labels(STATISTICS),
         site_at=sites.places,
-        site_value=sites.values,
-        site_sd=np.sqrt(np.median(noise, axis=0)),
+        site_value=values,
+        site_sd=np.sqrt(np.median(noise, axis=0)) / scale.slope(values),
+        site_side=sites.side if sites.side.any() else None,
         at_sites=bands[..., at],
-        left_out=left_out.corrected,
-        left_out_simulator=left_out.simulator,
+        left_out=scale.invert(left_out.corrected),
+        left_out_simulator=scale.invert(left_out.simulator),
         left_out_score=left_out.score,
         curve=curve,
         curve_at=along,
@@ -73,6 +88,7 @@ def describe_fit(
         kernel=output.priors.kernel,
         axes=axis_names(problem, name),
         misfit=asdict(misfit(output, left_out)),
+        knee=scale.knee,
     )
 
 

@@ -8,24 +8,30 @@ import numpy as np
 
 from uqcore.analysis.sensitivity.given_draws import as_constrained
 from uqcore.arrays import Array
-from uqcore.emulators.base import Emulator
-from uqcore.errors import SettingError, UqflowError
-from uqcore.inference.calibration.discrepancy import Axes, ErrorPriors, default_size
+from uqcore.errors import SettingError
+from uqcore.inference.calibration.discrepancy import Axes
 from uqcore.inference.calibration.interpolation import Cells
 from uqcore.inference.calibration.likelihood import Likelihood
-from uqcore.inference.calibration.posterior import SNAPSHOTS
-from uqcore.inference.calibration.response import EmulatedCode, respond
-from uqcore.inference.calibration.sites import Sites, pool_replicates
+from uqcore.inference.calibration.sites import pool_replicates
+from uqcore.inference.observations.scales import Scale
 from uqcore.space import Space
-from uqcore.stages.base import Job, Observed, Problem
+from uqcore.stages.base import Job, Problem
 from uqcore.stages.doubts import Doubt, Kind
 from uqcore.stages.randomness import failure_model, require_deterministic
-from uqcore.stages.summary import Summary
+from uqcore.stages.summary import Summary, number, percent
 
 MOST_SITES = 4000
 _MOSTLY_FAILING = 0.5  # more of the answer is then guessed than is known
 _OFTEN_FAILING = 0.2  # by judgement: enough to move an interval, though most of it is known
 _PROBES = 2000
+_MOST_INSTRUMENTS = 100  # each is one more column of every likelihood
+_KINDS = {
+    "relative": "relative errors",
+    "side": "readings beyond a limit",
+    "series": "`correlated` errors",
+    "instrument": "`shared` errors",
+    "specimen": "specimens (`per`)",
+}
 UNOBSERVED = "'{}' is not an observed output"
 
 
@@ -36,12 +42,6 @@ def prior_of(problem: Problem) -> Space:
 def shown_prior(problem: Problem) -> Space:
     """Return the prior with each input's own distribution, as any constraints leave it."""
     return as_constrained(prior_of(problem))
-
-
-def sites_of(observed: Observed) -> Sites:
-    return pool_replicates(
-        observed.values, observed.sd, observed.controls, observed.coords, observed.spans
-    )
 
 
 def axis_names(problem: Problem, name: str) -> list[str]:
@@ -85,45 +85,13 @@ def cells_of(problem: Problem, name: str) -> Cells:
     return Cells([axis.grid for axis in axes], [axis.edges for axis in axes])
 
 
-def code_of(problem: Problem, name: str, emulator: Emulator) -> EmulatedCode:
-    cells, space = cells_of(problem, name), problem.space
-    return EmulatedCode(
-        emulator.components(), cells.grids, space.controls, space.parameters, cells.edges
-    )
-
-
-def exact_likelihood(
-    problem: Problem,
-    name: str,
-    emulator: Emulator,
-    rng: np.random.Generator,
-    *,
-    observed: Observed | None = None,
-    around: Array | None = None,
-) -> Likelihood:
-    """Return an output's likelihood with no discrepancy, and the default prior of its noise.
-
-    Sites where the simulator never gives a value are left out. `around` holds the parameters
-    near which the likelihood must be accurate: by default, draws from their prior.
-    """
-    code, sites = code_of(problem, name, emulator), sites_of(observed or problem.observations[name])
-    centre = code.cells(sites.controls, sites.coords, sites.spans).centre
-    sites = sites.take(np.flatnonzero(~np.isnan(centre)))
-    if not len(sites):
-        raise UqflowError(f"The simulator gives no value of {name} where it was observed.")
-    theta = prior_of(problem).sample(SNAPSHOTS, rng=rng)
-    near = theta if around is None else rng.permutation(around)[:SNAPSHOTS]
-    code = code if around is None else code.near(near)
-    response = respond(code, code.cells(sites.controls, sites.coords, sites.spans), near, rng)
-    means = response.mean(theta)
-    varies = np.ptp(means) > 1e-14 * np.abs(means).max()
-    spread = float(means.std() if varies else np.abs(sites.values - means).max()) or 1.0
-    noise = default_size(spread) if sites.estimated else 0.0
-    return Likelihood(sites, response, ErrorPriors(noise, axes_of(problem, name)), spread)
-
-
 def with_priors(output: Likelihood, **changes: object) -> Likelihood:
     return replace(output, priors=replace(output.priors, **changes))  # type: ignore[arg-type]
+
+
+def error_size(size: float, scale: Scale, unit: str) -> str:
+    """Write an error that is on a scale. In logarithms it is about a share of the value."""
+    return percent(size) if scale.is_logarithmic else f"{number(size)} {unit}".rstrip()
 
 
 def left_out(count: int, name: str) -> str:
@@ -174,11 +142,26 @@ def check_observations(problem: Problem, key: str, most: int = MOST_SITES) -> No
     if not problem.observations:
         raise SettingError(key, "there is nothing to compare with. Add an `observations` section.")
     for name, observed in problem.observations.items():
-        if (count := len(sites_of(observed))) > most:
+        if (count := len(set(observed.instrument))) > _MOST_INSTRUMENTS:
+            reason = f"{name} has {count:,} instruments, and the limit is {_MOST_INSTRUMENTS}."
+            raise SettingError("observations.shared", reason)
+        if observed.has("series") and 0 < np.isnan(observed.sd).sum() < len(observed):
+            reason = f"give an sd for all the observations of {name}, or for none."
+            raise SettingError("observations.correlated", reason)
+        if not problem.space.per and (count := len(pool_replicates(observed))) > most:
             raise SettingError(
                 key,
                 f"{name} is observed at {count:,} distinct places, and the limit is "
                 f"{most:,}. Average or thin them; replicates at one place count once.",
+            )
+
+
+def refuse_kinds(problem: Problem, key: str, *fields: str) -> None:
+    """Refuse observations that differ from plain readings in these fields of `Observed`."""
+    for name, rows in problem.observations.items():
+        for kind in (_KINDS[field] for field in fields if rows.has(field)):
+            raise SettingError(
+                key, f"this cannot use {kind}, which the observations of {name} have."
             )
 
 

@@ -14,6 +14,7 @@ from uqcore.stages.design.input_figures import input_label
 from uqcore.stages.result import Group, over
 from uqcore.stages.summary import Band, Bars, Line, Mark, Panel, Table, estimate, number
 
+NEW_SPECIMEN = "new_specimen"
 MOST_PANELS = 12  # in one figure, which can then still be read
 NARROWED = 0.9
 """An interval wider than this share of the prior's has hardly narrowed."""
@@ -138,8 +139,11 @@ def draws_dataset(space: Space, theta: Array) -> xr.Dataset:
 
 
 def stored_draws(result: xr.DataTree, space: Space) -> Array:
-    """Return the `posterior` of a result as `(n, d)` points of the calibrated inputs' space."""
-    draws = result.children["posterior"].dataset
+    """Return the `posterior` of a result as `(n, d)` points of the calibrated inputs' space.
+
+    If there are specimens, each point is a new one.
+    """
+    draws = result.children.get(NEW_SPECIMEN, result.children["posterior"]).dataset
     count = draws.sizes["chain"] * draws.sizes["draw"]
     return np.hstack([draws[name].values.reshape(count, -1) for name in space.keys]).astype(float)
 

@@ -142,8 +142,8 @@ class Belief:
         if source is None or self._posterior:
             return self._posterior if source else None
         job, problem = self._job, self._job.problem
-        parts = (part for data in problem.observations.values() for part in vars(data).values())
-        observed, runs = [part.tolist() for part in parts], replace(job, name=source).own.size
+        observed = [part for rows in problem.observations.values() for part in rows.facts()]
+        runs = replace(job, name=source).own.size
         settings = problem.stages[source].model_dump(mode="json", exclude_defaults=True)
         state = np.array(int(digest(observed, settings, runs)[:12], 16), float)
         stored = next((notes for notes in self._notes if notes.get("observed") == state), None)

@@ -9,7 +9,7 @@ from uqcore.analysis.reliability.inputs import InputDistribution
 from uqcore.arrays import Array
 from uqcore.inference.calibration.real_system import Gaussians
 from uqcore.stages.base import Job
-from uqcore.stages.calibration.real import real_outputs
+from uqcore.stages.calibration.forecasting import real_outputs
 from uqcore.stages.calibration.stage import Calibration
 from uqcore.stages.doubts import Doubt, Kind
 from uqcore.stages.observing.posteriors import stored_draws
@@ -36,7 +36,8 @@ class Discrepancies:
         """`at_stake` is the probability of failure that was found, or that a design may have."""
         if limit.output not in self._real:
             return []
-        both, level = self._both(limit.output, inputs), limit.level(self._job.problem)
+        both, scale = self._both(limit.output, inputs), self._real[limit.output].scale
+        level = scale(np.array(limit.level(self._job.problem))).item()
         simulator, real = (_chances(each, limit.sign, level) for each in both)
         larger, smaller = np.maximum(simulator, real), np.minimum(simulator, real)
         if not np.any((larger > _FACTOR * smaller) & (_FACTOR * larger > at_stake)):
@@ -51,7 +52,8 @@ class Discrepancies:
         """`tolerance` is the change in the mean or sd, in the output's units, that would matter."""
         if output not in self._real:
             return []
-        simulator, real = (np.append(g.means.mean(), g.sd) for g in self._both(output, inputs))
+        moments = (each.moments(self._real[output].scale) for each in self._both(output, inputs))
+        simulator, real = (np.append(mean.mean(), sd) for mean, sd in moments)
         if abs(real - simulator).max() <= tolerance:
             return []
         return [f"With it, {output} is {number(*real)} on average, with an sd of {real[1]:.2g}."]

@@ -25,7 +25,8 @@ from uqcore.stages.averaging.scenarios import (
 )
 from uqcore.stages.base import Job, Problem, Trait, Wave, labels
 from uqcore.stages.budget import Demand
-from uqcore.stages.calibration.real import RealOutput, real_outputs, with_discrepancy
+from uqcore.stages.calibration.forecasting import real_outputs, with_discrepancy
+from uqcore.stages.calibration.real import RealOutput
 from uqcore.stages.checks import check_names, check_room
 from uqcore.stages.doubts import Doubt, Kind
 from uqcore.stages.emulator.stage import Emulation, emulators
@@ -112,7 +113,7 @@ class Uncertainty(Analysis):
         for name in stage.calibrators(problem):
             seen = problem.observations.items()
             parts.append(problem.stages[name].model_dump(mode="json", exclude_defaults=True))
-            parts += [(of, [part.tolist() for part in vars(data).values()]) for of, data in seen]
+            parts += [(of, data.facts()) for of, data in seen]
         stage._question = digest(parts) if parts else None
         return stage
 

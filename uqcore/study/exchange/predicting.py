@@ -14,6 +14,7 @@ from uqcore.simulators.tables.reader import read_table
 from uqcore.simulators.tables.vectors import array_values, check_points, input_titles
 from uqcore.simulators.values.accounts import account_of
 from uqcore.space import Space
+from uqcore.stages.base import Trait
 from uqcore.study.steps.computing import full_job, is_current, result_of
 from uqcore.study.steps.datasets import content_digest, points_of
 from uqcore.study.steps.planning import distinct, planned_points
@@ -28,6 +29,7 @@ def predict_table(study: Study, file: Path | pd.DataFrame, *, real: bool = False
     """
     problem, space = study.problem, study.problem.space
     choices = ["calibration"] if real else ["density", "emulator"]
+    choices += problem.having(Trait.BY_RUNS_ALONE)
     stage = next((problem.stages[name] for name in choices if name in problem.stages), None)
     if stage is None:
         wanted = "`density: {}`" if problem.stochastic else "`emulator: {}`"

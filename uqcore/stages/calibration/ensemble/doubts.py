@@ -8,7 +8,10 @@ from uqcore.stages.base import Problem
 from uqcore.stages.budget import raise_budget
 from uqcore.stages.calibration.ensemble.result import EnsembleChecks
 from uqcore.stages.doubts import Doubt, Kind
-from uqcore.stages.summary import counted
+from uqcore.stages.observing.outliers import outlier_doubts
+from uqcore.stages.summary import counted, listing
+
+_OFTEN_WILD = 0.2  # of the sane members: more could be a region that the posterior should avoid
 
 
 def ensemble_doubts(checks: EnsembleChecks, problem: Problem) -> Iterator[Doubt]:
@@ -46,8 +49,21 @@ def ensemble_doubts(checks: EnsembleChecks, problem: Problem) -> Iterator[Doubt]
             "The simulator cannot match the observations within their errors.",
             "Check the observations' `sd`, or allow for a `discrepancy`.",
         )
+    yield from outlier_doubts(checks.outliers)
+    if len(checks.wild or ()) > _OFTEN_WILD * checks.members:
+        yield wild_members(checks)
     if checks.failed_members > checks.members:
         yield failed_members(checks)
+
+
+def wild_members(checks: EnsembleChecks) -> Doubt:
+    runs = checks.wild or []
+    return Doubt(
+        Kind.FAILED_RUNS,
+        f"Left out as blown up, with values far beyond those of all others: "
+        f"{counted(len(runs), 'member')}, in {'run' if len(runs) == 1 else 'runs'} {listing(runs, 12)}.",
+        "Mend the simulator there, or give the output a `valid` range so that such runs fail.",
+    )
 
 
 def failed_members(checks: EnsembleChecks) -> Doubt:

@@ -11,6 +11,7 @@ from uqcore.space import Space
 from uqcore.stages.base import Problem
 from uqcore.stages.calibration.ensemble.result import MemberFits, Unknowns
 from uqcore.stages.design.input_figures import marginal
+from uqcore.stages.observing.fit_figures import readings
 from uqcore.stages.observing.observed import axes_of, axis_names, axis_values, prior_of
 from uqcore.stages.observing.posteriors import stored_draws
 from uqcore.stages.summary import Band, Figure, Heatmap, Line, Mark, Panel, Points, Rule, with_unit
@@ -51,6 +52,7 @@ def series_of(name: str, fit: MemberFits, problem: Problem) -> dict[str, Indices
 def fit_figure(name: str, fit: MemberFits, problem: Problem) -> Figure:
     along, series = _along(name, fit, problem), series_of(name, fit, problem)
     label, panels = with_unit(name, problem.outputs[name].unit), []
+    side = np.zeros(len(fit.observed)) if fit.observed_side is None else fit.observed_side
     for title, rows in series.items():
         first, last, seen = fit.first_band[:, rows], fit.last_band[:, rows], fit.observed[rows]
         if along is None or np.any(np.diff(fit.observed_at[rows, along]) < 0):
@@ -63,9 +65,10 @@ def fit_figure(name: str, fit: MemberFits, problem: Problem) -> Figure:
             Band(at, first[0], first[2], "first wave", "grey"),
             Band(at, last[0], last[2], "last wave"),
             Line(at, last[1]),
-            Points(at, seen, "observed", "black"),
+            *readings(np.asarray(at), seen, side[rows]),
         ]
-        panels.append(Panel(marks, axis_names(problem, name)[along], label, title))
+        log = fit.knee is not None and min(first.min(), seen.min()) > 0
+        panels.append(Panel(marks, axis_names(problem, name)[along], label, title, log_y=log))
     return Figure(f"The fit to {name}", panels, "Bands hold 95% of a wave's members.")
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from uqcore.arrays import Array, Indices, Mask
+from uqcore.inference.ensemble.wild import are_wild
 from uqcore.stages.base import Job, Problem
 from uqcore.stages.observing.observed import cells_of
 
@@ -25,7 +26,7 @@ def at_settings(problem: Problem, theta: Array) -> Array:
 
 @dataclass(frozen=True)
 class Members:
-    """Those whose runs all succeeded, in the order of their waves."""
+    """Those whose runs all succeeded and are sane, in the order of their waves."""
 
     theta: Array  # (n, p)
     waves: Indices  # (n,)
@@ -33,6 +34,8 @@ class Members:
     simulated: Mapping[str, Array]
     """By output, `(n, m)` values where it was observed. A column is NaN if it is never given."""
     failed: int
+    wild: Indices
+    """The first run of each member that was left out since its solver blew up."""
 
     def __len__(self) -> int:
         return len(self.theta)
@@ -61,7 +64,21 @@ def members_of(job: Job) -> Members:
     worked = job.succeeded[rows].all(1)
     rows = rows[worked][np.argsort(waves[rows[worked, 0]], kind="stable")]
     simulated = {name: _where_observed(job, name, rows, settings) for name in problem.observations}
-    return Members(theta[rows[:, 0]], waves[rows[:, 0]], rows, simulated, int(np.sum(~worked)))
+    is_wild = _wild(problem, simulated, waves[rows[:, 0]])
+    wild, rows = rows[is_wild, 0], rows[~is_wild]
+    simulated = {name: y[~is_wild] for name, y in simulated.items()}
+    return Members(
+        theta[rows[:, 0]], waves[rows[:, 0]], rows, simulated, int(np.sum(~worked)), wild
+    )
+
+
+def _wild(problem: Problem, simulated: Mapping[str, Array], waves: Indices) -> Mask:
+    is_wild = np.zeros(len(waves), bool)
+    for name, y in simulated.items():
+        given = np.isfinite(y).all(0)
+        for own in (waves == wave for wave in np.unique(waves)):
+            is_wild[own] |= are_wild(y[own][:, given], problem.observations[name].values[given])
+    return is_wild
 
 
 def _where_observed(job: Job, name: str, rows: Indices, settings: Array) -> Array:

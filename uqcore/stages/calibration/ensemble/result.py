@@ -5,8 +5,11 @@ import xarray as xr
 from scipy import stats
 
 from uqcore.arrays import Array, Indices, Mask
+from uqcore.inference.observations.scales import scale_of
 from uqcore.stages.base import Job, Labels, labels
-from uqcore.stages.calibration.ensemble.waves import FEWEST_MEMBERS, EnsembleFit, observed_state
+from uqcore.stages.calibration.ensemble.fitting import FEWEST_MEMBERS, EnsembleFit
+from uqcore.stages.calibration.ensemble.waves import observed_state, posterior_draws
+from uqcore.stages.observing.outliers import Outlier, outliers_record
 from uqcore.stages.observing.posteriors import draws_dataset
 from uqcore.stages.result import Group, over
 
@@ -39,6 +42,9 @@ class EnsembleChecks(Group):
     converged: bool
     untested: bool = False
     """Whether the last wave was drawn for other observations."""
+    wild: list[str] | None = None
+    """A run of each member that was left out since its solver blew up."""
+    outliers: list[Outlier] | None = None
 
 
 class Unknowns(Group):
@@ -59,6 +65,7 @@ class MemberFits(Group):
     observed: Array = over("row")
     observed_sd: Array = over("row")
     observed_at: Array = over("row", "axis")
+    observed_side: Array | None = over("row", optional=True)
     used: Mask = over("row")
     first_band: Array = over("end", "row")
     last_band: Array = over("end", "row")
@@ -67,12 +74,16 @@ class MemberFits(Group):
     """The mean over a wave's members of the squared miss, in the errors' sd."""
     noise_sd: float = over()
     discrepancy_sd: float = over()
+    knee: float | None = None
+    """That of its `Scale`, if it is compared in logarithms. Those two are then shares."""
+    left_out: int = 0
+    """How many rows are not `used` since they are outliers."""
 
 
 def describe_ensemble(job: Job, fit: EnsembleFit) -> xr.DataTree:
     prior, members = fit.prior, fit.members
     count = min(_MOST_DRAWS, max(400, _MOST_VALUES // len(prior))) // _CHAINS * _CHAINS
-    theta = fit.draws(job, count, job.rng("draws"))
+    theta = posterior_draws(job, fit, count, job.rng("draws"))
     low, median, high = np.quantile(theta, _BAND, axis=0)
     unknowns = Unknowns(
         input=labels(prior.names),
@@ -90,10 +101,8 @@ def describe_ensemble(job: Job, fit: EnsembleFit) -> xr.DataTree:
         "inputs": unknowns.dataset(),
         "members": last.drop_attrs(),
     }
-    start = 0
     for k, name in enumerate(job.problem.observations):
-        rows = slice(start, start := start + int(fit.used[name].sum()))
-        groups[f"outputs/{name}"] = _fits(job, fit, k, name, rows).dataset()
+        groups[f"outputs/{name}"] = _fits(job, fit, k, name).dataset()
     return xr.DataTree.from_dict(groups)
 
 
@@ -101,7 +110,7 @@ def _checks(job: Job, fit: EnsembleFit) -> EnsembleChecks:
     """The last wave is fresh runs from the posterior as it stood, which test the final one."""
     members, posterior, unknowns = fit.members, fit.posterior, len(fit.prior)
     m, waves = len(posterior.observed), len(np.unique(members.waves))
-    drift = posterior.drift(fit.prior.marginal_scores(members.theta[members.latest]))
+    drift = posterior.drift(fit.features.of(members.theta[members.latest]))
     missed = posterior.curvature > _CURVED_IN_ALL + _CURVED * m
     # With fewer members than unknowns, what is missed may be slopes that no run has shown.
     underdetermined = missed and len(members) < unknowns + FEWEST_MEMBERS
@@ -125,25 +134,36 @@ def _checks(job: Job, fit: EnsembleFit) -> EnsembleChecks:
         misfit=bool(stats.chi2.sf(posterior.misfit, m) < _ALARM),
         converged=not (collapsed or curved or untested),
         untested=untested,
+        wild=[str(number) for number in job.runs["run"].values[members.wild].tolist()] or None,
+        outliers=outliers_record(job.problem, fit.outliers),
     )
 
 
-def _fits(job: Job, fit: EnsembleFit, k: int, name: str, rows: slice) -> MemberFits:
+def _fits(job: Job, fit: EnsembleFit, k: int, name: str) -> MemberFits:
     observed, members, posterior = job.problem.observations[name], fit.members, fit.posterior
     y, waves = members.simulated[name], np.unique(members.waves)
     variance = np.full(len(observed.values), np.nan)
-    variance[fit.used[name]] = posterior.typical_noise.diagonal()[rows]
-    squares = (y - observed.values) ** 2 / variance
+    used, scale = fit.used[name].copy(), scale_of(observed)
+    variance[used] = (posterior.typical_noise.diagonal() - posterior.vagueness)[
+        posterior.rows_of(k)
+    ]
+    out = fit.outliers[name].rows
+    used[out], variance[out] = False, np.nan
+    misses = scale(observed.values) - scale(y)
+    squares = np.where(observed.side, np.maximum(observed.side * misses, 0), misses) ** 2 / variance
     errors = [posterior.readings[k].errors(posterior.scores_of(s)[k]) for s in posterior.states]
     return MemberFits(
         observed=observed.values,
         observed_sd=observed.sd,
         observed_at=np.hstack([observed.controls, observed.coords]),
-        used=fit.used[name],
+        observed_side=observed.side if observed.has("side") else None,
+        used=used,
         first_band=np.quantile(y[members.waves == waves[0]], _BAND, axis=0),
         last_band=np.quantile(y[members.latest], _BAND, axis=0),
         wave=waves + 1,
         misfit=np.array([squares[members.waves == wave].mean(0) for wave in waves]),
         noise_sd=float(np.median([each.noise for each in errors])),
         discrepancy_sd=float(np.median([each.sd for each in errors])),
+        knee=scale.knee,
+        left_out=len(out),
     )

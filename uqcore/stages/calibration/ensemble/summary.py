@@ -3,8 +3,9 @@
 import numpy as np
 import xarray as xr
 
+from uqcore.inference.observations.scales import Scale
 from uqcore.stages.base import Problem
-from uqcore.stages.calibration.ensemble.doubts import ensemble_doubts, failed_members
+from uqcore.stages.calibration.ensemble.doubts import ensemble_doubts, failed_members, wild_members
 from uqcore.stages.calibration.ensemble.figures import (
     field_figures,
     fit_figure,
@@ -13,8 +14,9 @@ from uqcore.stages.calibration.ensemble.figures import (
     series_of,
 )
 from uqcore.stages.calibration.ensemble.result import EnsembleChecks, MemberFits, Unknowns
-from uqcore.stages.observing.observed import left_out, prior_of
-from uqcore.stages.summary import Summary, Table, counted, estimate, number
+from uqcore.stages.observing.observed import error_size, left_out, prior_of
+from uqcore.stages.observing.outliers import summarise_outliers
+from uqcore.stages.summary import Summary, Table, counted, estimate
 
 _MOST_ROWS = 40
 
@@ -37,16 +39,18 @@ def summarise_ensemble(result: xr.DataTree, problem: Problem) -> Summary:
         sizes = {"observation error": fit.noise_sd, "discrepancy": fit.discrepancy_sd}
         unit = problem.outputs[name].unit
         findings += [
-            f"The {kind} of {name} has an sd of about {number(size)} {unit}".rstrip() + "."
+            f"The {kind} of {name} has an sd of about {error_size(size, Scale(fit.knee), unit)}."
             for kind, size in sizes.items()
             if size
         ]
-    warnings = [left_out(n, name) for name, fit in fits.items() if (n := int(np.sum(~fit.used)))]
+    unused = {name: int(np.sum(~fit.used)) - fit.left_out for name, fit in fits.items()}
+    warnings = [left_out(count, name) for name, count in unused.items() if count]
     figures = [fit_figure(name, fit, problem) for name, fit in fits.items()]
     figures += [misfit_figure(fits, problem), *field_figures(result, problem)]
     figures += marginal_figures(result, unknowns, prior_of(problem))
     tables = [_unknowns(unknowns), _misfits(fits, problem)]
-    return Summary(findings, warnings, tables=tables, figures=figures) + _checked(checks, problem)
+    whole = Summary(findings, warnings, tables=tables, figures=figures)
+    return whole + summarise_outliers(checks.outliers) + _checked(checks, problem)
 
 
 def _checked(checks: EnsembleChecks, problem: Problem) -> Summary:
@@ -55,6 +59,8 @@ def _checked(checks: EnsembleChecks, problem: Problem) -> Summary:
         warnings.append("With fewer members than unknowns, the posterior is wider than it need be.")
     if 0 < checks.failed_members <= checks.members:
         warnings.append(failed_members(checks).cause)
+    if checks.wild:
+        warnings.append(str(wild_members(checks)))
     passed = "Fresh runs from the posterior bear the calibration out."
     return Summary(
         warnings=warnings, assurances=[] if any(ensemble_doubts(checks, problem)) else [passed]

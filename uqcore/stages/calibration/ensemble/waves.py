@@ -1,34 +1,29 @@
-"""The waves of an ensemble calibration, and the posterior that they give."""
+"""The waves of an ensemble calibration."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import ndtr
 
-from uqcore.arrays import Array, Mask
+from uqcore.arrays import Array
 from uqcore.errors import UqflowError
-from uqcore.inference.calibration.discrepancy import ErrorPriors
-from uqcore.inference.ensemble.conditioning import LinearPosterior, Readings
-from uqcore.inference.ensemble.regression import linearise
 from uqcore.settings import digest
-from uqcore.space import Space
 from uqcore.stages.base import Job, Problem, Wave
+from uqcore.stages.calibration.ensemble.fitting import (
+    FEWEST_MEMBERS,
+    EnsembleFit,
+    ErrorsOf,
+    fit_ensemble,
+)
 from uqcore.stages.calibration.ensemble.members import (
-    Members,
     at_settings,
     members_of,
     observed_settings,
 )
 from uqcore.stages.observing.observed import prior_of
 
-FEWEST_MEMBERS = 10
 WAVES = 6
 _UPDATE_WAVES = 2  # for new observations, when no budget is set
 _MOST_TRIES = 200  # rounds of draws in which to find enough that meet the constraints
-
-ErrorsOf = Callable[[str, Array, float], ErrorPriors]
-"""The priors of an output's errors, given its name, its observed places and its spread."""
 
 
 def usual_members(problem: Problem) -> int:
@@ -36,19 +31,11 @@ def usual_members(problem: Problem) -> int:
     return int(np.clip(12 * len(problem.space.parameters), 300, 900))
 
 
-@dataclass(frozen=True)
-class EnsembleFit:
-    members: Members
-    prior: Space
-    used: dict[str, Mask]
-    """By output, the observations at which the simulator gives a value."""
-    posterior: LinearPosterior
+def posterior_draws(job: Job, fit: EnsembleFit, count: int, rng: np.random.Generator) -> Array:
+    def draw() -> Array:
+        return fit.features.theta(fit.posterior.boxed_draws(count, fit.features.boxed, rng))
 
-    def draws(self, job: Job, count: int, rng: np.random.Generator) -> Array:
-        return _allowed(job.problem, lambda: self._values(self.posterior.draws(count, rng)), count)
-
-    def _values(self, scores: Array) -> Array:
-        return self.prior.quantiles(ndtr(scores))
+    return _allowed(job.problem, draw, count)
 
 
 def _allowed(problem: Problem, draw: Callable[[], Array], count: int) -> Array:
@@ -63,40 +50,9 @@ def _allowed(problem: Problem, draw: Callable[[], Array], count: int) -> Array:
     raise UqflowError("The observations call for inputs that break the `constraints`.")
 
 
-def fit_ensemble(job: Job, members: Members, errors_of: ErrorsOf) -> EnsembleFit:
-    if len(members) < FEWEST_MEMBERS:
-        raise UqflowError(
-            f"An ensemble needs {FEWEST_MEMBERS} members that succeed, and has {len(members)}."
-        )
-    readings, columns, weights, used = [], [], [], {}
-    for name, observed in job.problem.observations.items():
-        used[name] = given = np.asarray(np.isfinite(members.simulated[name]).all(0))
-        if not given.any():
-            raise UqflowError(f"The simulator gives no value of {name} where it was observed.")
-        y = members.simulated[name][:, given]
-        spread = (
-            float(y[: max(FEWEST_MEMBERS, np.sum(members.waves == members.waves[0]))].std()) or 1.0
-        )
-        places = np.hstack([observed.controls, observed.coords])[given]
-        priors = errors_of(name, places, spread)
-        readings.append(Readings(observed.values[given], observed.sd[given], places, priors))
-        columns.append(y)
-        weights.append(
-            np.maximum(np.nan_to_num(observed.sd[given], nan=spread / 10), 1e-9 * spread)
-        )
-    prior, waves = prior_of(job.problem), members.waves.copy()
-    # A last wave that failures left small cannot judge a fit, so it joins the one before.
-    waves[waves > waves[-FEWEST_MEMBERS]] = waves[-FEWEST_MEMBERS]
-    scores = prior.marginal_scores(members.theta)
-    model = linearise(scores, np.hstack(columns), waves, np.concatenate(weights))
-    factor = None if prior.correlation is None else prior.factor
-    posterior = LinearPosterior(model, factor, readings, job.rng("errors", len(members)))
-    return EnsembleFit(members, prior, used, posterior)
-
-
 def observed_state(problem: Problem) -> Array:
     """Return a digest of the observations, as a number that a wave's notes can hold."""
-    seen = [part.tolist() for rows in problem.observations.values() for part in vars(rows).values()]
+    seen = [part for rows in problem.observations.values() for part in rows.facts()]
     return np.array(int(digest(seen)[:12], 16), float)
 
 
@@ -125,5 +81,5 @@ def next_wave(job: Job, room: int, errors_of: ErrorsOf, *, planned: bool) -> Wav
             problem, lambda: prior.from_scores(rng.standard_normal((count, len(prior)))), count
         )
     else:
-        theta = fit_ensemble(job, members, errors_of).draws(job, count, rng)
+        theta = posterior_draws(job, fit_ensemble(job, members, errors_of), count, rng)
     return Wave(at_settings(problem, theta), {"observed": state})

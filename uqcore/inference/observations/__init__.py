@@ -1,0 +1,1 @@
+"""The one model of an observation, which every method that meets data shares."""

@@ -1,0 +1,257 @@
+"""Markov chains over the specimens, what they have in common, and the sizes of their errors."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import minimize
+
+from uqcore.arrays import Array, Mask
+from uqcore.inference.specimens.model import Given, SpecimenModel, errors_of
+from uqcore.inference.specimens.population import Population
+from uqcore.inference.specimens.readings import SpecimenReadings
+from uqcore.inference.specimens.tangents import FUNCTIONS, tangent
+from uqcore.progress import OnProgress, silent
+from uqcore.sampling.convergence import converged, diagnose
+from uqcore.sampling.moves import Proposal, fit_proposal
+from uqcore.sampling.tempering import step_lengths
+
+SWEEP = 100
+"""A sweep counts as so many evaluations, which take about as long in a study with no specimens."""
+OWN_RHAT_LIMIT = 1.05
+"""For each specimen's own values: among hundreds, chance alone often exceeds 1.01."""
+_APPROACH = 7  # regressions before the chains start, each on draws from the one before
+_WARM_UP = (30, 50, 80)  # sweeps, after each of which the tangents are taken again
+_FIRST_ROUND = 200  # sweeps
+_POINTS = 8  # for a regression, times one more than the inputs; and no fewer than for two inputs
+_FROM_POPULATION = 0.1  # of a specimen's moves: they alone can find another mode
+_ACCEPTANCE = 0.4  # at which a Crank-Nicolson step goes about farthest
+_JUMPS = 0.7  # the share of the sizes' moves that are independent of the last
+_STEP = 1e-2  # in normal scores, for differences
+
+
+@dataclass(frozen=True)
+class Draws:
+    """Each is `(chains, draws, ...)`, as in `SpecimenModel`."""
+
+    sizes: Array
+    latent: Array
+    own: Array
+
+    def then(self, later: "Draws") -> "Draws":
+        pairs = zip(vars(self).values(), vars(later).values(), strict=True)
+        return Draws(*(np.concatenate(pair, axis=1) for pair in pairs))
+
+    def thinned(self, count: int) -> "Draws":
+        """Keep up to `count` in each chain."""
+        total = self.sizes.shape[1]
+        kept = np.linspace(0, total - 1, min(count, total)).astype(int)
+        return Draws(*(part[:, kept] for part in vars(self).values()))
+
+    def flat(self) -> tuple[Array, Array, Array]:
+        count = self.sizes.shape[0] * self.sizes.shape[1]
+        sizes, latent, own = (part.reshape(count, *part.shape[2:]) for part in vars(self).values())
+        return sizes, latent, own
+
+
+@dataclass(frozen=True)
+class Sampled:
+    draws: Draws
+    rhat: float
+    ess: float
+    """Of the inputs that are common, the population and the errors."""
+    converged: bool
+    evaluations: int
+
+
+class SpecimenChains:
+    """Once made, they have warmed up, and `recent` holds a rough sample of the posterior."""
+
+    def __init__(
+        self,
+        population: Population,
+        specimens: int,
+        outputs: Sequence[SpecimenReadings],
+        chains: int,
+        rng: np.random.Generator,
+        progress: OnProgress = silent,
+    ) -> None:
+        self._population, self._specimens, self._outputs = population, specimens, outputs
+        self._rng, self._progress = rng, progress
+        self._functions = [
+            [score.draws(FUNCTIONS, rng=rng) for score in each.code.components.scores]
+            for each in outputs
+        ]
+        self._points = _POINTS * (max(len(population.prior), 2) + 1)
+        self._own_steps, self._latent_step, self._size_step = np.ones(specimens), 1.0, 0.5
+        self._approach(chains)
+        for count, sweeps in enumerate(_WARM_UP):
+            progress("warming up", count, len(_WARM_UP))
+            self.recent = self._round(sweeps, adapt=True)
+            self._take_tangents(self.recent)
+            self._proposal = self._fitted(self.recent)
+
+    def _model(self, u: Array, sizes: Array, *, is_rough: bool) -> SpecimenModel:
+        theta, errors = self._population.theta(u), errors_of(self._population, self._outputs, sizes)
+        parts = zip(self._outputs, self._functions, errors, strict=True)
+        tangents = [tangent(each, f, u, theta, e, is_rough=is_rough) for each, f, e in parts]
+        return SpecimenModel(self._population, self._specimens, tangents)
+
+    def _approach(self, chains: int) -> None:
+        """Close in from the prior by iterated posterior linearisation, and start the chains there."""
+        rng, population, n = self._rng, self._population, self._points
+        u = rng.standard_normal((n, self._specimens, len(population.prior)))
+        sizes = np.zeros(population.size + sum(each.priors.size for each in self._outputs))
+        for count in range(_APPROACH):
+            self._progress("closing in on each specimen", count, _APPROACH)
+            self.model = self._model(u, sizes[None], is_rough=True)
+            sizes, widths = _mode(self.model, sizes)
+            given = self.model.given(sizes[None])
+            latent = given.latent(rng.standard_normal((n, self.model.latent_size)))
+            own = given.own(latent, rng.standard_normal((*u.shape[:2], len(population.own))))
+            u = population.scores(latent, given.root, own).clip(-6, 6)
+        self.model = self._model(self._jittered(u), sizes[None], is_rough=False)
+        cloud = sizes + widths * rng.standard_normal((200, len(sizes)))
+        self._proposal = fit_proposal(cloud, effective=len(cloud), most=1, rng=rng)
+        starts = np.arange(chains) % n
+        self.sizes, self.latent, self.own = np.tile(sizes, (chains, 1)), latent[starts], own[starts]
+        self._refresh()
+
+    def _jittered(self, u: Array) -> Array:
+        """Widen draws a little, so that a specimen whose chains are stuck still has slopes."""
+        return u + (u.std(0) / 3 + 1e-5) * self._rng.standard_normal(u.shape)
+
+    def _take_tangents(self, draws: Draws) -> None:
+        later = Draws(*(part[:, part.shape[1] // 3 :] for part in vars(draws).values()))
+        sizes, latent, own = later.thinned(-(-self._points // len(self.sizes))).flat()
+        u = self._population.scores(
+            latent, self._population.root(sizes[:, : self._population.size]), own
+        )
+        self.model = self._model(self._jittered(u), np.median(sizes, axis=0)[None], is_rough=False)
+        self._refresh()
+
+    def _fitted(self, draws: Draws) -> Proposal:
+        """Successive draws are taken to be a quarter independent."""
+        sizes = draws.thinned(1000).flat()[0]
+        sizes = sizes + (sizes.std(0) / 5 + 1e-3) * self._rng.standard_normal(sizes.shape)
+        return fit_proposal(sizes, effective=len(sizes) / 4, most=6, rng=self._rng)
+
+    def _refresh(self) -> None:
+        self.given = self.model.given(self.sizes)
+        self._fits = self.model.log_likelihoods(self.given, self.latent, self.own)
+
+    def _round(self, sweeps: int, *, adapt: bool) -> Draws:
+        visited = []
+        for _ in range(sweeps):
+            rates = (
+                self._move_specimens(),
+                self._move_latent(),
+                self._move_sizes(),
+                self._move_sizes(),
+            )
+            if adapt:
+                self._own_steps = _adapted(self._own_steps, rates[0])
+                self._latent_step = float(_adapted(self._latent_step, rates[1]))
+                self._size_step = float(_adapted(self._size_step, rates[2]))
+            visited.append((self.sizes, self.latent, self.own))
+        return Draws(*(np.stack(part, axis=1) for part in zip(*visited, strict=True)))
+
+    def _stepped(self, e: Array, lengths: Array) -> Array:
+        """Take a Crank-Nicolson step, which leaves a standard normal distribution as it is."""
+        return np.sqrt(1 - lengths**2) * e + lengths * self._rng.standard_normal(e.shape)
+
+    def _accepts(self, gain: Array) -> Mask:
+        """Metropolis-Hastings accepts if log u < gain, and -log u is exponential."""
+        return gain > -self._rng.exponential(size=gain.shape)
+
+    def _move_specimens(self) -> Array:
+        """Move each by itself. Return the share of each one's moves that were taken."""
+        rng, shape, e = self._rng, self._fits.shape, self.given.scores(self.latent, self.own)[1]
+        lengths = np.minimum(
+            self._own_steps * step_lengths(1.0, self._fits.size, rng).reshape(shape), 1
+        )
+        moved, anew = self._stepped(e, lengths[:, :, None]), rng.random(shape) < _FROM_POPULATION
+        own = self.given.own(self.latent, moved)
+        own[anew] = rng.standard_normal(own[anew].shape)
+        fits = self.model.log_likelihoods(self.given, self.latent, own)
+        prior_gain = (moved**2 - e**2 - own**2 + self.own**2).sum(2) / 2
+        taken = self._accepts(fits - self._fits + np.where(anew, 0, prior_gain))
+        self.own = np.where(taken[:, :, None], own, self.own)
+        self._fits = np.where(taken, fits, self._fits)
+        return np.asarray(taken.mean(0))
+
+    def _move_latent(self) -> Array:
+        e, own_e = self.given.scores(self.latent, self.own)
+        moved = self._stepped(e, step_lengths(self._latent_step, len(e), self._rng)[:, None])
+        return self._try(self.given, moved, own_e, (moved**2 - e**2).sum(1) / 2).mean()
+
+    def _move_sizes(self) -> Array:
+        """Return the share of the local moves that were taken."""
+        rng, proposal, (n, width) = self._rng, self._proposal, self.sizes.shape
+        is_local = rng.random(n) > _JUMPS
+        near = proposal.step(self.sizes, step_lengths(self._size_step, n, rng), rng)
+        sizes = np.where(is_local[:, None], near, proposal.sample(n, width, rng))
+        given = self.model.given(sizes.clip(-7, 7))
+        gain = proposal.log_prior_ratio(sizes) - proposal.log_prior_ratio(self.sizes)
+        gain += given.log_volume - self.given.log_volume
+        taken = self._try(given, *self.given.scores(self.latent, self.own), gain)
+        pairs = zip(vars(given).values(), vars(self.given).values(), strict=True)
+        self.given = Given(*(_chosen(taken, new, old) for new, old in pairs))
+        self.sizes = _chosen(taken, sizes, self.sizes)
+        return taken[is_local].mean() if is_local.any() else np.array(_ACCEPTANCE)
+
+    def _try(self, given: Given, e: Array, own_e: Array, gain: Array) -> Mask:
+        """Move each chain, or not, to the b and η that these standard scores have."""
+        latent = given.latent(e)
+        own = given.own(latent, own_e)
+        fits = self.model.log_likelihoods(given, latent, own)
+        gain = gain + (fits - self._fits).sum(1) - (own**2 - self.own**2).sum((1, 2)) / 2
+        taken = self._accepts(gain - (latent**2 - self.latent**2).sum(1) / 2)
+        self.latent, self.own = _chosen(taken, latent, self.latent), _chosen(taken, own, self.own)
+        self._fits = _chosen(taken, fits, self._fits)
+        return taken
+
+    def sample(self, ess: int, most_evaluations: int) -> Sampled:
+        """Go on in rounds, until the diagnostics are good or the evaluations are spent."""
+        draws, d = self._round(_FIRST_ROUND, adapt=False), len(self._population.prior)
+        while True:
+            done = draws.sizes.shape[1]
+            spent = SWEEP * (done + sum(_WARM_UP))
+            self._progress("evaluations by the chains", spent, most_evaluations)
+            rhat, size = diagnose(np.concatenate([draws.sizes, draws.latent[..., :d]], axis=2))
+            is_good = converged(rhat, size, ess) and self._specimens_agree(draws)
+            if is_good or spent + SWEEP * (done // 3) > most_evaluations:
+                return Sampled(draws, float(rhat.max()), float(size.min()), is_good, spent)
+            self._proposal = self._fitted(draws)
+            draws = draws.then(self._round(done // 3, adapt=False))
+
+    def _specimens_agree(self, draws: Draws) -> bool:
+        own = draws.thinned(_FIRST_ROUND).own
+        return bool(diagnose(own.reshape(*own.shape[:2], -1))[0].max() < OWN_RHAT_LIMIT)
+
+
+def _chosen(taken: Mask, new: Array, old: Array) -> Array:
+    return np.where(taken.reshape(-1, *[1] * (new.ndim - 1)), new, old)
+
+
+def _adapted(step: Array | float, rate: Array) -> Array:
+    """A step of 2 is nearly always cut to 1, which is an independent draw."""
+    return np.clip(step * np.exp((rate - _ACCEPTANCE) / 2), 1e-4, 2)
+
+
+def _mode(model: SpecimenModel, start: Array) -> tuple[Array, Array]:
+    """Return the sizes that are likeliest in the linear model, and the sd of each given the rest."""
+    steps = _STEP * np.vstack([np.zeros(len(start)), np.eye(len(start)), -np.eye(len(start))])
+
+    def costs(sizes: Array) -> list[Array]:
+        z = sizes + steps
+        return np.split((z**2).sum(1) / 2 - model.given(z).log_evidence, [1, 1 + len(start)])
+
+    def with_slope(sizes: Array) -> tuple[float, Array]:
+        here, above, below = costs(sizes)
+        return here[0], (above - below) / (2 * _STEP)
+
+    bounds = [(-5, 5)] * len(start)
+    best = minimize(with_slope, start, jac=True, bounds=bounds, options={"maxfun": 15}).x
+    here, above, below = costs(best)
+    return best, 1 / np.sqrt(np.maximum((above + below - 2 * here) / _STEP**2, 1))

@@ -1,0 +1,71 @@
+"""How the study file spells the errors of observations."""
+
+import re
+
+import numpy as np
+
+from uqcore.errors import SettingError
+from uqcore.inference.observations.rows import Observed
+from uqcore.inference.observations.scales import scale_of
+from uqcore.simulators.values.coordinates import Along, Coordinate
+from uqcore.simulators.values.dates import DAY, period_of
+from uqcore.simulators.values.numerals import readings
+
+_UNKNOWN = {"relative": (np.nan, np.nan), "absolute": (0.0, np.nan)}
+_PLUS = re.compile(r"(?<![eE])\+")
+_MONTH = 365.25 / 12 * DAY
+_HOUR = 3600
+
+
+def split_sd(key: str, text: str, unit: str) -> tuple[float, float] | None:
+    """Return the relative and the absolute part of an sd, or None if it may name a column."""
+    if (word := text.strip().casefold()) in _UNKNOWN:
+        return _UNKNOWN[word]
+    terms = [term.strip() for term in _PLUS.split(text)]
+    sizes = [next(iter(readings(term.removesuffix("%")).values()), np.nan) for term in terms]
+    if "%" not in text or not text.strip()[:1].replace(".", "0").replace("-", "0").isdigit():
+        return None
+    shares = [size / 100 for size, term in zip(sizes, terms, strict=True) if term.endswith("%")]
+    parts = [size for size, term in zip(sizes, terms, strict=True) if not term.endswith("%")]
+    if len(shares) != 1 or len(parts) > 1 or not (0 < shares[0] <= 2 and 0 <= sum(parts) < np.inf):
+        raise SettingError(
+            key, f"expected up to 200%, as in `10%` or `2% + 0.01`, not '{text:.40}'"
+        )
+    if unit == "%" and not parts:
+        raise SettingError(
+            key,
+            f"the output is itself in %. Write `{sizes[0]:g}` for so many points, or "
+            f"`{sizes[0]:g}% + 0` for that share of each reading.",
+        )
+    return shares[0], float(sum(parts))
+
+
+def correlation_length(key: str, given: float | str, axis: Coordinate | None) -> float:
+    """Return a length as the maths counts it, along a coordinate or, with no `axis`, a control."""
+    if axis and axis.names:
+        raise SettingError(key, "names have no distance. For errors in common, use `shared`.")
+    step = axis and (axis.clock.step if axis.clock else _HOUR * (axis.kind is Along.TIMES))
+    if not isinstance(given, str):
+        if axis and axis.kind is not Along.NUMBERS:
+            raise SettingError(key, f"give the length a unit, as in {given:g}d or {given:g}h.")
+        return given
+    if not step:
+        raise SettingError(key, f"expected a number, since this is no time, not '{given:.40}'.")
+    try:
+        period = period_of(given)
+    except ValueError:
+        period = None
+    if not period or not (seconds := period.seconds or period.months * _MONTH):
+        raise SettingError(key, f"expected a time such as 30min, 6h or 2d, not '{given:.40}'.")
+    return float(seconds / step)
+
+
+def word_scale(name: str, rows: Observed) -> list[str]:
+    """Say if an output is compared in logarithms."""
+    if not scale_of(rows).is_logarithmic:
+        return []
+    if rows.has("relative"):
+        return [f"'{name}' has relative errors, and is compared in logarithms."]
+    said = f"'{name}' spans decades, and is compared in logarithms."
+    other = f" If its error does not grow with its value, set `sd: {{{name}: absolute}}`."
+    return [said + other * bool(np.isnan(rows.sd).all())]

@@ -1,0 +1,122 @@
+"""A posterior through the emulators, without the readings that are outliers."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from uqcore.arrays import Mask
+from uqcore.emulators.base import Emulator
+from uqcore.inference.calibration.identification import tangent_misses, widening
+from uqcore.inference.calibration.likelihood import MOST_DENSE, Likelihood
+from uqcore.inference.calibration.posterior import SNAPSHOTS, Posterior, prepare
+from uqcore.inference.calibration.real_system import spaced
+from uqcore.inference.calibration.response import respond
+from uqcore.inference.calibration.sites import single_sites
+from uqcore.inference.observations.outliers import (
+    FEWEST,
+    VERSIONS,
+    Misses,
+    Outliers,
+    groups_of,
+    screened,
+)
+from uqcore.sampling.tempering import Particles, temper
+from uqcore.stages.base import Job
+from uqcore.stages.calibration.priors import OutputPriors
+from uqcore.stages.calibration.testing import Located
+from uqcore.stages.observing.comparing import Compared, compare_all
+from uqcore.stages.observing.observed import prior_of
+
+WithPriors = Callable[[str, Likelihood], Likelihood]
+"""Gives an output's likelihood its discrepancy, and the priors of its errors."""
+_WIDENING_DRAWS = 64  # of the posterior, whose median widening is then steady
+_SCREENING_PARTICLES = 300  # few, as they only say where to take the tangents
+
+
+@dataclass(frozen=True)
+class Tempered:
+    posterior: Posterior
+    particles: Particles
+
+
+def posterior_of(job: Job, compared: Mapping[str, Compared], with_priors: WithPriors) -> Posterior:
+    outputs = [
+        with_priors(name, each.likelihood(job.problem, job.rng("sites", name)))
+        for name, each in compared.items()
+    ]
+    return prepare(prior_of(job.problem), outputs, rng=job.rng("pilot"))
+
+
+def temper_screened(
+    job: Job,
+    compared: Mapping[str, Compared],
+    with_priors: WithPriors,
+    particles: int,
+    rng: np.random.Generator,
+) -> tuple[Tempered, dict[str, Outliers]]:
+    def fit(out: Mapping[str, Mask]) -> Tempered:
+        kept = {name: each.without(out[name]) for name, each in compared.items()}
+        posterior = posterior_of(job, kept, with_priors)
+        found = temper(posterior.target, particles, rng=rng, progress=job.progress)
+        return Tempered(posterior, found)
+
+    rows = {name: each.rows for name, each in compared.items()}
+    return screened(rows, fit, partial(_misses, job, compared))
+
+
+def locate(
+    job: Job,
+    compared: Mapping[str, Compared],
+    with_priors: WithPriors,
+    particles: int,
+    rng: np.random.Generator,
+) -> Located:
+    tempered = temper_screened(job, compared, with_priors, particles, rng)[0]
+    posterior, z = tempered.posterior, rng.permutation(tempered.particles.z)
+    outputs, errors = posterior.outputs, posterior.errors(z)
+    most = max(len(output.sites) for output in outputs)
+    found = widening(posterior, z[spaced(len(z), _WIDENING_DRAWS, most)])
+    return Located(
+        posterior.theta(z),
+        found.emulator,
+        found.reducible,
+        list(compared.values()),
+        [output.response for output in outputs],
+        [np.median(o.noise(e), axis=0) for o, e in zip(outputs, errors, strict=True)],
+        [float(np.median(each.sd**2)) for each in errors],
+    )
+
+
+def _misses(
+    job: Job, compared: Mapping[str, Compared], found: Tempered, name: str
+) -> Iterator[Misses]:
+    rng, k, posterior = job.rng("outliers", name), list(compared).index(name), found.posterior
+    z, output, rows = rng.permutation(found.particles.z), posterior.outputs[k], compared[name].rows
+    code, errors = output.response.code, posterior.errors(z[:VERSIONS])[k]
+    for group in groups_of(rows, compared[name].is_given):
+        sites = single_sites(rows.take(group))
+        cells = code.cells(sites.controls, sites.coords, sites.spans)
+        response = respond(code, cells, posterior.theta(z[:SNAPSHOTS]), rng)
+        part = replace(output, sites=sites, response=response)
+        yield tangent_misses(posterior, z[:VERSIONS], part, errors, group)
+
+
+def without_outliers(
+    job: Job, fitted: Mapping[str, Emulator]
+) -> tuple[dict[str, Compared], dict[str, Outliers]]:
+    """Screen the readings as a default calibration would, for a stage that samples no posterior."""
+    compared = compare_all(job, fitted)
+    rows = [each.rows for each in compared.values()]
+    if all(len(each) < FEWEST or each.is_certain.all() for each in rows):
+        return compared, {}
+
+    def with_priors(name: str, output: Likelihood) -> Likelihood:
+        is_dear = output.sites.mixed and len(output.sites) > MOST_DENSE
+        return OutputPriors().apply(output, job.problem, name, None if is_dear else "matern52")
+
+    rng = job.rng("screening")
+    outliers = temper_screened(job, compared, with_priors, _SCREENING_PARTICLES, rng)[1]
+    kept = {n: replace(each, rows=outliers[n].kept(each.rows)) for n, each in compared.items()}
+    return kept, outliers

@@ -1,0 +1,1 @@
+"""Calibration with `per`: each specimen's own inputs, and their population."""

@@ -1,0 +1,121 @@
+"""A calibration with specimens in words and tables, and when it cannot be trusted."""
+
+from collections.abc import Iterator
+from itertools import combinations
+
+import numpy as np
+import xarray as xr
+
+from uqcore.arrays import Array
+from uqcore.stages.base import Problem
+from uqcore.stages.calibration.doubts import REJECTED, misfit_doubts, sampling_doubts, trend_doubts
+from uqcore.stages.calibration.fit_summary import MOST_OUTPUTS, discrepancy_finding, error_estimate
+from uqcore.stages.calibration.result import Calibrated
+from uqcore.stages.calibration.specimens import figures
+from uqcore.stages.calibration.specimens.result import Populations, SpecimenOutput, Summaries
+from uqcore.stages.calibration.summary import summarise_sampling
+from uqcore.stages.doubts import Doubt, Kind
+from uqcore.stages.observing.observed import left_out, prior_of
+from uqcore.stages.summary import Summary, Table, counted, estimate, listing, number, with_unit
+
+_FEW = 5  # specimens: with fewer, the 95% interval of an sd spans over a factor of five
+_MOST_LISTED = 200
+_OUTERMOST = 0.001  # of the prior: a right one puts a population's centre there next to never
+
+
+def _outputs(result: xr.DataTree, problem: Problem) -> dict[str, SpecimenOutput]:
+    return {name: SpecimenOutput.read(result["outputs"][name]) for name in problem.observations}
+
+
+def specimen_doubts(result: xr.DataTree, problem: Problem) -> Iterator[Doubt]:
+    for name, node in _outputs(result, problem).items():
+        yield from misfit_doubts(name, node.misfit, not node.kernel)
+        yield from trend_doubts(name, node.misfit, node.scale)
+        if node.misfit["own_pattern"] < REJECTED:
+            yield Doubt(
+                Kind.MISFIT,
+                f"Within a specimen, neighbouring readings of {name} are missed in the same "
+                "direction, so the specimens differ in some way that the study does not allow.",
+                "Give another input a `per`, or say that the errors are `correlated`.",
+            )
+    found, prior = Populations.read(result["population"]), prior_of(problem)
+    for name, centre in zip(found.input, np.median(found.centre, axis=(0, 1)), strict=True):
+        share = prior.inputs[prior.names.index(name)].probability(centre)
+        if min(share, 1 - share) < _OUTERMOST:
+            yield Doubt(
+                Kind.MISFIT,
+                f"The specimens' {name} lies about {number(centre)}, at the very end of its "
+                "distribution, which may hold it back.",
+                f"Widen the distribution of {name}, or check the observations and their units.",
+            )
+    yield from sampling_doubts(Calibrated.read(result), problem)
+
+
+def _estimate(draws: Array) -> str:
+    return estimate(*np.quantile(draws, [0.5, 0.025, 0.975]))
+
+
+def summarise_specimens(result: xr.DataTree, problem: Problem) -> Summary:
+    outputs = _outputs(result, problem)
+    shown = list(outputs.items())[:MOST_OUTPUTS]
+    pictures = [
+        figures.population_figure(result, problem),
+        *(figures.fit_figure(name, node, problem) for name, node in shown),
+        figures.marginals_figure(result, problem),
+    ]
+    total = _population(result, problem)
+    for name, node in shown:
+        total += _errors(name, node, problem.outputs[name].unit)
+    total += Summary(tables=[_specimens(result, problem)], figures=pictures)
+    return total + summarise_sampling(Calibrated.read(result), problem)
+
+
+def _population(result: xr.DataTree, problem: Problem) -> Summary:
+    found, inputs = Populations.read(result["population"]), Summaries.read(result["inputs"])
+    prior, count = prior_of(problem), result["posterior"].sizes[problem.space.per]
+    own, common, rows = [], [], []
+    for j, item in enumerate(prior.inputs):
+        ends, unit = (inputs.median[j], inputs.low[j], inputs.high[j]), f" {item.unit}".rstrip()
+        if not item.per:
+            common.append(f"{item.name} = {estimate(*ends)}{unit}")
+            rows.append([with_unit(item.name, item.unit), estimate(*ends), "common to all", ""])
+            continue
+        k = list(found.input).index(item.name)
+        centre, spread = _estimate(found.centre[..., k]), _estimate(found.spread[..., k])
+        own.append(f"{item.name} is centred on {centre}{unit}, with an sd of {spread}")
+        rows.append([with_unit(item.name, item.unit), centre, spread, estimate(*ends)])
+    findings = [f"Over {counted(count, 'specimen')}, {'; '.join(own)}. Intervals hold 95%."]
+    if common:
+        findings.append(f"They have in common {listing(common, 6)}.")
+    for i, j in combinations(range(len(found.input)), 2):
+        if np.prod(np.quantile(draws := found.correlation[..., i, j], [0.025, 0.975])) > 0:
+            pair = f"{found.input[i]} and {found.input[j]}"
+            findings.append(f"Among specimens, {pair} have the correlation {_estimate(draws)}.")
+    findings.append("Forecasts, probabilities of failure and designs are for a new specimen.")
+    few = (
+        "With so few specimens, the population's spread rests mostly on the inputs' distributions."
+    )
+    header = ["input", "centre", "sd among specimens", "in a new specimen"]
+    table = Table("The population, with 95% intervals", header, rows)
+    return Summary(findings, [few] * (count < _FEW), tables=[table])
+
+
+def _errors(name: str, node: SpecimenOutput, unit: str) -> Summary:
+    findings, unused = [], int(np.isnan(node.fitted[0]).sum())
+    if np.isnan(node.observed_sd).any():
+        size = error_estimate(node.noise_sd, node.scale, unit)
+        findings.append(f"The readings of {name} have an error of {size}.")
+    if node.kernel:
+        findings.append(discrepancy_finding(name, node.discrepancy_sd, node.scale, unit))
+    return Summary(findings, [left_out(unused, name)] if unused else [])
+
+
+def _specimens(result: xr.DataTree, problem: Problem) -> Table:
+    draws, per = result["posterior"], problem.space.per
+    own = [item for item in problem.space.inputs if item.per]
+    values, names = [draws[item.name].values for item in own], draws[per].values[:_MOST_LISTED]
+    rows = [[name, *(_estimate(v[..., s]) for v in values)] for s, name in enumerate(names)]
+    title = (
+        "Each specimen" if len(names) == draws.sizes[per] else f"The first {len(names)} specimens"
+    )
+    return Table(title, [per, *(with_unit(item.name, item.unit) for item in own)], rows)

@@ -1,0 +1,62 @@
+"""What a result stores of the readings that were left out as outliers, and says of them."""
+
+from collections.abc import Iterator, Mapping
+from typing import TypedDict
+
+from uqcore.inference.observations.outliers import Outliers
+from uqcore.stages.base import Problem
+from uqcore.stages.doubts import Doubt, Kind
+from uqcore.stages.summary import Summary, Table, counted, listing
+
+_NAMED, _LISTED = 3, 200  # rows: in a sentence, and in the table
+
+
+class Outlier(TypedDict):
+    """`score` is its miss in the errors' sd, and `systematic` is said of its output's outliers."""
+
+    output: str
+    origin: str
+    value: float
+    score: float
+    systematic: bool
+
+
+def outliers_record(problem: Problem, found: Mapping[str, Outliers]) -> list[Outlier] | None:
+    record: list[Outlier] = []
+    for name, each in found.items():
+        rows = problem.observations[name].take(each.rows)
+        record += [
+            Outlier(output=name, origin=at, value=y, score=z, systematic=each.are_systematic)
+            for at, y, z in zip(
+                rows.origin, rows.values.tolist(), each.scores.tolist(), strict=True
+            )
+        ]
+    return record or None
+
+
+def outlier_doubts(record: list[Outlier] | None) -> Iterator[Doubt]:
+    for name in dict.fromkeys(each["output"] for each in record or () if each["systematic"]):
+        count = sum(each["output"] == name for each in record or ())
+        yield Doubt(
+            Kind.MISFIT,
+            f"{count} readings of {name} were left out as outliers. They are too many, or too "
+            "much alike, for chance slips: the simulator may miss something there.",
+            "Correct or remove those rows if they are wrong. If they are right, set "
+            "`observations.outliers: keep`.",
+        )
+
+
+def summarise_outliers(record: list[Outlier] | None) -> Summary:
+    if not record:
+        return Summary()
+    words = [f"{each['output']} = {each['value']:g} ({each['origin']})" for each in record]
+    warning = (
+        f"Left out as {counted(len(record), 'outlier')}, which no fit to the other readings "
+        f"explains: {listing(words, _NAMED)}. Check the file, or set `observations.outliers: keep`."
+    )
+    rows = [
+        [each["output"], each["origin"], f"{each['value']:g}", f"{each['score']:+,.1f}"]
+        for each in record[:_LISTED]
+    ]
+    header = ["output", "where", "reading", "too high by, in the errors' sd"]
+    return Summary(warnings=[warning], tables=[Table("Outliers", header, rows)])
