@@ -33,7 +33,7 @@ class Widening:
 
 
 def _stepped(posterior: Posterior, z: Array) -> tuple[Array, Array]:
-    """Return each draw's θ and then d steps from it, `(n, 1 + d, d)`, and their `(n, d, 1)` lengths."""
+    """Return each θ and then d steps from it, `(n, 1 + d, d)`, and their `(n, d, 1)` lengths."""
     d = len(posterior.prior)
     steps = np.where([item.discrete for item in posterior.prior.inputs], _DISCRETE_STEP, _STEP)
     steps = np.where(z[:, :d] > 0, -steps, steps)[:, :, None]

@@ -72,7 +72,7 @@ class Sites:
         return self.known + self.share * sd[:, None] ** 2
 
     def dependence(self, sd: Array, columns: int | None = None) -> Array | float:
-        """Return what the errors' `(n, m, m)` covariance has beside `variance`, or its first columns."""
+        """Return the errors' `(n, m, m)` covariance less `variance`, or its first columns."""
         first = slice(columns)
         shared = self.offsets @ self.offsets[first].T if self.offsets.size else 0.0
         if self.correlation is None:

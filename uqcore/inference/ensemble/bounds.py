@@ -27,7 +27,8 @@ class Features:
     @classmethod
     def choices(cls, prior: Space) -> list["Features"]:
         """Only a continuous unknown that is correlated with no other can be boxed."""
-        boxed = np.isfinite(prior.ranges).all(0) & [not item.discrete for item in prior.inputs]
+        boxed = np.array([not item.discrete for item in prior.inputs])
+        boxed &= np.isfinite(prior.ranges).all(0)
         if prior.correlation is not None:
             boxed &= np.count_nonzero(prior.correlation, axis=0) == 1
         plain = cls(prior, np.zeros(len(prior), bool))

@@ -73,13 +73,19 @@ class LinearPosterior:
         self.vagueness, self._surprise = np.zeros(len(is_out)), self._misses.copy()
         total = (self._signal + self._residual + self.noise(np.zeros(self._ends[-1]))).diagonal()
         self.vagueness = np.where(is_out | (self.side != 0), _UNHEEDED * total, 0)
-        self.states = self._draw_states(rng)
+        self.chain = self._draw_states(rng)
         if len(limited := np.flatnonzero(self.side)):
             self.vagueness[limited] = 0
             noise = np.mean([self.noise(state) for state in self.states], axis=0)
             found = propagated(self._signal + self._residual + noise, self._misses, self.side)
             self._surprise[limited], self.vagueness[limited] = found.values, found.variances
-            self.states = self._draw_states(rng)
+            self.chain = self._draw_states(rng)
+
+    @property
+    def states(self) -> Array:
+        """A few of the `chain`'s draws of φ."""
+        count = min(_STATES, len(self.chain))
+        return self.chain[np.linspace(0, len(self.chain) - 1, count).astype(int)]
 
     def rows_of(self, output: int) -> slice:
         start = sum(len(each.sites) for each in self.readings[:output])
@@ -98,7 +104,7 @@ class LinearPosterior:
         return Misses(rows, values, covariances, self.model.level[at])
 
     def scores_of(self, state: Array) -> list[Array]:
-        return np.split(state, self._ends[:-1])
+        return np.split(state, self._ends[:-1], axis=-1)
 
     def noise(self, state: Array) -> Array:
         """Return N(φ), with a jitter that keeps exact observations from making it singular."""
@@ -131,7 +137,7 @@ class LinearPosterior:
             if step < steps // 3:  # towards taking about 45% of the steps
                 widths[k] *= 1.25 if taken else 0.83
             chain.append(state)
-        return np.array(chain)[np.linspace(steps // 3, steps - 1, _STATES).astype(int)]
+        return np.array(chain[steps // 3 :])
 
     def draws(self, count: int, rng: np.random.Generator) -> Array:
         """Draw scores. A prior draw u with an error e becomes u + G'S⁻¹(y - a - G u - e)."""
@@ -144,7 +150,7 @@ class LinearPosterior:
         return u if self._factor is None else u @ self._factor
 
     def boxed_draws(self, count: int, boxed: Mask, rng: np.random.Generator) -> Array:
-        """Draw as `draws` does, but with a uniform prior in place of the normal one on some columns.
+        """Draw as `draws` does, but with a uniform prior, not the normal one, on some columns.
 
         If those have the posterior N(m, V), the likelihood has the precision V⁻¹ - I and the pull
         V⁻¹m. The other columns follow them by their regression.

@@ -18,9 +18,9 @@ def are_wild(y: Array, observed: Array) -> Mask:
         return np.zeros(len(y), bool)
     is_far = _distances(y, observed) > _WILD
     signed = y * np.sign(np.median(y, axis=0))
-    has_logs = np.quantile(signed, 0.1, axis=0) > 0
-    logs = np.log(np.maximum(signed[:, has_logs], 1e-300))
-    is_far[:, has_logs] &= _distances(logs, np.median(logs, axis=0)) > _WILD_IN_LOGS
+    if (has_logs := np.quantile(signed, 0.1, axis=0) > 0).any():
+        logs = np.log(np.maximum(signed[:, has_logs], 1e-300))
+        is_far[:, has_logs] &= _distances(logs, np.median(logs, axis=0)) > _WILD_IN_LOGS
     return np.asarray(is_far.any(1))
 
 

@@ -46,7 +46,7 @@ def filtered(
 
     for j in range(lead):
         slope, curvature = learn(slice(j, j + 1))
-        # With c the covariance with reading j, means gain c slope, and covariances lose c c' curvature.
+        # For covariances c with reading j, means gain c slope and covariances lose c c' curvature.
         later = slice(j + 1, None)
         c = columns[:, later, j] - (updates[:, None, :j, j] @ updates[:, :j, later])[:, 0]
         updates[:, j, later] = c * np.sqrt(curvature)

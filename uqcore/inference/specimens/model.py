@@ -103,7 +103,7 @@ class SpecimenModel:
             bx[np.ix_(np.arange(n), present, np.arange(p), at)] += sums
             log_evidence -= np.log(variance[:, ~each.readings.is_out]).sum(1) / 2
         bb = bx[..., len(population.common) : len(population.prior)] / CENTRE_SD
-        # A specimen's η has the precision I + T'B'B T = L L', and takes W'W from X'X, for W = L⁻¹T'B'X.
+        # Each η has the precision I + T'B'B T = L L', and takes W'W from X'X, for W = L⁻¹T'B'X.
         turned = root.mT[:, None]
         lower = np.linalg.cholesky(np.eye(p) + turned @ bb @ turned.mT)
         inverse = np.linalg.inv(lower)

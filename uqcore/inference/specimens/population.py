@@ -70,7 +70,7 @@ class Population:
         return self.prior.from_scores(u.reshape(-1, u.shape[-1])).reshape(u.shape)
 
     def described(self, latent: Array, root: Array) -> tuple[Array, Array, Array]:
-        """Return each own input's median and sd in n populations, and their scores' correlations."""
+        """Return each own input's median and sd in n populations, and the correlations."""
         own = self.prior.subset(self.own.tolist())
         factor = np.eye(len(own)) if own.correlation is None else own.factor
         centre, covariance = self.centre(latent) @ factor, factor.T @ root @ root.mT @ factor

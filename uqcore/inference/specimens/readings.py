@@ -83,6 +83,6 @@ class SpecimenReadings:
         return np.asarray(np.linalg.cholesky(covariance + jitter * np.eye(len(self.knots))), float)
 
     def basis(self, errors: Errors) -> Array:
-        """Return `(n, places, knots)` patterns, whose standard normal weights give the discrepancy."""
+        """Return `(n, places, knots)` patterns of the discrepancy, whose weights are N(0, 1)."""
         cross = self.priors.covariance(self.places[0], self.knots, errors)
         return cross @ np.linalg.inv(self.knot_root(errors)).mT

@@ -98,7 +98,7 @@ class SpecimenChains:
         return SpecimenModel(self._population, self._specimens, tangents)
 
     def _approach(self, chains: int) -> None:
-        """Close in from the prior by iterated posterior linearisation, and start the chains there."""
+        """Close in from the prior by iterated posterior linearisation, and start there."""
         rng, population, n = self._rng, self._population, self._points
         u = rng.standard_normal((n, self._specimens, len(population.prior)))
         sizes = np.zeros(population.size + sum(each.priors.size for each in self._outputs))
@@ -188,7 +188,7 @@ class SpecimenChains:
     def _move_sizes(self) -> Array:
         """Return the share of the local moves that were taken."""
         rng, proposal, (n, width) = self._rng, self._proposal, self.sizes.shape
-        is_local = rng.random(n) > _JUMPS
+        is_local: Mask = rng.random(size=(n,)) > _JUMPS
         near = proposal.step(self.sizes, step_lengths(self._size_step, n, rng), rng)
         sizes = np.where(is_local[:, None], near, proposal.sample(n, width, rng))
         given = self.model.given(sizes.clip(-7, 7))
@@ -240,7 +240,7 @@ def _adapted(step: Array | float, rate: Array) -> Array:
 
 
 def _mode(model: SpecimenModel, start: Array) -> tuple[Array, Array]:
-    """Return the sizes that are likeliest in the linear model, and the sd of each given the rest."""
+    """Return the likeliest sizes in the linear model, and the sd of each given the rest."""
     steps = _STEP * np.vstack([np.zeros(len(start)), np.eye(len(start)), -np.eye(len(start))])
 
     def costs(sizes: Array) -> list[Array]:

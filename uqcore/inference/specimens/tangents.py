@@ -31,7 +31,7 @@ class Tangent:
     """For each specimen, the covariance of the rest of the emulator's error."""
     turn: sparse.csr_array
     noise: Array
-    """After the turn, like the next two: the errors' variance, over the square of any unknown sd."""
+    """After the turn, like the next two: the errors' variance, over any unknown sd squared."""
     emulator: Array
     unexplained: Array
     """A further variance in the linear model alone: what it misses, and a stand-in's vagueness."""
@@ -54,7 +54,7 @@ class Tangent:
 
     @cached_property
     def turned(self) -> tuple[Array, Array, Array, sparse.csr_array]:
-        """The slopes, the shared patterns, the misses of `level`, and the way from places to rows."""
+        """The slopes, the shared patterns, the misses of `level`, and the map of places to rows."""
         places, place = self.readings.places
         rows = np.arange(len(place))
         spread = sparse.csr_array((np.ones(len(rows)), (rows, place)), (len(rows), len(places)))

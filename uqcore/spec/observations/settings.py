@@ -23,7 +23,7 @@ class SharedError(Settings):
     sd: PositiveFloat | str
     """Its size, written as an `sd` is: `0.05`, `2%` or a column."""
     by: str | None = None
-    """The column or coordinate that names each reading's instrument. By default the file has one."""
+    """The column or coordinate that names each reading's instrument. By default, the file."""
 
 
 class ObservationFile(Settings):

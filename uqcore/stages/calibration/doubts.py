@@ -102,7 +102,7 @@ def unreached(name: str, fit: ObservedOutput) -> Doubt:
 
 
 def trend_doubts(name: str, p: Mapping[str, float], scale: Scale) -> Iterator[Doubt]:
-    """Doubt an error of unknown size that is taken as absolute and is not, or the other way round."""
+    """Doubt an error of unknown size that is wrongly taken as absolute, or as relative."""
     test, trend, other = ("growing", "grow with", "relative")
     if scale.is_logarithmic:
         test, trend, other = ("shrinking", "are a smaller share at", "absolute")
@@ -110,7 +110,7 @@ def trend_doubts(name: str, p: Mapping[str, float], scale: Scale) -> Iterator[Do
         yield Doubt(
             Kind.MISFIT,
             f"The errors of {name} {trend} its larger values, so its readings are weighed wrongly.",
-            f"Set `sd: {{{name}: {other}}}` in `observations`, or give both parts, as in `2% + 0.01`.",
+            f"Set `sd: {{{name}: {other}}}` in `observations`, or both parts, as in `2% + 0.01`.",
         )
 
 

@@ -15,7 +15,7 @@ from uqcore.stages.summary import Summary, Table, estimate, listing, number
 MOST_OUTPUTS = 4
 """How many outputs get findings and figures of their own."""
 _FEW = 4  # by judgement: fewer values show neither the size of an error nor a pattern in it
-_REACHES_ZERO = 0.1  # a density that is flat near zero has its 2.5% point at 0.05 of its median
+_REACHES_ZERO = 0.2  # a density that is flat near zero has its 5% point at 0.1 of its median
 _PLAIN = Scale()
 
 
@@ -54,13 +54,14 @@ def _findings(name: str, node: ObservedOutput, unit: str) -> Iterator[str]:
 
 
 def discrepancy_finding(name: str, draws: Array, scale: Scale, unit: str) -> str:
-    low, middle, high = np.quantile(draws, [0.025, 0.5, 0.975])
+    low, middle, high = np.quantile(draws, [0.05, 0.5, 0.975])
     if low < _REACHES_ZERO * middle:
         return (
             f"The observations show no clear discrepancy in {name}: if reality differs from the "
             f"simulator, it is by an sd below {error_size(high, scale, unit)}."
         )
-    return f"Reality differs from the simulator's {name} by an sd of {error_estimate(draws, scale, unit)}."
+    size = error_estimate(draws, scale, unit)
+    return f"Reality differs from the simulator's {name} by an sd of {size}."
 
 
 def _cautions(outputs: Mapping[str, ObservedOutput]) -> Iterator[str]:

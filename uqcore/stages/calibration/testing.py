@@ -25,7 +25,7 @@ _WITHIN = 0.99  # of the tested posterior, in which the body of a later one must
 
 @dataclass(frozen=True)
 class Located:
-    """A rough posterior, which says where runs are wanted. Sequences are over the observed outputs."""
+    """A rough posterior, which says where runs are wanted. Sequences are by observed output."""
 
     theta: Array
     """Draws in no order. With specimens, they are those of any specimen."""

@@ -249,7 +249,7 @@ def fit_number(ok: Job, name: str, values: Values, *, as_given: bool = False) ->
 
 
 def fit_derived(job: Job, name: str, values: Values, *, on_grid: bool) -> Emulator:
-    """Fit an output's runs on a scale of the caller's. `on_grid` says that it has the same cells."""
+    """Fit an output's runs on a scale of the caller's. With `on_grid`, it has the same cells."""
     ok, output = require_runs(job), job.problem.outputs[name]
     own = job.problem.stage(Emulation).of(name)
     options = own.model_dump(exclude={"kind", "components", "transform", "mean"})

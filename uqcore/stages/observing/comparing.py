@@ -90,7 +90,8 @@ def compare(
     def values(at: Job) -> Array:
         if not len(periods):
             return scale(at.y(name))
-        means = cells.weights(*np.hsplit(periods, 2), missing) @ at.y(name).T
+        middles, spans = np.hsplit(periods, 2)
+        means = cells.weights(middles, spans, missing) @ at.y(name).T
         return scale(np.hstack([at.y(name), means.T]))
 
     shared = replace(job, stream=Emulation.name)

@@ -42,7 +42,7 @@ class OutputFit(Group):
     axes: list[str]
     misfit: dict[str, float]
     knee: float | None = None
-    """That of its `Scale`, if it is compared in logarithms. The discrepancy is then on that scale."""
+    """That of its `Scale`, if it is compared in logarithms. The discrepancy is on that scale."""
 
     @property
     def scale(self) -> Scale:

@@ -60,8 +60,8 @@ def wild_members(checks: EnsembleChecks) -> Doubt:
     runs = checks.wild or []
     return Doubt(
         Kind.FAILED_RUNS,
-        f"Left out as blown up, with values far beyond those of all others: "
-        f"{counted(len(runs), 'member')}, in {'run' if len(runs) == 1 else 'runs'} {listing(runs, 12)}.",
+        f"Left out as blown up, with values far beyond all others: {counted(len(runs), 'member')}, "
+        f"in {'run' if len(runs) == 1 else 'runs'} {listing(runs, 12)}.",
         "Mend the simulator there, or give the output a `valid` range so that such runs fail.",
     )
 

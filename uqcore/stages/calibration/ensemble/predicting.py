@@ -31,7 +31,8 @@ def linearised(
 
 def _settings(problem: Problem, controls: Array) -> Indices:
     """Return which of the observed settings each point has."""
-    matches = np.isclose(controls[:, None], observed_settings(problem), rtol=1e-6, atol=0).all(2)
+    close = np.isclose(controls[:, None], observed_settings(problem), rtol=1e-6, atol=0)
+    matches = np.asarray(close.all(2))
     for row in np.flatnonzero(~matches.any(1))[:1]:
         raise InputError(
             f"Point {row + 1} has a setting of the controls at which nothing was observed, so the "
@@ -84,7 +85,7 @@ def predict_within(job: Job, fit: EnsembleFit, x: Array) -> Predictions:
 
 
 def _warn_beyond(fit: EnsembleFit, latest: Array, wanted: Array) -> None:
-    """A point must be like the last wave in its unknowns, and in what they do to the observations."""
+    """A point must be like the last wave in its unknowns, and in their effect on the data."""
     is_beyond = np.zeros(len(wanted), bool)
     for view in (np.asarray, lambda z: z @ fit.posterior.model.slopes.T):
         centre, sd = view(latest).mean(0), view(latest).std(0) + 1e-300

@@ -74,8 +74,10 @@ class MemberFits(Group):
     """The mean over a wave's members of the squared miss, in the errors' sd."""
     noise_sd: float = over()
     discrepancy_sd: float = over()
+    discrepancy_sds: Array | None = over("step", optional=True)
+    """The draws of which that is the median."""
     knee: float | None = None
-    """That of its `Scale`, if it is compared in logarithms. Those two are then shares."""
+    """That of its `Scale`, if it is compared in logarithms. The sds are then shares."""
     left_out: int = 0
     """How many rows are not `used` since they are outliers."""
 
@@ -151,7 +153,8 @@ def _fits(job: Job, fit: EnsembleFit, k: int, name: str) -> MemberFits:
     used[out], variance[out] = False, np.nan
     misses = scale(observed.values) - scale(y)
     squares = np.where(observed.side, np.maximum(observed.side * misses, 0), misses) ** 2 / variance
-    errors = [posterior.readings[k].errors(posterior.scores_of(s)[k]) for s in posterior.states]
+    scores = posterior.scores_of(posterior.chain)[k]
+    errors = posterior.readings[k].priors.errors(scores, scores[:, :0])
     return MemberFits(
         observed=observed.values,
         observed_sd=observed.sd,
@@ -162,8 +165,9 @@ def _fits(job: Job, fit: EnsembleFit, k: int, name: str) -> MemberFits:
         last_band=np.quantile(y[members.latest], _BAND, axis=0),
         wave=waves + 1,
         misfit=np.array([squares[members.waves == wave].mean(0) for wave in waves]),
-        noise_sd=float(np.median([each.noise for each in errors])),
-        discrepancy_sd=float(np.median([each.sd for each in errors])),
+        noise_sd=float(np.median(errors.noise)),
+        discrepancy_sd=float(np.median(errors.sd)),
+        discrepancy_sds=errors.sd,
         knee=scale.knee,
         left_out=len(out),
     )

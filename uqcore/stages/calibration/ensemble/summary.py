@@ -14,6 +14,7 @@ from uqcore.stages.calibration.ensemble.figures import (
     series_of,
 )
 from uqcore.stages.calibration.ensemble.result import EnsembleChecks, MemberFits, Unknowns
+from uqcore.stages.calibration.fit_summary import discrepancy_finding
 from uqcore.stages.observing.observed import error_size, left_out, prior_of
 from uqcore.stages.observing.outliers import summarise_outliers
 from uqcore.stages.summary import Summary, Table, counted, estimate
@@ -36,13 +37,12 @@ def summarise_ensemble(result: xr.DataTree, problem: Problem) -> Summary:
         f"It ran {counted(checks.members, 'member')} in {counted(checks.waves, 'wave')}.",
     ]
     for name, fit in fits.items():
-        sizes = {"observation error": fit.noise_sd, "discrepancy": fit.discrepancy_sd}
-        unit = problem.outputs[name].unit
-        findings += [
-            f"The {kind} of {name} has an sd of about {error_size(size, Scale(fit.knee), unit)}."
-            for kind, size in sizes.items()
-            if size
-        ]
+        unit, scale = problem.outputs[name].unit, Scale(fit.knee)
+        if fit.noise_sd:
+            size = error_size(fit.noise_sd, scale, unit)
+            findings.append(f"The observation error of {name} has an sd of about {size}.")
+        if fit.discrepancy_sd and fit.discrepancy_sds is not None:
+            findings.append(discrepancy_finding(name, fit.discrepancy_sds, scale, unit))
     unused = {name: int(np.sum(~fit.used)) - fit.left_out for name, fit in fits.items()}
     warnings = [left_out(count, name) for name, count in unused.items() if count]
     figures = [fit_figure(name, fit, problem) for name, fit in fits.items()]

@@ -19,7 +19,7 @@ def population_figure(result: xr.DataTree, problem: Problem) -> Figure:
     prior, found, panels = prior_of(problem), Populations.read(result["population"]), []
     new = stored_draws(result, prior)
     for k, name in enumerate(found.input):
-        j, draws = prior.names.index(name), np.concatenate(result["posterior"][name].values)
+        j, draws = prior.names.index(name), np.concatenate(result["posterior"].dataset[name].values)
         draws = draws[:, np.argsort(np.median(draws, axis=0))]
         rank, (low, high) = 1 + np.arange(draws.shape[1]), np.quantile(new[:, j], _ENDS)
         marks: list[Mark] = [

@@ -219,7 +219,8 @@ class _Real:
 
     def at(self, specimen: int, places: Array, spans: Array | None) -> Gaussians:
         code = self.readings.code
-        cells = code.cells(*np.hsplit(places, [len(code.controls)]), spans)
+        controls, coords = np.hsplit(places, [len(code.controls)])
+        cells = code.cells(controls, coords, spans)
         found = simulated(code, self._theta[:, specimen], cells)
         cross = self.readings.priors.covariance(places, self.readings.knots, self._errors)
         return Gaussians(found.means + np.matvec(cross, self._duals), found.variances)
@@ -227,11 +228,12 @@ class _Real:
 
 def _curves(job: Job, name: str, real: _Real, scores: Array) -> dict[int, Array]:
     """Return places along the curve of each specimen whose readings make one."""
-    readings, curves = real.readings, {}
+    readings, curves = real.readings, dict[int, Array]()
     axes, k = readings.priors.axes, curve_axis(readings.priors.axes)
     if k < 0 or axes.unordered[k]:
         return {}
-    along = np.linspace(*extent(job.problem, name)[:, k], _CURVE_POINTS)
+    low, high = extent(job.problem, name)[:, k]
+    along = np.linspace(low, high, _CURVE_POINTS)
     for own in sorted(readings.groups, key=lambda own: -np.nansum(scores[own] ** 2) / len(own)):
         places = readings.sites.places[own]
         is_curve = np.ptp(places[:, k]) and not np.delete(np.ptp(places, axis=0), k).any()

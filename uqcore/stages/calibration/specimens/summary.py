@@ -111,7 +111,7 @@ def _errors(name: str, node: SpecimenOutput, unit: str) -> Summary:
 
 
 def _specimens(result: xr.DataTree, problem: Problem) -> Table:
-    draws, per = result["posterior"], problem.space.per
+    draws, per = result["posterior"].dataset, problem.space.per
     own = [item for item in problem.space.inputs if item.per]
     values, names = [draws[item.name].values for item in own], draws[per].values[:_MOST_LISTED]
     rows = [[name, *(_estimate(v[..., s]) for v in values)] for s, name in enumerate(names)]
