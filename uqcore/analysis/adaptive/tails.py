@@ -4,12 +4,14 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy.special import ndtri
 
 from uqcore.arrays import Array
 from uqcore.emulators.base import ScalarEmulator
 
 _WIDTH = 2.0  # of a widened normal score: a tenth of its draws then lie beyond 3.3
 _DRAWS = 60  # of the emulator, which give the sd's error to a tenth
+_NEAR = 0.3  # in the normal score of a rank: the 97.5% point is judged from 95% to 99%
 
 
 def weighted_scores(count: int, d: int, rng: np.random.Generator) -> tuple[Array, Array]:
@@ -58,11 +60,22 @@ class Spread:
 
     @cached_property
     def stakes(self) -> Array:
-        """Each point's share in the error of the variance.
+        """Each point's share in the errors of the variance and of the 95% range, half from each.
 
-        An error e at a point whose output is a from the mean changes it by w (2 a e + e²).
+        An error e at a point whose output is a from the mean changes the variance by
+        w (2 a e + e²). An end of the range moves by the mean of e where the output is at that end.
         """
         p = self.emulator.predict(self.x)
         sd = np.sqrt(np.maximum(p.variance - self.emulator.noise_at(self.x), 0))
-        stakes = self.weights * (2 * abs(p.mean - p.mean @ self.weights) * sd + sd**2)
-        return stakes / stakes.sum() if stakes.any() else self.weights
+        variance = self.weights * (2 * abs(p.mean - p.mean @ self.weights) * sd + sd**2)
+        ends = self.weights * _near_range_ends(p.mean, self.weights) * sd
+        shares = [each / each.sum() for each in (variance, ends) if each.any()]
+        return np.mean(shares, axis=0) if shares else self.weights
+
+
+def _near_range_ends(y: Array, weights: Array) -> Array:
+    """Return 1 for a value at an end of its sample's 95% range, falling to 0 away from both."""
+    order, below = np.argsort(y), np.empty(len(y))
+    below[order] = np.cumsum(weights[order]) - weights[order] / 2
+    away = abs(ndtri(below.clip(0, 1))) - ndtri(0.975)
+    return np.exp(-((away / _NEAR) ** 2) / 2)
