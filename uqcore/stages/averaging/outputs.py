@@ -9,11 +9,12 @@ import numpy as np
 import xarray as xr
 from pydantic import Field
 
+from uqcore.analysis.uncertainty.contours import LeftOutRuns
 from uqcore.analysis.uncertainty.integration import Estimate, Sampler
 from uqcore.analysis.uncertainty.surrogate import Surrogate
 from uqcore.angles import Circle
 from uqcore.arrays import Array, Mask
-from uqcore.emulators.base import Emulator
+from uqcore.emulators.base import Emulator, ScalarEmulator
 from uqcore.emulators.limits import tied
 from uqcore.emulators.multi.column import JointOutput
 from uqcore.emulators.slgp.density import DensityEmulator
@@ -63,6 +64,8 @@ class AnalysedOutput:
     circle: Circle | None = None
     rare: Mask | None = None
     """The cells of an array that leave their floor or ceiling in only a few runs, if any do."""
+    y: Array | None = None
+    """The runs' values, if it is one number."""
 
     @classmethod
     def of_runs(cls, job: Job, name: str) -> "AnalysedOutput":
@@ -72,7 +75,18 @@ class AnalysedOutput:
         spec, circle = job.problem.outputs[name], job.problem.circles.get(name)
         rare = np.any([tied(y, end) & ((y != end).sum(0) < _RARE) for end in (low, high)], axis=0)
         found = cls(name, spec, low, high, constant, job.size, job.problem.space, circle=circle)
-        return replace(found, rare=rare) if spec.dims and rare.any() else found
+        if not spec.dims:
+            return replace(found, y=y[:, 0])
+        return replace(found, rare=rare) if rare.any() else found
+
+    @cached_property
+    def left_out(self) -> LeftOutRuns | None:
+        """Its runs as the emulator predicts them, if it is one number with no noise."""
+        emulator = self.emulator
+        if self.y is None or not isinstance(emulator, ScalarEmulator) or emulator.noise_variance:
+            return None
+        predicted = emulator.leave_one_out().mean
+        return LeftOutRuns(self.y, predicted) if len(predicted) == len(self.y) > 2 else None
 
     def unseen(self, x: Array) -> Array:
         """Return the variance that each cell may have beyond its emulator's, over some points.

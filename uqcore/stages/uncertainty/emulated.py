@@ -127,6 +127,10 @@ class Propagation:
         if output.rare is not None and not self.real:
             mean = mean.map(surrogate.held)
         limits, valid = np.array(self.limits)[:, None], output.valid
+        if output.left_out and not self.real:
+            sample = _cells(surrogate, np.concatenate(values.best), slice(None))[:, 0]
+            quantile = output.left_out.quantiles(quantile).map(surrogate.held)
+            chance = output.left_out.exceedances(chance, self.limits, sample)
         never = ((output.highest <= limits) | (chance.value < _UNREACHED)) & (limits < valid[1])
         always = ((output.level > limits) | (chance.value > 1 - _UNREACHED)) & (limits >= valid[0])
         if output.functional:
@@ -137,6 +141,7 @@ class Propagation:
         found = plain | {
             Distribution.mean.name: mean,
             Distribution.sd.name: sd,
+            Distribution.quantile.name: quantile,
             Distribution.exceedance.name: chance,
         }
         unknown, gap = extrapolation.unknown, extrapolation.beyond.any()
