@@ -6,7 +6,8 @@ from studies import finish, report, summary, write_study
 
 from uqcore import fit_emulator, load_study
 from uqcore.analysis.uncertainty.closed_form import exact_mean
-from uqcore.analysis.uncertainty.integration import Sampler
+from uqcore.analysis.uncertainty.contours import LeftOutRuns
+from uqcore.analysis.uncertainty.integration import Estimate, Sampler
 from uqcore.analysis.uncertainty.monte_carlo import paired_statistics, sample_statistics
 from uqcore.analysis.uncertainty.propagation import Evaluations, moments, tails
 from uqcore.analysis.uncertainty.surrogate import Surrogate
@@ -229,3 +230,21 @@ def test_the_calibrated_posterior_can_be_the_inputs_distribution(tmp_path):
     assert [y["mean"], y["sd"]] == pytest.approx([1.6, np.sqrt(2 / 9)], abs=0.04)
     assert gap["sd"] == pytest.approx(np.sqrt(2), abs=0.1)
     assert summary(results, "uncertainty").findings[0].startswith("After calibration, y is 1.")
+
+
+@pytest.mark.parametrize("bias", [0.0, 0.5])
+def test_runs_about_a_quantile_widen_it_for_the_error_that_they_share(bias):
+    """The emulator is too high by `bias` above 1, and its own intervals do not know that."""
+    y = stats.norm.ppf((np.arange(200) + 0.5) / 200)
+    wobble = 0.001 * (-1) ** np.arange(200)
+    runs, truth = LeftOutRuns(y, y + bias * (y > 1) + wobble), np.array([[-1.96], [1.96]])
+    value, sample = truth + bias * (truth > 1), runs.predicted
+    stated = Estimate(value, value - 0.01, value + 0.01)
+    share = np.array([[np.mean(sample > 1.96)]])
+
+    quantile = runs.quantiles(stated)
+    chance = runs.exceedances(Estimate(share, share - 0.002, share + 0.002), [1.96], sample)
+
+    assert (quantile.low <= truth).all() and chance.low <= 0.025 <= chance.high
+    np.testing.assert_array_equal(quantile.low[0], stated.low[0])
+    assert (stated.low[1] > truth[1]) == bool(bias)

@@ -234,3 +234,31 @@ def test_a_search_goes_on_when_the_observations_error_is_edited(tmp_path):
 
     assert found.attrs["converged"]
     assert abs(stats.norm.isf(TRUTH) - found["index"]) < 4 * 0.075  # that of 1,000 effective draws
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("stage", "more"),
+    [
+        ("reliability", "only: [reliability]\nreliability: {failure: {y: {above: 3}}}"),
+        ("tails", "sensitivity: false"),
+        ("optimise", "only: [optimise]\noptimise: {minimise: y}"),
+        ("calibration", "observations: {file: seen.csv, sd: {y: 0.1}}"),
+    ],
+)
+def test_runs_whose_inputs_a_template_rounds_still_test_the_answer(tmp_path, stage, more):
+    text = """
+inputs: {a: {normal: {mean: 0, sd: 1}}, b: {uniform: [-1, 1]}}
+simulator: {command: 'awk -f deck', templates: {deck: deck.j2}}
+outputs: {y: {from: stdout, pattern: '(\\S+)'}}
+"""
+    deck = (
+        """BEGIN { a = {{ '%.4f' % a }}; printf "%.9f\\n", a + a * a / 5 + ({{ '%.4f' % b }})^2 }"""
+    )
+
+    results = update(write_study(tmp_path, text + more, deck_j2=deck, seen_csv="y\n0.7"))
+
+    assert (results.runs["a"] == results.runs["a"].round(4)).all()
+    assert "tested by" in " ".join(summary(results, stage).assurances)
+    problem = results.study.problem
+    assert np.sum(results.runs["run_stage"] == stage) < problem.stages[stage].most_runs(problem)

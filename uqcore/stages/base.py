@@ -201,6 +201,8 @@ class Job:
     """Of a run at each level, over that at the last."""
     nearby: Sequence[Nearby] = ()
     """At each level, the runs of earlier questions that are no points of these inputs, if any."""
+    unrounded: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    """By `run_key`, the inputs that a template rounded, as they were proposed."""
     stream: str | None = None
     """The name that seeds `rng` in place of the stage's, for work that several stages share."""
 
@@ -283,6 +285,15 @@ class Job:
     @property
     def x(self) -> Array:
         return self.problem.space.matrix(self.runs)
+
+    @property
+    def asked(self) -> Array:
+        """The points as they were proposed, by which a run is found. `x` is what the solver saw."""
+        x, columns = self.x, {name: j for j, name in enumerate(self.problem.space.names)}
+        for row, key in enumerate(self.runs["run_key"].values if self.unrounded else ()):
+            for name, value in self.unrounded.get(key, {}).items():
+                x[row, columns[name]] = value
+        return x
 
     def y(self, output: str) -> Array:
         """Return an output as `(n,)`, or an array output flattened to `(n, k)`."""

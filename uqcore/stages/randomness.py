@@ -37,7 +37,9 @@ def repeats_are_wasted(problem: Problem) -> bool:
 
 def settled_points(job: Job) -> Array:
     """Return the points at which another run would teach nothing."""
-    return job.x if repeats_are_wasted(job.problem) else job.x[:0]
+    seen, asked = job.x, job.asked
+    every = np.vstack([seen, asked[(asked != seen).any(1)]])
+    return every if repeats_are_wasted(job.problem) else seen[:0]
 
 
 def knows_all(ok: Job) -> bool:

@@ -67,7 +67,7 @@ class PosteriorTests:
         last = max((i for i, notes in enumerate(job.notes) if TEST in notes), default=-1)
         waves = list(takewhile(lambda notes: TEST in notes, job.notes[: last + 1][::-1]))
         ok, misses = job.ok, []
-        rows = {point.tobytes(): row for row, point in enumerate(ok.x)}
+        rows = {point.tobytes(): row for row, point in enumerate(ok.asked)}
         for notes in waves:
             for k, point in enumerate(notes[_AT]):
                 if (row := rows.pop(point.tobytes(), None)) is not None:

@@ -73,7 +73,7 @@ def at_best_levels(
     for score in scores:
         if len(own := score.cheaper_shares(x)) == len(job.cheaper_runs):
             shares[:-1] += own / len(scores)
-    is_worth = (shares >= _WORTH_A_WAIT) & [is_new(x, level.x) for level in job.levels]
+    is_worth = (shares >= _WORTH_A_WAIT) & [is_new(x, level.asked) for level in job.levels]
     shares = np.where(is_worth, shares, 0)
     shares[-1] = 1
     best = np.argmax(shares / np.cumsum(job.costs)[:, None], axis=0)

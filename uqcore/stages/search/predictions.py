@@ -60,7 +60,7 @@ def predicted_points(job: Job, waves: Sequence[Notes]) -> Array:
 
 def predicted_runs(job: Job, waves: Sequence[Notes]) -> list[Predicted]:
     """Compare the runs of some of a stage's waves with their predictions, for each number."""
-    rows = {point.tobytes(): row for row, point in enumerate(job.x)}
+    rows = {point.tobytes(): row for row, point in enumerate(job.asked)}
     found = defaultdict[str, list[tuple[int, Array]]](list)
     for notes in waves:
         for key in (key for key in notes if key.startswith(_OF)):

@@ -64,11 +64,11 @@ class Tests:
         asked = stamp(job)
         last = max((i for i, notes in enumerate(job.notes) if notes.get(TEST) == asked), default=-1)
         waves = list(takewhile(lambda notes: notes.get(TEST) == asked, job.notes[: last + 1][::-1]))
-        points, made = predicted_points(job, waves), {point.tobytes() for point in job.x}
+        points, made = predicted_points(job, waves), {point.tobytes() for point in job.asked}
         ended, runs = sum(point.tobytes() in made for point in points), predicted_runs(job, waves)
         surprises = [r.x[is_surprise(r, matters or is_material)] for r in runs]
         distinct = np.unique(np.vstack([points[:0], *surprises]), axis=0)
-        good = {point.tobytes() for point in job.ok.x}
+        good = {point.tobytes() for point in job.ok.asked}
         answered = max(
             [sum(point.tobytes() in good for point in points), *(len(r.y) for r in runs)]
         )

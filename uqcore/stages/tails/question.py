@@ -103,7 +103,7 @@ class RareInputs(Question):
 def _scouts(job: Job, samples: Sequence[TailSample]) -> Array:
     """Return a point at each end that no run has reached, and one short of any that crashed."""
     space = job.problem.space
-    taken = np.vstack([job.with_alike.x, predicted_points(job, job.notes)])
+    taken = np.vstack([job.with_alike.asked, predicted_points(job, job.notes)])
     crashed = job.own.x[~job.own.succeeded]
     nearer = retreats(space, crashed[abs(space.marginal_scores(crashed)).max(1) > _FAR])
     nearer = nearer[is_new(nearer, taken) & samples[0].is_usable(nearer)]

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
 from math import floor
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -244,6 +245,16 @@ def runs_left(study: Study) -> int | None:
     return max(0, floor(budget - sum(_sizes(study).values()) + ROUNDING))
 
 
+def _unrounded(study: Study, runs: xr.Dataset) -> dict[str, dict[str, Any]]:
+    names, records = set(study.problem.space.names), study.ledger.records
+    made = (records.get(key) for key in runs.get("run_key", xr.DataArray([])).values)
+    return {
+        record.point.key: {name: record.point.inputs[name] for name in rounded}
+        for record in made
+        if record and (rounded := names & record.outcome.written.keys())
+    }
+
+
 def job_for(study: Study, stage: Stage, runs: xr.Dataset, mapper: Mapper = map) -> Job:
     notes = [wave.notes for wave in waves_of(study, stage).read()]
     problem, runs = unwrapped(study.problem, runs)
@@ -252,6 +263,7 @@ def job_for(study: Study, stage: Stage, runs: xr.Dataset, mapper: Mapper = map) 
     if (is_nearby := runs["run_stage"].values == NEARBY).any():
         nearby, runs = [nearby_of(study, runs.isel(run=is_nearby))], runs.isel(run=~is_nearby)
     job = Job(problem, stage.name, runs, notes=notes, runs_left=runs_left(study), map=mapper)
+    job = replace(job, unrounded=_unrounded(study, runs))
     if not (fidelity := study.problem.space.fidelity):
         return replace(job, nearby=nearby)
     nearby = [n.where(n.runs[fidelity.name].values == k) for n in nearby for k in fidelity.levels]
