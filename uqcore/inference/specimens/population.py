@@ -13,6 +13,7 @@ CENTRE_SD = np.sqrt(0.5)
 """The prior's variance is shared evenly between the population's centre and its spread."""
 _MOST_CORRELATED = 4  # inputs, with six correlations: more would need hundreds of specimens
 _LKJ = 2.0  # the shape of the correlations' prior, which leans a little towards none
+_STEPS, _REACH = 6, 5.0  # of a random walk: about twice the best length for a normal posterior
 _NODES = 24  # of a Gauss-Hermite rule, for an input's sd in a population
 
 
@@ -65,6 +66,39 @@ class Population:
 
     def centre(self, latent: Array) -> Array:
         return CENTRE_SD * latent[:, len(self.common) : len(self.prior)]
+
+    def given(self, u: Array, z: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Move the scores z of T, and draw the centre, given `(n, specimens, p)` own scores.
+
+        With the centre integrated out, the scores' mean is N(0, T T' / specimens + ½), and their
+        scatter about it is Wishart. Random-walk steps of every length suit any number of specimens.
+        """
+        (n, count, p), mean = u.shape, u.mean(1)
+        deviations = (u - mean[:, None]).mT
+        scatter = deviations @ deviations.mT
+
+        def log_density(z: Array) -> Array:
+            root = self.root(z)
+            inverse, total = np.linalg.inv(root), root @ root.mT / count + CENTRE_SD**2 * np.eye(p)
+            terms = (inverse @ scatter * inverse).sum((1, 2)) + np.linalg.slogdet(total)[1]
+            terms += (mean * np.linalg.solve(total, mean[..., None])[..., 0]).sum(1)
+            terms += 2 * (count - 1) * np.log(np.einsum("nii->ni", root)).sum(1)
+            return -(terms + (z**2).sum(1)) / 2
+
+        now = log_density(z)
+        for _ in range(_STEPS):
+            moved = z + rng.uniform(
+                0, _REACH / np.sqrt(count * self.size), (n, 1)
+            ) * rng.standard_normal(z.shape)
+            taken = (there := log_density(moved)) - now > -rng.exponential(size=n)
+            z, now = np.where(taken[:, None], moved, z), np.where(taken, there, now)
+        root = self.root(z)
+        covariance = root @ root.mT / count
+        # A draw from the prior, corrected by the gain K = ½ (½ + C)⁻¹ for a mean with the error C.
+        gain = CENTRE_SD**2 * np.linalg.inv(covariance + CENTRE_SD**2 * np.eye(p))
+        centre = CENTRE_SD * rng.standard_normal((n, p))
+        error = np.matvec(root, rng.standard_normal((n, p))) / np.sqrt(count)
+        return z, centre + np.matvec(gain, mean - centre - error)
 
     def theta(self, u: Array) -> Array:
         return self.prior.from_scores(u.reshape(-1, u.shape[-1])).reshape(u.shape)

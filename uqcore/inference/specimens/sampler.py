@@ -8,7 +8,7 @@ from scipy.optimize import minimize
 
 from uqcore.arrays import Array, Mask
 from uqcore.inference.specimens.model import Given, SpecimenModel, errors_of
-from uqcore.inference.specimens.population import Population
+from uqcore.inference.specimens.population import CENTRE_SD, Population
 from uqcore.inference.specimens.readings import SpecimenReadings
 from uqcore.inference.specimens.tangents import FUNCTIONS, tangent
 from uqcore.progress import OnProgress, silent
@@ -19,7 +19,7 @@ from uqcore.sampling.tempering import step_lengths
 SWEEP = 100
 """A sweep counts as so many evaluations, which take about as long in a study with no specimens."""
 OWN_RHAT_LIMIT = 1.05
-"""For each specimen's own values: among hundreds, chance alone often exceeds 1.01."""
+"""For the errors and the specimens' own values: among hundreds, chance alone often exceeds 1.01."""
 _APPROACH = 7  # regressions before the chains start, each on draws from the one before
 _WARM_UP = (30, 50, 80)  # sweeps, after each of which the tangents are taken again
 _FIRST_ROUND = 200  # sweeps
@@ -59,7 +59,7 @@ class Sampled:
     draws: Draws
     rhat: float
     ess: float
-    """Of the inputs that are common, the population and the errors."""
+    """Of the inputs that are common, and of the population."""
     converged: bool
     evaluations: int
 
@@ -89,7 +89,7 @@ class SpecimenChains:
             progress("warming up", count, len(_WARM_UP))
             self.recent = self._round(sweeps, adapt=True)
             self._take_tangents(self.recent)
-            self._proposal = self._fitted(self.recent)
+            self._propose_from(self.recent.flat()[0])
 
     def _model(self, u: Array, sizes: Array, *, is_rough: bool) -> SpecimenModel:
         theta, errors = self._population.theta(u), errors_of(self._population, self._outputs, sizes)
@@ -111,8 +111,7 @@ class SpecimenChains:
             own = given.own(latent, rng.standard_normal((*u.shape[:2], len(population.own))))
             u = population.scores(latent, given.root, own).clip(-6, 6)
         self.model = self._model(self._jittered(u), sizes[None], is_rough=False)
-        cloud = sizes + widths * rng.standard_normal((200, len(sizes)))
-        self._proposal = fit_proposal(cloud, effective=len(cloud), most=1, rng=rng)
+        self._propose_from(sizes + widths * rng.standard_normal((200, len(sizes))))
         starts = np.arange(chains) % n
         self.sizes, self.latent, self.own = np.tile(sizes, (chains, 1)), latent[starts], own[starts]
         self._refresh()
@@ -130,11 +129,17 @@ class SpecimenChains:
         self.model = self._model(self._jittered(u), np.median(sizes, axis=0)[None], is_rough=False)
         self._refresh()
 
-    def _fitted(self, draws: Draws) -> Proposal:
-        """Successive draws are taken to be a quarter independent."""
-        sizes = draws.thinned(1000).flat()[0]
+    def _propose_from(self, sizes: Array) -> None:
+        """Fit proposals for all the sizes, and for the errors' alone, to `(n, width)` draws.
+
+        Successive draws are taken to be a quarter independent.
+        """
         sizes = sizes + (sizes.std(0) / 5 + 1e-3) * self._rng.standard_normal(sizes.shape)
-        return fit_proposal(sizes, effective=len(sizes) / 4, most=6, rng=self._rng)
+        firsts = {0, self._population.size} - {sizes.shape[1]}
+        self._proposals = {
+            first: fit_proposal(sizes[:, first:], effective=len(sizes) / 4, most=6, rng=self._rng)
+            for first in sorted(firsts)
+        }
 
     def _refresh(self) -> None:
         self.given = self.model.given(self.sizes)
@@ -143,16 +148,13 @@ class SpecimenChains:
     def _round(self, sweeps: int, *, adapt: bool) -> Draws:
         visited = []
         for _ in range(sweeps):
-            rates = (
-                self._move_specimens(),
-                self._move_latent(),
-                self._move_sizes(),
-                self._move_sizes(),
-            )
+            own_rates, latent_rate = self._move_specimens(), self._move_latent()
+            self._move_population()
+            size_rates = [self._move_sizes(*each) for each in self._proposals.items()]
             if adapt:
-                self._own_steps = _adapted(self._own_steps, rates[0])
-                self._latent_step = float(_adapted(self._latent_step, rates[1]))
-                self._size_step = float(_adapted(self._size_step, rates[2]))
+                self._own_steps = _adapted(self._own_steps, own_rates)
+                self._latent_step = float(_adapted(self._latent_step, latent_rate))
+                self._size_step = float(_adapted(self._size_step, size_rates[0]))
             visited.append((self.sizes, self.latent, self.own))
         return Draws(*(np.stack(part, axis=1) for part in zip(*visited, strict=True)))
 
@@ -185,14 +187,27 @@ class SpecimenChains:
         moved = self._stepped(e, step_lengths(self._latent_step, len(e), self._rng)[:, None])
         return self._try(self.given, moved, own_e, (moved**2 - e**2).sum(1) / 2).mean()
 
-    def _move_sizes(self) -> Array:
-        """Return the share of the local moves that were taken."""
-        rng, proposal, (n, width) = self._rng, self._proposal, self.sizes.shape
+    def _move_population(self) -> None:
+        """Draw it given the specimens' scores. That costs no emulator, and mixes best where the
+        other moves do worst: when the readings say much (Yu and Meng, 2011)."""
+        population, k = self._population, self._population.size
+        u = population.scores(self.latent, self.given.root, self.own)[:, :, population.own]
+        sizes, centre = population.given(u, self.sizes[:, :k], self._rng)
+        self.sizes, self.latent = np.hstack([sizes, self.sizes[:, k:]]), self.latent.copy()
+        self.latent[:, len(population.common) : len(population.prior)] = centre / CENTRE_SD
+        self.given = self.model.given(self.sizes)
+        self.own = (u - centre[:, None]) @ np.linalg.inv(self.given.root).mT
+
+    def _move_sizes(self, first: int, proposal: Proposal) -> Array:
+        """Move them from the `first` on. Return the share of the local moves that were taken."""
+        rng, now = self._rng, self.sizes[:, first:]
+        n, width = now.shape
         is_local: Mask = rng.random(size=(n,)) > _JUMPS
-        near = proposal.step(self.sizes, step_lengths(self._size_step, n, rng), rng)
-        sizes = np.where(is_local[:, None], near, proposal.sample(n, width, rng))
+        near = proposal.step(now, step_lengths(self._size_step, n, rng), rng)
+        moved = np.where(is_local[:, None], near, proposal.sample(n, width, rng))
+        sizes = np.hstack([self.sizes[:, :first], moved])
         given = self.model.given(sizes.clip(-7, 7))
-        gain = proposal.log_prior_ratio(sizes) - proposal.log_prior_ratio(self.sizes)
+        gain = proposal.log_prior_ratio(moved) - proposal.log_prior_ratio(now)
         gain += given.log_volume - self.given.log_volume
         taken = self._try(given, *self.given.scores(self.latent, self.own), gain)
         pairs = zip(vars(given).values(), vars(self.given).values(), strict=True)
@@ -218,16 +233,18 @@ class SpecimenChains:
             done = draws.sizes.shape[1]
             spent = SWEEP * (done + sum(_WARM_UP))
             self._progress("evaluations by the chains", spent, most_evaluations)
-            rhat, size = diagnose(np.concatenate([draws.sizes, draws.latent[..., :d]], axis=2))
-            is_good = converged(rhat, size, ess) and self._specimens_agree(draws)
+            watched = draws.sizes[..., : self._population.size], draws.latent[..., :d]
+            rhat, size = diagnose(np.concatenate(watched, axis=2))
+            is_good = converged(rhat, size, ess) and self._rest_agree(draws)
             if is_good or spent + SWEEP * (done // 3) > most_evaluations:
                 return Sampled(draws, float(rhat.max()), float(size.min()), is_good, spent)
-            self._proposal = self._fitted(draws)
+            self._propose_from(draws.thinned(1000).flat()[0])
             draws = draws.then(self._round(done // 3, adapt=False))
 
-    def _specimens_agree(self, draws: Draws) -> bool:
-        own = draws.thinned(_FIRST_ROUND).own
-        return bool(diagnose(own.reshape(*own.shape[:2], -1))[0].max() < OWN_RHAT_LIMIT)
+    def _rest_agree(self, draws: Draws) -> bool:
+        sizes, _, own = vars(draws.thinned(_FIRST_ROUND)).values()
+        rest = np.concatenate([sizes, own.reshape(*own.shape[:2], -1)], axis=2)
+        return bool(diagnose(rest)[0].max() < OWN_RHAT_LIMIT)
 
 
 def _chosen(taken: Mask, new: Array, old: Array) -> Array:
