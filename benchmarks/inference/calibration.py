@@ -11,6 +11,7 @@ import shutil
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -23,16 +24,19 @@ import uqcore
 from uqcore.emulators.fit import fit_emulator
 from uqcore.inference.bayes_factor.factor import Test, bayes_factor
 from uqcore.inference.calibration.real_system import forecast, spaced
+from uqcore.inference.observations.rows import Observed
 from uqcore.inputs import Input
 from uqcore.sampling.chains import run_chains
 from uqcore.sampling.convergence import diagnose
 from uqcore.sampling.tempering import temper
 from uqcore.simulators.outputs import Output
 from uqcore.space import Space
-from uqcore.stages.base import Job, Observed, Problem
+from uqcore.stages.base import Job, Problem
+from uqcore.stages.calibration.fitting import posterior_of
 from uqcore.stages.calibration.stage import Calibration
 from uqcore.stages.emulator.stage import emulators
-from uqcore.stages.observing.observed import exact_likelihood, prior_of
+from uqcore.stages.observing.comparing import compare_all
+from uqcore.stages.observing.observed import prior_of
 from uqcore.study.exchange.predicting import predict_table
 from uqcore.study.steps.computing import full_job
 
@@ -56,9 +60,15 @@ def decay_emulator():
 
 
 def decay_job(times, y, sd=np.nan):
-    rows = Observed(y, np.full(len(y), sd), np.empty((len(y), 0)), times[:, None])
+    rows = Observed.of(
+        y, np.full(len(y), sd), np.empty((len(y), 0)), times[:, None], is_absolute=True
+    )
     outputs = {"y": Output(coords={"time": GRID.tolist()})}
     return Job(Problem(0, SPACE, outputs, {"y": rows}), "calibration", xr.Dataset())
+
+
+def posterior_by(stage, job, fitted):
+    return posterior_of(job, compare_all(job, fitted), partial(stage.with_priors, job.problem))
 
 
 def one_rank(emulator, truth, assumed, rng):
@@ -66,7 +76,9 @@ def one_rank(emulator, truth, assumed, rng):
     seen = np.repeat(np.linspace(0.05, 1.75, 8), 2)
     times, fitted = np.append(seen, 1.93), {"y": emulator}
     priors = (
-        Calibration(discrepancy=truth).posterior(decay_job(seen, seen), fitted).outputs[0].priors
+        posterior_by(Calibration(discrepancy=truth), decay_job(seen, seen), fitted)
+        .outputs[0]
+        .priors
     )
     theta, noise = SPACE.sample(1, rng=rng)[0], priors.noise.rvs(random_state=rng)
     real, true = decay(theta, times), {}
@@ -81,7 +93,7 @@ def one_rank(emulator, truth, assumed, rng):
         real += sd * rng.multivariate_normal(0 * times, shape, method="eigh")
         true = {"sd": sd, "lengths": length} if assumed == truth else {}
     y = real[:-1] + noise * rng.normal(size=len(seen))
-    posterior = Calibration(discrepancy=assumed).posterior(decay_job(seen, y), fitted)
+    posterior = posterior_by(Calibration(discrepancy=assumed), decay_job(seen, y), fitted)
     particles = temper(posterior.target, 300, rng=rng)
     chains = run_chains(
         posterior.target, particles, chains=4, ess=400, most_evaluations=30_000, rng=rng
@@ -126,8 +138,8 @@ def type_one(sets="200"):
     factors = []
     for _ in range(int(sets)):
         y = decay(SPACE.sample(1, rng=rng)[0], times) + 0.03 * rng.normal(size=16)
-        problem = decay_job(times, y, 0.03).problem
-        output = exact_likelihood(problem, "y", emulator, rng)
+        problem = (job := decay_job(times, y, 0.03)).problem
+        output = compare_all(job, {"y": emulator})["y"].likelihood(problem, rng)
         factors.append(
             bayes_factor(prior_of(problem), output, Test(samples=1500), rng=rng).log_factor
         )
@@ -160,7 +172,7 @@ def speed(folder):
     study = run(folder, (folder / "study.yaml").read_text()).study
     stage = study.problem.stages["calibration"]
     job = full_job(study, stage)
-    posterior = stage.posterior(job, emulators(job))
+    posterior = posterior_by(stage, job, emulators(job))
     target, start = posterior.target, time.process_time()
     chains = run_chains(
         target,

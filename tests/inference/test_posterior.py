@@ -9,11 +9,12 @@ from scipy.special import logsumexp
 
 from uqcore import fit_emulator
 from uqcore.inference.calibration.discrepancy import Axes, ErrorPriors, between
-from uqcore.inference.calibration.interpolation import interpolation
+from uqcore.inference.calibration.interpolation import Cells, interpolation
 from uqcore.inference.calibration.likelihood import Likelihood, affordable
 from uqcore.inference.calibration.real_system import leave_one_out
 from uqcore.inference.calibration.response import EmulatedCode, respond
 from uqcore.inference.calibration.sites import pool_replicates
+from uqcore.inference.observations.rows import Observed
 from uqcore.sampling.chains import run_chains
 from uqcore.sampling.convergence import diagnose
 from uqcore.sampling.tempering import Target, temper, weigh
@@ -60,13 +61,15 @@ def series(sd, kernel, size=90):
         fit_emulator(
             x, np.sin(3 * x * grid), pool="single", kind="principal", components=3, rng=0
         ).components(),
-        [grid],
+        Cells([grid]),
         [],
         [0],
     )
     time = np.append(*[rng.random(size)] * 2)[: size + 20]
     y = np.sin(6 * time) + 0.1 * rng.normal(size=len(time))
-    sites = pool_replicates(y, np.broadcast_to(sd, y.shape), np.empty((len(y), 0)), time[:, None])
+    sites = pool_replicates(
+        Observed.of(y, np.broadcast_to(sd, y.shape), np.empty((len(y), 0)), time[:, None])
+    )
     response = respond(code, code.cells(sites.controls, sites.coords), x, rng)
     noise, sizes = (
         between(0.05, 0.2) if sites.estimated else 0.0,
@@ -123,7 +126,7 @@ def test_anchors_reproduce_the_emulator_at_many_settings():
     emulator = fit_emulator(
         x, np.sin(3 * x[:, 0] * x[:, 2]) + x[:, 1] ** 2 * x[:, 2], pool="single", rng=0
     )
-    code = EmulatedCode(emulator.components(), [], [0, 1], [2])
+    code = EmulatedCode(emulator.components(), Cells([]), [0, 1], [2])
     cells = code.cells(settings, np.empty((300, 0)))
 
     response = respond(code, cells, rng.uniform(0.4, 0.6, (64, 1)), rng)

@@ -14,6 +14,7 @@ from uqcore.inference.bayes_factor.local_factors import Alternative, LocalFactor
 from uqcore.inference.bayes_factor.tuning import error_rates, tune
 from uqcore.inference.calibration.discrepancy import Axes
 from uqcore.inference.calibration.sites import pool_replicates
+from uqcore.inference.observations.rows import Observed
 
 PLAIN = Axes(np.array([False]), np.array([False]))
 STUDY = """
@@ -33,7 +34,7 @@ bayes_factor: {samples: 3000}
 
 def linear(x, y, slopes, sd, kernel="gaussian", order=4):
     """Return the local factors of the code `slopes(x) @ θ`, with θ standard normal."""
-    sites = pool_replicates(y, np.full(len(y), sd), x[:, None], np.empty((len(y), 0)))
+    sites = pool_replicates(Observed.of(y, np.full(len(y), sd), x[:, None], np.empty((len(y), 0))))
     none = np.zeros((len(sites), len(sites)))
     data = contrasts(
         sites, sites.values, slopes(sites.places[:, 0]), none, np.nan_to_num(sd, nan=1)

@@ -6,6 +6,7 @@ from scipy import stats
 from studies import finish, report, summary
 
 from uqcore import fit_emulator
+from uqcore.inference.calibration.interpolation import Cells
 from uqcore.inference.calibration.response import EmulatedCode, respond
 from uqcore.inference.history_matching import Comparison, Match, find_region, three_sigma
 from uqcore.inputs import Input
@@ -71,7 +72,10 @@ def test_a_tiny_region_is_found_with_its_volume():
     x, outputs = prior.sample(12, rng=rng), []
     for k in range(3):
         code = EmulatedCode(
-            fit_emulator(x, x[:, k], pool="single", mean="linear").components(), [], [], [0, 1, 2]
+            fit_emulator(x, x[:, k], pool="single", mean="linear").components(),
+            Cells([]),
+            [],
+            [0, 1, 2],
         )
         response = respond(code, code.cells(np.empty((1, 0)), np.empty((1, 0))), x, rng)
         outputs.append(Comparison(response, np.array([0.4]), np.array([1e-8])))
