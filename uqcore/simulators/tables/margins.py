@@ -20,6 +20,7 @@ _SUMMARY = re.compile(
 # These may also name runs, unless the runs are numbered.
 _EXTREME = re.compile(r"(min|max)(imum)?\W*|range|var|n|se|cov|cv|p?\d+ ?%", re.IGNORECASE)
 _TOTAL = re.compile("total|grand|sum|average", re.IGNORECASE)
+_NOT_DETECTED = re.compile(r"n\.?d\.?|bdl|blq|[<>].*", re.IGNORECASE)
 _MOST_SUMMARIES = 30
 _MOST_HEADINGS = 4  # rows under the titles: loggers add units, processing, sensor and range
 _RDB_FORMAT = re.compile(r"\d+[sdn]")  # a column's width and type, in the USGS's files
@@ -46,6 +47,7 @@ def _is_heading(row: list[str], data: list[str]) -> bool:
     """Say whether a row has words where the data have numbers, other than words for a gap."""
     above = [top for top, below in zip(row, data, strict=True) if top and _is_number(below)]
     words = [word for word in above if word.lower() not in (*GAPS, "1") and "***" not in word]
+    words = [word for word in words if not _NOT_DETECTED.fullmatch(word)]
     dashes = len(above) > 1 and set(row) <= {"-", ""}
     alone = sum(map(bool, row)) == 1 < len(row)
     worded = any(len(above) > 1 or alone or BRACKETED.fullmatch(word) for word in words)

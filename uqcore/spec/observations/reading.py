@@ -57,7 +57,8 @@ def read_observations(
     How each file was read is added to `accounts`. An unknown error of an `absolute` output is so.
     """
     parts = defaultdict(list)
-    readers = [_Reader(file, space, outputs) for file in files]
+    spellings: dict[str, str] = {}
+    readers = [_Reader(file, space, outputs, spellings) for file in files]
     for reader in readers:
         for name, observed in reader.read().items():
             parts[name].append(observed)
@@ -73,21 +74,7 @@ def read_observations(
             accounts.append(account_of(reader.table, gaps=reader.gaps))
     for name in parts:
         _check_alike(name, outputs[name], [reader for reader in readers if name in reader.units])
-    return _with_one_spelling(found)
-
-
-def _with_one_spelling(found: dict[str, Observed]) -> dict[str, Observed]:
-    """Write each specimen and instrument as it was first written, whatever its letter case."""
-    first: dict[str, str] = {}
-
-    def spelt(names: NDArray[Any]) -> NDArray[Any]:
-        distinct, which = numbered(names)
-        return np.array([first.setdefault(n.casefold(), n) for n in distinct], object)[which]
-
-    return {
-        name: replace(rows, specimen=spelt(rows.specimen), instrument=spelt(rows.instrument))
-        for name, rows in found.items()
-    }
+    return found
 
 
 def _check_alike(name: str, output: Output, readers: Sequence["_Reader"]) -> None:
@@ -114,8 +101,15 @@ def _snapped(values: Array, axis: Coordinate) -> Array:
 class _Reader:
     """Reads one file, and remembers which of its columns were used."""
 
-    def __init__(self, file: ObservationFile, space: Space, outputs: Mapping[str, Output]) -> None:
-        self.file, self.space, self.outputs = file, space, outputs
+    def __init__(
+        self,
+        file: ObservationFile,
+        space: Space,
+        outputs: Mapping[str, Output],
+        spellings: dict[str, str],
+    ) -> None:
+        """`spellings` holds the first spelling of each label in any file, whatever its case."""
+        self.file, self.space, self.outputs, self._spellings = file, space, outputs, spellings
         self.controls = [space.inputs[i] for i in space.controls]
         settings = [item.name for item in self.controls]
         settings += [dim for output in outputs.values() for dim in output.dims]
@@ -277,7 +271,7 @@ class _Reader:
         if "" in texts:
             raise InputError(table.fault(texts.index(""), column))
         plain = [text.removesuffix(".0") if number(text) is not None else text for text in texts]
-        return np.array(plain, object)
+        return np.array([self._spellings.setdefault(t.casefold(), t) for t in plain], object)
 
     def _instruments(self, found: Observed, name: str, rows: Indices) -> NDArray[Any]:
         by, dims = self.file.shared[name].by, self.outputs[name].dims

@@ -14,7 +14,8 @@ from uqcore.inference.ensemble.bounds import Features
 from uqcore.inference.ensemble.conditioning import LinearPosterior, Readings
 from uqcore.inference.ensemble.regression import Linearisation, linearise
 from uqcore.inference.observations.outliers import Misses, Outliers, groups_of, screened
-from uqcore.inference.observations.scales import Scale, scale_of
+from uqcore.inference.observations.rows import Observed
+from uqcore.inference.observations.scales import scale_of
 from uqcore.space import Space
 from uqcore.stages.base import Job
 from uqcore.stages.calibration.ensemble.members import Members
@@ -22,7 +23,7 @@ from uqcore.stages.observing.observed import prior_of
 
 FEWEST_MEMBERS = 10
 _DECADES = 30  # between the members' values at a typical place, from which logarithms are tried
-_CLEAR = 3  # errors from zero: a smaller reading says little of a logarithm
+_CLEAR = 3  # errors, within which a value meets a reading
 
 ErrorsOf = Callable[[str, Array, float], ErrorPriors]
 """The priors of an output's errors, given its name, its observed places and its spread."""
@@ -66,7 +67,7 @@ def fit_ensemble(job: Job, members: Members, errors_of: ErrorsOf) -> EnsembleFit
         readings.append(Readings(single_sites(rows), priors, np.zeros(len(rows), bool)))
         weights.append(np.maximum(np.nan_to_num(rows.sd, nan=spread / 10), 1e-9 * spread))
         plain.append(y)
-        bent.append(y if scale.is_logarithmic else _bent(y, rows.values, rows.sd))
+        bent.append(y if scale.is_logarithmic else _bent(y, members.latest, rows))
     is_bent = any(one is not other for one, other in zip(plain, bent, strict=True))
     tables = [np.hstack(each) for each in ([plain, bent] if is_bent else [plain])]
     features, model = _best_model(prior_of(job.problem), members, tables, np.concatenate(weights))
@@ -87,16 +88,20 @@ def fit_ensemble(job: Job, members: Members, errors_of: ErrorsOf) -> EnsembleFit
     return EnsembleFit(members, features, used, posterior, outliers)
 
 
-def _bent(y: Array, observed: Array, sd: Array) -> Array:
-    """Return logarithms of values that span decades, stretched to be the values near the data.
+def _bent(y: Array, latest: Mask, rows: Observed) -> Array:
+    """Return logarithms of values that span decades, stretched to be the values near the answer.
 
-    The errors then keep their meaning, while the model may be far straighter.
+    The errors then keep their meaning, while the model may be far straighter. The answer is taken
+    to be the latest wave's median once that is within reach of the reading, and else the reading.
     """
-    if (y <= 0).any() or np.median(y.max(0) / y.min(0)) < _DECADES:
+    reach = _CLEAR * np.hypot(rows.sd, rows.shared_sd)
+    if np.isnan(reach).any() or (y <= 0).any() or np.median(y.max(0) / y.min(0)) < _DECADES:
         return y
-    near = np.maximum(abs(observed), _CLEAR * np.nan_to_num(sd))
-    scale = Scale(max(float(near.min()), 1e-300) / 100)
-    return near + (scale(y) - scale(near)) / scale.slope(near)
+    median = np.median(y[latest], axis=0)
+    gap = rows.values.clip(0) - median
+    is_met = np.where(rows.side, rows.side * gap, abs(gap)) < reach
+    near = np.where(is_met, median, np.maximum(rows.values, reach))
+    return near * (1 + np.log(y / near))
 
 
 def _best_model(
