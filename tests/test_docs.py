@@ -21,7 +21,7 @@ from uqcore.spec.schema import stage_kinds, study_model
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 EXAMPLES = sorted(ROOT.glob("examples/*/*.yaml"))
-APART = ("bracket", "wellfield")  # these need a solver, and have tests of their own
+APART = ("bracket", "theophylline", "wellfield")  # these have tests of their own
 FENCE = re.compile(r'^```(\w+)(?: title="([^"]+)")?( append)?\n(.*?)^```', re.MULTILINE | re.DOTALL)
 
 # What a snippet of stages is added to: a study with the names that the manual uses.
