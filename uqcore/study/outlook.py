@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from math import ceil
 
 from uqcore.stages.base import Problem
+from uqcore.stages.summary import counted
 from uqcore.study.steps.planning import existing_points, turns
 from uqcore.study.steps.proposing import settled
 from uqcore.study.study import Study
@@ -28,7 +29,7 @@ class Outlook:
 
     def __str__(self) -> str:
         return (
-            f"about {self.runs:,} runs in {self.rounds:,} rounds; or with `hurry` on "
+            f"about {self.runs:,} runs in {counted(self.rounds, 'round')}; or with `hurry` on "
             f"{self.workers:,} workers, about {self.hurried_runs:,} in the time of "
             f"{self.hurried_rounds:,}. Rough outputs take more."
         )

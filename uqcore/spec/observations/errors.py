@@ -1,11 +1,13 @@
 """How the study file spells the errors of observations."""
 
 import re
+from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
-from uqcore.errors import SettingError
-from uqcore.inference.observations.rows import Observed
+from uqcore.errors import SettingError, suggest
+from uqcore.inference.observations.rows import Observed, numbered, repeats
 from uqcore.inference.observations.scales import scale_of
 from uqcore.simulators.values.coordinates import Along, Coordinate
 from uqcore.simulators.values.dates import DAY, period_of
@@ -40,7 +42,28 @@ def split_sd(key: str, text: str, unit: str) -> tuple[float, float] | None:
     return shares[0], float(sum(parts))
 
 
-def correlation_length(key: str, given: float | str, axis: Coordinate | None) -> float:
+def in_series(
+    found: Observed,
+    key: str,
+    given: Mapping[str, float | str],
+    axes: Mapping[str, Coordinate | None],
+    source: str,
+) -> Observed:
+    """A series differs only along one of the `axes`. A repeated place starts another one."""
+    [(along, length)] = given.items()
+    if along not in axes:
+        raise SettingError(key, f"'{along}' is no coordinate or control. {suggest(along, axes)}")
+    column = list(axes).index(along)
+    at, labels = found.places[:, column], map(numbered, (found.instrument, found.specimen))
+    others = np.column_stack([np.delete(found.places, column, axis=1), *(n for _, n in labels)])
+    places = np.unique(np.column_stack([others, at]), axis=0, return_inverse=True)[1]
+    keys = np.column_stack([others, repeats(places)])
+    series = [f"{source}{k}" for k in np.unique(keys, axis=0, return_inverse=True)[1]]
+    position = at / _correlation_length(key, length, axes[along])
+    return replace(found, series=np.array(series, object), position=position)
+
+
+def _correlation_length(key: str, given: float | str, axis: Coordinate | None) -> float:
     """Return a length as the maths counts it, along a coordinate or, with no `axis`, a control."""
     if axis and axis.names:
         raise SettingError(key, "names have no distance. For errors in common, use `shared`.")

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from uqcore.arrays import Array, Indices, Mask
 from uqcore.errors import InputError, SettingError, suggest
-from uqcore.inference.observations.rows import Observed, numbered, repeats
+from uqcore.inference.observations.rows import Observed
 from uqcore.inputs import Input
 from uqcore.simulators.outputs import Output
 from uqcore.simulators.tables.columns import FileTable
@@ -30,7 +30,7 @@ from uqcore.simulators.values.numerals import number
 from uqcore.simulators.values.time_columns import Timing, holds_dates, read_times
 from uqcore.simulators.values.zones import zone_named
 from uqcore.space import Space
-from uqcore.spec.observations.errors import correlation_length, split_sd, word_scale
+from uqcore.spec.observations.errors import in_series, split_sd, word_scale
 from uqcore.spec.observations.limits import flag_columns, with_limits
 from uqcore.spec.observations.periods import counted_ends, middles_and_spans, periods_of
 from uqcore.spec.observations.settings import ObservationFile
@@ -234,7 +234,10 @@ class _Reader:
             if np.isnan(sizes).any():
                 raise SettingError(f"observations.shared.{name}.sd", "its size must be given.")
             found = replace(found, shared_sd=sizes, instrument=self._instruments(found, name, rows))
-        return self._in_series(found, name) if name in self.file.correlated else found
+        if length := self.file.correlated.get(name):
+            axes = {item.name: None for item in self.controls} | output.axes
+            found = in_series(found, f"observations.correlated.{name}", length, axes, self._source)
+        return found
 
     def _with_sd(
         self, found: Observed, name: str, given: float | str, rows: Indices, beside: int
@@ -282,23 +285,6 @@ class _Reader:
     @property
     def _source(self) -> str:
         return f"{self.table.name} {self.file.sheet or ''}"
-
-    def _in_series(self, found: Observed, name: str) -> Observed:
-        """A series differs only along its coordinate. A repeated place starts another one."""
-        [(along, length)] = self.file.correlated[name].items()
-        output, key = self.outputs[name], f"observations.correlated.{name}"
-        axes = [*(item.name for item in self.controls), *output.dims]
-        if along not in axes:
-            hint = suggest(along, axes)
-            raise SettingError(key, f"'{along}' is no coordinate or control of {name}. {hint}")
-        at = found.places[:, axes.index(along)]
-        labels = [numbered(each)[1] for each in (found.instrument, found.specimen)]
-        others = np.column_stack([np.delete(found.places, axes.index(along), axis=1), *labels])
-        places = np.unique(np.column_stack([others, at]), axis=0, return_inverse=True)[1]
-        keys = np.column_stack([others, repeats(places)])
-        series = [f"{self._source}{k}" for k in np.unique(keys, axis=0, return_inverse=True)[1]]
-        position = at / correlation_length(key, length, output.axes.get(along))
-        return replace(found, series=np.array(series, object), position=position)
 
     def _cells(self, name: str, rows: Indices) -> tuple[FileTable, int]:
         """Return a table of only these rows, and its column for a control or a coordinate."""

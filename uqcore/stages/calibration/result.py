@@ -24,7 +24,7 @@ from uqcore.stages.calibration.testing import PosteriorTests
 from uqcore.stages.observing.fits import OutputFit, describe_fit
 from uqcore.stages.observing.observed import failure_probability
 from uqcore.stages.observing.outliers import Outlier, outliers_record
-from uqcore.stages.observing.posteriors import draws_dataset
+from uqcore.stages.observing.posteriors import Summaries, draws_dataset, summaries_of
 from uqcore.stages.observing.stored_rows import StoredRows
 from uqcore.stages.result import Group, over, together
 
@@ -59,15 +59,9 @@ class Calibrated(Group):
     outliers: list[Outlier] | None = None
 
 
-class LearntInputs(Group):
+class LearntInputs(Summaries):
     """`inputs`: each one's posterior, and how changes to the priors would move it."""
 
-    input: Labels = over("input")
-    mean: Array = over("input")
-    sd: Array = over("input")
-    median: Array = over("input")
-    low: Array = over("input")
-    high: Array = over("input")
     rhat: Array = over("input")
     ess: Array = over("input")
     learnt: Array = over("input")
@@ -167,21 +161,22 @@ def _inputs(posterior: Posterior, z: Array, chains: Chains, confounding: Array) 
         list(zip(as_constrained(posterior.prior).inputs, theta.T, strict=True)),
         theta.shape[1],
     )
-    theta = posterior.prior.gathered(theta)
-    low, median, high = np.quantile(theta, [0.025, 0.5, 0.975], axis=0, method="inverted_cdf")
     shift, factor = identification.prior_sensitivity(posterior, z)
     return LearntInputs(
-        input=labels(posterior.prior.names),
-        mean=theta.mean(0),
-        sd=theta.std(0),
-        median=median,
-        low=low,
-        high=high,
+        **vars(summaries_of(posterior.prior, theta)),
         rhat=chains.rhat[:d],
         ess=chains.ess[:d],
         learnt=np.array([identification.learnt(*pair) for pair in pairs]),
         pressed=np.array([identification.pressed(*pair) for pair in pairs]),
-        modes=np.array(list(map(identification.count_modes, posterior.prior.inputs, theta.T))),
+        modes=np.array(
+            list(
+                map(
+                    identification.count_modes,
+                    posterior.prior.inputs,
+                    posterior.prior.gathered(theta).T,
+                )
+            )
+        ),
         discrepancy_widening=confounding,
         change=labels(identification.PRIOR_CHANGES),
         prior_shift=shift,

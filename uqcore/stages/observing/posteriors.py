@@ -9,7 +9,7 @@ from uqcore.arrays import Array
 from uqcore.inference.abc.inverse import WeightedPosterior
 from uqcore.inputs import Input
 from uqcore.space import Space
-from uqcore.stages.base import Problem, Trait
+from uqcore.stages.base import Labels, Problem, Trait, labels
 from uqcore.stages.design.input_figures import input_label
 from uqcore.stages.result import Group, over
 from uqcore.stages.summary import Band, Bars, Line, Mark, Panel, Table, estimate, number
@@ -20,6 +20,30 @@ NARROWED = 0.9
 """An interval wider than this share of the prior's has hardly narrowed."""
 ROUGH_DRAWS = 100
 """With fewer independent draws, each end of a 95% interval rests on two or less."""
+
+
+class Summaries(Group):
+    """`inputs`: each one's posterior, with its 95% interval."""
+
+    input: Labels = over("input")
+    mean: Array = over("input")
+    sd: Array = over("input")
+    median: Array = over("input")
+    low: Array = over("input")
+    high: Array = over("input")
+
+
+def summaries_of(space: Space, theta: Array) -> Summaries:
+    theta = space.gathered(theta)
+    low, median, high = np.quantile(theta, [0.025, 0.5, 0.975], axis=0, method="inverted_cdf")
+    return Summaries(
+        input=labels(space.names),
+        mean=theta.mean(0),
+        sd=theta.std(0),
+        median=median,
+        low=low,
+        high=high,
+    )
 
 
 class Marginals(Group):

@@ -6,11 +6,11 @@ from scipy import stats
 
 from uqcore.arrays import Array, Indices, Mask
 from uqcore.inference.observations.scales import scale_of
-from uqcore.stages.base import Job, Labels, labels
+from uqcore.stages.base import Job
 from uqcore.stages.calibration.ensemble.fitting import FEWEST_MEMBERS, EnsembleFit
 from uqcore.stages.calibration.ensemble.waves import observed_state, posterior_draws
 from uqcore.stages.observing.outliers import Outlier, outliers_record
-from uqcore.stages.observing.posteriors import draws_dataset
+from uqcore.stages.observing.posteriors import Summaries, draws_dataset, summaries_of
 from uqcore.stages.result import Group, over
 
 _CHAINS = 4  # the draws are independent, and are split only because readers expect chains
@@ -47,15 +47,9 @@ class EnsembleChecks(Group):
     outliers: list[Outlier] | None = None
 
 
-class Unknowns(Group):
+class Unknowns(Summaries):
     """`inputs`: each unknown's posterior, and its sd over the prior's in normal scores."""
 
-    input: Labels = over("input")
-    mean: Array = over("input")
-    sd: Array = over("input")
-    low: Array = over("input")
-    median: Array = over("input")
-    high: Array = over("input")
     width_over_prior: Array = over("input")
 
 
@@ -86,16 +80,8 @@ def describe_ensemble(job: Job, fit: EnsembleFit) -> xr.DataTree:
     prior, members = fit.prior, fit.members
     count = min(_MOST_DRAWS, max(400, _MOST_VALUES // len(prior))) // _CHAINS * _CHAINS
     theta = posterior_draws(job, fit, count, job.rng("draws"))
-    low, median, high = np.quantile(theta, _BAND, axis=0)
-    unknowns = Unknowns(
-        input=labels(prior.names),
-        mean=theta.mean(0),
-        sd=theta.std(0),
-        low=low,
-        median=median,
-        high=high,
-        width_over_prior=prior.marginal_scores(theta).std(0),
-    )
+    widths = prior.marginal_scores(theta).std(0)
+    unknowns = Unknowns(**vars(summaries_of(prior, theta)), width_over_prior=widths)
     last = job.runs.isel(run=members.rows[members.latest].ravel())
     groups = {
         "/": _checks(job, fit).dataset(),

@@ -22,7 +22,7 @@ from uqcore.stages.calibration.testing import PosteriorTests
 from uqcore.stages.observing.fits import curve_axis
 from uqcore.stages.observing.observed import axis_names, extent, failure_probability
 from uqcore.stages.observing.outliers import outliers_record
-from uqcore.stages.observing.posteriors import NEW_SPECIMEN, draws_dataset
+from uqcore.stages.observing.posteriors import NEW_SPECIMEN, draws_dataset, summaries_of
 from uqcore.stages.observing.stored_rows import StoredRows
 from uqcore.stages.result import Group, over, together
 
@@ -32,7 +32,6 @@ _MOST_DRAWS, _MOST_VALUES = 4000, 4_000_000
 _FIT_DRAWS = 20  # of each chain, for the bands of the fits
 _CURVE_POINTS = 60
 _MOST_TRIES = 200  # rounds of draws in which to find new specimens that meet the constraints
-_BAND = (0.025, 0.5, 0.975)
 
 
 class Populations(Group):
@@ -45,17 +44,6 @@ class Populations(Group):
     correlation: Array = over("chain", "draw", "input", "other_input")
     """Between their normal scores."""
     runs: int
-
-
-class Summaries(Group):
-    """`inputs`: each input that is common, and each other one in a new specimen."""
-
-    input: Labels = over("input")
-    mean: Array = over("input")
-    sd: Array = over("input")
-    median: Array = over("input")
-    low: Array = over("input")
-    high: Array = over("input")
 
 
 class SpecimenFits(Group):
@@ -105,7 +93,7 @@ def describe_specimens(job: Job, warm: Warm, sampled: Sampled, wanted_ess: int) 
     centre, spread, correlation = (
         part.reshape(*shape, *part.shape[1:]) for part in population.described(latent, root)
     )
-    names, (low, median, high) = labels(each), np.quantile(new, _BAND, axis=0)
+    names = labels(each)
     groups = {
         "posterior": posterior.assign(each).assign_coords({prior.per: warm.names}),
         NEW_SPECIMEN: posterior,
@@ -117,14 +105,7 @@ def describe_specimens(job: Job, warm: Warm, sampled: Sampled, wanted_ess: int) 
             correlation=correlation,
             runs=job.ok.size,
         ).dataset(),
-        "inputs": Summaries(
-            input=labels(prior.names),
-            mean=new.mean(0),
-            sd=new.std(0),
-            median=median,
-            low=low,
-            high=high,
-        ).dataset(),
+        "inputs": summaries_of(prior, new).dataset(),
     }
     for k, name in enumerate(warm.compared):
         stored = StoredRows.of(problem.observations[name], warm.outliers[name].rows)

@@ -12,10 +12,11 @@ from uqcore.stages.calibration.doubts import REJECTED, misfit_doubts, sampling_d
 from uqcore.stages.calibration.fit_summary import MOST_OUTPUTS, discrepancy_finding, error_estimate
 from uqcore.stages.calibration.result import Calibrated
 from uqcore.stages.calibration.specimens import figures
-from uqcore.stages.calibration.specimens.result import Populations, SpecimenOutput, Summaries
+from uqcore.stages.calibration.specimens.result import Populations, SpecimenOutput
 from uqcore.stages.calibration.summary import summarise_sampling
 from uqcore.stages.doubts import Doubt, Kind
 from uqcore.stages.observing.observed import left_out, prior_of
+from uqcore.stages.observing.posteriors import Summaries
 from uqcore.stages.summary import Summary, Table, counted, estimate, listing, number, with_unit
 
 _FEW = 5  # specimens: with fewer, the 95% interval of an sd spans over a factor of five
