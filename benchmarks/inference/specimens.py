@@ -38,7 +38,7 @@ PER = replace(SPACE, inputs=tuple(replace(item, per="specimen") for item in SPAC
 
 def population(z):
     """Map `(..., 5)` standard normal scores to the centre and the root of the default prior."""
-    spreads = stats.halfnorm.ppf(stats.norm.cdf(z[..., 2:4]), scale=0.5**0.5)
+    spreads = stats.t.isf(stats.norm.sf(z[..., 2:4]) / 2, 3, scale=6**-0.5)
     rho = 2 * stats.beta.ppf(stats.norm.cdf(z[..., 4]), 2, 2) - 1
     factor = np.stack([1 + 0 * rho, 0 * rho, rho, np.sqrt(1 - rho**2)], axis=-1)
     return 0.5**0.5 * z[..., :2], spreads[..., None] * factor.reshape(*rho.shape, 2, 2)

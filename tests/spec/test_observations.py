@@ -36,6 +36,7 @@ def read(*given, **more):
         ("day,remark,conc\n1,<,0.5\n2,,3\n3,>,9", ""),
         ("day,conc,Conc flag,ph\n1,0.5,<LOQ,7\n2,3,=,\n3,9,>,", ""),
         ("day,conc,status\n1,0.5,ND\n2,3,ok\n3,9,run-out", ""),
+        ("day,conc,end\n1,0.5,BLOQ\n2,3,broke\n3,9,run out\n4,,lost", ""),
         ("day,conc,q,ph\n1,0.5,U,7\n2,3,J,\n3,9,>,", "censored: {conc: q}"),
     ],
 )
@@ -43,6 +44,22 @@ def test_limits_are_read_as_laboratories_write_them(tmp_path, table, settings):
     rows = read(tmp_path, table, settings)
 
     assert rows.values.tolist() == [0.5, 3, 9] and rows.side.tolist() == [-1, 0, 1]
+
+
+@pytest.mark.parametrize(
+    "cells", ["operator,GT,MK", "site,above weir,below weir", "state,ND,ND", "grade,U,LT"]
+)
+def test_names_and_initials_are_no_flags(tmp_path, cells):
+    title, first, second = cells.split(",")
+
+    assert not read(tmp_path, f"day,conc,{title}\n1,2,{first}\n2,3,{second}").side.any()
+
+
+def test_a_share_is_of_the_reading_before_its_bias(tmp_path):
+    rows = read(tmp_path, "day,conc\n1,5.1\n2,20", "sd: {conc: 2%}, bias: {conc: 5}")
+
+    np.testing.assert_allclose(rows.sd, [0.102, 0.4])
+    assert scale_of(rows).knee == pytest.approx(5)
 
 
 def test_a_first_row_of_limits_is_no_row_of_units(tmp_path):
@@ -125,6 +142,8 @@ LIMITED = "cell,day,conc\na,1,<2\nb,2,3\nc,3,4"
         ),
         ("day,conc,q\n1,,<\n2,3,", "", {}, "so give the limit here"),
         ("day,conc,q\n1,2,1\n2,3,0", "censored: {conc: q}", {}, "on which side"),
+        ("day,conc,q\n1,2,cut\n2,3,", "censored: {conc: q}", {}, "but only 'cut'"),
+        ("day,conc\n1,2\n2,0.5 U", "", {}, "a sign and a number alone"),
         ("day,conc,q,ph\n1,2,<,7", "", {}, "Say whose"),
         ("day,conc\n1,0\n2,3", "sd: {conc: 10%}", {}, "row 2: a relative error"),
         ("day,conc\n1,2", "sd: {conc: 10% - 1}", {}, "as in `10%`"),

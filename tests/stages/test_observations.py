@@ -38,7 +38,7 @@ def agrees(results, log_likelihood):
     return abs(draws.mean() - mean) < 0.25 * sd and 0.85 < draws.std() / sd < 1.25
 
 
-@pytest.mark.parametrize("settings", ["sd: {y: 20%}", "sd: {y: relative}", ""])
+@pytest.mark.parametrize("settings", ["sd: {y: 20%}", "sd: {y: relative}"])
 def test_relative_errors_are_compared_in_logarithms(tmp_path, settings):
     y = TRUTH * np.exp(0.2 * NOISE)
     squares = np.square(np.log(y / CURVES)).sum(1)
@@ -47,6 +47,45 @@ def test_relative_errors_are_compared_in_logarithms(tmp_path, settings):
 
     assert agrees(results, -squares / 0.08 if "%" in settings else -9.5 * np.log(squares))
     assert not results["calibration"].attrs["doubts"] and "in logarithms" in report(results)
+
+
+def test_logarithms_that_were_a_guess_are_doubted_if_there_is_a_background(tmp_path):
+    clean = study(tmp_path / "clean", TRUTH * np.exp(0.2 * NOISE), more="")
+    raised = study(tmp_path / "raised", (TRUTH + 0.4) * np.exp(0.03 * NOISE), more="")
+
+    for results in (clean, raised):
+        assert results["calibration/inputs"]["low"] < 0.45 < results["calibration/inputs"]["high"]
+    assert not clean["calibration"].attrs["doubts"] and clean["calibration/inputs"]["sd"] < 0.02
+    assert "background" in " ".join(raised["calibration"].attrs["doubts"])
+
+
+def test_an_offset_as_large_as_readings_with_relative_errors_stays_an_offset(tmp_path):
+    y = (TRUTH + 0.4) * (1 + 0.02 * NOISE)
+
+    results = study(tmp_path, y, "sd: {y: 2%}, shared: {y: {sd: 0.5}}")
+
+    errors = stats.multivariate_normal(y, np.diag(0.02 * y) ** 2 + 0.5**2)
+    assert agrees(results, errors.logpdf(CURVES))
+
+
+def test_relative_errors_suit_a_simulator_that_can_cross_zero(tmp_path):
+    model, y = MODEL + " - 30", (TRUTH[:3] - 30) * np.exp(0.02 * NOISE[:3])
+    table = pd.DataFrame({"day": DAYS[:3], "y": y}).to_csv(index=False)
+
+    results = finish(tmp_path, STUDY % "sd: {y: 2%}" + EXACT, model_py=model, seen_csv=table)
+
+    assert agrees(results, -np.square((y - CURVES[:, :3] + 30) / (0.02 * y)).sum(1) / 2)
+
+
+def test_a_baseline_of_exact_zeros_makes_no_outliers_of_the_rest(tmp_path):
+    y = np.where(DAYS < 8, TRUTH + 3 * NOISE, 0)
+    text, model = STUDY % "" + EXACT, MODEL + " * (np.arange(20) < 8)"
+    table = pd.DataFrame({"day": DAYS, "y": y}).to_csv(index=False)
+
+    assert (
+        "outliers"
+        not in finish(tmp_path, text, model_py=model, seen_csv=table)["calibration"].attrs
+    )
 
 
 def test_relative_errors_that_are_taken_as_absolute_are_found_out(tmp_path):

@@ -11,7 +11,7 @@ from scipy import optimize, stats
 from scipy.special import softmax
 from studies import finish, report, summary, update
 
-from uqcore.inference.specimens.population import Population
+from uqcore.inference.specimens.population import CENTRE_SD, Population
 from uqcore.inputs import Input
 from uqcore.space import Space
 
@@ -46,7 +46,7 @@ def study(folder, y, more=EXACT):
 
 def exact_moments(y):
     """Return the means and sds of the offset, the first stiffness and a new one."""
-    count, spreads = len(y), np.linspace(0.005, 6, 400)
+    count, spreads = len(y), np.linspace(0.005, 8, 400)
     own = np.kron(np.eye(count, count + 1), STRAINS[:, None])
     design, misses = np.column_stack([np.ones(y.size), own]), (y - 10 * STRAINS).ravel()
     wanted, logs, means, variances = [0, 1, -1], [], [], []
@@ -55,7 +55,10 @@ def exact_moments(y):
         prior[0, 0] = 1
         total = design @ prior @ design.T + 0.25 * np.eye(y.size)
         gain = np.linalg.solve(total, design @ prior[:, wanted])
-        logs.append(stats.multivariate_normal(cov=total).logpdf(misses) - spread**2 / 4)
+        logs.append(
+            stats.multivariate_normal(cov=total).logpdf(misses)
+            + stats.t.logpdf(spread, 3, scale=2 / 6**0.5)
+        )
         means.append(misses @ gain + [0, 10, 10])
         variances.append(prior.diagonal()[wanted] - (design @ prior[:, wanted] * gain).sum(0))
     weights = softmax(logs)
@@ -64,14 +67,14 @@ def exact_moments(y):
 
 
 def test_before_any_data_a_specimen_has_the_stated_variance():
-    """A score's kurtosis is 4.5, so the bound is four standard errors of its variance."""
-    rng, n = np.random.default_rng(0), 40_000
+    """The spreads' mean square is summed over their scores, which misses 0.01% of it beyond 7."""
     population = Population(Space(tuple(Input(name, stats.norm(), per="s") for name in "abc")))
-    root = population.root(rng.standard_normal((n, population.size)))
+    z = np.linspace(-7, 7, 1401)
+    root = population.root(np.outer(z, np.ones(population.size)))
 
-    u = population.scores(rng.standard_normal((n, 3)), root, rng.standard_normal((n, 1, 3)))
+    spreads = softmax(-(z**2) / 2) @ (root**2).sum(2)
 
-    np.testing.assert_allclose(np.cov(u[:, 0].T), np.eye(3), atol=4 * np.sqrt(3.5 / n))
+    np.testing.assert_allclose(spreads + CENTRE_SD**2, 1, rtol=1e-3)
 
 
 @pytest.mark.slow
@@ -143,3 +146,25 @@ def test_the_theophylline_example_agrees_with_fits_of_the_model_to_each_subject(
     noise, squares = results["calibration/outputs/conc"]["noise_sd"], 2 * sum(f.cost for f in fits)
     assert abs(noise.mean() - np.sqrt(squares / (132 - 36))) < noise.std()
     assert "Over 12 specimens" in report(results) and not results["uncertainty"].attrs["doubts"]
+
+
+@pytest.mark.slow
+def test_a_population_may_be_wider_than_was_stated(tmp_path):
+    stiffness = 10 + 8 * stats.norm.ppf((np.arange(12) + 0.5) / 12)
+
+    results = study(tmp_path, stiffness[:, None] * STRAINS)
+
+    low, high = results["calibration/population"]["spread"].quantile([0.025, 0.975])
+    assert low < stiffness.std(ddof=1) < high
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("are_limits", [False, True])
+def test_one_reading_of_each_specimen_needs_a_stated_error(tmp_path, are_limits):
+    cells = [f"{'>' * are_limits}{y}" for y in coupons(12)[1][:, -1]]
+    table = pd.DataFrame({"coupon": range(12), "top": cells}).to_csv(index=False)
+    text = STUDY.replace(", sd: {force: 0.5}", ", sd: {top: 0.5}" * are_limits) + EXACT
+
+    results = finish(tmp_path, text, model_py=MODEL, seen_csv=table)
+
+    assert ("cannot be told" in " ".join(results["calibration"].attrs["doubts"])) != are_limits

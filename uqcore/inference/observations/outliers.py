@@ -25,6 +25,7 @@ _MOST = 0.2  # of the readings: with more, it is the model that is wrong
 _ORDINARY = 2.5  # times the typical score: none below it can mask another
 _ALIKE = 6  # readings of like size, whose errors may all be larger than those of the others
 _GROUP = 200  # readings that predict each other, at a cost of their cube
+_PLATEAU = 3  # equal readings
 _ROUNDS = 4
 
 
@@ -75,7 +76,7 @@ def screened(
             if np.sum(rows.side == 0) < FEWEST or rows.is_certain.all():
                 continue
             groups = list(misses(found, name))
-            outliers[name] = _confirmed(groups, out[name])
+            outliers[name] = _confirmed(groups, out[name], _on_a_plateau(rows))
             wanted[name] = np.isin(np.arange(len(rows)), outliers[name].rows)
             if round < _ROUNDS:
                 wanted[name][_suspects(groups, out[name], tried[name])] = True
@@ -150,15 +151,25 @@ def _deletions(groups: Sequence[Misses], out: Mask, tried: Mask) -> Iterator[tup
         yield worst, float(size / np.sqrt(np.nanmean(z**2) + 1e-300))
 
 
-def _confirmed(groups: Sequence[Misses], out: Mask) -> Outliers:
+def _on_a_plateau(observed: Observed) -> Mask:
+    """Flag repeats of a floor, a ceiling or zero, which show nothing of an unknown error."""
+    y = observed.values
+    each = [y == level for level in (y.min(), y.max(), 0)]
+    return np.isnan(observed.sd) & np.any(
+        [same & (same.sum() >= _PLATEAU) for same in each], axis=0
+    )
+
+
+def _confirmed(groups: Sequence[Misses], out: Mask, is_flat: Mask) -> Outliers:
     """Judge the rows that are `out`. If the others miss by more than they should, so may these."""
     if not out.any():
         return Outliers(np.zeros(0, int), np.zeros(0))
     rows, levels = (np.concatenate([getattr(g, k) for g in groups]) for k in ("rows", "levels"))
     versions, gone = np.hstack([left_out_scores(group, out) for group in groups]), out[rows]
-    squares, z = np.median(versions[:, ~gone] ** 2, axis=0), np.zeros(len(rows))
-    for k in np.flatnonzero(gone):
-        alike = np.argsort(abs(levels[~gone] - levels[k]))[:_ALIKE]
+    judges = ~gone & ~is_flat[rows]
+    squares, z = np.median(versions[:, judges] ** 2, axis=0), np.zeros(len(rows))
+    for k in np.flatnonzero(gone & judges.any()):
+        alike = np.argsort(abs(levels[judges] - levels[k]))[:_ALIKE]
         score = versions[abs(versions[:, k]).argmin(), k]
         size = np.sqrt(max(1, squares.mean(), squares[alike].mean()))
         z[k] = score if abs(score) > size * _critical(len(rows), len(squares)) else 0

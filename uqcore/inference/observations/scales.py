@@ -8,6 +8,7 @@ from uqcore.arrays import Array
 from uqcore.inference.observations.rows import Observed
 
 _LEAST_KNEE = 1e-3  # of the least reading, whose error it then changes by a thousandth
+_SMALL, _STRAIGHT = 0.1, 50  # of a reading, and times an error: the bend is then 5% or 1% of it
 _FEWEST = 6  # readings, to tell anything from their sizes
 _DECADES = 100  # between the 10% and 90% points: evenly spread readings have 9
 _WIDE, _STEADY = 30, 2  # ratios: the readings span the first, and their stated shares the second
@@ -50,14 +51,24 @@ class Scale:
         )
 
 
-def scale_of(observed: Observed) -> Scale:
-    """Take logarithms if any error is said to be relative, or if the readings show that."""
+def scale_of(observed: Observed, *, reaches_zero: bool = False) -> Scale:
+    """Take logarithms if any error is said to be relative, or if the readings show that.
+
+    They stop at about the least reading, unless they are sure to suit all below it. They are not
+    if the simulator `reaches_zero`, or if nothing was said of the errors: a small background that
+    the simulator lacks would then be a miss of many decades.
+    """
     sizes, stated = abs(observed.values), observed.relative > 0
     if not (sizes.any() and (observed.has("relative") or _looks_relative(observed))):
         return Scale()
-    knees = observed.sd[stated] / observed.relative[stated] - sizes[stated]
-    least = _LEAST_KNEE * sizes[sizes > 0].min()
-    return Scale(float(max(np.median(knees) if stated.any() else 0, least)))
+    is_guess = not observed.has("relative") and np.isnan(observed.sd).all()
+    knees = [sizes[sizes > 0].min() * (1 if reaches_zero or is_guess else _LEAST_KNEE)]
+    if stated.any():
+        knees.append(np.median(observed.sd[stated] / observed.relative[stated] - sizes[stated]))
+    # Any other error is carried over by the slope, so the scale must be straight across it.
+    others = np.fmax(observed.sd * (observed.has("relative") & ~stated), observed.shared_sd)
+    knees.append(_STRAIGHT * others[others > _SMALL * sizes].max(initial=0))
+    return Scale(float(max(knees)))
 
 
 def _looks_relative(observed: Observed) -> bool:

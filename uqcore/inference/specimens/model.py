@@ -13,6 +13,8 @@ from uqcore.inference.specimens.population import CENTRE_SD, Population
 from uqcore.inference.specimens.readings import SpecimenReadings
 from uqcore.inference.specimens.tangents import Tangent
 
+_JITTER = 1e-12  # of a precision, for rounding. It changes only the moves, not what they sample
+
 
 def errors_of(
     population: Population, outputs: Sequence[SpecimenReadings], sizes: Array
@@ -105,11 +107,11 @@ class SpecimenModel:
         bb = bx[..., len(population.common) : len(population.prior)] / CENTRE_SD
         # Each η has the precision I + T'B'B T = L L', and takes W'W from X'X, for W = L⁻¹T'B'X.
         turned = root.mT[:, None]
-        lower = np.linalg.cholesky(np.eye(p) + turned @ bb @ turned.mT)
+        lower = np.linalg.cholesky(np.eye(p) + turned @ bb @ turned.mT * (1 + _JITTER * np.eye(p)))
         inverse = np.linalg.inv(lower)
         w = inverse @ turned @ bx
+        jitter = 1 + _JITTER * np.einsum("nii->ni", xx)[:, :q, None]
         xx -= w.reshape(n, -1, q + 1).mT @ w.reshape(n, -1, q + 1)
-        jitter = 1 + 1e-10 * np.einsum("nii->ni", xx)[:, :q, None]
         upper = np.linalg.cholesky(xx[:, :q, :q] + jitter * np.eye(q), upper=True)
         inverse_upper = np.linalg.inv(upper)
         explained = np.matvec(inverse_upper.mT, xx[:, :q, q])

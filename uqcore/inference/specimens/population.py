@@ -4,13 +4,14 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.special import betaincinv, ndtr, ndtri
+from scipy.special import betaincinv, ndtr, stdtrit
 
 from uqcore.arrays import Array, Indices
 from uqcore.space import Space
 
 CENTRE_SD = np.sqrt(0.5)
 """The prior's variance is shared evenly between the population's centre and its spread."""
+_DOF = 3  # of a spread's prior: the least with a variance, so that specimens can overrule it
 _MOST_CORRELATED = 4  # inputs, with six correlations: more would need hundreds of specimens
 _LKJ = 2.0  # the shape of the correlations' prior, which leans a little towards none
 _STEPS, _REACH = 6, 5.0  # of a random walk: about twice the best length for a normal posterior
@@ -21,7 +22,7 @@ _NODES = 24  # of a Gauss-Hermite rule, for an input's sd in a population
 class Population:
     """A specimen's own normal scores are centre + T η, for standard normal η.
 
-    The centre is N(0, ½). T holds the spreads, which are half-normal with a mean square of ½, and
+    The centre is N(0, ½). T holds the spreads, half Student-t with a mean square of ½, and
     the correlations. So before any data each score has the variance 1, as in `prior`.
     """
 
@@ -53,7 +54,7 @@ class Population:
             partial = 2 * betaincinv(shape, shape, ndtr(score)) - 1
             factor[:, i, j] = partial * factor[:, i, i]
             factor[:, i, i] *= np.sqrt(1 - partial**2)
-        spreads = -CENTRE_SD * ndtri(ndtr(-z[:, :p]) / 2)
+        spreads = -CENTRE_SD * np.sqrt(1 - 2 / _DOF) * stdtrit(_DOF, ndtr(-z[:, :p]) / 2)
         return spreads[:, :, None] * factor
 
     def scores(self, latent: Array, root: Array, own: Array) -> Array:

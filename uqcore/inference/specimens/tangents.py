@@ -109,7 +109,8 @@ def tangent(
     whole = sparse.csr_array(sparse.block_diag(turns))
     unexplained, values = ((whole @ residuals.T) ** 2).sum(1) * (not is_rough), sites.values.copy()
     if (limited := sites.side != 0).any():
-        variance = sd[limited] ** 2 + emulator[limited] + errors.sd[0] ** 2
+        # A sharp edge is blurred to the draws' own spread, or its stand-in would hug it.
+        variance = sd[limited] ** 2 + emulator[limited] + simulated[:, limited].var(0)
         _, slope, curvature = beyond(sites.side[limited], values[limited])(
             simulated[:, limited], variance
         )

@@ -11,32 +11,32 @@ from uqcore.errors import InputError
 from uqcore.simulators.tables.columns import GAPS, FileTable, spellings
 from uqcore.simulators.values.numerals import readings, without_limit
 
-_LIMIT_WORD = r"(l?lo[dq]|[mr]?dl|rl|uloq|)"
-_BELOW = re.compile(r"n\.?d\.?|bdl|bl[dq]|bql|non-?detect|not detected|lt|below( .*)?")
-_ABOVE = re.compile(r"gt|above( .*)?|run-?out")
-_UNDETECTED = ("u", "uj")  # laboratories' codes, which could mean anything in an unnamed column
+_LIMIT = r"(?:[lu]?lo[dq]|[mr]?dl|rl|(?:the )?(?:detection |reporting )?limit|detection)"
+_CLEAR = {
+    -1: rf"bdl|bl[dq]|bql|bloq|non[- ]?detect|not detected|below {_LIMIT}",
+    1: rf"aloq|run[- ]?out|above {_LIMIT}",
+}
+_AMBIGUOUS = {-1: r"n\.?d\.?|uj?|lt|below|l?lo[dq]", 1: r"gt|above|uloq"}
+"""These may as well be initials or places, so they count only in a column meant for flags."""
+_FLAG_TITLE = re.compile(r"flag|qual|remark|status|cens|detect|comment|note|outcome")
 _YES = ("1", "1.0", "true", "yes", "y", "x")
+_MOST_LISTED = 10
 
 
-def _flag(text: str) -> int:
+def _flag(text: str, *, is_meant: bool) -> int:
     side, rest = without_limit(text := text.strip().casefold())
-    if side and re.fullmatch(_LIMIT_WORD, rest):
+    if side and re.fullmatch(f"{_LIMIT}?", rest):
         return side
-    return -1 if _BELOW.fullmatch(text) else 1 if _ABOVE.fullmatch(text) else 0
-
-
-def _texts(table: FileTable, column: int) -> list[str]:
-    cells = table.columns[column]
-    return [] if column in table.axes else list(map(str, np.unique(cells).tolist()))
+    patterns = [*_CLEAR.items(), *(_AMBIGUOUS.items() if is_meant else ())]
+    return next((side for side, pattern in patterns if re.fullmatch(pattern, text)), 0)
 
 
 def _holds_flags(table: FileTable, column: int) -> bool:
-    """Say whether it has signs and no measurements. Other than as signs, a word may be a name."""
-    texts = _texts(table, column)
-    others = [text for text in texts if not _flag(text) and text.strip().lower() not in GAPS]
-    has_signs = any(without_limit(text)[0] and _flag(text) for text in texts)
-    is_worded = any(map(_flag, texts)) and len(others) <= 1
-    return (has_signs or is_worded) and not any(map(readings, others))
+    """Say whether a column has some flags, and no measurements."""
+    cells, is_meant = table.columns[column], _FLAG_TITLE.search(table.header[column].casefold())
+    texts = [] if cells.dtype.kind in "biuf" else np.unique(cells).tolist()
+    has_flags = any(_flag(text, is_meant=bool(is_meant)) for text in texts)
+    return has_flags and not any(map(readings, texts))
 
 
 def flag_columns(
@@ -63,29 +63,40 @@ def flag_columns(
 
 def with_limits(table: FileTable, column: int, flags: int | None) -> tuple[FileTable, Array]:
     """Return the table with plain numbers in a column, and each row's side: -1, 0 or 1."""
-    side, cells = np.zeros(len(table)), table.columns[column]
-    if cells.dtype.kind not in "biuf":
-        cells = cells.copy()
-        for row in np.flatnonzero(~np.strings.isdigit(np.strings.replace(cells, ".", ""))).tolist():
-            side[row], rest = without_limit(text := table.text(row, column))
-            if side[row] and readings(rest):
-                cells[row] = rest
-            elif _flag(text):
-                raise InputError(
-                    f"{table.place(row, column)}: '{text:.40}' does not say what the limit is. "
-                    "Write it with its number, as in `<0.5`."
-                )
-        table = replace(
-            table, columns=[*table.columns[:column], cells, *table.columns[column + 1 :]]
-        )
-    for row in range(len(table)) if flags is not None else ():
-        assert flags is not None
-        if (text := table.text(row, flags).casefold()) in _YES:
+    side = np.zeros(len(table)) if flags is None else _flagged(table, column, flags)
+    if (cells := table.columns[column].copy()).dtype.kind in "biuf":
+        return table, side
+    for row in np.flatnonzero(~np.strings.isdigit(np.strings.replace(cells, ".", ""))).tolist():
+        sign, rest = without_limit(text := table.text(row, column))
+        if sign and readings(rest):
+            side[row], cells[row] = sign, rest
+        elif not readings(text) and any(_flag(w, is_meant=True) for w in (text, *text.split())):
+            raise InputError(
+                f"{table.place(row, column)}: '{text:.40}' does not say what the limit is. "
+                "Write it as a sign and a number alone, as in `<0.5`."
+            )
+    return replace(
+        table, columns=[*table.columns[:column], cells, *table.columns[column + 1 :]]
+    ), side
+
+
+def _flagged(table: FileTable, column: int, flags: int) -> Array:
+    texts = [table.text(row, flags) for row in range(len(table))]
+    sides = {text: _flag(text, is_meant=True) for text in texts}
+    for row, text in enumerate(texts):
+        if text.casefold() in _YES:
             raise InputError(
                 f"{table.place(row, flags)}: '{text}' does not say on which side of the limit the "
                 "reading lay. Write `<` or `>`."
             )
-        side[row] = side[row] or (-1 if text in _UNDETECTED else _flag(text))
-        if side[row] and table.text(row, column).lower() in GAPS:
+        if sides[text] and table.text(row, column).lower() in GAPS:
             raise InputError(f"{table.place(row, column)}: it is flagged, so give the limit here.")
-    return table, side
+    others = [
+        f"'{text:.40}'" for text, side in sides.items() if not side and text.lower() not in GAPS
+    ]
+    words, title = ", ".join(others[:_MOST_LISTED]), table.header[flags]
+    if others and not any(sides.values()) and len(set(sides)) > 1:
+        raise InputError(f"{table.name}: column '{title}' has no `<` or `>`, but only {words}.")
+    if others:
+        table.notes.append(f"In '{title}', these mark exact readings: {words}.")
+    return np.array([sides[text] for text in texts], float)

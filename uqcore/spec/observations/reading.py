@@ -209,15 +209,13 @@ class _Reader:
                 _snapped(inside, axis), ends - given, axis, table.name, lines
             )
         controls = [self._control(item, rows) for item in self.controls]
-        read = values[rows, cells]
-        read = read - self._error(self.file.bias.get(name, 0.0), rows, output, columns[0], sd=False)
         side = np.column_stack([side for _, side in limited])[rows, cells]
         if count := np.count_nonzero(side):
             table.notes.append(f"Of the values of '{name}', {count:,} are limits, not readings.")
         lines = np.asarray(table.rows)[rows].tolist()
         titles = [f", column '{table.header[c]}'" if len(columns) > 1 else "" for c in columns]
         found = Observed.of(
-            read,
+            values[rows, cells],
             np.full(len(rows), np.nan),
             np.reshape(controls, (len(controls), len(rows))).T,
             coords,
@@ -237,7 +235,8 @@ class _Reader:
         if length := self.file.correlated.get(name):
             axes = {item.name: None for item in self.controls} | output.axes
             found = in_series(found, f"observations.correlated.{name}", length, axes, self._source)
-        return found
+        bias = self._error(self.file.bias.get(name, 0.0), rows, output, columns[0], sd=False)
+        return replace(found, values=found.values - bias)
 
     def _with_sd(
         self, found: Observed, name: str, given: float | str, rows: Indices, beside: int
@@ -274,7 +273,12 @@ class _Reader:
         if "" in texts:
             raise InputError(table.fault(texts.index(""), column))
         plain = [text.removesuffix(".0") if number(text) is not None else text for text in texts]
-        return np.array([self._spellings.setdefault(t.casefold(), t) for t in plain], object)
+        names = [self._spellings.setdefault(text.casefold(), text) for text in plain]
+        for text, name in sorted(
+            {pair for pair in zip(plain, names, strict=True) if len({*pair}) > 1}
+        ):
+            self.table.notes.append(f"The {title} '{text}' is taken to be '{name}'.")
+        return np.array(names, object)
 
     def _instruments(self, found: Observed, name: str, rows: Indices) -> NDArray[Any]:
         by, dims = self.file.shared[name].by, self.outputs[name].dims

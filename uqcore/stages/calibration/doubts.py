@@ -5,7 +5,8 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 import xarray as xr
 
-from uqcore.inference.observations.scales import Scale
+from uqcore.arrays import Array
+from uqcore.inference.observations.scales import Scale, scale_of
 from uqcore.sampling.convergence import RHAT_LIMIT
 from uqcore.stages.base import Problem
 from uqcore.stages.budget import Purpose, allowed, demands, raise_budget
@@ -16,6 +17,8 @@ from uqcore.stages.observing.outliers import outlier_doubts
 from uqcore.stages.summary import counted, number
 
 REJECTED = 1e-3  # each output has four tests, and a sound study should rarely fail any
+_OFF_BY_A_FACTOR = 0.4  # the sd of a discrepancy whose 95% range is over twofold either way
+_OFF_IF_UNASKED = 0.1  # where logarithms were only a guess, any clear discrepancy speaks against it
 WIDENED = 1.15  # the emulator then makes about a quarter of the posterior's variance
 OFTEN_OUTSIDE = 0.2  # by judgement: a posterior's tails may leave the runs, but not its body
 
@@ -30,6 +33,7 @@ def calibration_doubts(result: xr.DataTree, problem: Problem) -> Iterator[Doubt]
             name, fit.misfit, not fit.kernel, is_unreached=bool(fit.reach["beyond"])
         )
         yield from trend_doubts(name, fit.misfit, fit.scale)
+        yield from factor_doubts(name, fit.discrepancy_sd, problem)
     yield from sampling_doubts(found, problem)
 
 
@@ -111,6 +115,20 @@ def trend_doubts(name: str, p: Mapping[str, float], scale: Scale) -> Iterator[Do
             Kind.MISFIT,
             f"The errors of {name} {trend} its larger values, so its readings are weighed wrongly.",
             f"Set `sd: {{{name}: {other}}}` in `observations`, or both parts, as in `2% + 0.01`.",
+        )
+
+
+def factor_doubts(name: str, discrepancy_sds: Array, problem: Problem) -> Iterator[Doubt]:
+    """In logarithms, small values that the simulator misses by decades can rule the whole fit."""
+    rows = problem.observations[name]
+    most = _OFF_BY_A_FACTOR if rows.has("relative") else _OFF_IF_UNASKED
+    if scale_of(rows).is_logarithmic and np.quantile(discrepancy_sds, 0.05) > most:
+        yield Doubt(
+            Kind.MISFIT,
+            f"In logarithms, the simulator misses {name} by a factor of about "
+            f"{np.exp(np.median(discrepancy_sds)):.2g}, so its least values may rule the fit.",
+            "Check any limits, and state the `sd`. If there is a background, give that an absolute "
+            "part of at least its size, as in `5% + 0.1`.",
         )
 
 

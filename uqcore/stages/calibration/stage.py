@@ -26,7 +26,7 @@ from uqcore.stages.calibration.ensemble.doubts import ensemble_doubts
 from uqcore.stages.calibration.ensemble.fitting import FEWEST_MEMBERS, fit_ensemble
 from uqcore.stages.calibration.ensemble.members import members_of, observed_settings
 from uqcore.stages.calibration.ensemble.predicting import predict_members, predict_within
-from uqcore.stages.calibration.ensemble.result import EnsembleChecks, describe_ensemble
+from uqcore.stages.calibration.ensemble.result import describe_ensemble
 from uqcore.stages.calibration.ensemble.summary import summarise_ensemble
 from uqcore.stages.calibration.ensemble.waves import (
     next_wave,
@@ -239,7 +239,7 @@ class Calibration(Stage):
 
     def doubts(self, result: xr.DataTree, problem: Problem) -> Iterator[Doubt]:
         if self.by_ensemble(problem):
-            return ensemble_doubts(EnsembleChecks.read(result), problem)
+            return ensemble_doubts(result, problem)
         return (specimen_doubts if problem.space.per else calibration_doubts)(result, problem)
 
     def summarise(self, result: xr.DataTree, problem: Problem) -> Summary:

@@ -103,5 +103,15 @@ def compare(
 
 
 def compare_all(job: Job, fitted: Mapping[str, Emulator]) -> dict[str, Compared]:
-    observed = job.problem.observations.items()
-    return {name: compare(job, name, fitted, rows, scale_of(rows)) for name, rows in observed}
+    found = {}
+    for name, rows in job.problem.observations.items():
+        scale = scale_of(rows)
+        if scale.is_logarithmic and job.ok.size:
+            y = job.ok.y(name).reshape(job.ok.size, job.problem.outputs[name].size)
+            weights = cells_of(job.problem, name).weights(rows.coords, None, np.isnan(y).any(0))
+            y = y[:, np.unique(weights.indices)]
+            scale = scale_of(
+                rows, reaches_zero=bool(np.ptp(np.sign(np.nan_to_num(y)), axis=0).any())
+            )
+        found[name] = compare(job, name, fitted, rows, scale)
+    return found

@@ -3,10 +3,12 @@
 from collections.abc import Iterator
 
 import numpy as np
+import xarray as xr
 
 from uqcore.stages.base import Problem
 from uqcore.stages.budget import raise_budget
-from uqcore.stages.calibration.ensemble.result import EnsembleChecks
+from uqcore.stages.calibration.doubts import factor_doubts
+from uqcore.stages.calibration.ensemble.result import EnsembleChecks, MemberFits
 from uqcore.stages.doubts import Doubt, Kind
 from uqcore.stages.observing.outliers import outlier_doubts
 from uqcore.stages.summary import counted, listing
@@ -14,7 +16,12 @@ from uqcore.stages.summary import counted, listing
 _OFTEN_WILD = 0.2  # of the sane members: more could be a region that the posterior should avoid
 
 
-def ensemble_doubts(checks: EnsembleChecks, problem: Problem) -> Iterator[Doubt]:
+def ensemble_doubts(result: xr.DataTree, problem: Problem) -> Iterator[Doubt]:
+    checks = EnsembleChecks.read(result)
+    for name in problem.observations:
+        fit = MemberFits.read(result["outputs"][name])
+        if fit.discrepancy_sds is not None:
+            yield from factor_doubts(name, fit.discrepancy_sds, problem)
     more = raise_budget(problem, "calibration")
     if checks.untested:
         yield Doubt(

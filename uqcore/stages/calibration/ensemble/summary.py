@@ -50,11 +50,11 @@ def summarise_ensemble(result: xr.DataTree, problem: Problem) -> Summary:
     figures += marginal_figures(result, unknowns, prior_of(problem))
     tables = [_unknowns(unknowns), _misfits(fits, problem)]
     whole = Summary(findings, warnings, tables=tables, figures=figures)
-    return whole + summarise_outliers(checks.outliers) + _checked(checks, problem)
+    return whole + summarise_outliers(checks.outliers) + _checked(result, problem)
 
 
-def _checked(checks: EnsembleChecks, problem: Problem) -> Summary:
-    warnings = []
+def _checked(result: xr.DataTree, problem: Problem) -> Summary:
+    checks, warnings = EnsembleChecks.read(result), []
     if checks.underdetermined:
         warnings.append("With fewer members than unknowns, the posterior is wider than it need be.")
     if 0 < checks.failed_members <= checks.members:
@@ -63,7 +63,7 @@ def _checked(checks: EnsembleChecks, problem: Problem) -> Summary:
         warnings.append(str(wild_members(checks)))
     passed = "Fresh runs from the posterior bear the calibration out."
     return Summary(
-        warnings=warnings, assurances=[] if any(ensemble_doubts(checks, problem)) else [passed]
+        warnings=warnings, assurances=[] if any(ensemble_doubts(result, problem)) else [passed]
     )
 
 

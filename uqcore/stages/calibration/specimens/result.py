@@ -236,7 +236,7 @@ def _tests(real: _Real, scores: Array, levels: Array) -> dict[str, float]:
 
     rows = np.arange(len(z))
     across = neighbours(np.lexsort([rows, *sites.places.T]), together=False)
-    is_testable = readings.priors.kernel is None and np.ptp(sites.places, axis=0).any()
+    is_testable = readings.priors.kernel is None and len(np.unique(sites.places, axis=0)) > 1
     found = Misfit(
         size_test(z, is_independent=bool((sites.series < 0).all())),
         neighbour_test(z, across) if is_testable else 1.0,

@@ -7,8 +7,15 @@ import numpy as np
 import xarray as xr
 
 from uqcore.arrays import Array
+from uqcore.inference.observations.rows import numbered
 from uqcore.stages.base import Problem
-from uqcore.stages.calibration.doubts import REJECTED, misfit_doubts, sampling_doubts, trend_doubts
+from uqcore.stages.calibration.doubts import (
+    REJECTED,
+    factor_doubts,
+    misfit_doubts,
+    sampling_doubts,
+    trend_doubts,
+)
 from uqcore.stages.calibration.fit_summary import MOST_OUTPUTS, discrepancy_finding, error_estimate
 from uqcore.stages.calibration.result import Calibrated
 from uqcore.stages.calibration.specimens import figures
@@ -32,6 +39,7 @@ def specimen_doubts(result: xr.DataTree, problem: Problem) -> Iterator[Doubt]:
     for name, node in _outputs(result, problem).items():
         yield from misfit_doubts(name, node.misfit, not node.kernel)
         yield from trend_doubts(name, node.misfit, node.scale)
+        yield from factor_doubts(name, node.discrepancy_sd, problem)
         if node.misfit["own_pattern"] < REJECTED:
             yield Doubt(
                 Kind.MISFIT,
@@ -49,6 +57,16 @@ def specimen_doubts(result: xr.DataTree, problem: Problem) -> Iterator[Doubt]:
                 "distribution, which may hold it back.",
                 f"Widen the distribution of {name}, or check the observations and their units.",
             )
+    seen = problem.observations
+    counts = np.bincount(numbered(np.concatenate([rows.specimen for rows in seen.values()]))[1])
+    unknown = [name for name, rows in seen.items() if np.isnan(rows.sd).any()]
+    if unknown and counts.max() <= len(found.input):
+        yield Doubt(
+            Kind.UNSUITED_METHOD,
+            "With so few readings of each specimen, their error cannot be told from the spread "
+            "among the specimens.",
+            f"Give the `sd` of {listing(unknown)} in `observations`.",
+        )
     yield from sampling_doubts(Calibrated.read(result), problem)
 
 
