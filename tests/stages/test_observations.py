@@ -51,7 +51,7 @@ def test_relative_errors_are_compared_in_logarithms(tmp_path, settings):
 
 def test_logarithms_that_were_a_guess_are_doubted_if_there_is_a_background(tmp_path):
     clean = study(tmp_path / "clean", TRUTH * np.exp(0.2 * NOISE), more="")
-    raised = study(tmp_path / "raised", (TRUTH + 0.4) * np.exp(0.03 * NOISE), more="")
+    raised = study(tmp_path / "raised", (TRUTH + 0.2) * np.exp(0.03 * NOISE), more="")
 
     for results in (clean, raised):
         assert results["calibration/inputs"]["low"] < 0.45 < results["calibration/inputs"]["high"]

@@ -108,7 +108,8 @@ def compare_all(job: Job, fitted: Mapping[str, Emulator]) -> dict[str, Compared]
         scale = scale_of(rows)
         if scale.is_logarithmic and job.ok.size:
             y = job.ok.y(name).reshape(job.ok.size, job.problem.outputs[name].size)
-            weights = cells_of(job.problem, name).weights(rows.coords, None, np.isnan(y).any(0))
+            missing = np.isnan(y.sum(0))
+            weights = cells_of(job.problem, name).weights(rows.coords, None, missing)
             y = y[:, np.unique(weights.indices)]
             scale = scale_of(
                 rows, reaches_zero=bool(np.ptp(np.sign(np.nan_to_num(y)), axis=0).any())
