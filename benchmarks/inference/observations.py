@@ -154,6 +154,18 @@ def correlated(theta, rng):
     return Case(rows, normal(y, at_times, covariance), rows_of(y, PLAIN_SD))
 
 
+def correlated_limits(theta, rng):
+    """A logger's 300 readings, which it cuts off below 0.3."""
+    times = np.linspace(0.1, 2.4, 300)
+    lower = np.linalg.cholesky(np.exp(-abs(times[:, None] - times) / 0.08))
+    y = decay(theta, times) + 0.1 * lower @ rng.standard_normal(300)
+    plain = rows_of(y.clip(0.3), 0.1, times=times[:, None])
+    rows = replace(
+        plain, side=-1.0 * (y < 0.3), series=np.full(300, "one", object), position=times / 0.08
+    )
+    return Case(rows, None, plain)
+
+
 def shared(theta, rng):
     gauges = np.array(["early", "late"], object).repeat(8)
     covariance = 0.02**2 * np.eye(16) + PLAIN_SD**2 * (gauges[:, None] == gauges)
@@ -174,6 +186,7 @@ KINDS = {
         limits,
         limits_and_discrepancy,
         correlated,
+        correlated_limits,
         shared,
     )
 }

@@ -12,7 +12,7 @@ from uqcore.inference.calibration.response import EmulatedCode, respond
 from uqcore.inference.calibration.sites import pool_replicates
 from uqcore.inference.ensemble.bounds import EDGE, within_box
 from uqcore.inference.ensemble.wild import are_wild
-from uqcore.inference.observations.censoring import filtered
+from uqcore.inference.observations.censoring import filtered, stretches
 from uqcore.inference.observations.outliers import Misses, screened
 from uqcore.inference.observations.rows import Observed
 from uqcore.inference.observations.scales import Scale
@@ -71,9 +71,27 @@ def test_correlated_limits_have_their_joint_probability():
 
     def found(lead):
         columns = covariance[None, :, :lead]
-        return filtered(np.zeros((1, 10)), np.full((1, 10), 1.1), columns, values, side)[0].item()
+        return filtered(np.zeros((1, 10)), np.full((1, 10), 1.1), columns, values, side)[0].sum()
 
     assert abs(found(10) - exact) < 0.1 and found(1) < exact - 3
+
+
+def test_many_limits_along_a_series_are_not_counted_as_independent():
+    """The exact value is by quadrature of the Markov chain. Apart, the limits would give -44."""
+    time, rho, edge = np.arange(120.0), np.exp(-0.1), 0.5
+    covariance, side = rho ** abs(time[:, None] - time), -np.ones(120)
+    step = 0.01
+    grid = np.arange(edge - step / 2, -6, -step)
+    kernel = step * stats.norm.pdf(grid[:, None], rho * grid, np.sqrt(1 - rho**2))
+    exact = np.log(step * np.sum(np.linalg.matrix_power(kernel, 119) @ stats.norm.pdf(grid)))
+
+    total = 0.0
+    for each in stretches(time[:, None], side, np.zeros(120, int), time):
+        k, columns = len(each.sites), covariance[np.ix_(each.sites, each.sites)][None]
+        logs = filtered(np.zeros((1, k)), np.ones((1, k)), columns, np.full(k, edge), side[:k])[0]
+        total += logs[0, each.own].sum()
+
+    assert abs(total - exact) < abs(120 * stats.norm.logcdf(edge) - exact) / 10
 
 
 def named(y):

@@ -8,14 +8,13 @@ from functools import cached_property
 
 import numpy as np
 from scipy import linalg
-from scipy.spatial import KDTree
 from scipy.special import chdtri, ndtr
 
 from uqcore.arrays import Array, Indices, blocks
 from uqcore.inference.calibration.discrepancy import ErrorPriors, Errors
 from uqcore.inference.calibration.response import Response
 from uqcore.inference.calibration.sites import Sites
-from uqcore.inference.observations.censoring import StandIns, filtered
+from uqcore.inference.observations.censoring import StandIns, Stretch, filtered, stretches
 from uqcore.inference.observations.scales import Scale
 
 MOST_DENSE = 250
@@ -25,9 +24,6 @@ _JITTER = 1e-11
 _FIXED_RANK = 12  # patterns kept whole, at a cost of their square; the rest count as independent
 _FEW_SITES = 60  # up to which even one length is cheap enough to leave off a grid
 _NODES = ((MOST_DENSE, 96), (1000, 40), (np.inf, 20))  # by sites: each costs an eigendecomposition
-# Limits are judged given so many exact readings near them, and so many of the limits themselves.
-# Each costs a step for every draw, and those farther off say little more.
-_NEAR_READINGS, _LEADING_LIMITS = 24, 16
 
 
 @dataclass(frozen=True)
@@ -92,11 +88,10 @@ class Likelihood:
         spread, places = self.response.spread(roots), self.sites.places
         values = np.tile(self.sites.values, (len(theta), 1))
         vagueness = np.zeros_like(values)
-        if self.sites.side.any():
-            found, order = self._limits(scores, roots, errors)[1], self._around_limits[0]
-            limited = self.sites.side[order] != 0
-            values[:, order[limited]] = found.values[:, limited]
-            vagueness[:, order] = found.variances
+        for stretch, part in self._stretches:
+            found, own = part._limits(stretch.lead, scores, roots, errors)[1], stretch.own
+            values[:, stretch.sites[own]] = found.values[:, own]
+            vagueness[:, stretch.sites[own]] = found.variances[:, own]
         return Moments(
             values,
             vagueness,
@@ -112,14 +107,15 @@ class Likelihood:
         """Return the log likelihood of n draws, less a constant that depends on the data alone."""
         (m, p), values = self.response.design.shape, np.empty(len(theta))
         width = p * len(self.response.anchors) + m
-        if has_limits := self.sites.side.any():
-            width += len(self._around_limits[0]) * (p + _NEAR_READINGS + _LEADING_LIMITS)
+        width += max((len(s.sites) * (p + s.lead) for s, _ in self._stretches), default=0)
         for rows in blocks(len(theta), width, elements=2**20):
             part = errors[rows]
             scores, roots = self._scores(theta[rows], part)
             values[rows] = self._exact._density(scores, roots, part)
-            if has_limits:
-                values[rows] += self._limits(scores, roots, part)[0]
+            for stretch, near in self._stretches:
+                values[rows] += near._limits(stretch.lead, scores, roots, part)[0][
+                    :, stretch.own
+                ].sum(1)
         scatter, spare = self.sites.replicates()
         if spare:
             variance = errors.noise**2 + (1e-7 * self.spread) ** 2
@@ -140,25 +136,24 @@ class Likelihood:
         return (self._low_rank if low_rank else self._dense)(scores, roots, errors)
 
     @cached_property
-    def _around_limits(self) -> tuple[Indices, int, "Likelihood"]:
-        """The limits and the exact readings near them, how many of those lead, and their part."""
-        exact, limited = np.flatnonzero(self.sites.side == 0), np.flatnonzero(self.sites.side)
-        points = self.priors.axes.scaled(self.sites.places)
-        gaps = KDTree(points[limited]).query(points[exact])[0]
-        near = exact[np.argsort(gaps, kind="stable")[:_NEAR_READINGS]]
-        leading = np.unique(np.linspace(0, len(limited) - 1, _LEADING_LIMITS).round().astype(int))
-        order = np.concatenate([near, limited[leading], np.delete(limited, leading)])
-        return order, len(near) + len(leading), self.take(order)
+    def _stretches(self) -> list[tuple[Stretch, "Likelihood"]]:
+        sites = self.sites
+        found = stretches(
+            self.priors.axes.scaled(sites.places), sites.side, sites.series, sites.position
+        )
+        return [(each, self.take(each.sites)) for each in found]
 
-    def _limits(self, scores: Array, roots: Array, errors: Errors) -> tuple[Array, StandIns]:
-        _, lead, part = self._around_limits
-        sites, spread = part.sites, part.response.spread(roots)
+    def _limits(
+        self, lead: int, scores: Array, roots: Array, errors: Errors
+    ) -> tuple[Array, StandIns]:
+        """Return `filtered` of these sites, which are those of one stretch."""
+        sites, spread = self.sites, self.response.spread(roots)
         columns = self.priors.covariance(sites.places, sites.places[:lead], errors)
-        columns += spread @ spread[:, :lead].mT + part._fixed[:, :lead]
+        columns += spread @ spread[:, :lead].mT + self._fixed[:, :lead]
         columns += sites.dependence(errors.noise, lead)
-        variance = (spread**2).sum(2) + part._fixed.diagonal() + (sites.offsets**2).sum(1)
-        variance += part.noise(errors) + errors.sd[:, None] ** 2
-        return filtered(part.response.combine(scores), variance, columns, sites.values, sites.side)
+        variance = (spread**2).sum(2) + self._fixed.diagonal() + (sites.offsets**2).sum(1)
+        variance += self.noise(errors) + errors.sd[:, None] ** 2
+        return filtered(self.response.combine(scores), variance, columns, sites.values, sites.side)
 
     def _scores(self, theta: Array, errors: Errors) -> tuple[Array, Array]:
         scores, roots = self.response.scores(theta)

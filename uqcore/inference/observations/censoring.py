@@ -3,11 +3,15 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.spatial import KDTree
 
-from uqcore.arrays import Array
+from uqcore.arrays import Array, Indices
 from uqcore.emulators.gp.latent.propagation import beyond, propagate
 
 _FAINTEST = 1e-6  # the least share of a variance that a limit removes, to keep its stand-in finite
+# Exact readings, limits that inform each other, and limits of earlier stretches. Each costs a step
+# for every draw, and those farther off say little more.
+_NEAR, _LEADING, _EARLIER = 24, 16, 3
 
 
 @dataclass(frozen=True)
@@ -18,10 +22,51 @@ class StandIns:
     variances: Array
 
 
+@dataclass(frozen=True)
+class Stretch:
+    """Some limits, after the readings and limits given which they are judged."""
+
+    sites: Indices
+    lead: int
+    """How many of those are learnt from."""
+    own: slice
+    """Where its own limits are among them."""
+
+
+def stretches(points: Array, side: Array, series: Indices, position: Array) -> list[Stretch]:
+    """Split the limits, so that their joint probability is about the product over the stretches.
+
+    Where errors are correlated along a series, each limit must be judged given its neighbours
+    (Vecchia, 1988). Otherwise only slow things tie them, which a few spread among them show.
+    """
+    exact, limited = np.flatnonzero(side == 0), np.flatnonzero(side)
+    if not len(limited):
+        return []
+
+    def near(own: Indices, count: int) -> Indices:
+        gaps = KDTree(points[own]).query(points[exact])[0]
+        return exact[np.argsort(gaps, kind="stable")[:count]]
+
+    def spread(sites: Indices, count: int) -> Indices:
+        return sites[:: -(-len(sites) // count)] if len(sites) else sites
+
+    if (series < 0).all():
+        given, leading = near(limited, _NEAR), spread(limited, _LEADING)
+        sites = np.concatenate([given, leading, np.setdiff1d(limited, leading)])
+        return [Stretch(sites, len(given) + len(leading), slice(len(given), None))]
+    found, limited = [], limited[np.lexsort([position[limited], series[limited]])]
+    for start in range(0, len(limited), _LEADING):
+        earlier, own = limited[:start], limited[start : start + _LEADING]
+        context = [near(own, _LEADING), spread(earlier[:-_EARLIER], _EARLIER), earlier[-_EARLIER:]]
+        sites = np.concatenate([*context, own])
+        found.append(Stretch(sites, len(sites), slice(len(sites) - len(own), None)))
+    return found
+
+
 def filtered(
     mean: Array, variance: Array, columns: Array, values: Array, side: Array
 ) -> tuple[Array, StandIns]:
-    """Return the log probability `(n,)` of the limits given the exact readings, and stand-ins.
+    """Return each limit's log probability given the readings before it, `(n, k)`, and stand-ins.
 
     Each of n draws has the `mean` and `variance` of k readings, and the first `columns` of their
     covariance. Those leading readings are learnt from in turn, and the result is taken as normal
@@ -53,7 +98,7 @@ def filtered(
         mean[:, later] += c * slope
         variance[:, later] -= updates[:, j, later] ** 2
     learn(slice(lead, None))
-    return logs.sum(1), stand_ins
+    return logs, stand_ins
 
 
 def propagated(covariance: Array, misses: Array, side: Array) -> StandIns:
