@@ -89,7 +89,7 @@ def ranks(draws="100", seed="0"):
     print("pooled: coverage {:.3f}, p {:.2g}".format(*coverage_test(np.array(pooled))))
 
 
-def long_chains(y, rng, chains=200, sweeps=1500):
+def long_chains(y, rng, chains=100, sweeps=9000):
     """Sample by random walks on the model itself. Every other one of the population's moves
     carries the specimens along, so that the chains pass through a small spread."""
 
@@ -122,10 +122,9 @@ def long_chains(y, rng, chains=200, sweeps=1500):
     return np.vstack(kept)
 
 
-def exact(sets="5"):
+def exact(sets="10"):
     rng, off, widths = np.random.default_rng(2), [], []
-    for _ in range(int(sets)):
-        y = drawn(rng)[1]
+    for y in [drawn(rng)[1] for _ in range(int(sets))]:
         ours, theirs = sampled(y, rng, 1000), long_chains(y, rng)
         off.append(abs(ours.mean(0) - theirs.mean(0)) / theirs.std(0))
         widths.append(ours.std(0) / theirs.std(0))
