@@ -36,6 +36,7 @@ DRAWS, FEW_DRAWS = 199, 79
 _DENSITY_COST = 64  # roughly, in scalar emulators
 _DENSITY_DRAWS = 100  # distinct ones: two or three lie beyond each end of an interval
 _RARE = 10  # runs, which give the variance of what they alone show to about a half
+_PLATEAU = 3  # runs with one value, as the emulator takes it
 _PROBES = 32  # points, over which a typical error is taken
 _RARITY_PROBES, _PER_KURTOSIS, _MOST_RARITY = (
     4096,
@@ -81,9 +82,14 @@ class AnalysedOutput:
 
     @cached_property
     def left_out(self) -> LeftOutRuns | None:
-        """Its runs as the emulator predicts them, if it is one number with no noise."""
+        """Its runs as the emulator predicts them, if it is one number with no noise.
+
+        A plateau has a gate of its own, and a shift of its value would mean nothing.
+        """
         emulator = self.emulator
         if self.y is None or not isinstance(emulator, ScalarEmulator) or emulator.noise_variance:
+            return None
+        if np.unique(self.y, return_counts=True)[1].max() >= _PLATEAU:
             return None
         predicted = emulator.leave_one_out().mean
         return LeftOutRuns(self.y, predicted) if len(predicted) == len(self.y) > 2 else None
