@@ -20,6 +20,7 @@ FEWEST = 5
 VERSIONS = 6
 """How many draws of a fit each give their own tangent. An outlier must be one under all."""
 _FALSE_ALARM = 0.01  # the chance that a sound output has any row named
+_LEAST = 5.0  # sd: real errors have longer tails than normal ones, and those tails are no slips
 _LENIENT = 0.8  # of the critical value, for a suspect, as the fit that judges it is bent
 _MOST = 0.2  # of the readings: with more, it is the model that is wrong
 _ORDINARY = 2.5  # times the typical score: none below it can mask another
@@ -108,7 +109,7 @@ def _scores(precision: Array, e: Array) -> Array:
 
 def _critical(count: int, kept: int) -> float:
     """The errors' size is known only from the readings that are kept, less a few for the fit."""
-    return float(stats.t.isf(_FALSE_ALARM / 2 / count, max(kept - 3, 2)))
+    return max(_LEAST, float(stats.t.isf(_FALSE_ALARM / 2 / count, max(kept - 3, 2))))
 
 
 def _suspects(groups: Sequence[Misses], out: Mask, tried: Mask) -> list[int]:

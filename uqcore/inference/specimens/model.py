@@ -6,13 +6,14 @@ from functools import cached_property
 
 import numpy as np
 
-from uqcore.arrays import Array, Indices
+from uqcore.arrays import Array, Indices, blocks
 from uqcore.inference.calibration.discrepancy import Errors
 from uqcore.inference.observations.outliers import Misses
 from uqcore.inference.specimens.population import CENTRE_SD, Population
 from uqcore.inference.specimens.readings import SpecimenReadings
 from uqcore.inference.specimens.tangents import Tangent
 
+_AT_ONCE = 4  # draws, each of which holds every row times every column
 _JITTER = 1e-12  # of a precision, for rounding. It changes only the moves, not what they sample
 
 
@@ -69,6 +70,22 @@ class SpecimenModel:
     population: Population
     specimens: int
     tangents: Sequence[Tangent]
+    tilt: Array | None = None
+    """A slope in each specimen's own scores, `(specimens, p)`, that the linear model is given."""
+
+    def centred(self, sizes: Array, latent: Array, own: Array) -> "SpecimenModel":
+        """Tilt it until, given the rest, each specimen has the mean that it has in some draws.
+
+        A skewed posterior is not centred where its tangent says. That is little in one specimen,
+        but among hundreds it would pass for a discrepancy.
+        """
+        tilts = []
+        for rows in blocks(len(sizes), 1, elements=_AT_ONCE):
+            given = self.given(sizes[rows])
+            e = given.scores(latent[rows], own[rows])[1]
+            # A slope t on a specimen's scores adds L⁻¹T't to its pull.
+            tilts.append(np.matvec(given.own_precision_root.mT, e) @ np.linalg.inv(given.root))
+        return replace(self, tilt=np.concatenate(tilts).mean(0))
 
     @property
     def outputs(self) -> list[SpecimenReadings]:
@@ -104,6 +121,10 @@ class SpecimenModel:
             xx[:, at[:, None], at] += x.mT @ x
             bx[np.ix_(np.arange(n), present, np.arange(p), at)] += sums
             log_evidence -= np.log(variance[:, ~each.readings.is_out]).sum(1) / 2
+        if self.tilt is not None:
+            centre = slice(len(population.common), len(population.prior))
+            bx[..., q] += self.tilt
+            xx[:, centre, q] += CENTRE_SD * self.tilt.sum(0)
         bb = bx[..., len(population.common) : len(population.prior)] / CENTRE_SD
         # Each η has the precision I + T'B'B T = L L', and takes W'W from X'X, for W = L⁻¹T'B'X.
         turned = root.mT[:, None]

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.optimize import minimize
 
 from uqcore.arrays import Array, Mask
+from uqcore.inference.calibration.discrepancy import is_uncertain
 from uqcore.inference.specimens.model import Given, SpecimenModel, errors_of
 from uqcore.inference.specimens.population import CENTRE_SD, Population
 from uqcore.inference.specimens.readings import SpecimenReadings
@@ -20,7 +21,12 @@ SWEEP = 100
 """A sweep counts as so many evaluations, which take about as long in a study with no specimens."""
 OWN_RHAT_LIMIT = 1.05
 """For the errors and the specimens' own values: among hundreds, chance alone often exceeds 1.01."""
-_APPROACH = 7  # regressions before the chains start, each on draws from the one before
+_APPROACH, _ROUGH = 9, 6  # regressions before the chains start, and those that are cautious
+_STRIDE, _FARTHEST = 1.0, 5.0  # in the prior's sd: a specimen's step in one of them, and its reach
+_WIDEST, _SLIGHT, _LARGEST = 2.0, -2.5, 5.0  # normal scores: twice the stated sd; a hundredth; any
+_CENTRING = 80  # draws, which give the mean of a specimen to about a sixth of its sd
+_CLEAR_GAIN = 0.5  # in log evidence for each specimen, of which tangents alone can feign a tenth
+_UNSETTLED = 1.2  # an R-hat at which the draws so far are only more warm-up
 _WARM_UP = (30, 50, 80)  # sweeps, after each of which the tangents are taken again
 _FIRST_ROUND = 200  # sweeps
 _POINTS = 8  # for a regression, times one more than the inputs; and no fewer than for two inputs
@@ -104,29 +110,53 @@ class SpecimenChains:
         sizes = np.zeros(population.size + sum(each.priors.size for each in self._outputs))
         for count in range(_APPROACH):
             self._progress("closing in on each specimen", count, _APPROACH)
-            self.model = self._model(u, sizes[None], is_rough=True)
-            sizes, widths = _mode(self.model, sizes)
+            self.model = self._model(u, sizes[None], is_rough=count < _ROUGH)
+            sizes, widths = self._best_sizes(sizes, may_differ=count >= _ROUGH - 2)
             given = self.model.given(sizes[None])
             latent = given.latent(rng.standard_normal((n, self.model.latent_size)))
             own = given.own(latent, rng.standard_normal((*u.shape[:2], len(population.own))))
-            u = population.scores(latent, given.root, own).clip(-6, 6)
-        self.model = self._model(self._jittered(u), sizes[None], is_rough=False)
+            drawn = population.scores(latent, given.root, own)
+            # Where a response levels off, its tangent points far beyond the answer.
+            step = (drawn - u).mean(0)[:, population.own]
+            drawn[:, :, population.own] -= step - step.clip(-_STRIDE, _STRIDE)
+            u = drawn.clip(-_FARTHEST, _FARTHEST)
+        deviations = u[:, :, population.own] - population.centre(latent)[:, None]
+        own = deviations @ np.linalg.inv(given.root).mT
         self._propose_from(sizes + widths * rng.standard_normal((200, len(sizes))))
         starts = np.arange(chains) % n
         self.sizes, self.latent, self.own = np.tile(sizes, (chains, 1)), latent[starts], own[starts]
         self._refresh()
 
+    def _best_sizes(self, start: Array, *, may_differ: bool) -> tuple[Array, Array]:
+        """Return their `_mode`, with a slight discrepancy unless there clearly is a larger one.
+
+        What the tangents miss would pass for a discrepancy, or for a wide population. Either would
+        keep the draws wide, and so the tangents rough. The chains know no such limits.
+        """
+        free, slight = [_WIDEST] * self._population.size, [_WIDEST] * self._population.size
+        for priors in (each.priors for each in self._outputs):
+            if is_uncertain(priors.sd):
+                slight += [*[_LARGEST] * is_uncertain(priors.noise), _SLIGHT]
+            free += [_LARGEST] * priors.size
+            slight += free[len(slight) :]
+        found = _mode(self.model, start, np.array(slight))
+        if not may_differ or slight == free:
+            return found
+        other = _mode(self.model, np.where(np.equal(slight, free), found[0], 0), np.array(free))
+        less, more = self.model.given(np.array([found[0], other[0]])).log_evidence
+        return other if more - less > _CLEAR_GAIN * self._specimens else found
+
     def _jittered(self, u: Array) -> Array:
         """Widen draws a little, so that a specimen whose chains are stuck still has slopes."""
-        return u + (u.std(0) / 3 + 1e-5) * self._rng.standard_normal(u.shape)
+        return u + (u.std(0) / 8 + 1e-5) * self._rng.standard_normal(u.shape)
 
     def _take_tangents(self, draws: Draws) -> None:
         later = Draws(*(part[:, part.shape[1] // 3 :] for part in vars(draws).values()))
-        sizes, latent, own = later.thinned(-(-self._points // len(self.sizes))).flat()
-        u = self._population.scores(
-            latent, self._population.root(sizes[:, : self._population.size]), own
-        )
-        self.model = self._model(self._jittered(u), np.median(sizes, axis=0)[None], is_rough=False)
+        population, (sizes, latent, own) = self._population, later.flat()
+        u = population.scores(latent, population.root(sizes[:, : population.size]), own)
+        some, middle = u[:: max(1, len(u) // self._points)], np.median(sizes, axis=0)
+        model = self._model(self._jittered(some), middle[None], is_rough=False)
+        self.model = model.centred(*later.thinned(-(-_CENTRING // len(self.sizes))).flat())
         self._refresh()
 
     def _propose_from(self, sizes: Array) -> None:
@@ -229,17 +259,21 @@ class SpecimenChains:
     def sample(self, ess: int, most_evaluations: int) -> Sampled:
         """Go on in rounds, until the diagnostics are good or the evaluations are spent."""
         draws, d = self._round(_FIRST_ROUND, adapt=False), len(self._population.prior)
+        spent = SWEEP * (sum(_WARM_UP) + _FIRST_ROUND)
         while True:
-            done = draws.sizes.shape[1]
-            spent = SWEEP * (done + sum(_WARM_UP))
             self._progress("evaluations by the chains", spent, most_evaluations)
             watched = draws.sizes[..., : self._population.size], draws.latent[..., :d]
             rhat, size = diagnose(np.concatenate(watched, axis=2))
             is_good = converged(rhat, size, ess) and self._rest_agree(draws)
-            if is_good or spent + SWEEP * (done // 3) > most_evaluations:
+            is_unsettled, done = rhat.max() > _UNSETTLED, draws.sizes.shape[1]
+            sweeps = done * 3 // 2 if is_unsettled else done // 3
+            if is_good or spent + SWEEP * sweeps > most_evaluations:
                 return Sampled(draws, float(rhat.max()), float(size.min()), is_good, spent)
+            if is_unsettled:
+                self._take_tangents(draws)
             self._propose_from(draws.thinned(1000).flat()[0])
-            draws = draws.then(self._round(done // 3, adapt=False))
+            later, spent = self._round(sweeps, adapt=False), spent + SWEEP * sweeps
+            draws = later if is_unsettled else draws.then(later)
 
     def _rest_agree(self, draws: Draws) -> bool:
         sizes, _, own = vars(draws.thinned(_FIRST_ROUND)).values()
@@ -256,7 +290,7 @@ def _adapted(step: Array | float, rate: Array) -> Array:
     return np.clip(step * np.exp((rate - _ACCEPTANCE) / 2), 1e-4, 2)
 
 
-def _mode(model: SpecimenModel, start: Array) -> tuple[Array, Array]:
+def _mode(model: SpecimenModel, start: Array, ceilings: Array) -> tuple[Array, Array]:
     """Return the likeliest sizes in the linear model, and the sd of each given the rest."""
     steps = _STEP * np.vstack([np.zeros(len(start)), np.eye(len(start)), -np.eye(len(start))])
 
@@ -268,7 +302,7 @@ def _mode(model: SpecimenModel, start: Array) -> tuple[Array, Array]:
         here, above, below = costs(sizes)
         return here[0], (above - below) / (2 * _STEP)
 
-    bounds = [(-5, 5)] * len(start)
+    bounds, start = [(-_LARGEST, most) for most in ceilings], np.minimum(start, ceilings)
     best = minimize(with_slope, start, jac=True, bounds=bounds, options={"maxfun": 15}).x
     here, above, below = costs(best)
     return best, 1 / np.sqrt(np.maximum((above + below - 2 * here) / _STEP**2, 1))
