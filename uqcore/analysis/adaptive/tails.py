@@ -60,7 +60,7 @@ class Spread:
 
     @cached_property
     def stakes(self) -> Array:
-        """Each point's share in the errors of the variance and of the 95% range, half from each.
+        """Each point's share in the error of the variance, and in that of the 95% range: `(2, n)`.
 
         An error e at a point whose output is a from the mean changes the variance by
         w (2 a e + e²). An end of the range moves by the mean of e where the output is at that end.
@@ -69,8 +69,7 @@ class Spread:
         sd = np.sqrt(np.maximum(p.variance - self.emulator.noise_at(self.x), 0))
         variance = self.weights * (2 * abs(p.mean - p.mean @ self.weights) * sd + sd**2)
         ends = self.weights * _near_range_ends(p.mean, self.weights) * sd
-        shares = [each / each.sum() for each in (variance, ends) if each.any()]
-        return np.mean(shares, axis=0) if shares else self.weights
+        return np.array([s / s.sum() if s.any() else self.weights for s in (variance, ends)])
 
 
 def _near_range_ends(y: Array, weights: Array) -> Array:

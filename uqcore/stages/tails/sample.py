@@ -47,12 +47,14 @@ class TailSample:
 
     @cached_property
     def _stakes(self) -> Array:
+        """By output, those of the variance and of the range at each point."""
         worst = [self.spreads[name] for name in self.worst]
         return np.array([(each.error**2 + 1e-12) * each.stakes for each in worst]) + 1e-300
 
-    def drawn(self, count: int) -> Indices:
-        """Draw rows at random, as often as they add to the error of the variances."""
-        rng, shares = self._job.rng("drawn", self._job.size), self._stakes.sum(0)
+    def drawn(self, count: int, *, for_ranges: bool = True) -> Indices:
+        """Draw rows at random, as often as they add to the errors of the variances and ranges."""
+        rng, stakes = self._job.rng("drawn", self._job.size), self._stakes.sum(0)
+        shares = stakes.sum(0) if for_ranges else stakes[0]
         order = rng.permutation(len(shares))
         return rng.permutation(order[systematic(shares[order] / shares.sum(), count, rng)])
 
@@ -62,11 +64,12 @@ class TailSample:
         every = allowed_ends(space, REACH, self._u[space.allows(self.x)])
         if not (ends := [end for end in every if not end.is_reached(space, own)]):
             return self.x[:0]
-        others = self._u[self.drawn(max(_TRIES, len(ends)))].clip(-_USUAL, _USUAL)
+        others = self._u[self.drawn(max(_TRIES, len(ends)), for_ranges=False)].clip(-_USUAL, _USUAL)
         return edge_scouts(space, ends, others, self.is_usable)
 
     def acquisition(self, count: int) -> Acquisition:
         rows, repeats = np.unique(self.drawn(max(_CANDIDATES, count)), return_counts=True)
-        stakes = self._stakes[:, rows] / self._stakes[:, rows].sum(0) * repeats
+        both = self._stakes.sum(1)[:, rows]
+        stakes = both / both.sum(0) * repeats
         emulators = [self.spreads[name].emulator for name in self.worst]
         return Acquisition(self.x[rows], emulators, stakes_removed(stakes))
