@@ -84,7 +84,11 @@ class SpecimenModel:
             given = self.given(sizes[rows])
             e = given.scores(latent[rows], own[rows])[1]
             # A slope t on a specimen's scores adds L⁻¹T't to its pull.
-            tilts.append(np.matvec(given.own_precision_root.mT, e) @ np.linalg.inv(given.root))
+            pull = np.matvec(given.own_precision_root.mT, e)
+            # Only the readings' share of the precision, I - (L L')⁻¹, can be skewed. The rest of
+            # the pull is chance, which a narrow population would magnify.
+            pull -= np.matvec(given.spread @ given.spread.mT, pull)
+            tilts.append(pull @ np.linalg.inv(given.root))
         return replace(self, tilt=np.concatenate(tilts).mean(0))
 
     @property
