@@ -15,12 +15,12 @@ from scipy.special import ndtr, ndtri
 from uqcore.arrays import Array, Seed, blocks
 from uqcore.inference.calibration.response import Response
 from uqcore.progress import OnProgress, silent
+from uqcore.sampling.subsets import descend
 from uqcore.sampling.tempering import FIRST_STEP, Particles, Target, move
 from uqcore.space import Space
 
 _KEPT_SHARE = 0.2  # at each level: less needs fewer levels, but leaves fewer distinct points
 _MOST_LEVELS = 60  # only a guard: they reach a volume of 1e-42
-_PLATEAU = 0.9  # a level that keeps more than this share does so by ties
 _SETTLED = 0.02  # the kept points' spread over their distance from the cutoff, at a minimum
 
 
@@ -92,7 +92,7 @@ class Region:
 def find_region(
     match: Match, cutoff: float, count: int, *, rng: Seed, progress: OnProgress = silent
 ) -> Region:
-    """Sample the prior within the region by subset simulation (Au and Beck, 2001).
+    """Sample the prior within the region by subset simulation.
 
     The cutoff is lowered in steps that each keep a fifth of the points, so the cost grows with
     the logarithm of the volume. The region is empty if the implausibility settles above it.
@@ -104,29 +104,34 @@ def find_region(
         found = match.by_output(theta).max(1)
         return np.where((found <= level) & match.prior.allows(theta), -found, -np.inf)
 
+    length = FIRST_STEP
+
+    def wander(z: Array, found: Array, level: float) -> tuple[Array, Array]:
+        nonlocal length
+        # At a vanishing power the score counts only where it is infinite.
+        target, start = Target(partial(score, level=level), d), Particles(z, -found, length, 0)
+        moved = move(target, start, 1e-100, rng)
+        length = moved.step
+        return moved.z, -moved.log_likelihood
+
     z = match.prior.allowed_scores(rng.standard_normal((count, d)))
-    points, volume, variance = Particles(z, score(z, np.inf), FIRST_STEP, 0), 1.0, 0.0
-    for step in range(_MOST_LEVELS + 1):
+    subsets = descend(
+        z, -score(z, np.inf), wander, goal=cutoff, kept=_KEPT_SHARE, count=count, rng=rng
+    )
+    volume, variance = 1.0, 0.0
+    for step, subset in enumerate(subsets):
         progress("levels of implausibility", step, None)
-        found = -points.log_likelihood
-        level = max(cutoff, float(np.quantile(found, _KEPT_SHARE)))
-        if np.mean(found <= level) > _PLATEAU and cutoff < level and found.min() < level:
-            level = max(cutoff, found[found < level].max())  # a plateau, as with whole numbers
+        z, found, level, share = subset.z, subset.values, subset.level, subset.share
         settled = level - found.min() <= _SETTLED * (level - cutoff)
-        settled &= np.mean(found <= level) > 1 - _PLATEAU  # not just the few below a plateau
-        if found.min() > cutoff and (step == _MOST_LEVELS or (settled and step > 1)):
+        settled &= share > _KEPT_SHARE / 2  # not just the few below a plateau
+        if found.min() > cutoff and (step >= _MOST_LEVELS or (settled and step > 1)):
             volume = 0.0
             break
-        inside = np.flatnonzero(found <= level)
-        volume *= len(inside) / count
+        volume *= share
         # Var log(share) = 1 / kept - 1 / count, doubled once moves have correlated the points.
-        variance += (1 / len(inside) - 1 / count) * (2 if step else 1)
-        if len(inside) < count:
-            kept = rng.permutation(np.resize(inside, count))
-            start = Particles(points.z[kept], points.log_likelihood[kept], points.step, 0)
-            # At a vanishing power the score counts only where it is infinite.
-            points = move(Target(partial(score, level=level), d), start, 1e-100, rng)
-        if level == cutoff:
+        variance += (1 / share - 1) / count * (2 if step else 1)
+        if level == cutoff or step >= _MOST_LEVELS:
+            if share < 1:
+                z, found = subset.narrowed(count, wander, rng)
             break
-    theta = match.prior.from_unit(ndtr(points.z))
-    return Region(theta, -points.log_likelihood, volume, float(np.sqrt(variance)))
+    return Region(match.prior.from_unit(ndtr(z)), found, volume, float(np.sqrt(variance)))

@@ -1,7 +1,7 @@
 """Sequential Monte Carlo from the prior to a posterior, which finds its separate modes."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import logsumexp, softmax
@@ -50,48 +50,12 @@ class Particles:
     step: float
     """A length of local step that is often accepted."""
     evaluations: int
+    log_evidence: float = 0.0
+    """A rough one, from the tempering itself. `weigh` gives a better one, with its error."""
 
 
-def temper(target: Target, count: int, *, rng: Seed, progress: OnProgress = silent) -> Particles:
-    """Raise the likelihood's power from 0 to 1 (Del Moral, Doucet and Jasra, 2006).
-
-    Each rise keeps half of the effective sample. The particles are then resampled and moved.
-    """
-    rng = np.random.default_rng(rng)
-    z = target.allowed(rng.standard_normal((count, target.size)))
-    particles, power = Particles(z, target.log_likelihood(z), FIRST_STEP, count), 0.0
-    for level in range(_MOST_LEVELS):
-        progress("levels of tempering", level, None)
-        rise = (
-            1 - power if level == _MOST_LEVELS - 1 else _rise(particles.log_likelihood, 1 - power)
-        )
-        weights = softmax(rise * particles.log_likelihood)
-        kept = systematic(weights, count, rng)
-        last, power = rise == 1 - power, power + rise
-        resampled = Particles(
-            particles.z[kept], particles.log_likelihood[kept], particles.step, particles.evaluations
-        )
-        particles = move(target, resampled, power, rng)
-        if last:
-            break
-    return particles
-
-
-def _rise(log_likelihood: Array, most: float) -> float:
-    """Return the largest rise of the power that keeps half the sample, by bisecting its log."""
-
-    def enough(rise: float) -> bool:
-        weights = np.exp(rise * (log_likelihood - log_likelihood.max()))
-        return effective_size(weights) >= len(weights) / 2
-
-    if enough(most):
-        return most
-    # From 1e-35, for a likelihood of any sharpness; 14 halvings find the rise to 0.5%.
-    low, high = -80.0, np.log(most)
-    for _ in range(14):
-        middle = (low + high) / 2
-        low, high = (middle, high) if enough(np.exp(middle)) else (low, middle)
-    return float(np.exp(low))
+Move = Callable[[Target, Particles, float, np.random.Generator], Particles]
+"""Moves particles so as to keep their target, with its likelihood raised to a power."""
 
 
 def move(target: Target, start: Particles, power: float, rng: np.random.Generator) -> Particles:
@@ -120,6 +84,53 @@ def move(target: Target, start: Particles, power: float, rng: np.random.Generato
         still &= ~moved
         travelled, rounds = travelled + float(np.mean(moved * lengths**2)), rounds + 1
     return Particles(z, values, step, start.evaluations + rounds * n)
+
+
+def temper(
+    target: Target,
+    count: int,
+    *,
+    rng: Seed,
+    progress: OnProgress = silent,
+    kept: float = 0.5,
+    move: Move = move,
+) -> Particles:
+    """Raise the likelihood's power from 0 to 1 (Del Moral, Doucet and Jasra, 2006).
+
+    Each rise keeps the share `kept` of the effective sample. The particles are then resampled and
+    moved. The evidence is the product of the rises' mean weights.
+    """
+    rng = np.random.default_rng(rng)
+    z = target.allowed(rng.standard_normal((count, target.size)))
+    particles, power, evidence = Particles(z, target.log_likelihood(z), FIRST_STEP, count), 0.0, 0.0
+    for level in range(_MOST_LEVELS):
+        progress("levels of tempering", level, None)
+        values, left = particles.log_likelihood, 1 - power
+        rise = left if level == _MOST_LEVELS - 1 else _rise(values, left, kept)
+        evidence += float(logsumexp(rise * values) - np.log(count))
+        rows, power = systematic(softmax(rise * values), count, rng), power + rise
+        resampled = replace(particles, z=particles.z[rows], log_likelihood=values[rows])
+        particles = move(target, resampled, power, rng)
+        if rise == left:
+            break
+    return replace(particles, log_evidence=evidence)
+
+
+def _rise(log_likelihood: Array, most: float, kept: float) -> float:
+    """Return the largest rise of the power that keeps a share of the sample, by bisection."""
+
+    def enough(rise: float) -> bool:
+        weights = np.exp(rise * (log_likelihood - log_likelihood.max()))
+        return effective_size(weights) >= kept * len(weights)
+
+    if enough(most):
+        return most
+    # From 1e-35, for a likelihood of any sharpness; 14 halvings find the rise to 0.5%.
+    low, high = -80.0, np.log(most)
+    for _ in range(14):
+        middle = (low + high) / 2
+        low, high = (middle, high) if enough(np.exp(middle)) else (low, middle)
+    return float(np.exp(low))
 
 
 def step_lengths(step: float, count: int, rng: np.random.Generator) -> Array:

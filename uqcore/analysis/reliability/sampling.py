@@ -1,13 +1,15 @@
 """Importance sampling of a rare region of standard normal scores, whatever its shape.
 
 Particles start from normal distributions of several widths, so that a region is found even if no
-slope leads to it. If few lie in the region, they descend to it as in subset simulation (Au and
-Beck, 2001). Normals with unit covariance are then centred on their clusters, and sampled anew.
+slope leads to it. If few lie in the region, they descend to it by subset simulation.
+Normals with unit covariance are then centred on their clusters, and sampled anew.
 """
 
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import islice
 
 import numpy as np
 from scipy.cluster.vq import kmeans2
@@ -15,6 +17,7 @@ from scipy.special import logsumexp
 
 from uqcore.arrays import Array
 from uqcore.sampling.populations import systematic
+from uqcore.sampling.subsets import descend
 
 Remoteness = Callable[[Array], Array]
 """Of `(n, d)` scores: 0 in the region, and positive outside it."""
@@ -104,17 +107,16 @@ def _anchored(centres: Centres, inside: Array, share: float) -> Centres:
 
 def _descend(remoteness: Remoteness, u: Array, away: Array, rng: np.random.Generator) -> Array:
     """Return particles in the region, or else as near it as they came."""
-    found = u[:0]
-    for _ in range(_MOST_LEVELS):
-        if (inside := np.flatnonzero(away == 0)).size:
-            rows = np.resize(rng.permutation(inside), _PARTICLES)
-            found = np.vstack([found, _wander(remoteness, u[rows], away[rows], 0, rng)[0]])
-        if inside.size >= _ENOUGH:
+    found, wander = u[:0], partial(_wander, remoteness, rng=rng)
+    subsets = descend(u, away, wander, goal=0, kept=_KEPT_SHARE, count=_PARTICLES, rng=rng)
+    for subset in islice(subsets, _MOST_LEVELS + 1):
+        if inside := np.count_nonzero(subset.values == 0):
+            found = np.vstack(
+                [found, replace(subset, level=0).narrowed(_PARTICLES, wander, rng)[0]]
+            )
+        if inside >= _ENOUGH:
             break
-        level = float(np.quantile(away, _KEPT_SHARE))
-        rows = np.resize(rng.permutation(np.flatnonzero(away <= level)), _PARTICLES)
-        u, away = _wander(remoteness, u[rows], away[rows], level, rng)
-    return found if len(found) else u
+    return found if len(found) else subset.z
 
 
 def _wander(

@@ -13,11 +13,11 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import logsumexp, ndtr
+from scipy.special import ndtr
 
 from uqcore.arrays import Array
 from uqcore.emulators.gp.process.kernels import MATERN, squared_distances
-from uqcore.sampling.populations import effective_size, systematic
+from uqcore.sampling.tempering import Particles, Target, temper
 
 # The decades over which each sd has a uniform prior, in units of the outputs' spread. The low ends
 # stand for "absent", which a cheap level that is nearly exact must be able to show.
@@ -41,8 +41,7 @@ KEPT = 16
 # The sampler's settings are empirical, and trade its noise for time.
 _WORK = 4e6  # the particles are this over a likelihood's cost, about n² (n + 20 d) for n runs
 _FEWEST, _MOST = 24, 240  # particles
-_THINNING = 3  # a rise in the power may cut the effective sample by this factor
-_BACK_OFF = 0.7  # a rise that cuts it further is multiplied by this
+_KEPT_SHARE = 1 / 3  # of the effective sample, by each rise in the power
 _MOVES, _MOVED = 6, 0.4  # Metropolis moves after each rise, and the share of the scores in each
 _STEPS = (0.1, 0.95)  # the shortest still moves, and the longest is nearly a fresh draw
 
@@ -175,20 +174,20 @@ def sample_links(
         return replace(prior, scores=scores).log_likelihood(runs, y)
 
     count = int(np.clip(_WORK / (n**2 * (n + 20 * d)), _FEWEST, _MOST))
-    scores = rng.standard_normal((count, Links.size(d)))
-    fit, power, evidence = likelihood(scores), 0.0, 0.0
-    while power < 1:
-        step = 1 - power
-        while effective_size(np.exp(step * (fit - fit.max()))) < count / _THINNING:
-            step *= _BACK_OFF
-        evidence += float(logsumexp(step * fit) - np.log(count))
-        power = 1.0 if step == 1 - power else power + step
-        rows = systematic(np.exp(step * (fit - fit.max())), count, rng)
-        scores, fit = scores[rows], fit[rows]
-        for _ in range(_MOVES):
-            # Crank-Nicolson steps of some of the scores, as long as the particles are spread.
-            length = np.clip(scores.std(0), *_STEPS) * (rng.random(scores.shape) < _MOVED)
-            moved = np.sqrt(1 - length**2) * scores + length * rng.standard_normal(scores.shape)
-            taken = power * ((there := likelihood(moved)) - fit) > np.log(rng.random(count))
-            scores, fit = np.where(taken[:, None], moved, scores), np.where(taken, there, fit)
-    return rng.permutation(scores)[:KEPT], evidence
+    found = temper(Target(likelihood, Links.size(d)), count, rng=rng, kept=_KEPT_SHARE, move=_move)
+    return rng.permutation(found.z)[:KEPT], found.log_evidence
+
+
+def _move(target: Target, start: Particles, power: float, rng: np.random.Generator) -> Particles:
+    """Take Crank-Nicolson steps of some of the scores, as long as the particles are spread.
+
+    The particles are too few to fit a proposal to.
+    """
+    z, fit = start.z, start.log_likelihood
+    for _ in range(_MOVES):
+        length = np.clip(z.std(0), *_STEPS) * (rng.random(z.shape) < _MOVED)
+        moved = np.sqrt(1 - length**2) * z + length * rng.standard_normal(z.shape)
+        there = target.log_likelihood(moved)
+        taken = power * (there - fit) > np.log(rng.random(len(z)))
+        z, fit = np.where(taken[:, None], moved, z), np.where(taken, there, fit)
+    return replace(start, z=z, log_likelihood=fit)

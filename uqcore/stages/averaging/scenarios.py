@@ -16,7 +16,7 @@ from uqcore.stages.averaging.extrapolation import (
     extrapolation_map,
 )
 from uqcore.stages.base import Job, Problem
-from uqcore.stages.observing.posteriors import calibrator, stored_draws
+from uqcore.stages.observing.posteriors import at_draws, calibrator, stored_draws
 from uqcore.stages.summary import listing
 
 
@@ -62,10 +62,9 @@ def scenario_samples(job: Job, size: int, *, posterior: bool) -> dict[str, Scena
     samples = [space.from_unit(sampler.points(1)[0]) for _ in range(REPLICATES)]
     prior = np.concatenate(samples[:2]) if posterior else None
     if posterior:
-        columns = space.parameters
-        draws = stored_draws(job.results[calibrator(job.problem) or ""], space.subset(columns))
-        for x, part in zip(samples, np.array_split(draws, REPLICATES), strict=True):
-            x[:, columns] = np.resize(rng.permutation(part), (size, len(columns)))
+        result = job.results[calibrator(job.problem) or ""]
+        parts = np.array_split(stored_draws(result, space.subset(space.parameters)), REPLICATES)
+        samples = [at_draws(space, x, part, rng) for x, part in zip(samples, parts, strict=True)]
     found = {}
     for name, settings in scenarios_of(job.problem).items():
         own = [held(space, settings, x) for x in samples]

@@ -175,3 +175,10 @@ def stored_draws(result: xr.DataTree, space: Space) -> Array:
 def calibrator(problem: Problem) -> str | None:
     """Name the stage that gives the study's posterior, if it has one."""
     return next(iter(problem.having(Trait.GIVES_POSTERIOR)), None)
+
+
+def at_draws(space: Space, x: Array, draws: Array, rng: np.random.Generator) -> Array:
+    """Return points of all the inputs, with the calibrated ones from `draws` in random order."""
+    x = x.copy()
+    x[:, space.parameters] = np.resize(rng.permutation(draws), (len(x), draws.shape[1]))
+    return x

@@ -12,7 +12,7 @@ from uqcore.stages.base import Job
 from uqcore.stages.calibration.forecasting import real_outputs
 from uqcore.stages.calibration.stage import Calibration
 from uqcore.stages.doubts import Doubt, Kind
-from uqcore.stages.observing.posteriors import stored_draws
+from uqcore.stages.observing.posteriors import at_draws, stored_draws
 from uqcore.stages.search.belief import Belief
 from uqcore.stages.search.limits import Limit
 from uqcore.stages.summary import number, small_probability
@@ -63,7 +63,7 @@ class Discrepancies:
         real, space, rng = self._real[output], inputs.space, self._job.rng("discrepancy")
         x = inputs.points(rng.standard_normal((_POINTS, inputs.dimension)))
         draws = stored_draws(self._job.results[Calibration.name], space.subset(space.parameters))
-        x[:, space.parameters] = np.resize(rng.permutation(draws), (len(x), draws.shape[1]))
+        x = at_draws(space, x, draws, rng)
         x = x[allowed] if (allowed := space.allows(x)).any() else x
         x = x[: real.affordable(x)]
         return real.simulated(x), real.emulated(x)

@@ -30,7 +30,7 @@ from uqcore.stages.calibration.real import RealOutput
 from uqcore.stages.checks import check_names, check_room
 from uqcore.stages.doubts import Doubt, Kind
 from uqcore.stages.emulator.stage import Emulation, emulators
-from uqcore.stages.observing.posteriors import stored_draws
+from uqcore.stages.observing.posteriors import at_draws, stored_draws
 from uqcore.stages.randomness import repeats_are_wasted
 from uqcore.stages.result import by_scenario, together
 from uqcore.stages.summary import Summary
@@ -166,8 +166,7 @@ class Uncertainty(Analysis):
             return None
         rng, (name,) = job.rng("runs", len(drawn)), self.calibrators(job.problem)
         draws = stored_draws(job.interim(name), space.subset(space.parameters))
-        x = space.sample(missing, rng=rng)
-        x[:, space.parameters] = np.resize(rng.permutation(draws), (missing, draws.shape[1]))
+        x = at_draws(space, space.sample(missing, rng=rng), draws, rng)
         return Wave(self._in_scenarios(job, x), {_SAMPLE: x})
 
     def _sample(self, job: Job) -> Array:
