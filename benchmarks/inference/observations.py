@@ -163,7 +163,31 @@ def correlated_limits(theta, rng):
     rows = replace(
         plain, side=-1.0 * (y < 0.3), series=np.full(300, "one", object), position=times / 0.08
     )
-    return Case(rows, None, plain)
+    rho, width = np.exp(-(times[1] - times[0]) / 0.08), 0.15
+    cells, step = np.arange(-4.5, 4.6, width), stats.norm(scale=np.sqrt(1 - rho**2))
+    onwards = width * step.pdf(cells - rho * cells[:, None])
+
+    def exact(theta):
+        """The errors are a Markov chain, whose distribution is carried past the limits on a grid."""
+        errors = (rows.values - decay(theta, times)) / 0.1
+        total, chances = stats.norm.logpdf(errors[:, 0]), None
+        for before, z, side in zip(errors.T, errors.T[1:], rows.side[1:], strict=False):
+            if side:
+                if chances is None:
+                    chances = width * step.pdf(cells - rho * before[:, None])
+                else:
+                    chances = chances @ onwards
+                chances *= ((z[:, None] - cells) / width + 0.5).clip(0, 1)
+                total += np.log(chance := chances.sum(1) + 1e-300)
+                chances /= chance[:, None]
+            elif chances is None:
+                total += step.logpdf(z - rho * before)
+            else:
+                total += np.log((chances * step.pdf(z[:, None] - rho * cells)).sum(1) + 1e-300)
+                chances = None
+        return total
+
+    return Case(rows, exact, plain)
 
 
 def shared(theta, rng):
@@ -215,14 +239,16 @@ def calibrate(rows, discrepancy, rng, particles=PARTICLES):
     return found.posterior.theta(found.particles.z), len(outliers["y"].rows)
 
 
-def quadrature(log_likelihood, draws):
-    """Return the exact means and sds, on a grid that reaches far beyond some draws."""
+def quadrature(log_likelihood, draws, truth):
+    """Return the exact means, sds and chances of lying below the truth. The grid reaches far
+    beyond some draws."""
     ends = (draws.mean(0) + np.outer([-8, 8], draws.std(0))).clip(*SPACE.ranges)
     axes = [low + (high - low) * (np.arange(90) + 0.5) / 90 for low, high in ends.T]
     theta = np.stack(np.meshgrid(*axes), axis=-1).reshape(-1, 2)
     logs = log_likelihood(theta)
     weights = np.exp(logs - logsumexp(logs))
-    return weights @ theta, np.sqrt(weights @ (theta - weights @ theta) ** 2)
+    below = weights @ ((truth - theta) / (np.ptp(ends, axis=0) / 90) + 0.5).clip(0, 1)
+    return weights @ theta, np.sqrt(weights @ (theta - weights @ theta) ** 2), below
 
 
 def holds(draws, theta):
@@ -236,7 +262,8 @@ def one_draw(kind, rng):
     if case.wrong:
         found["wrong"] = holds(calibrate(case.wrong, case.discrepancy, rng, 300)[0], theta)
     if case.log_likelihood:
-        mean, sd = quadrature(case.log_likelihood, draws)
+        mean, sd, below = quadrature(case.log_likelihood, draws, theta)
+        found["exact held"] = abs(below - 0.5) < 0.475
         found |= {"off": abs(draws.mean(0) - mean) / sd, "width": draws.std(0) / sd}
     return found
 
@@ -256,6 +283,7 @@ def measure(kind, draws, seed=0):
     if "wrong" in columns:
         found["wrong coverage"], found["wrong p"] = coverage_test(columns["wrong"])
     if "off" in columns:
+        found["exact coverage"] = columns["exact held"].mean()
         found["mean off, median"], found["95%"] = np.quantile(columns["off"], [0.5, 0.95])
         found["worst"] = columns["off"].max()
         found["least width"], found["most"] = columns["width"].min(), columns["width"].max()

@@ -25,7 +25,7 @@ from observations import (
     holds,
     rows_of,
 )
-from scipy import stats
+from scipy.special import ndtr, stdtrit
 from threadpoolctl import threadpool_limits
 
 import uqcore
@@ -33,19 +33,20 @@ from uqcore.stages.calibration.specimens.fitting import warm_up
 from uqcore.stages.calibration.stage import Calibration
 
 SD, SPECIMENS, TIMES = 0.05, 8, np.array([0.1, 0.4, 0.8, 1.3, 2.0])
+LOW, HIGH = SPACE.ranges
 PER = replace(SPACE, inputs=tuple(replace(item, per="specimen") for item in SPACE.inputs))
 
 
 def population(z):
     """Map `(..., 5)` standard normal scores to the centre and the root of the default prior."""
-    spreads = stats.t.isf(stats.norm.sf(z[..., 2:4]) / 2, 3, scale=6**-0.5)
-    rho = 2 * stats.beta.ppf(stats.norm.cdf(z[..., 4]), 2, 2) - 1
+    spreads = -stdtrit(3, ndtr(-z[..., 2:4]) / 2) / 6**0.5
+    rho = 2 * np.sin(np.arcsin(2 * ndtr(z[..., 4]) - 1) / 3)  # its density is ¾ (1 - ρ²)
     factor = np.stack([1 + 0 * rho, 0 * rho, rho, np.sqrt(1 - rho**2)], axis=-1)
     return 0.5**0.5 * z[..., :2], spreads[..., None] * factor.reshape(*rho.shape, 2, 2)
 
 
 def values(u):
-    return SPACE.ranges[0] + np.ptp(SPACE.ranges, axis=0) * stats.norm.cdf(u)
+    return LOW + (HIGH - LOW) * ndtr(u)
 
 
 def drawn(rng):
@@ -65,11 +66,12 @@ def sampled(y, rng, ess):
     """Return draws of what `drawn` calls the truth."""
     job = emulated()[0]
     problem = replace(job.problem, space=PER, observations={"y": rows(y)})
-    errors_of = partial(Calibration(discrepancy="none").errors_of, problem)
+    stage = Calibration(discrepancy="none")
+    errors_of = partial(stage.errors_of, problem)
     chains = warm_up(
         replace(job, problem=problem), {"y": compared(rows(y))}, errors_of, 4, rng
     ).chains
-    sizes, latent, own = chains.sample(ess, 30 * ess + 25_000).draws.flat()
+    sizes, latent, own = chains.sample(ess, stage.max_evaluations).draws.flat()
     root, each = chains.model.population.root(sizes), chains.model.population
     u = each.scores(latent, root, np.stack([own[:, 0], rng.standard_normal(own[:, 0].shape)], 1))
     return np.hstack([each.centre(latent), np.linalg.norm(root, axis=2), u[:, 0], u[:, 1]])
@@ -89,7 +91,7 @@ def ranks(draws="100", seed="0"):
     print("pooled: coverage {:.3f}, p {:.2g}".format(*coverage_test(np.array(pooled))))
 
 
-def long_chains(y, rng, chains=100, sweeps=9000):
+def long_chains(y, rng, chains=100, sweeps=15_000):
     """Sample by random walks on the model itself. Every other one of the population's moves
     carries the specimens along, so that the chains pass through a small spread."""
 
@@ -101,16 +103,16 @@ def long_chains(y, rng, chains=100, sweeps=9000):
         return -(eta**2).sum(-1) / 2 - np.log(np.linalg.det(root))[:, None], eta
 
     def steps(shape):
-        return np.exp(rng.uniform(-4, 0, (*shape[:-1], 1))) * rng.standard_normal(shape)
+        """Each coordinate has its own length, as one may be a hundred times as wide as another."""
+        lengths = np.exp(rng.uniform(-4, 0.5, shape)) * (rng.random(shape) < 2 / shape[-1])
+        return lengths * rng.standard_normal(shape)
 
     z, u, kept = 0.3 * rng.standard_normal((chains, 5)), np.zeros((chains, len(y), 2)), []
     for sweep in range(sweeps):
-        now = population(z)
-        for _ in range(3):
-            moved = u + steps(u.shape)
-            gain = fits(moved) + own_prior(moved, *now)[0] - fits(u) - own_prior(u, *now)[0]
-            u = np.where((gain > -rng.exponential(size=gain.shape))[..., None], moved, u)
-        if sweep > sweeps // 3:
+        now, moved = population(z), u + steps(u.shape)
+        gain = fits(moved) + own_prior(moved, *now)[0] - fits(u) - own_prior(u, *now)[0]
+        u = np.where((gain > -rng.exponential(size=gain.shape))[..., None], moved, u)
+        if sweep > sweeps // 5:
             new = now[0] + np.matvec(now[1], rng.standard_normal((chains, 2)))
             kept.append(np.hstack([now[0], np.linalg.norm(now[1], axis=2), u[:, 0], new]))
         then = population(tried := (z + steps(z.shape)).clip(-6, 6))
@@ -123,12 +125,15 @@ def long_chains(y, rng, chains=100, sweeps=9000):
 
 
 def exact(sets="10"):
-    rng, off, widths = np.random.default_rng(2), [], []
+    rng, off, widths, noise = np.random.default_rng(2), [], [], []
     for y in [drawn(rng)[1] for _ in range(int(sets))]:
         ours, theirs = sampled(y, rng, 1000), long_chains(y, rng)
         off.append(abs(ours.mean(0) - theirs.mean(0)) / theirs.std(0))
         widths.append(ours.std(0) / theirs.std(0))
+        # Alternate rows are of alternate chains, so the two halves are independent.
+        noise.append(abs(theirs[::2].std(0) / theirs[1::2].std(0) - 1) / 2)
     print(f"means within {np.max(off):.2f} sd, widths {np.min(widths):.2f} to {np.max(widths):.2f}")
+    print(f"the halves of the reference differ from it by up to {np.max(noise):.0%} in width")
 
 
 def simulate(rate, size):
