@@ -109,6 +109,18 @@ def test_readings_that_span_decades_are_compared_in_logarithms(
     assert ("logarithms" in str(problem.accounts[0])) == in_logs
 
 
+def test_an_error_that_is_said_to_be_absolute_is_a_new_fact(tmp_path):
+    """Waves and forecasts are renewed by the facts. What a prior implies is in that prior's own
+    digest, and must leave the facts of a released study as they were."""
+    table = "day,conc\n" + "".join(f"{day},{10.0**-day}\n" for day in range(8))
+    prior = "calibration: {priors: {conc: {noise: 0.1}}}"
+
+    unsaid = str(read(tmp_path, table).facts())
+
+    assert str(read(tmp_path, table, "sd: {conc: absolute}").facts()) != unsaid
+    assert str(read(tmp_path, table, more=prior).facts()) == unsaid
+
+
 def test_a_repeated_place_or_another_instrument_starts_another_series(tmp_path):
     table = "day,gauge,conc\n2024-03-01,a,1\n2024-03-02,A,2\n2024-03-02,a,3\n2024-03-02,b,4"
     settings = "correlated: {conc: {day: 12h}}, shared: {conc: {sd: 10%, by: gauge}}"
@@ -153,6 +165,7 @@ LIMITED = "cell,day,conc\na,1,<2\nb,2,3\nc,3,4"
         ("day,conc\n2024-03-01,2", "correlated: {conc: {day: 2}}", {"days": DATES}, "a unit"),
         ("day,conc\n1,2", "shared: {conc: {sd: relative}}", {}, "its size must be given"),
         ("day,conc\n1,2", "", {"per": "cell"}, "has no column 'cell'"),
+        ("day,A,B\n1,2,3", "", {"per": "cell"}, "reading, under the titles cell, day, conc."),
         ("cell,day,conc\na,1,2\n,2,3", "", {"per": "cell"}, "row 3, column 'cell'"),
         (LIMITED, "", {"per": "day"}, "already used"),
         (LIMITED, "", {"more": "bayes_factor: {}"}, "cannot use readings beyond a limit"),

@@ -132,6 +132,21 @@ def test_observations_that_come_after_the_budget_is_spent_are_in_doubt(calibrate
     assert not doubts(24, 150)
 
 
+@pytest.mark.slow
+def test_waves_and_forecasts_are_renewed_when_errors_are_said_to_be_absolute(calibrate):
+    def stages_of_runs(sd):
+        seen, forecasts = np.exp(MATRIX @ TRUTH), {"samples": 30}
+        results = calibrate(
+            lambda z: np.exp(MATRIX @ z), seen, sd, budget=None, uncertainty=forecasts
+        )
+        return results.runs["run"].groupby(results.runs["run_stage"]).max()
+
+    in_logarithms = stages_of_runs(None)
+
+    renewed = stages_of_runs("absolute").sel(run_stage=["calibration", "uncertainty"])
+    assert (renewed > in_logarithms.max()).all()
+
+
 def test_a_single_wave_cannot_vouch_for_itself(calibrate, monkeypatch):
     monkeypatch.setattr("uqcore.stages.calibration.ensemble.waves.WAVES", 1)
 

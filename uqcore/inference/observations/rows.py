@@ -13,6 +13,7 @@ Names = NDArray[np.object_]
 _PLAIN: dict[str, Any] = {
     "relative": 0.0,
     "is_absolute": False,
+    "is_held_plain": False,
     "side": 0.0,
     "series": "",
     "position": 0.0,
@@ -23,7 +24,7 @@ _PLAIN: dict[str, Any] = {
     "origin": "",
 }
 """What an exact reading with an independent error has in each further field."""
-_UNSAID = ("origin", "is_absolute")  # where a row stands, and what other settings may imply
+_UNSAID = ("origin", "is_held_plain")  # where a row stands, and what other sections imply
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,8 @@ class Observed:
     """The part of `sd` that is a share of the value. NaN for a share of unknown size."""
     is_absolute: Mask
     """Whether an unknown error is said not to grow with the value."""
+    is_held_plain: Mask
+    """Whether a period, or a stage's setting in the output's unit, rules logarithms out."""
     side: Array
     """-1 if the reading was below the limit that `values` holds, 1 if above, and else 0."""
     series: Names

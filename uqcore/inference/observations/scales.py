@@ -74,7 +74,8 @@ def scale_of(observed: Observed, *, reaches_zero: bool = False) -> Scale:
 def _looks_relative(observed: Observed) -> bool:
     """No one absolute error suits readings that span decades, and none of which crosses zero."""
     y, sd = observed.values, observed.sd
-    if len(y) < _FEWEST or observed.is_absolute.any() or not ((y > 0).all() or (y < 0).all()):
+    is_plain = observed.has("is_absolute") or observed.has("is_held_plain")
+    if len(y) < _FEWEST or is_plain or not ((y > 0).all() or (y < 0).all()):
         return False
     if np.isnan(sd).all():
         low, high = np.quantile(abs(y), [0.1, 0.9], method="nearest")

@@ -65,7 +65,7 @@ def read_observations(
     found = {name: Observed.joined(parts[name]) for name in outputs if name in parts}
     for name, rows in found.items():
         if name in absolute or outputs[name].period:
-            found[name] = replace(rows, is_absolute=np.ones(len(rows), bool))
+            found[name] = replace(rows, is_held_plain=np.ones(len(rows), bool))
     for reader in readers:
         reader.check_spare_columns([name for name in outputs if name not in parts])
         for name in filter(reader.units.__contains__, found):
@@ -132,6 +132,14 @@ class _Reader:
         width = max(positions.values(), default=0)
         table = read_table(file.file, titles, sheet=file.sheet, hints=names, width=width)
         self.table = table.renamed(positions)
+        if space.per and not self._is_given(space.per):
+            raise InputError(
+                f"{table.name} has no column '{self._title(space.per)}' to name each reading's "
+                f"{space.per}. If each {space.per} has a column of its own, stack them: one row "
+                f"for each reading, under the titles {', '.join(self._layout())}. For a file of "
+                f"one {space.per}, add `at: {{{space.per}: NAME}}` to `observations`. "
+                f"{self._renaming(space.per)}"
+            )
         self.ignored = {self.table.find(title) for title in file.ignore}
         self.used = {self.table.find(title) for title in titles} | self.ignored
         zone = zone_named(file.zone) if file.zone else None
@@ -144,6 +152,10 @@ class _Reader:
     def _title(self, name: str) -> str:
         title = self.file.columns.get(name, name)
         return title if isinstance(title, str) else name
+
+    def _layout(self) -> list[str]:
+        name, output = next(iter(self.outputs.items()))
+        return [self.space.per, *(item.name for item in self.controls), *output.dims, name]
 
     def _renaming(self, name: str) -> str:
         if name in self.file.columns:
