@@ -94,12 +94,13 @@ def test_many_limits_along_a_series_are_not_counted_as_independent():
     assert abs(total - exact) < abs(120 * stats.norm.logcdf(edge) - exact) / 10
 
 
-def named(y):
+def named(y, side=0.0):
     """Screen readings of a straight line, whose error has the sd 1."""
     time = np.linspace(0, 1, len(y))
     covariance = 100**2 * (1 + np.outer(time, time)) + np.eye(len(y))
-    misses = Misses(np.arange(len(y)), y[None], covariance[None], time)
-    return screened({"y": rows_at(time, y, 1.0)}, lambda _: None, lambda *_: [misses])[1]["y"]
+    rows = rows_at(time, y, 1.0, side=side)
+    misses = Misses(np.arange(len(y)), y[None], covariance[None], time, rows.side)
+    return screened({"y": rows}, lambda _: None, lambda *_: [misses])[1]["y"]
 
 
 @pytest.mark.parametrize("size", [6, 20, 100])
@@ -121,6 +122,30 @@ def test_outliers_are_named_though_they_mask_each_other(rows, is_systematic):
     found = named(y)
 
     assert found.rows.tolist() == rows and found.are_systematic == is_systematic
+
+
+@pytest.mark.parametrize(("side", "rows"), [(-1, [7]), (1, [20])])
+def test_a_limit_is_an_outlier_only_on_the_side_that_it_rules_out(side, rows):
+    y, sides = np.random.default_rng(0).standard_normal(30), np.zeros(30)
+    y[[7, 20]], sides[[7, 20]] = (-50, 50), side
+
+    assert named(y, sides).rows.tolist() == rows
+
+
+def test_sound_limits_are_seldom_named():
+    readings = np.random.default_rng(0).standard_normal((300, 30)) + np.linspace(5, -5, 30)
+
+    alarms = sum(bool(len(named(y.clip(0), -1.0 * (y < 0)).rows)) for y in readings)
+
+    assert alarms <= stats.binom.isf(1e-3, 300, 0.01)
+
+
+def test_limits_that_a_wrong_model_breaks_are_kept_or_systematic():
+    y, side = np.random.default_rng(0).standard_normal(30), -1.0 * (np.arange(30) >= 20)
+
+    found = named(np.where(side, -30, y), side)
+
+    assert found.are_systematic or not len(found.rows)
 
 
 def test_a_wrong_model_has_no_outliers():

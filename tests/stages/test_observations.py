@@ -165,6 +165,22 @@ def test_a_slipped_decimal_point_moves_nothing_and_is_named(tmp_path, method, sd
     )
 
 
+@pytest.mark.parametrize("method", ["emulator", "ensemble"])
+def test_a_wrong_limit_is_named_and_the_sound_ones_are_kept(tmp_path, method):
+    y, more = TRUTH + NOISE, f"calibration: {{method: {method}}}\nuncertainty: false"
+    cells = np.where(DAYS == 2, "<0.5", np.where(y < 2, "<2", y))
+
+    results = study(tmp_path, cells, "sd: {y: 1}", more)
+
+    found = results["calibration/inputs"]
+    assert found["low"] < 0.45 < found["high"] < found["low"] + 0.1
+    assert [each["origin"] for each in results["calibration"].attrs["outliers"]] == [
+        "seen.csv, row 4"
+    ]
+    assert "y = <0.5" in " ".join(summary(results, "calibration").warnings)
+    assert not results["calibration"].attrs["doubts"]
+
+
 def test_an_outlier_is_kept_on_request(tmp_path):
     results = study(tmp_path, SLIPPED, "sd: {y: 1}, outliers: keep")
 

@@ -113,6 +113,18 @@ def test_many_specimens_cost_no_more_runs_and_a_slip_in_one_is_named(tmp_path):
 
 
 @pytest.mark.slow
+def test_a_wrong_limit_in_one_specimen_is_named(tmp_path):
+    y = coupons(8)[1]
+    cells = np.where(y < 1, "<1", y)
+    cells[2, 3] = "<1"
+
+    found = study(tmp_path, cells)["calibration"].attrs
+
+    assert [each["origin"] for each in found["outliers"]] == ["seen.csv, row 15"]
+    assert not found["doubts"]
+
+
+@pytest.mark.slow
 def test_what_the_model_misses_in_every_specimen_is_a_discrepancy_or_a_doubt(tmp_path):
     gap = 2 * np.sin(np.pi * STRAINS)
     stiffness, y = coupons(20, gap)

@@ -14,6 +14,7 @@ from scipy.special import ndtr, ndtri
 
 from uqcore.arrays import Array, Seed, blocks
 from uqcore.inference.calibration.response import Response
+from uqcore.inference.observations.rows import missed
 from uqcore.progress import OnProgress, silent
 from uqcore.sampling.subsets import descend
 from uqcore.sampling.tempering import FIRST_STEP, Particles, Target, move
@@ -35,8 +36,7 @@ class Comparison:
     """As in `Observed`. A limit is missed only from one side."""
 
     def misses(self, mean: Array) -> Array:
-        gap = self.values - mean
-        return np.where(self.side, np.maximum(self.side * gap, 0), abs(gap))
+        return abs(missed(self.values - mean, self.side))
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from uqcore.arrays import Array, Indices
 from uqcore.inference.calibration.discrepancy import Axes
 from uqcore.inference.calibration.likelihood import Likelihood
 from uqcore.inference.calibration.real_system import Gaussians, LeftOut
+from uqcore.inference.observations.rows import missed
 
 _EMULATOR_SD, _ERROR_SD = 3, 4  # margins; an error passes the second once in 30,000 sites
 _SITES_PER_DOF = 2.5  # a rough allowance: more raises fewer false alarms, and misses more misfits
@@ -40,7 +41,7 @@ def reach(output: Likelihood, tried: Gaussians, noise: float) -> Attainable:
     low, high = (tried.means - margin).min(0), (tried.means + margin).max(0)
     sd = np.sqrt(output.sites.variance(np.array([min(noise, output.spread)]))[0])
     sd, side = np.hypot(sd, np.linalg.norm(output.sites.offsets, axis=1)), output.sites.side
-    outside = np.where(side, np.where(side < 0, low - y, y - high), np.maximum(low - y, y - high))
+    outside = abs(missed(y - y.clip(low, high), side))
     gap = outside - _ERROR_SD * sd - 1e-6 * output.spread
     worst = int(gap.argmax())
     shown = np.array([y[worst], tried.means[:, worst].min(), tried.means[:, worst].max()])

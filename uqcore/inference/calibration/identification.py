@@ -56,11 +56,13 @@ def tangent_misses(
     The misses of the tangent's value at the prior's centre have the covariance K + J J'.
     """
     theta, steps = _stepped(posterior, z)
+    side = output.sites.side  # a limit is compared as it is, and not by a stand-in
+    output = replace(output, sites=replace(output.sites, side=np.zeros_like(side)))
     slopes, moments = _slopes(output, theta, steps), output.moments(theta[:, 0], errors)
     misses = moments.values - moments.mean + (z[:, None, : theta.shape[2]] @ slopes)[:, 0]
     signal = slopes.mT @ slopes
     covariances = moments.covariance() + signal * (1 + 1e-11 * np.eye(len(rows)))
-    return Misses(rows, misses, covariances, moments.mean[0])
+    return Misses(rows, misses, covariances, moments.mean[0], side)
 
 
 def widening(posterior: Posterior, z: Array) -> Widening:

@@ -67,17 +67,17 @@ class LinearPosterior:
         self._misses = self.observed - model.level + model.slopes @ model.centre
         self._residual = model.covariance
         self._ends = np.cumsum([each.priors.size for each in readings])
-        self.side = np.concatenate([each.sites.side for each in readings])
         is_out = np.concatenate([each.is_out for each in readings])
+        side = np.concatenate([each.sites.side for each in readings]) * ~is_out
         # A limit is unheeded too at first, and then has a normal stand-in.
         self.vagueness, self._surprise = np.zeros(len(is_out)), self._misses.copy()
         total = (self._signal + self._residual + self.noise(np.zeros(self._ends[-1]))).diagonal()
-        self.vagueness = np.where(is_out | (self.side != 0), _UNHEEDED * total, 0)
+        self.vagueness = np.where(is_out | (side != 0), _UNHEEDED * total, 0)
         self.chain = self._draw_states(rng)
-        if len(limited := np.flatnonzero(self.side)):
+        if len(limited := np.flatnonzero(side)):
             self.vagueness[limited] = 0
             noise = np.mean([self.noise(state) for state in self.states], axis=0)
-            found = propagated(self._signal + self._residual + noise, self._misses, self.side)
+            found = propagated(self._signal + self._residual + noise, self._misses, side)
             self._surprise[limited], self.vagueness[limited] = found.values, found.variances
             self.chain = self._draw_states(rng)
 
@@ -101,7 +101,7 @@ class LinearPosterior:
             [common + part.covariance(self.scores_of(s)[output]) for s in states]
         )
         values = np.tile(self._misses[at], (len(states), 1))
-        return Misses(rows, values, covariances, self.model.level[at])
+        return Misses(rows, values, covariances, self.model.level[at], part.sites.side)
 
     def scores_of(self, state: Array) -> list[Array]:
         return np.split(state, self._ends[:-1], axis=-1)

@@ -1,7 +1,8 @@
 """Finding the readings that no fit to the others can explain, and fitting without them.
 
 A fit that holds an outlier is bent by it. So that fit only names suspects, by Rosner's (1983)
-deletion of the worst in turn. Each is then judged by a fit that never saw it.
+deletion of the worst in turn. Each is then judged by a fit that never saw it. A limit is
+judged as a reading is, from one side, but predicts no other row.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -12,7 +13,7 @@ import numpy as np
 from scipy import stats
 
 from uqcore.arrays import Array, Indices, Mask
-from uqcore.inference.observations.rows import Observed
+from uqcore.inference.observations.rows import Observed, missed
 
 Fit = TypeVar("Fit")
 FEWEST = 5
@@ -38,6 +39,7 @@ class Misses:
     values: Array  # (versions, k), the readings less their expected values
     covariances: Array  # (versions, k, k)
     levels: Array  # (k,), the fitted values
+    side: Array  # (k,), as in `Observed`
 
 
 @dataclass(frozen=True)
@@ -55,8 +57,8 @@ class Outliers:
 
 
 def groups_of(observed: Observed, chosen: Mask) -> list[Indices]:
-    """Split the chosen exact readings into stretches of neighbours."""
-    rows = np.flatnonzero(chosen & (observed.side == 0))
+    """Split the chosen rows into stretches of neighbours."""
+    rows = np.flatnonzero(chosen)
     rows = rows[np.lexsort([rows, *observed.places[rows].T[::-1]])]
     return np.array_split(rows, -(-len(rows) // _GROUP)) if len(rows) else []
 
@@ -90,21 +92,22 @@ def screened(
 
 
 def left_out_scores(group: Misses, out: Mask) -> Array:
-    """Return each reading's error given the other ones that are kept, in sd: `(versions, k)`."""
-    kept, gone = np.flatnonzero(~out[group.rows]), np.flatnonzero(out[group.rows])
-    scores = np.empty_like(group.values)
-    for z, e, covariance in zip(scores, group.values, group.covariances, strict=True):
-        precision = np.linalg.inv(covariance[np.ix_(kept, kept)])
-        z[kept] = _scores(precision, e[kept])
-        cross = covariance[np.ix_(gone, kept)]
-        variance = covariance.diagonal()[gone] - (cross @ precision * cross).sum(1)
-        z[gone] = (e[gone] - cross @ precision @ e[kept]) / np.sqrt(abs(variance) + 1e-300)
-    return scores
+    """Return each row's miss given the other readings that are kept, in sd: `(versions, k)`."""
+    return np.array([_scores(group, k, out) for k in range(len(group.values))])
 
 
-def _scores(precision: Array, e: Array) -> Array:
-    """With P = K⁻¹, the miss of reading i given the others is (P e)_i / P_ii, with sd P_ii^-½."""
-    return precision @ e / np.sqrt(abs(precision.diagonal()) + 1e-300)
+def _scores(group: Misses, version: int, out: Mask) -> Array:
+    e, covariance = group.values[version], group.covariances[version]
+    kept, z = ~out[group.rows] & (group.side == 0), np.empty(len(e))
+    precision = np.linalg.inv(covariance[np.ix_(kept, kept)])
+    # With P = K⁻¹, the miss of reading i given the others is (P e)_i / P_ii, with sd P_ii^-½.
+    weights = precision @ e[kept]
+    z[kept] = weights / np.sqrt(abs(precision.diagonal()) + 1e-300)
+    # Any other row, with the covariances c, is expected at c'P e, and loses c'P c of its variance.
+    cross = covariance[np.ix_(~kept, kept)]
+    variance = covariance.diagonal()[~kept] - (cross @ precision * cross).sum(1)
+    z[~kept] = (e[~kept] - cross @ weights) / np.sqrt(abs(variance) + 1e-300)
+    return missed(z, group.side)
 
 
 def _critical(count: int, kept: int) -> float:
@@ -114,7 +117,7 @@ def _critical(count: int, kept: int) -> float:
 
 def _suspects(groups: Sequence[Misses], out: Mask, tried: Mask) -> list[int]:
     """Delete the worst in turn, and return those up to the last that stood out from the rest."""
-    count, suspects = sum(len(group.rows) for group in groups), 0
+    count, suspects = sum(int(np.sum(group.side == 0)) for group in groups), 0
     deleted = list[int]()
     if count < FEWEST:
         return deleted
@@ -129,46 +132,40 @@ def _suspects(groups: Sequence[Misses], out: Mask, tried: Mask) -> list[int]:
 
 def _deletions(groups: Sequence[Misses], out: Mask, tried: Mask) -> Iterator[tuple[int, float]]:
     """Yield the worst row, and its score over the root mean square of the others without it."""
-    z, owner = np.full(len(out), np.nan), np.zeros(len(out), int)
-    systems = []
+    z, owner, is_exact = np.zeros(len(out)), np.zeros(len(out), int), np.zeros(len(out), bool)
     for k, group in enumerate(groups):
-        kept = np.flatnonzero(~out[group.rows])
-        precision = np.linalg.inv(group.covariances[0][np.ix_(kept, kept)])
-        rows, e = group.rows[kept], group.values[0, kept]
-        systems.append((rows, e, precision))
-        z[rows], owner[rows] = _scores(precision, e), k
-    is_first = True
-    while np.isfinite(z[~tried]).any():
-        worst = int(np.nanargmax(np.where(tried, np.nan, abs(z))))
-        size = abs(z[worst])
-        if size < _ORDINARY * np.nanmedian(abs(z)) / stats.norm.ppf(0.75) and not is_first:
-            return
-        rows, e, precision = systems[owner[worst]]
-        # Without reading i, the precision is P - p p' / P_ii, for its column p.
-        rest, column = rows != worst, precision[rows == worst][0]
-        precision = (precision - np.outer(column, column / column[~rest]))[np.ix_(rest, rest)]
-        systems[owner[worst]] = rows[rest], e[rest], precision
-        z[worst], z[rows[rest]], is_first = np.nan, _scores(precision, e[rest]), False
-        yield worst, float(size / np.sqrt(np.nanmean(z**2) + 1e-300))
+        z[group.rows], owner[group.rows] = abs(_scores(group, 0, out)), k
+        is_exact[group.rows] = group.side == 0
+    gone, ordinary = out.copy(), 0.0
+    while (sizes := np.where(tried | gone, 0, z)).max() > ordinary:
+        gone[worst := int(sizes.argmax())] = True
+        group = groups[owner[worst]]
+        z[group.rows] = abs(_scores(group, 0, gone))
+        others = z[is_exact & ~gone]
+        yield worst, float(sizes[worst] / np.sqrt(np.mean(others**2) + 1e-300))
+        ordinary = _ORDINARY * np.median(others) / stats.norm.ppf(0.75)
 
 
 def _on_a_plateau(observed: Observed) -> Mask:
     """Flag repeats of a floor, a ceiling or zero, which show nothing of an unknown error."""
     y = observed.values
     each = [y == level for level in (y.min(), y.max(), 0)]
-    return np.isnan(observed.sd) & np.any(
-        [same & (same.sum() >= _PLATEAU) for same in each], axis=0
-    )
+    is_flat = np.any([same & (same.sum() >= _PLATEAU) for same in each], axis=0)
+    return is_flat & np.isnan(observed.sd) & (observed.side == 0)
 
 
 def _confirmed(groups: Sequence[Misses], out: Mask, is_flat: Mask) -> Outliers:
     """Judge the rows that are `out`. If the others miss by more than they should, so may these."""
     if not out.any():
         return Outliers(np.zeros(0, int), np.zeros(0))
-    rows, levels = (np.concatenate([getattr(g, k) for g in groups]) for k in ("rows", "levels"))
+    rows, levels, side = map(
+        np.concatenate, zip(*((g.rows, g.levels, g.side) for g in groups), strict=True)
+    )
     versions, gone = np.hstack([left_out_scores(group, out) for group in groups]), out[rows]
-    judges = ~gone & ~is_flat[rows]
-    squares, z = np.median(versions[:, judges] ** 2, axis=0), np.zeros(len(rows))
+    squares, z = np.median(versions**2, axis=0), np.zeros(len(rows))
+    # A limit that is met, or nearly, shows nothing of the errors' size.
+    judges = ~gone & ~is_flat[rows] & ((side == 0) | (squares > 1))
+    squares = squares[judges]
     for k in np.flatnonzero(gone & judges.any()):
         alike = np.argsort(abs(levels[judges] - levels[k]))[:_ALIKE]
         score = versions[abs(versions[:, k]).argmin(), k]

@@ -99,6 +99,11 @@ class Observed:
         return [*(part.tolist() for part in parts), *((n, getattr(self, n).tolist()) for n in said)]
 
 
+def missed(gap: Array, side: Array | float) -> Array:
+    """Return readings less predictions, given that `gap`. A limit is missed only from one side."""
+    return np.where(side * gap < 0, 0, gap)
+
+
 def numbered(names: Names) -> tuple[Names, Indices]:
     """Return the distinct names in the order in which they first come, and each one's number."""
     numbers = {name: k for k, name in enumerate(dict.fromkeys(names.tolist()))}

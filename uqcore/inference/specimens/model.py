@@ -190,7 +190,7 @@ class SpecimenModel:
         return total
 
     def misses(self, output: int, given: Given, latent: Array, own: Array) -> Iterator[Misses]:
-        """Yield each specimen's exact readings as the population predicts them, at each draw."""
+        """Yield each specimen's readings as the population predicts them, at each draw."""
         each, population = self.tangents[output], self.population
         readings, sites = each.readings, each.readings.sites
         typical = population.scores(latent, given.root, np.zeros_like(own[:, :1]))[:, 0]
@@ -199,14 +199,11 @@ class SpecimenModel:
         u = population.scores(latent, given.root, own)[0]
         levels = each.level + (each.slopes * u[readings.specimen]).sum(1)
         for rows, block in zip(readings.groups, each.blocks, strict=True):
-            if not len(exact := np.flatnonzero(sites.side[rows] == 0)):
-                continue
-            rows = rows[exact]
             alone = replace(sites.take(rows), offsets=np.zeros((len(rows), 0)))
             spread = each.slopes[np.ix_(rows, population.own)] @ given.root
             noise = np.array([alone.covariance(sd) for sd in given.noise[:, output]])
-            covariances = spread @ spread.mT + noise + block[np.ix_(exact, exact)]
-            yield Misses(rows, values[:, rows], covariances, levels[rows])
+            covariances = spread @ spread.mT + noise + block
+            yield Misses(rows, values[:, rows], covariances, levels[rows], alone.side)
 
     def widening(self, sizes: Array) -> float:
         """Return by how much the emulator's error widens what is common, or a typical specimen."""

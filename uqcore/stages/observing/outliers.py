@@ -12,11 +12,13 @@ _NAMED, _LISTED = 3, 200  # rows: in a sentence, and in the table
 
 
 class Outlier(TypedDict):
-    """`score` is its miss in the errors' sd, and `systematic` is said of its output's outliers."""
+    """`score` is its miss in the errors' sd, and `systematic` is said of its output's outliers.
+    `side` is as in `Observed`."""
 
     output: str
     origin: str
     value: float
+    side: int
     score: float
     systematic: bool
 
@@ -24,12 +26,17 @@ class Outlier(TypedDict):
 def outliers_record(problem: Problem, found: Mapping[str, Outliers]) -> list[Outlier] | None:
     record: list[Outlier] = []
     for name, each in found.items():
-        rows = problem.observations[name].take(each.rows)
+        rows = problem.observations[name]
         record += [
-            Outlier(output=name, origin=at, value=y, score=z, systematic=each.are_systematic)
-            for at, y, z in zip(
-                rows.origin, rows.values.tolist(), each.scores.tolist(), strict=True
+            Outlier(
+                output=name,
+                origin=rows.origin[row],
+                value=float(rows.values[row]),
+                side=int(rows.side[row]),
+                score=float(score),
+                systematic=each.are_systematic,
             )
+            for row, score in zip(each.rows, each.scores, strict=True)
         ]
     return record or None
 
@@ -46,16 +53,21 @@ def outlier_doubts(record: list[Outlier] | None) -> Iterator[Doubt]:
         )
 
 
+def _as_written(outlier: Outlier) -> str:
+    sign = {-1: "<", 0: "", 1: ">"}[outlier.get("side", 0)]
+    return f"{sign}{outlier['value']:g}"
+
+
 def summarise_outliers(record: list[Outlier] | None) -> Summary:
     if not record:
         return Summary()
-    words = [f"{each['output']} = {each['value']:g} ({each['origin']})" for each in record]
+    words = [f"{each['output']} = {_as_written(each)} ({each['origin']})" for each in record]
     warning = (
         f"Left out as {counted(len(record), 'outlier')}, which no fit to the other readings "
         f"explains: {listing(words, _NAMED)}. Check the file, or set `observations.outliers: keep`."
     )
     rows = [
-        [each["output"], each["origin"], f"{each['value']:g}", f"{each['score']:+,.1f}"]
+        [each["output"], each["origin"], _as_written(each), f"{each['score']:+,.1f}"]
         for each in record[:_LISTED]
     ]
     header = ["output", "where", "reading", "too high by, in the errors' sd"]

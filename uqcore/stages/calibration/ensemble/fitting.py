@@ -14,7 +14,7 @@ from uqcore.inference.ensemble.bounds import Features
 from uqcore.inference.ensemble.conditioning import LinearPosterior, Readings
 from uqcore.inference.ensemble.regression import Linearisation, linearise
 from uqcore.inference.observations.outliers import Misses, Outliers, groups_of, screened
-from uqcore.inference.observations.rows import Observed
+from uqcore.inference.observations.rows import Observed, missed
 from uqcore.inference.observations.scales import scale_of
 from uqcore.space import Space
 from uqcore.stages.base import Job
@@ -98,8 +98,7 @@ def _bent(y: Array, latest: Mask, rows: Observed) -> Array:
     if np.isnan(reach).any() or (y <= 0).any() or np.median(y.max(0) / y.min(0)) < _DECADES:
         return y
     median = np.median(y[latest], axis=0)
-    gap = rows.values.clip(0) - median
-    is_met = np.where(rows.side, rows.side * gap, abs(gap)) < reach
+    is_met = abs(missed(rows.values.clip(0) - median, rows.side)) < reach
     near = np.where(is_met, median, np.maximum(rows.values, reach))
     return near * (1 + np.log(y / near))
 

@@ -5,6 +5,7 @@ import xarray as xr
 from scipy import stats
 
 from uqcore.arrays import Array, Indices, Mask
+from uqcore.inference.observations.rows import missed
 from uqcore.inference.observations.scales import scale_of
 from uqcore.stages.base import Job
 from uqcore.stages.calibration.ensemble.fitting import FEWEST_MEMBERS, EnsembleFit
@@ -99,11 +100,11 @@ def _checks(job: Job, fit: EnsembleFit) -> EnsembleChecks:
     members, posterior, unknowns = fit.members, fit.posterior, len(fit.prior)
     m, waves = len(posterior.observed), len(np.unique(members.waves))
     drift = posterior.drift(fit.features.of(members.theta[members.latest]))
-    missed = posterior.curvature > _CURVED_IN_ALL + _CURVED * m
+    is_missed = posterior.curvature > _CURVED_IN_ALL + _CURVED * m
     # With fewer members than unknowns, what is missed may be slopes that no run has shown.
-    underdetermined = missed and len(members) < unknowns + FEWEST_MEMBERS
+    underdetermined = is_missed and len(members) < unknowns + FEWEST_MEMBERS
     collapsed = drift > _DRIFT or waves < 2
-    curved = missed and not underdetermined
+    curved = is_missed and not underdetermined
     state = observed_state(job.problem)
     untested = bool(job.notes and job.notes[-1].get("observed", state) != state)
     return EnsembleChecks(
@@ -137,8 +138,7 @@ def _fits(job: Job, fit: EnsembleFit, k: int, name: str) -> MemberFits:
     ]
     out = fit.outliers[name].rows
     used[out], variance[out] = False, np.nan
-    misses = scale(observed.values) - scale(y)
-    squares = np.where(observed.side, np.maximum(observed.side * misses, 0), misses) ** 2 / variance
+    squares = missed(scale(observed.values) - scale(y), observed.side) ** 2 / variance
     scores = posterior.scores_of(posterior.chain)[k]
     errors = posterior.readings[k].priors.errors(scores, scores[:, :0])
     return MemberFits(

@@ -162,6 +162,7 @@ def _fits(job: Job, warm: Warm, draws: Draws, k: int, name: str) -> SpecimenFits
     z, scores = np.full(len(rows), np.nan), np.full(fitted.shape[1], np.nan)
     for group in model.misses(k, warm.chains.given, warm.chains.latent, warm.chains.own):
         z[group.rows] = left_out_scores(group, readings.is_out)[0]
+    z[readings.sites.side != 0] = np.nan
     scores[rows] = z
     z[readings.is_out] = np.nan
     curves = _curves(job, name, real, z)
