@@ -11,7 +11,6 @@ import shutil
 import sys
 import tempfile
 import time
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -68,7 +67,7 @@ def decay_job(times, y, sd=np.nan):
 
 
 def posterior_by(stage, job, fitted):
-    return posterior_of(job, compare_all(job, fitted), partial(stage.with_priors, job.problem))
+    return posterior_of(job, compare_all(job, fitted), stage.errors_of(job.problem))
 
 
 def one_rank(emulator, truth, assumed, rng):

@@ -9,7 +9,7 @@ comes through an emulator of 40 runs. The wrong model takes the same numbers as 
 import argparse
 import time
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -168,7 +168,7 @@ def correlated_limits(theta, rng):
     onwards = width * step.pdf(cells - rho * cells[:, None])
 
     def exact(theta):
-        """The errors are a Markov chain, whose distribution is carried past the limits on a grid."""
+        """The errors are a Markov chain, which is carried past the limits on a grid."""
         errors = (rows.values - decay(theta, times)) / 0.1
         total, chances = stats.norm.logpdf(errors[:, 0]), None
         for before, z, side in zip(errors.T, errors.T[1:], rows.side[1:], strict=False):
@@ -234,8 +234,8 @@ def calibrate(rows, discrepancy, rng, particles=PARTICLES):
     known |= {"noise": (0.05, 0.4)} if np.isnan(rows.relative).any() else {}
     kind = "gp" if discrepancy else "none"
     stage = Calibration(discrepancy=kind, priors={"y": OutputPriors(**known)})
-    with_priors = partial(stage.with_priors, job.problem)
-    found, outliers = temper_screened(job, {"y": compared(rows)}, with_priors, particles, rng)
+    errors_of = stage.errors_of(job.problem)
+    found, outliers = temper_screened(job, {"y": compared(rows)}, errors_of, particles, rng)
     return found.posterior.theta(found.particles.z), len(outliers["y"].rows)
 
 

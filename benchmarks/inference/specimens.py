@@ -9,7 +9,6 @@ import sys
 import tempfile
 import time
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -67,7 +66,7 @@ def sampled(y, rng, ess):
     job = emulated()[0]
     problem = replace(job.problem, space=PER, observations={"y": rows(y)})
     stage = Calibration(discrepancy="none")
-    errors_of = partial(stage.errors_of, problem)
+    errors_of = stage.errors_of(problem)
     chains = warm_up(
         replace(job, problem=problem), {"y": compared(rows(y))}, errors_of, 4, rng
     ).chains

@@ -49,14 +49,28 @@ def test_relative_errors_are_compared_in_logarithms(tmp_path, settings):
     assert not results["calibration"].attrs["doubts"] and "in logarithms" in report(results)
 
 
-def test_logarithms_that_were_a_guess_are_doubted_if_there_is_a_background(tmp_path):
-    clean = study(tmp_path / "clean", TRUTH * np.exp(0.2 * NOISE), more="")
-    raised = study(tmp_path / "raised", (TRUTH + 0.2) * np.exp(0.03 * NOISE), more="")
+@pytest.mark.parametrize(
+    ("y", "in_logs"),
+    [
+        (TRUTH * np.exp(0.2 * NOISE), True),
+        (abs(TRUTH + 0.5 * NOISE), False),
+        ((TRUTH + 0.2) * np.exp(0.03 * NOISE), False),
+    ],
+    ids=["relative", "absolute", "background"],
+)
+def test_logarithms_that_are_a_guess_are_kept_only_if_they_fit_better(tmp_path, y, in_logs):
+    results = study(tmp_path, y, more="uncertainty: false")
 
-    for results in (clean, raised):
-        assert results["calibration/inputs"]["low"] < 0.45 < results["calibration/inputs"]["high"]
-    assert not clean["calibration"].attrs["doubts"] and clean["calibration/inputs"]["sd"] < 0.02
-    assert "background" in " ".join(raised["calibration"].attrs["doubts"])
+    found = results["calibration/inputs"]
+    assert found["low"] < 0.45 < found["high"] and found["sd"] < 0.02
+    assert ("knee" in results["calibration/outputs/y"].attrs) == in_logs
+    assert not (in_logs and results["calibration"].attrs["doubts"])
+
+
+def test_relative_errors_are_doubted_if_there_is_a_background(tmp_path):
+    results = study(tmp_path, (TRUTH + 0.5) * np.exp(0.03 * NOISE), "sd: {y: 3%}", more="")
+
+    assert "background" in " ".join(results["calibration"].attrs["doubts"])
 
 
 def test_an_offset_as_large_as_readings_with_relative_errors_stays_an_offset(tmp_path):

@@ -11,10 +11,11 @@ from scipy import linalg
 from scipy.special import chdtri, ndtr
 
 from uqcore.arrays import Array, Indices, blocks
+from uqcore.emulators.gp.latent.propagation import Sites as StandIns
 from uqcore.inference.calibration.discrepancy import ErrorPriors, Errors
 from uqcore.inference.calibration.response import Response
 from uqcore.inference.calibration.sites import Sites
-from uqcore.inference.observations.censoring import StandIns, Stretch, filtered, stretches
+from uqcore.inference.observations.censoring import Stretch, filtered, stretches
 from uqcore.inference.observations.scales import Scale
 
 MOST_DENSE = 250

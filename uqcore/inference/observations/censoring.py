@@ -1,4 +1,7 @@
-"""Readings of which only a limit is known, among errors that may be correlated."""
+"""Readings of which only a limit is known, among errors that may be correlated.
+
+A limit's stand-in is the normal reading that says as much: a value, and a further variance.
+"""
 
 from dataclasses import dataclass
 
@@ -6,20 +9,12 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from uqcore.arrays import Array, Indices
-from uqcore.emulators.gp.latent.propagation import beyond, propagate
+from uqcore.emulators.gp.latent.propagation import Sites as StandIns
+from uqcore.emulators.gp.latent.propagation import beyond, matching, propagate
 
-_FAINTEST = 1e-6  # the least share of a variance that a limit removes, to keep its stand-in finite
 # Exact readings, limits that inform each other, and limits of earlier stretches. Each costs a step
 # for every draw, and those farther off say little more.
 _NEAR, _LEADING, _EARLIER = 24, 16, 3
-
-
-@dataclass(frozen=True)
-class StandIns:
-    """For each limit, a normal reading that says as much: its value, and its further variance."""
-
-    values: Array
-    variances: Array
 
 
 @dataclass(frozen=True)
@@ -82,12 +77,9 @@ def filtered(
         if not side[at].any():
             return (values[at] - mean[:, at]) / own, 1 / own
         logs[:, at], slope, curvature = beyond(side[at], values[at])(mean[:, at], own)
-        total = own / np.clip(own * curvature, _FAINTEST, 1)
-        stand_ins.values[:, at], stand_ins.variances[:, at] = (
-            mean[:, at] + slope * total,
-            total - own,
-        )
-        return slope, 1 / total
+        found = matching(mean[:, at], own, slope, curvature)
+        stand_ins.values[:, at], stand_ins.variances[:, at] = found
+        return slope, 1 / (own + found.variances)
 
     for j in range(lead):
         slope, curvature = learn(slice(j, j + 1))

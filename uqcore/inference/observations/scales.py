@@ -61,14 +61,18 @@ def scale_of(observed: Observed, *, reaches_zero: bool = False) -> Scale:
     sizes, stated = abs(observed.values), observed.relative > 0
     if not (sizes.any() and (observed.has("relative") or _looks_relative(observed))):
         return Scale()
-    is_guess = not observed.has("relative") and np.isnan(observed.sd).all()
-    knees = [sizes[sizes > 0].min() * (1 if reaches_zero or is_guess else _LEAST_KNEE)]
+    knees = [sizes[sizes > 0].min() * (1 if reaches_zero or is_guess(observed) else _LEAST_KNEE)]
     if stated.any():
         knees.append(np.median(observed.sd[stated] / observed.relative[stated] - sizes[stated]))
     # Any other error is carried over by the slope, so the scale must be straight across it.
     others = np.fmax(observed.sd * (observed.has("relative") & ~stated), observed.shared_sd)
     knees.append(_STRAIGHT * others[others > _SMALL * sizes].max(initial=0))
     return Scale(float(max(knees)))
+
+
+def is_guess(observed: Observed) -> bool:
+    """Say whether nothing was said of the errors, so that only the sizes speak for logarithms."""
+    return not observed.has("relative") and bool(np.isnan(observed.sd).all())
 
 
 def _looks_relative(observed: Observed) -> bool:

@@ -9,14 +9,13 @@ from scipy import linalg, sparse
 from scipy.special import log_ndtr
 
 from uqcore.arrays import Array
-from uqcore.emulators.gp.latent.propagation import beyond
+from uqcore.emulators.gp.latent.propagation import beyond, matching
 from uqcore.inference.calibration.discrepancy import Errors
 from uqcore.inference.specimens.readings import SpecimenReadings
 
 FUNCTIONS = 32
 """How many draws of the emulator show its errors, to about an eighth of their size."""
 _SHARED = 4  # patterns of those errors that the specimens have in common; the rest are their own
-_FAINTEST = 1e-9  # the least share of its precision that a limit has, to keep its stand-in finite
 
 
 @dataclass(frozen=True)
@@ -115,9 +114,9 @@ def tangent(
             simulated[:, limited], variance
         )
         # The normal reading whose log density has the same mean slope and curvature over the draws.
-        total = 1 / np.maximum(curvature.mean(0), _FAINTEST / variance)
-        values[limited] = simulated[:, limited].mean(0) + slope.mean(0) * total
-        unexplained[limited] += np.maximum(total - variance, 0)
+        found = matching(simulated[:, limited].mean(0), variance, slope.mean(0), curvature.mean(0))
+        values[limited] = found.values
+        unexplained[limited] += found.variances
     unexplained[readings.is_out] = np.inf
     shared = np.hstack([shared, sites.offsets])
     return Tangent(

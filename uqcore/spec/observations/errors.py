@@ -8,7 +8,7 @@ import numpy as np
 
 from uqcore.errors import SettingError, suggest
 from uqcore.inference.observations.rows import Observed, numbered, repeats
-from uqcore.inference.observations.scales import scale_of
+from uqcore.inference.observations.scales import is_guess, scale_of
 from uqcore.simulators.values.coordinates import Along, Coordinate
 from uqcore.simulators.values.dates import DAY, period_of
 from uqcore.simulators.values.numerals import readings
@@ -89,6 +89,9 @@ def word_scale(name: str, rows: Observed) -> list[str]:
         return []
     if rows.has("relative"):
         return [f"'{name}' has relative errors, and is compared in logarithms."]
-    said = f"'{name}' spans decades, and is compared in logarithms."
-    other = f" If its error does not grow with its value, set `sd: {{{name}: absolute}}`."
-    return [said + other * bool(np.isnan(rows.sd).all())]
+    if not is_guess(rows):
+        return [f"'{name}' spans decades, and is compared in logarithms."]
+    return [
+        f"'{name}' spans decades, and may be compared in logarithms. To settle that, set "
+        f"`sd: {{{name}: relative}}` or `absolute`."
+    ]

@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 
 from uqcore.arrays import Array
-from uqcore.inference.observations.scales import Scale, scale_of
+from uqcore.inference.observations.scales import Scale
 from uqcore.sampling.convergence import RHAT_LIMIT
 from uqcore.stages.base import Problem
 from uqcore.stages.budget import Purpose, allowed, demands, raise_budget
@@ -33,7 +33,7 @@ def calibration_doubts(result: xr.DataTree, problem: Problem) -> Iterator[Doubt]
             name, fit.misfit, not fit.kernel, is_unreached=bool(fit.reach["beyond"])
         )
         yield from trend_doubts(name, fit.misfit, fit.scale)
-        yield from factor_doubts(name, fit.discrepancy_sd, problem)
+        yield from factor_doubts(name, fit.discrepancy_sd, fit.scale, problem)
     yield from sampling_doubts(found, problem)
 
 
@@ -118,11 +118,13 @@ def trend_doubts(name: str, p: Mapping[str, float], scale: Scale) -> Iterator[Do
         )
 
 
-def factor_doubts(name: str, discrepancy_sds: Array, problem: Problem) -> Iterator[Doubt]:
+def factor_doubts(
+    name: str, discrepancy_sds: Array, scale: Scale, problem: Problem
+) -> Iterator[Doubt]:
     """In logarithms, small values that the simulator misses by decades can rule the whole fit."""
     rows = problem.observations[name]
     most = _OFF_BY_A_FACTOR if rows.has("relative") else _OFF_IF_UNASKED
-    if scale_of(rows).is_logarithmic and np.quantile(discrepancy_sds, 0.05) > most:
+    if scale.is_logarithmic and np.quantile(discrepancy_sds, 0.05) > most:
         yield Doubt(
             Kind.MISFIT,
             f"In logarithms, the simulator misses {name} by a factor of about "

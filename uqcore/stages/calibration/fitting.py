@@ -1,6 +1,6 @@
 """A posterior through the emulators, without the readings that are outliers."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -8,12 +8,13 @@ import numpy as np
 
 from uqcore.arrays import Mask
 from uqcore.emulators.base import Emulator
+from uqcore.inference.calibration.discrepancy import ErrorPriors
 from uqcore.inference.calibration.identification import tangent_misses, widening
-from uqcore.inference.calibration.likelihood import MOST_DENSE, Likelihood
+from uqcore.inference.calibration.likelihood import MOST_DENSE
 from uqcore.inference.calibration.posterior import SNAPSHOTS, Posterior, prepare
 from uqcore.inference.calibration.real_system import spaced
 from uqcore.inference.calibration.response import respond
-from uqcore.inference.calibration.sites import single_sites
+from uqcore.inference.calibration.sites import Sites, single_sites
 from uqcore.inference.observations.outliers import (
     FEWEST,
     VERSIONS,
@@ -22,15 +23,14 @@ from uqcore.inference.observations.outliers import (
     groups_of,
     screened,
 )
+from uqcore.inference.observations.scales import Scale
 from uqcore.sampling.tempering import Particles, temper
 from uqcore.stages.base import Job
-from uqcore.stages.calibration.priors import OutputPriors
+from uqcore.stages.calibration.priors import ErrorsOf, OutputPriors
 from uqcore.stages.calibration.testing import Located
 from uqcore.stages.observing.comparing import Compared, compare_all
 from uqcore.stages.observing.observed import prior_of
 
-WithPriors = Callable[[str, Likelihood], Likelihood]
-"""Gives an output's likelihood its discrepancy, and the priors of its errors."""
 _WIDENING_DRAWS = 64  # of the posterior, whose median widening is then steady
 _SCREENING_PARTICLES = 300  # few, as they only say where to take the tangents
 
@@ -41,24 +41,25 @@ class Tempered:
     particles: Particles
 
 
-def posterior_of(job: Job, compared: Mapping[str, Compared], with_priors: WithPriors) -> Posterior:
-    outputs = [
-        with_priors(name, each.likelihood(job.problem, job.rng("sites", name)))
-        for name, each in compared.items()
-    ]
+def posterior_of(job: Job, compared: Mapping[str, Compared], errors_of: ErrorsOf) -> Posterior:
+    outputs = []
+    for name, each in compared.items():
+        exact = each.likelihood(job.problem, job.rng("sites", name))
+        priors = errors_of(name, exact.sites, exact.spread, exact.scale)
+        outputs.append(replace(exact, priors=priors))
     return prepare(prior_of(job.problem), outputs, rng=job.rng("pilot"))
 
 
 def temper_screened(
     job: Job,
     compared: Mapping[str, Compared],
-    with_priors: WithPriors,
+    errors_of: ErrorsOf,
     particles: int,
     rng: np.random.Generator,
 ) -> tuple[Tempered, dict[str, Outliers]]:
     def fit(out: Mapping[str, Mask]) -> Tempered:
         kept = {name: each.without(out[name]) for name, each in compared.items()}
-        posterior = posterior_of(job, kept, with_priors)
+        posterior = posterior_of(job, kept, errors_of)
         found = temper(posterior.target, particles, rng=rng, progress=job.progress)
         return Tempered(posterior, found)
 
@@ -69,11 +70,11 @@ def temper_screened(
 def locate(
     job: Job,
     compared: Mapping[str, Compared],
-    with_priors: WithPriors,
+    errors_of: ErrorsOf,
     particles: int,
     rng: np.random.Generator,
 ) -> Located:
-    tempered = temper_screened(job, compared, with_priors, particles, rng)[0]
+    tempered = temper_screened(job, compared, errors_of, particles, rng)[0]
     posterior, z = tempered.posterior, rng.permutation(tempered.particles.z)
     outputs, errors = posterior.outputs, posterior.errors(z)
     most = max(len(output.sites) for output in outputs)
@@ -112,11 +113,13 @@ def without_outliers(
     if all(len(each) < FEWEST or each.is_certain.all() for each in rows):
         return compared, {}
 
-    def with_priors(name: str, output: Likelihood) -> Likelihood:
-        is_dear = output.sites.mixed and len(output.sites) > MOST_DENSE
-        return OutputPriors().apply(output, job.problem, name, None if is_dear else "matern52")
+    def errors_of(name: str, sites: Sites, spread: float, scale: Scale) -> ErrorPriors:
+        is_dear = sites.mixed and len(sites) > MOST_DENSE
+        return OutputPriors().errors(
+            job.problem, name, None if is_dear else "matern52", sites, spread, scale
+        )
 
     rng = job.rng("screening")
-    outliers = temper_screened(job, compared, with_priors, _SCREENING_PARTICLES, rng)[1]
+    outliers = temper_screened(job, compared, errors_of, _SCREENING_PARTICLES, rng)[1]
     kept = {n: replace(each, rows=outliers[n].kept(each.rows)) for n, each in compared.items()}
     return kept, outliers

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 
 from uqcore.emulators.base import Emulator
 from uqcore.inference.observations.scales import scale_of
@@ -38,7 +37,7 @@ def real_outputs(
     found: dict[str, RealOutput] = {}
     if stage.by_ensemble(problem):
         own = replace(job, name=stage.name, stream=None)
-        fit = fit_ensemble(own, members_of(own), partial(stage.errors_of, problem))
+        fit = fit_ensemble(own, members_of(own), stage.errors_of(problem))
         for name in names:
             rows = problem.observations[name]
             each = compare(job, name, fitted, rows, scale_of(rows)) if name in fitted else None

@@ -1,11 +1,11 @@
 """The user's priors on an output's discrepancy and observation error."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 from pydantic import PositiveFloat
 
-from uqcore.arrays import Array
 from uqcore.emulators.kernel_names import DiscrepancyKernel
 from uqcore.errors import SettingError
 from uqcore.inference.calibration.discrepancy import (
@@ -15,13 +15,16 @@ from uqcore.inference.calibration.discrepancy import (
     default_length,
     default_size,
 )
-from uqcore.inference.calibration.likelihood import Likelihood
+from uqcore.inference.calibration.sites import Sites
+from uqcore.inference.observations.scales import Scale
 from uqcore.settings import Settings
 from uqcore.stages.base import Problem
 from uqcore.stages.checks import PositiveRange, check_names
 from uqcore.stages.observing.observed import axes_of, axis_names, extent
 
 Belief = PositiveFloat | PositiveRange
+ErrorsOf = Callable[[str, Sites, float, Scale], ErrorPriors]
+"""The priors of an output's errors, given its name, its sites, and its spread on its scale."""
 
 
 class OutputPriors(Settings):
@@ -53,32 +56,22 @@ class OutputPriors(Settings):
                     f"{key}.length", f"'{axes[k]}' holds names, which have no distance."
                 )
 
-    def apply(
-        self, output: Likelihood, problem: Problem, name: str, kernel: DiscrepancyKernel | None
-    ) -> Likelihood:
-        """Give a likelihood with no discrepancy its kernel and these priors."""
-        size = default_size(output.spread, in_logs=output.scale.is_logarithmic)
-        errors = self.errors(output.priors, problem, name, kernel, output.sites.places, size)
-        return replace(output, priors=errors)
-
     def errors(
         self,
-        plain: ErrorPriors,
         problem: Problem,
         name: str,
         kernel: DiscrepancyKernel | None,
-        places: Array,
-        size: Prior,
+        sites: Sites,
+        spread: float,
+        scale: Scale,
     ) -> ErrorPriors:
-        """Add these priors, and a discrepancy, to the `plain` ones of errors at some places.
-
-        `size` is the default prior of the discrepancy's sd.
-        """
-        if self.noise:
-            plain = replace(plain, noise=_prior(self.noise))
+        """Return these priors, with defaults that suit the simulator's `spread` on a scale."""
+        size = default_size(spread, in_logs=scale.is_logarithmic)
+        noise = _prior(self.noise) if self.noise else size
+        plain = ErrorPriors(noise if sites.estimated else 0.0, axes_of(problem, name))
         if kernel is None:
             return plain
-        axes, lengths = plain.axes, []
+        axes, places, lengths = plain.axes, sites.places, []
         spans, whole = axes.spans(places), axes.spans(extent(problem, name))
         for k, axis in enumerate(axis_names(problem, name)):
             if axis in self.length:

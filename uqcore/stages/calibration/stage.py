@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Iterator, Mapping
-from functools import partial
 from typing import Literal, Self
 
 import numpy as np
@@ -10,14 +9,13 @@ import pandas as pd
 import xarray as xr
 from pydantic import Field
 
-from uqcore.arrays import Array
 from uqcore.emulators.base import Emulator
 from uqcore.emulators.kernel_names import DiscrepancyKernel
 from uqcore.errors import SettingError
-from uqcore.inference.calibration.discrepancy import ErrorPriors, default_size
-from uqcore.inference.calibration.likelihood import MOST_DENSE, Likelihood
-from uqcore.inference.calibration.sites import pool_replicates
-from uqcore.inference.observations.scales import scale_of
+from uqcore.inference.calibration.discrepancy import ErrorPriors
+from uqcore.inference.calibration.likelihood import MOST_DENSE
+from uqcore.inference.calibration.sites import Sites, pool_replicates
+from uqcore.inference.observations.scales import Scale
 from uqcore.sampling.chains import run_chains
 from uqcore.stages.base import Job, Problem, Stage, Trait, Wave
 from uqcore.stages.budget import Demand, Purpose, room
@@ -33,7 +31,7 @@ from uqcore.stages.calibration.ensemble.waves import (
     usual_members,
 )
 from uqcore.stages.calibration.fitting import locate, temper_screened
-from uqcore.stages.calibration.priors import OutputPriors
+from uqcore.stages.calibration.priors import ErrorsOf, OutputPriors
 from uqcore.stages.calibration.question import TESTS, Sharpness
 from uqcore.stages.calibration.result import LearntInputs, describe
 from uqcore.stages.calibration.specimens.checks import check_specimens
@@ -170,24 +168,20 @@ class Calibration(Stage):
         ):
             raise SettingError(key, f"an ensemble needs a budget of at least {fewest:,} runs")
 
-    def errors_of(self, problem: Problem, name: str, places: Array, spread: float) -> ErrorPriors:
-        rows, axes = problem.observations[name], observed.axes_of(problem, name)
-        size = default_size(spread, in_logs=scale_of(rows).is_logarithmic)
-        plain = ErrorPriors(size if np.isnan(rows.sd).any() else 0.0, axes)
-        own = self.priors.get(name, OutputPriors())
-        return own.errors(plain, problem, name, KERNELS[self.kind(name)], places, size)
+    def errors_of(self, problem: Problem) -> ErrorsOf:
+        def errors(name: str, sites: Sites, spread: float, scale: Scale) -> ErrorPriors:
+            own = self.priors.get(name, OutputPriors())
+            return own.errors(problem, name, KERNELS[self.kind(name)], sites, spread, scale)
 
-    def with_priors(self, problem: Problem, name: str, exact: Likelihood) -> Likelihood:
-        own = self.priors.get(name, OutputPriors())
-        return own.apply(exact, problem, name, KERNELS[self.kind(name)])
+        return errors
 
     def _locate(
         self, job: Job, fitted: Mapping[str, Emulator], rng: np.random.Generator
     ) -> Located:
-        compared, problem = compare_all(job, fitted), job.problem
-        if problem.space.per:
-            return locate_specimens(job, compared, partial(self.errors_of, problem), rng)
-        return locate(job, compared, partial(self.with_priors, problem), self.particles // 2, rng)
+        compared, errors_of = compare_all(job, fitted), self.errors_of(job.problem)
+        if job.problem.space.per:
+            return locate_specimens(job, compared, errors_of, rng)
+        return locate(job, compared, errors_of, self.particles // 2, rng)
 
     def demand(self, problem: Problem) -> Demand:
         if not self.by_ensemble(problem):
@@ -206,22 +200,21 @@ class Calibration(Stage):
         if (count := room(self, job)) <= 0:
             return None
         planned = bool(self.budget or job.problem.budget)
-        return next_wave(job, count, partial(self.errors_of, job.problem), planned=planned)
+        return next_wave(job, count, self.errors_of(job.problem), planned=planned)
 
     def compute(self, job: Job) -> xr.DataTree:
+        errors_of = self.errors_of(job.problem)
         if self.by_ensemble(job.problem):
             job.progress("conditioning on the observations", 0, None)
-            errors_of = partial(self.errors_of, job.problem)
             return describe_ensemble(job, fit_ensemble(job, members_of(job), errors_of))
         fitted = emulators(job)
-        compared, problem = compare_all(job, fitted), job.problem
-        if problem.space.per:
-            errors_of, count = partial(self.errors_of, problem), max(2, self.chains // 2)
-            warm = warm_up(job, compared, errors_of, count, job.rng("chains"))
+        compared = compare_all(job, fitted)
+        if job.problem.space.per:
+            warm = warm_up(job, compared, errors_of, max(2, self.chains // 2), job.rng("chains"))
             sampled = warm.chains.sample(self.ess, self.max_evaluations)
             return describe_specimens(job, warm, sampled, self.ess)
-        with_priors, rng = partial(self.with_priors, problem), job.rng("particles")
-        tempered, outliers = temper_screened(job, compared, with_priors, self.particles, rng)
+        rng = job.rng("particles")
+        tempered, outliers = temper_screened(job, compared, errors_of, self.particles, rng)
         posterior = tempered.posterior
         chains = run_chains(
             posterior.target,
@@ -252,7 +245,7 @@ class Calibration(Stage):
         space = problem.space.subset(problem.space.controls)
         controls = space.matrix(points) if len(space) else np.empty((len(points), 0))
         if self.by_ensemble(problem):
-            fit = fit_ensemble(job, members_of(job), partial(self.errors_of, problem))
+            fit = fit_ensemble(job, members_of(job), self.errors_of(problem))
             if problem.space.inputs[problem.space.parameters[0]].name in points:
                 within = predict_within(job, fit, problem.space.matrix(points))
                 return prediction_table(problem, points, within)

@@ -28,11 +28,7 @@ from uqcore.stages.base import Job, labels
 from uqcore.stages.calibration.result import LearntInputs, News, ObservedOutput, Updates
 from uqcore.stages.observing.comparing import Compared, code_of, compare
 from uqcore.stages.observing.fits import OutputFit
-from uqcore.stages.observing.observed import (
-    axis_names,
-    prior_of,
-    with_priors,
-)
+from uqcore.stages.observing.observed import axis_names, prior_of
 from uqcore.stages.observing.posteriors import stored_draws
 from uqcore.stages.observing.stored_rows import StoredRows
 
@@ -56,7 +52,8 @@ def restore(
         node.length.reshape(n, node.length.shape[-1]),
         node.inflation.reshape(n, scores) if same else np.ones((n, scores)),
     )
-    return compared, with_priors(output, kernel=node.kernel), theta, errors
+    priors = replace(output.priors, kernel=node.kernel)
+    return compared, replace(output, priors=priors), theta, errors
 
 
 def grid_of(output: Output) -> Array:

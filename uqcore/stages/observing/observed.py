@@ -1,7 +1,6 @@
 """A study's observations beside its emulators, as the stages that compare the two need them."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,6 @@ from uqcore.arrays import Array
 from uqcore.errors import SettingError
 from uqcore.inference.calibration.discrepancy import Axes
 from uqcore.inference.calibration.interpolation import Cells
-from uqcore.inference.calibration.likelihood import Likelihood
 from uqcore.inference.calibration.sites import pool_replicates
 from uqcore.inference.observations.scales import Scale
 from uqcore.space import Space
@@ -83,10 +81,6 @@ def extent(problem: Problem, name: str) -> Array:
 def cells_of(problem: Problem, name: str) -> Cells:
     axes = problem.outputs[name].axes.values()
     return Cells([axis.grid for axis in axes], [axis.edges for axis in axes])
-
-
-def with_priors(output: Likelihood, **changes: object) -> Likelihood:
-    return replace(output, priors=replace(output.priors, **changes))  # type: ignore[arg-type]
 
 
 def error_size(size: float, scale: Scale, unit: str) -> str:

@@ -44,6 +44,12 @@ def invert(covariance: Array, variances: Array) -> tuple[Array, float]:
     return whitener.T @ whitener, float(np.log(factor.diagonal()).sum())
 
 
+def matching(mean: Array, variance: Array, slope: Array, curvature: Array) -> Sites:
+    """Return sites that move each mean by variance * slope, and take variance² * curvature away."""
+    total = variance / np.clip(variance * curvature, _FAINTEST, 1 - _FAINTEST)
+    return Sites(mean + slope * total, total - variance)
+
+
 def propagate(covariance: Array, tilt: Tilt, start: Sites | None = None) -> Approximation:
     """Approximate the posterior of values that are N(0, K) before the evidence."""
     prior = covariance.diagonal()
@@ -55,9 +61,8 @@ def propagate(covariance: Array, tilt: Tilt, start: Sites | None = None) -> Appr
         mean = sites.values - alpha / precisions
         variance = np.maximum(1 / precisions - sites.variances, 1e-12 * prior)
         log_z, slope, curvature = tilt(mean, variance)
-        # The site that moves the mean by variance * slope, and takes variance² * curvature away.
-        total = variance / np.clip(variance * curvature, _FAINTEST, 1 - _FAINTEST)
-        wanted = Sites(mean + slope * total, total - variance)
+        wanted = matching(mean, variance, slope, curvature)
+        total = variance + wanted.variances
         change = abs(slope - alpha) * np.sqrt(variance) + abs(1 / total - precisions) * variance
         if change.max() < _SETTLED or sweep == _SWEEPS:
             break

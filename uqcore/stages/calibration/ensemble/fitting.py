@@ -1,6 +1,6 @@
 """The posterior that an ensemble's members give."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import product
 
@@ -8,7 +8,6 @@ import numpy as np
 
 from uqcore.arrays import Array, Indices, Mask
 from uqcore.errors import UqflowError
-from uqcore.inference.calibration.discrepancy import ErrorPriors
 from uqcore.inference.calibration.sites import single_sites
 from uqcore.inference.ensemble.bounds import Features
 from uqcore.inference.ensemble.conditioning import LinearPosterior, Readings
@@ -19,14 +18,12 @@ from uqcore.inference.observations.scales import scale_of
 from uqcore.space import Space
 from uqcore.stages.base import Job
 from uqcore.stages.calibration.ensemble.members import Members
+from uqcore.stages.calibration.priors import ErrorsOf
 from uqcore.stages.observing.observed import prior_of
 
 FEWEST_MEMBERS = 10
 _DECADES = 30  # between the members' values at a typical place, from which logarithms are tried
 _CLEAR = 3  # errors, within which a value meets a reading
-
-ErrorsOf = Callable[[str, Array, float], ErrorPriors]
-"""The priors of an output's errors, given its name, its observed places and its spread."""
 
 
 @dataclass(frozen=True)
@@ -63,8 +60,8 @@ def fit_ensemble(job: Job, members: Members, errors_of: ErrorsOf) -> EnsembleFit
         y = scale(members.simulated[name][:, given])
         first = y[: max(FEWEST_MEMBERS, np.sum(members.waves == members.waves[0]))]
         spread = float(first.std()) or 1.0
-        priors = errors_of(name, rows.places, spread)
-        readings.append(Readings(single_sites(rows), priors, np.zeros(len(rows), bool)))
+        priors = errors_of(name, sites := single_sites(rows), spread, scale)
+        readings.append(Readings(sites, priors, np.zeros(len(rows), bool)))
         weights.append(np.maximum(np.nan_to_num(rows.sd, nan=spread / 10), 1e-9 * spread))
         plain.append(y)
         bent.append(y if scale.is_logarithmic else _bent(y, members.latest, rows))

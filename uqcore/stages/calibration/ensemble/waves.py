@@ -8,17 +8,13 @@ from uqcore.arrays import Array
 from uqcore.errors import UqflowError
 from uqcore.settings import digest
 from uqcore.stages.base import Job, Problem, Wave
-from uqcore.stages.calibration.ensemble.fitting import (
-    FEWEST_MEMBERS,
-    EnsembleFit,
-    ErrorsOf,
-    fit_ensemble,
-)
+from uqcore.stages.calibration.ensemble.fitting import FEWEST_MEMBERS, EnsembleFit, fit_ensemble
 from uqcore.stages.calibration.ensemble.members import (
     at_settings,
     members_of,
     observed_settings,
 )
+from uqcore.stages.calibration.priors import ErrorsOf
 from uqcore.stages.observing.observed import prior_of
 
 WAVES = 6

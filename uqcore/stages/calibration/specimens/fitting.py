@@ -17,7 +17,7 @@ from uqcore.inference.specimens.population import Population
 from uqcore.inference.specimens.readings import SpecimenReadings
 from uqcore.inference.specimens.sampler import SpecimenChains
 from uqcore.stages.base import Job
-from uqcore.stages.calibration.ensemble.fitting import ErrorsOf
+from uqcore.stages.calibration.priors import ErrorsOf
 from uqcore.stages.calibration.testing import Located
 from uqcore.stages.observing.comparing import Compared
 from uqcore.stages.observing.observed import prior_of
@@ -55,7 +55,7 @@ def warm_up(
         rows[name], sites = order, single_sites(each.rows.take(order))
         some = replace(each, rows=each.rows.take(order[:: -(-len(order) // _PROBED)]))
         spread = some.likelihood(job.problem, rng).spread
-        priors, none = errors_of(name, sites.places, spread), np.zeros(len(order), bool)
+        priors, none = errors_of(name, sites, spread, each.scale), np.zeros(len(order), bool)
         outputs[name] = SpecimenReadings(sites, specimen[order], none, each.code, priors, spread)
 
     def fit(out: Mapping[str, Mask]) -> SpecimenChains:

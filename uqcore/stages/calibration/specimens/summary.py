@@ -39,7 +39,7 @@ def specimen_doubts(result: xr.DataTree, problem: Problem) -> Iterator[Doubt]:
     for name, node in _outputs(result, problem).items():
         yield from misfit_doubts(name, node.misfit, not node.kernel)
         yield from trend_doubts(name, node.misfit, node.scale)
-        yield from factor_doubts(name, node.discrepancy_sd, problem)
+        yield from factor_doubts(name, node.discrepancy_sd, node.scale, problem)
         if node.misfit["own_pattern"] < REJECTED:
             yield Doubt(
                 Kind.MISFIT,
