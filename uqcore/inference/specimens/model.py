@@ -109,7 +109,7 @@ class SpecimenModel:
     def given(self, sizes: Array) -> Given:
         """Integrate out each specimen's η, and then b, from the linear model y = X b + B T η."""
         population, n, q = self.population, len(sizes), self.latent_size
-        p, root = len(population.own), population.root(sizes[:, : population.size])
+        p, root = len(population.own), population.root(sizes)
         errors = errors_of(population, self.outputs, sizes)
         bases = [each.basis(e) for each, e in zip(self.outputs, errors, strict=True)]
         # With the rows in units of their errors, and y as the last column of X: X'X, B'B and B'X.
@@ -168,13 +168,17 @@ class SpecimenModel:
         x[:, :, fixed.shape[1] : -1] = patterns.reshape(len(misses), n, knots).swapaxes(0, 1)
         return x
 
+    def weights(self, output: int, latent: Array) -> list[Array]:
+        """Return those of an output's shared errors, and those of its discrepancy."""
+        return np.hsplit(latent[:, self.columns[output]], [self.tangents[output].shared.shape[1]])
+
     def offsets(self, given: Given, latent: Array) -> Iterator[tuple[Array, Array]]:
         """Yield, for each output, the `(n, m)` shared errors and discrepancies at its rows."""
         start = 0
-        for each, own in zip(self.tangents, self.columns, strict=True):
+        for k, each in enumerate(self.tangents):
             (places, place), knots = each.readings.places, len(each.readings.knots)
             basis = given.bases[:, start : (start := start + len(places) * knots)]
-            shared, weights = np.hsplit(latent[:, own], [each.shared.shape[1]])
+            shared, weights = self.weights(k, latent)
             gaps = np.matvec(basis.reshape(len(basis), len(places), knots), weights)
             yield shared @ each.shared.T, gaps[:, place]
 

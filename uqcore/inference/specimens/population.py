@@ -43,11 +43,11 @@ class Population:
         return p * (p + 1) // 2 if p <= _MOST_CORRELATED else p
 
     def root(self, z: Array) -> Array:
-        """Map `(n, size)` standard normal scores to T, as `(n, p, p)`.
+        """Map standard normal scores, the first `size` columns of z, to T, as `(n, p, p)`.
 
         The correlations are built from partial ones (Lewandowski, Kurowicka and Joe, 2009).
         """
-        p, z = len(self.own), z.clip(-7, 7)
+        p, z = len(self.own), z[:, : self.size].clip(-7, 7)
         factor = np.tile(np.eye(p), (len(z), 1, 1))
         for score, i, j in zip(z[:, p:].T, *np.tril_indices(p, -1), strict=False):
             shape = _LKJ + (p - 2 - j) / 2

@@ -59,6 +59,11 @@ class Draws:
         sizes, latent, own = (part.reshape(count, *part.shape[2:]) for part in vars(self).values())
         return sizes, latent, own
 
+    def scores(self, population: Population) -> Array:
+        """Return those of the inputs, as `(n, specimens, d)`."""
+        sizes, latent, own = self.flat()
+        return population.scores(latent, population.root(sizes), own)
+
 
 @dataclass(frozen=True)
 class Sampled:
@@ -152,9 +157,8 @@ class SpecimenChains:
 
     def _take_tangents(self, draws: Draws) -> None:
         later = Draws(*(part[:, part.shape[1] // 3 :] for part in vars(draws).values()))
-        population, (sizes, latent, own) = self._population, later.flat()
-        u = population.scores(latent, population.root(sizes[:, : population.size]), own)
-        some, middle = u[:: max(1, len(u) // self._points)], np.median(sizes, axis=0)
+        u, middle = later.scores(self._population), np.median(later.flat()[0], axis=0)
+        some = u[:: max(1, len(u) // self._points)]
         model = self._model(self._jittered(some), middle[None], is_rough=False)
         self.model = model.centred(*later.thinned(-(-_CENTRING // len(self.sizes))).flat())
         self._refresh()

@@ -2,13 +2,16 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from uqcore.errors import SettingError, suggest
+from uqcore.arrays import Array, Indices
+from uqcore.errors import InputError, SettingError, suggest
 from uqcore.inference.observations.rows import Observed, numbered, repeats
 from uqcore.inference.observations.scales import is_guess, scale_of
+from uqcore.simulators.outputs import Output
+from uqcore.simulators.tables.columns import FileTable
 from uqcore.simulators.values.coordinates import Along, Coordinate
 from uqcore.simulators.values.dates import DAY, period_of
 from uqcore.simulators.values.numerals import readings
@@ -19,7 +22,68 @@ _MONTH = 365.25 / 12 * DAY
 _HOUR = 3600
 
 
-def split_sd(key: str, text: str, unit: str) -> tuple[float, float] | None:
+@dataclass(frozen=True)
+class ErrorColumns:
+    """The errors of an output's readings, which lie in some `rows` of the column `beside`."""
+
+    table: FileTable
+    rows: Indices
+    beside: int
+    name: str
+    output: Output
+    missing: list[float | str] | None
+
+    def with_sd(self, found: Observed, given: float | str) -> Observed:
+        share, sd = self._parts(given)
+        found = replace(
+            found,
+            sd=sd + share * abs(found.values),
+            relative=np.full(len(found), share),
+            is_absolute=np.full(len(found), str(given).strip().casefold() == "absolute"),
+        )
+        if found.has("relative") and self.output.period:
+            raise SettingError(
+                f"observations.sd.{self.name}", "an angle's error cannot be relative."
+            )
+        is_exact = (found.sd <= 0) | (np.isnan(found.relative) & (found.values == 0))
+        for origin in found.origin[is_exact][:1]:
+            raise InputError(
+                f"{origin}: a relative error of {self.name} leaves this reading none. Write it as "
+                "below a limit, such as `<0.5`, or add an absolute part, as in `10% + 0.01`."
+            )
+        return found
+
+    def bias(self, given: float | str) -> Array | float:
+        if not isinstance(given, str):
+            return given
+        column = self._column(given)
+        return column.numbers(0) * self._factor(column)
+
+    def _parts(self, given: float | str) -> tuple[Array | float, Array | float]:
+        """Return the relative part of an sd, and its absolute part in the output's unit."""
+        if not isinstance(given, str):
+            return 0.0, given
+        key, unit = f"observations.sd.{self.name}", self.output.unit or self.table.unit(self.beside)
+        if self.table.find(given) is None and (parts := _split_sd(key, given, unit)):
+            return parts
+        column = self._column(given)
+        values = column.measured(0, self.missing, "observations")
+        if column.unit(0) == "%" != unit:
+            return values / 100, 0.0
+        if (values <= 0).any():
+            raise InputError(f"{column.place(int((values <= 0).argmax()), 0)}: sd must be above 0")
+        return 0.0, values * self._factor(column)
+
+    def _column(self, title: str) -> FileTable:
+        return self.table.part(self.table.require(title), self.rows)
+
+    def _factor(self, column: FileTable) -> float:
+        """Return that to the output's unit. A column with no unit has that of the readings."""
+        source, at = (column, 0) if column.unit(0) else (self.table, self.beside)
+        return source.conversion(at, self.output.unit).factor
+
+
+def _split_sd(key: str, text: str, unit: str) -> tuple[float, float] | None:
     """Return the relative and the absolute part of an sd, or None if it may name a column."""
     if (word := text.strip().casefold()) in _UNKNOWN:
         return _UNKNOWN[word]

@@ -30,7 +30,7 @@ from uqcore.simulators.values.numerals import number
 from uqcore.simulators.values.time_columns import Timing, holds_dates, read_times
 from uqcore.simulators.values.zones import zone_named
 from uqcore.space import Space
-from uqcore.spec.observations.errors import in_series, split_sd, word_scale
+from uqcore.spec.observations.errors import ErrorColumns, in_series, word_scale
 from uqcore.spec.observations.limits import flag_columns, with_limits
 from uqcore.spec.observations.periods import counted_ends, middles_and_spans, periods_of
 from uqcore.spec.observations.settings import ObservationFile
@@ -196,7 +196,9 @@ class _Reader:
         limited = [with_limits(table, c, self.flags.get(name)) for c in columns]
         values = np.column_stack(
             [
-                table.conversion(c, output.unit)(self._measured(plain, c))
+                table.conversion(c, output.unit)(
+                    plain.measured(c, self.file.missing, "observations")
+                )
                 for c, (plain, _) in zip(columns, limited, strict=True)
             ]
         )
@@ -237,46 +239,18 @@ class _Reader:
             is_certain=self.file.outliers == "keep",
             origin=[f"{table.name}, row {n}{titles[c]}" for n, c in zip(lines, cells, strict=True)],
         )
+        errors = ErrorColumns(table, rows, columns[0], name, output, self.file.missing)
         if name in self.file.sd:
-            found = self._with_sd(found, name, self.file.sd[name], rows, columns[0])
+            found = errors.with_sd(found, self.file.sd[name])
         if shared := self.file.shared.get(name):
-            sizes = self._with_sd(found, name, shared.sd, rows, columns[0]).sd
+            sizes = errors.with_sd(found, shared.sd).sd
             if np.isnan(sizes).any():
                 raise SettingError(f"observations.shared.{name}.sd", "its size must be given.")
             found = replace(found, shared_sd=sizes, instrument=self._instruments(found, name, rows))
         if length := self.file.correlated.get(name):
             axes = {item.name: None for item in self.controls} | output.axes
             found = in_series(found, f"observations.correlated.{name}", length, axes, self._source)
-        bias = self._error(self.file.bias.get(name, 0.0), rows, output, columns[0], sd=False)
-        return replace(found, values=found.values - bias)
-
-    def _with_sd(
-        self, found: Observed, name: str, given: float | str, rows: Indices, beside: int
-    ) -> Observed:
-        output, key = self.outputs[name], f"observations.sd.{name}"
-        column = self.table.find(given) if isinstance(given, str) else None
-        unit = output.unit or self.table.unit(beside)
-        share: Array | float = 0.0
-        if column is None and isinstance(given, str) and (parts := split_sd(key, given, unit)):
-            share, sd = parts[0], np.full(len(rows), parts[1])
-            found = replace(found, is_absolute=np.full(len(rows), not share and np.isnan(parts[1])))
-        elif column is not None and self.table.unit(column) == "%" != unit:
-            percents = self._measured(self.table.part(self.table.require(str(given)), rows), 0)
-            share, sd = percents / 100, 0 * percents
-        else:
-            sd = self._error(given, rows, output, beside, sd=True)
-        found = replace(
-            found, sd=sd + share * abs(found.values), relative=np.full(len(rows), share)
-        )
-        if found.has("relative") and output.period:
-            raise SettingError(key, "an angle's error cannot be relative.")
-        is_exact = (found.sd <= 0) | (np.isnan(found.relative) & (found.values == 0))
-        for origin in found.origin[is_exact][:1]:
-            raise InputError(
-                f"{origin}: a relative error of {name} leaves this reading none. Write it as below "
-                "a limit, such as `<0.5`, or add an absolute part, as in `10% + 0.01`."
-            )
-        return found
+        return replace(found, values=found.values - errors.bias(self.file.bias.get(name, 0.0)))
 
     def _names(self, title: str, rows: Indices) -> NDArray[Any]:
         """Return a column of labels. A workbook may hold the label 3 as 3.0."""
@@ -375,23 +349,6 @@ class _Reader:
                 f"outside ({outside.size} in all)."
             )
         return np.clip(values, *span)
-
-    def _measured(self, table: FileTable, column: int) -> Array:
-        return table.measured(column, self.file.missing, "observations")
-
-    def _error(
-        self, given: float | str, rows: Indices, output: Output, beside: int, *, sd: bool
-    ) -> Array:
-        """Return an error in the output's unit. A column with none has that of the one `beside`."""
-        if not isinstance(given, str):
-            return np.full(len(rows), given)
-        table = self.table.part(self.table.require(given), rows)
-        values = self._measured(table, 0) if sd else table.numbers(0)
-        source, column = (table, 0) if table.unit(0) else (self.table, beside)
-        values = values * source.conversion(column, output.unit).factor
-        if sd and (values <= 0).any():
-            raise InputError(f"{table.place(int((values <= 0).argmax()), 0)}: sd must be above 0")
-        return values
 
     def check_spare_columns(self, unmeasured: list[str]) -> None:
         """Refuse to pass over a column of numbers that was probably meant to be used."""

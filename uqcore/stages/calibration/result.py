@@ -11,6 +11,7 @@ from uqcore.analysis.sensitivity.given_draws import as_constrained
 from uqcore.arrays import Array, Indices
 from uqcore.emulators.base import Emulator
 from uqcore.inference.calibration import identification
+from uqcore.inference.calibration.discrepancy import Errors
 from uqcore.inference.calibration.fit_checks import reach
 from uqcore.inference.calibration.posterior import Posterior
 from uqcore.inference.calibration.real_system import (
@@ -73,12 +74,29 @@ class LearntInputs(Summaries):
     prior_sd_factor: Array = over("change", "input")
 
 
-class ErrorDraws(Group):
-    """`outputs/OUT`, beside its `OutputFit` and `StoredRows`: the draws of the errors."""
+class ErrorSizes(Group):
+    """The draws of an output's `Errors`, but for the emulator's."""
 
     noise_sd: Array = over("chain", "draw")
     discrepancy_sd: Array = over("chain", "draw")
     length: Array = over("chain", "draw", "axis")
+
+    @staticmethod
+    def of(errors: Errors, shape: tuple[int, ...]) -> "ErrorSizes":
+        return ErrorSizes(
+            noise_sd=errors.noise.reshape(shape),
+            discrepancy_sd=errors.sd.reshape(shape),
+            length=errors.lengths.reshape(*shape, errors.lengths.shape[1]),
+        )
+
+    def errors(self, inflation: Array) -> Errors:
+        lengths = np.concatenate(self.length)
+        return Errors(self.noise_sd.ravel(), self.discrepancy_sd.ravel(), lengths, inflation)
+
+
+class ErrorDraws(ErrorSizes):
+    """`outputs/OUT`, beside its `OutputFit` and `StoredRows`: the draws of the errors."""
+
     inflation: Array = over("chain", "draw", "component")
     unused: int
     reach: dict[str, Any]
@@ -124,9 +142,7 @@ def describe(
         reached = reach(output, Gaussians(*tried), float(np.median(errors.noise)))
         seen, out = problem.observations[name], outliers[name].rows
         draws = ErrorDraws(
-            noise_sd=errors.noise.reshape(shape),
-            discrepancy_sd=errors.sd.reshape(shape),
-            length=errors.lengths.reshape(*shape, errors.lengths.shape[1]),
+            **vars(ErrorSizes.of(errors, shape)),
             inflation=errors.inflation.reshape(*shape, len(output.dof)),
             unused=len(seen) - len(out) - int(output.sites.counts.sum()),
             reach=asdict(reached),

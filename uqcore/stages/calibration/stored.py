@@ -46,12 +46,7 @@ def restore(
     output = compared.likelihood(job.problem, job.rng("stored", name), around=theta)
     n, scores = len(theta), len(output.dof)
     same = node.inflation.shape[-1] == scores  # a refitted emulator may have other components
-    errors = Errors(
-        node.noise_sd.ravel(),
-        node.discrepancy_sd.ravel(),
-        node.length.reshape(n, node.length.shape[-1]),
-        node.inflation.reshape(n, scores) if same else np.ones((n, scores)),
-    )
+    errors = node.errors(node.inflation.reshape(n, scores) if same else np.ones((n, scores)))
     priors = replace(output.priors, kernel=node.kernel)
     return compared, replace(output, priors=priors), theta, errors
 

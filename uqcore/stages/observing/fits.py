@@ -21,7 +21,18 @@ _CURVE_POINTS, _CONTROL_POINTS = 300, 60
 _ALL_POINTS = 1200  # shared among the curves, as each is a prediction from every posterior draw
 
 
-class OutputFit(Group):
+class Scaled(Group):
+    """A fit, whose errors and discrepancy are on its `scale`."""
+
+    knee: float | None = None
+    """That of its `Scale`, if it is compared in logarithms."""
+
+    @property
+    def scale(self) -> Scale:
+        return Scale(self.knee)
+
+
+class OutputFit(Scaled):
     """Predictions at the observed sites and along curves through them, and checks of them."""
 
     quantity: Labels = over("quantity")
@@ -41,12 +52,6 @@ class OutputFit(Group):
     kernel: DiscrepancyKernel | None
     axes: list[str]
     misfit: dict[str, float]
-    knee: float | None = None
-    """That of its `Scale`, if it is compared in logarithms. The discrepancy is on that scale."""
-
-    @property
-    def scale(self) -> Scale:
-        return Scale(self.knee)
 
     @property
     def side(self) -> Array:

@@ -45,6 +45,10 @@ class StoredRows(Group):
         kinds["spans"] = self.observed_over
         return Observed.of(self.observed, self.observed_sd, controls, coords, **kinds)
 
+    @property
+    def is_kept(self) -> Mask:
+        return np.ones(len(self.observed), bool) if self.outlier is None else ~self.outlier
+
     def kept(self, problem: Problem) -> Observed:
         """Return the rows that were fitted."""
-        return self.rows(problem).take(slice(None) if self.outlier is None else ~self.outlier)
+        return self.rows(problem).take(self.is_kept)

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 import numpy as np
 import xarray as xr
 
-from uqcore.inference.observations.scales import Scale
 from uqcore.stages.base import Problem
 from uqcore.stages.budget import raise_budget
 from uqcore.stages.calibration.doubts import factor_doubts
@@ -22,7 +21,7 @@ def ensemble_doubts(result: xr.DataTree, problem: Problem) -> Iterator[Doubt]:
     for name in problem.observations:
         fit = MemberFits.read(result["outputs"][name])
         if fit.discrepancy_sds is not None:
-            yield from factor_doubts(name, fit.discrepancy_sds, Scale(fit.knee), problem)
+            yield from factor_doubts(name, fit.discrepancy_sds, fit.scale, problem)
     more = raise_budget(problem, "calibration")
     if checks.untested:
         yield Doubt(

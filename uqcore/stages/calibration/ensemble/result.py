@@ -10,8 +10,10 @@ from uqcore.inference.observations.scales import scale_of
 from uqcore.stages.base import Job
 from uqcore.stages.calibration.ensemble.fitting import FEWEST_MEMBERS, EnsembleFit
 from uqcore.stages.calibration.ensemble.waves import observed_state, posterior_draws
+from uqcore.stages.observing.fits import Scaled
 from uqcore.stages.observing.outliers import Outlier, outliers_record
 from uqcore.stages.observing.posteriors import Summaries, draws_dataset, summaries_of
+from uqcore.stages.observing.stored_rows import StoredRows
 from uqcore.stages.result import Group, over
 
 _CHAINS = 4  # the draws are independent, and are split only because readers expect chains
@@ -54,13 +56,9 @@ class Unknowns(Summaries):
     width_over_prior: Array = over("input")
 
 
-class MemberFits(Group):
+class MemberFits(StoredRows, Scaled):
     """`outputs/OUT`: the observations beside the members. Bands are low, median and high."""
 
-    observed: Array = over("row")
-    observed_sd: Array = over("row")
-    observed_at: Array = over("row", "axis")
-    observed_side: Array | None = over("row", optional=True)
     used: Mask = over("row")
     first_band: Array = over("end", "row")
     last_band: Array = over("end", "row")
@@ -71,10 +69,6 @@ class MemberFits(Group):
     discrepancy_sd: float = over()
     discrepancy_sds: Array | None = over("step", optional=True)
     """The draws of which that is the median."""
-    knee: float | None = None
-    """That of its `Scale`, if it is compared in logarithms. The sds are then shares."""
-    left_out: int = 0
-    """How many rows are not `used` since they are outliers."""
 
 
 def describe_ensemble(job: Job, fit: EnsembleFit) -> xr.DataTree:
@@ -142,10 +136,7 @@ def _fits(job: Job, fit: EnsembleFit, k: int, name: str) -> MemberFits:
     scores = posterior.scores_of(posterior.chain)[k]
     errors = posterior.readings[k].priors.errors(scores, scores[:, :0])
     return MemberFits(
-        observed=observed.values,
-        observed_sd=observed.sd,
-        observed_at=np.hstack([observed.controls, observed.coords]),
-        observed_side=observed.side if observed.has("side") else None,
+        **vars(StoredRows.of(observed, out)),
         used=used,
         first_band=np.quantile(y[members.waves == waves[0]], _BAND, axis=0),
         last_band=np.quantile(y[members.latest], _BAND, axis=0),
@@ -155,5 +146,4 @@ def _fits(job: Job, fit: EnsembleFit, k: int, name: str) -> MemberFits:
         discrepancy_sd=float(np.median(errors.sd)),
         discrepancy_sds=errors.sd,
         knee=scale.knee,
-        left_out=len(out),
     )

@@ -3,7 +3,6 @@
 import numpy as np
 import xarray as xr
 
-from uqcore.inference.observations.scales import Scale
 from uqcore.stages.base import Problem
 from uqcore.stages.calibration.ensemble.doubts import ensemble_doubts, failed_members, wild_members
 from uqcore.stages.calibration.ensemble.figures import (
@@ -37,13 +36,13 @@ def summarise_ensemble(result: xr.DataTree, problem: Problem) -> Summary:
         f"It ran {counted(checks.members, 'member')} in {counted(checks.waves, 'wave')}.",
     ]
     for name, fit in fits.items():
-        unit, scale = problem.outputs[name].unit, Scale(fit.knee)
+        unit, scale = problem.outputs[name].unit, fit.scale
         if fit.noise_sd:
             size = error_size(fit.noise_sd, scale, unit)
             findings.append(f"The observation error of {name} has an sd of about {size}.")
         if fit.discrepancy_sd and fit.discrepancy_sds is not None:
             findings.append(discrepancy_finding(name, fit.discrepancy_sds, scale, unit))
-    unused = {name: int(np.sum(~fit.used)) - fit.left_out for name, fit in fits.items()}
+    unused = {name: int(np.sum(~fit.used & fit.is_kept)) for name, fit in fits.items()}
     warnings = [left_out(count, name) for name, count in unused.items() if count]
     figures = [fit_figure(name, fit, problem) for name, fit in fits.items()]
     figures += [misfit_figure(fits, problem), *field_figures(result, problem)]

@@ -76,10 +76,9 @@ def locate_specimens(
 ) -> Located:
     chains = warm_up(job, compared, errors_of, _FEW_CHAINS, rng).chains
     model, population = chains.model, chains.model.population
-    sizes, latent, own = chains.recent.thinned(SNAPSHOTS // 4).flat()
-    u = population.scores(latent, population.root(sizes[:, : population.size]), own)
-    theta = rng.permutation(np.concatenate(population.theta(u)))
-    errors, responses, noise = errors_at(population, model.outputs, sizes), [], []
+    draws = chains.recent.thinned(SNAPSHOTS // 4)
+    theta = rng.permutation(np.concatenate(population.theta(draws.scores(population))))
+    errors, responses, noise = errors_at(population, model.outputs, draws.flat()[0]), [], []
     for each, e in zip(model.outputs, errors, strict=True):
         sites = each.sites.take(rng.permutation(len(each.sites))[:_PROBED])
         cells = each.code.cells(sites.controls, sites.coords, sites.spans)

@@ -7,7 +7,7 @@ import xarray as xr
 
 from uqcore.arrays import Array
 from uqcore.emulators.base import Emulator
-from uqcore.inference.calibration.discrepancy import ErrorPriors, Errors
+from uqcore.inference.calibration.discrepancy import ErrorPriors
 from uqcore.inference.calibration.real_system import STATISTICS, simulated, spaced
 from uqcore.inference.observations.scales import Scale
 from uqcore.stages.base import Job
@@ -27,8 +27,7 @@ def new_specimen(
     problem, node = job.problem, SpecimenOutput.read(result["outputs"][name])
     emulator = compare(job, name, fitted, node.kept(problem), node.scale).emulator
     theta = stored_draws(result, prior_of(problem))
-    lengths, at_knots = (np.concatenate(part) for part in (node.length, node.discrepancy))
-    errors = Errors(node.noise_sd.ravel(), node.discrepancy_sd.ravel(), lengths, theta[:, :0])
+    errors, at_knots = node.errors(theta[:, :0]), np.concatenate(node.discrepancy)
     priors = ErrorPriors(0.0, axes_of(problem, name), node.kernel)
     common = problem.outputs[name], problem.space, len(node.knot_at), emulator, node.scale
     return NewSpecimenOutput(*common, priors, theta, errors, node.knot_at, at_knots)

@@ -11,15 +11,14 @@ from uqcore.errors import UqflowError
 from uqcore.inference.calibration.fit_checks import Misfit, neighbour_test, size_test, trend_tests
 from uqcore.inference.calibration.real_system import STATISTICS, Gaussians, simulated
 from uqcore.inference.observations.outliers import left_out_scores
-from uqcore.inference.observations.scales import Scale
 from uqcore.inference.specimens.model import errors_of
 from uqcore.inference.specimens.population import Population
 from uqcore.inference.specimens.sampler import Draws, Sampled
 from uqcore.stages.base import Job, Labels, labels
-from uqcore.stages.calibration.result import Calibrated
+from uqcore.stages.calibration.result import Calibrated, ErrorSizes
 from uqcore.stages.calibration.specimens.fitting import Warm
 from uqcore.stages.calibration.testing import PosteriorTests
-from uqcore.stages.observing.fits import curve_axis
+from uqcore.stages.observing.fits import Scaled, curve_axis
 from uqcore.stages.observing.observed import axis_names, extent, failure_probability
 from uqcore.stages.observing.outliers import outliers_record
 from uqcore.stages.observing.posteriors import NEW_SPECIMEN, draws_dataset, summaries_of
@@ -46,7 +45,7 @@ class Populations(Group):
     runs: int
 
 
-class SpecimenFits(Group):
+class SpecimenFits(ErrorSizes, Scaled):
     """`outputs/OUT`, beside its `StoredRows`. Errors are on its scale, and fits in its unit."""
 
     statistic: Labels = over("statistic")
@@ -56,20 +55,12 @@ class SpecimenFits(Group):
     curve_specimen: Labels = over("point")
     curve_at: Array = over("point", "axis")
     on_curves: Array = over("statistic", "point")
-    noise_sd: Array = over("chain", "draw")
-    discrepancy_sd: Array = over("chain", "draw")
-    length: Array = over("chain", "draw", "axis")
     knot_at: Array = over("knot", "axis")
     discrepancy: Array = over("chain", "draw", "knot")
     kernel: DiscrepancyKernel | None
     axes: list[str]
     misfit: dict[str, float]
     """The tests of `Misfit`, where neighbours are other specimens, and `own_pattern` within one."""
-    knee: float | None = None
-
-    @property
-    def scale(self) -> Scale:
-        return Scale(self.knee)
 
 
 class SpecimenOutput(SpecimenFits, StoredRows):
@@ -81,9 +72,9 @@ def describe_specimens(job: Job, warm: Warm, sampled: Sampled, wanted_ess: int) 
     population, chains = model.population, len(sampled.draws.sizes)
     most = min(_MOST_DRAWS, _MOST_VALUES // sampled.draws.own[0, 0].size)
     draws = sampled.draws.thinned(most // chains)
-    (sizes, latent, own), shape = draws.flat(), draws.sizes.shape[:2]
-    root, prior = population.root(sizes[:, : population.size]), population.prior
-    theta = population.theta(population.scores(latent, root, own))
+    (sizes, latent, _), shape = draws.flat(), draws.sizes.shape[:2]
+    root, prior = population.root(sizes), population.prior
+    theta = population.theta(draws.scores(population))
     new = _new_specimens(population, latent, root, rng)
     posterior = draws_dataset(prior, new.reshape(*shape, -1))
     each = {
@@ -151,8 +142,7 @@ def _fits(job: Job, warm: Warm, draws: Draws, k: int, name: str) -> SpecimenFits
     population, readings, shape = model.population, model.outputs[k], draws.sizes.shape[:2]
     sizes, latent, _ = draws.flat()
     errors = errors_of(population, model.outputs, sizes)[k]
-    weights = latent[:, model.columns[k][model.tangents[k].shared.shape[1] :]]
-    at_knots = np.matvec(readings.knot_root(errors), weights)
+    at_knots = np.matvec(readings.knot_root(errors), model.weights(k, latent)[1])
     real = _Real(warm, draws.thinned(_FIT_DRAWS), k)
     fitted = np.full((len(STATISTICS), len(warm.compared[name].rows)), np.nan)
     for own in readings.groups:
@@ -169,15 +159,13 @@ def _fits(job: Job, warm: Warm, draws: Draws, k: int, name: str) -> SpecimenFits
     places = np.vstack([readings.sites.places[:0], *curves.values()])
     bands = [real.at(s, at, None).statistics(scale) for s, at in curves.items()]
     return SpecimenFits(
+        **vars(ErrorSizes.of(errors, shape)),
         statistic=labels(STATISTICS),
         fitted=fitted,
         left_out_score=scores,
         curve_specimen=labels(warm.names[s] for s, at in curves.items() for _ in at),
         curve_at=places,
         on_curves=np.hstack([fitted[:, :0], *bands]),
-        noise_sd=errors.noise.reshape(shape),
-        discrepancy_sd=errors.sd.reshape(shape),
-        length=errors.lengths.reshape(*shape, errors.lengths.shape[1]),
         knot_at=readings.knots,
         discrepancy=at_knots.reshape(*shape, len(readings.knots)),
         kernel=readings.priors.kernel,
@@ -191,12 +179,11 @@ class _Real:
     """One output of each specimen, with the discrepancy, under a few draws."""
 
     def __init__(self, warm: Warm, draws: Draws, k: int) -> None:
-        model, (sizes, latent, own) = warm.chains.model, draws.flat()
+        model, (sizes, latent, _) = warm.chains.model, draws.flat()
         population, self.readings = model.population, model.outputs[k]
-        root = population.root(sizes[:, : population.size])
-        self._theta = population.theta(population.scores(latent, root, own))
+        self._theta = population.theta(draws.scores(population))
         self._errors = errors_of(population, model.outputs, sizes)[k]
-        weights = latent[:, model.columns[k][model.tangents[k].shared.shape[1] :]]
+        weights = model.weights(k, latent)[1]
         self._duals = np.matvec(np.linalg.inv(self.readings.knot_root(self._errors)).mT, weights)
 
     def at(self, specimen: int, places: Array, spans: Array | None) -> Gaussians:
