@@ -10,6 +10,8 @@ from uqcore.errors import InputError
 from uqcore.study.changes import settle_change
 from uqcore.study.exchange.exporting import pending_table
 from uqcore.study.exchange.importing import import_runs
+from uqcore.study.resampling import unsettled_inputs
+from uqcore.study.steps.planning import existing_points
 from uqcore.study.steps.proposing import foreseen
 
 MODEL = """
@@ -88,6 +90,62 @@ def test_an_added_input_of_unknown_value_waits_for_the_users_word(tmp_path):
     settle_change(uqcore.load_study(path), "reuse")
 
     assert make_runs(uqcore.load_study(path))["g"].values.tolist() == [9.81] * 20
+
+
+@pytest.mark.parametrize(("constants", "kept"), [("G = 0.5", 20), ("G = 0.5\nG *= 2", 0)])
+def test_a_default_may_name_a_constant_that_is_set_once(tmp_path, constants, kept):
+    runs_of(tmp_path, study(), model_py=f"{constants}\ndef f(a, b, g=G): return a + b + g")
+    changed = uqcore.load_study(write_study(tmp_path, study(g=UNIT)))
+
+    said, points = unsettled_inputs(changed), existing_points(changed)
+
+    assert [point.inputs["g"] for point in points] == [0.5] * kept
+    assert ("If you know the value that they had of g" in said) == (not kept)
+
+
+def test_the_runs_of_the_levels_that_remain_all_serve(tmp_path):
+    levels = "{categorical: [steel, brass, tin]}"
+    before = runs_of(tmp_path, study(metal=levels), model_py=MODEL)
+
+    runs = runs_of(tmp_path, study(metal=levels.replace("steel, ", "")))
+
+    kept, now = before.isel(run=before["metal"] != "steel"), runs.isel(run=carried(runs))
+    assert set(now["run_stage"].values) == {"earlier"}
+    assert sorted(zip(now["metal"].values, now["y"].values, strict=True)) == sorted(
+        zip(kept["metal"].values, kept["y"].values, strict=True)
+    )
+    assert (~carried(runs)).sum() <= before.sizes["run"] - kept.sizes["run"]
+
+
+def switched(folder, seed, *, to):
+    """Return a study of 20 runs whose `stochastic` has just been switched."""
+    model = f"def f(a, b, seed={seed}): return a + b"
+    then, now = (study().replace(":f'", f":f', stochastic: {s}") for s in (not to, to))
+    runs_of(folder, then, model_py=model)
+    return uqcore.load_study(write_study(folder, now))
+
+
+@pytest.mark.parametrize(("to", "claim"), [(True, "each drew its own"), (False, "the seed")])
+def test_runs_outlive_a_switch_of_stochastic_on_the_users_word(tmp_path, to, claim):
+    changed = switched(tmp_path, None, to=to)
+
+    assert f"kept but not used. If {claim}" in unsettled_inputs(changed)
+    settle_change(changed, "reuse", by_check_runs=True)
+    assert foreseen(changed) == {"design": 20}
+    settle_change(changed, "reuse")
+
+    runs = make_runs(changed.again())
+    assert carried(runs).sum() == 20
+    assert (~carried(runs)).sum() <= 2
+
+
+def test_runs_that_shared_a_default_seed_are_never_taken_for_random_draws(tmp_path):
+    changed = switched(tmp_path, 7, to=True)
+
+    said = settle_change(changed, "reuse")
+
+    assert said == "20 runs had no seed of their own, so they are kept but not used."
+    assert foreseen(changed) == {"design": 20}
 
 
 def test_a_formula_of_a_nearby_run_takes_that_runs_own_inputs(tmp_path):

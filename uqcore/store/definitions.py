@@ -89,3 +89,13 @@ def samplings(folder: StudyFolder) -> list[str]:
 def register_sampling(folder: StudyFolder, sampling: str) -> None:
     if sampling not in (before := samplings(folder)):
         write_json(folder.waves / "samplings.json", {"digests": [*before, sampling]})
+
+
+def seeds_vouched_for(folder: StudyFolder) -> list[list[Any]]:
+    """Return each `[identity, stochastic]` for which runs of the other setting are said to hold."""
+    return read_json(folder.waves / "seeds.json").get("vouched", [])
+
+
+def vouch_for_seeds(folder: StudyFolder, identity: str, stochastic: bool) -> None:
+    if [identity, stochastic] not in (before := seeds_vouched_for(folder)):
+        write_json(folder.waves / "seeds.json", {"vouched": [*before, [identity, stochastic]]})

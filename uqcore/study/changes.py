@@ -12,7 +12,7 @@ from uqcore.store.ledger import Ledger
 from uqcore.study.audit.updates import note_update
 from uqcore.study.migration import take_on
 from uqcore.study.recovery import recover
-from uqcore.study.resampling import settle_inputs
+from uqcore.study.resampling import settle_inputs, vouch_for_seeds
 from uqcore.study.study import Study
 
 Choice = Literal["reuse", "rerun"]
@@ -67,17 +67,19 @@ def unsettled_change(study: Study) -> Change | None:
     return None if known or study.identity != study.version else _difference(study)
 
 
-def settle_change(study: Study, choice: Choice | None = None) -> str | None:
+def settle_change(
+    study: Study, choice: Choice | None = None, *, by_check_runs: bool = False
+) -> str | None:
     """Register the simulator and the inputs, and return what to say about the earlier runs.
 
     Costly runs are neither reused nor made again until the user chooses.
     """
     notices: list[str | None] = [*recover(study)]
     try:
-        notices += [
-            _settle_simulator(study, choice),
-            settle_inputs(study, is_vouched_for=choice == "reuse"),
-        ]
+        notices.append(_settle_simulator(study, choice))
+        if choice == "reuse" and not by_check_runs:  # which cannot show that draws were independent
+            vouch_for_seeds(study)
+        notices.append(settle_inputs(study, is_vouched_for=choice == "reuse"))
     except InputError as question:
         raise InputError(" ".join(filter(None, [*notices, str(question)]))) from None
     note_update(study)

@@ -4,6 +4,7 @@ import ast
 import inspect
 import pickle
 import sys
+from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -185,7 +186,7 @@ def _read(text: Any, info: ValidationInfo) -> UserFunction:
     _check_defined(code.main, name.partition(".")[0], place)
     sources = tuple((m.name, m.path, m.source) for m in code.modules.values() if m.local)
     content, args = digest(name, code.digest()), _arguments(code.main, name)
-    parameters, defaults = (_parameters(args), _defaults(args)) if args else (None, {})
+    parameters, defaults = (_parameters(args), _defaults(args, code.main)) if args else (None, {})
     files = (*(m.path for m in code.modules.values()), *code.binaries.values())
     return UserFunction(
         text,
@@ -242,11 +243,24 @@ def _arguments(module: Module, name: str) -> ast.arguments | None:
     return nodes[0].args
 
 
-def _defaults(args: ast.arguments) -> dict[str, Any]:
+def _constants(module: Module) -> dict[str, ast.expr | None]:
+    """Return what is assigned to each name that the module's top level binds just once."""
+    counts = Counter(name for name, _ in _bindings(module))
+    found = {}
+    for node in module.body if "*" not in counts else ():
+        if isinstance(node, ast.Assign | ast.AnnAssign):
+            targets = node.targets if isinstance(node, ast.Assign) else [node.target]
+            found |= {each.id: node.value for each in targets if isinstance(each, ast.Name)}
+    return {name: value for name, value in found.items() if counts[name] == 1}
+
+
+def _defaults(args: ast.arguments, module: Module) -> dict[str, Any]:
     found, pairs = {}, zip(args.args[::-1], args.defaults[::-1], strict=False)
+    constants = _constants(module)
     for arg, node in (*pairs, *zip(args.kwonlyargs, args.kw_defaults, strict=True)):
+        literal = constants.get(node.id) if isinstance(node, ast.Name) else node
         with suppress(ValueError, TypeError):  # it is worked out, or there is none
-            found[arg.arg] = ast.literal_eval(node)  # type: ignore[arg-type]
+            found[arg.arg] = ast.literal_eval(literal)  # type: ignore[arg-type]
     return {name: value for name, value in found.items() if type(value) in _PLAIN}
 
 

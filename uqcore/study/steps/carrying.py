@@ -12,6 +12,7 @@ from uqcore.inputs import Value
 from uqcore.stages.budget import most_runs
 from uqcore.stages.nearby import EARLIER, NEARBY, Nearby, alike, is_within, offsets_of
 from uqcore.status import Status
+from uqcore.store import definitions
 from uqcore.store.records import Point, Record
 from uqcore.study.late_outputs import lacked_by
 from uqcore.study.study import Study
@@ -30,12 +31,25 @@ def _held(study: Study) -> dict[str, Value]:
     return unnamed | dict(study.problem.space.fixed)
 
 
-def obstacle(study: Study, record: Record) -> str | None:
-    """Say why a run has no place among the inputs, to follow the words `these runs`."""
+def is_seeded_otherwise(study: Study, record: Record) -> bool:
+    """Say whether a run was made before `stochastic` was switched. An imported one never was."""
+    return study.problem.stochastic != bool(record.point.seed) and bool(record.seconds)
+
+
+def obstacles(study: Study, records: Sequence[Record]) -> list[str | None]:
+    """Say why each run has no place in the study, to follow the words `these runs`."""
+    stochastic = study.problem.stochastic
+    any_seed = [study.identity, stochastic] in definitions.seeds_vouched_for(study.folder)
+    seeded = "had no seed of their own" if stochastic else "had random seeds"
+    return [
+        seeded if is_seeded_otherwise(study, record) and not any_seed else _misfit(study, record)
+        for record in records
+    ]
+
+
+def _misfit(study: Study, record: Record) -> str | None:
     space, inputs = study.problem.space, study.defaults | record.point.inputs
     example = _held(study) | study.problem.space.example
-    if study.problem.stochastic != bool(record.point.seed) and record.seconds:
-        return "were made when `stochastic` was otherwise"
     for name in inputs.keys() - example.keys():
         return f"had the input {name}, whose value is now unknown"
     for name, value in example.items():
@@ -70,8 +84,8 @@ def _moved(study: Study, records: Sequence[Record]) -> dict[str, tuple[list[Any]
 
 def carried_points(study: Study, records: Sequence[Record]) -> list[Point]:
     """Return a point of the stage `EARLIER` or `NEARBY` for each of these runs that is of use."""
-    problem = study.problem
-    records = [record for record in records if not obstacle(study, record)]
+    problem, reasons = study.problem, obstacles(study, records)
+    records = [record for record, reason in zip(records, reasons, strict=True) if not reason]
     if not records:
         return []
     records.sort(key=lambda record: (record.number, record.point.key))

@@ -52,6 +52,6 @@ def check_change(
         else:
             environments.clear_mismatch(study.folder)
             if change:
-                settle_change(study, "reuse")
+                settle_change(study, "reuse", by_check_runs=True)
                 notices.append(f"{change} Check runs agree with them, so they are reused.")
     return " ".join(filter(None, notices)) or None
