@@ -246,7 +246,7 @@ def _arguments(module: Module, name: str) -> ast.arguments | None:
 def _constants(module: Module) -> dict[str, ast.expr | None]:
     """Return what is assigned to each name that the module's top level binds just once."""
     counts = Counter(name for name, _ in _bindings(module))
-    found = {}
+    found: dict[str, ast.expr | None] = {}
     for node in module.body if "*" not in counts else ():
         if isinstance(node, ast.Assign | ast.AnnAssign):
             targets = node.targets if isinstance(node, ast.Assign) else [node.target]

@@ -82,7 +82,7 @@ class ErrorSizes(Group):
     length: Array = over("chain", "draw", "axis")
 
     @staticmethod
-    def of(errors: Errors, shape: tuple[int, ...]) -> "ErrorSizes":
+    def drawn(errors: Errors, shape: tuple[int, ...]) -> "ErrorSizes":
         return ErrorSizes(
             noise_sd=errors.noise.reshape(shape),
             discrepancy_sd=errors.sd.reshape(shape),
@@ -142,7 +142,7 @@ def describe(
         reached = reach(output, Gaussians(*tried), float(np.median(errors.noise)))
         seen, out = problem.observations[name], outliers[name].rows
         draws = ErrorDraws(
-            **vars(ErrorSizes.of(errors, shape)),
+            **vars(ErrorSizes.drawn(errors, shape)),
             inflation=errors.inflation.reshape(*shape, len(output.dof)),
             unused=len(seen) - len(out) - int(output.sites.counts.sum()),
             reach=asdict(reached),

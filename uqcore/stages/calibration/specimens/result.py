@@ -159,7 +159,7 @@ def _fits(job: Job, warm: Warm, draws: Draws, k: int, name: str) -> SpecimenFits
     places = np.vstack([readings.sites.places[:0], *curves.values()])
     bands = [real.at(s, at, None).statistics(scale) for s, at in curves.items()]
     return SpecimenFits(
-        **vars(ErrorSizes.of(errors, shape)),
+        **vars(ErrorSizes.drawn(errors, shape)),
         statistic=labels(STATISTICS),
         fitted=fitted,
         left_out_score=scores,
