@@ -13,7 +13,7 @@ from uqcore.arrays import Array
 _NOTABLE = 0.15  # of the probability: a region with less would leave it within the usual tolerance
 _INDICES = (2.0, 5.0)  # the distances looked at: any run sees nearer, and few solvers bear more
 _DIRECTIONS = 600  # oblique ones, half of them among only two inputs; single inputs weigh as much
-_CANDIDATES = 600
+_CANDIDATES = 600  # one for each direction, as the cost goes with their product
 _WIDTH = 0.75  # of a candidate's scores, over the distance: it is then beyond a tenth of the planes
 _BEYOND = 0.7  # how far one score may pass the distance, as a solver may not bear much more
 _MOST_RADIUS = 2.5  # beyond the distance, before the usual sqrt(d): wilder runs mislead a fit

@@ -19,6 +19,7 @@ from uqcore.emulators.base import Emulator
 INVALID_RATE = 0.01
 """How often an emulator is called invalid for overconfidence, when its assumptions hold."""
 SUSPECT_RATE = 0.05
+"""The same for suspect, which only warns, and so may be wrong more often."""
 NEGLIGIBLE = 1e-4
 """The error, over the spread, below which it does not matter what the intervals hold."""
 _POOR_COVERAGE = 0.7  # never valid, unless so few runs are tested that it can be chance
