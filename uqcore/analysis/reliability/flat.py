@@ -15,7 +15,7 @@ _ON_THE_WAY = (
 _CLOSE = 0.5  # in normal scores: an edge that is known so well is left to the emulator
 _ASIDE = 1.0  # the sd of a step beside a failure, which shows how the output slopes there
 _BEYOND = 1.15  # of a failure's distance: a region that holds it most likely goes on so far
-_CANDIDATES = 1000  # drawn about the regions that fail: hundreds for each run of a batch
+_CANDIDATES = 1000  # drawn about the failures; enough that some fail, for two to be chosen
 
 
 class Edge:
