@@ -148,6 +148,58 @@ def test_runs_that_shared_a_default_seed_are_never_taken_for_random_draws(tmp_pa
     assert foreseen(changed) == {"design": 20}
 
 
+def test_a_word_on_an_edit_is_none_on_the_seeds_of_runs_that_were_left_out_before(tmp_path):
+    make_runs(switched(tmp_path, None, to=True))
+    (tmp_path / "model.py").write_text("def f(a, b, seed=None): return b + a")
+
+    settle_change(edited := uqcore.load_study(tmp_path / "study.yaml"), "reuse")
+
+    assert not existing_points(edited)
+    assert "taken that each drew its own" in settle_change(edited, "reuse")
+    assert len(existing_points(edited)) == 20
+
+
+@pytest.mark.filterwarnings("ignore::uqcore.study.running.ChangeNotice")
+@pytest.mark.parametrize(
+    ("first", "last", "is_named_early", "choice", "used"),
+    [
+        ("(a, b): return a + b / 2", "(a, b, c=0.5): return a + b * c", False, "check", 20),
+        ("(a, b): return a + b * 2", "(a, b, c=0.5): return a + b * c", False, "check", 0),
+        ("(a, b, c=0.5): return a + b * c", "(a, b, c=2): return a + b * c", True, "reuse", 20),
+        ("(a, b, c=0.5): return a + b * c", "(a, b, c): return a + b * c", True, "reuse", 20),
+        (
+            "(a, b, **k): return a + b * k.get('c', 1)",
+            "(a, b, c): return a + b * c",
+            True,
+            "reuse",
+            0,
+        ),
+    ],
+)
+def test_after_an_edit_runs_are_used_only_at_the_inputs_that_they_had(
+    tmp_path, first, last, is_named_early, choice, used
+):
+    runs_of(tmp_path, study(), model_py=f"def f{first}")
+    text = study(c="{fixed: 2}")
+    if is_named_early:
+        runs_of(tmp_path, text)
+    path = write_study(tmp_path, text, model_py=f"def f{last}")
+
+    runs = uqcore.run(path, changed=choice, workers=1, report=False)["runs"]
+
+    np.testing.assert_allclose(runs["y"], runs["a"] + runs["b"] * runs["c"])
+    assert carried(runs).sum() == used
+
+
+def test_a_default_that_is_no_input_is_never_recorded(tmp_path):
+    model = "def f(a, b, token='hunter2'): return 1 / (a < 0.9)"
+    runs_of(tmp_path, study(), model_py=model)
+
+    changed = uqcore.load_study(write_study(tmp_path, study(a="{uniform: [0, 2]}")))
+
+    assert {name for point in existing_points(changed) for name in point.inputs} == {"a", "b"}
+
+
 def test_a_formula_of_a_nearby_run_takes_that_runs_own_inputs(tmp_path):
     outputs = "y: {}, z: {formula: y * c}"
     runs_of(tmp_path, study(outputs=outputs, c="{fixed: 2}"), model_py=MODEL)

@@ -12,7 +12,7 @@ from uqcore.store.ledger import Ledger
 from uqcore.study.audit.updates import note_update
 from uqcore.study.migration import take_on
 from uqcore.study.recovery import recover
-from uqcore.study.resampling import settle_inputs, vouch_for_seeds
+from uqcore.study.resampling import settle_inputs, vouch_for_inputs, vouch_for_seeds
 from uqcore.study.study import Study
 
 Choice = Literal["reuse", "rerun"]
@@ -23,6 +23,7 @@ CHOICES = (
     "Run this file with `--changed reuse` if that cannot alter their results, or with "
     "`--changed rerun` to make them again. Either way they are kept."
 )
+_AS_ASKED = "They are reused, as you asked."
 
 
 @dataclass(frozen=True)
@@ -76,10 +77,15 @@ def settle_change(
     """
     notices: list[str | None] = [*recover(study)]
     try:
-        notices.append(_settle_simulator(study, choice))
-        if choice == "reuse" and not by_check_runs:  # which cannot show that draws were independent
-            vouch_for_seeds(study)
-        notices.append(settle_inputs(study, is_vouched_for=choice == "reuse"))
+        identity, mismatch = study.identity, environments.mismatch(study.folder, study.version)
+        why = "Check runs agree with them, so they are reused." if by_check_runs else _AS_ASKED
+        notices.append(_settle_simulator(study, choice, why))
+        if choice == "reuse":
+            of_last_edit = study.identity != identity or mismatch is not None
+            notices.append(vouch_for_inputs(study, of_last_edit=of_last_edit))
+            if not by_check_runs:  # which cannot show that draws were independent
+                notices.append(vouch_for_seeds(study, of_last_edit=of_last_edit))
+        notices.append(settle_inputs(study))
     except InputError as question:
         raise InputError(" ".join(filter(None, [*notices, str(question)]))) from None
     note_update(study)
@@ -95,7 +101,7 @@ def has_costly_runs(study: Study) -> bool:
     return _is_costly(_worked(study, study.identity))
 
 
-def _settle_simulator(study: Study, choice: Choice | None) -> str | None:
+def _settle_simulator(study: Study, choice: Choice | None, why_reused: str) -> str | None:
     if choice and (mismatch := environments.mismatch(study.folder, study.version)):
         if choice == "reuse":
             environments.note_mismatch(study.folder, replace(mismatch, is_vouched_for=True))
@@ -104,7 +110,7 @@ def _settle_simulator(study: Study, choice: Choice | None) -> str | None:
         environments.accept(study.folder, study.version, [mismatch.environment])
         environments.clear_mismatch(study.folder)
     if choice == "reuse":
-        identity, notice = _reused(study)
+        identity, notice = _reused(study, why_reused)
     else:
         change = unsettled_change(study)
         if change and change.costly and choice is None:
@@ -129,7 +135,7 @@ def _register(study: Study, identity: str) -> None:
     study.ledger.versions.add(study.version)
 
 
-def _reused(study: Study) -> tuple[str, str | None]:
+def _reused(study: Study, why: str) -> tuple[str, str | None]:
     """Return the identity of the runs to reuse, and a notice.
 
     A simulator that has runs keeps them. Otherwise a repeated command, or an edit that was undone,
@@ -141,6 +147,6 @@ def _reused(study: Study) -> tuple[str, str | None]:
         said = "The simulator has runs as it now stands, and those are used."
         return study.identity, said if _others(study) else None
     if change := _difference(study):
-        return change.identity, f"{change} They are reused, as you asked."
+        return change.identity, f"{change} {why}"
     # Points of the last version may have been exported, with their results yet to come.
     return next((identity for _, identity in _others(study)), study.identity), None

@@ -1,7 +1,7 @@
 """What becomes of a study's runs when its inputs, its seed or its outputs change."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import compress
 
@@ -12,7 +12,13 @@ from uqcore.stages.summary import counted, listing
 from uqcore.status import Status
 from uqcore.store import definitions
 from uqcore.store.records import Record
-from uqcore.study.steps.carrying import carried_points, is_seeded_otherwise, obstacles
+from uqcore.study.steps.carrying import (
+    carried_points,
+    has_word_on_seeds,
+    is_seeded_otherwise,
+    named_defaults,
+    obstacles,
+)
 from uqcore.study.steps.planning import unasked_records
 from uqcore.study.study import Study
 
@@ -35,9 +41,23 @@ def unsettled_inputs(study: Study) -> str | None:
         said.append(f"Those that lack {listing(study.late_outputs)} serve the other outputs.")
     elif stages[NEARBY]:
         said.append(f"{stages[NEARBY]:,} are at other inputs, and serve its emulators alone.")
+    older = [record.point.inputs for record in records if record.simulator != study.version]
+    if names := [name for name in named_defaults(study) if any(name not in at for at in older)]:
+        values = _equations(study.defaults, names)
+        said.append(f"Runs from before the function's edit are placed at its default, {values}.")
     for reason, count in Counter(obstacles(study, records)).items():
         said += [f"{count:,} runs {reason}, so they are kept but not used."] * bool(reason)
     return " ".join([*said, *_remedies(study, records)]) or None
+
+
+def _equations(values: Inputs, names: Iterable[str]) -> str:
+    return listing([f"{name} = {values[name]}" for name in names])
+
+
+def _claim(study: Study) -> str:
+    """Return what must be true of the runs from before `stochastic` was switched."""
+    is_random = study.problem.stochastic
+    return "each drew its own random numbers" if is_random else "the seed changes no result"
 
 
 def _remedies(study: Study, records: Sequence[Record]) -> Iterator[str]:
@@ -52,9 +72,7 @@ def _remedies(study: Study, records: Sequence[Record]) -> Iterator[str]:
             "with that as `fixed`, and with `--changed reuse`."
         )
     if _awaits_word_on_seeds(study, unused):
-        is_random = study.problem.stochastic
-        claim = "each drew its own random numbers" if is_random else "the seed changes no result"
-        yield f"If {claim}, say so with `--changed reuse`."
+        yield f"If {_claim(study)}, say so with `--changed reuse`."
 
 
 def _unstated(study: Study, inputs: Inputs) -> set[str]:
@@ -68,27 +86,58 @@ def _awaits_word_on_seeds(study: Study, records: Sequence[Record]) -> bool:
     has_default = isinstance(simulator, PythonSimulator) and "seed" in simulator.python.defaults
     if study.problem.stochastic and has_default:
         return False
-    return any(is_seeded_otherwise(study, record) for record in records)
+    return not has_word_on_seeds(study) and any(
+        is_seeded_otherwise(study, record) for record in records
+    )
 
 
-def vouch_for_seeds(study: Study) -> None:
-    """Take the user's word that the runs from before `stochastic` was switched still hold."""
-    if _awaits_word_on_seeds(study, unasked_records(study)):
-        definitions.vouch_for_seeds(study.folder, study.identity, study.problem.stochastic)
+def just_fixed(study: Study, records: Collection[Record]) -> Inputs:
+    """Return the fixed inputs of which no run has a value, not even the function's default."""
+    fixed = study.problem.space.fixed.items()
+    return {k: v for k, v in fixed if all(k in _unstated(study, r.point.inputs) for r in records)}
 
 
-def settle_inputs(study: Study, *, is_vouched_for: bool) -> str | None:
-    """Register the inputs, and return what to say about the earlier runs.
+def vouch_for_inputs(study: Study, *, of_last_edit: bool) -> str | None:
+    """Take the user's word that runs had the fixed inputs that were added since, and say so.
 
-    If the user vouches for them, runs are taken to have had each fixed input that was added.
+    A word on the last edit says nothing of runs that an earlier one had left without a place.
     """
-    completed = []
-    for record in unasked_records(study) if is_vouched_for else ():
-        point, fixed = record.point, study.problem.space.fixed
-        if added := {name: fixed[name] for name in _unstated(study, point.inputs) & fixed.keys()}:
-            point = replace(point, inputs=point.inputs | added)
+    records = study.ledger.records.values()
+    fixed = just_fixed(study, records) if of_last_edit else study.problem.space.fixed
+    values = {name: value for name, value in fixed.items() if name not in study.defaults}
+    if not (lacked := _complete(study, records, values)):
+        return None
+    return f"The runs without {listing(lacked)} are taken to have had {_equations(values, lacked)}."
+
+
+def vouch_for_seeds(study: Study, *, of_last_edit: bool) -> str | None:
+    """As `vouch_for_inputs`, for the runs from before `stochastic` was switched."""
+    made = [record for record in study.ledger.records.values() if record.seconds]
+    if of_last_edit and not all(is_seeded_otherwise(study, record) for record in made):
+        return None
+    if not _awaits_word_on_seeds(study, made):
+        return None
+    definitions.vouch_for_seeds(study.folder, study.identity, study.problem.stochastic)
+    return f"Of the runs from before `stochastic` was switched, it is taken that {_claim(study)}."
+
+
+def _complete(study: Study, records: Iterable[Record], values: Inputs) -> list[str]:
+    """Record these values in the runs that lack them, and name those that any run lacked."""
+    completed, lacked = [], set[str]()
+    for record in records:
+        if added := {name: values[name] for name in values if name not in record.point.inputs}:
+            point = replace(record.point, inputs=record.point.inputs | added)
             completed.append(replace(record, point=point, revision=record.revision + 1))
+            lacked |= added.keys()
     study.ledger.add(completed)
+    return sorted(lacked)
+
+
+def settle_inputs(study: Study) -> str | None:
+    """Register the inputs, and return what to say about the earlier runs."""
+    # The default that a run had is recorded while it is known, as an edit may give another.
+    own = (r for r in study.ledger.records.values() if r.seconds and r.simulator == study.version)
+    _complete(study, own, named_defaults(study))
     notice = unsettled_inputs(study)
     definitions.register_sampling(study.folder, _state(study))
     return notice

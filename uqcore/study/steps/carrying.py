@@ -31,6 +31,16 @@ def _held(study: Study) -> dict[str, Value]:
     return unnamed | dict(study.problem.space.fixed)
 
 
+def named_defaults(study: Study) -> dict[str, Value]:
+    """Return the function's defaults for the study's inputs. Its others are no part of a point."""
+    return {k: v for k, v in study.defaults.items() if k in study.settings.inputs}
+
+
+def has_word_on_seeds(study: Study) -> bool:
+    """Say whether the user has vouched for the runs from before `stochastic` was switched."""
+    return [study.identity, study.problem.stochastic] in definitions.seeds_vouched_for(study.folder)
+
+
 def is_seeded_otherwise(study: Study, record: Record) -> bool:
     """Say whether a run was made before `stochastic` was switched. An imported one never was."""
     return study.problem.stochastic != bool(record.point.seed) and bool(record.seconds)
@@ -38,8 +48,7 @@ def is_seeded_otherwise(study: Study, record: Record) -> bool:
 
 def obstacles(study: Study, records: Sequence[Record]) -> list[str | None]:
     """Say why each run has no place in the study, to follow the words `these runs`."""
-    stochastic = study.problem.stochastic
-    any_seed = [study.identity, stochastic] in definitions.seeds_vouched_for(study.folder)
+    stochastic, any_seed = study.problem.stochastic, has_word_on_seeds(study)
     seeded = "had no seed of their own" if stochastic else "had random seeds"
     return [
         seeded if is_seeded_otherwise(study, record) and not any_seed else _misfit(study, record)
@@ -95,10 +104,10 @@ def carried_points(study: Study, records: Sequence[Record]) -> list[Point]:
     for then, now in _moved(study, records).values():
         is_point &= [a == b for a, b in zip(then, now, strict=True)]
         is_useful &= [value == value for value in now]  # a formula may have no value out there
-    points = []
+    points, defaults = [], named_defaults(study)
     for row in np.flatnonzero(is_useful):
         point, stage = records[row].point, EARLIER if is_point[row] else NEARBY
-        points.append(replace(point, inputs=study.defaults | point.inputs, stage=stage, wave=0))
+        points.append(replace(point, inputs=defaults | point.inputs, stage=stage, wave=0))
     # A Monte Carlo sample may have more runs than a stage can take. The latest are kept.
     capacity = min((stage.capacity for stage in problem.stages.values()), default=np.inf)
     room = min(capacity, MOST_RUNS if problem.searching() else np.inf) - most_runs(problem)

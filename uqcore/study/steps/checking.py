@@ -6,12 +6,12 @@ from contextlib import AbstractContextManager
 from uqcore.errors import InputError
 from uqcore.runner.driver.dispatch import Pool, Progress
 from uqcore.runner.driver.gate import Gate, Refused
-from uqcore.simulators.base import Inputs
 from uqcore.store import environments
 from uqcore.store.ledger import Ledger
 from uqcore.study.changes import CHOICES, settle_change, unsettled_change
 from uqcore.study.exchange.disclosure import redactor
 from uqcore.study.recovery import recover
+from uqcore.study.resampling import just_fixed
 from uqcore.study.solvers import settle_mismatch
 from uqcore.study.steps.simulating import dispatch, setup_of
 from uqcore.study.study import Study
@@ -30,8 +30,7 @@ def check_change(
         (ledger := Ledger(study.folder, change.identity if change else study.identity)).refresh()
         gate = Gate(setup_of(study), ledger)
         if change:
-            fixed: Inputs = {**study.problem.space.fixed}
-            gate.insist(str(change).rstrip("."), fixed)
+            gate.insist(str(change).rstrip("."), just_fixed(study, ledger.records.values()))
         else:
             gate.insist("The solver was checked", {})
         if change and not gate.is_closed:  # no run has the present outputs
@@ -52,6 +51,5 @@ def check_change(
         else:
             environments.clear_mismatch(study.folder)
             if change:
-                settle_change(study, "reuse", by_check_runs=True)
-                notices.append(f"{change} Check runs agree with them, so they are reused.")
+                notices.append(settle_change(study, "reuse", by_check_runs=True))
     return " ".join(filter(None, notices)) or None
