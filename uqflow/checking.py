@@ -9,7 +9,7 @@ from uqcore.study.steps.datasets import outcomes_at
 from uqcore.study.steps.planning import planned_points, proposers
 from uqcore.study.steps.proposing import foreseen, settled
 from uqcore.study.steps.readings import accounts_of, cautions_of
-from uqcore.study.steps.simulating import unreadable
+from uqcore.study.steps.simulating import stale_readings, unreadable
 from uqcore.study.study import Study
 from uqflow.terminal import plain, print_rows, say
 
@@ -43,7 +43,11 @@ def show_plan(study: Study) -> None:
     if problem.budget is not None:
         wanted.append(f"within a budget of {problem.budget:,}")
     existing = f"{len(made):,} exist{'s' * (len(made) == 1)} already"
-    if failed := sum(each.status != Status.OK for each in outcomes_at(problem, made, records)):
+    # A good run whose files are yet to be read again may well give the outputs as they now stand.
+    stale = stale_readings(study, records.values())
+    unread = {record.point.key for record in stale if record.status == Status.OK}
+    outcomes = outcomes_at(problem, [point for point in made if point.key not in unread], records)
+    if failed := sum(each.status != Status.OK for each in outcomes):
         existing += f", of which {failed:,} failed"
     rows.append(("runs", "; ".join(filter(None, [", ".join(wanted), existing]))))
     if search := outlook(study):

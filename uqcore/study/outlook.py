@@ -29,8 +29,8 @@ class Outlook:
 
     def __str__(self) -> str:
         return (
-            f"about {self.runs:,} runs in {counted(self.rounds, 'round')}; or with `hurry` on "
-            f"{self.workers:,} workers, about {self.hurried_runs:,} in the time of "
+            f"about {counted(self.runs, 'run')} in {counted(self.rounds, 'round')}; or with "
+            f"`hurry` on {self.workers:,} workers, about {self.hurried_runs:,} in the time of "
             f"{self.hurried_rounds:,}. Rough outputs take more."
         )
 
