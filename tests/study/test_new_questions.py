@@ -13,6 +13,7 @@ from uqcore.study.exchange.importing import import_runs
 from uqcore.study.resampling import unsettled_inputs
 from uqcore.study.steps.planning import existing_points
 from uqcore.study.steps.proposing import foreseen
+from uqflow.checking import show_plan
 
 MODEL = """
     import math
@@ -356,6 +357,35 @@ def test_points_that_were_away_during_a_change_keep_the_inputs_they_had(tmp_path
     nearby = runs.isel(run=runs["run_stage"].values == "nearby")
     np.testing.assert_allclose(sorted(nearby["c"].values), sorted(table["c"]))
     np.testing.assert_allclose(nearby["y"], nearby["a"] + 10 * nearby["c"])
+
+
+@pytest.mark.parametrize("a", ["{uniform: [0, 0.5]}", "{fixed: 0.5}"])
+def test_points_that_were_away_during_a_change_are_not_run_again_once_it_is_undone(tmp_path, a):
+    exported(tmp_path, study()).to_csv(tmp_path / "runs.csv", index=False)
+    changed = uqcore.load_study(write_study(tmp_path, study(a=a)))
+    import_runs(changed, tmp_path / "runs.csv")
+
+    assert all(p.stage == "nearby" for p in existing_points(changed) if p.inputs["a"] > 0.5)
+    assert "20 were known already" in import_runs(changed, tmp_path / "runs.csv")
+    assert pending_table(uqcore.load_study(write_study(tmp_path, study()))).empty
+
+
+def test_check_counts_no_run_as_failed_for_an_output_that_is_yet_to_be_read(tmp_path, capsys):
+    text = """
+        inputs: {a: {uniform: [0, 1]}}
+        simulator: {command: 'echo y={{ a }} z={{ 2 * a }}'}
+        only: [design]
+        outputs:
+          y: {from: stdout, pattern: 'y=(\\S+)'}
+    """
+    runs_of(tmp_path, text)
+    text += "      z: {from: stdout, pattern: 'z=(\\S+)'}"
+
+    show_plan(uqcore.load_study(write_study(tmp_path, text)))
+
+    said = " ".join(capsys.readouterr().out.split())
+    assert "0 more for design; 10 exist already" in said
+    assert "of which" not in said
 
 
 def test_points_exported_before_an_input_was_added_need_its_column(tmp_path):

@@ -149,3 +149,13 @@ def schemes_of(folder: StudyFolder, stage: str, origin: str) -> list[str]:
     notes = folder.waves.glob(f"{stage}-*/origin.json")
     ours = (note for note in notes if read_json(note) == {"digest": origin})
     return [note.parent.name.removeprefix(f"{stage}-") for note in ours]
+
+
+def exported(folder: StudyFolder) -> dict[str, str]:
+    """Return the stage of each point that was ever given out to be run elsewhere, by its key."""
+    return read_json(folder.waves / "exported.json").get("stages", {})
+
+
+def note_exported(folder: StudyFolder, stages: Mapping[str, str]) -> None:
+    if not stages.items() <= (before := exported(folder)).items():
+        write_json(folder.waves / "exported.json", {"stages": {**before, **stages}})

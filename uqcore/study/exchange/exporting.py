@@ -14,6 +14,7 @@ from uqcore.simulators.tables.layouts import column_title
 from uqcore.status import Status
 from uqcore.store.definitions import alike, mark
 from uqcore.store.records import Point
+from uqcore.store.waves import note_exported
 from uqcore.study.changes import settle_change
 from uqcore.study.steps.planning import planned_points, turns
 from uqcore.study.steps.proposing import propose
@@ -51,7 +52,9 @@ def pending_table(study: Study, folders: Path | None = None) -> pd.DataFrame:
     simulator, outputs = study.simulator, study.problem.simulated
     if folders and not isinstance(simulator, CommandSimulator):
         raise InputError("--folders: only a `command` simulator has run folders.")
-    points = pending_points(study)
+    with study.folder.writing():
+        points = pending_points(study)
+        note_exported(study.folder, {point.key: point.stage for point in points})
     numbers = {point.key: number for number, point in enumerate(planned_points(study), 1)}
     table = pd.DataFrame([point.inputs for point in points], columns=list(study.settings.inputs))
     space = study.problem.space

@@ -20,6 +20,7 @@ from uqcore.status import Status
 from uqcore.store import receipts
 from uqcore.store.definitions import alike, mark
 from uqcore.store.records import Point, Record
+from uqcore.store.waves import exported
 from uqcore.study.audit.updates import note_update
 from uqcore.study.steps.datasets import outcomes_of, point_key
 from uqcore.study.steps.planning import IMPORTED, planned_points, proposers, stored_points
@@ -132,7 +133,7 @@ def _agree(study: Study, first: Outcome, second: Outcome) -> bool:
 def _points(study: Study, rows: Sequence[Row]) -> Iterator[Point]:
     """Yield the point under which each row is recorded: the same whenever it is imported."""
     records, repeats, taken = study.ledger.records, Counter[str](), set()
-    units = set(map(unit_key, study.problem.outputs))
+    units, away = set(map(unit_key, study.problem.outputs)), exported(study.folder)
     for row, nearby in zip(rows, _nearby(study, rows), strict=True):
         inputs, seed, outcome = row
         # With no seed, only its result tells one random run from another at the same point.
@@ -145,6 +146,8 @@ def _points(study: Study, rows: Sequence[Row]) -> Iterator[Point]:
         )
         if not _is_as_held(study, inputs):
             nearby = []
+        if stage := away.get(asked := point_key(inputs, seed or 0)):  # maybe before a change
+            nearby = [*nearby, Point(asked, inputs, seed or 0, stage)]
         if fidelity := study.problem.space.fidelity:
             nearby = [p for p in nearby if p.inputs[fidelity.name] == inputs[fidelity.name]]
         free = [p for p in nearby if p.key not in taken and seed in (None, p.seed)]
