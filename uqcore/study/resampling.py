@@ -1,9 +1,10 @@
 """What becomes of a study's runs when its inputs, its seed or its outputs change."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import compress
+from typing import Any
 
 from uqcore.simulators.base import Inputs
 from uqcore.simulators.python.simulator import PythonSimulator
@@ -50,7 +51,7 @@ def unsettled_inputs(study: Study) -> str | None:
     return " ".join([*said, *_remedies(study, records)]) or None
 
 
-def _equations(values: Inputs, names: Iterable[str]) -> str:
+def _equations(values: Mapping[str, Any], names: Iterable[str]) -> str:
     return listing([f"{name} = {values[name]}" for name in names])
 
 
@@ -121,7 +122,7 @@ def vouch_for_seeds(study: Study, *, of_last_edit: bool) -> str | None:
     return f"Of the runs from before `stochastic` was switched, it is taken that {_claim(study)}."
 
 
-def _complete(study: Study, records: Iterable[Record], values: Inputs) -> list[str]:
+def _complete(study: Study, records: Iterable[Record], values: Mapping[str, Any]) -> list[str]:
     """Record these values in the runs that lack them, and name those that any run lacked."""
     completed, lacked = [], set[str]()
     for record in records:
