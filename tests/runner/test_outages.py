@@ -3,6 +3,7 @@
 import pytest
 from studies import finish, report, summary, update, write_study
 
+import uqcore
 from uqcore import load_study
 from uqcore.errors import UqflowError
 from uqcore.runner.driver import outages
@@ -167,3 +168,15 @@ def test_a_result_follows_every_setting_of_the_inputs_and_outputs(tmp_path, befo
     first = finish(tmp_path, text, model_py="def f(x, mesh): return x")
 
     assert finish(tmp_path, text.replace(before, after)).computed == first.computed
+
+
+def test_retried_runs_that_fail_again_are_made_only_once(tmp_path):
+    solver = "echo $1 >>$2/calls; case $1 in 0.[147]*) echo diverged >&2; exit 1;; esac; echo y=$1"
+    path = study(tmp_path, solver, size=20)
+    runs = uqcore.run(path, workers=1, report=False).runs
+    failed, before = runs["x"].values[runs["run_status"] != "ok"], len(calls(tmp_path))
+
+    uqcore.run(path, workers=1, report=False, retry_failed=True)
+
+    again = [float(x) for x in calls(tmp_path)[before:]]
+    assert [again.count(x) for x in failed] == [1] * 6

@@ -22,6 +22,7 @@ from uqcore.runner.batch import Batch, Order, Setup, Who
 from uqcore.runner.driver.flights import Flight, may_go_on
 from uqcore.runner.driver.gate import Gate, Refused
 from uqcore.runner.driver.outages import Outages, no_more
+from uqcore.runner.driver.streaks import Streak
 from uqcore.simulators.base import Outcome
 from uqcore.simulators.outputs import judge
 from uqcore.status import Status
@@ -91,10 +92,10 @@ class Dispatcher:
     ) -> None:
         self.setup, self.ledger, self.pool = setup, ledger, pool
         self.orders = {order.point.key: order for order in orders}
-        others = [record for record in made if record.point.key not in self.orders]
         self.gate = gate or Gate(setup, ledger)
         self.notices = self.gate.notices
-        self.outages = Outages(setup, others, ledger.simulator, self.notices)
+        streak = Streak(setup, made, self.orders)
+        self.outages = Outages(setup, streak, ledger.simulator, self.notices)
         self.places: dict[str, int] = {}
         """Of each run, in the order of starting."""
         self.starts = count(1)

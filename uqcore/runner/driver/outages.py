@@ -30,10 +30,8 @@ _START = 10.0  # seconds that a check run may need to start
 class Outages:
     """Makes the check runs, and says how many others may start, and when to give up."""
 
-    def __init__(
-        self, setup: Setup, made: Sequence[Record], simulator: str, notices: list[str]
-    ) -> None:
-        self._setup, self.streak = setup, Streak(setup, made)
+    def __init__(self, setup: Setup, streak: Streak, simulator: str, notices: list[str]) -> None:
+        self._setup, self.streak = setup, streak
         self._longest = setup.simulator.outage
         self.flight: Flight | None = None
         """The check run that is under way."""

@@ -1,7 +1,7 @@
 """Which failures may be an outage's, and say nothing about their inputs."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from math import ceil, log
 
@@ -28,9 +28,12 @@ class _Failure:
 
 
 class Streak:
-    """The failures that may be an outage's. `made` are the records that a dispatch starts from."""
+    """The failures that may be an outage's.
 
-    def __init__(self, setup: Setup, made: Sequence[Record]) -> None:
+    `made` are the records that a dispatch starts from, and `retried` the keys that it makes again.
+    """
+
+    def __init__(self, setup: Setup, made: Sequence[Record], retried: Collection[str]) -> None:
         self._setup, self._examined = setup, checks.examined(setup.folder)
         self.good: list[Record] = []
         self.suspects: dict[str, _Failure] = {}
@@ -42,8 +45,11 @@ class Streak:
         self._newest_good = -len(made)
         self.is_at_end = False
         for place, record in enumerate(sorted(made, key=lambda record: record.number), -len(made)):
-            if record.seconds:  # or it was not made here
+            is_made_here = bool(record.seconds)
+            if is_made_here and record.point.key not in retried:
                 self.hear(record, place)
+        # Runs that failed among good ones are retried in a row, so their streak is no surprise.
+        self._failed_before = {r.point.key for r in made if self.good} & set(retried)
 
     def hear(self, record: Record, place: int) -> None:
         """Take note of a run's end. A success speaks only for failures that started before it."""
@@ -111,7 +117,7 @@ class Streak:
             for key, failure in self.suspects.items()
             if failure.kind in self._of_outages
             or self._is_suspect_alone(key)
-            or (key in too_many and key not in self._examined)
+            or (key in too_many and key not in self._examined | self._failed_before)
         ]
         self._examined |= self.suspects.keys()
         checks.note_examined(self._setup.folder, self._examined)
