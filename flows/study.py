@@ -15,8 +15,8 @@ from pydantic import WithJsonSchema
 
 from uqcore.errors import InputError, UqflowError
 from uqcore.runner.driver.dispatch import Cancelled
-from uqcore.store.leases import StudyBusy
 from uqcore.store.overview import result_digests
+from uqcore.store.runs.leases import StudyBusy
 from uqcore.study.changes import Asked, settle_change
 from uqcore.study.loop import update
 from uqcore.study.results import Results, results_of

@@ -6,7 +6,7 @@ from contextlib import nullcontext
 import xarray as xr
 
 from uqcore.store import results
-from uqcore.store.records import Point
+from uqcore.store.runs.records import Point
 from uqcore.study.changes import settle_change
 from uqcore.study.steps import checking, proposing, simulating
 from uqcore.study.steps.datasets import points_dataset, points_of

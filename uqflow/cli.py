@@ -327,7 +327,7 @@ def import_(
 ) -> None:
     """Take in runs that were made elsewhere."""
     from uqcore import load_study
-    from uqcore.store.leases import StudyBusy
+    from uqcore.store.runs.leases import StudyBusy
     from uqcore.study.exchange.importing import import_runs
 
     study = load_study(path)

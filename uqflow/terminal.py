@@ -9,8 +9,8 @@ from rich.text import Text
 from uqcore.stages.doubts import doubts_of
 from uqcore.store import overview
 from uqcore.store.folder import StudyFolder
-from uqcore.store.leases import holder
 from uqcore.store.overview import StageState
+from uqcore.store.runs.leases import holder
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _FINDINGS = 3

@@ -27,7 +27,7 @@ from threadpoolctl import threadpool_limits
 import uqcore
 from uqcore.runner.driver.threads import ThreadPool
 from uqcore.simulators.base import Run
-from uqcore.store.records import Record
+from uqcore.store.runs.records import Record
 from uqcore.study.changes import settle_change
 from uqcore.study.loop import update
 from uqcore.study.results import results_of

@@ -18,9 +18,9 @@ from queues import ask, jobs, slurm
 from uqcore import load_study
 from uqcore.errors import UqflowError
 from uqcore.runner.driver.dispatch import Progress
-from uqcore.store import leases
 from uqcore.store.folder import StudyFolder
 from uqcore.store.overview import Tally
+from uqcore.store.runs import leases
 from uqcore.study.steps.proposing import propose
 from uqcore.study.steps.simulating import simulate
 from uqflow.tasks import workers_for

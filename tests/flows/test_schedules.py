@@ -17,7 +17,7 @@ from prefect.client.schemas.filters import FlowRunFilter, LogFilter
 from uqcore import load_study, open_study
 from uqcore.errors import InputError
 from uqcore.store.folder import StudyFolder
-from uqcore.store.leases import holder
+from uqcore.store.runs.leases import holder
 from uqflow.flows import schedules
 
 

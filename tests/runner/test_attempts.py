@@ -12,8 +12,8 @@ from studies import finish, update
 
 from uqcore.runner.driver import flights
 from uqcore.runner.worker import allocation
-from uqcore.store import leases
 from uqcore.store.folder import StudyFolder
+from uqcore.store.runs import leases
 
 STUDY = """
 inputs: {x: {uniform: [0, 1]}}

@@ -8,8 +8,8 @@ from uqcore import load_study
 from uqcore.errors import UqflowError
 from uqcore.runner.driver import outages
 from uqcore.simulators.failures import commonest, gist, lacks_licence
-from uqcore.store import checks
 from uqcore.store.overview import Tally, read_tally
+from uqcore.store.runs import checks
 from uqflow.terminal import doubts
 
 STUDY = """

@@ -13,11 +13,12 @@ import xarray as xr
 from uqcore import open_study
 from uqcore.errors import InputError
 from uqcore.simulators.base import Outcome
-from uqcore.store import leases, results
+from uqcore.store import results
 from uqcore.store.folder import StudyFolder
-from uqcore.store.journals import JournalReader, JournalWriter
-from uqcore.store.ledger import Ledger
-from uqcore.store.records import Point, Record
+from uqcore.store.runs import leases
+from uqcore.store.runs.journals import JournalReader, JournalWriter
+from uqcore.store.runs.ledger import Ledger
+from uqcore.store.runs.records import Point, Record
 from uqcore.store.small_arrays import small_arrays, write_small
 
 

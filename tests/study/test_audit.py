@@ -12,8 +12,8 @@ from typer.testing import CliRunner
 
 import uqcore
 from uqcore.report.sections import Section
-from uqcore.store import trail
 from uqcore.store.folder import StudyFolder
+from uqcore.store.versions import trail
 from uqcore.study.audit.materials import named_by
 from uqcore.study.exchange.disclosure import kept_settings
 from uqcore.study.exchange.importing import import_runs

@@ -17,7 +17,7 @@ from uqcore.errors import InputError
 from uqcore.runner.driver.comparison import Comparison
 from uqcore.simulators.base import Outcome
 from uqcore.status import Status
-from uqcore.store.records import Point, Record
+from uqcore.store.runs.records import Point, Record
 from uqcore.study import changes
 from uqcore.study.steps.simulating import setup_of
 

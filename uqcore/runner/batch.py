@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from uqcore.simulators.base import Executable
 from uqcore.simulators.outputs import Output
-from uqcore.store.environments import Environment
 from uqcore.store.folder import StudyFolder
-from uqcore.store.records import Point
+from uqcore.store.runs.records import Point
+from uqcore.store.versions.environments import Environment
 from uqcore.watching import watcher
 
 

@@ -11,7 +11,7 @@ import psutil
 
 from uqcore.errors import InputError
 from uqcore.store.files import read_json, write_json
-from uqcore.store.leases import locked
+from uqcore.store.runs.leases import locked
 
 FORMAT = 1
 STOP = "stop"

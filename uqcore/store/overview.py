@@ -9,7 +9,7 @@ from typing import Any
 from uqcore.status import Status
 from uqcore.store.files import read_json, write_json
 from uqcore.store.folder import StudyFolder
-from uqcore.store.journals import JournalReader, journals_in
+from uqcore.store.runs.journals import JournalReader, journals_in
 
 CHECKSUM = "checksum"
 """The attribute by which a group of the results is known to be whole."""

@@ -7,8 +7,8 @@ from uqcore.errors import InputError
 from uqcore.simulators.python.simulator import PythonSimulator
 from uqcore.stages.summary import listing
 from uqcore.status import Status
-from uqcore.store import data_files, definitions, environments
-from uqcore.store.ledger import Ledger
+from uqcore.store.runs.ledger import Ledger
+from uqcore.store.versions import data_files, definitions, environments
 from uqcore.study.audit.updates import note_update
 from uqcore.study.migration import take_on
 from uqcore.study.recovery import recover

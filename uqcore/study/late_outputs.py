@@ -6,7 +6,7 @@ from uqcore.simulators.base import Executable, Run
 from uqcore.simulators.outputs import UNNAMED
 from uqcore.simulators.python.simulator import PythonSimulator
 from uqcore.status import Status
-from uqcore.store.records import Record
+from uqcore.store.runs.records import Record
 
 if TYPE_CHECKING:
     from uqcore.study.study import Study

@@ -19,8 +19,8 @@ from uqcore.space import Space
 from uqcore.stages.base import Stage
 from uqcore.stages.observing.posteriors import calibrator
 from uqcore.stages.randomness import stand_in
-from uqcore.store import data_files, definitions
-from uqcore.store.definitions import Parts
+from uqcore.store.versions import data_files, definitions
+from uqcore.store.versions.definitions import Parts
 
 if TYPE_CHECKING:
     from uqcore.study.study import Study

@@ -12,10 +12,12 @@ from uqcore.simulators.base import Executable, Outcome
 from uqcore.simulators.command.simulator import CommandSimulator
 from uqcore.stages.summary import listing
 from uqcore.status import Status
-from uqcore.store import definitions, receipts, results, waves
+from uqcore.store import results, waves
 from uqcore.store.files import read_json
-from uqcore.store.ledger import Ledger
-from uqcore.store.records import Point, Record
+from uqcore.store.runs import receipts
+from uqcore.store.runs.ledger import Ledger
+from uqcore.store.runs.records import Point, Record
+from uqcore.store.versions import definitions
 from uqcore.study.migration import narrow_definition
 from uqcore.study.steps.planning import planned_points
 from uqcore.study.study import Study

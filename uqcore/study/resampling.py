@@ -11,8 +11,8 @@ from uqcore.simulators.python.simulator import PythonSimulator
 from uqcore.stages.nearby import NEARBY
 from uqcore.stages.summary import counted, listing
 from uqcore.status import Status
-from uqcore.store import definitions
-from uqcore.store.records import Record
+from uqcore.store.runs.records import Record
+from uqcore.store.versions import definitions
 from uqcore.study.steps.carrying import (
     carried_points,
     has_word_on_seeds,

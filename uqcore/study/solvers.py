@@ -12,8 +12,8 @@ from uqcore.report.progress import announce
 from uqcore.runner.driver.gate import Refused
 from uqcore.simulators.python.packages import PACKAGE
 from uqcore.stages.summary import counted, listing
-from uqcore.store import environments
-from uqcore.store.environments import SERVER, Mismatch
+from uqcore.store.versions import environments
+from uqcore.store.versions.environments import SERVER, Mismatch
 from uqcore.study.changes import has_costly_runs, settle_change
 from uqcore.study.exchange.disclosure import redactor
 from uqcore.study.study import Study

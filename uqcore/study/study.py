@@ -23,8 +23,8 @@ from uqcore.spec.keywords import Keywords
 from uqcore.spec.loading import read_study
 from uqcore.spec.source import Source, study_file
 from uqcore.status import Status
-from uqcore.store import data_files, definitions, environments
-from uqcore.store.ledger import Ledger
+from uqcore.store.runs.ledger import Ledger
+from uqcore.store.versions import data_files, definitions, environments
 from uqcore.study.board import Board
 from uqcore.study.late_outputs import find_late
 from uqcore.study.migration import narrow_definition

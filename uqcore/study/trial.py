@@ -9,7 +9,7 @@ from uqcore.runner.driver.threads import ThreadPool
 from uqcore.simulators.outputs import judge
 from uqcore.stages.budget import most_runs
 from uqcore.status import Status
-from uqcore.store.records import Record
+from uqcore.store.runs.records import Record
 from uqcore.study.exchange.exporting import pending_points
 from uqcore.study.steps.planning import planned_points
 from uqcore.study.steps.simulating import simulate

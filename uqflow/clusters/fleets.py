@@ -14,7 +14,7 @@ from distributed import Client, LocalCluster, Security
 
 from uqcore.errors import InputError, UqflowError
 from uqcore.spec.cluster import Cluster
-from uqcore.store import leases
+from uqcore.store.runs import leases
 from uqflow.clusters.roster import Member
 
 _MOST_SETBACKS = 3

@@ -26,7 +26,7 @@ from uqcore.runner.worker.remote import calculate, perform
 from uqcore.spec.cluster import QUEUES, available_cores
 from uqcore.store.files import scratch_name
 from uqcore.store.folder import STOP
-from uqcore.store.journals import JournalReader
+from uqcore.store.runs.journals import JournalReader
 from uqcore.study.study import Study
 from uqflow.clusters.fleets import Fleet, Jobs, connect
 from uqflow.clusters.kubernetes import Pods

@@ -10,7 +10,7 @@ from uqcore.runner.batch import Order, Setup
 from uqcore.simulators.base import Outcome
 from uqcore.simulators.outputs import UNNAMED, Output, judge
 from uqcore.status import Status
-from uqcore.store.records import Record
+from uqcore.store.runs.records import Record
 
 TOLERANCE = 1e-3  # of an output's spread among the runs
 _ROUNDING = 1e-9  # of its size, which is all that is allowed where it has no spread

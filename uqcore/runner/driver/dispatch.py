@@ -27,11 +27,11 @@ from uqcore.simulators.base import Outcome
 from uqcore.simulators.outputs import judge
 from uqcore.status import Status
 from uqcore.store.folder import STOP
-from uqcore.store.journals import Ending, JournalReader
-from uqcore.store.leases import HEARTBEAT, StudyBusy
-from uqcore.store.ledger import Ledger
 from uqcore.store.overview import Tally
-from uqcore.store.records import Record
+from uqcore.store.runs.journals import Ending, JournalReader
+from uqcore.store.runs.leases import HEARTBEAT, StudyBusy
+from uqcore.store.runs.ledger import Ledger
+from uqcore.store.runs.records import Record
 
 _BATCH_SECONDS = 0.5
 _LARGEST_BATCH = 2000

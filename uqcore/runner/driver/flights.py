@@ -8,10 +8,10 @@ from contextlib import suppress
 from typing import Any
 
 from uqcore.runner.batch import Order
-from uqcore.store import leases
 from uqcore.store.files import atomic
-from uqcore.store.journals import Ending, JournalReader, JournalWriter
-from uqcore.store.ledger import Ledger
+from uqcore.store.runs import leases
+from uqcore.store.runs.journals import Ending, JournalReader, JournalWriter
+from uqcore.store.runs.ledger import Ledger
 
 _LOOK_SECONDS = 1.0  # between two looks at a journal whose end no future will announce
 _LONGEST_START = 900.0  # a runner first imports the simulator, maybe from a slow file system

@@ -18,11 +18,19 @@ from uqcore.simulators.failures import gist, lacks_licence
 from uqcore.simulators.outputs import judge
 from uqcore.simulators.python.packages import PACKAGE
 from uqcore.status import Status
-from uqcore.store import checks, definitions, environments
-from uqcore.store.environments import PART, SERVER, UNSEEN, Environment, Mismatch, without_part
-from uqcore.store.journals import Ending
-from uqcore.store.ledger import Ledger
-from uqcore.store.records import Record
+from uqcore.store.runs import checks
+from uqcore.store.runs.journals import Ending
+from uqcore.store.runs.ledger import Ledger
+from uqcore.store.runs.records import Record
+from uqcore.store.versions import definitions, environments
+from uqcore.store.versions.environments import (
+    PART,
+    SERVER,
+    UNSEEN,
+    Environment,
+    Mismatch,
+    without_part,
+)
 
 _INSISTED_RUNS = 3  # one, and two far from it, as a change may touch only some of the inputs
 _MOST_NAMED = 5  # of the differences between two environments

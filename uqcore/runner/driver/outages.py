@@ -16,10 +16,10 @@ from uqcore.runner.driver.streaks import Streak
 from uqcore.simulators.failures import gist
 from uqcore.simulators.outputs import judge
 from uqcore.status import Status
-from uqcore.store import checks
-from uqcore.store.journals import Ending
-from uqcore.store.ledger import Ledger
-from uqcore.store.records import Record
+from uqcore.store.runs import checks
+from uqcore.store.runs.journals import Ending
+from uqcore.store.runs.ledger import Ledger
+from uqcore.store.runs.records import Record
 
 FIRST_PAUSE = 2.0  # seconds
 _GROWTH = 1.5  # so the wait overshoots an outage by at most half its length

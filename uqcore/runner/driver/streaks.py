@@ -9,8 +9,8 @@ from uqcore.runner.batch import Setup
 from uqcore.simulators.failures import gist, kind_of, lacks_licence
 from uqcore.simulators.outputs import judge
 from uqcore.status import Status
-from uqcore.store import checks
-from uqcore.store.records import Record
+from uqcore.store.runs import checks
+from uqcore.store.runs.records import Record
 
 _STREAK = 3  # failures in a row, of a kind that the study has not met before
 _CHANCE = 1e-3  # or of any kind, once so many in a row are this unlikely at the study's rate

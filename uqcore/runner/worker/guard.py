@@ -11,7 +11,7 @@ from uqcore.simulators.python.caches import Build
 from uqcore.simulators.python.reads import Reads, import_reads, state_of, watching
 from uqcore.simulators.python.simulator import PythonSimulator
 from uqcore.status import Status
-from uqcore.store import data_files
+from uqcore.store.versions import data_files
 
 
 class Guard:

@@ -25,13 +25,14 @@ from uqcore.simulators.command.success import LEFT_IDLE, awaited, last_lines
 from uqcore.simulators.outputs import judge
 from uqcore.simulators.python.caches import Build
 from uqcore.status import Status
-from uqcore.store import environments, receipts
-from uqcore.store.data_files import without_data
-from uqcore.store.environments import MODULES, SERVER, SETUP, without_part
 from uqcore.store.folder import STOP
-from uqcore.store.journals import Ending, JournalWriter
-from uqcore.store.leases import HEARTBEAT
-from uqcore.store.records import Record
+from uqcore.store.runs import receipts
+from uqcore.store.runs.journals import Ending, JournalWriter
+from uqcore.store.runs.leases import HEARTBEAT
+from uqcore.store.runs.records import Record
+from uqcore.store.versions import environments
+from uqcore.store.versions.data_files import without_data
+from uqcore.store.versions.environments import MODULES, SERVER, SETUP, without_part
 from uqcore.watching.kernel import adopt_orphans
 from uqcore.watching.notes import left_going
 from uqcore.watching.tracer import Untraceable

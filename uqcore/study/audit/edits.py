@@ -12,9 +12,9 @@ from uqcore.settings import digest, file_digest
 from uqcore.simulators.python.dependencies import meaning_of
 from uqcore.simulators.python.reads import ABSENT, state_of
 from uqcore.spec.source import Source
-from uqcore.store import trail
 from uqcore.store.folder import StudyFolder
-from uqcore.store.trail import Material
+from uqcore.store.versions import trail
+from uqcore.store.versions.trail import Material
 
 STUDY, FUNCTION, READ = "study file", "function", "read by the function"
 """Roles of files. The first two are texts that uqflow writes, and exist only as copies."""

@@ -19,8 +19,8 @@ from uqcore.simulators.python.functions import UserFunction
 from uqcore.simulators.python.objects import Reachable
 from uqcore.simulators.python.simulator import PythonSimulator
 from uqcore.spec.source import study_file
-from uqcore.store import data_files, trail
-from uqcore.store.trail import Material
+from uqcore.store.versions import data_files, trail
+from uqcore.store.versions.trail import Material
 from uqcore.study.audit.edits import FUNCTION, READ, STUDY
 from uqcore.study.exchange.disclosure import kept_settings, redactor
 from uqcore.study.study import Study

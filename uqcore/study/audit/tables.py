@@ -4,9 +4,9 @@ from itertools import islice
 from pathlib import Path
 
 from uqcore.stages.summary import Table, counted, listing
-from uqcore.store import trail
 from uqcore.store.folder import StudyFolder
-from uqcore.store.trail import Update
+from uqcore.store.versions import trail
+from uqcore.store.versions.trail import Update
 
 _MOST_UPDATES = 20  # a study on a schedule can have thousands
 _MOST_FILES = 100

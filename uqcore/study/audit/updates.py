@@ -10,8 +10,8 @@ from weakref import WeakKeyDictionary
 from uqcore import __version__
 from uqcore.settings import file_digest
 from uqcore.spec.source import Source
-from uqcore.store import trail
-from uqcore.store.trail import Update
+from uqcore.store.versions import trail
+from uqcore.store.versions.trail import Update
 from uqcore.study.audit.edits import READ, differing, key_digests
 from uqcore.study.audit.materials import Found, named_by, read_by
 from uqcore.study.study import Study

@@ -12,8 +12,8 @@ from uqcore.simulators.command.simulator import CommandSimulator
 from uqcore.simulators.outputs import Unreadable
 from uqcore.simulators.tables.layouts import column_title
 from uqcore.status import Status
-from uqcore.store.definitions import alike, mark
-from uqcore.store.records import Point
+from uqcore.store.runs.records import Point
+from uqcore.store.versions.definitions import alike, mark
 from uqcore.store.waves import note_exported
 from uqcore.study.changes import settle_change
 from uqcore.study.steps.planning import planned_points, turns

@@ -17,9 +17,9 @@ from uqcore.simulators.tables.simulator import RunFiles, read_runs
 from uqcore.simulators.values.accounts import Account
 from uqcore.simulators.values.units import unit_key
 from uqcore.status import Status
-from uqcore.store import receipts
-from uqcore.store.definitions import alike, mark
-from uqcore.store.records import Point, Record
+from uqcore.store.runs import receipts
+from uqcore.store.runs.records import Point, Record
+from uqcore.store.versions.definitions import alike, mark
 from uqcore.store.waves import exported
 from uqcore.study.audit.updates import note_update
 from uqcore.study.steps.datasets import outcomes_of, point_key

@@ -12,8 +12,8 @@ from uqcore.inputs import Value
 from uqcore.stages.budget import most_runs
 from uqcore.stages.nearby import EARLIER, NEARBY, Nearby, alike, is_within, offsets_of
 from uqcore.status import Status
-from uqcore.store import definitions
-from uqcore.store.records import Point, Record
+from uqcore.store.runs.records import Point, Record
+from uqcore.store.versions import definitions
 from uqcore.study.late_outputs import lacked_by
 from uqcore.study.study import Study
 

@@ -6,8 +6,8 @@ from contextlib import AbstractContextManager
 from uqcore.errors import InputError
 from uqcore.runner.driver.dispatch import Pool, Progress
 from uqcore.runner.driver.gate import Gate, Refused
-from uqcore.store import environments
-from uqcore.store.ledger import Ledger
+from uqcore.store.runs.ledger import Ledger
+from uqcore.store.versions import environments
 from uqcore.study.changes import CHOICES, settle_change, unsettled_change
 from uqcore.study.exchange.disclosure import redactor
 from uqcore.study.recovery import recover

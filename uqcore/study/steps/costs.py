@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from uqcore.status import Status
-from uqcore.store.records import Point
+from uqcore.store.runs.records import Point
 from uqcore.study.study import Study
 
 _LEAST = 1e-3  # a measured share, so that timing noise cannot make a level free

@@ -21,7 +21,7 @@ from uqcore.simulators.values.missing import is_code, likely_codes_among, remedy
 from uqcore.stages.base import Problem
 from uqcore.stages.nearby import CARRIED, NEARBY
 from uqcore.status import Status
-from uqcore.store.records import Point, Record
+from uqcore.store.runs.records import Point, Record
 from uqcore.study.steps.failure_codes import SharedResult, shared_results
 
 USER = "user"

@@ -11,7 +11,7 @@ import numpy as np
 
 from uqcore.runner.batch import Order
 from uqcore.runner.driver.dispatch import Dispatcher
-from uqcore.store.records import Point
+from uqcore.store.runs.records import Point
 from uqcore.study.steps import planning
 from uqcore.study.steps.proposing import Proposal, known_points, look, store
 from uqcore.study.steps.simulating import save_tally

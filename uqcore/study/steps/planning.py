@@ -17,7 +17,7 @@ from uqcore.spec.schema import stage_kinds
 from uqcore.stages.base import Job, Mapper, Stage, Trait
 from uqcore.stages.nearby import NEARBY
 from uqcore.stages.wrapping import unwrapped
-from uqcore.store.records import Point, Record
+from uqcore.store.runs.records import Point, Record
 from uqcore.store.waves import StoredWave, Waves, schemes_of
 from uqcore.study.late_outputs import lacked_by
 from uqcore.study.steps.carrying import carried_points, nearby_of

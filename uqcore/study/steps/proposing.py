@@ -16,7 +16,7 @@ from uqcore.stages.nearby import CARRIED, EARLIER
 from uqcore.stages.reading import noting
 from uqcore.stages.search.belief import Belief
 from uqcore.stages.search.choice import Asker, choose
-from uqcore.store.records import Point
+from uqcore.store.runs.records import Point
 from uqcore.store.waves import Closure, StoredWave
 from uqcore.study.steps import planning
 from uqcore.study.steps.closures import closure_at, holds

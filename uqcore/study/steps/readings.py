@@ -5,7 +5,7 @@ from contextlib import suppress
 from uqcore.simulators.values.accounts import Account
 from uqcore.simulators.values.units import conversion, decode_unit, unit_key
 from uqcore.status import Status
-from uqcore.store.records import Record
+from uqcore.store.runs.records import Record
 from uqcore.study.steps.datasets import outcomes_of, possible_codes
 from uqcore.study.steps.planning import planned_points
 from uqcore.study.study import Study

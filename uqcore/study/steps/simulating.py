@@ -20,8 +20,10 @@ from uqcore.simulators.outputs import judge
 from uqcore.space import Space
 from uqcore.stages.nearby import CARRIED, NEARBY
 from uqcore.status import Status
-from uqcore.store import checks, environments, overview, results
-from uqcore.store.records import Point, Record
+from uqcore.store import overview, results
+from uqcore.store.runs import checks
+from uqcore.store.runs.records import Point, Record
+from uqcore.store.versions import environments
 from uqcore.study.changes import settle_change
 from uqcore.study.exchange.disclosure import redactor, shown_runs
 from uqcore.study.late_outputs import lacked_by

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from uqcore.store.files import write_json
-from uqcore.store.leases import HEARTBEAT, Owner, is_alive, this_process
+from uqcore.store.runs.leases import HEARTBEAT, Owner, is_alive, this_process
 
 _SYNC_INTERVAL = 0.05
 _FIELDS = {"key", "simulator", "revision", "status", "stage", "wave", "number", "seed", "inputs"}

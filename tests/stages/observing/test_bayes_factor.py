@@ -141,7 +141,7 @@ def test_the_ball_drop_has_its_known_intrinsic_factors(public_data, kernel, expe
 
 @pytest.mark.slow
 def test_the_example_validates_one_code_and_rejects_the_other(tmp_path):
-    example = Path(__file__).parents[2] / "examples" / "code_validation"
+    example = Path(__file__).parents[3] / "examples" / "code_validation"
     files = {name: (example / name).read_text() for name in ("model.py", "synthetic.csv")}
 
     results = update(write_study(tmp_path, (example / "study.yaml").read_text(), **files))

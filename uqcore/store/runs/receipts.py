@@ -6,8 +6,8 @@ from pathlib import Path
 
 from uqcore.store.files import read_json
 from uqcore.store.folder import StudyFolder
-from uqcore.store.journals import is_record
-from uqcore.store.records import Record
+from uqcore.store.runs.journals import is_record
+from uqcore.store.runs.records import Record
 
 _RECEIPT = "uqflow-record.json"
 

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from uqcore.settings import digest
 from uqcore.simulators.python.reads import state_of
-from uqcore.store.definitions import Parts, versions
 from uqcore.store.files import read_json, write_json
 from uqcore.store.folder import StudyFolder
+from uqcore.store.versions.definitions import Parts, versions
 
 _PART = "data file "
 _WRITTEN = "written"

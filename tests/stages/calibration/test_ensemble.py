@@ -176,7 +176,7 @@ def test_too_small_a_budget_is_refused(calibrate):
 @pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("mf6"), reason="MODFLOW 6 is not installed")
 def test_the_wellfield_example_forecasts_its_made_up_truth(tmp_path):
-    example = Path(__file__).parents[2] / "examples" / "wellfield"
+    example = Path(__file__).parents[3] / "examples" / "wellfield"
     copy = shutil.copytree(example, tmp_path / "copy", ignore=shutil.ignore_patterns("*.uq"))
 
     results = uqcore.run(copy)

@@ -10,7 +10,7 @@ import numpy as np
 from uqcore.arrays import Array
 from uqcore.simulators.base import Inputs, Outcome
 from uqcore.status import Status
-from uqcore.store.journals import checksum
+from uqcore.store.runs.journals import checksum
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,11 +9,11 @@ from pathlib import Path
 
 from uqcore.settings import digest
 from uqcore.status import Status
-from uqcore.store.definitions import alike
 from uqcore.store.files import atomic
 from uqcore.store.folder import StudyFolder
-from uqcore.store.journals import JournalReader, journals_in
-from uqcore.store.records import Record
+from uqcore.store.runs.journals import JournalReader, journals_in
+from uqcore.store.runs.records import Record
+from uqcore.store.versions.definitions import alike
 
 _OURS = re.compile(r"[0-9a-f]{16}")
 

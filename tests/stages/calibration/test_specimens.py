@@ -140,7 +140,7 @@ def test_what_the_model_misses_in_every_specimen_is_a_discrepancy_or_a_doubt(tmp
 
 @pytest.mark.slow
 def test_the_theophylline_example_agrees_with_fits_of_the_model_to_each_subject(tmp_path):
-    example = Path(__file__).parents[2] / "examples" / "theophylline"
+    example = Path(__file__).parents[3] / "examples" / "theophylline"
     copy = shutil.copytree(example, tmp_path / "copy", ignore=shutil.ignore_patterns("*.uq"))
     model, fits = runpy.run_path(copy / "model.py"), []
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from uqcore.store.files import read_json, write_json
 from uqcore.store.folder import StudyFolder
-from uqcore.store.journals import JournalReader, journals_in
+from uqcore.store.runs.journals import JournalReader, journals_in
 
 _EXAMINED = "examined.json"
 

@@ -171,7 +171,7 @@ def test_mistakes_are_refused(search, control, limit, message):
 @pytest.mark.skipif(not shutil.which("ccx"), reason="CalculiX is not installed")
 def test_the_bracket_example_agrees_with_direct_runs(tmp_path, monkeypatch):
     """The solver is linear, so sag = c(depth) load / (modulus width), and one run gives c."""
-    example = Path(__file__).parents[2] / "examples" / "bracket"
+    example = Path(__file__).parents[3] / "examples" / "bracket"
     monkeypatch.chdir(
         shutil.copytree(example, tmp_path / "copy", ignore=shutil.ignore_patterns("*.uq"))
     )

@@ -409,7 +409,7 @@ def test_what_cannot_work_is_refused_before_any_run(tmp_path, section, message):
 
 @pytest.mark.slow
 def test_fair_follows_the_mauna_loa_record(tmp_path):
-    example = Path(__file__).parents[2] / "examples" / "fair"
+    example = Path(__file__).parents[3] / "examples" / "fair"
     files = {path.name: path.read_text() for path in example.glob("m*.*")}
 
     results = update(write_study(tmp_path, (example / "study.yaml").read_text(), **files))
@@ -424,7 +424,7 @@ def test_fair_follows_the_mauna_loa_record(tmp_path):
 
 @pytest.mark.slow
 def test_ranks_are_uniform_unless_a_discrepancy_is_ignored():
-    ranks = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks/inference/calibration.py"))[
+    ranks = runpy.run_path(str(Path(__file__).parents[3] / "benchmarks/inference/calibration.py"))[
         "ranks"
     ]
 

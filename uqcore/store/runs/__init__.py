@@ -1,0 +1,1 @@
+"""The records of runs, and the journals that hold them."""
