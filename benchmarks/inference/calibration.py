@@ -31,10 +31,9 @@ from uqcore.sampling.tempering import temper
 from uqcore.simulators.outputs import Output
 from uqcore.space import Space
 from uqcore.stages.base import Job, Problem
-from uqcore.stages.calibration.fitting import posterior_of
+from uqcore.stages.calibration.fitting import compare_all, posterior_of
 from uqcore.stages.calibration.stage import Calibration
 from uqcore.stages.emulator.stage import emulators
-from uqcore.stages.observing.comparing import compare_all
 from uqcore.stages.observing.observed import prior_of
 from uqcore.study.exchange.predicting import predict_table
 from uqcore.study.steps.computing import full_job

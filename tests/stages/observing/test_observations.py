@@ -49,6 +49,7 @@ def test_relative_errors_are_compared_in_logarithms(tmp_path, settings):
     assert not results["calibration"].attrs["doubts"] and "in logarithms" in report(results)
 
 
+@pytest.mark.parametrize("method", ["emulator", "ensemble"])
 @pytest.mark.parametrize(
     ("y", "in_logs"),
     [
@@ -58,13 +59,23 @@ def test_relative_errors_are_compared_in_logarithms(tmp_path, settings):
     ],
     ids=["relative", "absolute", "background"],
 )
-def test_logarithms_that_are_a_guess_are_kept_only_if_they_fit_better(tmp_path, y, in_logs):
-    results = study(tmp_path, y, more="uncertainty: false")
+def test_logarithms_that_are_a_guess_are_kept_only_if_they_fit_better(tmp_path, y, in_logs, method):
+    results = study(tmp_path, y, more=f"calibration: {{method: {method}}}\nuncertainty: false")
 
     found = results["calibration/inputs"]
     assert found["low"] < 0.45 < found["high"] and found["sd"] < 0.02
     assert ("knee" in results["calibration/outputs/y"].attrs) == in_logs
     assert not (in_logs and results["calibration"].attrs["doubts"])
+
+
+@pytest.mark.parametrize("method", ["emulator", "ensemble"])
+def test_a_slip_does_not_decide_for_logarithms(tmp_path, method):
+    y = abs(TRUTH + 0.5 * NOISE) * np.where(DAYS == 2, 10, 1)
+
+    results = study(tmp_path, y, more=f"calibration: {{method: {method}}}\nuncertainty: false")
+
+    assert "knee" not in results["calibration/outputs/y"].attrs
+    assert "seen.csv, row 4" in " ".join(summary(results, "calibration").warnings)
 
 
 def test_relative_errors_are_doubted_if_there_is_a_background(tmp_path):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from uqcore.inference.calibration.posterior import SNAPSHOTS, Posterior, prepare
 from uqcore.inference.calibration.real_system import spaced
 from uqcore.inference.calibration.response import respond
 from uqcore.inference.calibration.sites import Sites, single_sites
+from uqcore.inference.observations.guesses import better_scale
 from uqcore.inference.observations.outliers import (
     FEWEST,
     VERSIONS,
@@ -23,12 +24,12 @@ from uqcore.inference.observations.outliers import (
     groups_of,
     screened,
 )
-from uqcore.inference.observations.scales import Scale
+from uqcore.inference.observations.scales import Scale, is_guess
 from uqcore.sampling.tempering import Particles, temper
 from uqcore.stages.base import Job
-from uqcore.stages.calibration.priors import ErrorsOf, OutputPriors
+from uqcore.stages.calibration.priors import ErrorsOf, OutputPriors, noise_only
 from uqcore.stages.calibration.testing import Located
-from uqcore.stages.observing.comparing import Compared, compare_all
+from uqcore.stages.observing.comparing import Compared, compare, scale_given_runs
 from uqcore.stages.observing.observed import prior_of
 
 _WIDENING_DRAWS = 64  # of the posterior, whose median widening is then steady
@@ -50,6 +51,38 @@ def posterior_of(job: Job, compared: Mapping[str, Compared], errors_of: ErrorsOf
     return prepare(prior_of(job.problem), outputs, rng=job.rng("pilot"))
 
 
+def compare_all(job: Job, fitted: Mapping[str, Emulator]) -> dict[str, Compared]:
+    return {name: _compared(job, name, fitted) for name in job.problem.observations}
+
+
+def _compared(job: Job, name: str, fitted: Mapping[str, Emulator]) -> Compared:
+    rows, scale = job.problem.observations[name], scale_given_runs(job, name)
+    on = cache(partial(compare, job, name, fitted, rows))
+
+    def misses_on(scale: Scale, out: Mask) -> Iterator[Misses]:
+        alone, rng = {name: on(scale)}, job.rng("scale", name)
+        found = _temper(job, alone, noise_only(job.problem), _SCREENING_PARTICLES, rng, {name: out})
+        return _misses(job, alone, found, name)
+
+    # One fit to all specimens would show their spread, and not their errors.
+    if scale.is_logarithmic and is_guess(rows) and not job.problem.space.per:
+        scale = better_scale(rows, scale, misses_on)
+    return on(scale)
+
+
+def _temper(
+    job: Job,
+    compared: Mapping[str, Compared],
+    errors_of: ErrorsOf,
+    particles: int,
+    rng: np.random.Generator,
+    out: Mapping[str, Mask],
+) -> Tempered:
+    kept = {name: each.without(out[name]) for name, each in compared.items()}
+    posterior = posterior_of(job, kept, errors_of)
+    return Tempered(posterior, temper(posterior.target, particles, rng=rng, progress=job.progress))
+
+
 def temper_screened(
     job: Job,
     compared: Mapping[str, Compared],
@@ -57,12 +90,7 @@ def temper_screened(
     particles: int,
     rng: np.random.Generator,
 ) -> tuple[Tempered, dict[str, Outliers]]:
-    def fit(out: Mapping[str, Mask]) -> Tempered:
-        kept = {name: each.without(out[name]) for name, each in compared.items()}
-        posterior = posterior_of(job, kept, errors_of)
-        found = temper(posterior.target, particles, rng=rng, progress=job.progress)
-        return Tempered(posterior, found)
-
+    fit = partial(_temper, job, compared, errors_of, particles, rng)
     rows = {name: each.rows for name, each in compared.items()}
     return screened(rows, fit, partial(_misses, job, compared))
 

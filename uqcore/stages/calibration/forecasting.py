@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from uqcore.emulators.base import Emulator
-from uqcore.inference.observations.scales import scale_of
 from uqcore.stages.base import Job, Problem
 from uqcore.stages.calibration.ensemble.fitting import fit_ensemble
 from uqcore.stages.calibration.ensemble.members import members_of
@@ -39,8 +38,8 @@ def real_outputs(
         own = replace(job, name=stage.name, stream=None)
         fit = fit_ensemble(own, members_of(own), stage.errors_of(problem))
         for name in names:
-            rows = problem.observations[name]
-            each = compare(job, name, fitted, rows, scale_of(rows)) if name in fitted else None
+            rows, scale = problem.observations[name], fit.scales[name]
+            each = compare(job, name, fitted, rows, scale) if name in fitted else None
             found[name] = linearised(problem, fit, name, each.emulator if each else None)
         return found
     result = job.results[stage.name]

@@ -86,3 +86,12 @@ class OutputPriors(Settings):
 
 def _prior(belief: float | tuple[float, float]) -> Prior:
     return between(*belief) if isinstance(belief, tuple) else belief
+
+
+def noise_only(problem: Problem) -> ErrorsOf:
+    """Return the default priors, with no discrepancy."""
+
+    def errors(name: str, sites: Sites, spread: float, scale: Scale) -> ErrorPriors:
+        return OutputPriors().errors(problem, name, None, sites, spread, scale)
+
+    return errors

@@ -30,7 +30,7 @@ from uqcore.stages.calibration.ensemble.waves import (
     next_wave,
     usual_members,
 )
-from uqcore.stages.calibration.fitting import locate, temper_screened
+from uqcore.stages.calibration.fitting import compare_all, locate, temper_screened
 from uqcore.stages.calibration.priors import ErrorsOf, OutputPriors
 from uqcore.stages.calibration.question import TESTS, Sharpness
 from uqcore.stages.calibration.result import LearntInputs, describe
@@ -47,7 +47,6 @@ from uqcore.stages.doubts import Doubt
 from uqcore.stages.emulator.predictions import prediction_table, warn_outside
 from uqcore.stages.emulator.stage import emulators
 from uqcore.stages.observing import observed
-from uqcore.stages.observing.comparing import compare_all
 from uqcore.stages.summary import Summary
 
 Kind = Literal["gp", "ar1", "none"]

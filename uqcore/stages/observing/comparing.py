@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
@@ -12,17 +11,14 @@ from uqcore.errors import UqflowError
 from uqcore.inference.calibration.discrepancy import ErrorPriors, default_size
 from uqcore.inference.calibration.interpolation import Cells
 from uqcore.inference.calibration.likelihood import Likelihood
-from uqcore.inference.calibration.posterior import SNAPSHOTS, prepare
+from uqcore.inference.calibration.posterior import SNAPSHOTS
 from uqcore.inference.calibration.response import EmulatedCode, respond
 from uqcore.inference.calibration.sites import pool_replicates
 from uqcore.inference.observations.rows import Observed
-from uqcore.inference.observations.scales import Scale, is_guess, scale_of
-from uqcore.sampling.tempering import temper
+from uqcore.inference.observations.scales import Scale, scale_of
 from uqcore.stages.base import Job, Problem
 from uqcore.stages.emulator.stage import Emulation, fit_derived
 from uqcore.stages.observing.observed import axes_of, cells_of, prior_of
-
-_PARTICLES = 300  # which give a mean log likelihood to well within 1
 
 
 def code_of(
@@ -106,33 +102,12 @@ def compare(
     )
 
 
-def compare_all(job: Job, fitted: Mapping[str, Emulator]) -> dict[str, Compared]:
-    found = {}
-    for name, rows in job.problem.observations.items():
-        scale = scale_of(rows)
-        if scale.is_logarithmic and job.ok.size:
-            y = job.ok.y(name).reshape(job.ok.size, job.problem.outputs[name].size)
-            missing = np.isnan(y.sum(0))
-            weights = cells_of(job.problem, name).weights(rows.coords, None, missing)
-            y = y[:, np.unique(weights.indices)]
-            scale = scale_of(
-                rows, reaches_zero=bool(np.ptp(np.sign(np.nan_to_num(y)), axis=0).any())
-            )
-        found[name] = compare(job, name, fitted, rows, scale)
-        # One fit to all specimens would show their spread, and not their errors.
-        if scale.is_logarithmic and is_guess(rows) and not job.problem.space.per:
-            plain = compare(job, name, fitted, rows, Scale())
-            found[name] = max(found[name], plain, key=partial(_goodness, job, rows))
-    return found
-
-
-def _goodness(job: Job, rows: Observed, each: Compared) -> float:
-    """Return the posterior mean log density of the readings in their own unit, with no discrepancy.
-
-    That of y is that of g(y), plus log g'(y) for each exact reading (Box and Cox, 1964).
-    """
-    rng = job.rng("scale", each.name)
-    posterior = prepare(prior_of(job.problem), [each.likelihood(job.problem, rng)], rng=rng)
-    slopes = each.scale.slope(rows.values[each.is_given & (rows.side == 0)])
-    on_scale = temper(posterior.target, _PARTICLES, rng=rng).log_likelihood.mean()
-    return float(on_scale + np.log(slopes).sum())
+def scale_given_runs(job: Job, name: str) -> Scale:
+    """Return the scale that an output's readings ask for, with a knee that suits its runs too."""
+    rows = job.problem.observations[name]
+    if not ((scale := scale_of(rows)).is_logarithmic and job.ok.size):
+        return scale
+    y = job.ok.y(name).reshape(job.ok.size, job.problem.outputs[name].size)
+    weights = cells_of(job.problem, name).weights(rows.coords, None, np.isnan(y.sum(0)))
+    y = y[:, np.unique(weights.indices)]
+    return scale_of(rows, reaches_zero=bool(np.ptp(np.sign(np.nan_to_num(y)), axis=0).any()))

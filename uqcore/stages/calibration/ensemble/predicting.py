@@ -10,7 +10,7 @@ from uqcore.emulators.base import Emulator
 from uqcore.errors import InputError
 from uqcore.inference.calibration.real_system import STATISTICS, Gaussians
 from uqcore.inference.ensemble.regression import linearise
-from uqcore.inference.observations.scales import Scale, scale_of
+from uqcore.inference.observations.scales import Scale
 from uqcore.stages.base import Job, Problem
 from uqcore.stages.calibration.ensemble.fitting import EnsembleFit, regression_waves
 from uqcore.stages.calibration.ensemble.members import observed_settings
@@ -25,7 +25,7 @@ def linearised(
     problem: Problem, fit: EnsembleFit, name: str, emulator: Emulator | None = None
 ) -> LinearisedOutput:
     common = problem.outputs[name], problem.space, len(fit.posterior.observed), emulator
-    scale = scale_of(problem.observations[name])
+    scale = fit.scales[name]
     return LinearisedOutput(*common, scale, fit, list(problem.observations).index(name))
 
 
@@ -67,7 +67,7 @@ def predict_within(job: Job, fit: EnsembleFit, x: Array) -> Predictions:
     _warn_beyond(fit, known[waves == waves[-1]], wanted)
     values = {}
     for name, spec in problem.outputs.items():
-        scale = scale_of(rows) if (rows := problem.observations.get(name)) else Scale()
+        scale = fit.scales.get(name, Scale())
         mean, sd, reach = np.full((3, len(x), spec.size), np.nan)
         for setting in np.unique(settings):
             y = scale(job.where(members.rows[:, setting]).y(name).reshape(len(members), -1))

@@ -6,7 +6,6 @@ from scipy import stats
 
 from uqcore.arrays import Array, Indices, Mask
 from uqcore.inference.observations.rows import missed
-from uqcore.inference.observations.scales import scale_of
 from uqcore.stages.base import Job
 from uqcore.stages.calibration.ensemble.fitting import FEWEST_MEMBERS, EnsembleFit
 from uqcore.stages.calibration.ensemble.waves import observed_state, posterior_draws
@@ -126,7 +125,7 @@ def _fits(job: Job, fit: EnsembleFit, k: int, name: str) -> MemberFits:
     observed, members, posterior = job.problem.observations[name], fit.members, fit.posterior
     y, waves = members.simulated[name], np.unique(members.waves)
     variance = np.full(len(observed.values), np.nan)
-    used, scale = fit.used[name].copy(), scale_of(observed)
+    used, scale = fit.used[name].copy(), fit.scales[name]
     variance[used] = (posterior.typical_noise.diagonal() - posterior.vagueness)[
         posterior.rows_of(k)
     ]
