@@ -113,8 +113,21 @@ def test_a_baseline_of_exact_zeros_makes_no_outliers_of_the_rest(tmp_path):
     )
 
 
-def test_relative_errors_that_are_taken_as_absolute_are_found_out(tmp_path):
-    results = study(tmp_path, TRUTH * np.exp(0.2 * NOISE), "sd: {y: absolute}, outliers: keep")
+@pytest.mark.parametrize("method", ["emulator", "ensemble"])
+def test_an_error_of_unknown_size_does_not_hide_a_wrong_model(tmp_path, method):
+    days, more = np.arange(0, 8, 0.2), f"calibration: {{discrepancy: none, method: {method}}}"
+    y = np.random.default_rng(0).normal(100 * np.exp(-0.45 * days) + 8, 0.3)
+
+    results = study(tmp_path, y, more=more + "\nuncertainty: false", days=days)
+
+    assert "in the same direction" in " ".join(results["calibration"].attrs["doubts"])
+
+
+@pytest.mark.parametrize("method", ["emulator", "ensemble"])
+def test_relative_errors_that_are_taken_as_absolute_are_found_out(tmp_path, method):
+    y, more = TRUTH * np.exp(0.2 * NOISE), f"calibration: {{discrepancy: none, method: {method}}}"
+
+    results = study(tmp_path, y, "sd: {y: absolute}, outliers: keep", more)
 
     assert "Set `sd: {y: relative}`" in " ".join(results["calibration"].attrs["doubts"])
 

@@ -7,9 +7,10 @@ from scipy import stats
 from scipy.spatial import KDTree
 
 from uqcore.arrays import Array, Indices
-from uqcore.inference.calibration.discrepancy import Axes
+from uqcore.inference.calibration.discrepancy import Axes, ErrorPriors
 from uqcore.inference.calibration.likelihood import Likelihood
-from uqcore.inference.calibration.real_system import Gaussians, LeftOut
+from uqcore.inference.calibration.real_system import Gaussians
+from uqcore.inference.calibration.sites import Sites
 from uqcore.inference.observations.rows import missed
 
 _EMULATOR_SD, _ERROR_SD = 3, 4  # margins; an error passes the second once in 30,000 sites
@@ -64,20 +65,20 @@ class Misfit:
     """Of an estimated error being no larger, or no smaller, where the values are larger."""
 
 
-def misfit(output: Likelihood, left_out: LeftOut) -> Misfit:
-    sites = output.sites
+def misfit(sites: Sites, priors: ErrorPriors, levels: Array, left_out: Array) -> Misfit:
+    """Test each site's `left_out` score. `levels` are the fitted values, in the output's unit."""
     # A limit that is kept says next to nothing of the errors.
-    telling = np.flatnonzero((sites.side == 0) | (abs(left_out.score) > 1))
-    scores, m = left_out.score[telling], len(telling)
-    is_independent = output.priors.kernel is None and sites.correlation is None
+    telling = np.flatnonzero((sites.side == 0) | (abs(left_out) > 1))
+    scores, m = left_out[telling], len(telling)
+    is_independent = priors.kernel is None and sites.correlation is None
     scatter, spare = sites.replicates(estimated=False)
-    testable = output.priors.kernel is None and m >= _FEWEST_FOR_PATTERN and len(output.priors.axes)
+    testable = priors.kernel is None and m >= _FEWEST_FOR_PATTERN and len(priors.axes)
     estimated = (sites.share > 0) & (sites.side == 0)
     return Misfit(
         size_test(scores, is_independent=is_independent),
-        _pattern(output.priors.axes, sites.places[telling], scores) if testable else 1.0,
+        _pattern(priors.axes, sites.places[telling], scores) if testable else 1.0,
         float(stats.chi2.sf(scatter, spare)) if spare else 1.0,
-        *trend_tests(output.scale.invert(left_out.corrected[estimated]), left_out.score[estimated]),
+        *trend_tests(levels[estimated], left_out[estimated]),
     )
 
 

@@ -76,6 +76,7 @@ def describe_fit(
     bands = np.stack([*simulators, gap, found.real.statistics(scale)])
     at, on_curves = np.split(where, [len(sites)])
     noise, left_out = output.noise(errors), leave_one_out(output, theta, errors)
+    levels = scale.invert(left_out.corrected)
     return OutputFit(
         quantity=labels(QUANTITIES),
         statistic=labels(STATISTICS),
@@ -84,7 +85,7 @@ def describe_fit(
         site_sd=np.sqrt(np.median(noise, axis=0)) / scale.slope(values),
         site_side=sites.side if sites.side.any() else None,
         at_sites=bands[..., at],
-        left_out=scale.invert(left_out.corrected),
+        left_out=levels,
         left_out_simulator=scale.invert(left_out.simulator),
         left_out_score=left_out.score,
         curve=curve,
@@ -92,7 +93,7 @@ def describe_fit(
         on_curves=bands[..., on_curves],
         kernel=output.priors.kernel,
         axes=axis_names(problem, name),
-        misfit=asdict(misfit(output, left_out)),
+        misfit=asdict(misfit(sites, output.priors, levels, left_out.score)),
         knee=scale.knee,
     )
 

@@ -7,7 +7,7 @@ import xarray as xr
 
 from uqcore.stages.base import Problem
 from uqcore.stages.budget import raise_budget
-from uqcore.stages.calibration.doubts import factor_doubts
+from uqcore.stages.calibration.doubts import factor_doubts, misfit_doubts, trend_doubts
 from uqcore.stages.calibration.ensemble.result import EnsembleChecks, MemberFits
 from uqcore.stages.doubts import Doubt, Kind
 from uqcore.stages.observing.outliers import outlier_doubts
@@ -20,6 +20,9 @@ def ensemble_doubts(result: xr.DataTree, problem: Problem) -> Iterator[Doubt]:
     checks = EnsembleChecks.read(result)
     for name in problem.observations:
         fit = MemberFits.read(result["outputs"][name])
+        if fit.tests:
+            yield from misfit_doubts(name, fit.tests, not fit.discrepancy_sd)
+            yield from trend_doubts(name, fit.tests, fit.scale)
         if fit.discrepancy_sds is not None:
             yield from factor_doubts(name, fit.discrepancy_sds, fit.scale, problem)
     more = raise_budget(problem, "calibration")

@@ -1,11 +1,17 @@
 """What an ensemble calibration stores."""
 
+from dataclasses import asdict
+
 import numpy as np
 import xarray as xr
 from scipy import stats
 
 from uqcore.arrays import Array, Indices, Mask
-from uqcore.inference.observations.rows import missed
+from uqcore.inference.calibration.fit_checks import misfit
+from uqcore.inference.ensemble.conditioning import LinearPosterior
+from uqcore.inference.observations.outliers import groups_of, left_out_scores
+from uqcore.inference.observations.rows import Observed, missed
+from uqcore.inference.observations.scales import Scale
 from uqcore.stages.base import Job
 from uqcore.stages.calibration.ensemble.fitting import FEWEST_MEMBERS, EnsembleFit
 from uqcore.stages.calibration.ensemble.waves import observed_state, posterior_draws
@@ -68,6 +74,8 @@ class MemberFits(StoredRows, Scaled):
     discrepancy_sd: float = over()
     discrepancy_sds: Array | None = over("step", optional=True)
     """The draws of which that is the median."""
+    tests: dict[str, float] | None = None
+    """Those of `Misfit`, if an error is estimated: it then grows to hide any misfit's size."""
 
 
 def describe_ensemble(job: Job, fit: EnsembleFit) -> xr.DataTree:
@@ -145,4 +153,18 @@ def _fits(job: Job, fit: EnsembleFit, k: int, name: str) -> MemberFits:
         discrepancy_sd=float(np.median(errors.sd)),
         discrepancy_sds=errors.sd,
         knee=scale.knee,
+        tests=_tests(posterior, k, scale, observed.take(fit.used[name])),
     )
+
+
+def _tests(
+    posterior: LinearPosterior, k: int, scale: Scale, rows: Observed
+) -> dict[str, float] | None:
+    own = posterior.readings[k]
+    if not own.sites.estimated:
+        return None
+    groups = [posterior.misses(k, group) for group in groups_of(rows, ~own.is_out)]
+    scores = np.hstack([left_out_scores(group, own.is_out) for group in groups]).mean(0)
+    at = np.concatenate([group.rows for group in groups])
+    levels = scale.invert(np.concatenate([group.levels for group in groups]))
+    return asdict(misfit(own.sites.take(at), own.priors, levels, scores))
