@@ -36,7 +36,7 @@ class BayesFactor(Stage):
 
     name = "bayes_factor"
     title = "Is the code exact?"
-    version = 2
+    version = 3
 
     priors: Literal["auto", "tuned", "intrinsic"] = "auto"
     """The discrepancy's priors. `tuned` ones hold the type I error at `level` with the most power.

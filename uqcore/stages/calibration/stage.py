@@ -70,7 +70,7 @@ class Calibration(Stage):
 
     name = "calibration"
     title = "Calibration"
-    version = 4
+    version = 5
     usual = True
     traits = (Trait.GIVES_POSTERIOR,)
 

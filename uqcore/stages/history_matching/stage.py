@@ -36,6 +36,7 @@ class HistoryMatching(Stage):
 
     name = "history_matching"
     title = "History matching"
+    version = 2
 
     discrepancy_sd: dict[str, NonNegativeFloat] = {}
     """By output, the sd by which the simulator may be wrong even at its best inputs: a share of
