@@ -43,7 +43,7 @@ def _every_structure():
     """A pool of every kernel and form, warped and skewed, with noise that varies."""
     runs = _fit(Y).runs
     sites = Sites(_NOISE[:8], np.ones(8))
-    runs = runs.with_noise_field(Field(runs.unit[:8], FieldKernel(np.full(9, -0.5)), sites))
+    runs = runs.with_noise_field(Field(runs.unit[:8], FieldKernel(np.full(9, -0.5)), sites, 0.0))
     members = []
     for k, kernel in enumerate(FAMILIES):
         form, mean = ("product", "radial", "anova")[k % 3], ("linear", "quadratic")[k % 2]

@@ -77,9 +77,10 @@ def compare(rows, before):
     for each in (rows, before):
         each["claim"], each["width"] = each.groupby(STUDY).cumcount(), each["high"] - each["low"]
     both = rows.merge(before, on=[*STUDY, "claim"], suffixes=("", " before"))
-    for question, part in both.groupby("question"):
+    for question, part in (*both.groupby("question"), ("all", both)):
         smooth = part[part["family"].isin(SMOOTH) & (part["width"] * part["width before"] > 0)]
-        runs = np.exp(np.log(part["runs"] / part["runs before"]).mean())
+        studies = part.drop_duplicates(STUDY)
+        runs = np.exp(np.log(studies["runs"] / studies["runs before"]).mean())
         width = np.exp(np.log(smooth["width"] / smooth["width before"]).mean())
         print(f"{question}: {runs:.2f} of the runs; on smooth families, {width:.2f} of the width")
 

@@ -10,6 +10,7 @@ from uqcore.emulators.fit import fit_emulator
 from uqcore.emulators.gp.latent.field import FieldKernel
 from uqcore.emulators.gp.latent.propagation import beyond, propagate
 from uqcore.emulators.regimes.split import SplitEmulator
+from uqcore.emulators.restore import restore
 from uqcore.errors import InputError
 
 
@@ -154,6 +155,19 @@ def test_a_margin_that_has_only_come_near_to_zero_may_cross_it():
     margin = x.sum(1) - x.sum(1).min() + 1e-4
 
     assert fit_emulator(x, margin, rng=0, pool="quick").mean([[0, 0]])[0] < 0
+
+
+def test_noise_does_not_blow_up_in_a_corner_with_no_runs():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, 1, (3000, 4))
+    x = x[x.sum(1) < 1.6][:150]
+    y = x[:, 0] + 1e-3 * np.exp(5 * (x.sum(1) - 1)) * rng.standard_normal(len(x))
+
+    fitted = fit_emulator(x, y, rng=0, noise=True, pool="quick")
+
+    for emulator in (fitted, restore(fitted.state())):
+        # The headroom of 4, times the e that caution adds, times what a skew may.
+        assert 1 < emulator.noise_at(np.ones((1, 4)))[0] / emulator.noise_at(x).max() < 20
 
 
 def test_noise_is_wide_where_it_is_loud_and_narrow_where_it_is_quiet():

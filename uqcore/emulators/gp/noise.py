@@ -1,6 +1,7 @@
 """Noise that varies with the inputs. Its log variance is a second process (Goldberg, 1998)."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from scipy import special, stats
@@ -18,6 +19,9 @@ _HIDDEN = 4  # a structure that sees this many times less noise than another is 
 # These bound the time: the turns of fitting the noise and the process, the other structures that
 # then get that noise, and the runs of those fits.
 _ROUNDS, _REFITTED, _MOST_REFITTED_RUNS = 2, 2, 1000
+# How far the log variance may pass its most among the runs: to twice the sd. With many inputs, a
+# plane that goes on into a corner with no runs would reach any size.
+_HEADROOM = np.log(4)
 _NODES, _WEIGHTS = special.roots_hermitenorm(15)  # which reach 6 sds each way
 # Bounds on the share of a value's variance that one error removes. Its evidence is not log-concave,
 # so the share could be negative. The least is a tenth of the site's shift, up to a half.
@@ -49,6 +53,7 @@ def with_varying_noise(
         errors, own = (part[some] for part in _errors(best))
         level = np.mean(errors**2 / best.runs.relative_noise[some])
         field, evidence = fit_field(runs.unit[some], _sizes(errors**2 / level, own / level), field)
+        field = replace(field, ceiling=float(field.marginal(field.unit)[0].max() + _HEADROOM))
         best = ParameterPosterior(best.structure, runs.with_noise_field(field), best.groups, effort)
     # The field was fitted to these runs, so it is charged what its fit exceeds its evidence by.
     total = own / level + best.runs.relative_noise[some]

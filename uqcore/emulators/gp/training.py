@@ -120,7 +120,8 @@ class Training:
         """Return the factor on the noise's variance at scaled points."""
         if self.noise_field is None:
             return np.ones(len(unit))
-        return cautious_noise(*self.noise_field.marginal(unit.clip(-NOISE_REACH, NOISE_REACH)))
+        moments = self.noise_field.marginal(unit.clip(-NOISE_REACH, NOISE_REACH))
+        return cautious_noise(*moments, self.noise_field.ceiling)
 
     def trend(self, name: str) -> Trend:
         """Return the trend of that name, where "own" is the user's."""
@@ -147,12 +148,12 @@ class Training:
         return Transform(skew, 0.5 if self.transform == "sqrt" else 0.0, bounded=True)
 
 
-def cautious_noise(mean: Array, variance: Array) -> Array:
-    """Return a relative noise variance, from the moments of its logarithm.
+def cautious_noise(mean: Array, variance: Array, ceiling: float) -> Array:
+    """Return a relative noise variance, from the moments of its logarithm and a ceiling on that.
 
     Its mean is exp(mean + variance / 2). This errs higher, as that decides whether intervals hold.
     """
-    return np.exp(mean + np.minimum(variance, _MOST_VARIANCE))
+    return np.exp(mean.clip(-np.inf, ceiling) + np.minimum(variance, _MOST_VARIANCE))
 
 
 def _checked(x: Array, y: Array) -> tuple[Array, Array]:

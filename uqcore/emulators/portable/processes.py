@@ -70,7 +70,8 @@ def relative_noise_at(runs: Training, unit: Traced) -> Traced:
     """`Training.relative_noise_at`."""
     if (field := runs.noise_field) is None:
         return 1.0
-    return cautious_noise(*_latent(field, unit.clip(-NOISE_REACH, NOISE_REACH), field.inverse))
+    moments = _latent(field, unit.clip(-NOISE_REACH, NOISE_REACH), field.inverse)
+    return cautious_noise(*moments, field.ceiling)
 
 
 def chance(edge: Gate, unit: Traced) -> Traced:

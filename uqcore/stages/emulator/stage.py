@@ -47,7 +47,7 @@ class Emulation(EmulatorOptions, Stage):
     name = "emulator"
     capacity = MOST_RUNS
     title = "Emulator"
-    version = 2
+    version = 3
     usual = True
     traits = (Trait.EMULATES, Trait.DIAGNOSTIC)
 

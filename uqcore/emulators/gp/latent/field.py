@@ -83,6 +83,8 @@ class Field:
     unit: Array
     kernel: FieldKernel
     sites: Sites
+    ceiling: float = np.inf
+    """Where those who use the field cut it off. Its plane and bowl have no bound."""
 
     @cached_property
     def inverse(self) -> Array:
@@ -103,12 +105,13 @@ class Field:
         return mean, variance.clip(0) + WHITE
 
     def state(self) -> State:
-        return {"unit": self.unit, "theta": self.kernel.theta} | self.sites._asdict()
+        ceiling = {"ceiling": self.ceiling} if np.isfinite(self.ceiling) else {}
+        return {"unit": self.unit, "theta": self.kernel.theta} | self.sites._asdict() | ceiling
 
     @classmethod
     def restore(cls, state: State) -> "Field":
         sites = Sites(state["values"], state["variances"])
-        return cls(state["unit"], FieldKernel(state["theta"]), sites)
+        return cls(state["unit"], FieldKernel(state["theta"]), sites, state.get("ceiling", np.inf))
 
 
 def fit_field(unit: Array, tilt: Tilt, start: Field | None = None) -> tuple[Field, float]:
