@@ -4,7 +4,7 @@ python benchmarks/trust/audit.py FIRST LAST [--questions ...] [--families ...] >
 python benchmarks/trust/audit.py --score FILE.jsonl ... [--before FILE.jsonl]
 
 Each question is put to each family at every seed from FIRST to LAST. `--before` names the same
-studies as another commit answered them.
+studies as another commit answered them, as in `recorded/`.
 """
 
 import argparse
