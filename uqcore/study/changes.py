@@ -77,9 +77,10 @@ def settle_change(
     """
     notices: list[str | None] = [*recover(study)]
     try:
-        identity, mismatch = study.identity, environments.mismatch(study.folder, study.version)
+        identity = study.identity
+        mismatch = environments.mismatch(study.folder, study.version) if choice else None
         why = "Check runs agree with them, so they are reused." if by_check_runs else _AS_ASKED
-        notices.append(_settle_simulator(study, choice, why))
+        notices.append(_settle_simulator(study, choice, mismatch, why))
         if choice == "reuse":
             of_last_edit = study.identity != identity or mismatch is not None
             notices.append(vouch_for_inputs(study, of_last_edit=of_last_edit))
@@ -101,8 +102,10 @@ def has_costly_runs(study: Study) -> bool:
     return _is_costly(_worked(study, study.identity))
 
 
-def _settle_simulator(study: Study, choice: Choice | None, why_reused: str) -> str | None:
-    if choice and (mismatch := environments.mismatch(study.folder, study.version)):
+def _settle_simulator(
+    study: Study, choice: Choice | None, mismatch: environments.Mismatch | None, why_reused: str
+) -> str | None:
+    if mismatch:
         if choice == "reuse":
             environments.note_mismatch(study.folder, replace(mismatch, is_vouched_for=True))
             return f"{mismatch.said} The earlier runs are reused, as you asked."

@@ -46,9 +46,10 @@ def unsettled_inputs(study: Study) -> str | None:
     if names := [name for name in named_defaults(study) if any(name not in at for at in older)]:
         values = _equations(study.defaults, names)
         said.append(f"Runs from before the function's edit are placed at its default, {values}.")
-    for reason, count in Counter(obstacles(study, records)).items():
+    reasons = obstacles(study, records)
+    for reason, count in Counter(reasons).items():
         said += [f"{count:,} runs {reason}, so they are kept but not used."] * bool(reason)
-    return " ".join([*said, *_remedies(study, records)]) or None
+    return " ".join([*said, *_remedies(study, list(compress(records, reasons)))]) or None
 
 
 def _equations(values: Mapping[str, Any], names: Iterable[str]) -> str:
@@ -61,9 +62,8 @@ def _claim(study: Study) -> str:
     return "each drew its own random numbers" if is_random else "the seed changes no result"
 
 
-def _remedies(study: Study, records: Sequence[Record]) -> Iterator[str]:
+def _remedies(study: Study, unused: Sequence[Record]) -> Iterator[str]:
     """Say what the user may know of the runs that have no place, and how to declare it."""
-    unused = list(compress(records, obstacles(study, records)))
     unknown = {name for record in unused for name in _unstated(study, record.point.inputs)}
     if fixed := sorted(unknown & study.problem.space.fixed.keys()):
         yield f"If they had {listing(fixed)} as now fixed, say so with `--changed reuse`."

@@ -49,7 +49,7 @@ class Streak:
             if is_made_here and record.point.key not in retried:
                 self.hear(record, place)
         # Runs that failed among good ones are retried in a row, so their streak is no surprise.
-        self._failed_before = {r.point.key for r in made if self.good} & set(retried)
+        self._failed_before = {r.point.key for r in made} & set(retried) if self.good else set()
 
     def hear(self, record: Record, place: int) -> None:
         """Take note of a run's end. A success speaks only for failures that started before it."""

@@ -54,7 +54,7 @@ def outlier_doubts(record: list[Outlier] | None) -> Iterator[Doubt]:
 
 
 def _as_written(outlier: Outlier) -> str:
-    sign = {-1: "<", 0: "", 1: ">"}[outlier.get("side", 0)]
+    sign = {-1: "<", 0: "", 1: ">"}[outlier["side"]]
     return f"{sign}{outlier['value']:g}"
 
 
