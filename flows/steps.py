@@ -56,7 +56,7 @@ class Tasks:
 
     def propose(self, study: Study, stages: Sequence[str], *earlier: xr.Dataset) -> xr.Dataset:
         if list(stages) == ["design"]:
-            return unless_stopped(_tasks.design(study))
+            return unless_stopped(_tasks.design(study, *earlier))
         named = _tasks.propose.with_options(task_run_name=f"propose for {listing(stages)}")
         return unless_stopped(named(study, stages, *earlier))
 

@@ -36,9 +36,9 @@ def _propose(study: Study, stage: str | Sequence[str], *earlier: xr.Dataset) -> 
 
 
 @study_task("design")
-def design(study: Study) -> xr.Dataset:
-    """Return the points of the study's design."""
-    return _propose(study, "design")
+def design(study: Study, *earlier: xr.Dataset) -> xr.Dataset:
+    """Return the design's points beyond `earlier` ones. With levels, they come in several waves."""
+    return _propose(study, "design", *earlier)
 
 
 @study_task("simulate")

@@ -53,6 +53,19 @@ def shown(api, state):
 
 
 @pytest.mark.slow
+def test_a_design_that_waits_for_its_levels_runs_ends_with_the_same_runs_as_without_prefect(
+    site, api
+):
+    site.write_levels({}, "y += x * x * (mesh == 'coarse')", design={"size": 6}, emulator={})
+    (site.folder / "plain.yaml").write_text(site.path.read_text())
+
+    flown, plain = run_study(site.path), uqcore.run(site.folder / "plain.yaml", report=False)
+
+    assert flown.runs["run_wave"].max() > 0
+    assert flown.runs["run_key"].values.tolist() == plain.runs["run_key"].values.tolist()
+
+
+@pytest.mark.slow
 def test_the_ui_has_the_graph_progress_failures_and_plots_and_nothing_is_drawn_twice(
     site, api, monkeypatch
 ):
