@@ -10,8 +10,8 @@ import xarray as xr
 from prefect.client.schemas import State
 from prefect.futures import PrefectFuture
 
-from uqcore.stages.summary import listing
 from uqcore.study.study import Study
+from uqcore.wording import listing
 from uqflow import tasks
 from uqflow.tasks.analysis import BY_STAGE
 from uqflow.tasks.stopping import cancellation, is_stop, unless_stopped

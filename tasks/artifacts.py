@@ -15,10 +15,11 @@ from prefect.runtime import flow_run, task_run
 
 from uqcore.report.sections import Section, cell
 from uqcore.settings import digest
-from uqcore.stages.summary import Table, with_unit
+from uqcore.stages.summary import Table
 from uqcore.store.overview import attributes
 from uqcore.study.steps.reporting import section_of
 from uqcore.study.study import Study
+from uqcore.wording import with_unit
 from uqflow.tasks.server import attempt
 
 MOST_CHARACTERS = 900_000  # Prefect Cloud refuses a request of about a megabyte

@@ -4,13 +4,13 @@ import time
 from collections.abc import Sequence
 from functools import partial
 
-from uqcore.durations import duration
 from uqcore.runner.driver.dispatch import Progress
 from uqcore.simulators.outputs import judge
 from uqcore.store.overview import Tally, attributes, read_tally, saved_tally
 from uqcore.store.runs.records import Record
 from uqcore.study.exchange.disclosure import redactor
 from uqcore.study.study import Study
+from uqcore.wording import duration
 from uqflow.tasks import log
 from uqflow.tasks.artifacts import bullets, post, text
 from uqflow.tasks.server import Periodic, attempt

@@ -13,8 +13,9 @@ from uqcore.report.panels import draw_panel
 from uqcore.report.sections import Section, csv_address
 from uqcore.stages.averaging.grids import maps
 from uqcore.stages.doubts import Doubt, Kind
-from uqcore.stages.summary import Panel, Points, Summary, Table, estimate
+from uqcore.stages.summary import Panel, Points, Summary, Table
 from uqcore.study.steps.reporting import page_of
+from uqcore.wording import estimate
 
 
 def drawn(panel):

@@ -6,7 +6,7 @@ from enum import StrEnum
 
 from uqcore.report.sections import Section
 from uqcore.stages.doubts import Doubt
-from uqcore.stages.summary import listing
+from uqcore.wording import listing
 
 
 class Tone(StrEnum):

@@ -18,7 +18,8 @@ from uqcore.report.answers import Answer, Tone, answer_of
 from uqcore.report.sections import Section, cell, csv_address, is_crowded
 from uqcore.report.sliders import Sliders
 from uqcore.stages.doubts import Doubt
-from uqcore.stages.summary import Table, with_unit
+from uqcore.stages.summary import Table
+from uqcore.wording import with_unit
 
 _MOST_STEPS = 3  # a longer list hides which to take first
 _SLIDER_SCRIPTS = ("graph.js", "sliders.js")

@@ -9,9 +9,9 @@ from typing import Any
 from rich import progress as bars
 from rich.console import Console
 
-from uqcore.durations import duration
 from uqcore.notices import announce
 from uqcore.runner.driver.dispatch import Progress
+from uqcore.wording import duration
 
 _FIRST_LINE = 10.0  # seconds before a log file gets a line; the gap then doubles
 _LONGEST_SILENCE = 600.0

@@ -7,15 +7,15 @@ import numpy as np
 import xarray as xr
 
 from uqcore.arrays import Array, Mask
-from uqcore.durations import duration
 from uqcore.simulators.base import NO_RESULT
 from uqcore.simulators.crashes import UNTRACED
 from uqcore.simulators.failures import commonest, gist
 from uqcore.stages.base import Problem
 from uqcore.stages.doubts import Doubt, Kind
 from uqcore.stages.nearby import EARLIER, NEARBY
-from uqcore.stages.summary import Summary, Table, counted, listing
+from uqcore.stages.summary import Summary, Table
 from uqcore.status import Status
+from uqcore.wording import counted, duration, listing
 
 _LARGE_SHARE = 0.25  # with so many missing, the rest no longer stand for the inputs
 _FEWEST_TO_DOUBT = 3  # one or two failures among a few runs give no rate

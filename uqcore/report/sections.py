@@ -11,7 +11,8 @@ import pandas as pd
 
 from uqcore.report.keys import key_of
 from uqcore.report.sheets import in_numbers, to_csv
-from uqcore.stages.summary import Bars, Figure, Summary, Table, number
+from uqcore.stages.summary import Bars, Figure, Summary, Table
+from uqcore.wording import number
 
 _NOT_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f]")
 _LETTERS_ACROSS = 80  # of an A4 page, in the bold type of a table's header

@@ -15,7 +15,7 @@ from uqcore.emulators.portable.graph import Graph, Node, NotPortable, needed
 from uqcore.emulators.portable.prediction import trace, trace_outside
 from uqcore.simulators.outputs import Output
 from uqcore.stages.emulator.handover import Handover
-from uqcore.stages.summary import listing, with_unit
+from uqcore.wording import listing, with_unit
 
 _MOST_BYTES = 2_000_000
 _MOST_WORK = 3e9  # multiplications when the panel opens, which take a browser a few seconds

@@ -8,7 +8,7 @@ from pydantic import AfterValidator
 from uqcore.errors import SettingError, suggest
 from uqcore.settings import Range
 from uqcore.stages.base import Problem, Stage
-from uqcore.stages.summary import listing
+from uqcore.wording import listing
 
 
 def _positive(pair: tuple[float, float]) -> tuple[float, float]:

@@ -5,7 +5,6 @@ All text is plain text. Marks with the same `colour` look alike; 0 is the main o
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from math import floor, isfinite, log10
 from typing import Literal
 
 from numpy.typing import ArrayLike
@@ -174,57 +173,3 @@ class Summary:
 
     def __add__(self, other: "Summary") -> "Summary":
         return Summary(**{k: (*mine, *getattr(other, k)) for k, mine in vars(self).items()})
-
-
-def number(value: float, error: float = 0.0) -> str:
-    """Format with 3 significant digits, or with as many as resolve `error` to 2."""
-    digits = 3
-    if value and error > 0 and isfinite(value) and isfinite(error):
-        digits = min(max(3, floor(log10(abs(value))) - floor(log10(error)) + 2), 15)
-    rounded = float(f"{value:.{digits}g}")
-    return f"{rounded:,.0f}" if 10**digits <= abs(rounded) < 1e7 else f"{rounded:.{digits}g}"
-
-
-def estimate(value: float, low: float, high: float, *, scale: float | None = None) -> str:
-    """Format a value with its interval, as `1.23 (1.1 to 1.4)`.
-
-    No digit is shown that is finer than a thousandth of `scale`, the size of a difference that
-    matters. With no scale, six digits are shown at most, or three decimals if that is more.
-    """
-    value, low, high = float(value), float(low), float(high)
-    finest = scale / 100 if scale else min(abs(value) * 1e-4, 0.01)
-    width = max(high - low, finest)
-    words = [number(each, width) for each in (value, low, high)]
-    if 0 < high - low < finest / 10:
-        bound = 10.0 ** (floor(log10(finest)) - 1)
-        nearest = number(round(value / bound) * bound, width)
-        return f"{nearest} (± under {bound if high - low < bound else 10 * bound:g})"
-    return words[0] if words[1] == words[2] else f"{words[0]} ({words[1]} to {words[2]})"
-
-
-def with_unit(name: str, unit: str) -> str:
-    """Label an axis or a row, as `stress (MPa)`."""
-    return f"{name} ({unit})" if unit else name
-
-
-def listing(names: Sequence[str], most: int = 8) -> str:
-    """Join names as `a, b and c`, counting those beyond `most`."""
-    shown = [*names[:most], f"{len(names) - most} more"] if len(names) > most else list(names)
-    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
-
-
-def percent(share: float) -> str:
-    """Format a share with 2 significant digits, as `4.9%`."""
-    return "under 0.001%" if 0 < share < 1e-5 else f"{number(float(f'{100 * share:.2g}'))}%"
-
-
-def small_probability(p: float) -> str:
-    """Format a probability that may be tiny, as `0.0123` or `1.2e-7`."""
-    if p >= 0.01:
-        return f"{p:.3g}"
-    return f"{p:.1e}".replace("e-0", "e-") if p > 0 else "0"
-
-
-def counted(count: int, noun: str, plural: str = "") -> str:
-    """Return `1 run`, or `1,200 runs`."""
-    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"

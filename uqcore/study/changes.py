@@ -5,7 +5,6 @@ from typing import Literal
 
 from uqcore.errors import InputError
 from uqcore.simulators.python.simulator import PythonSimulator
-from uqcore.stages.summary import listing
 from uqcore.status import Status
 from uqcore.store.runs.ledger import Ledger
 from uqcore.store.versions import data_files, definitions, environments
@@ -14,6 +13,7 @@ from uqcore.study.migration import take_on
 from uqcore.study.recovery import recover
 from uqcore.study.resampling import settle_inputs, vouch_for_inputs, vouch_for_seeds
 from uqcore.study.study import Study
+from uqcore.wording import listing
 
 Choice = Literal["reuse", "rerun"]
 Asked = Literal["reuse", "rerun", "check"]

@@ -8,7 +8,6 @@ from typing import Protocol, TypeVar
 import xarray as xr
 
 from uqcore.errors import InputError, UqflowError
-from uqcore.stages.summary import listing
 from uqcore.store import overview, results
 from uqcore.store.overview import StageState
 from uqcore.study.audit.updates import note_update
@@ -16,6 +15,7 @@ from uqcore.study.solvers import SolverChanged
 from uqcore.study.steps.datasets import points_dataset
 from uqcore.study.steps.planning import spare_points, turns
 from uqcore.study.study import Study
+from uqcore.wording import listing
 
 Started = TypeVar("Started")
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from math import ceil
 
 from uqcore.stages.base import Problem
-from uqcore.stages.summary import counted
 from uqcore.study.steps.planning import existing_points, turns
 from uqcore.study.steps.proposing import settled
 from uqcore.study.study import Study
+from uqcore.wording import counted
 
 # Both as on the problems of benchmarks/search/rounds.py, whose log run times have an sd of 0.7.
 _OVERSHOOT = 1.25  # runs for each worker that a hurry has started by the time that it settles

@@ -10,7 +10,6 @@ import xarray as xr
 from uqcore.settings import digest
 from uqcore.simulators.base import Executable, Outcome
 from uqcore.simulators.command.simulator import CommandSimulator
-from uqcore.stages.summary import listing
 from uqcore.status import Status
 from uqcore.store import results, waves
 from uqcore.store.files import read_json
@@ -21,6 +20,7 @@ from uqcore.store.versions import definitions
 from uqcore.study.migration import narrow_definition
 from uqcore.study.steps.planning import planned_points
 from uqcore.study.study import Study
+from uqcore.wording import listing
 
 _examined = WeakSet[Study]()
 

@@ -9,7 +9,6 @@ from typing import Any
 from uqcore.simulators.base import Inputs
 from uqcore.simulators.python.simulator import PythonSimulator
 from uqcore.stages.nearby import NEARBY
-from uqcore.stages.summary import counted, listing
 from uqcore.status import Status
 from uqcore.store.runs.records import Record
 from uqcore.store.versions import definitions
@@ -22,6 +21,7 @@ from uqcore.study.steps.carrying import (
 )
 from uqcore.study.steps.planning import unasked_records
 from uqcore.study.study import Study
+from uqcore.wording import counted, listing
 
 
 def _state(study: Study) -> str:

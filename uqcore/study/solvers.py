@@ -11,12 +11,12 @@ from uqcore.errors import InputError, UqflowError
 from uqcore.notices import announce
 from uqcore.runner.driver.gate import Refused
 from uqcore.simulators.python.packages import PACKAGE
-from uqcore.stages.summary import counted, listing
 from uqcore.store.versions import environments
 from uqcore.store.versions.environments import SERVER, Mismatch
 from uqcore.study.changes import has_costly_runs, settle_change
 from uqcore.study.exchange.disclosure import redactor
 from uqcore.study.study import Study
+from uqcore.wording import counted, listing
 
 _MOST_HOSTS = 5  # that are named for an environment
 

@@ -6,7 +6,6 @@ from contextlib import AbstractContextManager
 import numpy as np
 
 from uqcore.arrays import Array
-from uqcore.durations import duration
 from uqcore.errors import InputError
 from uqcore.runner.driver.dispatch import Pool, Progress
 from uqcore.runner.driver.threads import ThreadPool
@@ -18,6 +17,7 @@ from uqcore.study.exchange.exporting import pending_points
 from uqcore.study.steps.planning import planned_points
 from uqcore.study.steps.simulating import simulate
 from uqcore.study.study import Study
+from uqcore.wording import duration
 
 
 def make_trial(

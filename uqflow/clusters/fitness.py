@@ -10,13 +10,13 @@ from functools import partial
 from typing import NamedTuple
 
 from uqcore import __version__
-from uqcore.durations import duration
 from uqcore.errors import UqflowError
 from uqcore.runner.worker.remote import perform
 from uqcore.runner.worker.survey import ANSWER, QUESTION, Survey, software, survey
 from uqcore.store.files import LONGEST_LAG, read_json, scratch_name, wait_for, write_json
 from uqcore.study.steps.simulating import setup_of
 from uqcore.study.study import Study
+from uqcore.wording import duration
 from uqflow.clusters.roster import Member, Roster, WorkerLost
 
 _MOST_SKEW = 30.0  # seconds; with much more, `status` takes a live run for dead

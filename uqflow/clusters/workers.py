@@ -19,7 +19,6 @@ from weakref import WeakKeyDictionary
 from distributed import Client
 from threadpoolctl import threadpool_limits
 
-from uqcore.durations import duration
 from uqcore.errors import InputError, UqflowError
 from uqcore.runner.batch import Batch
 from uqcore.runner.driver.dispatch import Progress
@@ -33,6 +32,7 @@ from uqcore.store.files import scratch_name
 from uqcore.store.folder import STOP
 from uqcore.store.runs.journals import JournalReader
 from uqcore.study.study import Study
+from uqcore.wording import duration
 from uqflow.clusters.certificates import certify
 from uqflow.clusters.fleets import Fleet, connect, own_scheduler, reach
 from uqflow.clusters.jobs import Jobs

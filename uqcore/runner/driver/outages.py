@@ -7,7 +7,6 @@ failures say nothing about their inputs, and are withdrawn.
 import sys
 import time
 
-from uqcore.durations import duration
 from uqcore.runner.batch import Order, Setup
 from uqcore.runner.driver.flights import Flight
 from uqcore.runner.driver.streaks import Streak
@@ -18,6 +17,7 @@ from uqcore.status import Status
 from uqcore.store.runs.journals import Ending
 from uqcore.store.runs.ledger import Ledger
 from uqcore.store.runs.records import Record
+from uqcore.wording import duration
 
 FIRST_PAUSE = 2.0  # seconds
 _GROWTH = 1.5  # so the wait overshoots an outage by at most half its length

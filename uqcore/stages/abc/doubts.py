@@ -9,7 +9,7 @@ from uqcore.stages.abc.result import Accepted, Predictive
 from uqcore.stages.base import Problem
 from uqcore.stages.budget import raise_budget
 from uqcore.stages.doubts import Doubt, Kind
-from uqcore.stages.summary import listing, number
+from uqcore.wording import decimals, exact, listing, number
 
 FEWEST_DRAWS = 20
 """With fewer independent draws, not even one is expected outside a 95% interval."""
@@ -20,7 +20,7 @@ def abc_doubts(result: xr.DataTree, problem: Problem) -> Iterator[Doubt]:
     if found.tolerance_asked is not None and found.tolerance_asked < found.tolerance:
         yield Doubt(
             Kind.NOT_CONVERGED,
-            f"ABC spent its budget without reaching the tolerance of {found.tolerance_asked:g}: "
+            f"ABC spent its budget without reaching the tolerance of {exact(found.tolerance_asked)}: "
             f"too few runs came that close, and the nearest is at {number(found.nearest)}. This "
             f"posterior is for a tolerance of {number(found.tolerance)}.",
             f"{_more_runs(problem)}, or raise `abc.tolerance`.",
@@ -52,7 +52,7 @@ def _more_runs(problem: Problem) -> str:
 def few_draws(found: Accepted, problem: Problem) -> Doubt:
     return Doubt(
         Kind.NOT_CONVERGED,
-        f"The ABC posterior is worth only {found.effective_size:.0f} independent draws, so its "
+        f"The ABC posterior is worth only {decimals(found.effective_size, 0)} independent draws, so its "
         "tails are rough.",
         f"{_more_runs(problem)}.",
     )

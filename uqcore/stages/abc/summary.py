@@ -36,10 +36,9 @@ from uqcore.stages.summary import (
     Rule,
     Summary,
     Table,
-    listing,
-    number,
     ribbon,
 )
+from uqcore.wording import decimals, listing, number, whole_percent
 
 _METHODS = {
     "sequential": "Sequential ABC",
@@ -92,10 +91,10 @@ def _sample(result: xr.DataTree, problem: Problem) -> Summary:
     finding = (
         f"{_METHODS[found.method]}: {found.accepted:,} of {made} came {within} the observations. "
         f"The posterior{', adjusted by regression,' if found.adjusted else ''} is worth "
-        f"{size:,.0f} independent draws."
+        f"{decimals(size, 0)} independent draws."
     )
     if found.chain_acceptance is not None:
-        finding += f" The chains took {found.chain_acceptance:.0%} of their steps."
+        finding += f" The chains took {whole_percent(found.chain_acceptance)} of their steps."
     warnings = []
     if FEWEST_DRAWS <= size < (_ROUGH_SLGP if found.method == "slgp" else ROUGH_DRAWS):
         warnings.append(str(few_draws(found, problem)))

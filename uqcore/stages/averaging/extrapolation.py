@@ -11,7 +11,7 @@ from uqcore.stages.base import Job, Problem
 from uqcore.stages.doubts import Doubt, Kind
 from uqcore.stages.randomness import failure_model, knows_all
 from uqcore.stages.result import Group
-from uqcore.stages.summary import listing, percent
+from uqcore.wording import listing, number, percent
 
 PROBES = 512
 """How many points are enough to find a gap."""
@@ -95,7 +95,7 @@ def _words(gap: Gap, job: Job) -> str:
     if gap.shortfall is Shortfall.LEVEL:
         return f"No run has some of the levels of {names}"
     if gap.shortfall is Shortfall.RANGE:
-        return f"The runs have {names} only from {x.min():.4g} to {x.max():.4g}"
+        return f"The runs have {names} only from {number(x.min())} to {number(x.max())}"
     if len(inputs) == 1:
         return f"The runs keep to a few values or stretches of {names}"
     if gap.shortfall is Shortfall.HOLE:

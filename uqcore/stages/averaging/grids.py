@@ -10,7 +10,8 @@ from uqcore.analysis.uncertainty.integration import Estimate
 from uqcore.angles import nearest
 from uqcore.simulators.values.dates import spell_date
 from uqcore.stages.result import Group, over
-from uqcore.stages.summary import Heatmap, Panel, estimate, listing, number
+from uqcore.stages.summary import Heatmap, Panel
+from uqcore.wording import estimate, exact, listing, number, rough
 
 SHOWN = 6
 """How many outputs get sentences and figures of their own."""
@@ -57,7 +58,7 @@ def worded(found: Estimate, scale: float | None = None) -> str:
 
 def chance(found: Estimate) -> str:
     """Format a probability with its interval, to two digits."""
-    value, low, high = (f"{round(float(each), 6):z.2g}" for each in found)
+    value, low, high = (f"{rough(round(float(each), 6))}" for each in found)
     return value if low == high else f"{value} ({low} to {high})"
 
 
@@ -72,7 +73,7 @@ def place(cell: xr.Dataset | xr.DataArray, dims: Sequence[Hashable]) -> str:
 def _spelt(value: object) -> str:
     if isinstance(value, np.datetime64):
         return spell_date(value)
-    return value if isinstance(value, str) else f"{value:g}"
+    return value if isinstance(value, str) else f"{exact(value)}"
 
 
 def oriented(across: Hashable, up: Hashable) -> tuple[Hashable, Hashable]:

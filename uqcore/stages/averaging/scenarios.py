@@ -17,7 +17,7 @@ from uqcore.stages.averaging.extrapolation import (
 )
 from uqcore.stages.base import Job, Problem
 from uqcore.stages.observing.posteriors import at_draws, calibrator, stored_draws
-from uqcore.stages.summary import listing
+from uqcore.wording import listing
 
 
 @dataclass(frozen=True)

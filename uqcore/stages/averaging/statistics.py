@@ -6,6 +6,7 @@ from pydantic import Discriminator, Field, Tag
 
 from uqcore.emulators.slgp.distributions import Statistic
 from uqcore.settings import Settings
+from uqcore.wording import exact
 
 
 class Quantile(Settings):
@@ -64,11 +65,11 @@ def describe(functional: Functional, output: str) -> str:
     """Name it for a sentence, as in `95% quantile of depth`."""
     match functional:
         case Quantile(quantile=level):
-            return f"{100 * level:g}% quantile of {output}"
+            return f"{exact(100 * level)}% quantile of {output}"
         case Above(above=threshold):
-            return f"probability that {output} exceeds {threshold:g}"
+            return f"probability that {output} exceeds {exact(threshold)}"
         case Below(below=threshold):
-            return f"probability that {output} is at most {threshold:g}"
+            return f"probability that {output} is at most {exact(threshold)}"
         case _:
             return f"{functional} of {output}"
 

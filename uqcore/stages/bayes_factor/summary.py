@@ -10,7 +10,8 @@ from uqcore.stages.base import Problem
 from uqcore.stages.bayes_factor.result import Decision, Evidence
 from uqcore.stages.observing.fit_figures import prediction
 from uqcore.stages.observing.fits import OutputFit
-from uqcore.stages.summary import Figure, Heatmap, Panel, Summary, Table, number
+from uqcore.stages.summary import Figure, Heatmap, Panel, Summary, Table
+from uqcore.wording import decimals, exact, number, percent, rough, whole_percent
 
 _MOST_OUTPUTS = 4
 _CONTRARY = 1.5  # by judgement: smaller odds for the other side are a tie, and no disagreement
@@ -25,12 +26,12 @@ def summarise(result: xr.DataTree, problem: Problem) -> Summary:
         node = Evidence.read(result[name])
         total += _words(name, node)
         value, error = node.log10_factor, node.log10_factor_error
-        rates = [f"{rate:.1%}" for rate in (node.type_one_error, node.power)]
+        rates = [f"{percent(rate)}" for rate in (node.type_one_error, node.power)]
         rows.append(
             [
                 name,
                 node.verdict,
-                f"{value:,.2f} ± {error:.1g}",
+                f"{decimals(value, 2)} ± {rough(error)}",
                 node.method,
                 _priors(node),
                 *rates,
@@ -50,7 +51,7 @@ def _odds(value: float) -> str:
     """Word log10 of a factor on Jeffreys's scale."""
     size = abs(value)
     strength = ("weak", "substantial", "strong", "very strong", "decisive")[min(int(2 * size), 4)]
-    times = number(10**size) if size < 6 else f"10^{size:,.0f}"
+    times = number(10**size) if size < 6 else f"10^{decimals(size, 0)}"
     side = "a discrepancy" if value > 0 else "an exact code"
     return f"the observations favour {side} by {times} to 1 ({strength} evidence)"
 
@@ -65,12 +66,12 @@ def _words(name: str, node: Evidence) -> Summary:
     }
     findings = [
         f"{opening[said]}: {_odds(value)}.",
-        f"This test rejects an exact code {node.type_one_error:.1%} of the time, and "
-        f"finds a discrepancy of {low:g} to {high:g} observation sd {power:.0%} of the time. From "
-        f"even odds, a discrepancy now has probability {expit(value * np.log(10)):.2f}.",
+        f"This test rejects an exact code {percent(node.type_one_error)} of the time, and "
+        f"finds a discrepancy of {exact(low)} to {exact(high)} observation sd {whole_percent(power)} of the time. From "
+        f"even odds, a discrepancy now has probability {decimals(expit(value * np.log(10)), 2)}.",
     ]
     variants, warnings = node.log10_variants, []
-    span = f"log10 of the factor runs from {variants.min():,.1f} to {variants.max():,.1f}"
+    span = f"log10 of the factor runs from {decimals(variants.min(), 1)} to {decimals(variants.max(), 1)}"
     if said is not Decision.UNDECIDED and (variants * np.sign(value)).min() < -np.log10(_CONTRARY):
         warnings.append(f"The verdict on {name} depends on the kernel or the priors: {span}.")
     else:
@@ -97,14 +98,12 @@ def _priors(node: Evidence) -> str:
     p = node.priors
     if p["a"] is None:
         return "intrinsic"
-    return (
-        f"variance InverseGamma({p['a']:g}, {number(p['b'])}), range Beta({p['c']:g}, {p['d']:g})"
-    )
+    return f"variance InverseGamma({exact(p['a'])}, {number(p['b'])}), range Beta({exact(p['c'])}, {exact(p['d'])})"
 
 
 def _variants(name: str, node: Evidence) -> Table:
     rows = [
-        [variant, *(f"{x:,.2f}" for x in node.log10_variants[:, k])]
+        [variant, *(f"{decimals(x, 2)}" for x in node.log10_variants[:, k])]
         for k, variant in enumerate(node.variant)
     ]
     return Table(

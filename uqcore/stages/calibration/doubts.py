@@ -14,7 +14,7 @@ from uqcore.stages.calibration.result import Calibrated, ObservedOutput
 from uqcore.stages.doubts import Doubt, Kind
 from uqcore.stages.observing.observed import failure_doubts
 from uqcore.stages.observing.outliers import outlier_doubts
-from uqcore.stages.summary import counted, number
+from uqcore.wording import counted, decimals, number, rough, whole_percent
 
 REJECTED = 1e-3  # each output has four tests, and a sound study should rarely fail any
 _OFF_BY_A_FACTOR = 0.4  # the sd of a discrepancy whose 95% range is over twofold either way
@@ -72,7 +72,7 @@ def _untested(found: Calibrated, problem: Problem) -> Iterator[Doubt]:
             more_runs(problem),
         )
     elif found.tests == 0 and found.outside_design > OFTEN_OUTSIDE:
-        cause = f"{untested}, and {found.outside_design:.0%} of it lies beyond the runs."
+        cause = f"{untested}, and {whole_percent(found.outside_design)} of it lies beyond the runs."
         yield Doubt(Kind.EXTRAPOLATION, cause, more_runs(problem))
     elif found.tests == 0 and (
         allowed(problem, Purpose.FOCUS) or found.emulator_widening > WIDENED
@@ -81,7 +81,7 @@ def _untested(found: Calibrated, problem: Problem) -> Iterator[Doubt]:
 
 
 def mixing(found: Calibrated) -> str:
-    return f"R-hat is at most {found.rhat:.3f}, with at least {found.ess:,.0f} effective draws"
+    return f"R-hat is at most {decimals(found.rhat, 3)}, with at least {decimals(found.ess, 0)} effective draws"
 
 
 def discrepancy_bridges(fit: ObservedOutput) -> bool:
@@ -128,7 +128,7 @@ def factor_doubts(
         yield Doubt(
             Kind.MISFIT,
             f"In logarithms, the simulator misses {name} by a factor of about "
-            f"{np.exp(np.median(discrepancy_sds)):.2g}, so its least values may rule the fit.",
+            f"{rough(np.exp(np.median(discrepancy_sds)))}, so its least values may rule the fit.",
             "Check any limits, and state the `sd`. If there is a background, give that an absolute "
             "part of at least its size, as in `5% + 0.1`.",
         )

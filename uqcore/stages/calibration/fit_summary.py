@@ -10,7 +10,8 @@ from uqcore.stages.base import Problem
 from uqcore.stages.calibration.doubts import discrepancy_bridges, unreached
 from uqcore.stages.calibration.result import ObservedOutput
 from uqcore.stages.observing.observed import axes_of, error_size, left_out
-from uqcore.stages.summary import Summary, Table, estimate, listing, number
+from uqcore.stages.summary import Summary, Table
+from uqcore.wording import estimate, listing, number
 
 MOST_OUTPUTS = 4
 """How many outputs get findings and figures of their own."""

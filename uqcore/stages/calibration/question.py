@@ -14,6 +14,7 @@ from uqcore.stages.calibration.result import Updates
 from uqcore.stages.calibration.testing import Located, PosteriorTests, candidates
 from uqcore.stages.search.belief import Belief
 from uqcore.stages.search.question import Measure, Notes, Question, Standing
+from uqcore.wording import number
 
 _NEGLIGIBLE = 0.03  # a posterior that is this much wider is within its own sampling error
 _STALLED = 0.8  # of the widening before: a batch that leaves more has taught next to nothing
@@ -62,7 +63,7 @@ class Sharpness(Question):
         x, predictions = candidates(job, found, _SPARE * batch, rng)
         is_borne_out = not tests.surprises and tests.cover(job, found.theta)
         return Standing(
-            f"the emulator widens the posterior {found.widening:.3g} times",
+            f"the emulator widens the posterior {number(found.widening)} times",
             Measure((to_mend - 1) / _NEGLIGIBLE),
             acquisitions,
             passes_test=lambda: is_borne_out or not (tests.are_last and tests.runs),

@@ -12,7 +12,8 @@ from uqcore.stages.calibration.result import Calibrated, LearntInputs, ObservedO
 from uqcore.stages.observing import fit_figures
 from uqcore.stages.observing.observed import shown_prior, summarise_failures
 from uqcore.stages.observing.outliers import summarise_outliers
-from uqcore.stages.summary import Summary, Table, counted, estimate, listing, number
+from uqcore.stages.summary import Summary, Table
+from uqcore.wording import counted, decimals, estimate, listing, number, rough, whole_percent
 
 _UNIDENTIFIED = 0.12  # the largest gap between prior and posterior distribution functions
 _SURPRISING = 0.02  # a sound study then sends one false alert in fifty updates of an output
@@ -57,12 +58,12 @@ def _parameters(result: xr.DataTree, problem: Problem) -> Summary:
         before = "" if item.levels else _interval(item, middle, low, high)
         if item.levels:
             shares = np.bincount(result["posterior"][item.name].to_numpy().ravel())
-            after = (
-                f"{item.levels[shares.argmax()]} (probability {shares.max() / shares.sum():.2f})"
-            )
+            after = f"{item.levels[shares.argmax()]} (probability {decimals(shares.max() / shares.sum(), 2)})"
         else:
             after = _interval(item, inputs.median[k], inputs.low[k], inputs.high[k])
-        rows.append([item.name, before, after, f"{inputs.rhat[k]:.3f}", round(inputs.ess[k])])
+        rows.append(
+            [item.name, before, after, f"{decimals(inputs.rhat[k], 3)}", round(inputs.ess[k])]
+        )
         said[f"{item.name} = {after} {item.unit}".rstrip()] = inputs.learnt[k]
     order = sorted(said, key=lambda text: -said[text]) if len(said) > 6 else list(said)
     header = ["input", "prior (95%)", "posterior (95%)", "R-hat", "effective draws"]
@@ -74,7 +75,9 @@ def _parameters(result: xr.DataTree, problem: Problem) -> Summary:
 
 def _interval(item: Input, middle: float, low: float, high: float) -> str:
     return (
-        f"{middle:.0f} ({low:.0f} to {high:.0f})" if item.integer else estimate(middle, low, high)
+        f"{decimals(middle, 0)} ({decimals(low, 0)} to {decimals(high, 0)})"
+        if item.integer
+        else estimate(middle, low, high)
     )
 
 
@@ -83,7 +86,7 @@ def _identification(result: xr.DataTree, problem: Problem) -> Summary:
     names, findings, warnings = inputs.input, [], []
     blind = inputs.learnt < _UNIDENTIFIED
     if ties := [pair for pair in figures.correlations(result, problem) if abs(pair[2]) > _TIED]:
-        words = [f"{a} with {b} (correlation {r:.2f})" for a, b, r in ties]
+        words = [f"{a} with {b} (correlation {decimals(r, 2)})" for a, b, r in ties]
         findings.append(
             f"The observations fix combinations better than single inputs: {listing(words, 3)}."
         )
@@ -95,7 +98,7 @@ def _identification(result: xr.DataTree, problem: Problem) -> Summary:
         findings.append(f"Unidentified, with a posterior much like the prior: {listing(words)}.")
     factors = inputs.discrepancy_widening
     if words := [
-        f"{n} ({f:.2g} times)" if f < 10 else f"{n} ({f:,.0f} times)"
+        f"{n} ({rough(f)} times)" if f < 10 else f"{n} ({decimals(f, 0)} times)"
         for n, f in zip(names, factors, strict=True)
         if f > _CONFOUNDED
     ]:
@@ -124,7 +127,7 @@ def _priors(inputs: LearntInputs) -> Summary:
     names, changes = inputs.input, inputs.change[known]
     shown = np.sort(np.argsort(-score.max(0))[:6])
     rows = [
-        [change, *(f"{shift[k, j]:+z.2f}; ×{factor[k, j]:.2f}" for j in shown)]
+        [change, *(f"{decimals(shift[k, j], 2)}; ×{decimals(factor[k, j], 2)}" for j in shown)]
         for k, change in enumerate(changes)
     ]
     title = "Sensitivity to the priors: shift of the mean, in posterior sd; factor on the sd"
@@ -165,7 +168,7 @@ def summarise_sampling(found: Calibrated, problem: Problem) -> Summary:
         )
     if found.tests != 0 and found.outside_design > OFTEN_OUTSIDE:
         warnings.append(
-            f"{found.outside_design:.0%} of the posterior lies beyond the runs, where the emulator "
+            f"{whole_percent(found.outside_design)} of the posterior lies beyond the runs, where the emulator "
             "extrapolates."
         )
     failures = summarise_failures(found.failure_probability, "the posterior")

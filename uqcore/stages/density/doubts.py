@@ -8,6 +8,7 @@ from uqcore.analysis.validation.verdict import Verdict
 from uqcore.sampling.convergence import FIELD_RHAT_LIMIT
 from uqcore.stages.density.result import DensityTest, StoredDensity
 from uqcore.stages.doubts import Doubt, Kind
+from uqcore.wording import decimals, whole_percent
 
 _MOSTLY_CLIPPED = 0.6  # 95% bands hold about 95% of the time at 0.3, and 90% at 0.73
 
@@ -28,7 +29,7 @@ def density_doubts(result: xr.DataTree) -> Iterator[Doubt]:
         if test.clipped > _MOSTLY_CLIPPED:
             yield Doubt(
                 Kind.SUSPECT_EMULATOR,
-                f"{test.clipped:.0%} of the runs of {name} are clipped, so its bands rest on an "
+                f"{whole_percent(test.clipped)} of the runs of {name} are clipped, so its bands rest on an "
                 "assumed tail and may be somewhat too narrow.",
                 f"Have the simulator return {name} before it is clipped.",
             )
@@ -36,6 +37,6 @@ def density_doubts(result: xr.DataTree) -> Iterator[Doubt]:
         if rhat is not None and rhat > FIELD_RHAT_LIMIT:
             yield Doubt(
                 Kind.NOT_CONVERGED,
-                f"The chains for the density of {name} have not converged (R-hat {rhat:.2f}).",
+                f"The chains for the density of {name} have not converged (R-hat {decimals(rhat, 2)}).",
                 "Raise `density.draws`.",
             )

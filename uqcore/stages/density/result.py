@@ -24,6 +24,7 @@ from uqcore.stages.averaging.statistics import Above, Below, Functional, describ
 from uqcore.stages.base import Labels, labels
 from uqcore.stages.observing.posteriors import marginals_of
 from uqcore.stages.result import Group, over, together
+from uqcore.wording import exact
 
 Event = float | Above | Below
 _STEPS, _RESPONSES, _FEW_DRAWS = 25, 80, 100
@@ -211,7 +212,7 @@ def _answer(request: DensityRequest, emulator: DensityEmulator, event: Event) ->
         def likelihood(x: Array) -> Array:
             return np.exp(emulator.log_likelihood(x, np.full(len(x), event)))
 
-        wording = f"{{}} is {event:g}"
+        wording = f"{{}} is {exact(event)}"
         support = min(np.sum(request.y <= event), np.sum(request.y >= event))
     posterior = invert(Coordinates(request.space), likelihood, request.rng)
     totals = posterior.weights.sum(1)

@@ -30,11 +30,9 @@ from uqcore.stages.summary import (
     Rule,
     Summary,
     Table,
-    estimate,
-    listing,
-    number,
     ribbon,
 )
+from uqcore.wording import decimals, estimate, listing, number, percent, whole_percent
 
 _DRAWN_OUTPUTS, _DRAWN_INPUTS = 6, 3
 _LEAST_GAIN = 0.02  # in log score: a run that is under 2% likelier is not worth a sentence
@@ -60,8 +58,8 @@ def summarise_density(result: xr.DataTree, problem: Problem) -> Summary:
             )
         test = DensityTest.read(data)
         scores = [test.log_score, test.gain_from_inputs, test.gain_over_normal]
-        texts = [f"{mean:.3f} ± {error:.3f}" for mean, error in scores]
-        rows.append([name, fit.verdict, f"{test.coverage:.1%}", *texts])
+        texts = [f"{decimals(mean, 3)} ± {decimals(error, 3)}" for mean, error in scores]
+        rows.append([name, fit.verdict, f"{percent(test.coverage)}", *texts])
     header = ["output", "verdict", "within 95%", "log score", "gain from the inputs"]
     table = Table("Held-out runs", [*header, "gain over a normal law"], rows)
     return summary + Summary(tables=[table] if rows else [])
@@ -80,7 +78,7 @@ def _limits(result: xr.DataTree, problem: Problem) -> list[str]:
 
 def _judgement(name: str, data: xr.Dataset, runs: int, names: Sequence[str]) -> Summary:
     test, verdict = DensityTest.read(data), StoredDensity.read(data).verdict
-    held = f"{test.coverage:.0%} of {len(test.pit):,} held-out runs"
+    held = f"{whole_percent(test.coverage)} of {len(test.pit):,} held-out runs"
     findings = [
         f"The emulated distribution of {name} is {verdict}: fitted to {runs:,} runs at "
         f"{test.points:,} points, it puts {held} within its 95% intervals."

@@ -4,19 +4,8 @@ import numpy as np
 
 from uqcore.arrays import Array
 from uqcore.inputs import Input
-from uqcore.stages.summary import (
-    LOG_SPAN,
-    Band,
-    Bars,
-    Figure,
-    Histogram,
-    Line,
-    Mark,
-    Panel,
-    Points,
-    number,
-    with_unit,
-)
+from uqcore.stages.summary import LOG_SPAN, Band, Bars, Figure, Histogram, Line, Mark, Panel, Points
+from uqcore.wording import number, with_unit
 
 
 def input_label(item: Input) -> str:

@@ -9,20 +9,9 @@ from uqcore.arrays import Mask
 from uqcore.stages.base import Problem, Trait
 from uqcore.stages.design.input_figures import input_label
 from uqcore.stages.design.result import Evenness, Failures, RunMap
-from uqcore.stages.summary import (
-    Colour,
-    Figure,
-    Mark,
-    Panel,
-    Points,
-    Rule,
-    Summary,
-    Table,
-    counted,
-    number,
-    percent,
-)
+from uqcore.stages.summary import Colour, Figure, Mark, Panel, Points, Rule, Summary, Table
 from uqcore.status import Status
+from uqcore.wording import counted, number, percent, whole_percent
 
 _METHODS = {
     "points": "your own table",
@@ -58,7 +47,7 @@ def summarise_design(result: xr.DataTree, problem: Problem) -> Summary:
         if (gap := float(measured.widest_gap[0])) > _WIDE_GAP and _has_hole(measured, problem):
             summary += Summary(
                 warnings=[
-                    f"The design leaves {gap:.0%} of one input's distribution without a run. "
+                    f"The design leaves {whole_percent(gap)} of one input's distribution without a run. "
                     "Check that the inputs' ranges are those that the runs were made for."
                 ]
             )

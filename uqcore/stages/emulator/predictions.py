@@ -9,7 +9,7 @@ import pandas as pd
 from uqcore.angles import nearest
 from uqcore.arrays import Array, Mask
 from uqcore.stages.base import Problem
-from uqcore.stages.summary import listing
+from uqcore.wording import listing
 
 
 def prediction_table(

@@ -17,7 +17,7 @@ from uqcore.space import Space
 from uqcore.stages.base import Problem
 from uqcore.stages.reading import query
 from uqcore.stages.result import Group
-from uqcore.stages.summary import listing
+from uqcore.wording import listing
 
 
 class Facts(TypedDict):

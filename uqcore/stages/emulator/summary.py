@@ -6,7 +6,8 @@ import xarray as xr
 
 from uqcore.stages.base import Problem
 from uqcore.stages.emulator.result import Facts, Fitted, finest_errors, shown_inert
-from uqcore.stages.summary import Summary, Table, counted, listing, number
+from uqcore.stages.summary import Summary, Table
+from uqcore.wording import counted, listing, number, rough
 
 _KINDS = {
     "principal": "principal components",
@@ -60,7 +61,7 @@ def _array(name: str, found: Facts) -> str:
     text += "."
     if (share := found["residual_sd"] / found["sd"]) > 1e-6:
         text += (
-            f" What the components leave out, {100 * share:.2g}% of its spread, is added to "
+            f" What the components leave out, {rough(100 * share)}% of its spread, is added to "
             "its uncertainty."
         )
     counts = ((found["constant_cells"], "constant"), (found["missing_cells"], "always missing"))
@@ -84,7 +85,7 @@ def _noise(varying: dict[str, Facts]) -> list[str]:
         return [f"The runs of {listing([*noisy])} show noise, which the emulators smooth."]
     return [
         f"The runs of {name} show noise, or detail too fine for them, with an sd of about "
-        f"{found['noise_sd']:.2g} ({number(round(100 * found['noise_sd'] / found['sd'], 1))}% of "
+        f"{rough(found['noise_sd'])} ({number(round(100 * found['noise_sd'] / found['sd'], 1))}% of "
         "its spread). The emulator smooths it, and its intervals include it."
         for name, found in noisy.items()
     ]
@@ -94,6 +95,6 @@ def _row(name: str, found: Facts) -> list[str]:
     kind = _KINDS[found["kind"]] if "kind" in found else "a Gaussian process"
     if found.get("components", 0) > 1:
         kind += f", {found['components']} scores"
-    noise = f"{found['noise_sd']:.2g}" if found["noise_sd"] else "none"
+    noise = f"{rough(found['noise_sd'])}" if found["noise_sd"] else "none"
     inert = listing(found["inert"]) or "none"
     return [name, kind if found["sd"] else "a constant", number(found["sd"]), noise, inert]

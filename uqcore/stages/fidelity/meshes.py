@@ -14,7 +14,7 @@ from uqcore.stages.doubts import Doubt, Kind
 from uqcore.stages.emulator.stage import FEWEST_RUNS, fit_number
 from uqcore.stages.fidelity.levels import Rungs
 from uqcore.stages.fidelity.result import LevelRuns, MeshError
-from uqcore.stages.summary import listing
+from uqcore.wording import listing
 
 _PROBES, _DRAWS = 512, 1000
 _ENDS = (0.025, 0.975)

@@ -7,20 +7,8 @@ from uqcore.inputs import Fidelity
 from uqcore.stages.base import Problem
 from uqcore.stages.fidelity.meshes import mesh_errors
 from uqcore.stages.fidelity.result import LevelPairs, LevelRuns, MeshError
-from uqcore.stages.summary import (
-    Figure,
-    Line,
-    Panel,
-    Points,
-    Summary,
-    Table,
-    estimate,
-    listing,
-    number,
-    percent,
-    ribbon,
-    with_unit,
-)
+from uqcore.stages.summary import Figure, Line, Panel, Points, Summary, Table, ribbon
+from uqcore.wording import decimals, estimate, listing, number, percent, rough, with_unit
 
 _LOOSE = 0.95  # with a lower correlation, the level below misleads in some region
 _UNRELATED = 0.5  # the levels are then more likely unrelated than linked
@@ -39,7 +27,7 @@ def summarise_levels(result: xr.DataTree, problem: Problem) -> Summary:
     spent, tables = float(made.runs[-1]), []
     if problem.executable or fidelity.costs is not None:
         spent = float(made.runs @ made.cost)
-        said += f", which together cost as much as {spent:.3g} {levels[-1]} runs"
+        said += f", which together cost as much as {number(spent)} {levels[-1]} runs"
         rows = list(zip(levels, made.runs.tolist(), made.cost.tolist(), strict=True))
         tables.append(Table("The levels", ["level", "runs", "cost of a run"], rows))
     unused = [
@@ -87,7 +75,7 @@ def _saving(name: str, found: LevelPairs, fidelity: Fidelity, spent: float, can_
         return f"{said} Runs of {last} alone would do about as well for the same cost."
     size = "more than" if found.at_least else "about"
     said += f" With {last} alone that would take {size} {found.runs_alone:,} runs, "
-    said += f"or {found.runs_alone / spent:.2g} times the cost."
+    said += f"or {rough(found.runs_alone / spent)} times the cost."
     check = (
         f" To check this, run a copy of the study with `{fidelity.name}: {{fixed: {last}}}` and "
         f"`design: {{size: {found.runs_alone}}}`."
@@ -121,8 +109,8 @@ def _meshes(result: xr.DataTree, problem: Problem, fidelity: Fidelity) -> Summar
 
 def _order(found: MeshError) -> str:
     if not found.observed:
-        return f"taken as {found.order_low:.1f} to {found.order_high:.1f}"
-    return f"{found.order:.1f} ({found.order_low:.1f} to {found.order_high:.1f})"
+        return f"taken as {decimals(found.order_low, 1)} to {decimals(found.order_high, 1)}"
+    return f"{decimals(found.order, 1)} ({decimals(found.order_low, 1)} to {decimals(found.order_high, 1)})"
 
 
 def _converging(subject: str, found: MeshError, error: str, last: str) -> str:

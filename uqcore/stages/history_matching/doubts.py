@@ -8,7 +8,7 @@ from uqcore.stages.doubts import Doubt, Kind
 from uqcore.stages.history_matching.result import Matched, RuledOut
 from uqcore.stages.observing.observed import failure_doubts
 from uqcore.stages.observing.outliers import outlier_doubts
-from uqcore.stages.summary import listing, number
+from uqcore.wording import listing, number
 
 
 def matching_doubts(result: xr.DataTree) -> Iterator[Doubt]:

@@ -13,6 +13,7 @@ from uqcore.stages.base import Job, Problem
 from uqcore.stages.history_matching.summary import RESOLVED
 from uqcore.stages.search.belief import Belief
 from uqcore.stages.search.question import Measure, Notes, Question, Standing
+from uqcore.wording import rough
 
 JUDGED = 200
 """How many points of the region give the emulator's typical share of the variance there."""
@@ -50,7 +51,7 @@ class Plausibility(Question):
 
         notes = {"volume": region.volume, "error": region.error, "runs": job.ok.size}
         return Standing(
-            f"a share of {region.volume:.2g} of the inputs is not ruled out",
+            f"a share of {rough(region.volume)} of the inputs is not ruled out",
             Measure(error),
             acquisitions,
             notes={key: np.array(value) for key, value in notes.items()},

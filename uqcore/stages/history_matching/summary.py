@@ -10,19 +10,8 @@ from uqcore.stages.base import Problem
 from uqcore.stages.design.input_figures import input_label, input_value, marginal, scatter_matrix
 from uqcore.stages.history_matching.result import Implausibilities, Matched, RuledOut, Volumes
 from uqcore.stages.observing.observed import shown_prior, summarise_failures
-from uqcore.stages.summary import (
-    Figure,
-    Line,
-    Mark,
-    Panel,
-    Points,
-    Rule,
-    Summary,
-    Table,
-    counted,
-    listing,
-    number,
-)
+from uqcore.stages.summary import Figure, Line, Mark, Panel, Points, Rule, Summary, Table
+from uqcore.wording import counted, decimals, listing, number, rough, whole_percent
 
 RESOLVED = 0.1
 """The emulator no longer limits the region when its variance is this share of the tolerance."""
@@ -32,7 +21,7 @@ _MOST_INPUTS, _MOST_PAIRS = 6, 5
 def summarise(result: xr.DataTree, problem: Problem, allowed: Mapping[str, float]) -> Summary:
     inputs, outputs = shown_prior(problem).inputs, RuledOut.read(result["outputs"])
     rows = [
-        [name, f"{float(share):.0%}", number(float(least))]
+        [name, f"{whole_percent(float(share))}", number(float(least))]
         for name, share, least in zip(outputs.output, outputs.ruled_out, outputs.least, strict=True)
     ]
     header = ["output", "prior ruled out by it alone", "implausibility at the best inputs"]
@@ -46,7 +35,7 @@ def summarise(result: xr.DataTree, problem: Problem, allowed: Mapping[str, float
 
 
 def _share(volume: float) -> str:
-    return f"{100 * volume:.3g}%" if volume > 1e-5 else f"{volume:.2g}"
+    return f"{number(100 * volume)}%" if volume > 1e-5 else f"{rough(volume)}"
 
 
 def _empty(result: xr.DataTree, inputs: list[Input], allowed: Mapping[str, float]) -> Summary:
@@ -123,7 +112,7 @@ def _range(item: Input, values: np.ndarray) -> str:
         return " or ".join(str(item.typed(value)) for value in np.unique(values))
     low, high = values.min(), values.max()
     return (
-        f"{low:.0f} to {high:.0f}"
+        f"{decimals(low, 0)} to {decimals(high, 0)}"
         if item.integer
         else f"{number(low, high - low)} to {number(high, high - low)}"
     )

@@ -3,7 +3,8 @@
 import numpy as np
 
 from uqcore.stages.morris.result import Screening
-from uqcore.stages.summary import Bars, Figure, Panel, Summary, Table, listing
+from uqcore.stages.summary import Bars, Figure, Panel, Summary, Table
+from uqcore.wording import listing
 
 _NEGLIGIBLE = 0.05  # of the largest mean effect
 

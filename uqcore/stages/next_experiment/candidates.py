@@ -14,7 +14,7 @@ from uqcore.stages.base import Job, Problem
 from uqcore.stages.calibration.stage import Calibration
 from uqcore.stages.observing.fits import Scaled
 from uqcore.stages.observing.observed import axis_names, axis_values, extent
-from uqcore.stages.summary import number
+from uqcore.wording import number
 
 MOST_READINGS = 2000
 _SEARCHED = 400  # places in all, which take a few seconds

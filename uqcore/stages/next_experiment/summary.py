@@ -8,20 +8,8 @@ import xarray as xr
 from uqcore.inference.experiments.selection import by_worth
 from uqcore.stages.doubts import Doubt, Kind
 from uqcore.stages.next_experiment.result import Choice, Readings, Worth
-from uqcore.stages.summary import (
-    Bars,
-    Figure,
-    Mark,
-    Panel,
-    Rule,
-    Summary,
-    Table,
-    counted,
-    listing,
-    number,
-    percent,
-    with_unit,
-)
+from uqcore.stages.summary import Bars, Figure, Mark, Panel, Rule, Summary, Table
+from uqcore.wording import counted, decimals, listing, number, percent, whole_percent, with_unit
 
 _LISTED, _DRAWN = 30, 10  # rows of a table, and bars of a figure
 _SLIGHT = 0.02  # of the sd: a smaller gain is within the sampling error of the sd itself
@@ -55,7 +43,7 @@ def choice_doubts(result: xr.DataTree) -> Iterator[Doubt]:
     if found.effective_draws < _FEWEST_DRAWS:
         yield Doubt(
             Kind.UNSUITED_METHOD,
-            f"The sd of {found.target} rests on about {found.effective_draws:.0f} extreme draws, "
+            f"The sd of {found.target} rests on about {decimals(found.effective_draws, 0)} extreme draws, "
             "so it and the worth of each measurement are unsteady.",
             "Give `next_experiment` a target with lighter tails, such as a `formula` for its "
             "logarithm, or bound the discrepancy under `calibration.priors`.",
@@ -136,7 +124,12 @@ def _choice(found: Choice) -> Summary:
     sd, priced = with_unit("sd after", found.unit), [] if costs is None else [costs]
     header = ["candidate", *["cost"] * len(priced), sd]
     rows = [
-        [found.label[c], *(p[c] for p in priced), found.sd_after[c], f"{gains[c] / (now or 1):.0%}"]
+        [
+            found.label[c],
+            *(p[c] for p in priced),
+            found.sd_after[c],
+            f"{whole_percent(gains[c] / (now or 1))}",
+        ]
         for c in order[:_LISTED]
     ]
     steps = [

@@ -18,7 +18,7 @@ from uqcore.stages.next_experiment.predictive import Predictive, Tangents
 from uqcore.stages.next_experiment.result import Choice, Readings, Worth
 from uqcore.stages.observing.observed import axis_names, prior_of
 from uqcore.stages.result import Group, tree
-from uqcore.stages.summary import counted, listing
+from uqcore.wording import counted, listing
 
 _VOTES = 15  # draws, most of which must lie beyond the design for a setting to count as that
 

@@ -8,7 +8,8 @@ from uqcore.simulators.outputs import Output
 from uqcore.stages.base import Problem
 from uqcore.stages.observing.fits import OutputFit, curve_axis
 from uqcore.stages.observing.observed import axes_of
-from uqcore.stages.summary import Band, Colour, Figure, Line, Mark, Panel, Points, Rule, number
+from uqcore.stages.summary import Band, Colour, Figure, Line, Mark, Panel, Points, Rule
+from uqcore.wording import number
 
 _FEW = 80  # readings: the intervals of more would hide each other
 

@@ -16,7 +16,8 @@ from uqcore.space import Space
 from uqcore.stages.base import Job, Problem
 from uqcore.stages.doubts import Doubt, Kind
 from uqcore.stages.randomness import failure_model, require_deterministic
-from uqcore.stages.summary import Summary, number, percent
+from uqcore.stages.summary import Summary
+from uqcore.wording import number, percent, whole_percent
 
 MOST_SITES = 4000
 _MOSTLY_FAILING = 0.5  # more of the answer is then guessed than is known
@@ -112,7 +113,7 @@ def failure_probability(job: Job, theta: Array) -> float:
 def _failing(probability: float, where: str) -> Doubt:
     return Doubt(
         Kind.FAILED_RUNS,
-        f"About {probability:.0%} of runs within {where} would fail, and where they do the "
+        f"About {whole_percent(probability)} of runs within {where} would fail, and where they do the "
         "emulator only guesses.",
         "Mend the simulator where it fails, or narrow the inputs' ranges.",
     )

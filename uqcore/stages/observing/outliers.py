@@ -6,7 +6,8 @@ from typing import TypedDict
 from uqcore.inference.observations.outliers import Outliers
 from uqcore.stages.base import Problem
 from uqcore.stages.doubts import Doubt, Kind
-from uqcore.stages.summary import Summary, Table, counted, listing
+from uqcore.stages.summary import Summary, Table
+from uqcore.wording import counted, decimals, exact, listing
 
 _NAMED, _LISTED = 3, 200  # rows: in a sentence, and in the table
 
@@ -55,7 +56,7 @@ def outlier_doubts(record: list[Outlier] | None) -> Iterator[Doubt]:
 
 def _as_written(outlier: Outlier) -> str:
     sign = {-1: "<", 0: "", 1: ">"}[outlier["side"]]
-    return f"{sign}{outlier['value']:g}"
+    return f"{sign}{exact(outlier['value'])}"
 
 
 def summarise_outliers(record: list[Outlier] | None) -> Summary:
@@ -67,7 +68,7 @@ def summarise_outliers(record: list[Outlier] | None) -> Summary:
         f"explains: {listing(words, _NAMED)}. Check the file, or set `observations.outliers: keep`."
     )
     rows = [
-        [each["output"], each["origin"], _as_written(each), f"{each['score']:+,.1f}"]
+        [each["output"], each["origin"], _as_written(each), f"{decimals(each['score'], 1)}"]
         for each in record[:_LISTED]
     ]
     header = ["output", "where", "reading", "too high by, in the errors' sd"]

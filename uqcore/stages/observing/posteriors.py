@@ -12,7 +12,8 @@ from uqcore.space import Space
 from uqcore.stages.base import Labels, Problem, Trait, labels
 from uqcore.stages.design.input_figures import input_label
 from uqcore.stages.result import Group, over
-from uqcore.stages.summary import Band, Bars, Line, Mark, Panel, Table, estimate, number
+from uqcore.stages.summary import Band, Bars, Line, Mark, Panel, Table
+from uqcore.wording import estimate, number, rough, whole_percent
 
 NEW_SPECIMEN = "new_specimen"
 MOST_PANELS = 12  # in one figure, which can then still be read
@@ -98,15 +99,15 @@ def marginal_text(data: Marginals, i: int, item: Input) -> str:
     if not item.levels:
         return estimate(data.median[i], data.low[i], data.high[i])
     h = _histogram(data, i)
-    return f"'{item.typed(h['at'][h['density'].argmax()])}' ({h['density'].max():.0%} likely)"
+    return f"'{item.typed(h['at'][h['density'].argmax()])}' ({whole_percent(h['density'].max())} likely)"
 
 
 def marginal_table(title: str, data: Marginals, space: Space) -> Table:
     rows = []
     for i, item in enumerate(space.inputs):
         mean, sd, error = data.mean[i], data.sd[i], data.mean_error[i]
-        moments = [f"{number(mean, error)} ± {error:.2g}", number(sd)]
-        moments.append(f"{float(data.width_over_prior[i]):.0%}")
+        moments = [f"{number(mean, error)} ± {rough(error)}", number(sd)]
+        moments.append(f"{whole_percent(float(data.width_over_prior[i]))}")
         rows.append(
             [item.name, marginal_text(data, i, item), *([""] * 3 if item.levels else moments)]
         )

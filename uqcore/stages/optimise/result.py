@@ -12,6 +12,7 @@ from uqcore.inputs import Value
 from uqcore.space import Space
 from uqcore.stages.base import Labels
 from uqcore.stages.result import Group, over
+from uqcore.wording import rough
 
 _STEPS = 61
 _SLICES = 9
@@ -83,7 +84,7 @@ class BestInputs(Searched):
     def unsettled(self) -> str | None:
         if not self.regret > self.spread > 0:  # else it may be no better than random inputs
             return None
-        return f"The optimum is not settled: other inputs may be better by {self.regret:.2g}."
+        return f"The optimum is not settled: other inputs may be better by {rough(self.regret)}."
 
 
 def nearest_miss(space: Space, x: Array, excess: Array) -> dict[str, Any]:

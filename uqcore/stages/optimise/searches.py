@@ -40,7 +40,7 @@ from uqcore.stages.search.limits import Limit
 from uqcore.stages.search.predictions import predicted_runs
 from uqcore.stages.search.question import Measure, Notes, Question, Standing
 from uqcore.stages.search.testing import Matters, Tests, is_surprise
-from uqcore.stages.summary import number
+from uqcore.wording import number
 
 _ENDS = (0.025, 0.975)
 _BATCH = 4  # the optima that an acquisition leads with, and one more

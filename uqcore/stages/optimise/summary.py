@@ -12,20 +12,8 @@ from uqcore.stages.base import Problem
 from uqcore.stages.design.input_figures import input_label, profile
 from uqcore.stages.optimise.result import BestInputs, Goal, Kept, SearchPath, Slices
 from uqcore.stages.optimise.wording import Asked, with_interval, written
-from uqcore.stages.summary import (
-    Colour,
-    Figure,
-    Line,
-    Mark,
-    Panel,
-    Points,
-    Rule,
-    Summary,
-    Table,
-    listing,
-    number,
-    with_unit,
-)
+from uqcore.stages.summary import Colour, Figure, Line, Mark, Panel, Points, Rule, Summary, Table
+from uqcore.wording import listing, number, rough, whole_percent, with_unit
 
 _ROOM = 0.25  # by judgement: a possible gain of this share of the spread is worth more runs
 _FINEST = 1e-4  # of the spread: no digit of the optimum is shown beyond this
@@ -52,7 +40,7 @@ def summarise_optimum(result: xr.DataTree, asked: Asked) -> Summary:
     findings = [
         f"The {found.goal} of {subject} is {value}{unit}, at {where}.",
         "With 95% probability, no other inputs are better"
-        + (f" by more than {regret:.2g}{unit}." if regret else "."),
+        + (f" by more than {rough(regret)}{unit}." if regret else "."),
     ]
     headlines = [findings[0], *asked.conditions, findings[1]]
     if limits:
@@ -80,7 +68,7 @@ def summarise_optimum(result: xr.DataTree, asked: Asked) -> Summary:
         tables.append(asked.kept_table(Kept.read(result["limits"]), "optimum"))
     advice = []
     if _ROOM * found.spread < regret <= found.spread:  # any more is a doubt
-        advice.append(f"Make more runs if a gain of up to {regret:.2g}{unit} is worth them.")
+        advice.append(f"Make more runs if a gain of up to {rough(regret)}{unit} is worth them.")
     summary = Summary(findings, _warnings(found, problem), tables=tables, figures=figures)
     point = list(zip(asked.searched.names, found.location.tolist(), strict=True))
     summary += Summary(advice=advice, headlines=headlines, point=point)
@@ -93,7 +81,11 @@ def _place(found: BestInputs, k: int, item: Input) -> tuple[str, str]:
     if item.levels:
         codes, counts = np.unique(found.location_draws[:, k], return_counts=True)
         shares = sorted(zip(counts / counts.sum(), codes, strict=True), reverse=True)
-        likely = [f"{item.typed(code)} ({share:.0%})" for share, code in shares if share >= 0.025]
+        likely = [
+            f"{item.typed(code)} ({whole_percent(share)})"
+            for share, code in shares
+            if share >= 0.025
+        ]
         return str(item.typed(at)), ", ".join(likely)
     at_, low_, high_ = (written(item, x, high - low) for x in (at, low, high))
     return at_, low_ if low_ == high_ else f"{low_} to {high_}"

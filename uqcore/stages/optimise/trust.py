@@ -15,7 +15,7 @@ from uqcore.stages.search.discrepancy import discrepancy_doubts
 from uqcore.stages.search.limits import Limit
 from uqcore.stages.search.predictions import Predicted, predicted_runs
 from uqcore.stages.search.testing import Matters, Tests, is_material
-from uqcore.stages.summary import percent
+from uqcore.wording import percent
 
 NO_DESIGN = "No design was found that keeps every limit."
 LUCK = 4.0

@@ -17,7 +17,8 @@ from uqcore.stages.optimise.searches import searched_space
 from uqcore.stages.optimise.trust import NO_DESIGN, optimum_doubts
 from uqcore.stages.search.limits import Limit
 from uqcore.stages.search.testing import tested_sentence
-from uqcore.stages.summary import Summary, Table, counted, listing, number
+from uqcore.stages.summary import Summary, Table
+from uqcore.wording import counted, exact, listing, number, rough
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class Asked:
         each = self.required
         if self.is_random:
             pairs = zip(each, 1 - self.allowed, strict=True)
-            each = [f"{words} with probability {100 * chance:.10g}%" for words, chance in pairs]
+            each = [f"{words} with probability {exact(100 * chance)}%" for words, chance in pairs]
         return [f"Subject to {listing(each)}."] if each else []
 
     def design(self, x: Array, without: Sequence[str] = ()) -> str:
@@ -65,7 +66,10 @@ class Asked:
         high = kept.value if kept.value_high is None else kept.value_high
         if self.is_random:
             risks = zip(1 - kept.value, 1 - high, 1 - low, strict=True)
-            return [f"{middle:.2g} ({least:.2g} to {most:.2g})" for middle, least, most in risks]
+            return [
+                f"{rough(middle)} ({rough(least)} to {rough(most)})"
+                for middle, least, most in risks
+            ]
         words = []
         for limit, *ends in zip(self.limits, kept.value, low, high, strict=True):
             if period := self.problem.outputs[limit.output].period:
@@ -97,7 +101,7 @@ class Asked:
         findings, tests = [], []
         random = [name for name in self.problem.space.names if name not in self.searched.names]
         if found.noise:
-            sizes = listing([f"{sd:.2g} in {name}" for name, sd in found.noise.items()])
+            sizes = listing([f"{rough(sd)} in {name}" for name, sd in found.noise.items()])
             how = "The answer allows for it." if random else "The answer is what lies beneath it."
             findings.append(f"The runs show noise, as from a mesh, with an sd of {sizes}. {how}")
         if random:

@@ -15,8 +15,8 @@ from uqcore.stages.base import Job, Problem
 from uqcore.stages.randomness import settled_points
 from uqcore.stages.search.belief import Belief
 from uqcore.stages.search.question import Measure, Notes, Question, Standing
-from uqcore.stages.summary import percent
 from uqcore.stages.validation.examination import examine, typical_spread
+from uqcore.wording import percent
 
 _POOL = 2048  # points over which the error is averaged, which gives it to about 2%
 

@@ -7,18 +7,8 @@ from uqcore.analysis.validation.verdict import Verdict
 from uqcore.arrays import Indices
 from uqcore.stages.base import Problem
 from uqcore.stages.refine.result import RefinedOutput, Refinement
-from uqcore.stages.summary import (
-    Figure,
-    Line,
-    Panel,
-    Points,
-    Rule,
-    Summary,
-    Table,
-    counted,
-    listing,
-    percent,
-)
+from uqcore.stages.summary import Figure, Line, Panel, Points, Rule, Summary, Table
+from uqcore.wording import counted, listing, percent
 
 _NAMED = 3
 _PLOTTED = 9

@@ -9,7 +9,7 @@ from uqcore.stages.budget import raise_budget
 from uqcore.stages.doubts import Doubt, Kind
 from uqcore.stages.reliability.result import Failure, failures_by_scenario
 from uqcore.stages.search.discrepancy import discrepancy_doubts
-from uqcore.stages.summary import small_probability
+from uqcore.wording import probability
 
 
 def reliability_doubts(result: xr.DataTree, problem: Problem) -> Iterator[Doubt]:
@@ -50,7 +50,7 @@ def crashes(found: Failure) -> Doubt:
     return Doubt(
         Kind.FAILED_RUNS,
         "The solver crashes at inputs whose probability is up to "
-        f"{small_probability(found.crash_probability)}. The high end counts those as failures, "
+        f"{probability(found.crash_probability)}. The high end counts those as failures, "
         "and the low end as safe.",
         "Mend the solver where it crashes.",
     )

@@ -20,18 +20,8 @@ from uqcore.stages.reliability.result import (
     in_scenario,
 )
 from uqcore.stages.search.limits import Limit
-from uqcore.stages.summary import (
-    Bars,
-    Colour,
-    Figure,
-    Line,
-    Mark,
-    Panel,
-    Points,
-    Rule,
-    ribbon,
-    with_unit,
-)
+from uqcore.stages.summary import Bars, Colour, Figure, Line, Mark, Panel, Points, Rule, ribbon
+from uqcore.wording import with_unit
 
 _MOST_BARS = 12
 

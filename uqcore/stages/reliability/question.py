@@ -31,6 +31,7 @@ from uqcore.stages.search.question import (
     look_before,
 )
 from uqcore.stages.search.testing import Tests
+from uqcore.wording import rough
 
 _SAMPLE = 4000  # during the search; it gives the probability to about 4%, a sixth of the tolerance
 _PROBES = 6  # runs that are spent on the edge of the crashes, half of which are expected to crash
@@ -160,7 +161,7 @@ class FailureProbability(Question):
 
         estimates, points = _estimates(risks), cache(partial(test_points, job, risks))
         return Standing(
-            f"the probability of failure is {', '.join(f'{p:.2g}' for p in estimates[:, 0])}",
+            f"the probability of failure is {', '.join(f'{rough(p)}' for p in estimates[:, 0])}",
             self._measure(estimates),
             acquisitions,
             before=UNKNOWN if self._is_blind(job) else self._before(before),

@@ -25,15 +25,8 @@ from uqcore.stages.reliability.result import (
 )
 from uqcore.stages.search.limits import Limit
 from uqcore.stages.search.testing import tested_sentence
-from uqcore.stages.summary import (
-    Summary,
-    Table,
-    counted,
-    listing,
-    percent,
-    small_probability,
-    with_unit,
-)
+from uqcore.stages.summary import Summary, Table
+from uqcore.wording import counted, decimals, listing, percent, probability, rough, with_unit
 
 _MATTERS = 0.05  # the least importance that is worth a mention
 
@@ -74,7 +67,7 @@ def summarise_reliability(result: xr.DataTree, problem: Problem, event: Event) -
 
 def _probability(found: Failure) -> str:
     ends = found.probability, found.probability_low, found.probability_high
-    value, low, high = map(small_probability, ends)
+    value, low, high = map(probability, ends)
     return f"under {high}" if found.probability < NEGLIGIBLE else f"{value} ({low} to {high})"
 
 
@@ -83,7 +76,7 @@ def _differences(contrasts: RiskDifferences, names: list[str]) -> list[str]:
         contrasts.difference, contrasts.difference_low, contrasts.difference_high, strict=True
     )
     return [
-        f"From {names[0]} to {name} it changes by {middle:+.2g} ({low:+.2g} to {high:+.2g})."
+        f"From {names[0]} to {name} it changes by {rough(middle)} ({rough(low)} to {rough(high)})."
         for name, (middle, low, high) in zip(names[1:], rows, strict=True)
     ]
 
@@ -98,7 +91,7 @@ def _explanation(found: Failure, scenario: str) -> str | None:
     ]
     start = f"In {scenario}, the" if scenario else "The"
     causes = f"Failure comes most from {listing(shares)}."
-    return f"{start} reliability index is {found.index:.2f}. {causes}"
+    return f"{start} reliability index is {decimals(found.index, 2)}. {causes}"
 
 
 def _crashed(worst: Failure, runs: LimitRuns) -> list[str]:
@@ -119,7 +112,7 @@ def _regions(
     )
     rows.append(["limit", *(limits[i].words(problem) for i in regions.limit_position)])
     rows.append(["share of the failures", *map(percent, regions.share)])
-    rows.append(["distance in sd", *(f"{distance:.2f}" for distance in regions.distance)])
+    rows.append(["distance in sd", *(f"{decimals(distance, 2)}" for distance in regions.distance)])
     for item, values in zip(problem.space.inputs, regions.design_point.T, strict=True):
         label = with_unit(item.name, item.unit)
         error = 0.0 if item.discrete else float(item.distribution.std()) / 10

@@ -11,8 +11,8 @@ from uqcore.stages.base import Job
 from uqcore.stages.randomness import knows_all
 from uqcore.stages.reliability.estimate import Risk
 from uqcore.stages.reliability.event import Event
-from uqcore.stages.summary import listing, number, small_probability
 from uqcore.stages.uncertainty.sample_ends import other_ends
+from uqcore.wording import listing, number, probability
 
 _FAR = 0.15  # of the runs' range: about 0.7 sd beyond the largest of 40 runs
 _PLAIN = 100_000  # points, of which some lie beyond the end of a sample of up to 100,000 values
@@ -83,6 +83,6 @@ def _beyond_a_sample(job: Job, risk: Risk) -> Iterator[Unsupported]:
     yield Unsupported(
         float(added),
         f"The probability rests on the end of the sample of {listing(names)}. A new value may pass "
-        f"the record, which would add up to {small_probability(added)}.",
+        f"the record, which would add up to {probability(added)}.",
         f"Give {listing(names)} a distribution with tails, fitted to the sample.",
     )

@@ -23,6 +23,7 @@ from uqcore.stages.search.belief import Belief
 from uqcore.stages.search.predictions import predictions
 from uqcore.stages.search.question import SLACK, Question, Standing, look_before, runs_seen
 from uqcore.stages.search.testing import TEST, Tests, stamp
+from uqcore.wording import rough
 
 CHEAP_FIRST_RUNS = 3  # for each one at the last level of fidelity
 _SPARE_TESTS = 8  # times as many are drawn again, where some were run before or would crash
@@ -121,7 +122,7 @@ def _want(asker: Asker, belief: Belief, pending: int, choice: Choice) -> _Want |
         is_last_chance = asker.room < 2 * asker.batch
         is_small = measure.error <= (SLACK if is_waiting or is_last_chance else 1)
         is_testing = is_small and not (is_settled or is_reopened) and standing.passes_test()
-    state = f"error {measure.error:.2g} times the tolerance".replace("inf", "many")
+    state = f"error {rough(measure.error)} times the tolerance".replace("inf", "many")
     state = "settled" if is_settled else "testing it" if is_testing else state
     choice.standings[job.name] = f"{standing.answer}; {state}"
     if is_settled:

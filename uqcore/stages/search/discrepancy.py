@@ -15,7 +15,7 @@ from uqcore.stages.doubts import Doubt, Kind
 from uqcore.stages.observing.posteriors import at_draws, stored_draws
 from uqcore.stages.search.belief import Belief
 from uqcore.stages.search.limits import Limit
-from uqcore.stages.summary import number, small_probability
+from uqcore.wording import number, probability, rough
 
 _POINTS = 4000
 _FACTOR = 1.5  # on a probability: a change of less is within the error of a fit to 1,000 draws
@@ -43,7 +43,7 @@ class Discrepancies:
         if not np.any((larger > _FACTOR * smaller) & (_FACTOR * larger > at_stake)):
             return []
         where = ", where it is likeliest," if self._real[limit.output].spec.dims else ""
-        chance = f"near {small_probability(real[0])}"
+        chance = f"near {probability(real[0])}"
         if real[0] < 1 / _POINTS:
             chance = "that is too small for the posterior's draws to show"
         return [f"With it, {limit.words(self._job.problem)}{where} has a probability {chance}."]
@@ -56,7 +56,7 @@ class Discrepancies:
         simulator, real = (np.append(mean.mean(), sd) for mean, sd in moments)
         if abs(real - simulator).max() <= tolerance:
             return []
-        return [f"With it, {output} is {number(*real)} on average, with an sd of {real[1]:.2g}."]
+        return [f"With it, {output} is {number(*real)} on average, with an sd of {rough(real[1])}."]
 
     def _both(self, output: str, inputs: InputDistribution) -> tuple[Gaussians, Gaussians]:
         """Return the simulator and the real system at the posterior's own draws."""

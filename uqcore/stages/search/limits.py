@@ -13,7 +13,7 @@ from uqcore.arrays import Array
 from uqcore.settings import Settings
 from uqcore.stages.base import Job, Problem
 from uqcore.stages.search.belief import Belief, extreme_name, extreme_values
-from uqcore.stages.summary import number
+from uqcore.wording import number
 
 
 class Bounds(Settings):

@@ -11,7 +11,7 @@ from uqcore.arrays import Array, Mask
 from uqcore.settings import digest
 from uqcore.stages.base import Job
 from uqcore.stages.search.predictions import Predicted, predicted_points, predicted_runs
-from uqcore.stages.summary import counted
+from uqcore.wording import counted
 
 TEST = "test"
 """The note that marks a wave of tests. It holds the `stamp` of what they test."""

@@ -20,7 +20,8 @@ from uqcore.stages.averaging.outputs import AnalysedOutput
 from uqcore.stages.averaging.scenarios import ScenarioSample
 from uqcore.stages.base import Problem, labels
 from uqcore.stages.sensitivity.result import DECISION, INPUT, Worth
-from uqcore.stages.summary import Bars, Figure, Panel, Summary, Table, listing
+from uqcore.stages.summary import Bars, Figure, Panel, Summary, Table
+from uqcore.wording import exact, listing
 
 
 def wanted(loss: UserFunction, names: Sequence[str]) -> list[str]:
@@ -74,7 +75,7 @@ class _Loss:
             if len(given) != len(losses) or not all(map(isfinite, losses)):
                 raise ValueError(f"expected a finite loss for each of {self.decisions}")
         except Exception as error:
-            at = ", ".join(f"{k}={v:.6g}" for k, v in arguments.items() if isinstance(v, float))
+            at = ", ".join(f"{k}={exact(v)}" for k, v in arguments.items() if isinstance(v, float))
             raise SettingError(
                 "sensitivity.loss", f"{self.loss} failed at ({at}): {type(error).__name__}: {error}"
             ) from error

@@ -24,6 +24,7 @@ from uqcore.stages.sensitivity.request import SensitivityRequest
 from uqcore.stages.sensitivity.result import DECISION, Sensitivities
 from uqcore.stages.sensitivity.summary import summarise_sensitivity
 from uqcore.stages.summary import Summary
+from uqcore.wording import exact
 
 
 class Sensitivity(Analysis):
@@ -64,7 +65,9 @@ class Sensitivity(Analysis):
                     f"sensitivity.at.{name}", "a categorical input has no derivative"
                 )
             if not low - 1e-9 * (high - low) <= value <= high + 1e-9 * (high - low):
-                raise SettingError(f"sensitivity.at.{name}", f"expected {low:g} to {high:g}")
+                raise SettingError(
+                    f"sensitivity.at.{name}", f"expected {exact(low)} to {exact(high)}"
+                )
         if self.loss:
             check_loss(self.loss, self.available(problem), problem)
 

@@ -29,7 +29,8 @@ from uqcore.stages.sensitivity.figures import (
     ranking,
 )
 from uqcore.stages.sensitivity.result import DECISION, GROUP, INPUT, Sensitivities, grouped
-from uqcore.stages.summary import HEADLINES, Summary, Table, listing, number, percent
+from uqcore.stages.summary import HEADLINES, Summary, Table
+from uqcore.wording import decimals, exact, listing, number, percent, whole_percent
 
 _WIDE = 0.2  # by judgement: indices whose intervals are so wide can easily swap places
 _WORTH = 0.05  # a smaller share of the variance is under 3% of the sd, and gets no mention
@@ -96,11 +97,11 @@ def _basis(problem: Problem, extrapolation: Extrapolation, posterior: bool) -> S
 
 
 def _share(index: Estimate) -> str:
-    return f"{index.value:z.3f} ({index.low:z.3f} to {index.high:z.3f})"
+    return f"{decimals(index.value, 3)} ({decimals(index.low, 3)} to {decimals(index.high, 3)})"
 
 
 def _percent(index: Estimate) -> str:
-    value, low, high = (f"{float(each):z.0%}" for each in index)
+    value, low, high = (f"{whole_percent(float(each))}" for each in index)
     return value if low == high else f"{value}; {low} to {high}"
 
 
@@ -119,7 +120,7 @@ def _drivers(title: str, node: xr.Dataset) -> str:
     if (pairs := _pairs(node)) and pairs[0][2].value >= VISIBLE_SHARE:
         one, other, index = pairs[0]
         sentence += ", counting interactions. The strongest interaction is between "
-        sentence += f"{one} and {other} ({index.value:.0%})"
+        sentence += f"{one} and {other} ({whole_percent(index.value)})"
     return f"{sentence}."
 
 
@@ -133,7 +134,7 @@ def _changes(name: str, scenarios: Mapping[str, xr.Dataset]) -> list[str]:
         if change.low[i] <= 0 <= change.high[i] or abs(change.value[i]) < VISIBLE_SHARE:
             sentences.append(f"{start} no share of {quantity(name, first)} clearly changes.")
             continue
-        value, low, high = (f"{100 * each:z.0f}" for each in change.at(i))
+        value, low, high = (f"{decimals(100 * each, 0)}" for each in change.at(i))
         sentences.append(
             f"{start} the share of {node[INPUT].values[i]} in {quantity(name, first)} changes "
             f"most, by {value} points ({low} to {high})."
@@ -157,7 +158,7 @@ def _measure(nodes: Mapping[str, xr.Dataset], problem: Problem) -> Summary:
     best = shares.max(0)
     order = [i for i in sorted(space.parameters, key=lambda i: -best[i]) if best[i] >= _WORTH]
     parts = [
-        f"{space.names[i]} ({best[i]:.0%}"
+        f"{space.names[i]} ({whole_percent(best[i])}"
         + (f" for {outputs[shares[:, i].argmax()]})" if len(outputs) > 1 else ")")
         for i in order[:5]
     ]
@@ -182,14 +183,14 @@ def _fix(nodes: Mapping[str, xr.Dataset], limit: float, problem: Problem) -> Sum
     if sure.any():
         sentences.append(
             f"Negligible, and can be fixed: {listing(names[sure].tolist(), 20)}. That ignores "
-            f"under {100 * limit:g}% of the variance of {of}."
+            f"under {exact(100 * limit)}% of the variance of {of}."
         )
     if likely.any():
         sentences.append(
             f"Probably negligible, though more runs are needed to be sure that they can be fixed: "
             f"{listing(names[likely].tolist(), 20)}."
         )
-    none = f"No input can be fixed without losing {100 * limit:g}% of a variance."
+    none = f"No input can be fixed without losing {exact(100 * limit)}% of a variance."
     return Summary(sentences or [none])
 
 
@@ -202,7 +203,9 @@ def _warnings(nodes: Mapping[str, xr.Dataset]) -> list[str]:
             "may change with more runs."
         )
     noise = {name: float(Sensitivities.noise_share.of(node)) for name, node in nodes.items()}
-    if noisy := [f"{name} ({share:.0%})" for name, share in noise.items() if share > _WORTH]:
+    if noisy := [
+        f"{name} ({whole_percent(share)})" for name, share in noise.items() if share > _WORTH
+    ]:
         warnings.append(
             f"Part of the variance of {listing(noisy)} is scatter between runs that no input "
             "explains. The indices are shares of the rest, and their intervals allow for any "

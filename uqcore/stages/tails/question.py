@@ -18,8 +18,8 @@ from uqcore.stages.search.predictions import Predicted, predicted_points
 from uqcore.stages.search.question import UNKNOWN, Measure, Notes, Question, Standing
 from uqcore.stages.search.scouts import REACH, End, ends_of, retreats
 from uqcore.stages.search.testing import Tests
-from uqcore.stages.summary import percent
 from uqcore.stages.tails.sample import TailSample
+from uqcore.wording import percent
 
 SD, ERROR = "sd:", "error:"
 """The notes on each emulated number, before its name."""

@@ -10,18 +10,9 @@ from uqcore.stages.budget import raise_budget
 from uqcore.stages.design.input_figures import input_value
 from uqcore.stages.doubts import Doubt, Kind
 from uqcore.stages.search.testing import tested_sentence
-from uqcore.stages.summary import (
-    Figure,
-    Line,
-    Panel,
-    Points,
-    Summary,
-    counted,
-    listing,
-    number,
-    percent,
-)
+from uqcore.stages.summary import Figure, Line, Panel, Points, Summary
 from uqcore.stages.tails.result import TailRuns, TailSpreads
+from uqcore.wording import counted, listing, number, percent
 
 _NAMED = 3  # outputs that get a sentence
 _PLOTTED = 9

@@ -11,6 +11,7 @@ from uqcore.stages.averaging.grids import About, axis_label, in_scenario, maps
 from uqcore.stages.design.input_figures import input_label, profile
 from uqcore.stages.summary import Band, Figure, Heatmap, Line, Mark, Panel, Points, Rule, ribbon
 from uqcore.stages.uncertainty.result import CONTROL, THRESHOLD, Distribution
+from uqcore.wording import exact
 
 Scenarios = Mapping[str, xr.Dataset]
 _BEFORE = "before calibration"
@@ -49,7 +50,7 @@ def _density(name: str, scenarios: Scenarios) -> Panel:
     for limit in map(float, node.coords.get(THRESHOLD, ())):
         place = float(nearest(limit, x.mean(), turn[1])) if turn else limit
         if x[0] <= place <= x[-1]:
-            marks.append(Rule("x", place, f"threshold {limit:g}", "alarm"))
+            marks.append(Rule("x", place, f"threshold {exact(limit)}", "alarm"))
     return Panel(marks, axis_label(name, node), "density")
 
 
@@ -73,7 +74,7 @@ def series(name: str, scenarios: Scenarios) -> Figure:
         ]
         spreads += ribbon(x, *Distribution.sd.estimate(node), scenario, colour)
         for i, limit in enumerate(node.coords.get(THRESHOLD, ())):
-            text, shade = f"above {float(limit):g}{in_scenario(scenario)}", len(chances) // 2
+            text, shade = f"above {exact(float(limit))}{in_scenario(scenario)}", len(chances) // 2
             chances += ribbon(x, *Distribution.exceedance.estimate(node).at(i), text, shade)
         if colour:
             changes += ribbon(x, *Distribution.mean_difference.estimate(node), scenario, colour)
@@ -121,7 +122,7 @@ def field(name: str, scenarios: Scenarios) -> Figure:
         layers[f"standard deviation{where}"] = Distribution.sd.of(node)
         for layer in node.get(Distribution.exceedance.name, ()):
             if layer.max() - layer.min() > _VISIBLE:
-                layers[f"probability above {float(layer[THRESHOLD]):g}{where}"] = layer
+                layers[f"probability above {exact(float(layer[THRESHOLD]))}{where}"] = layer
     layers |= {
         f"mean: {s} less {base}": Distribution.mean_difference.of(node) for s, node in others
     }
@@ -152,7 +153,7 @@ def against_controls(name: str, node: xr.Dataset, space: Space) -> Figure:
                 Distribution.control_exceedance.of(along),
             )
             marks = [
-                kind(x, chance.values[steps], f"above {float(chance[THRESHOLD]):g}", colour)
+                kind(x, chance.values[steps], f"above {exact(float(chance[THRESHOLD]))}", colour)
                 for colour, chance in enumerate(chances.T)
             ]
             panels.append(Panel(marks, input_label(item), "probability", log_x=item.logarithmic))

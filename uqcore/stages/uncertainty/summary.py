@@ -21,11 +21,12 @@ from uqcore.stages.averaging.grids import (
 from uqcore.stages.averaging.scenarios import averaging, scenario_advice
 from uqcore.stages.base import Problem, Trait
 from uqcore.stages.result import Variable, each_scenario
-from uqcore.stages.summary import HEADLINES, Summary, listing, percent
+from uqcore.stages.summary import HEADLINES, Summary
 from uqcore.stages.uncertainty import figures
 from uqcore.stages.uncertainty.figures import Scenarios
 from uqcore.stages.uncertainty.result import THRESHOLD, Distribution, Propagated
 from uqcore.stages.uncertainty.tables import range_words, rounded, spread_of, summarise_tables
+from uqcore.wording import exact, listing, percent, whole_percent
 
 _LARGE_SHARE = 0.1  # of the variance, which adds about 5% to the sd
 
@@ -162,7 +163,7 @@ def _exceedances(name: str, scenarios: Scenarios) -> list[str]:
             cell, where = _peak(node, abs(stored.of(node)), why)
             return chance(stored.estimate(cell)), where
 
-        event = f"{quantity(name, first)} exceeds {float(first[THRESHOLD][i]):g}{_unit(first)}"
+        event = f"{quantity(name, first)} exceeds {exact(float(first[THRESHOLD][i]))}{_unit(first)}"
         parts = []
         for scenario, node in scenarios.items():
             words, where = at(node, Distribution.exceedance, "is likeliest")
@@ -184,7 +185,9 @@ def _shares(nodes: Mapping[str, xr.Dataset], problem: Problem) -> Summary:
             if stored.within(node):
                 weights = (Distribution.sd.of(node) / Distribution.sd.of(node).max()).fillna(0) ** 2
                 shares[name] = float(stored.of(node).weighted(weights).mean())
-        return listing([f"{name} ({s:.0%})" for name, s in shares.items() if s > _LARGE_SHARE])
+        return listing(
+            [f"{name} ({whole_percent(s)})" for name, s in shares.items() if s > _LARGE_SHARE]
+        )
 
     warnings, advice = [], []
     if names := large(Distribution.emulator_share):

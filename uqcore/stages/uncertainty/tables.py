@@ -9,9 +9,10 @@ import xarray as xr
 from uqcore.analysis.uncertainty.integration import Estimate
 from uqcore.stages.averaging.grids import axis_label, in_scenario, usual, worded
 from uqcore.stages.result import Variable
-from uqcore.stages.summary import Summary, Table, number, percent
+from uqcore.stages.summary import Summary, Table
 from uqcore.stages.uncertainty.figures import Scenarios
 from uqcore.stages.uncertainty.result import LEVEL, OTHER, Distribution
+from uqcore.wording import decimals, exact, number, percent
 
 _LINKED = 0.5  # a correlation worth a sentence
 
@@ -69,7 +70,7 @@ def summarise_tables(outputs: Mapping[str, Scenarios]) -> Summary:
         rows.append(list(row.values()))
         found = Distribution.quantile.estimate(node)
         quantiles.append([label, *(_placed(node, found.at(i)) for i in range(len(found.value)))])
-    levels = [f"{100 * level:g}%" for level in example[LEVEL].values]
+    levels = [f"{exact(100 * level)}%" for level in example[LEVEL].values]
     tables = [
         Table("Distribution of each output, with 95% intervals", list(row), rows),
         Table("Quantiles, with 95% intervals", ["output", *levels], quantiles),
@@ -88,7 +89,11 @@ def _links(nodes: Mapping[str, xr.Dataset], scenario: str) -> Summary:
     ]
     pairs = sorted(zip(*np.triu_indices(len(names), 1), strict=True), key=lambda p: -abs(value[p]))
     rows = [
-        [names[i], names[j], f"{value[i, j]:z.2f} ({low[i, j]:z.2f} to {high[i, j]:z.2f})"]
+        [
+            names[i],
+            names[j],
+            f"{decimals(value[i, j], 2)} ({decimals(low[i, j], 2)} to {decimals(high[i, j], 2)})",
+        ]
         for i, j in pairs[:15]
     ]
     (one, other, strength), where = rows[0], in_scenario(scenario)

@@ -9,9 +9,9 @@ from uqcore.stages.averaging.extrapolation import Extrapolation, gap_advice
 from uqcore.stages.base import Problem
 from uqcore.stages.budget import Purpose, demands
 from uqcore.stages.doubts import Doubt, Kind
-from uqcore.stages.summary import listing
 from uqcore.stages.validation.examination import Scheme
 from uqcore.stages.validation.result import Tested, assessment
+from uqcore.wording import listing
 
 UNTESTED = "There are too few runs to test the emulator, so it is suspect."
 _KINDS = {Verdict.INVALID: Kind.INVALID_EMULATOR, Verdict.SUSPECT: Kind.SUSPECT_EMULATOR}

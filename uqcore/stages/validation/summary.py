@@ -24,13 +24,11 @@ from uqcore.stages.summary import (
     Rule,
     Summary,
     Table,
-    listing,
-    number,
-    percent,
 )
 from uqcore.stages.validation.doubts import UNTESTED
 from uqcore.stages.validation.examination import Scheme
 from uqcore.stages.validation.result import Decorrelated, Tested, assessment
+from uqcore.wording import decimals, listing, number, percent, whole_percent
 
 _GRAVITY = {Verdict.INVALID: 0, Verdict.SUSPECT: 1, Verdict.VALID: 2}
 _MOST_DESCRIBED = 6
@@ -97,7 +95,7 @@ def _finding(name: str, found: Assessment) -> str:
     error = f"its typical error is {percent(found.relative_error)} of the output's spread"
     if found.relative_error < NEGLIGIBLE:
         return f"{opening}: {error}. {found.cause}"
-    held = f"its 95% intervals held {found.coverage:.0%} of the values tested"
+    held = f"its 95% intervals held {whole_percent(found.coverage)} of the values tested"
     if found.verdict is Verdict.VALID and found.coverage < _WORTH_EXPLAINING:
         by_chance = found.coverage >= found.coverage_reference[0]
         held += ", as a test this small can give" if by_chance else ", and the others were close"
@@ -127,11 +125,11 @@ def _method(result: xr.DataTree) -> str:
 def _row(name: str, found: Assessment, runs: int) -> list[str]:
     reference = found.coverage_reference
     tests = [
-        f"{found.coverage:.0%}",
-        f"{reference[0]:.0%} to {reference[-1]:.0%}",
+        f"{whole_percent(found.coverage)}",
+        f"{whole_percent(reference[0])} to {whole_percent(reference[-1])}",
         f"{number(found.chi_squared)} ({runs})",
         f"{number(found.mahalanobis)} ({found.mahalanobis_size})",
-        f"{found.mahalanobis_quantile:.3f}",
+        f"{decimals(found.mahalanobis_quantile, 3)}",
     ]
     if found.relative_error < NEGLIGIBLE:  # such errors are rounding, which no law describes
         tests = ["not needed"] * len(tests)

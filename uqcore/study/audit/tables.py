@@ -3,10 +3,11 @@
 from itertools import islice
 from pathlib import Path
 
-from uqcore.stages.summary import Table, counted, listing
+from uqcore.stages.summary import Table
 from uqcore.store.folder import StudyFolder
 from uqcore.store.versions import trail
 from uqcore.store.versions.trail import Update
+from uqcore.wording import counted, listing
 
 _MOST_UPDATES = 20  # a study on a schedule can have thousands
 _MOST_FILES = 100

@@ -12,7 +12,7 @@ from uqcore.report.sliders import Sliders, sliders_of
 from uqcore.settings import digest
 from uqcore.stages.base import Stage, Trait
 from uqcore.stages.doubts import doubts_of
-from uqcore.stages.summary import Summary, Table, listing
+from uqcore.stages.summary import Summary, Table
 from uqcore.store import overview
 from uqcore.store.files import atomic
 from uqcore.store.overview import StageState
@@ -23,6 +23,7 @@ from uqcore.study.solvers import environments_of
 from uqcore.study.steps.computing import result_of, stage_of, summary_of
 from uqcore.study.steps.readings import accounts_of, cautions_of
 from uqcore.study.study import Study
+from uqcore.wording import listing
 
 _FORECASTS = ("uncertainty", "reliability")
 _LAYOUT = 8  # raised when a change to the page should rewrite reports that exist

@@ -11,7 +11,7 @@ from uqcore.stages.calibration.doubts import factor_doubts, misfit_doubts, trend
 from uqcore.stages.calibration.ensemble.result import EnsembleChecks, MemberFits
 from uqcore.stages.doubts import Doubt, Kind
 from uqcore.stages.observing.outliers import outlier_doubts
-from uqcore.stages.summary import counted, listing
+from uqcore.wording import counted, listing, rough
 
 _OFTEN_WILD = 0.2  # of the sane members: more could be a region that the posterior should avoid
 
@@ -44,7 +44,7 @@ def ensemble_doubts(result: xr.DataTree, problem: Problem) -> Iterator[Doubt]:
         yield Doubt(
             Kind.UNSUITED_METHOD,
             "The posterior is too curved for an ensemble: within it, the simulator departs from a "
-            f"plane by {np.sqrt(checks.curvature):.2g} times the observations' error.",
+            f"plane by {rough(np.sqrt(checks.curvature))} times the observations' error.",
             f"{more}. If that does not help, use `method: emulator`.",
         )
     if checks.conflict:

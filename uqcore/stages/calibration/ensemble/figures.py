@@ -14,7 +14,8 @@ from uqcore.stages.design.input_figures import marginal
 from uqcore.stages.observing.fit_figures import readings
 from uqcore.stages.observing.observed import axes_of, axis_names, axis_values, prior_of
 from uqcore.stages.observing.posteriors import stored_draws
-from uqcore.stages.summary import Band, Figure, Heatmap, Line, Mark, Panel, Points, Rule, with_unit
+from uqcore.stages.summary import Band, Figure, Heatmap, Line, Mark, Panel, Points, Rule
+from uqcore.wording import with_unit
 
 _MOST_SERIES = 60  # with more, the observations are drawn in one panel
 _MOST_LINES = 8

@@ -15,7 +15,7 @@ from uqcore.stages.base import Job, Problem
 from uqcore.stages.calibration.ensemble.fitting import EnsembleFit, regression_waves
 from uqcore.stages.calibration.ensemble.members import observed_settings
 from uqcore.stages.calibration.real import LinearisedOutput
-from uqcore.stages.summary import listing
+from uqcore.wording import listing
 
 Predictions = dict[str, dict[str, Array]]
 _BEYOND = 1.5  # times as far from the members as the farthest of them, which few draws are

@@ -16,7 +16,8 @@ from uqcore.stages.calibration.ensemble.result import EnsembleChecks, MemberFits
 from uqcore.stages.calibration.fit_summary import discrepancy_finding
 from uqcore.stages.observing.observed import error_size, left_out, prior_of
 from uqcore.stages.observing.outliers import summarise_outliers
-from uqcore.stages.summary import Summary, Table, counted, estimate
+from uqcore.stages.summary import Summary, Table
+from uqcore.wording import counted, estimate, rough, whole_percent
 
 _MOST_ROWS = 40
 
@@ -29,8 +30,8 @@ def summarise_ensemble(result: xr.DataTree, problem: Problem) -> Summary:
     ]
     count = sum(int(fit.used.sum()) for fit in fits.values())
     findings = [
-        f"Calibrated, the simulator misses the {counted(count, 'observation')} by {last:.2g} times "
-        f"their error, down from {first:.2g}.",
+        f"Calibrated, the simulator misses the {counted(count, 'observation')} by {rough(last)} times "
+        f"their error, down from {rough(first)}.",
         f"The observations fix about {counted(round(checks.learnt), 'combination')} of the "
         f"{len(unknowns.input):,} unknowns.",
         f"It ran {counted(checks.members, 'member')} in {counted(checks.waves, 'wave')}.",
@@ -72,7 +73,7 @@ def _unknowns(found: Unknowns, problem: Problem) -> Table:
         [
             found.input[i],
             estimate(found.median[i], found.low[i], found.high[i]),
-            f"{found.width_over_prior[i]:.0%}",
+            f"{whole_percent(found.width_over_prior[i])}",
         ]
         for i in order
     ]

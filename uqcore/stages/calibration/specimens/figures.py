@@ -10,7 +10,8 @@ from uqcore.stages.observing.fit_figures import readings
 from uqcore.stages.observing.fits import curve_axis
 from uqcore.stages.observing.observed import axes_of, axis_values, prior_of, shown_prior
 from uqcore.stages.observing.posteriors import MOST_PANELS, stored_draws
-from uqcore.stages.summary import Band, Figure, Line, Mark, Panel, Points, Rule, ribbon, with_unit
+from uqcore.stages.summary import Band, Figure, Line, Mark, Panel, Points, Rule, ribbon
+from uqcore.wording import with_unit
 
 _ENDS = (0.025, 0.975)
 

@@ -24,7 +24,8 @@ from uqcore.stages.calibration.summary import summarise_sampling
 from uqcore.stages.doubts import Doubt, Kind
 from uqcore.stages.observing.observed import left_out, prior_of
 from uqcore.stages.observing.posteriors import Summaries
-from uqcore.stages.summary import Summary, Table, counted, estimate, listing, number, with_unit
+from uqcore.stages.summary import Summary, Table
+from uqcore.wording import counted, estimate, listing, number, with_unit
 
 _FEW = 5  # specimens: with fewer, the 95% interval of an sd spans over a factor of five
 _MOST_LISTED = 200

@@ -16,7 +16,7 @@ from uqcore.stages.optimise.result import Kept, Searched, nearest_miss
 from uqcore.stages.optimise.searches import Optimiser
 from uqcore.stages.optimise.trust import UNSURE
 from uqcore.stages.result import ENDS, Group, over, tree
-from uqcore.stages.summary import percent
+from uqcore.wording import percent
 
 DESIGN = "design"
 _SKETCHY = 0.1  # by judgement: with so much of the hypervolume open, the front's shape is not known

@@ -28,6 +28,7 @@ from uqcore.stages.search.belief import Belief
 from uqcore.stages.search.limits import Limit
 from uqcore.stages.search.question import Notes, Standing, over_tolerance
 from uqcore.stages.search.scouts import REACH, USUAL, edge_scouts, ends_of
+from uqcore.wording import whole_percent
 
 _DESIGNS = "designs"  # the note of a look's front, from which the next one starts
 _GENERATIONS, _CHILDREN = 3, 32  # few, as each design costs a sample, and the next look goes on
@@ -116,7 +117,9 @@ class RobustFront(OverRandomInputs):
         def scouts() -> Array:
             return _scouts(job, belief, criteria[0].search.inputs, front.x, rng)
 
-        answer = f"the front is known to {outlook.gap:.0%}" if len(front.attained) else ""
+        answer = (
+            f"the front is known to {whole_percent(outlook.gap)}" if len(front.attained) else ""
+        )
         gap = over_tolerance(outlook.gap, GAP_PER_TOLERANCE * self.tolerance)
         standing = self.standing(job, answer, gap, before, acquisitions, tests)
         designs = front.x[front.values[:, 0].argsort()]

@@ -11,23 +11,8 @@ from uqcore.arrays import Array, Mask
 from uqcore.stages.optimise.front.result import KeptAlong, TradeOff, Tried, objectives_of
 from uqcore.stages.optimise.result import Kept
 from uqcore.stages.optimise.wording import Asked, with_interval, written
-from uqcore.stages.summary import (
-    Choices,
-    Colour,
-    Figure,
-    Line,
-    Mark,
-    Panel,
-    Points,
-    Summary,
-    Table,
-    counted,
-    listing,
-    number,
-    percent,
-    small_probability,
-    with_unit,
-)
+from uqcore.stages.summary import Choices, Colour, Figure, Line, Mark, Panel, Points, Summary, Table
+from uqcore.wording import counted, listing, number, percent, probability, with_unit
 
 _FINEST = 1e-2  # of an objective's span along the front, which is then shown to three digits
 _ROOM = 0.02  # by judgement: a front that may yet grow by this share is worth more runs
@@ -55,7 +40,7 @@ class _Shown:
         """Word an objective, and if `whole` its interval."""
         ends = self.ends[row, k] if whole else self.ends[row, k, [0, 0, 0]]
         if self.aims[k].event and self.aims[k].sign > 0:
-            middle, low, high = map(small_probability, ends)
+            middle, low, high = map(probability, ends)
             return middle if low == high else f"{middle} ({low} to {high})"
         span = 1 - ends[0] if self.aims[k].event else np.ptp(self.y[:, k]) or abs(ends[0]) / 100
         return with_interval(ends, _FINEST * span)
@@ -183,7 +168,7 @@ def _findings(front: _Shown) -> list[str]:
     if any(
         a.event and _merit(front, k).min() < np.log(10 * LEAST_RISK) for k, a in enumerate(aims)
     ):
-        findings.append(f"No risk below about {small_probability(LEAST_RISK)} was sought.")
+        findings.append(f"No risk below about {probability(LEAST_RISK)} was sought.")
     return findings
 
 
