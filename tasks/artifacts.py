@@ -54,6 +54,8 @@ def table(content: Table) -> str:
     lines = [f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows)]
     if len(content.rows) > _MOST_LINES:
         lines.append(f"\nThe report has all {len(content.rows):,} rows.")
+    if content.caption:
+        lines.append(f"\n{text(content.caption)}")
     return "\n".join([f"### {text(content.title)}\n", *lines])
 
 

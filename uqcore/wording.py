@@ -7,6 +7,7 @@ exponent, as in `1.5e-5`. `report/web/sliders.js` spells its own numbers by the 
 from collections.abc import Callable, Iterable, Sequence
 from decimal import Decimal
 from math import floor, isfinite, log10
+from typing import SupportsFloat
 
 _PLAIN = 1e-4, 1e9  # the sizes between which a number is written out
 _MOST_DIGITS = 15  # that a float is sure to hold
@@ -71,7 +72,7 @@ def whole_percent(share: float) -> str:
     return f"{decimals(100 * share, 0)}%"
 
 
-def bracketed(ends: Iterable[float], spell: Callable[[float], str]) -> str:
+def bracketed(ends: Iterable[SupportsFloat], spell: Callable[[float], str]) -> str:
     """Write `(value, low, high)` as `2 (1 to 3)`, or the value alone if the ends look alike."""
     value, low, high = (spell(float(end)) for end in ends)
     return value if low == high else f"{value} ({low} to {high})"
@@ -91,6 +92,15 @@ def estimate(value: float, low: float, high: float, *, scale: float | None = Non
         nearest = number(round(value / bound) * bound, width)
         return f"{nearest} (± under {rough(bound if high - low < bound else 10 * bound)})"
     return bracketed((value, low, high), lambda end: number(end, width))
+
+
+def chance(value: float, low: float, high: float) -> str:
+    """Write a probability with its interval. One that was never seen has only its bound."""
+    if value == low == 0 < high:
+        return f"under {probability(high)}"
+    if low < high == value == 1:
+        return f"over {probability(low)}"
+    return bracketed((value, low, high), probability)
 
 
 def duration(seconds: float) -> str:

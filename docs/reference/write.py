@@ -1,7 +1,7 @@
 """Write the reference pages and the JSON Schema from the code: `make reference`."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -65,32 +65,40 @@ def _objects(node: Schema, definitions: Schema) -> Iterator[tuple[str, Schema]]:
         yield from ((f".NAME{path}", found) for path, found in _objects(values, definitions))
 
 
-def _rows(section: Schema, definitions: Schema, prefix: str = "") -> dict[str, str]:
-    rows = {}
+def _rows(section: Schema, definitions: Schema, prefix: str = "") -> Iterator[tuple[str, str, str]]:
+    """Yield each key with its default and its meaning."""
     for key, field in section["properties"].items():
         default = field.get("default")
         shown = "" if default in (None, [], {}, "") else f"`{json.dumps(default)}`".replace('"', "")
         shown = "required" if key in section.get("required", ()) else shown
-        rows[prefix + key] = (
-            f"| `{prefix}{key}` | {shown} | {_cell(field.get('description', ''))} |"
-        )
+        yield prefix + key, shown, _cell(field.get("description", ""))
         for path, inner in _objects(field, definitions):
-            rows |= _rows(inner, definitions, f"{prefix}{key}{path}.")
-    return rows
+            yield from _rows(inner, definitions, f"{prefix}{key}{path}.")
+
+
+def _table(rows: Iterable[tuple[str, str, str]]) -> list[str]:
+    """A key of several kinds of section has a row for each of its meanings."""
+    distinct = list(dict.fromkeys(rows))
+    keys = [key for key, *_ in distinct]
+    distinct.sort(key=lambda row: keys.index(row[0]))
+    lines = [f"| `{key}` | {default} | {meaning} |" for key, default, meaning in distinct]
+    return ["| key | default | meaning |", "|---|---|---|", *lines]
 
 
 def study_file_page(schema: Schema) -> str:
-    definitions, head = schema["$defs"], ["| key | default | meaning |", "|---|---|---|"]
+    definitions = schema["$defs"]
     sections = {key: list(_objects(f, definitions)) for key, f in schema["properties"].items()}
     plain = {key: schema["properties"][key] for key, found in sections.items() if not found}
-    lines = [STUDY_FILE, *head, *_rows({"properties": plain}, definitions).values()]
+    lines = [STUDY_FILE, *_table(_rows({"properties": plain}, definitions))]
     for key, found in sections.items():
-        rows: dict[str, str] = {}
-        for path, section in found:
-            rows |= _rows(section, definitions, f"{path}.".lstrip("."))
+        rows = [
+            row
+            for path, section in found
+            for row in _rows(section, definitions, f"{path}.".lstrip("."))
+        ]
         if found:
             lines += ["", f"## `{key}`", "", schema["properties"][key]["description"]]
-            lines += ["", *head, *rows.values()] if rows else []
+            lines += ["", *_table(rows)] if rows else []
     return "\n".join(lines) + "\n"
 
 

@@ -11,6 +11,7 @@ simulator:
 outputs:
   concentration:
     unit: mg/l
+    description: contaminant in a well, by the depth of its screen in m and by day
     coords:
       screen: [1, 3, 5, 7, 9]
       day: {start: 4, stop: 40, step: 4}

@@ -25,7 +25,11 @@ outputs:
     pattern: 'displacements.*\s+\d+\s+\S+\s+(\S+)'
     unit: mm
     description: deflection of the tip
-  volume: {from: bracket.dat, pattern: 'total volume.*\s+(\S+)', unit: mm^3}
+  volume:
+    from: bracket.dat
+    pattern: 'total volume.*\s+(\S+)'
+    unit: mm³
+    description: volume of steel
 
 design: {size: 10}
 reliability:

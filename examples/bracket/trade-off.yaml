@@ -21,8 +21,12 @@ outputs:
     pattern: 'displacements.*\s+\d+\s+\S+\s+(\S+)'
     unit: mm
     description: deflection of the tip
-  volume: {from: bracket.dat, pattern: 'total volume.*\s+(\S+)', unit: mm^3}
-  mass: {formula: 7.85e-6 * volume, unit: kg}
+  volume:
+    from: bracket.dat
+    pattern: 'total volume.*\s+(\S+)'
+    unit: mm³
+    description: volume of steel
+  mass: {formula: 7.85e-6 * volume, unit: kg, description: mass of the cantilever}
 
 optimise:
   minimise: [mass, sag]

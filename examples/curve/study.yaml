@@ -2,11 +2,11 @@
 # the emulator's error is 0.1% of the output's standard deviation.
 seed: 1
 inputs:
-  x: {uniform: [-5, 5]}
+  x: {uniform: [-5, 5], unit: rad, description: argument of the function}
 simulator:
   python: model.py:simulate
 outputs:
-  y: {}
+  y: {description: the value of 5 + x + cos(x)}
 design: {size: 4}
 validation: {size: 5}
 refine: {target: 0.001, batch: 1}

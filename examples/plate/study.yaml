@@ -15,6 +15,7 @@ simulator:
 outputs:
   temperature:
     unit: °C
+    description: temperature of the plate at each place x, y, in mm
     coords:
       x: {start: 1.25, stop: 118.75, step: 2.5}
       y: {start: 1.25, stop: 78.75, step: 2.5}

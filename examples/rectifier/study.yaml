@@ -3,10 +3,10 @@
 # valid ranges: for a negative capacitance, ngspice aborts or prints nonsense, yet exits with 0.
 seed: 1
 inputs:
-  amplitude:  {uniform: [15.3, 18.7], unit: V, description: supply within 10%}
-  cap:        {uniform: [1.76e-3, 2.64e-3], unit: F, description: 2200 µF capacitor within 20%}
+  amplitude:  {uniform: [15.3, 18.7], unit: V, description: peak voltage of the supply}
+  cap:        {uniform: [1.76e-3, 2.64e-3], unit: F, description: smoothing capacitor of 2200 µF}
   load:       {normal: {mean: 100, sd: 2}, unit: ohm, description: resistance of the load}
-  esr:        {lognormal: {mean: 0.05, sd: 0.015}, unit: ohm, description: series resistance}
+  esr:        {lognormal: {mean: 0.05, sd: 0.015}, unit: ohm, description: capacitor's series resistance}
   saturation: {loguniform: [3e-9, 3e-8], unit: A, description: diodes' saturation current}
 
 simulator:
@@ -15,9 +15,20 @@ simulator:
   timeout: 1m
 
 outputs:
-  ripple:       {from: stdout, pattern: '^ripple\s*=\s*(\S+)', unit: V, valid: [0.01, 5]}
-  mean_voltage: {from: stdout, pattern: '^mean_voltage\s*=\s*(\S+)', unit: V, valid: [5, 20]}
+  ripple:
+    from: stdout
+    pattern: '^ripple\s*=\s*(\S+)'
+    unit: V
+    valid: [0.01, 5]
+    description: swing of the voltage across the load
+  mean_voltage:
+    from: stdout
+    pattern: '^mean_voltage\s*=\s*(\S+)'
+    unit: V
+    valid: [5, 20]
+    description: mean voltage across the load
   voltage:      # ngspice chooses its own time steps, which are interpolated onto this grid
+    description: voltage across the load at each time, in s
     from: waveform.dat
     key: 2
     coord_keys: {time: 1}

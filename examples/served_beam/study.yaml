@@ -3,7 +3,7 @@
 seed: 1
 
 inputs:                                       # in the order of the model's vector
-  load: {normal: {mean: 2, sd: 0.2}, unit: kN}
+  load: {normal: {mean: 2, sd: 0.2}, unit: kN, description: force at the tip}
   stiffness: {uniform: [800, 1200], unit: kN m2, description: bending stiffness}
 
 simulator:
@@ -12,4 +12,7 @@ simulator:
   timeout: 1m
 
 outputs:
-  deflection: {unit: mm, coords: {x: [0.5, 1, 1.5, 2]}}
+  deflection:
+    unit: mm
+    coords: {x: [0.5, 1, 1.5, 2]}
+    description: deflection at x metres from the wall

@@ -11,5 +11,8 @@ simulator:
   timeout: 1m
 
 outputs:
-  level: {unit: m, coords: {time: {start: 20, stop: 400, step: 20}}}
+  level:
+    unit: m
+    coords: {time: {start: 20, stop: 400, step: 20}}
+    description: level of the water at each time, in s
   highest: {key: level, reduce: max, unit: cm, description: highest level of the water}

@@ -12,7 +12,7 @@ inputs:
     unit: m/d
     description: hydraulic conductivity of each zone
   storage: {lognormal: {mean: 1e-3, sd: 4e-4}, unit: 1/m, description: specific storage}
-  rate: {uniform: [1500, 2500], control: true, unit: m^3/d, description: pumping rate}
+  rate: {uniform: [1500, 2500], control: true, unit: m³/d, description: pumping rate}
 scenarios: {low: {rate: 1500}, high: {rate: 2500}}
 
 simulator:
@@ -27,6 +27,7 @@ outputs:
              NEW-north, NEW-east, NEW-middle, NEW-south, NEW-west]
       date: {start: 2021-01-01, stop: 2021-04-01, step: 15d}
     unit: m
+    description: water level in each well
   drawdown: {unit: m, description: fall of the head at the wetland}
 
 observations: {file: heads.csv, sd: {head: 0.05}, at: {rate: 1500}}

@@ -121,7 +121,7 @@ def find_region(
     )
     volume, variance = 1.0, 0.0
     for step, subset in enumerate(subsets):
-        progress("levels of implausibility", step, None)
+        progress("ruling inputs out", step, None)
         z, found, level, share = subset.z, subset.values, subset.level, subset.share
         settled = level - found.min() <= _SETTLED * (level - cutoff)
         settled &= share > _KEPT_SHARE / 2  # not just the few below a plateau

@@ -8,6 +8,8 @@ from uqcore.report.sections import Section
 from uqcore.stages.doubts import Doubt
 from uqcore.wording import listing
 
+_NO_TEST = "No extra runs were made to test this answer."
+
 
 class Tone(StrEnum):
     """The colour of a verdict, as a class in `web/report.css`."""
@@ -44,11 +46,11 @@ def answer_of(section: Section, supports: Sequence[Section], raised: Sequence[Do
     if summary.assurances:
         return Answer(section, Tone.SOUND, "Tested.", summary.assurances)
     tested = [each.title for each in supports if each.summary.assurances]
-    reasons = [f"It rests on the tests under {listing(tested)}."] if tested else []
+    reasons = [f"What it is built on passed its tests: see {listing(tested)}."] if tested else []
     if gaps := [sentence for each in supports for sentence in each.summary.untested]:
         return Answer(
             section, Tone.WARNING, "Partly tested." if tested else "Untested.", [*reasons, *gaps]
         )
     if tested:
         return Answer(section, Tone.SOUND, "Tested indirectly.", reasons)
-    return Answer(section, Tone.NEUTRAL, "No doubt was raised.", ["It has no test by fresh runs."])
+    return Answer(section, Tone.NEUTRAL, "No doubt was raised.", [*section.passed, _NO_TEST])

@@ -24,7 +24,6 @@ _STYLE: Any = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.edgecolor": "#8a8f98",
-    "axes.formatter.limits": (-4, 6),
     "legend.frameon": False,
     "svg.fonttype": "none",
     "svg.hashsalt": "uqflow",
@@ -89,8 +88,7 @@ def _place(axes: Axes, width: float, height: float) -> None:
     beside = _GAP + _longest(up)
     left = beside + _GAP + _LINE * _lines(axes.get_ylabel())
     bottom = _GAP + below + _GAP + _LINE * max(1, _lines(axes.get_xlabel()))
-    has_offset = any(a.yaxis.get_major_formatter().get_offset() for a in (axes, *axes.child_axes))
-    top = _GAP + _LINE * (_lines(axes.get_title()) + has_offset)
+    top = _GAP + _LINE * _lines(axes.get_title())
     right = _GAP / 2 if is_turned else max(_GAP, _longest(across[-2:]) / 2)
     for scale in axes.child_axes:
         right = 0.45 + _longest(_ticks(scale.yaxis)) + _LINE * _lines(scale.get_ylabel())
@@ -101,7 +99,6 @@ def _place(axes: Axes, width: float, height: float) -> None:
     axes.set_position((left / width, bottom / height, inner / width, tall / height))
     axes.xaxis.set_label_coords(0.5, -(_GAP + below + 0.03) / tall)
     axes.yaxis.set_label_coords(-(beside + 0.05) / inner, 0.5)
-    axes.title.set_y(1 + has_offset * _LINE / tall)
 
 
 def _ticks(axis: Axis) -> list[str]:

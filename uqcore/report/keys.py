@@ -3,7 +3,18 @@
 import html
 import textwrap
 
-from uqcore.stages.summary import Band, Bars, Colour, Figure, Heatmap, Histogram, Line, Mark, Points
+from uqcore.stages.summary import (
+    Band,
+    Bars,
+    Colour,
+    Figure,
+    Heatmap,
+    Histogram,
+    Line,
+    Mark,
+    Points,
+    Zones,
+)
 
 # Okabe and Ito's colours, which readers with any colour vision can tell apart.
 _PALETTE = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#8c6d31", "#6a51a3", "#999933")
@@ -45,8 +56,8 @@ def _sample(mark: Mark) -> str:
     colour = colour_of(mark.colour)
     if isinstance(mark, Points):
         return f'<circle cx="10" cy="9" r="3.5" fill="{colour}"/>'
-    if isinstance(mark, Band | Histogram | Bars):
-        opacity = {Band: 0.22, Histogram: 0.55, Bars: 1}[type(mark)]
+    if isinstance(mark, Band | Zones | Histogram | Bars):
+        opacity = {Band: 0.22, Zones: 0.12, Histogram: 0.55, Bars: 1}[type(mark)]
         return f'<rect y="4" width="20" height="10" fill="{colour}" opacity="{opacity}"/>'
     dashes = "none" if isinstance(mark, Line) and not mark.dashed else "5 3"
     return f'<path d="M0 9h20" stroke="{colour}" stroke-width="2" stroke-dasharray="{dashes}"/>'

@@ -17,6 +17,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from uqcore.report.answers import Answer, Tone, answer_of
 from uqcore.report.sections import Section, cell, csv_address, is_crowded
 from uqcore.report.sliders import Sliders
+from uqcore.report.terms import terms_in
 from uqcore.stages.doubts import Doubt
 from uqcore.stages.summary import Table
 from uqcore.wording import with_unit
@@ -45,6 +46,8 @@ class Page:
     """The sections that each is built on, by name."""
     meanings: Mapping[str, tuple[str, str]] = field(default_factory=dict)
     """The unit and the description of each scenario, and of the inputs and outputs with one."""
+    emulated: str = "the simulator"
+    """What the sliders predict."""
 
     @cached_property
     def answers(self) -> list[Answer]:
@@ -75,6 +78,10 @@ class Page:
         ]
 
     @property
+    def terms(self) -> list[tuple[str, str]]:
+        return terms_in(" ".join([*(section.words for section in self.sections), *self.doubts]))
+
+    @property
     def doubts(self) -> list[str]:
         return list(dict.fromkeys(d for section in self.sections for d in section.summary.doubts))
 
@@ -102,7 +109,9 @@ class Page:
             return "Do not rely on this yet." if self.doubts else "This study is not complete."
         if self.untested:
             return "No check has raised a doubt, but not everything was tested."
-        return "You can rely on this study." if self.assurances else "No check has raised a doubt."
+        if self.assurances:
+            return "You can rely on this study: it passed its tests."
+        return "No check has raised a doubt."
 
     @property
     def tone(self) -> Tone:

@@ -24,13 +24,17 @@ from uqcore.stages.summary import (
     Panel,
     Points,
     Rule,
+    Zones,
 )
+from uqcore.wording import coordinate, exact
 
 _MOST_POINTS = 20_000
 # A mark with more dots or line segments is embedded as pixels, which keeps the report small.
 _MOST_DOTS, _MOST_SHAPES = 500, 5000
 _MOST_NAMES = 20  # on one axis; with more, only every so many are written
 _LETTERS_PER_INCH = 11
+_LONG_TICK = 7  # letters: five longer numbers would touch, across a narrow panel
+_FEW_NAMES = 5  # more are turned upright, as they do not fit side by side
 # By the least number of days that an axis spans.
 _DATE_SPELLINGS = (
     (1100, "%Y"),
@@ -64,20 +68,33 @@ def draw_panel(axes: Axes, panel: Panel, width: float, height: float) -> dict[st
     if panel.log_y and _is_wide(*axes.dataLim.intervaly):
         axes.set_yscale("log")
     for name, axis in (("x", axes.xaxis), ("y", axes.yaxis)):
-        if isinstance(locator := axis.get_major_locator(), MaxNLocator):
-            locator.set_params(integer=_is_whole(panel, name), nbins=4 if name == "x" else 5)
-        elif axis.get_scale() == "log":  # plain labels, as exponents would be set too small
-            axis.set_major_locator(LogLocator(numticks=5 if name == "x" else 6))
-            axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:.5g}"))
-            axis.set_minor_locator(NullLocator())
-        elif isinstance(locator, AutoDateLocator):
+        if isinstance(locator := axis.get_major_locator(), AutoDateLocator):
             _date_ticks(axis)
-    if names:
-        _name_ticks(axes.xaxis, names)
-    if count := len(panel.ticks):
-        axes.set_xticks(range(count), [wrapped(name, width / count) for name in panel.ticks])
-        axes.grid(axis="x", color=colour_of("grey"))
+        elif axis.get_scale() == "log":
+            axis.set_major_locator(LogLocator(numticks=5 if name == "x" else 6))
+            axis.set_minor_locator(NullLocator())
+            _spell_ticks(axis)
+        elif isinstance(locator, MaxNLocator):
+            locator.set_params(integer=_is_whole(panel, name), nbins=4 if name == "x" else 5)
+            if _spell_ticks(axis) > _LONG_TICK and name == "x":
+                locator.set_params(nbins=3)
+    for axis, named in ((axes.xaxis, names or panel.ticks), (axes.yaxis, panel.y_ticks)):
+        if named:
+            _name_ticks(axis, named, width)
     return legend
+
+
+def _spell_ticks(axis: Axis) -> int:
+    """Write an axis's numbers as the text does, and return the letters of the longest."""
+    ends, is_linear = np.abs(axis.get_view_interval()), axis.get_scale() == "linear"
+    spell = exact if ends.max() >= 1e4 else coordinate
+    noise = 1e-9 * np.ptp(axis.get_view_interval()) * is_linear  # a tick at 0 may be at 1e-17
+
+    def label(value: float, _: object = None) -> str:
+        return spell(value if abs(value) > noise else 0.0)
+
+    axis.set_major_formatter(FuncFormatter(label))
+    return max(map(len, map(label, axis.get_majorticklocs())), default=0)
 
 
 def _names_across(panel: Panel) -> list[str]:
@@ -101,10 +118,12 @@ def _by_position(mark: Mark, names: list[str]) -> Mark:
     return replace(mark, x=x)
 
 
-def _name_ticks(axis: Axis, names: Sequence[object]) -> None:
+def _name_ticks(axis: Axis, names: Sequence[object], width: float = 3.0) -> None:
     shown = range(0, len(names), -(-len(names) // _MOST_NAMES))
-    turn = 90 if isinstance(axis, XAxis) else 0
-    axis.set_ticks(shown, [wrapped(str(names[i]), 1.5) for i in shown], rotation=turn)
+    is_across = isinstance(axis, XAxis)
+    is_turned = is_across and len(names) > _FEW_NAMES
+    room = width / len(names) if is_across and not is_turned else 1.5
+    axis.set_ticks(shown, [wrapped(str(names[i]), room) for i in shown], rotation=90 * is_turned)
 
 
 def _date_ticks(axis: Axis) -> None:
@@ -126,7 +145,7 @@ def _is_whole(panel: Panel, axis: str) -> bool:
     return bool(places) and numbers and all(np.array_equal(at, np.round(at)) for at in places)
 
 
-def _draw(axes: Axes, mark: Line | Band | Points | Histogram | Rule) -> Any:
+def _draw(axes: Axes, mark: Line | Band | Points | Histogram | Rule | Zones) -> Any:
     colour = colour_of(mark.colour)
     match mark:
         case Line():
@@ -161,6 +180,10 @@ def _draw(axes: Axes, mark: Line | Band | Points | Histogram | Rule) -> Any:
         case Rule():
             rule = axes.axvline if mark.axis == "x" else axes.axhline
             return rule(mark.at, color=colour, lw=1, ls="--", zorder=1)
+        case Zones():
+            ends = zip(np.ravel(mark.starts), np.ravel(mark.ends), strict=True)
+            zones = [axes.axvspan(*each, color=colour, alpha=0.12, lw=0) for each in ends]
+            return zones[0]
 
 
 def _bars(axes: Axes, mark: Bars, groups: list[Bars]) -> Any:
@@ -190,3 +213,4 @@ def _heatmap(axes: Axes, mark: Heatmap) -> None:
     mesh.set_rasterized(True)
     scale = axes.inset_axes((1.04, 0, 0.05, 1))
     axes.figure.colorbar(mesh, cax=scale, label=wrapped(mark.label, 2.2)).outline.set_visible(False)
+    _spell_ticks(scale.yaxis)

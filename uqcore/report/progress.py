@@ -11,7 +11,7 @@ from rich.console import Console
 
 from uqcore.notices import announce
 from uqcore.runner.driver.dispatch import Progress
-from uqcore.wording import duration
+from uqcore.wording import duration, whole_percent
 
 _FIRST_LINE = 10.0  # seconds before a log file gets a line; the gap then doubles
 _LONGEST_SILENCE = 600.0
@@ -33,7 +33,7 @@ class Activity:
     def tell(self, what: str, done: float, total: float | None) -> None:
         """Take a computation's word on how far it is."""
         self.share = done / total if total else None
-        self.detail = what if self.share is None else f"{what}, {self.share:.0%}"
+        self.detail = what if self.share is None else f"{what}, {whole_percent(self.share)}"
 
     def follow(self, progress: Progress) -> None:
         """Take the dispatcher's word on the runs."""
@@ -68,7 +68,7 @@ def describe(progress: Progress) -> str:
     if progress.seconds_left:
         parts.append(f"about {duration(max(1, round(progress.seconds_left)))} left")
     elif tally.pending and not (tally.running or progress.checking):
-        parts.append("waiting for workers")
+        parts.append(f"{tally.pending:,} yet to start")
     if progress.waiting:
         parts.append(progress.waiting)
     return ", ".join(parts)

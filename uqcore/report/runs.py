@@ -15,8 +15,9 @@ from uqcore.stages.doubts import Doubt, Kind
 from uqcore.stages.nearby import EARLIER, NEARBY
 from uqcore.stages.summary import Summary, Table
 from uqcore.status import Status
-from uqcore.wording import counted, duration, listing
+from uqcore.wording import counted, duration, listing, with_unit
 
+SOUND_RUNS = "Few runs failed, if any, and no result looks like a code for an error."
 _LARGE_SHARE = 0.25  # with so many missing, the rest no longer stand for the inputs
 _FEWEST_TO_DOUBT = 3  # one or two failures among a few runs give no rate
 _MOST_FAILURES = 50
@@ -35,6 +36,10 @@ def summarise_runs(runs: xr.Dataset, problem: Problem) -> Summary:
     origins = listing([f"{count:,} {_origin(stage)}" for stage, count in stages.items()])
     cost = f", in {duration(seconds)} of simulator time" if seconds else ""
     findings = [f"{np.sum(status == 'ok'):,} of {len(status):,} runs succeeded ({origins}){cost}."]
+    if fidelity := problem.space.fidelity:
+        levels = Counter(runs[fidelity.name].values.tolist())
+        each = listing([f"{levels[level]:,} {level}" for level in fidelity.levels])
+        findings[0] += f" That counts every level alike: {each}."
     if (
         problem.budget
         and not problem.space.fidelity
@@ -52,12 +57,13 @@ def summarise_runs(runs: xr.Dataset, problem: Problem) -> Summary:
     reasons = list(map(gist, failed["run_message"].values))
     reason, count = commonest(failed["run_message"].values)
     which = f"The reason for {count:,} of them" if count > 1 else "The first"
-    warning = f"{len(reasons):,} failed and are left out. {which}: {reason}"
+    which = "The reason" if count == len(reasons) else which
+    warning = f"{len(reasons):,} runs failed and are left out. {which}: {reason}"
     if len(reasons) == 1:
         warning = f"Run {failed['run_number'].item()} failed and is left out: {reason}"
     space, x = problem.space, problem.space.matrix(runs, any_level=True)
     telling = _telling(x, status != Status.OK)
-    names = [space.inputs[i].name for i in telling]
+    names = [with_unit(space.inputs[i].name, space.inputs[i].unit) for i in telling]
     columns = [list(map(space.inputs[i].typed, x[status != Status.OK, i])) for i in telling]
     columns += [failed[name].values.tolist() for name in ("run_number", "run_status")]
     rows = list(zip(reasons, *columns, strict=True))[:_MOST_FAILURES]

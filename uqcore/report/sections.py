@@ -3,7 +3,8 @@
 import base64
 import io
 import re
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import isnan
 
@@ -50,9 +51,20 @@ class Picture:
         """The words on its axes, above them and in its key."""
         words = [self.figure.title]
         for panel in filter(None, self.figure.panels):
-            words += [panel.x, panel.y, panel.title, *panel.ticks, *(m.label for m in panel.marks)]
+            words += [panel.x, panel.y, panel.title, *(mark.label for mark in panel.marks)]
+            words += [*panel.ticks, *panel.y_ticks]
             words += [name for mark in panel.marks if isinstance(mark, Bars) for name in mark.names]
         return " ".join(map(str, words))
+
+    def glimpse(self, room: int) -> "Picture":
+        """Return its first panels, with only as much of the key and the caption as they need."""
+        panels, figure = [panel for panel in self.figure.panels if panel], self.figure
+        if len(panels) <= room:
+            return self
+        caption = "".join(figure.caption.partition(". ")[:2]).strip()
+        title = f"{figure.title} (in part)"
+        part = replace(figure, title=title, panels=panels[:room], caption=caption)
+        return Picture(part, self.panels[:room], (key := key_of(part)) and _svg_address(key))
 
     @property
     def columns(self) -> int:
@@ -68,8 +80,23 @@ class Section:
     """Whether it shows how the answers were reached, and is therefore folded away."""
     is_answer: bool = False
     """Whether it answers a question of the study, and so has a place in the report's opening."""
-    is_checked: bool = False
-    """Whether it has checks that could have raised a doubt."""
+    soundness: str = ""
+    """What its checks have shown, if they raise no doubt."""
+
+    @property
+    def passed(self) -> Sequence[str]:
+        """The tests that it passed, or else its lesser checks."""
+        is_sound = self.soundness and not self.summary.doubts
+        return self.summary.assurances or ([self.soundness] if is_sound else [])
+
+    @property
+    def words(self) -> str:
+        """All that it says, but for the entries of its tables."""
+        said = self.summary
+        parts = [self.title, *said.findings, *said.warnings, *said.untested, *self.passed]
+        parts += [f"{each.labels} {each.figure.caption}" for each in self.pictures]
+        parts += [" ".join([each.title, *each.header, each.caption]) for each in said.tables]
+        return " ".join(parts)
 
     @cached_property
     def pictures(self) -> list[Picture]:
@@ -108,4 +135,4 @@ def cell(value: object) -> str:
     """Return a table's entry as text."""
     if isinstance(value, float):
         return "" if isnan(value) else number(value, abs(value) / 100)
-    return str(value)
+    return f"{value:,}" if type(value) is int else str(value)

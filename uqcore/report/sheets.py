@@ -9,7 +9,7 @@ from pandas.api.types import is_numeric_dtype
 
 from uqcore.stages.summary import Table
 
-_NUMBER = r"[-+]?(?:0|[1-9]\d{0,2}(?:,\d{3})+|[1-9]\d{0,14})(?:\.\d+)?(?:e[-+]\d{1,3})?%?"
+_NUMBER = r"[-+]?(?:0|[1-9]\d{0,2}(?:,\d{3})+|[1-9]\d{0,14})(?:\.\d+)?(?:e[-+]?\d{1,3})?%?"
 _RANGE = rf"(?P<low>{_NUMBER}) to (?P<high>{_NUMBER})"
 # As `number`, `percent` and `estimate` spell them.
 _SPELLINGS = (

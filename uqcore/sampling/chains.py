@@ -57,7 +57,7 @@ def run_chains(
     rounds: list[Array] = []
 
     def report(taken: int) -> None:
-        progress("evaluations by the chains", spent + chains * taken, most_evaluations)
+        progress("sampling, of the most that is allowed", spent + chains * taken, most_evaluations)
 
     while True:
         proposal = fit_proposal(pool, effective=effective, most=_MOST_COMPONENTS, rng=rng)

@@ -104,7 +104,7 @@ def temper(
     z = target.allowed(rng.standard_normal((count, target.size)))
     particles, power, evidence = Particles(z, target.log_likelihood(z), FIRST_STEP, count), 0.0, 0.0
     for level in range(_MOST_LEVELS):
-        progress("levels of tempering", level, None)
+        progress("closing in on the best values", level, None)
         values, left = particles.log_likelihood, 1 - power
         rise = left if level == _MOST_LEVELS - 1 else _rise(values, left, kept)
         evidence += float(logsumexp(rise * values) - np.log(count))

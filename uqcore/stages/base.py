@@ -304,6 +304,8 @@ class Stage(Settings):
     name: ClassVar[str]
     """Its key in the study file and its group in the results."""
     title: ClassVar[str]
+    soundness: ClassVar[str] = ""
+    """What is known of a result that has no doubt, as a sentence."""
     version: ClassVar[int] = 1
     """Raised when a change to the code should redo stored results."""
     adaptive: ClassVar[bool] = True

@@ -91,7 +91,17 @@ class Rule:
     colour: Colour = "grey"
 
 
-Mark = Line | Band | Points | Bars | Histogram | Heatmap | Rule
+@dataclass(frozen=True)
+class Zones:
+    """Shading of the panel's whole height, from each of `starts` to the same one of `ends`."""
+
+    starts: ArrayLike
+    ends: ArrayLike
+    label: str = ""
+    colour: Colour = "alarm"
+
+
+Mark = Line | Band | Points | Bars | Histogram | Heatmap | Rule | Zones
 
 
 def ribbon(
@@ -110,7 +120,8 @@ class Panel:
     log_x: bool = False
     log_y: bool = False
     ticks: Sequence[str] = ()
-    """Names for the places 0, 1, ... across it, as of the axes of parallel coordinates."""
+    """Names for the places 0, 1, ... across it, such as the levels of a categorical input."""
+    y_ticks: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -120,6 +131,8 @@ class Table:
     rows: Sequence[Sequence[str | int | float]]
     units: Sequence[str] = ()
     """That of each row, if the rows are of different quantities."""
+    caption: str = ""
+    """What its columns mean, where their headings cannot say."""
 
 
 @dataclass(frozen=True)
@@ -138,7 +151,10 @@ class Choices:
 
 @dataclass(frozen=True)
 class Figure:
-    """Panels in rows of `columns`; None leaves a place empty. The caption says how to read it."""
+    """Panels in rows of `columns`; None leaves a place empty.
+
+    The caption says how to read it. Its first sentence may be shown with the first panel alone.
+    """
 
     title: str
     panels: Sequence[Panel | None]

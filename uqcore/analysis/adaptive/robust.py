@@ -178,15 +178,13 @@ class RobustSearch:
             design = found.x
         return found
 
-    def given(
-        self, caution: float, tails: Sequence[Tail], starts: Array, *, scattered: bool
-    ) -> Solution:
-        """Return the best design while each tail's design point stands for its quantile.
+    def excesses(self, caution: float, tails: Sequence[Tail]) -> Callable[[Array], Array]:
+        """Return the function from n designs to their `(limits, n)` excesses.
 
-        With no tails, the medians of the random inputs do. Unless `scattered`, it stays near.
+        Each tail's design point stands for its quantile. With no tails, the inputs' medians do.
         """
         design_points = np.zeros((len(self.limits), self.inputs.dimension))
-        offsets = np.zeros(len(self.limits))
+        offsets = np.zeros((len(self.limits), 1))
 
         def held(designs: Array) -> Array:
             x = self.points(designs, design_points)
@@ -194,17 +192,23 @@ class RobustSearch:
             # the runs are, even if the limit is broken there.
             sds = min(caution, 0)
             excess = [limit.excess(x[:, k], sds) for k, (limit, _) in enumerate(self.limits)]
-            return np.reshape(excess, (len(self.limits), len(designs))).T
-
-        def programme(designs: Array) -> Array:
-            cost = self.objective.sign * self.values(designs) / (self.spread or 1.0)
-            return np.column_stack([np.nan_to_num(cost, nan=_HOPELESS), held(designs) + offsets])
+            return np.reshape(excess, (len(self.limits), len(designs)))
 
         if tails:
             design_points = np.array([tail.design_point for tail in tails])
-            offsets = (
-                np.array([t.quantile(caution) for t in tails]) - held(tails[0].design[None])[0]
-            )
+            offsets = np.array([[t.quantile(caution)] for t in tails]) - held(tails[0].design[None])
+        return lambda designs: held(designs) + offsets
+
+    def given(
+        self, caution: float, tails: Sequence[Tail], starts: Array, *, scattered: bool
+    ) -> Solution:
+        """Return the best design by the limits' `excesses`. Unless `scattered`, it stays near."""
+        excesses = self.excesses(caution, tails)
+
+        def programme(designs: Array) -> Array:
+            cost = self.objective.sign * self.values(designs) / (self.spread or 1.0)
+            return np.column_stack([np.nan_to_num(cost, nan=_HOPELESS), excesses(designs).T])
+
         wide = _SCATTERED if scattered else 0
         found = solve(programme, self.domain, starts, self.rng, scattered=wide, climbs=2)
         return Solution(found.x, float(self.values(found.x[None])[0]), found.violation)

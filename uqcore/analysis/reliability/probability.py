@@ -75,9 +75,9 @@ class FailureSample:
         sure = self.weights @ (self.chance == 1)
         # The integration points give the spread, and the whole sample the uncertain part's mean.
         uncertain = self.weights @ self.chance - sure
-        bounded_by_runs = self._mass @ self.chance[self._rows]
+        at_points = self._mass @ self.chance[self._rows]
         return np.minimum(
-            sure + broken @ self._mass * (uncertain / bounded_by_runs if bounded_by_runs else 0), 1
+            sure + broken @ self._mass * (uncertain / at_points if at_points else 0), 1
         )
 
     @property

@@ -29,8 +29,8 @@ _JOINT_QUANTILE, _JOINT_SIZE = 0.999, 3  # a gross Mahalanobis distance, as its 
 _TOO_WIDE, _VISIBLE_SD = 0.25, 0.05  # errors over their sd, and that over the spread, to matter
 _BLUNDER_RATE, _BLUNDER_SIZE = 1e-4, 0.5  # among all errors, and over the spread: never by chance
 TOO_WIDE = (
-    "Its intervals are wider than they need be, so results built on it err on the safe side. Its "
-    "length scales are probably too short."
+    "Its intervals are wider than they need be, so results built on it err on the safe side. More "
+    "runs would narrow them."
 )
 VAGUE = (
     "It explains little of the output's variation: the output is noisy, or changes too quickly for "
@@ -208,14 +208,14 @@ def _overconfidence(held: Holdout, names: Sequence[str]) -> str:
     # The sign test, at 1%.
     if abs(np.sign(z.mean(1)).sum()) > 2.6 * np.sqrt(m):
         side = "low" if z.sum() > 0 else "high"
-        return f"Its predictions are mostly too {side}, so the form of its mean is probably wrong."
+        return f"Its predictions are mostly too {side}, so it has missed a trend."
     # Late pivots are the runs that their neighbours should predict. Three times is a rule of thumb:
     # it only chooses the wording.
     early, late = (np.sum(half**2) for half in np.array_split(held.uncorrelated[:, 2], 2))
     if late > 3 * early:
         return (
             "Its errors are too large close to other runs: the output is probably rougher or "
-            "noisier than it assumes, and its length scales too long."
+            "noisier than it assumes."
         )
     return (
         "Its intervals are too narrow throughout: the runs are probably too few to show how "

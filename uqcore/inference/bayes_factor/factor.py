@@ -108,7 +108,7 @@ def bayes_factor(
             closed,
             abs(closed - sampled[0]) + sampled[1],
         )
-    progress("other kernels and priors", 0, None)
+    progress("trying other assumptions", 0, None)
     variants = _variants(local, unscaled, alternative) + value - local.log_factor(alternative)
     count = round(_DRAWS * expit(value))
     z = without.resample(_DRAWS - count, rng), within.resample(count, rng)
@@ -153,7 +153,7 @@ def _evidence(
     posterior: Posterior, samples: int, rng: np.random.Generator, progress: OnProgress
 ) -> Weighted:
     particles = temper(posterior.target, _PARTICLES, rng=rng, progress=progress)
-    progress("importance sampling", 0, None)
+    progress("weighing the evidence", 0, None)
     return weigh(posterior.target, particles, samples, rng=rng)
 
 

@@ -147,13 +147,13 @@ def count_modes(item: Input, draws: Array) -> int:
 
 
 PRIOR_CHANGES = (
-    "its own prior 30% narrower",
-    "discrepancy prior 3 times smaller",
-    "discrepancy prior 3 times larger",
-    "correlation lengths' prior halved",
-    "correlation lengths' prior doubled",
-    "error prior 3 times smaller",
-    "error prior 3 times larger",
+    "its own prior made 30% narrower",
+    "the discrepancy expected to be 3 times smaller",
+    "the discrepancy expected to be 3 times larger",
+    "the discrepancy expected to vary twice as fast",
+    "the discrepancy expected to vary half as fast",
+    "the measurement error expected to be 3 times smaller",
+    "the measurement error expected to be 3 times larger",
 )
 
 

@@ -265,7 +265,7 @@ class SpecimenChains:
         draws, d = self._round(_FIRST_ROUND, adapt=False), len(self._population.prior)
         spent = SWEEP * (sum(_WARM_UP) + _FIRST_ROUND)
         while True:
-            self._progress("evaluations by the chains", spent, most_evaluations)
+            self._progress("sampling, of the most that is allowed", spent, most_evaluations)
             watched = draws.sizes[..., : self._population.size], draws.latent[..., :d]
             rhat, size = diagnose(np.concatenate(watched, axis=2))
             is_good = converged(rhat, size, ess) and self._rest_agree(draws)

@@ -15,13 +15,13 @@ function shape(parent, tag, attributes, text = "") {
   return made;
 }
 
-// Three significant digits, or as many as show `error` to two.
+// As `number` in `uqcore/wording.py`: three significant digits, or as many as show `error` to two.
 function spelled(value, error = 0) {
   const decade = (v) => Math.floor(Math.log10(Math.abs(v)));
   const digits = value && error > 0 ? Math.min(Math.max(3, decade(value) - decade(error) + 2), 15) : 3;
   const rounded = Number(value.toPrecision(digits));
-  const isPlain = rounded === 0 || (Math.abs(rounded) >= 1e-3 && Math.abs(rounded) < 1e7);
-  return isPlain ? String(rounded) : rounded.toExponential();
+  const isPlain = rounded === 0 || (Math.abs(rounded) >= 1e-4 && Math.abs(rounded) < 1e9);
+  return isPlain ? rounded.toLocaleString("en-US", { maximumSignificantDigits: 15 }) : rounded.toExponential().replace("e+", "e");
 }
 
 const shareOf = ({ low, high, log }, value) =>

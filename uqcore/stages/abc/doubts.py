@@ -20,9 +20,10 @@ def abc_doubts(result: xr.DataTree, problem: Problem) -> Iterator[Doubt]:
     if found.tolerance_asked is not None and found.tolerance_asked < found.tolerance:
         yield Doubt(
             Kind.NOT_CONVERGED,
-            f"ABC spent its budget without reaching the tolerance of {exact(found.tolerance_asked)}: "
-            f"too few runs came that close, and the nearest is at {number(found.nearest)}. This "
-            f"posterior is for a tolerance of {number(found.tolerance)}.",
+            "ABC spent its budget without reaching the tolerance of "
+            f"{exact(found.tolerance_asked)}: too few runs came that close, and the nearest is at "
+            f"{number(found.nearest)}. This posterior is for a tolerance of "
+            f"{number(found.tolerance)}.",
             f"{_more_runs(problem)}, or raise `abc.tolerance`.",
         )
     if found.effective_size < FEWEST_DRAWS:
@@ -52,8 +53,8 @@ def _more_runs(problem: Problem) -> str:
 def few_draws(found: Accepted, problem: Problem) -> Doubt:
     return Doubt(
         Kind.NOT_CONVERGED,
-        f"The ABC posterior is worth only {decimals(found.effective_size, 0)} independent draws, so its "
-        "tails are rough.",
+        f"The ABC posterior is worth only {decimals(found.effective_size, 0)} independent draws, "
+        "so its tails are rough.",
         f"{_more_runs(problem)}.",
     )
 

@@ -13,7 +13,7 @@ from uqcore.stages.abc.doubts import (
 )
 from uqcore.stages.abc.result import Accepted, Predictive, Rivals, TolerancePath
 from uqcore.stages.base import Problem
-from uqcore.stages.design.input_figures import scatter_matrix
+from uqcore.stages.design.input_figures import input_label, scatter_matrix
 from uqcore.stages.observing.observed import left_out
 from uqcore.stages.observing.posteriors import (
     NARROWED,
@@ -38,11 +38,11 @@ from uqcore.stages.summary import (
     Table,
     ribbon,
 )
-from uqcore.wording import decimals, listing, number, whole_percent
+from uqcore.wording import counted, decimals, listing, number, whole_percent
 
 _METHODS = {
-    "sequential": "Sequential ABC",
-    "rejection": "Rejection ABC",
+    "sequential": "sequential ABC",
+    "rejection": "rejection ABC",
     "mcmc": "MCMC-ABC",
     "slgp": "SLGP-ABC",
 }
@@ -62,18 +62,12 @@ def summarise_abc(result: xr.DataTree, problem: Problem) -> Summary:
     learnt = [
         i for i in order if marginals.width_over_prior[i] < NARROWED or space.inputs[i].levels
     ]
-    findings = [
-        f"{space.names[i]} is {marginal_text(marginals, i, space.inputs[i])}."
-        for i in learnt[:_SHOWN]
-    ]
+    told = [f"{space.names[i]} = {marginal_text(marginals, i, space.inputs[i])}" for i in learnt]
+    findings = [f"The observations give {listing(told, _SHOWN)}."] if told else []
     if rest := [space.names[i] for i in order if i not in learnt]:
         findings.append(f"The observations hardly narrow the 95% interval of {listing(rest)}.")
-    error = (
-        "the emulator's uncertainty"
-        if Accepted.read(result).method == "slgp"
-        else "Monte Carlo error"
-    )
-    figure = Figure("The posterior", marginal_panels(marginals, space), f"The band is {error}.")
+    caption = "The higher the curve, the likelier the value. More runs would narrow its band."
+    figure = Figure("Prior and posterior", marginal_panels(marginals, space), caption)
     table = marginal_table("The posterior", marginals, space)
     summary = Summary(findings, tables=[table], figures=[figure, *_pairs(result, space, order)])
     summary += _sample(result, problem) + _tolerances(result, space, order)
@@ -85,13 +79,15 @@ def _sample(result: xr.DataTree, problem: Problem) -> Summary:
     found = Accepted.read(result)
     size, cost = found.effective_size, found.runs_per_trial
     made = f"{found.trials:,} runs" if cost == 1 else f"{found.trials:,} data sets of {cost} runs"
-    within = (
-        f"within a distance of {number(found.tolerance)} of" if found.tolerance else "exactly on"
-    )
+    how = "matched the observations exactly"
+    if found.tolerance:
+        how = f"came close to the observations, within a distance of {number(found.tolerance)}"
+    basis = "The estimate rests on those" + ", corrected for their misses" * found.adjusted
+    if found.method == "slgp":
+        basis = "The estimate rests on an emulator of that distance, which learns from all the runs"
     finding = (
-        f"{_METHODS[found.method]}: {found.accepted:,} of {made} came {within} the observations. "
-        f"The posterior{', adjusted by regression,' if found.adjusted else ''} is worth "
-        f"{decimals(size, 0)} independent draws."
+        f"Of {made}, {found.accepted:,} {how}. {basis} ({_METHODS[found.method]}). It is as "
+        f"precise as {decimals(size, 0)} independent matches would make it."
     )
     if found.chain_acceptance is not None:
         finding += f" The chains took {whole_percent(found.chain_acceptance)} of their steps."
@@ -139,11 +135,11 @@ def _tolerances(result: xr.DataTree, space: Space, order: list[int]) -> Summary:
                 for end in (path.plain_low, path.plain_high)
             ]
         panels.append(
-            Panel(marks, "tolerance", space.names[i], log_x=bool(at[-1] > 10 * at[0] > 0))
+            Panel(marks, "tolerance", input_label(space.inputs[i]), log_x=bool(at[0] > 0))
         )
     caption = (
-        "Where the band has stopped narrowing to the left, the tolerance adds little. The far left "
-        "rests on few runs, and is noisy."
+        "The tolerance is how close a run must come to count as a match. If the band is level at "
+        "the tolerance used, a stricter one would change little. The far left has few runs."
     )
     figures = [Figure("How the posterior moves with the tolerance", panels, caption)]
     smaller = at < used
@@ -164,7 +160,8 @@ def _predictive(data: Predictive) -> Summary:
     names, observed, low, high = data.name, data.observed, data.low, data.high
     inside = int(((low <= observed) & (observed <= high)).sum())
     findings = [
-        f"Summaries within the 95% range of runs near the posterior: {inside} of {len(names)}."
+        f"Of the {counted(len(names), 'observed value')} that were compared, {inside:,} lie within "
+        "the range of 95% of the runs at the estimated inputs."
     ]
     panels = []
     middle, unit = data.median, np.where(high > low, high - low, 1)
@@ -172,7 +169,13 @@ def _predictive(data: Predictive) -> Summary:
         at = np.arange(1, len(names) + 1)
         band = Band(at, (low - middle) / unit, (high - middle) / unit, "95% of runs")
         dots = Points(at, (observed - middle) / unit, "observed", "black")
-        panels.append(Panel([band, dots], "summary", "from the median, in ranges"))
+        panels.append(
+            Panel(
+                [band, dots],
+                "observed value, in order",
+                "difference from the runs' median, over their range",
+            )
+        )
     oddest = np.argsort(-np.abs(observed - middle) / unit, kind="stable")
     for k in sorted(oddest[: 2 if panels else _SHOWN]):
         runs = Histogram(data.predicted[:, k], "runs")
@@ -180,10 +183,12 @@ def _predictive(data: Predictive) -> Summary:
             Panel([runs, Rule("x", observed[k], "observation", "black")], names[k], "density")
         )
     caption = (
-        "Summaries of the runs whose inputs are nearest to posterior draws. An observation far "
+        "What runs at the estimated inputs give, beside what was observed. An observation far "
         "outside them is one that the simulator cannot explain."
     )
-    return Summary(findings, figures=[Figure("Predictive checks", panels, caption)])
+    return Summary(
+        findings, figures=[Figure("Can the simulator match the observations?", panels, caption)]
+    )
 
 
 def _rivals(data: Rivals) -> Summary:
@@ -195,16 +200,15 @@ def _rivals(data: Rivals) -> Summary:
     for colour, name in enumerate(data.rival):
         factor, error = float(data.log10_factor[colour]), float(data.log10_factor_error[colour])
         bound = int(data.bound[colour])
-        value = {0: "{:.2f} ± {:.2f}", 1: "above {:.2f}", -1: "below {:.2f}"}[bound].format(
-            factor, error
-        )
+        value = {1: "above ", 0: "", -1: "below "}[bound] + decimals(factor, 2)
+        value += "" if bound else f" ± {decimals(error, 2)}"
         sides = ("this simulator", name) if factor > 0 else (name, "this simulator")
         if abs(factor) < max(_SUBSTANTIAL, 2 * error) or bound * factor < 0:
             verdict = f"The observations do not clearly tell this simulator from {name}"
         else:
             times = f"{'at least ' if bound else ''}{number(10 ** min(abs(factor), 300))}"
             verdict = f"The observations favour {sides[0]} over {sides[1]} by a factor of {times}"
-        findings.append(f"{verdict} (log10 Bayes factor {value}).")
+        findings.append(f"{verdict}.")
         if failed := int(data.failed[colour]):
             warnings.append(f"{failed:,} data sets of {name} failed, and count against it.")
         rows.append([name, value, int(data.accepted[colour])])
@@ -215,8 +219,8 @@ def _rivals(data: Rivals) -> Summary:
         )
         marks += ribbon(at, line, line - margin, line + margin, name, colour)
     warnings.append(
-        "A Bayes factor from summaries is that of the summaries: they must show what sets the "
-        "simulators apart, and not only fit each."
+        "The simulators are compared by the `summaries` of their runs alone. Make sure that those "
+        "show what sets them apart."
     )
     caption = "Above zero favours this simulator. Bands are twice the Monte Carlo error."
     return Summary(

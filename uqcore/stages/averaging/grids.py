@@ -11,7 +11,7 @@ from uqcore.angles import nearest
 from uqcore.simulators.values.dates import spell_date
 from uqcore.stages.result import Group, over
 from uqcore.stages.summary import Heatmap, Panel
-from uqcore.wording import estimate, exact, listing, number, rough
+from uqcore.wording import coordinate, estimate, listing, number, with_unit
 
 SHOWN = 6
 """How many outputs get sentences and figures of their own."""
@@ -43,7 +43,7 @@ def quantity(name: str, node: xr.Dataset) -> str:
 
 def axis_label(name: str, node: xr.Dataset) -> str:
     about = About.read(node)
-    return (about.quantity or name) + (f" ({about.unit})" if about.unit else "")
+    return with_unit(about.quantity or name, about.unit)
 
 
 def worded(found: Estimate, scale: float | None = None) -> str:
@@ -56,12 +56,6 @@ def worded(found: Estimate, scale: float | None = None) -> str:
     return estimate(value, low, high, scale=scale)
 
 
-def chance(found: Estimate) -> str:
-    """Format a probability with its interval, to two digits."""
-    value, low, high = (f"{rough(round(float(each), 6))}" for each in found)
-    return value if low == high else f"{value} ({low} to {high})"
-
-
 def in_scenario(name: str) -> str:
     return f" in scenario {name}" if name else ""
 
@@ -70,10 +64,18 @@ def place(cell: xr.Dataset | xr.DataArray, dims: Sequence[Hashable]) -> str:
     return ", ".join(f"{dim} = {_spelt(cell[dim].values[()])}" for dim in dims)
 
 
+def peak(node: xr.Dataset, size: xr.DataArray) -> tuple[xr.Dataset, str]:
+    """Return a scalar as it is, or the cell of an array where `size` is largest, with its place."""
+    if not size.dims:
+        return node, ""
+    cell = node.isel(size.argmax(...))
+    return cell, place(cell, size.dims)
+
+
 def _spelt(value: object) -> str:
     if isinstance(value, np.datetime64):
         return spell_date(value)
-    return value if isinstance(value, str) else f"{exact(value)}"
+    return coordinate(float(value)) if isinstance(value, np.number | float) else str(value)
 
 
 def oriented(across: Hashable, up: Hashable) -> tuple[Hashable, Hashable]:

@@ -17,7 +17,9 @@ from uqcore.stages.averaging.extrapolation import (
 )
 from uqcore.stages.base import Job, Problem
 from uqcore.stages.observing.posteriors import at_draws, calibrator, stored_draws
-from uqcore.wording import listing
+from uqcore.wording import amount, exact, listing
+
+_MOST_SETTINGS = 2  # more would bury the finding
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,21 @@ class ScenarioSample:
 def scenarios_of(problem: Problem) -> Mapping[str, Mapping[str, Value]]:
     """Return the settings of each scenario. A study without any has one, named ''."""
     return problem.scenarios or {"": {}}
+
+
+def scenario_settings(problem: Problem, name: str) -> str:
+    """Word what a scenario sets, as `depth = 70 mm`."""
+    units, words = {item.name: item.unit for item in problem.space.inputs}, []
+    for key, value in problem.scenarios[name].items():
+        text = str(value) if isinstance(value, str | bool) else exact(value)
+        words.append(f"{key} = {amount(text, units.get(key, ''))}")
+    return listing(words)
+
+
+def named_scenario(problem: Problem, name: str) -> str:
+    """Name a scenario for the start of a finding, with its settings unless they are many."""
+    is_brief = 0 < len(problem.scenarios[name]) <= _MOST_SETTINGS
+    return f"scenario {name}" + f" ({scenario_settings(problem, name)})" * is_brief
 
 
 def held(space: Space, settings: Mapping[str, Value], x: Array) -> Array:

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 import xarray as xr
-from scipy.special import expit
 
 from uqcore.stages.base import Problem
 from uqcore.stages.bayes_factor.result import Decision, Evidence
@@ -25,35 +24,31 @@ def summarise(result: xr.DataTree, problem: Problem) -> Summary:
     for k, name in enumerate(name for name in problem.outputs if name in result.children):
         node = Evidence.read(result[name])
         total += _words(name, node)
-        value, error = node.log10_factor, node.log10_factor_error
-        rates = [f"{percent(rate)}" for rate in (node.type_one_error, node.power)]
-        rows.append(
-            [
-                name,
-                node.verdict,
-                f"{decimals(value, 2)} ± {rough(error)}",
-                node.method,
-                _priors(node),
-                *rates,
-            ]
-        )
+        rates = map(percent, (node.type_one_error, node.power))
+        factor, error = decimals(node.log10_factor, 2), decimals(node.log10_factor_error, 2)
+        rows.append([name, node.verdict, factor, error, *rates, _priors(node)])
         if k < _MOST_OUTPUTS:
             averaged = replace(
                 prediction(name, OutputFit.read(result[name]), problem),
-                title=f"{name}: the prediction, averaged over the two hypotheses",
+                title=f"{name} against the observations",
             )
             total += Summary(tables=[_variants(name, node)], figures=[averaged, _map(name, node)])
-    header = ["output", "verdict", "log10 factor", "by", "priors", "type I error", "power"]
-    return Summary(tables=[Table("Bayes factors, above 0 for a discrepancy", header, rows)]) + total
+    header = ["output", "verdict", "log10 of the Bayes factor", "its error"]
+    header += ["exact codes rejected", "wrong codes caught", "assumed of a discrepancy"]
+    caption = "A positive logarithm favours a discrepancy: 1 is odds of 10 to 1, and 2 of 100 to 1."
+    return Summary(tables=[Table("The verdicts", header, rows, caption=caption)]) + total
 
 
 def _odds(value: float) -> str:
-    """Word log10 of a factor on Jeffreys's scale."""
-    size = abs(value)
-    strength = ("weak", "substantial", "strong", "very strong", "decisive")[min(int(2 * size), 4)]
-    times = number(10**size) if size < 6 else f"10^{decimals(size, 0)}"
-    side = "a discrepancy" if value > 0 else "an exact code"
-    return f"the observations favour {side} by {times} to 1 ({strength} evidence)"
+    """Word log10 of a factor."""
+    times = rough(10 ** abs(value)) if abs(value) < 6 else "over a million"
+    return f"{times} to 1 that it is {'wrong' if value > 0 else 'exact'}"
+
+
+def _strength(value: float) -> str:
+    """Grade log10 of a factor on Jeffreys's scale."""
+    grades = "weak", "substantial", "strong", "very strong", "decisive"
+    return grades[min(int(2 * abs(value)), 4)]
 
 
 def _words(name: str, node: Evidence) -> Summary:
@@ -65,17 +60,19 @@ def _words(name: str, node: Evidence) -> Summary:
         Decision.UNDECIDED: f"The observations cannot decide whether the code is exact for {name}",
     }
     findings = [
-        f"{opening[said]}: {_odds(value)}.",
-        f"This test rejects an exact code {percent(node.type_one_error)} of the time, and "
-        f"finds a discrepancy of {exact(low)} to {exact(high)} observation sd {whole_percent(power)} of the time. From "
-        f"even odds, a discrepancy now has probability {decimals(expit(value * np.log(10)), 2)}.",
+        f"{opening[said]}: the observations give odds of {_odds(value)}, which is "
+        f"{_strength(value)} evidence.",
+        f"For {name}, this test would wrongly reject an exact code {percent(node.type_one_error)} "
+        f"of the time. It would catch an error of {exact(low)} to {exact(high)} times the "
+        f"measurement's sd {whole_percent(power)} of the time.",
     ]
     variants, warnings = node.log10_variants, []
-    span = f"log10 of the factor runs from {decimals(variants.min(), 1)} to {decimals(variants.max(), 1)}"
+    ends = list(dict.fromkeys([_odds(variants.min()), _odds(variants.max())]))
+    span = f"the odds run from {ends[0]} to {ends[1]}" if ends[1:] else f"the odds stay {ends[0]}"
     if said is not Decision.UNDECIDED and (variants * np.sign(value)).min() < -np.log10(_CONTRARY):
-        warnings.append(f"The verdict on {name} depends on the kernel or the priors: {span}.")
+        warnings.append(f"The verdict on {name} depends on what kind of error is assumed: {span}.")
     else:
-        findings.append(f"Over other kernels and priors, {span}.")
+        findings.append(f"If other kinds of error are assumed, {span}.")
     if _exceeds(node.log10_factor_error, value, *_IMPRECISE):
         warnings.append(
             f"The factor for {name} is imprecise. Raise `bayes_factor.samples`, with `method: "
@@ -87,7 +84,9 @@ def _words(name: str, node: Evidence) -> Summary:
             "rates, the map and the other priors' factors come from a linearised code, and are "
             "rough."
         )
-    return Summary(findings, warnings)
+    step = f"Mend the code for {name}, or calibrate it with a discrepancy before it is relied on."
+    advice = [step] * (said is Decision.REJECTED)
+    return Summary(findings, warnings, advice=advice, headlines=findings[:1])
 
 
 def _exceeds(error: float, value: float, constant: float, share: float) -> bool:
@@ -98,18 +97,21 @@ def _priors(node: Evidence) -> str:
     p = node.priors
     if p["a"] is None:
         return "intrinsic"
-    return f"variance InverseGamma({exact(p['a'])}, {number(p['b'])}), range Beta({exact(p['c'])}, {exact(p['d'])})"
+    variance, length = f"{exact(p['a'])}, {number(p['b'])}", f"{exact(p['c'])}, {exact(p['d'])}"
+    return f"variance InverseGamma({variance}), range Beta({length})"
 
 
 def _variants(name: str, node: Evidence) -> Table:
     rows = [
-        [variant, *(f"{decimals(x, 2)}" for x in node.log10_variants[:, k])]
+        [variant, *(decimals(x, 2) for x in node.log10_variants[:, k])]
         for k, variant in enumerate(node.variant)
     ]
     return Table(
-        f"{name}: log10 of the factor under other kernels and priors",
-        ["priors", *node.kernel],
+        f"{name}: log10 of the Bayes factor, if other kinds of error are assumed",
+        ["assumed size and range", *node.kernel],
         rows,
+        caption="The columns are shapes of the error: gaussian is smoothest, and exponential "
+        "roughest. The intrinsic row takes its assumptions from the observations.",
     )
 
 
@@ -122,7 +124,7 @@ def _map(name: str, node: Evidence) -> Figure:
         np.log10(node.length[lengths]),
         np.log10(node.sd[sizes]),
         local,
-        "log10 local factor",
+        "log10 of the Bayes factor",
         True,
         (-top, top),
     )
@@ -132,7 +134,7 @@ def _map(name: str, node: Evidence) -> Figure:
         "log10 of the discrepancy's sd, over the observations'",
     )
     caption = (
-        "Red favours a discrepancy of that size and length; blue rules it out. The Bayes factor "
-        "is the mean over the priors."
+        "Higher up are larger errors of the code, and to the right are those that vary more "
+        "slowly. Red ones are supported by the observations, and blue ones are ruled out."
     )
-    return Figure(f"{name}: the local Bayes factor", [panel], caption, columns=1)
+    return Figure(f"{name}: which errors the observations allow", [panel], caption, columns=1)

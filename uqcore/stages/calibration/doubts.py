@@ -81,7 +81,8 @@ def _untested(found: Calibrated, problem: Problem) -> Iterator[Doubt]:
 
 
 def mixing(found: Calibrated) -> str:
-    return f"R-hat is at most {decimals(found.rhat, 3)}, with at least {decimals(found.ess, 0)} effective draws"
+    rhat, draws = decimals(found.rhat, 3), decimals(found.ess, 0)
+    return f"R-hat is at most {rhat}, with at least {draws} effective draws"
 
 
 def discrepancy_bridges(fit: ObservedOutput) -> bool:

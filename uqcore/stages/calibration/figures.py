@@ -9,7 +9,7 @@ from scipy import stats
 from uqcore.inputs import Input
 from uqcore.stages.base import Problem
 from uqcore.stages.calibration.result import LearntInputs, Updates
-from uqcore.stages.design.input_figures import marginal, scatter_matrix
+from uqcore.stages.design.input_figures import marginal, panel_over, scatter_matrix
 from uqcore.stages.observing.observed import prior_of, shown_prior
 from uqcore.stages.summary import Figure, Panel, Points, ribbon
 
@@ -33,7 +33,10 @@ def marginals(result: xr.DataTree, problem: Problem) -> Figure:
 def pairs(result: xr.DataTree, problem: Problem) -> Figure | None:
     shown = _best_learnt(result, problem, _MOST_PAIRS)
     draws = np.column_stack([result["posterior"][item.name].to_numpy().ravel() for item in shown])
-    caption = "A narrow ridge is a combination that the observations fix better than either input."
+    caption = (
+        "Each dot is a set of inputs that fits the observations. Along a narrow ridge, one input "
+        "makes up for the other."
+    )
     return scatter_matrix("The posterior, in pairs", shown, draws, caption)
 
 
@@ -66,7 +69,7 @@ def history(result: xr.DataTree, problem: Problem) -> Figure | None:
     for item in _best_learnt(result, problem, _MOST_MARGINALS - 1):
         k = list(past.input).index(item.name)
         marks = ribbon(x, past.median[:, k], past.low[:, k], past.high[:, k])
-        panels.append(Panel(marks, "update", item.name, log_y=item.logarithmic))
+        panels.append(panel_over(marks, "update", item))
     panels.append(Panel([Points(x, past.observations, colour="black")], "update", "observations"))
     return Figure(
         "How the posterior has moved", panels, "The median and 95% interval after each update."

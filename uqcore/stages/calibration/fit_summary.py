@@ -41,16 +41,13 @@ def _findings(name: str, node: ObservedOutput, unit: str) -> Iterator[str]:
     misses = (scale(node.site_value) - scale(y) for y in (node.left_out_simulator, node.left_out))
     alone, corrected = (error_size(np.sqrt(np.mean(e[exact] ** 2)), scale, unit) for e in misses)
     opening = (
-        f"Left out in turn, {inside} of {exact.sum()} observed values of {name} fall "
-        "within their 95% band"
+        f"As a check, each of the {exact.sum():,} observed values of {name} was predicted from the "
+        f"others, and {inside:,} were within their 95% interval. The typical miss is"
     )
     if not node.kernel:
-        yield f"{opening}, and the calibrated simulator misses them by {alone} (RMS)."
+        yield f"{opening} {alone}."
         return
-    yield (
-        f"{opening}; the corrected prediction misses them by {corrected} (RMS), and the "
-        f"calibrated simulator alone by {alone}."
-    )
+    yield f"{opening} {corrected}, or {alone} with no correction for the simulator's own error."
     yield discrepancy_finding(name, node.discrepancy_sd, scale, unit)
 
 
@@ -58,11 +55,11 @@ def discrepancy_finding(name: str, draws: Array, scale: Scale, unit: str) -> str
     low, middle, high = np.quantile(draws, [0.05, 0.5, 0.975])
     if low < _REACHES_ZERO * middle:
         return (
-            f"The observations show no clear discrepancy in {name}: if reality differs from the "
-            f"simulator, it is by an sd below {error_size(high, scale, unit)}."
+            f"The observations show no clear error of the simulator in {name}. Any such "
+            f"discrepancy has an sd below {error_size(high, scale, unit)}."
         )
     size = error_estimate(draws, scale, unit)
-    return f"Reality differs from the simulator's {name} by an sd of {size}."
+    return f"The simulator's own error in {name}, its discrepancy, has an sd of {size}."
 
 
 def _cautions(outputs: Mapping[str, ObservedOutput]) -> Iterator[str]:
@@ -89,7 +86,9 @@ def _cautions(outputs: Mapping[str, ObservedOutput]) -> Iterator[str]:
 def _errors_table(outputs: Mapping[str, ObservedOutput], problem: Problem) -> Table:
     rows: list[list[str | int]] = []
     for name, node in outputs.items():
-        kind = {None: "none", "exponential": "ar1", "matern52": "gp"}[node.kernel]
+        kind = {None: "none", "exponential": "rough (`ar1`)", "matern52": "smooth (`gp`)"}[
+            node.kernel
+        ]
         named = axes_of(problem, name).named
         lengths = [
             f"{axis}: {'independent' if k in named else error_estimate(node.length[..., k])}"
@@ -109,9 +108,10 @@ def _errors_table(outputs: Mapping[str, ObservedOutput], problem: Problem) -> Ta
     header = [
         "output",
         "observations",
-        "their sd",
+        "sd of a measurement",
         "discrepancy",
         "its sd",
-        "its correlation lengths",
+        "how far it persists",
     ]
-    return Table("Errors, with 95% intervals", header, rows)
+    units = [problem.outputs[name].unit for name in outputs]
+    return Table("Errors of the measurements and of the simulator", header, rows, units)

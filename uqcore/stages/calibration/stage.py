@@ -70,13 +70,15 @@ class Calibration(Stage):
 
     name = "calibration"
     title = "Calibration"
+    soundness = "The simulator can match the observations within their errors."
     version = 6
     usual = True
     traits = (Trait.GIVES_POSTERIOR,)
 
     method: Literal["auto", "emulator", "ensemble"] = "auto"
     """`emulator` samples the posterior through an emulator. `ensemble` closes in on it by waves of
-    runs, and is what `auto` chooses above 15 unknowns if the simulator can be run."""
+    runs, and is what `auto` chooses above 15 unknowns if the simulator can be run, no unknown is
+    categorical or has a `per`, and at most 10 settings of the controls are observed."""
     budget: int | None = Field(None, ge=FEWEST_MEMBERS, le=100_000)
     """For `ensemble`, the runs of its waves. By default what the study's `budget` leaves beside the
     forecasts, or else 12 for each unknown, from 300 to 900, at each observed setting."""
@@ -205,7 +207,7 @@ class Calibration(Stage):
     def compute(self, job: Job) -> xr.DataTree:
         errors_of = self.errors_of(job.problem)
         if self.by_ensemble(job.problem):
-            job.progress("conditioning on the observations", 0, None)
+            job.progress("comparing with the observations", 0, None)
             return describe_ensemble(job, fit_ensemble(job, members_of(job), errors_of))
         fitted = emulators(job)
         compared = compare_all(job, fitted)

@@ -13,13 +13,26 @@ from uqcore.stages.observing import fit_figures
 from uqcore.stages.observing.observed import shown_prior, summarise_failures
 from uqcore.stages.observing.outliers import summarise_outliers
 from uqcore.stages.summary import Summary, Table
-from uqcore.wording import counted, decimals, estimate, listing, number, rough, whole_percent
+from uqcore.wording import (
+    amount,
+    bracketed,
+    coordinate,
+    counted,
+    decimals,
+    estimate,
+    listing,
+    number,
+    probability,
+    rough,
+    whole_percent,
+)
 
 _UNIDENTIFIED = 0.12  # the largest gap between prior and posterior distribution functions
 _SURPRISING = 0.02  # a sound study then sends one false alert in fifty updates of an output
 _TIED = 0.8  # with this correlation, knowing one input takes 40% off the other's sd
 _CONFOUNDED = 2  # the discrepancy then makes more of an interval's width than all else
 _PRIOR_MATTERS = 0.3  # by judgement: a shift of the mean, in sd, or of the logarithm of the sd
+_MOST_CHECKED = 6  # inputs, in the table of what the priors do
 _REDUCIBLE = 1.1  # with less, more runs could narrow the posterior by under a tenth
 
 
@@ -35,14 +48,14 @@ def summarise(result: xr.DataTree, problem: Problem) -> Summary:
         figures.marginals(result, problem),
         figures.pairs(result, problem),
         *(fit_figures.discrepancy(name, node, problem) for name, node in shown),
-        *(fit_figures.left_out(name, node) for name, node in shown),
+        *(fit_figures.left_out(name, node, problem.outputs[name].unit) for name, node in shown),
         figures.history(result, problem),
     ]
     return (
         _parameters(result, problem)
         + fits
         + _identification(result, problem)
-        + _priors(LearntInputs.read(result["inputs"]))
+        + _priors(LearntInputs.read(result["inputs"]), problem)
         + summarise_sampling(Calibrated.read(result), problem)
         + _news(result)
         + Summary(figures=list(filter(None, pictures)))
@@ -58,27 +71,22 @@ def _parameters(result: xr.DataTree, problem: Problem) -> Summary:
         before = "" if item.levels else _interval(item, middle, low, high)
         if item.levels:
             shares = np.bincount(result["posterior"][item.name].to_numpy().ravel())
-            after = f"{item.levels[shares.argmax()]} (probability {decimals(shares.max() / shares.sum(), 2)})"
+            likeliest = probability(shares.max() / shares.sum())
+            after = f"{item.levels[shares.argmax()]} (probability {likeliest})"
         else:
             after = _interval(item, inputs.median[k], inputs.low[k], inputs.high[k])
-        rows.append(
-            [item.name, before, after, f"{decimals(inputs.rhat[k], 3)}", round(inputs.ess[k])]
-        )
+        rows.append([item.name, before, after, decimals(inputs.rhat[k], 3), round(inputs.ess[k])])
         said[f"{item.name} = {after} {item.unit}".rstrip()] = inputs.learnt[k]
     order = sorted(said, key=lambda text: -said[text]) if len(said) > 6 else list(said)
-    header = ["input", "prior (95%)", "posterior (95%)", "R-hat", "effective draws"]
-    finding = f"The observations give {listing(order, 6)}, with 95% intervals."
+    header = ["input", "before (prior)", "after (posterior)", "R-hat", "effective draws"]
+    finding = f"The observations give {listing(order, 6)}."
     table = Table("Calibrated inputs", header, rows, [item.unit for item in prior])
     point = [(item.name, inputs.median[k]) for k, item in enumerate(prior) if not item.levels]
     return Summary([finding], tables=[table], point=point)
 
 
-def _interval(item: Input, middle: float, low: float, high: float) -> str:
-    return (
-        f"{decimals(middle, 0)} ({decimals(low, 0)} to {decimals(high, 0)})"
-        if item.integer
-        else estimate(middle, low, high)
-    )
+def _interval(item: Input, *ends: float) -> str:
+    return bracketed(ends, lambda end: coordinate(round(end))) if item.integer else estimate(*ends)
 
 
 def _identification(result: xr.DataTree, problem: Problem) -> Summary:
@@ -88,22 +96,24 @@ def _identification(result: xr.DataTree, problem: Problem) -> Summary:
     if ties := [pair for pair in figures.correlations(result, problem) if abs(pair[2]) > _TIED]:
         words = [f"{a} with {b} (correlation {decimals(r, 2)})" for a, b, r in ties]
         findings.append(
-            f"The observations fix combinations better than single inputs: {listing(words, 3)}."
+            "Some inputs can make up for each other, so the observations show them better "
+            f"together than apart: {listing(words, 3)}."
         )
     if blind.any():
         tied = {name for a, b, _ in ties for name in (a, b)}
         words = [
             f"{name} (except in combination)" if name in tied else name for name in names[blind]
         ]
-        findings.append(f"Unidentified, with a posterior much like the prior: {listing(words)}.")
-    factors = inputs.discrepancy_widening
-    if words := [
-        f"{n} ({rough(f)} times)" if f < 10 else f"{n} ({decimals(f, 0)} times)"
-        for n, f in zip(names, factors, strict=True)
-        if f > _CONFOUNDED
-    ]:
         findings.append(
-            f"Confounded with the discrepancy, which widens their intervals: {listing(words, 4)}."
+            f"The observations add next to nothing to what was known of {listing(words)}."
+        )
+    factors = inputs.discrepancy_widening
+    if (is_mixed := factors > _CONFOUNDED).any():
+        wider = listing([rough(factor) for factor in factors[is_mixed]], 4)
+        mixed = listing(names[is_mixed].tolist(), 4)
+        findings.append(
+            f"An error in the simulator can look like a change in {mixed}. That makes the "
+            f"interval {wider} times as wide as it would be for an exact simulator."
         )
     if several := list(names[inputs.modes > 1]):
         warnings.append(
@@ -112,45 +122,49 @@ def _identification(result: xr.DataTree, problem: Problem) -> Summary:
     for item, side in zip(prior.inputs, inputs.pressed, strict=True):
         if side:
             warnings.append(
-                f"{item.name} is pressed against the {'upper' if side > 0 else 'lower'} end of "
-                "its prior. Its range may be too narrow, or it may be making up for a fault in "
-                "the simulator."
+                f"The observations push {item.name} against the {'upper' if side > 0 else 'lower'} "
+                "end of the range that the study file gives it. Widen that range if such values "
+                "are possible. If they are not, look for a fault in the simulator."
             )
     return Summary(findings, warnings)
 
 
-def _priors(inputs: LearntInputs) -> Summary:
+def _priors(inputs: LearntInputs, problem: Problem) -> Summary:
     known = ~np.isnan(inputs.prior_shift).any(1)
     shift, factor = inputs.prior_shift[known], inputs.prior_sd_factor[known]
     learnt = inputs.learnt >= _UNIDENTIFIED
     score = np.maximum(abs(shift), abs(np.log(factor))) / _PRIOR_MATTERS * learnt
-    names, changes = inputs.input, inputs.change[known]
-    shown = np.sort(np.argsort(-score.max(0))[:6])
-    rows = [
-        [change, *(f"{decimals(shift[k, j], 2)}; ×{decimals(factor[k, j], 2)}" for j in shown)]
-        for k, change in enumerate(changes)
-    ]
-    title = "Sensitivity to the priors: shift of the mean, in posterior sd; factor on the sd"
-    table = Table(title, ["change", *names[shown]], rows)
-    words = [
-        f"{names[j]} (with {changes[score[:, j].argmax()]})" for j in shown if score[:, j].max() > 1
-    ]
-    if words:
-        return Summary(
-            warnings=[f"The priors still matter to {listing(words, 4)}."], tables=[table]
-        )
-    steady = "Moderate changes to the priors leave what was learnt much the same."
-    return Summary([steady] if learnt.any() else [], tables=[table])
+    items, changes = shown_prior(problem).inputs, inputs.change[known]
+    rows, warnings = [], []
+    for j in np.sort(np.argsort(-score.max(0))[:_MOST_CHECKED]):
+        item, k = items[j], score[:, j].argmax()
+        moved = amount(rough(shift[k, j] * inputs.sd[j]), item.unit)
+        rows.append([item.name, changes[k], moved, whole_percent(factor[k, j] - 1)])
+        if score[k, j] > 1:
+            width = "wider" if factor[k, j] > 1 else "narrower"
+            warnings.append(
+                f"The estimate of {item.name} still depends on what was assumed beforehand. With "
+                f"{changes[k]}, it would move by {moved}, and its interval would be "
+                f"{whole_percent(abs(factor[k, j] - 1))} {width}. Check that assumption."
+            )
+    header = ["input", "the change that matters most", "moves its mean by", "widens it by"]
+    caption = "Several changes were tried. A negative widening is a narrower interval."
+    table = Table("How much the assumptions matter", header, rows, caption=caption)
+    steady = "Moderate changes to what was assumed beforehand leave these estimates much the same."
+    return Summary([steady] * bool(learnt.any() and not warnings), warnings, tables=[table])
 
 
 def summarise_sampling(found: Calibrated, problem: Problem) -> Summary:
     findings, warnings = [], []
     if found.converged:
-        findings.append(f"The chains converged: {mixing(found)}.")
+        findings.append(f"The sampling of the posterior converged: {mixing(found)}.")
     passed = []
     if found.tests and not found.surprises:
         tests = counted(found.tests, "fresh run")
-        passed.append(f"The posterior was tested by {tests} at its draws, and no miss mattered.")
+        passed.append(
+            f"The estimates were tested by {tests} at such inputs. No result was far enough from "
+            "its prediction to matter."
+        )
     if found.refinement_runs > (found.tests or 0):
         findings.append(f"{found.refinement_runs} runs were added where the posterior is.")
     if (factor := found.emulator_widening) > WIDENED:
@@ -168,8 +182,8 @@ def summarise_sampling(found: Calibrated, problem: Problem) -> Summary:
         )
     if found.tests != 0 and found.outside_design > OFTEN_OUTSIDE:
         warnings.append(
-            f"{whole_percent(found.outside_design)} of the posterior lies beyond the runs, where the emulator "
-            "extrapolates."
+            f"{whole_percent(found.outside_design)} of the posterior lies beyond the runs, where "
+            "the emulator extrapolates."
         )
     failures = summarise_failures(found.failure_probability, "the posterior")
     return (

@@ -29,14 +29,15 @@ def density_doubts(result: xr.DataTree) -> Iterator[Doubt]:
         if test.clipped > _MOSTLY_CLIPPED:
             yield Doubt(
                 Kind.SUSPECT_EMULATOR,
-                f"{whole_percent(test.clipped)} of the runs of {name} are clipped, so its bands rest on an "
-                "assumed tail and may be somewhat too narrow.",
+                f"{whole_percent(test.clipped)} of the runs of {name} are clipped, so its bands "
+                "rest on an assumed tail and may be somewhat too narrow.",
                 f"Have the simulator return {name} before it is clipped.",
             )
         rhat = test.rhat
         if rhat is not None and rhat > FIELD_RHAT_LIMIT:
             yield Doubt(
                 Kind.NOT_CONVERGED,
-                f"The chains for the density of {name} have not converged (R-hat {decimals(rhat, 2)}).",
+                f"The chains for the density of {name} have not converged "
+                f"(R-hat {decimals(rhat, 2)}).",
                 "Raise `density.draws`.",
             )

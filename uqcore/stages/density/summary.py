@@ -10,7 +10,7 @@ from uqcore.arrays import Array
 from uqcore.space import Space
 from uqcore.stages.base import Problem
 from uqcore.stages.density.result import Answer, Densities, DensityTest, Profiles, StoredDensity
-from uqcore.stages.design.input_figures import input_label, input_value, profile
+from uqcore.stages.design.input_figures import input_label, input_value, panel_over, profile
 from uqcore.stages.observing.posteriors import (
     NARROWED,
     ROUGH_DRAWS,
@@ -59,7 +59,7 @@ def summarise_density(result: xr.DataTree, problem: Problem) -> Summary:
         test = DensityTest.read(data)
         scores = [test.log_score, test.gain_from_inputs, test.gain_over_normal]
         texts = [f"{decimals(mean, 3)} ± {decimals(error, 3)}" for mean, error in scores]
-        rows.append([name, fit.verdict, f"{percent(test.coverage)}", *texts])
+        rows.append([name, fit.verdict, percent(test.coverage), *texts])
     header = ["output", "verdict", "within 95%", "log score", "gain from the inputs"]
     table = Table("Held-out runs", [*header, "gain over a normal law"], rows)
     return summary + Summary(tables=[table] if rows else [])
@@ -137,14 +137,13 @@ def _figures(name: str, data: Profiles, pit: Array, space: Space) -> list[Figure
         slices = data.profile_density[i][steps]
         slices = slices / np.maximum(slices.max(axis=1, keepdims=True), np.finfo(float).tiny)
         density = Heatmap(axis, data.response, slices, "relative density")
-        maps.append(Panel([density], item.name, name, log_x=item.logarithmic))
+        maps.append(Panel([density], input_label(item), name, log_x=item.logarithmic))
     for f, wording in enumerate(data.wording):
         for i in shown:
             item, at, middle = space.inputs[i], data.at[i], data.profile[f, i]
             low, high = data.profile_low[f, i], data.profile_high[f, i]
             marks = profile(item, at, middle, low, high, "95% band")
-            across = input_label(item)
-            profiles.append(Panel(marks, across, wording.format(name), log_x=item.logarithmic))
+            profiles.append(panel_over(marks, item, wording.format(name)))
     held = "The other inputs are held at their medians."
     return [
         Figure(

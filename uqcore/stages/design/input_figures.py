@@ -1,5 +1,7 @@
 """Figures of a sample of the inputs, for every stage that has one."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from uqcore.arrays import Array
@@ -9,9 +11,20 @@ from uqcore.wording import number, with_unit
 
 
 def input_label(item: Input) -> str:
-    """Name an input with its unit, or for a categorical one with what its codes mean."""
-    codes = ", ".join(f"{code}: {level}" for code, level in enumerate(item.levels[:6]))
-    return with_unit(item.name, codes or item.unit)
+    return with_unit(item.name, item.unit)
+
+
+def panel_over(
+    marks: Sequence[Mark], across: Input | str, up: Input | str, *, log_y: bool = False
+) -> Panel:
+    """Return a panel in which an input's axis has its unit, its scale, or its levels' names."""
+    (x, log_x, ticks), (y, is_log, y_ticks) = (
+        (each, False, [])
+        if isinstance(each, str)
+        else (input_label(each), each.logarithmic, list(map(str, each.levels)))
+        for each in (across, up)
+    )
+    return Panel(marks, x, y, "", log_x, log_y or is_log, ticks, y_ticks)
 
 
 def input_value(item: Input, x: float, error: float = 0.0) -> str:
@@ -70,15 +83,7 @@ def scatter_matrix(title: str, inputs: list[Input], draws: Array, caption: str) 
     for k, item in enumerate(inputs):
         draws[:, k] += item.discrete * 0.5 * (np.arange(len(draws)) * 0.618 * (k + 1) % 1 - 0.5)
     panels = [
-        Panel(
-            [Points(draws[:, j], draws[:, i])],
-            input_label(a),
-            input_label(b),
-            log_x=a.logarithmic,
-            log_y=b.logarithmic,
-        )
-        if j < i
-        else None
+        panel_over([Points(draws[:, j], draws[:, i])], a, b) if j < i else None
         for i, b in enumerate(inputs[1:], 1)
         for j, a in enumerate(inputs[:-1])
     ]

@@ -37,14 +37,15 @@ class Design(Stage):
     """The first runs, spread over the inputs' distributions."""
 
     name = "design"
-    title = "Design"
+    title = "First runs"
     traits = (Trait.DIAGNOSTIC, Trait.SAMPLES)
     usual = True
 
     size: int | None = Field(None, ge=1, le=MOST_RUNS)
     """The number of points, counting any that were imported. By default 10 per input, or 8 beside
-    `tails`, or fewer to leave the later stages a part of the `budget`. Raising it keeps the runs
-    and adds more. After a change of the study, earlier runs stand in for as many as they can."""
+    `tails`, or with levels 5 per input and at least 7, or fewer to leave the later stages a part
+    of the `budget`. Raising it keeps the runs and adds more. After a change of the study, earlier
+    runs stand in for as many as they can."""
     method: Method = "maximin_latin_hypercube"
     """How the points are placed."""
     replicates: int = Field(1, ge=1, le=MOST_RUNS)

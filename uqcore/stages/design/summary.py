@@ -7,15 +7,15 @@ import xarray as xr
 
 from uqcore.arrays import Mask
 from uqcore.stages.base import Problem, Trait
-from uqcore.stages.design.input_figures import input_label
+from uqcore.stages.design.input_figures import panel_over
 from uqcore.stages.design.result import Evenness, Failures, RunMap
-from uqcore.stages.summary import Colour, Figure, Mark, Panel, Points, Rule, Summary, Table
+from uqcore.stages.summary import Colour, Figure, Mark, Points, Rule, Summary, Table
 from uqcore.status import Status
 from uqcore.wording import counted, number, percent, whole_percent
 
 _METHODS = {
     "points": "your own table",
-    "levels": "a cost-weighted choice",
+    "levels": "an even spread, shared among the levels by their cost,",
     "maximin_latin_hypercube": "a maximin Latin hypercube",
     "latin_hypercube": "a Latin hypercube",
     "maximin": "a maximin design",
@@ -30,7 +30,7 @@ _METHODS = {
 _MEASURES = {
     "separation": ("Smallest distance between two points", "larger"),
     "covering_radius": ("Largest distance to the nearest point", "smaller"),
-    "discrepancy": ("Centred discrepancy", "smaller"),
+    "discrepancy": ("Unevenness (centred L2 measure)", "smaller"),
     "correlation": ("Largest correlation between two inputs", "smaller"),
     "widest_gap": ("Widest gap along one input", "smaller"),
 }
@@ -47,8 +47,8 @@ def summarise_design(result: xr.DataTree, problem: Problem) -> Summary:
         if (gap := float(measured.widest_gap[0])) > _WIDE_GAP and _has_hole(measured, problem):
             summary += Summary(
                 warnings=[
-                    f"The design leaves {whole_percent(gap)} of one input's distribution without a run. "
-                    "Check that the inputs' ranges are those that the runs were made for."
+                    f"The design leaves {whole_percent(gap)} of one input's distribution without a "
+                    "run. Check that the inputs' ranges are those that the runs were made for."
                 ]
             )
     if failures:
@@ -73,11 +73,12 @@ def _origin(found: RunMap, points: int, problem: Problem) -> str:
     if found.carried:
         added = f"{proposed:,} from {_METHODS[found.method]} were" if proposed else "none was"
         earlier = f"{found.carried:,} are from earlier questions"
-        return f"The design is {size}: {earlier}, and {added} added."
+        return f"The study began with {size}: {earlier}, and {added} added."
     if not proposed:
-        return f"The design is {size}, {'imported' if problem.executable else 'from the table'}."
+        source = "imported" if problem.executable else "from the table"
+        return f"The study began with {size}, {source}."
     around = f", placed around {runs - proposed:,} that were imported" if runs > proposed else ""
-    return f"The design is {_METHODS[found.method]} of {size}{around}."
+    return f"The study began with {_METHODS[found.method]} of {size}{around}."
 
 
 def _quality(measured: Evenness) -> Table:
@@ -90,8 +91,9 @@ def _quality(measured: Evenness) -> Table:
         for key, (label, better) in _MEASURES.items()
         if np.isfinite(getattr(measured, key)).all()
     ]
-    title = "How evenly the design fills the inputs, each scaled to its probability"
-    return Table(title, ["Measure", "This design", "Random points", "Better if"], rows)
+    header = ["Measure", "These runs", "Random points", "Better if"]
+    caption = "Each input is measured from 0 to 1, by the probability of a lower value."
+    return Table("How evenly the first runs are spread", header, rows, caption=caption)
 
 
 def _failures(found: RunMap, failures: Failures, problem: Problem) -> Summary:
@@ -103,7 +105,7 @@ def _failures(found: RunMap, failures: Failures, problem: Problem) -> Summary:
         return Summary(
             warnings=[
                 f"The runs that failed ({lost:,} of {runs:,}) show no clear region of the inputs. "
-                f"About {percent(failures.probability)} of the input probability would fail, and "
+                f"About {percent(failures.probability)} of all cases would fail, and "
                 "results there are extrapolated from the runs that succeeded."
             ]
         )
@@ -117,11 +119,11 @@ def _failures(found: RunMap, failures: Failures, problem: Problem) -> Summary:
         consequence = "and results there are extrapolated from the runs that succeeded"
     else:
         consequence = "where the outputs are unknown"
-    warning += f" That is {percent(failures.share)} of the input probability, {consequence}."
+    warning += f" That is {percent(failures.share)} of all cases, {consequence}."
     rows: list[list[str | int]] = [
         [r["words"], r["runs"], r["failed"], percent(r["share"])] for r in regions
     ]
-    table = Table("Where runs fail", ["Region", "Runs", "Failed", "Input probability"], rows)
+    table = Table("Where runs fail", ["Region", "Runs", "Failed", "Share of all cases"], rows)
     step = f"Find out why runs fail with {regions[0]['words']}, or narrow the inputs to avoid it."
     return Summary(warnings=[warning], tables=[table], advice=[step])
 
@@ -144,9 +146,7 @@ def _map(found: RunMap, failures: Failures | None, problem: Problem) -> Figure:
             for k, at in cuts
             if k in (i, j) and not inputs[k].levels
         ]
-        up = "run" if j is None else input_label(inputs[j])
-        log_y = j is not None and inputs[j].logarithmic
-        panels.append(Panel(marks, input_label(inputs[i]), up, "", inputs[i].logarithmic, log_y))
+        panels.append(panel_over(marks, inputs[i], "run" if j is None else inputs[j]))
     caption = "Each dot is a run."
     if len(x) < found.runs:
         caption += f" {len(x):,} of the {found.runs:,} are shown."

@@ -7,7 +7,7 @@ import xarray as xr
 from uqcore.stages.base import Problem
 from uqcore.stages.emulator.result import Facts, Fitted, finest_errors, shown_inert
 from uqcore.stages.summary import Summary, Table
-from uqcore.wording import counted, listing, number, rough
+from uqcore.wording import counted, listing, number, percent, rough
 
 _KINDS = {
     "principal": "principal components",
@@ -33,7 +33,7 @@ def summarise_emulators(result: xr.DataTree, problem: Problem) -> Summary:
         subject = "The emulator of {} was" if len(varying) == 1 else "The emulators of {} were"
         runs = f"{fitted.runs} runs"
         if fidelity := problem.space.fidelity:
-            runs += f" of {fidelity.levels[-1]}, and to any that succeeded at cheaper levels"
+            runs += f" at the level {fidelity.levels[-1]}, and to those at the cheaper levels"
         findings.append(f"{subject.format(listing([*varying]))} fitted to {runs}.")
     if constant := [name for name in facts if name not in varying]:
         verb = "is" if len(constant) == 1 else "are"
@@ -47,9 +47,16 @@ def summarise_emulators(result: xr.DataTree, problem: Problem) -> Summary:
         findings.append(f"{listing(joint)} are emulated jointly, by {kind}.")
     findings += _inert(varying, problem)
     (findings if problem.stochastic else warnings).extend(_noise(varying))
-    header = ("Output", "Emulator", "Spread (sd)", "Noise (sd)", "Inert inputs")
+    header = (
+        "Output",
+        "Emulator",
+        "sd among the runs",
+        "Noise (sd)",
+        "Inputs with next to no effect",
+    )
     rows = [_row(name, found) for name, found in facts.items()]
-    return Summary(findings, warnings, tables=[Table("Emulators", header, rows)])
+    units = [problem.outputs[name].unit for name in facts]
+    return Summary(findings, warnings, tables=[Table("Emulators", header, rows, units)])
 
 
 def _array(name: str, found: Facts) -> str:
@@ -57,12 +64,12 @@ def _array(name: str, found: Facts) -> str:
     if found["kind"] == "principal":
         text = f"{name} is emulated by {counted(found['components'], 'principal component')}"
     if others := [_KINDS[kind] for kind in found["candidates"] if kind != found["kind"]]:
-        text += f", which cross-validation preferred to {listing(others)}"
+        text += f", which did better in a cross-validation than {listing(others)}"
     text += "."
     if (share := found["residual_sd"] / found["sd"]) > 1e-6:
         text += (
-            f" What the components leave out, {rough(100 * share)}% of its spread, is added to "
-            "its uncertainty."
+            f" What the components leave out, {percent(share)} of its spread, is added to its "
+            "uncertainty."
         )
     counts = ((found["constant_cells"], "constant"), (found["missing_cells"], "always missing"))
     if odd := [f"{n:,} {'is' if n == 1 else 'are'} {what}" for n, what in counts if n]:
@@ -74,9 +81,9 @@ def _inert(varying: dict[str, Facts], problem: Problem) -> list[str]:
     inert = [i for i in problem.space.names if all(i in f["inert"] for f in varying.values())]
     if not (inert and varying):
         return []
-    verb = "is" if len(inert) == 1 else "are"
+    verb = "has" if len(inert) == 1 else "have"
     what = next(iter(varying)) if len(varying) == 1 else "any output"
-    return [f"{listing(inert)} {verb} inert: the effect on {what} is under 1% of its spread."]
+    return [f"{listing(inert)} {verb} next to no effect on {what}: under 1% of its spread."]
 
 
 def _noise(varying: dict[str, Facts]) -> list[str]:
@@ -85,8 +92,8 @@ def _noise(varying: dict[str, Facts]) -> list[str]:
         return [f"The runs of {listing([*noisy])} show noise, which the emulators smooth."]
     return [
         f"The runs of {name} show noise, or detail too fine for them, with an sd of about "
-        f"{rough(found['noise_sd'])} ({number(round(100 * found['noise_sd'] / found['sd'], 1))}% of "
-        "its spread). The emulator smooths it, and its intervals include it."
+        f"{rough(found['noise_sd'])} ({percent(found['noise_sd'] / found['sd'])} of its spread). "
+        "The emulator smooths it, and its intervals include it."
         for name, found in noisy.items()
     ]
 
@@ -94,7 +101,7 @@ def _noise(varying: dict[str, Facts]) -> list[str]:
 def _row(name: str, found: Facts) -> list[str]:
     kind = _KINDS[found["kind"]] if "kind" in found else "a Gaussian process"
     if found.get("components", 0) > 1:
-        kind += f", {found['components']} scores"
-    noise = f"{rough(found['noise_sd'])}" if found["noise_sd"] else "none"
+        kind += f" ({found['components']})"
+    noise = rough(found["noise_sd"]) if found["noise_sd"] else "none"
     inert = listing(found["inert"]) or "none"
     return [name, kind if found["sd"] else "a constant", number(found["sd"]), noise, inert]

@@ -8,7 +8,16 @@ from uqcore.stages.base import Problem
 from uqcore.stages.fidelity.meshes import mesh_errors
 from uqcore.stages.fidelity.result import LevelPairs, LevelRuns, MeshError
 from uqcore.stages.summary import Figure, Line, Panel, Points, Summary, Table, ribbon
-from uqcore.wording import decimals, estimate, listing, number, percent, rough, with_unit
+from uqcore.wording import (
+    amount,
+    bracketed,
+    decimals,
+    estimate,
+    listing,
+    number,
+    rough,
+    with_unit,
+)
 
 _LOOSE = 0.95  # with a lower correlation, the level below misleads in some region
 _UNRELATED = 0.5  # the levels are then more likely unrelated than linked
@@ -21,15 +30,19 @@ def summarise_levels(result: xr.DataTree, problem: Problem) -> Summary:
     assert fidelity
     levels, made = [str(level) for level in fidelity.levels], LevelRuns.read(result)
     runs = listing([f"{count:,} {level}" for count, level in zip(made.runs, levels, strict=True)])
-    said = f"Every result is for {levels[-1]}. There are {runs} runs"
+    said = f"The results are for the level {levels[-1]}. They draw on {runs} runs"
     if fidelity.sizes and not made.unextrapolated:
-        said = f"Every result is extrapolated to a {fidelity.name} of size 0, from {runs} runs"
+        said = (
+            f"The results are extrapolated to an infinitely fine {fidelity.name}, from {runs} runs"
+        )
     spent, tables = float(made.runs[-1]), []
     if problem.executable or fidelity.costs is not None:
         spent = float(made.runs @ made.cost)
         said += f", which together cost as much as {number(spent)} {levels[-1]} runs"
         rows = list(zip(levels, made.runs.tolist(), made.cost.tolist(), strict=True))
-        tables.append(Table("The levels", ["level", "runs", "cost of a run"], rows))
+        tables.append(
+            Table("The levels", ["level", "runs", f"cost of a run, in {levels[-1]} runs"], rows)
+        )
     unused = [
         f"Too few runs of {level} succeeded, so it is not used." for level in made.unused or ()
     ]
@@ -62,20 +75,23 @@ def _pairs(result: xr.DataTree, problem: Problem, fidelity: Fidelity, spent: flo
         subject = with_unit(subject, problem.outputs[name].unit)
         panels.append(Panel(marks, f"{subject}, {cheap}", f"{subject}, {last}"))  # type: ignore[arg-type]
     caption = (
-        "Each dot is a run at the last level. The closer they follow a curve, the more is saved."
+        f"Each dot is a {last} run, against what {cheap} gives at the same inputs. The closer the "
+        "dots follow a curve, the better the cheaper level can stand in."
     )
     figures = [Figure("The levels against each other", panels, caption)] if panels else []
     return Summary(findings, warnings, figures=figures)
 
 
 def _saving(name: str, found: LevelPairs, fidelity: Fidelity, spent: float, can_run: bool) -> str:
-    last, said = fidelity.levels[-1], f"The emulator of {name} expects to err by "
-    said += f"{percent(found.error)} of that output's spread."
+    last = fidelity.levels[-1]
     if found.runs_alone < _WORTH_SAYING * spent:
-        return f"{said} Runs of {last} alone would do about as well for the same cost."
+        return f"For {name}, {last} runs alone would be about as accurate at the same cost."
     size = "more than" if found.at_least else "about"
-    said += f" With {last} alone that would take {size} {found.runs_alone:,} runs, "
-    said += f"or {rough(found.runs_alone / spent)} times the cost."
+    said = (
+        f"For {name}, the cheaper levels pay. As accurate an emulator would take {size} "
+        f"{found.runs_alone:,} {last} runs alone, at {rough(found.runs_alone / spent)} times the "
+        "cost of all the runs made."
+    )
     check = (
         f" To check this, run a copy of the study with `{fidelity.name}: {{fixed: {last}}}` and "
         f"`design: {{size: {found.runs_alone}}}`."
@@ -95,28 +111,42 @@ def _meshes(result: xr.DataTree, problem: Problem, fidelity: Fidelity) -> Summar
         sds = found.mesh_sd, found.emulator_sd
         rows.append((with_unit(subject, unit), order, error, *map(number, sds)))
         if not order:
-            findings.append(f"The last refinement does not change {subject}.")
+            findings.append(f"{subject} is the same at the two finest levels.")
             continue
         if found.converges:
-            findings.append(_converging(subject, found, f"{error} {unit}".strip(), str(last)))
+            findings.append(_converging(subject, found, unit, str(last)))
         panels.append(_convergence(found, with_unit(subject, unit), fidelity.name))
-    header = ["output", "order", f"{last} less size 0", "sd from the mesh", "sd from too few runs"]
-    caption = "Dots are each mesh's mean over the inputs. The band leads to its 95% interval at 0."
+    header = ["output", "order of convergence", f"error of {last}"]
+    header += ["sd left by the mesh", "sd left by too few runs"]
+    caption = "Dots are each level's mean result. The band carries their trend on to size 0."
     figure = Figure("Convergence with the mesh", panels[:_MOST_SHOWN], caption)
-    tables = [Table("The mesh's own error", header, rows)]
+    note = (
+        "At order 2, halving the size divides the error by 4. The last two columns are the typical "
+        "errors of a prediction that remain after the correction."
+    )
+    tables = [Table("The mesh's own error", header, rows, caption=note)]
     return Summary(findings[:_MOST_SHOWN], tables=tables, figures=[figure] * bool(panels))
 
 
 def _order(found: MeshError) -> str:
     if not found.observed:
         return f"taken as {decimals(found.order_low, 1)} to {decimals(found.order_high, 1)}"
-    return f"{decimals(found.order, 1)} ({decimals(found.order_low, 1)} to {decimals(found.order_high, 1)})"
+    ends = found.order, found.order_low, found.order_high
+    return bracketed(ends, lambda order: decimals(order, 1))
 
 
-def _converging(subject: str, found: MeshError, error: str, last: str) -> str:
-    said = f"On {last}, {subject} is off by {error} on average, and the results correct for that. "
+def _converging(subject: str, found: MeshError, unit: str, last: str) -> str:
+    error, low, high = found.mesh_error, found.mesh_error_low, found.mesh_error_high
+    if high < 0:
+        miss = f"too low by {estimate(-error, -high, -low)}"
+    else:
+        miss = f"{'too high' if low > 0 else 'off'} by {estimate(error, low, high)}"
+    said = (
+        f"At the level {last}, {subject} is {amount(miss, unit)} on average, and the results are "
+        "corrected for that. "
+    )
     if found.observed:
-        said += f"It converges at order {_order(found)}. "
+        said += f"Its order of convergence is {_order(found)}. "
     else:
         said += f"Two levels cannot show the order of convergence, which is {_order(found)}. "
     if found.mesh_sd < found.emulator_sd:

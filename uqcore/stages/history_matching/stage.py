@@ -36,6 +36,7 @@ class HistoryMatching(Stage):
 
     name = "history_matching"
     title = "History matching"
+    soundness = "Some inputs can match the observations."
     version = 2
 
     discrepancy_sd: dict[str, NonNegativeFloat] = {}

@@ -7,11 +7,16 @@ import xarray as xr
 
 from uqcore.inputs import Input
 from uqcore.stages.base import Problem
-from uqcore.stages.design.input_figures import input_label, input_value, marginal, scatter_matrix
+from uqcore.stages.design.input_figures import (
+    input_value,
+    marginal,
+    panel_over,
+    scatter_matrix,
+)
 from uqcore.stages.history_matching.result import Implausibilities, Matched, RuledOut, Volumes
 from uqcore.stages.observing.observed import shown_prior, summarise_failures
 from uqcore.stages.summary import Figure, Line, Mark, Panel, Points, Rule, Summary, Table
-from uqcore.wording import counted, decimals, listing, number, rough, whole_percent
+from uqcore.wording import counted, decimals, listing, number, whole_percent
 
 RESOLVED = 0.1
 """The emulator no longer limits the region when its variance is this share of the tolerance."""
@@ -21,7 +26,7 @@ _MOST_INPUTS, _MOST_PAIRS = 6, 5
 def summarise(result: xr.DataTree, problem: Problem, allowed: Mapping[str, float]) -> Summary:
     inputs, outputs = shown_prior(problem).inputs, RuledOut.read(result["outputs"])
     rows = [
-        [name, f"{whole_percent(float(share))}", number(float(least))]
+        [name, whole_percent(float(share)), number(float(least))]
         for name, share, least in zip(outputs.output, outputs.ruled_out, outputs.least, strict=True)
     ]
     header = ["output", "prior ruled out by it alone", "implausibility at the best inputs"]
@@ -35,7 +40,7 @@ def summarise(result: xr.DataTree, problem: Problem, allowed: Mapping[str, float
 
 
 def _share(volume: float) -> str:
-    return f"{number(100 * volume)}%" if volume > 1e-5 else f"{rough(volume)}"
+    return f"{number(100 * volume)}%"
 
 
 def _empty(result: xr.DataTree, inputs: list[Input], allowed: Mapping[str, float]) -> Summary:
@@ -72,7 +77,7 @@ def _region(result: xr.DataTree, problem: Problem) -> Summary:
     findings = [
         f"The inputs not ruled out hold {_share(found.volume)} ({_share(found.volume_low)} to "
         f"{_share(found.volume_high)}) of the prior's probability"
-        + (f", after {found.runs_added} more runs in {counted(waves, 'wave')}." if waves else "."),
+        + (f", after {found.runs_added} more runs in {counted(waves, 'round')}." if waves else "."),
         "What is left lies within "
         f"{listing([f'{item.name} {left[item.name]}' for item in ranked], 5)}.",
     ]
@@ -129,9 +134,7 @@ def _implausibility(result: xr.DataTree, inputs: list[Input]) -> Figure:
             Points(x[~out], y[~out], "not ruled out"),
             Rule("y", cutoff, "cutoff", "alarm"),
         ]
-        panels.append(
-            Panel(marks, input_label(item), "implausibility", log_x=item.logarithmic, log_y=True)
-        )
+        panels.append(panel_over(marks, item, "implausibility", log_y=True))
     return Figure(
         "Implausibility",
         panels,

@@ -7,6 +7,10 @@ from uqcore.stages.summary import Bars, Figure, Panel, Summary, Table
 from uqcore.wording import listing
 
 _NEGLIGIBLE = 0.05  # of the largest mean effect
+_EFFECTS = (
+    "An effect is the change from moving one input alone (Morris's method). Low and high are the "
+    "95% interval of its mean size, and the sd shows how much it varies with the other inputs."
+)
 
 
 def summarise_screening(output: str, found: Screening) -> Summary:
@@ -20,7 +24,7 @@ def summarise_screening(output: str, found: Screening) -> Summary:
         return Summary([f"No input was seen to change {output}."], warnings)
     finding = f"{output} responds most to {listing(list(names[mean > mean[0] / 3]))}."
     if idle := list(names[high < _NEGLIGIBLE * mean[0]]):
-        finding += f" It hardly responds to {listing(idle)}, which can be fixed for it."
+        finding += f" It hardly responds to {listing(idle)}, which can be held constant."
     bars = [Bars(list(names), mean, "mean size", 0, low, high), Bars(list(names), sigma, "sd", 1)]
     caption = "An sd near the mean size points to a curved effect, or to interactions."
     rows = list(zip(names, mean, low, high, sigma, strict=True))
@@ -29,6 +33,6 @@ def summarise_screening(output: str, found: Screening) -> Summary:
         [finding],
         warnings,
         advice=[f"If only {output} matters, fix {listing(idle)} to save runs."] if idle else [],
-        tables=[Table(f"Effects on {output}", header, rows)],
+        tables=[Table(f"Effects on {output}", header, rows, caption=_EFFECTS)],
         figures=[Figure(f"Screening of {output}", [Panel(bars, f"change in {output}")], caption)],
     )

@@ -51,6 +51,7 @@ class NextExperiment(Stage):
 
     name = "next_experiment"
     title = "Next experiment"
+    soundness = "The runs are enough to compare the measurements."
     version = 3
 
     target: str = ""

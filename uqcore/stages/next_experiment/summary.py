@@ -43,8 +43,8 @@ def choice_doubts(result: xr.DataTree) -> Iterator[Doubt]:
     if found.effective_draws < _FEWEST_DRAWS:
         yield Doubt(
             Kind.UNSUITED_METHOD,
-            f"The sd of {found.target} rests on about {decimals(found.effective_draws, 0)} extreme draws, "
-            "so it and the worth of each measurement are unsteady.",
+            f"The sd of {found.target} rests on about {decimals(found.effective_draws, 0)} extreme "
+            "draws, so it and the worth of each measurement are unsteady.",
             "Give `next_experiment` a target with lighter tails, such as a `formula` for its "
             "logarithm, or bound the discrepancy under `calibration.priors`.",
         )
@@ -91,16 +91,16 @@ def _best(found: Choice) -> Summary:
         )
         return Summary([finding])
     count = 1 + np.argmax(found.sd_chosen <= (1 + _SLIGHT) * found.sd_chosen[-1])
-    chosen, by_cost = found.chosen[:count], "" if costs is None else " for its cost"
+    chosen = found.chosen[:count]
     names = listing(found.label[chosen].tolist(), 10)
-    what = "measurement" if count == 1 else f"set of {count} measurements"
+    price = "" if costs is None else f" for its cost of {number(costs[chosen].sum())}"
     findings = [
-        f"To pin down {found.target}, the best {what}{by_cost} is {names}. It would take the sd "
-        f"from {_sd(found, now)} to about {_sd(found, found.sd_chosen[count - 1])}"
-        + ("." if costs is None else f", at a cost of {number(costs[chosen].sum())}.")
+        f"To make {found.target} less uncertain, measure {names}.",
+        f"That gains the most{price}: the sd would fall from {_sd(found, now)} to about "
+        f"{_sd(found, found.sd_chosen[count - 1])}.",
     ]
     if count < len(found.chosen):
-        findings[0] += (
+        findings[1] += (
             f" Making it a set of {len(found.chosen)} would gain under {percent(_SLIGHT)} more."
         )
     if found.sd_after[best] < (1 - _SLIGHT) * found.sd_after[chosen[0]]:
@@ -108,7 +108,7 @@ def _best(found: Choice) -> Summary:
             f"The most telling single measurement is {found.label[best]}, which would leave an sd "
             f"of {_sd(found, found.sd_after[best])}."
         )
-    return Summary(findings, advice=[f"Measure {names}."])
+    return Summary(findings, advice=[f"Measure {names}."], headlines=findings[:2])
 
 
 def _choice(found: Choice) -> Summary:
@@ -128,7 +128,7 @@ def _choice(found: Choice) -> Summary:
             found.label[c],
             *(p[c] for p in priced),
             found.sd_after[c],
-            f"{whole_percent(gains[c] / (now or 1))}",
+            whole_percent(gains[c] / (now or 1)),
         ]
         for c in order[:_LISTED]
     ]
@@ -137,16 +137,16 @@ def _choice(found: Choice) -> Summary:
         for c, s in zip(chosen, found.sd_chosen, strict=True)
     ]
     tables = [
-        Table("The best set, each with those above it", header, steps),
+        Table("The best set, as each measurement is added", header, steps),
         Table(f"Each candidate alone, the best{by_cost} first", [*header, "narrower by"], rows),
     ]
     shown, whole = order[:_DRAWN], 100 / (now or 1)
     marks: list[Mark] = [Bars(found.label[shown].tolist(), whole * gains[shown])]
     if len(chosen) > 1:
-        marks.append(Rule("x", whole * (now - found.sd_chosen[-1]), "the best set", 1))
+        marks.append(Rule("x", whole * (now - found.sd_chosen[-1]), "the best set together", 1))
     caption = (
-        f"The best{by_cost} first, of {counted(len(order), 'candidate')}. The sd of "
-        f"{found.target} is now {_sd(found, now)}."
+        f"Each bar is one of {counted(len(order), 'candidate')}, measured alone, with the "
+        f"best{by_cost} first. The sd of {found.target} is now {_sd(found, now)}."
     )
     panel = Panel(marks, "fall in the sd (%)")
     return Summary(

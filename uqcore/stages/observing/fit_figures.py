@@ -9,14 +9,13 @@ from uqcore.stages.base import Problem
 from uqcore.stages.observing.fits import OutputFit, curve_axis
 from uqcore.stages.observing.observed import axes_of
 from uqcore.stages.summary import Band, Colour, Figure, Line, Mark, Panel, Points, Rule
-from uqcore.wording import number
+from uqcore.wording import number, with_unit
 
 _FEW = 80  # readings: the intervals of more would hide each other
 
 
 def prediction(name: str, node: OutputFit, problem: Problem) -> Figure:
-    unit = problem.outputs[name].unit
-    label = f"{name} ({unit})" if unit else name
+    label = with_unit(name, problem.outputs[name].unit)
     panels: list[Panel] = []
     for curve in np.unique(node.curve):
         panels += _along_curve(name, node, curve, label, problem)
@@ -28,7 +27,7 @@ def prediction(name: str, node: OutputFit, problem: Problem) -> Figure:
     return Figure(
         f"{name}: the calibrated prediction",
         panels,
-        "Bands hold 95%. In the second panel of each pair, the calibrated simulator's mean is "
+        "Bands are 95% intervals. In the second panel of each pair, the calibrated simulator is "
         "subtracted, so that what it gets wrong stands out.",
         columns=2,
     )
@@ -149,7 +148,7 @@ def discrepancy(name: str, node: OutputFit, problem: Problem) -> Figure | None:
             Panel(
                 marks,
                 node.axes[along],
-                _gap_label(node, name),
+                _gap_label(node, with_unit(name, spec.unit)),
                 _where(name, node.axes, at[0], along, problem),
                 log_x=log,
             )
@@ -161,12 +160,12 @@ def discrepancy(name: str, node: OutputFit, problem: Problem) -> Figure | None:
                 Panel(
                     [Rule("y", 0), Points(_shown(spec, axis, at), mean, "", 2, low, high)],
                     axis,
-                    _gap_label(node, name),
+                    _gap_label(node, with_unit(name, spec.unit)),
                 )
             )
     caption = (
-        "Reality minus the simulator, with 95% bands. They are wider than those of the real system "
-        "because other inputs would leave another discrepancy."
+        "Reality minus the simulator, with 95% bands. They are wider than those of the prediction, "
+        "since the observations fix only the sum of the simulator and its discrepancy."
     )
     return Figure(f"{name}: the discrepancy", panels, caption)
 
@@ -179,7 +178,7 @@ def _where(name: str, axes: list[str], place: Array, along: int, problem: Proble
     return ", ".join(f"{axis} = {spell.get(axis, number)(x)}" for axis, x in pairs)
 
 
-def left_out(name: str, node: OutputFit) -> Figure | None:
+def left_out(name: str, node: OutputFit, unit: str) -> Figure | None:
     exact, scale = node.side == 0, node.scale
     y, score = node.site_value[exact], node.left_out_score[exact]
     if len(y) < 4:
@@ -196,16 +195,17 @@ def left_out(name: str, node: OutputFit) -> Figure | None:
         [
             Panel(
                 marks,
-                f"observed {name}",
-                _gap_label(node, "observed minus predicted"),
+                f"observed {with_unit(name, unit)}",
+                _gap_label(node, with_unit("observed minus predicted", unit)),
                 log_x=_is_log(node),
             ),
             Panel(
                 [Line(expected, expected, colour="grey"), Points(expected, np.sort(score))],
-                "normal quantile",
-                "standardised error",
+                "miss expected by chance (sd)",
+                "miss found (sd)",
             ),
         ],
-        "In the second panel, points steeper than the line mean that the bands are too narrow.",
+        "The second panel sorts the misses. If they rise more steeply than the line, the "
+        "intervals are too narrow.",
         columns=2,
     )

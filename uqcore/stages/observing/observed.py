@@ -113,8 +113,8 @@ def failure_probability(job: Job, theta: Array) -> float:
 def _failing(probability: float, where: str) -> Doubt:
     return Doubt(
         Kind.FAILED_RUNS,
-        f"About {whole_percent(probability)} of runs within {where} would fail, and where they do the "
-        "emulator only guesses.",
+        f"About {whole_percent(probability)} of runs within {where} would fail, and where they do "
+        "the emulator only guesses.",
         "Mend the simulator where it fails, or narrow the inputs' ranges.",
     )
 

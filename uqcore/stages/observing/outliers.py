@@ -68,7 +68,7 @@ def summarise_outliers(record: list[Outlier] | None) -> Summary:
         f"explains: {listing(words, _NAMED)}. Check the file, or set `observations.outliers: keep`."
     )
     rows = [
-        [each["output"], each["origin"], _as_written(each), f"{decimals(each['score'], 1)}"]
+        [each["output"], each["origin"], _as_written(each), decimals(each["score"], 1)]
         for each in record[:_LISTED]
     ]
     header = ["output", "where", "reading", "too high by, in the errors' sd"]

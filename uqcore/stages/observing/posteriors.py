@@ -10,10 +10,10 @@ from uqcore.inference.abc.inverse import WeightedPosterior
 from uqcore.inputs import Input
 from uqcore.space import Space
 from uqcore.stages.base import Labels, Problem, Trait, labels
-from uqcore.stages.design.input_figures import input_label
+from uqcore.stages.design.input_figures import panel_over
 from uqcore.stages.result import Group, over
 from uqcore.stages.summary import Band, Bars, Line, Mark, Panel, Table
-from uqcore.wording import estimate, number, rough, whole_percent
+from uqcore.wording import amount, estimate, number, rough, whole_percent
 
 NEW_SPECIMEN = "new_specimen"
 MOST_PANELS = 12  # in one figure, which can then still be read
@@ -97,22 +97,24 @@ def _histogram(data: Marginals, i: int) -> dict[str, Array]:
 def marginal_text(data: Marginals, i: int, item: Input) -> str:
     """Return an input's median and 95% interval, or its likeliest level."""
     if not item.levels:
-        return estimate(data.median[i], data.low[i], data.high[i])
+        return amount(estimate(data.median[i], data.low[i], data.high[i]), item.unit)
     h = _histogram(data, i)
-    return f"'{item.typed(h['at'][h['density'].argmax()])}' ({whole_percent(h['density'].max())} likely)"
+    level, share = item.typed(h["at"][h["density"].argmax()]), h["density"].max()
+    return f"'{level}' ({whole_percent(share)} likely)"
 
 
 def marginal_table(title: str, data: Marginals, space: Space) -> Table:
     rows = []
     for i, item in enumerate(space.inputs):
         mean, sd, error = data.mean[i], data.sd[i], data.mean_error[i]
-        moments = [f"{number(mean, error)} ± {rough(error)}", number(sd)]
-        moments.append(f"{whole_percent(float(data.width_over_prior[i]))}")
+        moments = [number(mean, error), rough(error), number(sd)]
+        moments.append(whole_percent(float(data.width_over_prior[i])))
         rows.append(
-            [item.name, marginal_text(data, i, item), *([""] * 3 if item.levels else moments)]
+            [item.name, marginal_text(data, i, item), *([""] * 4 if item.levels else moments)]
         )
-    header = ["input", "median (95% interval)", "mean ± its error", "sd", "width, of the prior's"]
-    return Table(title, header, rows)
+    header = ["input", "median", "mean", "error of that mean", "sd", "uncertainty left"]
+    caption = "The uncertainty left is the width of the interval, as a share of the prior's."
+    return Table(title, header, rows, [item.unit for item in space.inputs], caption)
 
 
 def marginal_panels(data: Marginals, space: Space) -> list[Panel]:
@@ -138,7 +140,7 @@ def marginal_panels(data: Marginals, space: Space) -> list[Panel]:
             Line(h["at"], h["density"], "posterior"),
         ]
         unit = "density per decade" if item.logarithmic else "density"
-        panels.append(Panel(marks, input_label(item), unit, log_x=item.logarithmic))
+        panels.append(panel_over(marks, item, unit))
     return panels
 
 

@@ -9,7 +9,6 @@ from pydantic import Discriminator, Field, Tag, model_validator
 from uqcore.stages.averaging.statistics import Functional, describe, statistic
 from uqcore.stages.base import Problem
 from uqcore.stages.search.limits import Band, Bounds, Limit, limits_of
-from uqcore.wording import exact
 
 _WITHIN = 1e-3  # of an equality's value, by default: about the last digit that a drawing gives
 
@@ -35,9 +34,7 @@ class Requirement(Bounds):
         if self.equals == 0 and not self.within:
             raise ValueError("say how near to 0 it must be, as in {equals: 0, within: 0.001}")
         if has_side and self.above == self.below:
-            raise ValueError(
-                f"no run can hit one value. Use {{equals: {exact(self.above)}, within: …}}"
-            )
+            raise ValueError(f"no run can hit one value. Use {{equals: {self.above}, within: …}}")
         return self
 
     def limits(self, output: str) -> list[Limit]:

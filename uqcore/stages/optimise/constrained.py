@@ -132,7 +132,11 @@ class ConstrainedOptimiser(DeterministicOptimiser):
             p = search.objective.emulator.predict(points)
             return np.array([p.mean, *p.interval(0.95)])
 
-        return tree(root, progress=path, slices=slices_through(x, search.domain, band), limits=kept)
+        def excesses(points: Array) -> Array:
+            return np.array([limit.excess(points, AT_MEAN) for limit in search.limits])
+
+        slices = slices_through(x, search.domain, band, excesses)
+        return tree(root, progress=path, slices=slices, limits=kept)
 
 
 def _spread(search: ConstrainedSearch) -> float:

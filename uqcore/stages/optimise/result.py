@@ -131,14 +131,21 @@ class Slices(Group):
     mean: Array = over("column", "step")
     low: Array = over("column", "step")
     high: Array = over("column", "step")
+    excess: Array | None = over("column", "step", optional=True)
+    """With limits, that of the worst one, which is positive where it is expected to be broken."""
 
 
 def slices_through(
-    point: Array, domain: Domain, band: Callable[[Array], Array], steps: int = _STEPS
+    point: Array,
+    domain: Domain,
+    band: Callable[[Array], Array],
+    excesses: Callable[[Array], Array] | None = None,
+    steps: int = _STEPS,
 ) -> Slices:
     """Move one input at a time from a point, for those that change the objective most.
 
     `band` gives the objective's middle, low and high at `(n, d)` points, as `(3, n)`.
+    `excesses` gives those of any limits, as `(limits, n)`.
     """
     d = len(point)
     grid = domain.points(np.tile(np.linspace(0, 1, steps)[:, None], d))
@@ -149,4 +156,5 @@ def slices_through(
         changes = [np.ptp(band(line[:: steps // 6])[0]) for line in x]
         shown = np.sort(np.argsort(np.negative(changes))[:_SLICES])
     mean, low, high = np.swapaxes([band(x[k]) for k in shown], 0, 1)
-    return Slices(column=shown, at=grid.T[shown], mean=mean, low=low, high=high)
+    excess = np.array([excesses(x[k]).max(0) for k in shown]) if excesses else None
+    return Slices(column=shown, at=grid.T[shown], mean=mean, low=low, high=high, excess=excess)

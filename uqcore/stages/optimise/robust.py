@@ -247,10 +247,12 @@ class RobustOptimiser(OverRandomInputs):
             draws = search.value_draws(designs, _SLICE_OUTCOMES)
             return np.quantile(draws, [0.5, 0.025, 0.975], axis=0)
 
+        tails = [rough.tail(limit, p, found.x) for limit, p in limits]
+        excesses = rough.excesses(AT_MEAN, tails) if tails else None
         return tree(
             root,
             progress=self.path(job),
-            slices=slices_through(found.x, search.domain, band, steps=_SLICE_STEPS),
+            slices=slices_through(found.x, search.domain, band, excesses, _SLICE_STEPS),
             limits=Kept.of_risks(risks),
         )
 

@@ -120,9 +120,13 @@ class Optimiser(ABC):
         objective: Objective,
         optimum: Optimum,
         excess: Array | None = None,
+        excesses: Callable[[Array], Array] | None = None,
         **more: Any,
     ) -> xr.DataTree:
-        """Return a result from joint draws of the objective. `excess` is that over any limits."""
+        """Return a result from joint draws of the objective.
+
+        `excess` is the optimum's over any limits, and `excesses` gives that of other points.
+        """
         ok, domain, sign = job.ok, domain_of(job), self.sign
         low, high = np.quantile(optimum.places, _ENDS, axis=0, method="nearest")
         value_low, value_high = np.quantile(sign * optimum.value, _ENDS)
@@ -145,7 +149,8 @@ class Optimiser(ABC):
             draws = sign * objective.draws(x)
             return np.array([draws.mean(0), *np.quantile(draws, _ENDS, axis=0)])
 
-        return tree(root, progress=self.path(job), slices=slices_through(optimum.x, domain, band))
+        slices = slices_through(optimum.x, domain, band, excesses)
+        return tree(root, progress=self.path(job), slices=slices)
 
 
 class DeterministicOptimiser(Optimiser, Question):

@@ -52,6 +52,7 @@ class Optimise(Stage):
 
     name = "optimise"
     title = "Optimum"
+    soundness = "The search had settled: it left little to gain."
     version = 5
     traits = (Trait.CHOOSES_FIRST_RUNS,)
 
@@ -67,7 +68,8 @@ class Optimise(Stage):
     subject_to: dict[str, Requirement] = {}
     """Limits on outputs, as `{stress: {below: 300}}`."""
     batch: int | None = Field(None, ge=1, le=5000)
-    """How many runs to make at a time: by default 4, or if stochastic a tenth of the budget."""
+    """How many runs to make at a time: by default 4, which with random inputs grows to a tenth of
+    the runs so far, or if stochastic a tenth of the budget."""
     budget: int | None = Field(None, ge=0, le=100_000)
     """The most runs to add. By default what the study's `budget` leaves, or else 20 plus 10 per
     input, twice that with random inputs or several aims, and ten times if stochastic.

@@ -227,7 +227,11 @@ class LimitedStatistic(_Weighing):
         optimum = Optimum(best, values[:, 0], x[values.argmin(1)], values.min(1))
         unsure = bool(np.any(risk[:, 2] > UNSURE * self.allowed))
         excess = risk[:, 0] / self.allowed - 1
-        result = self.from_posterior(job, objective, optimum, excess, unsure=unsure)
+
+        def excesses(x: Array) -> Array:
+            return np.median([each.draws(x) for each in risks], axis=1) - self.allowed[:, None]
+
+        result = self.from_posterior(job, objective, optimum, excess, excesses, unsure=unsure)
         result["limits"] = Kept.of_risks(risk).dataset()
         return result
 

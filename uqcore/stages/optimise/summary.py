@@ -6,13 +6,24 @@ import numpy as np
 import xarray as xr
 
 from uqcore.analysis.adaptive.optimisation import TAIL
-from uqcore.arrays import Mask
+from uqcore.arrays import Array, Mask
 from uqcore.inputs import Input
 from uqcore.stages.base import Problem
-from uqcore.stages.design.input_figures import input_label, profile
+from uqcore.stages.design.input_figures import panel_over, profile
 from uqcore.stages.optimise.result import BestInputs, Goal, Kept, SearchPath, Slices
 from uqcore.stages.optimise.wording import Asked, with_interval, written
-from uqcore.stages.summary import Colour, Figure, Line, Mark, Panel, Points, Rule, Summary, Table
+from uqcore.stages.summary import (
+    Colour,
+    Figure,
+    Line,
+    Mark,
+    Panel,
+    Points,
+    Rule,
+    Summary,
+    Table,
+    Zones,
+)
 from uqcore.wording import listing, number, rough, whole_percent, with_unit
 
 _ROOM = 0.25  # by judgement: a possible gain of this share of the spread is worth more runs
@@ -21,7 +32,7 @@ _FINEST = 1e-4  # of the spread: no digit of the optimum is shown beyond this
 
 def summarise_optimum(result: xr.DataTree, asked: Asked) -> Summary:
     found, limits = BestInputs.read(result), asked.limits
-    progress = _progress(found, SearchPath.read(result["progress"]))
+    progress = _progress(found, SearchPath.read(result["progress"]), asked)
     if not found.feasible:
         return asked.infeasible(found, Kept.read(result["limits"])) + Summary(figures=[progress])
     problem, inputs = replace(asked.problem, space=asked.searched), asked.searched.inputs
@@ -31,28 +42,29 @@ def summarise_optimum(result: xr.DataTree, asked: Asked) -> Summary:
         return Summary(
             [f"No inputs are best: {subject} is {number(found.value)}{unit} everywhere."]
         )
-    value = with_interval([found.value, found.value_low, found.value_high], fine)
+    regret = found.regret
+    value = with_interval([found.value, found.value_low, found.value_high], max(fine, regret / 10))
     places = [_place(found, k, item) for k, item in enumerate(inputs)]
     where = listing(
         [f"{i.name} = {x} {i.unit}".rstrip() for i, (x, _) in zip(inputs, places, strict=True)]
     )
-    regret = found.regret
+    best, better = ("lowest", "lower") if found.goal is Goal.MINIMUM else ("highest", "higher")
     findings = [
-        f"The {found.goal} of {subject} is {value}{unit}, at {where}.",
-        "With 95% probability, no other inputs are better"
-        + (f" by more than {rough(regret)}{unit}." if regret else "."),
+        f"The {best} {asked.aims[0].subject} found is {value}{unit}, at {where}.",
+        f"Other inputs may do better, but with 95% probability by at most {rough(regret)}{unit}."
+        if regret
+        else f"With 95% probability, no other inputs give a {better} one.",
     ]
     headlines = [findings[0], *asked.conditions, findings[1]]
-    if limits:
-        how = "It is a run that was made."
-        if asked.is_random:
-            how = "That holds with the probability asked for."
-        elif problem.space.is_extrapolated:
-            how = "That holds on an exact mesh, with 95% probability."
+    findings[1:1] = asked.conditions
+    if limits and not asked.is_random:
+        if problem.space.is_extrapolated:
+            findings[1] += " That holds for an infinitely fine mesh, with 95% probability."
         elif found.noise:
-            how = "That holds beneath the noise, with 95% probability."
-        findings.insert(1, f"It keeps {listing(asked.required)}. {how}")
-    header = ["Input", "Optimum", "Where the true optimum may be (95%)"]
+            findings[1] += " That holds without the runs' noise, with 95% probability."
+        else:
+            findings[1] += " A run was made there, and bears that out."
+    header = ["Input", "Best found", "Where the true optimum may be (95%)"]
     rows = [[item.name, *place] for item, place in zip(inputs, places, strict=True)]
     if found.best_run_value is not None and found.best_run_location is not None and not limits:
         gave = number(found.best_run_value, fine)
@@ -62,7 +74,7 @@ def summarise_optimum(result: xr.DataTree, asked: Asked) -> Summary:
         for row, item, x in zip(rows, inputs, found.best_run_location, strict=True):
             row.append(written(item, x, 0.0))
     slices = _slices(found, Slices.read(result["slices"]), asked)
-    figures = [progress, slices] if limits and not asked.is_random else [slices, progress]
+    figures = [slices, progress]
     tables = [Table("The optimum", header, rows, [item.unit for item in inputs])]
     if limits:
         tables.append(asked.kept_table(Kept.read(result["limits"]), "optimum"))
@@ -113,14 +125,30 @@ def _slices(found: BestInputs, slices: Slices, asked: Asked) -> Figure:
         mean, low, high = slices.mean[row], slices.low[row], slices.high[row]
         marks = profile(item, at, mean, low, high, "95% interval")
         marks.append(Rule("x", float(found.location[k]), "optimum", 1))
-        panels.append(Panel(marks, input_label(item), label, "", item.logarithmic))
-    caption = "Each panel moves one input, with the others held at the optimum."
-    if asked.limits:
+        if slices.excess is not None and (slices.excess[row] > 0).any():
+            marks.insert(0, _broken(item, at, slices.excess[row], asked))
+        panels.append(panel_over(marks, item, label))
+    caption = "One input is moved at a time, and any others stay at the optimum."
+    if asked.limits and slices.excess is None:
         caption += " Values that look better than the optimum break a limit."
     return Figure("Around the optimum", panels, caption)
 
 
-def _progress(found: BestInputs, path: SearchPath) -> Figure:
+def _broken(item: Input, at: Array, excess: Array, asked: Asked) -> Zones:
+    """Shade the stretches of an input in which a limit's excess is positive."""
+    label = asked.limits[0].words(asked.problem) if len(asked.limits) == 1 else "a limit is broken"
+    label = f"{label} too often" if asked.is_random else label
+    if item.discrete:
+        broken = np.unique(at[excess > 0])
+        return Zones(broken - 0.5, broken + 0.5, label)
+    # Between two steps of opposite sign, the edge is where their straight line crosses 0.
+    k = np.flatnonzero(np.diff(excess > 0))
+    edges = at[k] + (at[k + 1] - at[k]) * excess[k] / (excess[k] - excess[k + 1])
+    edges = np.concatenate([at[:1][excess[:1] > 0], edges, at[-1:][excess[-1:] > 0]])
+    return Zones(edges[::2], edges[1::2], label)
+
+
+def _progress(found: BestInputs, path: SearchPath, asked: Asked) -> Figure:
     y, own = path.result, path.own
     order = np.arange(1, len(y) + 1)
     fit = np.ones(len(y), bool) if path.feasible is None else path.feasible
@@ -137,4 +165,6 @@ def _progress(found: BestInputs, path: SearchPath) -> Figure:
         marks.append(
             Line(order, better.accumulate(np.where(fit, y, np.nan)), "best so far", "black")
         )
-    return Figure("Progress of the search", [Panel(marks, "run", found.output)])
+    label = with_unit(found.output, replace(asked.aims[0], functional=None).unit(asked.problem))
+    caption = "Each dot is the result of one run, in the order in which they were planned."
+    return Figure("Progress of the search", [Panel(marks, "run", label)], caption)

@@ -16,9 +16,9 @@ from uqcore.stages.optimise.result import Kept, Searched
 from uqcore.stages.optimise.searches import searched_space
 from uqcore.stages.optimise.trust import NO_DESIGN, optimum_doubts
 from uqcore.stages.search.limits import Limit
-from uqcore.stages.search.testing import tested_sentence
+from uqcore.stages.search.testing import searched_sentence, tested_sentence
 from uqcore.stages.summary import Summary, Table
-from uqcore.wording import counted, exact, listing, number, rough
+from uqcore.wording import bracketed, chance, exact, listing, number, rough
 
 
 @dataclass(frozen=True)
@@ -48,8 +48,9 @@ class Asked:
         each = self.required
         if self.is_random:
             pairs = zip(each, 1 - self.allowed, strict=True)
-            each = [f"{words} with probability {exact(100 * chance)}%" for words, chance in pairs]
-        return [f"Subject to {listing(each)}."] if each else []
+            each = [f"{words} with a probability of at least {exact(p)}" for words, p in pairs]
+        subject = "Each design" if len(self.aims) > 1 else "It"
+        return [f"{subject} keeps {listing(each)}."] if each else []
 
     def design(self, x: Array, without: Sequence[str] = ()) -> str:
         """Word a design, as `depth = 70 mm and width = 20 mm`."""
@@ -66,10 +67,7 @@ class Asked:
         high = kept.value if kept.value_high is None else kept.value_high
         if self.is_random:
             risks = zip(1 - kept.value, 1 - high, 1 - low, strict=True)
-            return [
-                f"{rough(middle)} ({rough(least)} to {rough(most)})"
-                for middle, least, most in risks
-            ]
+            return [chance(*ends) for ends in risks]
         words = []
         for limit, *ends in zip(self.limits, kept.value, low, high, strict=True):
             if period := self.problem.outputs[limit.output].period:
@@ -102,17 +100,20 @@ class Asked:
         random = [name for name in self.problem.space.names if name not in self.searched.names]
         if found.noise:
             sizes = listing([f"{rough(sd)} in {name}" for name, sd in found.noise.items()])
-            how = "The answer allows for it." if random else "The answer is what lies beneath it."
+            how = (
+                "The answer allows for it." if random else "The answer is for the trend without it."
+            )
             findings.append(f"The runs show noise, as from a mesh, with an sd of {sizes}. {how}")
         if random:
-            how = "as uncertain as calibration leaves them" if self.calibrated else "left random"
-            findings.append(f"Only the controls were chosen, with {listing(random)} {how}.")
+            how = ", as calibration leaves them" if self.calibrated else ""
+            findings.append(
+                f"Only the controls were chosen: {listing(random)} stay uncertain{how}."
+            )
         if added := found.added:
-            batches = counted(found.batches, "batch", "batches")
-            findings.append(f"The search added {counted(added, 'run')} in {batches}.")
+            findings.append(searched_sentence(added, found.batches, self.problem))
         if found.tests and not any(optimum_doubts(found, self.problem, "optimise")):
-            where = "around it and in rival places"
-            where = "where it may fail, and elsewhere" if random else where
+            where = "near it, and where a better one might be"
+            where = "at that design, and at a rival one" if random else where
             tests.append(tested_sentence(found.tests, answer, where))
         warnings = ["The search left out the regions where runs fail."] * (
             found.failures and not found.crashing
@@ -122,8 +123,10 @@ class Asked:
 
 def with_interval(ends: Sequence[float] | Array, finest: float) -> str:
     """Word an estimate and the two ends of its interval, with no digit beyond `finest`."""
-    value, low, high = (number(end, max(ends[2] - ends[1], finest)) for end in ends)
-    return value if low == high else f"{value} ({low} to {high})"
+    width = ends[2] - ends[1]
+    if width < finest / 100:  # its ends would differ only if they fell on two sides of a digit
+        return number(ends[0], finest)
+    return bracketed(ends, lambda end: number(end, max(width, finest)))
 
 
 def written(item: Input, x: float, error: float) -> str:

@@ -20,7 +20,7 @@ def summarise_refinement(result: xr.DataTree, problem: Problem) -> Summary:
     outputs.sort(key=lambda pair: -pair[1].error[-1] / pair[1].target)
     added, batches = found.added, found.batches
     made = f"Refinement added {counted(added, 'run')}"
-    made += f" in {counted(batches, 'batch', 'batches')}." if added else "."
+    made += f" in {counted(batches, 'round')}." if added else "."
     if found.failed:
         made += f" {found.failed:,} of them failed."
     if found.exhausted:
@@ -37,8 +37,8 @@ def summarise_refinement(result: xr.DataTree, problem: Problem) -> Summary:
     figure = Figure(
         "Error against runs",
         [_panel(name, node, found.run_count) for name, node in outputs[:_PLOTTED]],
-        "The root mean square error over the inputs' distribution, estimated before each batch "
-        "and at the end. A rise usually means that a batch found a feature of the output.",
+        "The emulator's typical error, estimated before each round and at the end. A rise usually "
+        "means that a round found a new feature of the output.",
     )
     return Summary(
         [made, *(_progress(name, node) for name, node in outputs[:_NAMED])],
@@ -50,9 +50,9 @@ def summarise_refinement(result: xr.DataTree, problem: Problem) -> Summary:
 
 def _progress(name: str, node: RefinedOutput) -> str:
     errors = node.error
-    before = f", from {percent(errors[0])}" if len(errors) > 1 and np.isfinite(errors[0]) else ""
+    before = f", and was {percent(errors[0])}" if len(errors) > 1 and np.isfinite(errors[0]) else ""
     return (
-        f"The final emulator puts its error in {name} at {percent(errors[-1])} of the "
+        f"The emulator's own estimate of its error in {name} is now {percent(errors[-1])} of the "
         f"output's spread{before}. The target of {percent(node.target)} is "
         f"{'met' if node.met else 'not met'}, and the emulator is {node.verdict}."
     )

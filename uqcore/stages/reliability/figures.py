@@ -8,7 +8,7 @@ import xarray as xr
 
 from uqcore.arrays import Array
 from uqcore.stages.base import Problem
-from uqcore.stages.design.input_figures import input_label
+from uqcore.stages.design.input_figures import panel_over
 from uqcore.stages.reliability.estimate import NEGLIGIBLE
 from uqcore.stages.reliability.event import Event
 from uqcore.stages.reliability.result import (
@@ -24,6 +24,7 @@ from uqcore.stages.summary import Bars, Colour, Figure, Line, Mark, Panel, Point
 from uqcore.wording import with_unit
 
 _MOST_BARS = 12
+_SHARES = "An input has a large share if it takes unusual values in the cases that fail."
 
 
 def reliability_figures(
@@ -40,8 +41,8 @@ def reliability_figures(
     order = np.argsort(-importance.max(0), kind="stable")[:_MOST_BARS]
     if importance.any() and len(order) > 1:
         names = [problem.space.names[i] for i in order]
-        bars = [Bars(names, importance[k, order], name, k) for k, name in enumerate(found)]
-        figures.append(Figure("Which inputs cause failure", [Panel(bars, "importance")], columns=1))
+        bars = [Bars(names, 100 * importance[k, order], name, k) for k, name in enumerate(found)]
+        figures.append(Figure("Which inputs cause failure", [Panel(bars, "share (%)")], _SHARES, 1))
     panels = [_history(runs, k, limit, problem) for k, limit in enumerate(on_outputs)]
     if len(order) > 1:
         panels.append(_map(runs, event, FailureRegions.read(result["regions"]), order, problem))
@@ -71,7 +72,10 @@ def _curves(
         side = "above" if limit.sign > 0 else "below"
         axis = f"threshold of {_axis(limit, problem)}"
         panels.append(Panel(marks, axis, f"probability {side} it", log_y=True))
-    caption = "The band is the emulator's error. Runs were made to narrow it at the limit alone."
+    caption = (
+        "The answer is where a curve crosses the limit. Bands are 95% intervals, which are best "
+        "tested there."
+    )
     return Figure("The probability against the threshold", panels, caption, columns=2)
 
 
@@ -80,8 +84,8 @@ def _controls(found: ByControl, problem: Problem) -> Figure:
     for column, at, chance in zip(found.column, found.at, found.chance, strict=True):
         shown = np.where(chance > 0, chance, np.nan)
         marks: list[Mark] = [Line(at, shown), Points(at, shown)]
-        label = input_label(problem.space.inputs[column])
-        panels.append(Panel(marks, label, "probability of failure", log_y=True))
+        control = problem.space.inputs[column]
+        panels.append(panel_over(marks, control, "probability of failure", log_y=True))
     caption = "These estimates are rough. A scenario gives one with an interval."
     return Figure("The probability against each control", panels, caption, columns=2)
 
@@ -119,8 +123,5 @@ def _map(
     ]
     if regions.share.size:
         points = regions.design_point
-        marks.append(Points(points[:, i], points[:, j], "design point", "black"))
-    across, up = problem.space.inputs[i], problem.space.inputs[j]
-    return Panel(
-        marks, input_label(across), input_label(up), "", across.logarithmic, up.logarithmic
-    )
+        marks.append(Points(points[:, i], points[:, j], "likeliest failure", "black"))
+    return panel_over(marks, problem.space.inputs[i], problem.space.inputs[j])

@@ -38,6 +38,7 @@ class Reliability(Stage):
 
     name = "reliability"
     title = "Reliability"
+    soundness = "The search for failures had settled."
     version = 2
     traits = (Trait.CHOOSES_FIRST_RUNS,)
 

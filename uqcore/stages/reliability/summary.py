@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import xarray as xr
 
+from uqcore.stages.averaging.scenarios import named_scenario
 from uqcore.stages.base import Problem
 from uqcore.stages.design.input_figures import input_value
 from uqcore.stages.reliability.doubts import (
@@ -24,10 +25,21 @@ from uqcore.stages.reliability.result import (
     failures_by_scenario,
 )
 from uqcore.stages.search.limits import Limit
-from uqcore.stages.search.testing import tested_sentence
-from uqcore.stages.summary import Summary, Table
-from uqcore.wording import counted, decimals, listing, percent, probability, rough, with_unit
+from uqcore.stages.search.testing import searched_sentence, tested_sentence
+from uqcore.stages.summary import HEADLINES, Summary, Table
+from uqcore.wording import (
+    bracketed,
+    chance,
+    counted,
+    decimals,
+    listing,
+    percent,
+    probability,
+    rough,
+    with_unit,
+)
 
+_RARE = 0.1  # a smaller probability is easier to grasp as odds
 _MATTERS = 0.05  # the least importance that is worth a mention
 
 
@@ -37,38 +49,38 @@ def summarise_reliability(result: xr.DataTree, problem: Problem, event: Event) -
     first = found[names[0]]
     limits = event.limits
     given = " after calibration" if first.posterior else ""
-    answers = [
-        f"{_probability(each)} in {name}".removesuffix(" in ") for name, each in found.items()
-    ]
     findings = [
-        f"The probability of failure ({event.words(problem)}){given} is {listing(answers)}."
+        (f"In {named_scenario(problem, name)}, the" if name else "The")
+        + f" probability of failure ({event.words(problem)}){given} is {_probability(each)}."
+        for name, each in found.items()
     ]
     controls = [problem.space.names[i] for i in problem.space.controls]
     settings = list(problem.scenarios.values()) or [{}]
     if free := [name for name in controls if any(name not in each for each in settings)]:
         findings[0] += f" This averages over the control {listing(free)}: set it in `scenarios`."
+    headlines = findings[:HEADLINES]
     if "differences" in result.children:
         findings += _differences(RiskDifferences.read(result["differences"]), names)
     findings += filter(None, (_explanation(each, name) for name, each in found.items()))
     if first.added:
-        findings.append(
-            f"The search made {counted(first.added, 'run')} in {counted(first.waves, 'wave')}."
-        )
+        findings.append(searched_sentence(first.added, first.waves, problem))
     regions = FailureRegions.read(result["regions"])
     tables = [_regions(regions, problem, limits, names)] if regions.share.size else []
     figures = reliability_figures(result, problem, event, found)
     runs, assurances = LimitRuns.read(result["runs"]), []
     warnings = [] if event.counts_crashes else _crashed(most_crashing(found.values()), runs)
     if first.tests and first.tests["passed"] and not any(reliability_doubts(result, problem)):
-        where = "among the failures, and where none was expected"
-        assurances = [tested_sentence(first.tests, "The probability of failure", where)]
-    return Summary(findings, warnings, tables=tables, figures=figures, assurances=assurances)
+        where = "where it is expected, and where it is not"
+        assurances = [tested_sentence(first.tests, "The prediction of failure", where)]
+    summary = Summary(findings, warnings, tables=tables, figures=figures, assurances=assurances)
+    return summary + Summary(headlines=headlines)
 
 
 def _probability(found: Failure) -> str:
-    ends = found.probability, found.probability_low, found.probability_high
-    value, low, high = map(probability, ends)
-    return f"under {high}" if found.probability < NEGLIGIBLE else f"{value} ({low} to {high})"
+    if (p := found.probability) < NEGLIGIBLE:
+        return f"under {probability(found.probability_high)}"
+    words = chance(p, found.probability_low, found.probability_high)
+    return f"{words}, or about 1 in {rough(1 / p)}" if p < _RARE else words
 
 
 def _differences(contrasts: RiskDifferences, names: list[str]) -> list[str]:
@@ -76,8 +88,8 @@ def _differences(contrasts: RiskDifferences, names: list[str]) -> list[str]:
         contrasts.difference, contrasts.difference_low, contrasts.difference_high, strict=True
     )
     return [
-        f"From {names[0]} to {name} it changes by {rough(middle)} ({rough(low)} to {rough(high)})."
-        for name, (middle, low, high) in zip(names[1:], rows, strict=True)
+        f"From scenario {names[0]} to {name}, that probability changes by {bracketed(ends, rough)}."
+        for name, ends in zip(names[1:], rows, strict=True)
     ]
 
 
@@ -89,9 +101,11 @@ def _explanation(found: Failure, scenario: str) -> str | None:
         f"{found.input[i]} ({percent(found.importance[i])})"
         for i in order[: max(1, int(np.sum(found.importance >= _MATTERS)))]
     ]
-    start = f"In {scenario}, the" if scenario else "The"
-    causes = f"Failure comes most from {listing(shares)}."
-    return f"{start} reliability index is {decimals(found.index, 2)}. {causes}"
+    start = f"In scenario {scenario}, failure" if scenario else "Failure"
+    return (
+        f"{start} comes most from unusual values of {listing(shares)}. The reliability index is "
+        f"{decimals(found.index, 2)}."
+    )
 
 
 def _crashed(worst: Failure, runs: LimitRuns) -> list[str]:
@@ -107,15 +121,18 @@ def _regions(
     regions: FailureRegions, problem: Problem, limits: Sequence[Limit], scenarios: list[str]
 ) -> Table:
     """Put a region in each column, since there are few regions and may be many inputs."""
-    rows = (
-        [["scenario", *(scenarios[i] for i in regions.scenario_position)]] if scenarios[0] else []
-    )
-    rows.append(["limit", *(limits[i].words(problem) for i in regions.limit_position)])
-    rows.append(["share of the failures", *map(percent, regions.share)])
-    rows.append(["distance in sd", *(f"{decimals(distance, 2)}" for distance in regions.distance)])
+    positions = regions.scenario_position
+    rows = [["limit", *(limits[i].words(problem) for i in regions.limit_position)]]
+    header = ["", *(scenarios[i] or "the likeliest case" for i in positions)]
+    if len(set(positions)) < len(positions):
+        rows.append(["share of the failures", *map(percent, regions.share)])
+        for k, i in enumerate(positions):
+            way = f"way {1 + np.sum(positions[:k] == i)}"
+            header[1 + k] = f"{scenarios[i]}, {way}" if scenarios[i] else way
+    rows.append(["sd from the usual inputs", *(decimals(sds, 2) for sds in regions.distance)])
     for item, values in zip(problem.space.inputs, regions.design_point.T, strict=True):
         label = with_unit(item.name, item.unit)
         error = 0.0 if item.discrete else float(item.distribution.std()) / 10
         rows.append([label, *(input_value(item, value, error) for value in values)])
-    header = ["", *(f"region {k}" for k in range(1, len(regions.share) + 1))]
-    return Table("Design points: the likeliest way to fail in each region", header, rows)
+    caption = "Each column has the least unusual inputs that fail, known as the design point."
+    return Table("How failure is likeliest to happen", header, rows, caption=caption)

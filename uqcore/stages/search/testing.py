@@ -9,7 +9,7 @@ import numpy as np
 
 from uqcore.arrays import Array, Mask
 from uqcore.settings import digest
-from uqcore.stages.base import Job
+from uqcore.stages.base import Job, Problem
 from uqcore.stages.search.predictions import Predicted, predicted_points, predicted_runs
 from uqcore.wording import counted
 
@@ -93,10 +93,20 @@ class Tests:
         }
 
 
+def searched_sentence(runs: int, rounds: int, problem: Problem) -> str:
+    levels = ", counting every level alike" if problem.space.fidelity else ""
+    return f"The search made {counted(runs, 'run')} in {counted(rounds, 'round')}{levels}."
+
+
 def tested_sentence(record: Mapping[str, Any], answer: str, where: str) -> str:
-    """Word a passed test, as `The optimum was tested by 4 fresh runs around it, ...`."""
-    sentence = f"{answer} was tested by {counted(record['runs'], 'fresh run')} {where}"
-    if not record["predictions"]:
-        return f"{sentence}."
-    stated = counted(record["predictions"], "prediction")
-    return f"{sentence}: {record['held']} of {stated} held, and no miss mattered."
+    """Word a passed test, as `The optimum was tested by 4 fresh runs around it. ...`."""
+    sentence = f"{answer} was tested by {counted(record['runs'], 'fresh run')} {where}."
+    held, values = record["held"], record["predictions"]
+    if not values:
+        return sentence
+    if held == values:
+        return f"{sentence} Every result was within its predicted 95% interval."
+    return (
+        f"{sentence} Of the {values:,} values that they gave, {held:,} were within their predicted "
+        "95% intervals, and none was far enough outside to matter."
+    )

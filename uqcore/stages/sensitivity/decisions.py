@@ -21,7 +21,7 @@ from uqcore.stages.averaging.scenarios import ScenarioSample
 from uqcore.stages.base import Problem, labels
 from uqcore.stages.sensitivity.result import DECISION, INPUT, Worth
 from uqcore.stages.summary import Bars, Figure, Panel, Summary, Table
-from uqcore.wording import exact, listing
+from uqcore.wording import listing, number
 
 
 def wanted(loss: UserFunction, names: Sequence[str]) -> list[str]:
@@ -75,7 +75,11 @@ class _Loss:
             if len(given) != len(losses) or not all(map(isfinite, losses)):
                 raise ValueError(f"expected a finite loss for each of {self.decisions}")
         except Exception as error:
-            at = ", ".join(f"{k}={exact(v)}" for k, v in arguments.items() if isinstance(v, float))
+            at = ", ".join(
+                f"{k} = {number(v, abs(v) * 1e-4)}"
+                for k, v in arguments.items()
+                if isinstance(v, float)
+            )
             raise SettingError(
                 "sensitivity.loss", f"{self.loss} failed at ({at}): {type(error).__name__}: {error}"
             ) from error
@@ -131,15 +135,15 @@ def summarise_decision(node: xr.Dataset, where: str) -> Summary:
     order = np.argsort(-partial.value, kind="stable")[:20]
     names, partial = list(node[INPUT].values[order]), partial.at(order)
     worth = [
-        f"{name} {worded(partial.at(i), scale)}"
+        f"{worded(partial.at(i), scale)} for {name}"
         for i, name in enumerate(names[:3])
         if partial.value[i] > 0.01 * perfect.value
     ]
     findings = [
-        f"The best decision now{where} is '{decisions[best]}', with an expected loss of "
-        f"{worded(loss.at(best), scale)}. Learning every input first would save "
-        f"{worded(perfect, scale)}.",
-        f"Learning one input would save: {listing(worth)}. Pay no more than that to measure it."
+        f"The best decision now{where} is '{decisions[best]}'. Its expected loss is "
+        f"{worded(loss.at(best), scale)}, in the unit of the study's loss function.",
+        f"Knowing every input before deciding would cut that loss by {worded(perfect, scale)}.",
+        f"Knowing one input would cut it by {listing(worth)}. Pay no more than that to measure it."
         if worth
         else "Learning any one input alone would hardly ever change that decision.",
     ]
@@ -148,6 +152,7 @@ def summarise_decision(node: xr.Dataset, where: str) -> Summary:
     caption = "The fall in expected loss if the input were known exactly, with 95% intervals."
     return Summary(
         findings,
+        headlines=findings[:1],
         tables=[
             Table(f"Expected loss of each decision{where}", ["decision", "expected loss"], rows)
         ],

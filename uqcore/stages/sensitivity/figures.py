@@ -10,7 +10,7 @@ from uqcore.analysis.uncertainty.integration import Estimate
 from uqcore.arrays import Array
 from uqcore.space import Space
 from uqcore.stages.averaging.grids import CONSTANT, axis_label, in_scenario, maps, quantity
-from uqcore.stages.design.input_figures import input_label, profile
+from uqcore.stages.design.input_figures import input_label, panel_over, profile
 from uqcore.stages.result import Variable
 from uqcore.stages.sensitivity.result import INPUT, Sensitivities, aggregated
 from uqcore.stages.summary import (
@@ -24,11 +24,11 @@ from uqcore.stages.summary import (
 )
 
 LABELS = {
-    Sensitivities.first.name: "first-order index",
-    Sensitivities.total.name: "total index",
-    Sensitivities.shapley.name: "Shapley effect",
-    Sensitivities.explained.name: "explained if known",
-    Sensitivities.fixing_error.name: "error if fixed",
+    Sensitivities.first.name: "share alone",
+    Sensitivities.total.name: "total share",
+    Sensitivities.shapley.name: "share",
+    Sensitivities.explained.name: "share removed if known",
+    Sensitivities.fixing_error.name: "error if held constant",
 }
 VISIBLE_SHARE = 0.01
 """Shares of a variance are worded in whole percents, so a smaller one is not shown."""
@@ -67,23 +67,21 @@ def figures(name: str, scenarios: Mapping[str, xr.Dataset], space: Space) -> lis
 
 def _bars(name: str, scenarios: Mapping[str, xr.Dataset]) -> Figure:
     node = next(iter(scenarios.values()))
-    main, caption = kinds(node)[0], "Whiskers are 95% intervals."
+    main, caption = kinds(node)[0], "Thin black lines are 95% intervals."
     shown = {scenario or LABELS[main.name]: overall(n, main) for scenario, n in scenarios.items()}
     order = np.argsort(-sum(index.value for index in shown.values()), kind="stable")[:_BARS]
     if "" in scenarios and main is Sensitivities.total:
         shown[LABELS[Sensitivities.first.name]] = overall(node, Sensitivities.first)
-        caption += (
-            " The first-order index is what an input does alone, and the total adds its "
-            "interactions with others."
-        )
+        caption += " The total share includes what an input does together with others."
     names, marks = list(node[INPUT].values[order]), []
     for colour, (label, index) in enumerate(shown.items()):
-        value, low, high = index.at(order)
+        value, low, high = 100 * np.array(index.at(order))
         marks.append(Bars(names, value, label, colour, low, high))
     if Sensitivities.prior_share.within(node):
         label = "before calibration" + in_scenario(next(iter(scenarios)))
-        marks.append(Bars(names, Sensitivities.prior_share.of(node).values[order], label, "grey"))
-    panel = Panel(marks, "share of the variance")
+        before = 100 * Sensitivities.prior_share.of(node).values[order]
+        marks.append(Bars(names, before, label, "grey"))
+    panel = Panel(marks, "share of the variance (%)")
     return Figure(f"Which inputs matter to {quantity(name, node)}", [panel], caption, 1)
 
 
@@ -98,21 +96,21 @@ def _along(name: str, node: xr.Dataset) -> Figure:
     node = node.sortby(dim)
     x, panels, shown = node[dim].values, [], _leading(node, _LAYERS)
     for kind in kinds(node)[:2]:
-        index = kind.estimate(node).map(lambda v: np.where(CONSTANT.of(node), np.nan, v))
+        index = kind.estimate(node).map(lambda v: np.where(CONSTANT.of(node), np.nan, 100 * v))
         marks: list[Mark] = []
         for colour, i in enumerate(shown):
             marks += ribbon(x, *index.at(i), node[INPUT].values[i], colour)
-        panels.append(Panel(marks, dim, LABELS[kind.name]))
+        panels.append(Panel(marks, dim, f"{LABELS[kind.name]} (%)"))
     caption = f"Shares of the variance at each {dim}, with 95% intervals."
     return Figure(f"Sensitivity of {name} along {dim}", panels, caption, 2)
 
 
 def _over(name: str, node: xr.Dataset) -> Figure:
     kind = kinds(node)[0]
-    index = kind.of(node).where(~CONSTANT.of(node))
+    index = 100 * kind.of(node).where(~CONSTANT.of(node))
     layers = {node[INPUT].values[i]: index.isel(input=i) for i in _leading(node, _LAYERS)}
-    panels, caption = maps(layers, Sensitivities.output_variance.of(node), (0, 1))
-    caption = f"Each input's {LABELS[kind.name]} in each cell. {caption}"
+    panels, caption = maps(layers, Sensitivities.output_variance.of(node), (0, 100))
+    caption = f"Each input's {LABELS[kind.name]} of the variance in each cell, in %. {caption}"
     return Figure(f"Where each input matters to {name}", panels, caption, min(2, len(panels)))
 
 
@@ -132,13 +130,21 @@ def _curves(name: str, node: xr.Dataset, space: Space) -> Figure:
             continue
         marks = profile(item, x, value, low, high)
         marks += [Rule("y", float(end)) for end in ends]
-        panels.append(Panel(marks, input_label(item), change, log_x=item.logarithmic))
-    subject = f"the average of {name} over its cells" if CONSTANT.of(node).dims else "the output"
+        panels.append(panel_over(marks, item, change))
+    subject = quantity(name, node)
+    subject = f"the average of {subject} over all its cells" if CONSTANT.of(node).dims else subject
     caption = (
-        f"How the expected value of {subject} differs from its overall mean when one input is "
-        "known, with 95% bands. Grey lines mark the same two values in every panel."
+        f"How far {subject} is expected to be from its mean, if one input is known. Bands are 95% "
+        "intervals, and the grey lines are the same in every panel, to compare by."
     )
-    return Figure(f"Main effects on {quantity(name, node)}", panels, caption, min(3, len(panels)))
+    if Sensitivities.shapley.within(node):
+        caption += (
+            " The inputs are linked, so the others move with the one that is known. A curve can "
+            "thus fall where its slider, which moves one input alone, gives a rise."
+        )
+    return Figure(
+        f"Each input's effect on {quantity(name, node)}", panels, caption, min(3, len(panels))
+    )
 
 
 def _surfaces(name: str, node: xr.Dataset, space: Space) -> Figure:
@@ -152,6 +158,7 @@ def _surfaces(name: str, node: xr.Dataset, space: Space) -> Figure:
         (x, rows), (y, columns) = (np.unique(axis, return_index=True) for axis in at)
         across, up = map(ticks, names, (x, y))
         image = Heatmap(across, up, surface[np.ix_(rows, columns)], axis_label(name, node), True)
-        panels.append(Panel([image], *names))
-    caption = "What two inputs do together, beyond the sum of their main effects."
+        one, other = (input_label(space.inputs[space.names.index(each)]) for each in names)
+        panels.append(Panel([image], one, other))
+    caption = "What two inputs do together, beyond the sum of their separate effects."
     return Figure(f"Interactions in {quantity(name, node)}", panels, caption, len(panels))

@@ -11,8 +11,10 @@ from uqcore.stages.averaging.extrapolation import Extrapolation
 from uqcore.stages.averaging.grids import (
     CONSTANT,
     SHOWN,
+    About,
     constant_finding,
     in_scenario,
+    peak,
     quantity,
     worded,
 )
@@ -30,10 +32,32 @@ from uqcore.stages.sensitivity.figures import (
 )
 from uqcore.stages.sensitivity.result import DECISION, GROUP, INPUT, Sensitivities, grouped
 from uqcore.stages.summary import HEADLINES, Summary, Table
-from uqcore.wording import decimals, exact, listing, number, percent, whole_percent
+from uqcore.wording import (
+    bracketed,
+    decimals,
+    listing,
+    number,
+    percent,
+    whole_percent,
+    with_unit,
+)
 
 _WIDE = 0.2  # by judgement: indices whose intervals are so wide can easily swap places
 _WORTH = 0.05  # a smaller share of the variance is under 3% of the sd, and gets no mention
+_MEANINGS = {
+    Sensitivities.total.name: (
+        "The total share (Sobol's total index) counts all that an input does, with others too."
+    ),
+    Sensitivities.first.name: (
+        "Its share alone (the first-order index) is what knowing it exactly would remove."
+    ),
+    Sensitivities.shapley.name: "An input's share of the variance is its Shapley effect.",
+    Sensitivities.explained.name: "The next column is what knowing it exactly would remove.",
+    Sensitivities.fixing_error.name: (
+        "The third is the mean squared error from holding it constant, over the variance. That "
+        "passes 100% if linked inputs no longer make up for each other."
+    ),
+}
 
 
 def summarise_sensitivity(
@@ -52,9 +76,10 @@ def summarise_sensitivity(
     for name, scenarios in list(varying.items())[:SHOWN]:
         for scenario, node in scenarios.items():
             title = quantity(name, node) + in_scenario(scenario)
-            said = [f"{opening} {_drivers(title, node)}"]
+            said = [f"{opening} {_drivers(title, node)}", *_at_peak(title, node)]
             is_first = scenario == next(iter(scenarios)) and len(summary.headlines) < HEADLINES
-            summary += Summary(said, tables=_tables(title, node), headlines=said * is_first)
+            tables = _tables(title, node, problem)
+            summary += Summary(said, tables=tables, headlines=said * is_first)
         summary += Summary(
             _changes(name, scenarios), figures=figures(name, scenarios, problem.space)
         )
@@ -64,7 +89,7 @@ def summarise_sensitivity(
             for name, scenarios in varying.items()
             for scenario, node in scenarios.items()
         }
-        summary += _measure(every, problem) + _fix(every, negligible, problem)
+        summary += _overlap(every) + _measure(every, problem) + _fix(every, negligible, problem)
         summary += Summary(warnings=_warnings(every), tables=_overview(every))
         summary += _basis(problem, extrapolation, posterior)
     if DECISION in result and DECISION not in problem.outputs:
@@ -82,8 +107,8 @@ def _basis(problem: Problem, extrapolation: Extrapolation, posterior: bool) -> S
         if problem.space.constraints and not posterior:
             cause = "Constraints link the inputs"
         findings.append(
-            f"{cause}, so Shapley effects replace Sobol indices. They add up to 1, and dependent "
-            "inputs share the variance that they explain jointly."
+            f"{cause}, so the variance that linked inputs explain jointly is divided fairly among "
+            "them (Shapley effects). The shares add up to 100%."
         )
     if controls := [problem.space.names[j] for j in averaged_controls(problem)]:
         findings.append(f"These shares average over {listing(controls)}, as if set at random.")
@@ -97,31 +122,51 @@ def _basis(problem: Problem, extrapolation: Extrapolation, posterior: bool) -> S
 
 
 def _share(index: Estimate) -> str:
-    return f"{decimals(index.value, 3)} ({decimals(index.low, 3)} to {decimals(index.high, 3)})"
-
-
-def _percent(index: Estimate) -> str:
-    value, low, high = (f"{whole_percent(float(each))}" for each in index)
-    return value if low == high else f"{value}; {low} to {high}"
+    return bracketed(index, lambda share: f"{decimals(100 * share, 1)}%")
 
 
 def _leaders(node: xr.Dataset) -> str:
     index, order = overall(node, kinds(node)[0]), ranking(node)
     leading = [i for i in order[:3] if index.value[i] >= _WORTH] or order[:1]
-    return listing([f"{node[INPUT].values[i]} ({_percent(index.at(i))})" for i in leading])
+    names = node[INPUT].values
+    return listing([f"{names[i]} at {bracketed(index.at(i), whole_percent)}" for i in leading])
 
 
 def _drivers(title: str, node: xr.Dataset) -> str:
     dims = list(map(str, CONSTANT.of(node).dims))
-    over = f", summed over {listing(dims)}," if dims else ""
+    over = f", taken over every {listing(dims)}," if dims else ""
     if not overall(node, kinds(node)[0]).value.any():
         return f"value of {title} depends on no input that is left to vary."
-    sentence = f"variance of {title}{over} comes most from {_leaders(node)}"
-    if (pairs := _pairs(node)) and pairs[0][2].value >= VISIBLE_SHARE:
-        one, other, index = pairs[0]
-        sentence += ", counting interactions. The strongest interaction is between "
-        sentence += f"{one} and {other} ({whole_percent(index.value)})"
-    return f"{sentence}."
+    return f"variance of {title}{over} comes most from {_leaders(node)}."
+
+
+def _unlike_peak(node: xr.Dataset, index: Variable) -> tuple[xr.Dataset, str] | None:
+    """Return an array's most uncertain cell and its place, if another input leads there."""
+    cell, at = peak(node, Sensitivities.output_variance.of(node).fillna(0))
+    return (cell, at) if _first(cell, index) != _first(node, index) else None
+
+
+def _first(node: xr.Dataset, index: Variable) -> int:
+    return int(overall(node, index).value.argmax())
+
+
+def _at_peak(title: str, node: xr.Dataset) -> list[str]:
+    if not (found := _unlike_peak(node, kinds(node)[0])):
+        return []
+    cell, at = found
+    return [f"But at {at}, where {title} is most uncertain, it comes most from {_leaders(cell)}."]
+
+
+def _overlap(nodes: Mapping[str, xr.Dataset]) -> Summary:
+    """Explain total indices, which add up to more than 1."""
+    if not (pairs := [(*pair, name) for name, node in nodes.items() for pair in _pairs(node)]):
+        return Summary()
+    said = "Shares can add up to over 100%, as what two inputs do together counts for both."
+    one, other, index, name = max(pairs, key=lambda pair: float(pair[2].value))
+    if (share := float(index.value)) < VISIBLE_SHARE / 4:  # which two shares round away
+        return Summary()
+    strongest = f"That is most for {one} and {other}: {percent(share)} of the variance of {name}."
+    return Summary([f"{said} {strongest}"], headlines=[said])
 
 
 def _changes(name: str, scenarios: Mapping[str, xr.Dataset]) -> list[str]:
@@ -134,10 +179,10 @@ def _changes(name: str, scenarios: Mapping[str, xr.Dataset]) -> list[str]:
         if change.low[i] <= 0 <= change.high[i] or abs(change.value[i]) < VISIBLE_SHARE:
             sentences.append(f"{start} no share of {quantity(name, first)} clearly changes.")
             continue
-        value, low, high = (f"{decimals(100 * each, 0)}" for each in change.at(i))
+        points = bracketed(change.at(i), lambda share: decimals(100 * share, 0))
         sentences.append(
             f"{start} the share of {node[INPUT].values[i]} in {quantity(name, first)} changes "
-            f"most, by {value} points ({low} to {high})."
+            f"most, by {points} percentage points."
         )
     return sentences
 
@@ -152,23 +197,26 @@ def _pairs(node: xr.Dataset) -> list[tuple[str, str, Estimate]]:
 
 
 def _measure(nodes: Mapping[str, xr.Dataset], problem: Problem) -> Summary:
-    """Name the inputs whose exact value would, on average, remove the most variance."""
-    space, outputs = problem.space, list(nodes)
-    shares = np.array([overall(node, kinds(node)[1]).value for node in nodes.values()])
+    """Name the inputs whose exact value would, on average, remove the most variance.
+
+    An array is judged where it is most uncertain, if another input would do more there.
+    """
+    space, judged = problem.space, {}
+    for name, node in nodes.items():
+        cell, at = _unlike_peak(node, kinds(node)[1]) or (node, "")
+        judged[f"{name} at {at}" if at else name] = overall(cell, kinds(cell)[1]).value
+    outputs, shares = list(judged), np.array(list(judged.values()))
     best = shares.max(0)
     order = [i for i in sorted(space.parameters, key=lambda i: -best[i]) if best[i] >= _WORTH]
-    parts = [
-        f"{space.names[i]} ({whole_percent(best[i])}"
-        + (f" for {outputs[shares[:, i].argmax()]})" if len(outputs) > 1 else ")")
-        for i in order[:5]
-    ]
-    if not parts or len(space) == 1:
+    if not order or len(space) == 1:
         return Summary()
-    finding = (
-        "Most worth measuring better, with the share of the variance that knowing it exactly "
-        f"would remove: {listing(parts)}."
-    )
-    step = f"To narrow {outputs[shares[:, order[0]].argmax()]}, measure {space.names[order[0]]}."
+    (name, share, output), *others = [
+        (space.names[i], whole_percent(best[i]), outputs[shares[:, i].argmax()]) for i in order[:5]
+    ]
+    finding = f"Knowing {name} exactly would remove {share} of the variance of {output}."
+    parts = [f"{s} for {n}" + f" (of {o})" * (o != output) for n, s, o in others]
+    finding += f" That figure is {listing(parts)}." * bool(parts)
+    step = f"To make {output} less uncertain, find out {name} more precisely."
     return Summary([finding], advice=[step])
 
 
@@ -182,16 +230,19 @@ def _fix(nodes: Mapping[str, xr.Dataset], limit: float, problem: Problem) -> Sum
     sentences = []
     if sure.any():
         sentences.append(
-            f"Negligible, and can be fixed: {listing(names[sure].tolist(), 20)}. That ignores "
-            f"under {exact(100 * limit)}% of the variance of {of}."
+            f"{listing(names[sure].tolist(), 20)} can be held constant: that loses under "
+            f"{percent(limit)} of the variance of {of}."
         )
     if likely.any():
         sentences.append(
-            f"Probably negligible, though more runs are needed to be sure that they can be fixed: "
-            f"{listing(names[likely].tolist(), 20)}."
+            f"{listing(names[likely].tolist(), 20)} can probably be held constant, but more runs "
+            "are needed to be sure."
         )
-    none = f"No input can be fixed without losing {exact(100 * limit)}% of a variance."
-    return Summary(sentences or [none])
+    none = (
+        f"Keep every input uncertain: each causes over {percent(limit)} of the variance of "
+        f"{of.replace('any output', 'some output')}."
+    )
+    return Summary(sentences or [none] * (len(names) > 1))
 
 
 def _warnings(nodes: Mapping[str, xr.Dataset]) -> list[str]:
@@ -199,8 +250,8 @@ def _warnings(nodes: Mapping[str, xr.Dataset]) -> list[str]:
     warnings = []
     if wide := [name for name, index in indices.items() if (index.high - index.low).max() > _WIDE]:
         warnings.append(
-            f"Some indices of {listing(wide)} have intervals wider than {_WIDE}, so the ranking "
-            "may change with more runs."
+            f"Some shares of {listing(wide)} have intervals over {percent(_WIDE)} wide, so the "
+            "ranking may change with more runs."
         )
     noise = {name: float(Sensitivities.noise_share.of(node)) for name, node in nodes.items()}
     if noisy := [
@@ -219,12 +270,13 @@ def _rows(node: xr.Dataset, indices: Sequence[Variable], order: Sequence[int]) -
     return [[names[i], *(_share(index.at(i)) for index in found)] for i in order]
 
 
-def _tables(title: str, node: xr.Dataset) -> list[Table]:
+def _tables(title: str, node: xr.Dataset, problem: Problem) -> list[Table]:
     indices = list({kind.name: kind for kind in kinds(node)}.values())
     order, header = ranking(node), [LABELS[index.name] for index in indices]
     rows, extra = _rows(node, indices, order), []
+    caption = " ".join(_MEANINGS[index.name] for index in indices)
     if not CONSTANT.of(node).dims:
-        extra, slopes = ["local derivative", "at"], Sensitivities.derivative.estimate(node)
+        extra, slopes = ["slope", "at the value"], Sensitivities.derivative.estimate(node)
         for row, i in zip(rows, order, strict=True):
             slope, at = slopes.at(i), float(Sensitivities.derivative_at.of(node)[i])
             row += (
@@ -232,12 +284,16 @@ def _tables(title: str, node: xr.Dataset) -> list[Table]:
                 if np.isnan(slope.value)
                 else [worded(slope, abs(float(slope.value))), number(at)]
             )
-    tables = [Table(f"Sensitivity of {title}", ["input", *header, *extra], rows)]
+        of = with_unit(title, About.read(node).unit)
+        caption += f" The slope is the change in {of} for one unit of the input."
+    units = [problem.space.inputs[i].unit for i in order] if extra else []
+    tables = [Table(f"Sensitivity of {title}", ["input", *header, *extra], rows, units, caption)]
     if GROUP in node.dims:
         rows = _rows(node, list(map(grouped, indices)), range(node.sizes[GROUP]))
         tables.append(Table(f"Sensitivity of {title} to groups", ["group", *header], rows))
     if rows := [[a, b, _share(index)] for a, b, index in _pairs(node) if index.value >= 0.001]:
-        tables.append(Table(f"Interactions in {title}", ["input", "input", "index"], rows[:10]))
+        header = ["input", "with", "share of the variance that needs both"]
+        tables.append(Table(f"Interactions in {title}", header, rows[:10]))
     return tables
 
 
@@ -250,5 +306,5 @@ def _overview(nodes: Mapping[str, xr.Dataset]) -> list[Table]:
         ]
         for name, n in nodes.items()
     ]
-    header = ["output", "largest shares of its variance", "can be fixed for it"]
+    header = ["output", "largest shares of its variance", "can be held constant for it"]
     return [Table("The inputs that matter to each output", header, rows)] if len(rows) > 1 else []

@@ -26,7 +26,7 @@ class Tails(Stage):
     """Runs at rare values of each input, and more where those change an output's spread."""
 
     name = "tails"
-    title = "Tails"
+    title = "Extreme inputs"
     traits = (Trait.DIAGNOSTIC, Trait.TESTS_TAILS)
 
     budget: int | None = Field(None, ge=1, le=MOST_RUNS)

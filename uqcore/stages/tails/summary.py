@@ -1,4 +1,4 @@
-"""What the report says of the runs at rare inputs, and when they leave a doubt."""
+"""What the report says of the runs at extreme inputs, and when they leave a doubt."""
 
 from collections.abc import Iterator
 
@@ -23,8 +23,8 @@ def tails_doubts(result: xr.DataTree, problem: Problem) -> Iterator[Doubt]:
     if found.untried:
         yield Doubt(
             Kind.SUSPECT_EMULATOR,
-            f"No run has tried {counted(found.untried, 'end')} of the inputs, whose rare values "
-            "can decide an output's spread.",
+            f"No run has tried {counted(found.untried, 'end')} of the inputs, whose extremes "
+            "could widen an output's spread.",
             f"{raise_budget(problem, 'tails')}."
             if found.added
             else "Add `tails: {}` to the study, with room in any `budget`, and run it again.",
@@ -33,7 +33,7 @@ def tails_doubts(result: xr.DataTree, problem: Problem) -> Iterator[Doubt]:
         moving = listing(found.subject[found.is_moving].tolist())
         yield Doubt(
             Kind.NOT_CONVERGED,
-            f"The last runs at rare inputs still changed the spread of {moving}.",
+            f"The last runs at extreme inputs still changed the spread of {moving}.",
             f"{raise_budget(problem, 'tails')}.",
         )
 
@@ -43,28 +43,28 @@ def summarise_tails(result: xr.DataTree, problem: Problem) -> Summary:
     if not found.added:
         return Summary()
     findings = [
-        f"{counted(found.added, 'run')} tried rare inputs, starting with the value that each "
-        "passes once in 2,000 cases, at either end."
+        f"{counted(found.added, 'run')} tried extreme inputs, starting with each one so low, "
+        "and so high, that only 1 case in 2,000 goes further."
     ]
     surprised = np.unique(runs.subject_position[runs.surprise]).tolist()
     findings += [_surprise(found, runs, position, problem) for position in surprised[:_NAMED]]
     shown = [*surprised, *(k for k in np.unique(runs.subject_position) if k not in surprised)]
     figure = Figure(
-        "Runs at rare inputs, against what was predicted",
+        "Runs at extreme inputs, against what was predicted",
         [_panel(found.subject[k], runs, k) for k in shown[:_PLOTTED]],
-        "Each run was predicted before it was made, with a 95% interval. A surprise is far outside "
-        "its interval, and by more than half of the output's sd. More runs then follow it up.",
+        "Each run was predicted before it was made, with a 95% interval. A run that is far outside "
+        "its interval, by over half of the output's sd, is followed up by more runs.",
     )
     summary = Summary(findings, figures=[figure] if shown else [])
     if found.untried:
         return summary
     if found.tests["passed"]:
-        passed = tested_sentence(found.tests, "The spread", "at rare inputs")
+        passed = tested_sentence(found.tests, "The emulator", "at extreme inputs")
         return summary + Summary(assurances=[passed])
     worst = int(found.error.argmax())
     return summary + Summary(
         untested=[
-            f"No last test at rare inputs was passed. The sd of "
+            f"No last test at extreme inputs was passed. The sd of "
             f"{found.subject[worst]} is known to {percent(found.error[worst])}."
         ],
         advice=[f"{raise_budget(problem, 'tails')}, for narrower intervals."],
@@ -88,7 +88,7 @@ def _surprise(found: TailSpreads, runs: TailRuns, position: int, problem: Proble
 def _panel(subject: str, runs: TailRuns, position: int) -> Panel:
     own = runs.subject_position == position
     ends = [runs.value[own].min(), runs.value[own].max()]
-    groups = ((own & ~runs.surprise, "run", 0), (own & runs.surprise, "surprise", 1))
+    groups = ((own & ~runs.surprise, "run", 0), (own & runs.surprise, "far outside", 1))
     points = [
         Points(runs.value[rows], runs.predicted[rows], label, colour, *_interval(runs, rows))
         for rows, label, colour in groups

@@ -8,10 +8,10 @@ import xarray as xr
 from uqcore.angles import nearest
 from uqcore.space import Space
 from uqcore.stages.averaging.grids import About, axis_label, in_scenario, maps
-from uqcore.stages.design.input_figures import input_label, profile
+from uqcore.stages.design.input_figures import panel_over, profile
 from uqcore.stages.summary import Band, Figure, Heatmap, Line, Mark, Panel, Points, Rule, ribbon
 from uqcore.stages.uncertainty.result import CONTROL, THRESHOLD, Distribution
-from uqcore.wording import exact
+from uqcore.wording import amount, exact
 
 Scenarios = Mapping[str, xr.Dataset]
 _BEFORE = "before calibration"
@@ -21,10 +21,10 @@ _VISIBLE = 0.01  # of the variance, or of a probability
 
 def densities(outputs: Mapping[str, Scenarios]) -> Figure:
     panels = [_density(name, scenarios) for name, scenarios in outputs.items()]
-    caption = "The band is the 95% interval of the density."
+    caption = "The higher the curve, the likelier the value. Its band is its own uncertainty."
     first = next(iter(outputs.values()))
     if "" in first:
-        caption += " Lines mark the output's 95% range."
+        caption += " Dashed grey lines enclose 95% of cases."
     title = f"Distribution of {next(iter(outputs)) if len(outputs) == 1 else 'the outputs'}"
     return Figure(title, panels, caption, min(3, len(panels)))
 
@@ -50,7 +50,11 @@ def _density(name: str, scenarios: Scenarios) -> Panel:
     for limit in map(float, node.coords.get(THRESHOLD, ())):
         place = float(nearest(limit, x.mean(), turn[1])) if turn else limit
         if x[0] <= place <= x[-1]:
-            marks.append(Rule("x", place, f"threshold {exact(limit)}", "alarm"))
+            marks.append(
+                Rule(
+                    "x", place, f"threshold, {amount(exact(limit), About.read(node).unit)}", "alarm"
+                )
+            )
     return Panel(marks, axis_label(name, node), "density")
 
 
@@ -82,14 +86,14 @@ def series(name: str, scenarios: Scenarios) -> Figure:
         ranges.append(
             Line(x, Distribution.inputs_range.ends(first), "simulator, inputs alone", 1, True)
         )
-    panels = [Panel(ranges, dim, label), Panel(spreads, dim, "standard deviation")]
+    panels = [Panel(ranges, dim, label), Panel(spreads, dim, f"sd of {label}")]
     if others:
-        panels.insert(1, Panel(changes, dim, f"mean, less that of {base}"))
+        panels.insert(1, Panel(changes, dim, f"{label}: change from {base}"))
     if chances:
         panels.append(Panel(chances, dim, "probability"))
     if not others:
         panels += _correlations(first, dim)
-    caption = f"The range holds the value at each {dim} with 95% probability, not the whole curve."
+    caption = f"At any one {dim}, the value lies in the band with 95% probability."
     return Figure(f"Uncertainty of {name}", panels, caption, columns=2)
 
 
@@ -135,7 +139,7 @@ def field(name: str, scenarios: Scenarios) -> Figure:
         if _emulator_shows(first):
             layers["the emulator's share of the variance"] = Distribution.emulator_share.of(first)
     panels, caption = maps(layers, Distribution.sd.of(first))
-    return Figure(f"Uncertainty of {name}", panels, caption, columns=2)
+    return Figure(f"Uncertainty of {axis_label(name, first)}", panels, caption, columns=2)
 
 
 def against_controls(name: str, node: xr.Dataset, space: Space) -> Figure:
@@ -146,7 +150,7 @@ def against_controls(name: str, node: xr.Dataset, space: Space) -> Figure:
         mean = Distribution.control_mean.of(along).values[steps]
         low, high = (end.values[steps] for end in Distribution.control_range.ends(along))
         marks = profile(item, x, mean, low, high, "95% range", "mean")
-        panels.append(Panel(marks, input_label(item), label, log_x=item.logarithmic))
+        panels.append(panel_over(marks, item, label))
         if Distribution.control_exceedance.within(along):
             kind, chances = (
                 Points if item.discrete else Line,
@@ -156,7 +160,7 @@ def against_controls(name: str, node: xr.Dataset, space: Space) -> Figure:
                 kind(x, chance.values[steps], f"above {exact(float(chance[THRESHOLD]))}", colour)
                 for colour, chance in enumerate(chances.T)
             ]
-            panels.append(Panel(marks, input_label(item), "probability", log_x=item.logarithmic))
+            panels.append(panel_over(marks, item, "probability"))
     caption = "The control is held at each value, and the other inputs stay uncertain."
     if Distribution.sd.of(node).dims:
         caption += f" This is the average of the simulator's {name} over its cells."

@@ -72,6 +72,7 @@ class Uncertainty(Analysis):
 
     name = "uncertainty"
     title = "Uncertainty"
+    soundness = "The runs cover the range of the inputs."
     version = 3
 
     method: Literal["emulator", "monte_carlo"] = "emulator"

@@ -60,9 +60,12 @@ def differences(
             change = change.map(np.zeros_like)
         else:
             change = widened_difference(change, ours, theirs)
-        found[stored.name] = (
-            change.map(lambda p: p.clip(-1, 1)) if of is Distribution.exceedance else change
-        )
+        if of is Distribution.exceedance:  # or its ends could be beyond what theirs allow
+            new, old = ours[1], theirs[1]
+            low = np.maximum(change.low, new.low - old.high)
+            high = np.minimum(change.high, new.high - old.low)
+            change = Estimate(change.value, low, high).map(lambda p: p.clip(-1, 1))
+        found[stored.name] = change
     return found
 
 

@@ -1,6 +1,6 @@
 """The findings and tables of the uncertainty stage."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import xarray as xr
@@ -10,15 +10,13 @@ from uqcore.stages.averaging.grids import (
     CONSTANT,
     SHOWN,
     About,
-    chance,
     constant_finding,
-    in_scenario,
-    place,
+    peak,
     quantity,
     usual,
     worded,
 )
-from uqcore.stages.averaging.scenarios import averaging, scenario_advice
+from uqcore.stages.averaging.scenarios import averaging, named_scenario, scenario_advice
 from uqcore.stages.base import Problem, Trait
 from uqcore.stages.result import Variable, each_scenario
 from uqcore.stages.summary import HEADLINES, Summary
@@ -26,8 +24,9 @@ from uqcore.stages.uncertainty import figures
 from uqcore.stages.uncertainty.figures import Scenarios
 from uqcore.stages.uncertainty.result import THRESHOLD, Distribution, Propagated
 from uqcore.stages.uncertainty.tables import range_words, rounded, spread_of, summarise_tables
-from uqcore.wording import exact, listing, percent, whole_percent
+from uqcore.wording import amount, bracketed, chance, exact, listing, percent, rough, whole_percent
 
+_PLACES = 6  # of a probability: the sample is too small to show a rarer event
 _LARGE_SHARE = 0.1  # of the variance, which adds about 5% to the sd
 
 
@@ -42,20 +41,26 @@ def summarise_uncertainty(result: xr.DataTree, problem: Problem, *, posterior: b
         if (~CONSTANT.of(node) & Distribution.sd.of(node).notnull()).any()
     }
     extrapolation, ending = Extrapolation.read(result), averaging(problem)
-    findings = [f"{s}{ending}." for name in nodes for s in _exceedances(name, split[name])]
+    told = [s for name in nodes for s in _exceedances(name, split[name], problem)]
+    findings = [f"{sentence}{ending}." for sentence in told]
     if extrapolation.gap and varying:
         findings.insert(0, f"These runs cannot give the distribution of {listing([*varying])}.")
     elif varying:
-        shown = list(varying.items())[:SHOWN]
         ending += ", going by the runs that succeeded" if extrapolation.failing else ""
-        findings += [f"{s}{ending}." for name, each in shown for s in _answers(name, each)]
+        for name, each in list(varying.items())[:SHOWN]:
+            findings += [f"{sentence}{ending}." for sentence in _answers(name, each, problem)]
         if len(varying) > SHOWN:
             findings.append(f"The results hold the same for {len(varying) - SHOWN} more outputs.")
+    headlines = findings[:HEADLINES]
+    if not extrapolation.gap:
+        shown = list(varying.items())[:SHOWN]
+        findings += [f"{s}{ending}." for name, each in shown for s in _changes(name, each)]
+    findings += [f"{s}{ending}." for name in nodes for s in _risk_changes(name, split[name])]
     if posterior and findings:
-        findings[0] = f"After calibration, {findings[0]}"
+        new = f", for a new {problem.space.per}" if problem.space.per else ""
+        headlines.append(f"This is after calibration against the observations{new}.")
     constant = {n: next(iter(each.values())) for n, each in split.items() if n not in varying}
-    summary = Summary([f[0].upper() + f[1:] if f.startswith("the ") else f for f in findings])
-    summary += Summary(headlines=summary.findings[:HEADLINES])
+    summary = Summary(findings, headlines=headlines)
     summary += Summary(constant_finding(constant), advice=scenario_advice(problem))
     summary += _basis(result, problem, posterior)
     if extrapolation.gap:
@@ -87,20 +92,23 @@ def _basis(result: xr.DataTree, problem: Problem, posterior: bool) -> Summary:
     if posterior:
         real = found.real or []
         others = [name for name in problem.outputs if name in result and name not in real]
-        findings.append("The inputs follow their calibrated posterior.")
+        findings.append("These figures are from after calibration.")
         if real:
             findings[0] += (
-                f" The figures of {listing(real)} are the real system's: they include the model's "
-                "discrepancy, but no observation error."
+                f" Those of {listing(real)} predict the real system: they include the simulator's "
+                "own error, but not that of a measurement."
             )
         if others:
             findings[0] += (
-                f" The figures of {listing(others)} are the simulator's, with no discrepancy."
+                f" Those of {listing(others)} are what the simulator would give: no error of its "
+                "own is added."
             )
     elif problem.having(Trait.GIVES_POSTERIOR):
         findings.append("These figures are from before calibration, as `inputs: prior` asks.")
     if simulated := found.method == "monte_carlo":
-        findings.append(f"The figures come from {samples:,} runs at random inputs.")
+        findings.append(
+            f"The figures are worked out directly from {samples:,} runs at random inputs."
+        )
     if failing:
         lost = f"Runs would fail in about {percent(failing)} of the inputs' cases"
         if simulated:
@@ -119,63 +127,72 @@ def _basis(result: xr.DataTree, problem: Problem, posterior: bool) -> Summary:
     return Summary(findings, warnings, advice=advice)
 
 
-def _unit(node: xr.Dataset) -> str:
-    return f" {About.read(node).unit}".rstrip()
+def _opening(scenario: str, at: str, why: str, problem: Problem) -> str:
+    """Start a sentence with its conditions, as `In scenario wet, at day = 3, where it peaks, `."""
+    parts = [f"in {named_scenario(problem, scenario)}, "] if scenario else []
+    parts += [f"at {at}, where {why}, "] if at else []
+    return "".join(parts)
 
 
-def _peak(node: xr.Dataset, size: xr.DataArray, why: str) -> tuple[xr.Dataset, str]:
-    """Return a scalar as it is, or the cell of an array where `size` is largest, in words too."""
-    if not size.dims:
-        return node, ""
-    cell = node.isel(size.argmax(...))
-    return cell, f" at {place(cell, size.dims)}, where it {why}"
+def _sentence(words: str) -> str:
+    """Give a sentence its capital, unless it starts with one of the study's own names."""
+    return words[0].upper() + words[1:] if words.startswith(("in ", "at ", "the ")) else words
 
 
-def _answers(name: str, scenarios: Scenarios) -> list[str]:
-    """Return sentences without their ends: how scenarios differ, then the output in each."""
-    (base, first), *others = scenarios.items()
-    subject, unit, sentences = quantity(name, first), _unit(first), []
-    for scenario, node in others:
-        cell, where = _peak(node, abs(Distribution.mean_difference.of(node)), "changes most")
-        change = Distribution.mean_difference.estimate(cell)
-        words = worded(change, max(spread_of(cell), abs(float(change.value))))
-        sentences.append(
-            f"From scenario {base} to {scenario}, {subject} changes by {words}{unit} on "
-            f"average{where}"
-        )
+def _answers(name: str, scenarios: Scenarios, problem: Problem) -> Iterator[str]:
+    """Yield sentences without their ends, on the output in each scenario."""
     for scenario, node in scenarios.items():
-        cell, where = _peak(node, Distribution.sd.of(node), "is most uncertain")
+        (cell, at), unit = peak(node, Distribution.sd.of(node)), About.read(node).unit
         mean = rounded(usual(cell, float(Distribution.mean.of(cell))), spread_of(cell))
-        sentences.append(
-            f"{subject}{in_scenario(scenario)} is {mean}{unit} on average, and between "
-            f"{range_words(cell, ' and ')} with 95% probability{where}"
+        yield _sentence(
+            f"{_opening(scenario, at, 'it is most uncertain', problem)}{quantity(name, node)} is "
+            f"expected to be {amount(mean, unit)}, and lies between "
+            f"{amount(range_words(cell, ' and '), unit)} with 95% probability"
         )
-    return sentences
 
 
-def _exceedances(name: str, scenarios: Scenarios) -> list[str]:
+def _changes(name: str, scenarios: Scenarios) -> Iterator[str]:
     (base, first), *others = scenarios.items()
-    sentences = []
-    for i in range(first.sizes.get(THRESHOLD, 0)):
+    for scenario, node in others:
+        cell, at = peak(node, abs(Distribution.mean_difference.of(node)))
+        change = Distribution.mean_difference.estimate(cell)
+        size = worded(change, max(spread_of(cell), abs(float(change.value))))
+        yield (
+            f"From scenario {base} to {scenario}, {quantity(name, first)} changes by "
+            f"{amount(size, About.read(node).unit)} on average"
+            + f" at {at}, where it changes most"
+            * bool(at)
+        )
 
-        def at(node: xr.Dataset, stored: Variable, why: str, i: int = i) -> tuple[str, str]:
-            node = node.isel({THRESHOLD: i})
-            cell, where = _peak(node, abs(stored.of(node)), why)
-            return chance(stored.estimate(cell)), where
 
-        event = f"{quantity(name, first)} exceeds {exact(float(first[THRESHOLD][i]))}{_unit(first)}"
-        parts = []
-        for scenario, node in scenarios.items():
-            words, where = at(node, Distribution.exceedance, "is likeliest")
-            parts.append(f"{words}{in_scenario(scenario)}{where}")
-        sentences.append(f"{event} with probability {listing(parts, 20)}")
+def _thresholds(name: str, scenarios: Scenarios) -> Iterator[tuple[str, Scenarios]]:
+    """Yield each event in words, with the scenarios' results for that threshold."""
+    first = next(iter(scenarios.values()))
+    for i, limit in enumerate(first.coords.get(THRESHOLD, ())):
+        level = amount(exact(float(limit)), About.read(first).unit)
+        event = f"the probability that {quantity(name, first)} exceeds {level}"
+        yield event, {scenario: node.isel({THRESHOLD: i}) for scenario, node in scenarios.items()}
+
+
+def _exceedances(name: str, scenarios: Scenarios, problem: Problem) -> Iterator[str]:
+    for event, nodes in _thresholds(name, scenarios):
+        for scenario, node in nodes.items():
+            cell, at = peak(node, Distribution.exceedance.of(node))
+            ends = np.round(Distribution.exceedance.estimate(cell), _PLACES)
+            opening = _opening(scenario, at, "it is highest", problem)
+            yield _sentence(f"{opening}{event} is {chance(*ends)}")
+
+
+def _risk_changes(name: str, scenarios: Scenarios) -> Iterator[str]:
+    for event, nodes in _thresholds(name, scenarios):
+        (base, _), *others = nodes.items()
         for scenario, node in others:
-            words, where = at(node, Distribution.exceedance_difference, "changes most")
-            sentences.append(
-                f"From scenario {base} to {scenario}, the probability that {event} changes by "
-                f"{words}{where}"
+            cell, at = peak(node, abs(Distribution.exceedance_difference.of(node)))
+            ends = np.round(Distribution.exceedance_difference.estimate(cell), _PLACES)
+            yield (
+                f"From scenario {base} to {scenario}, {event} changes by {bracketed(ends, rough)}"
+                + f" at {at}, where it changes most" * bool(at)
             )
-    return sentences
 
 
 def _shares(nodes: Mapping[str, xr.Dataset], problem: Problem) -> Summary:

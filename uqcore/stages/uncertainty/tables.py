@@ -12,7 +12,7 @@ from uqcore.stages.result import Variable
 from uqcore.stages.summary import Summary, Table
 from uqcore.stages.uncertainty.figures import Scenarios
 from uqcore.stages.uncertainty.result import LEVEL, OTHER, Distribution
-from uqcore.wording import decimals, exact, number, percent
+from uqcore.wording import bracketed, decimals, exact, number, percent
 
 _LINKED = 0.5  # a correlation worth a sentence
 
@@ -57,12 +57,14 @@ def summarise_tables(outputs: Mapping[str, Scenarios]) -> Summary:
         row["mean"] = _placed(node, Distribution.mean.estimate(node))
         row["sd"] = worded(Distribution.sd.estimate(node), scale)
         row["95% range"] = range_words(node, " to ")
-        if Distribution.mean_difference.within(node):
-            row["mean, less the first scenario's"] = worded(
+        if Distribution.mean_difference.within(node) and len(nodes) > len(scalars):
+            row["change of the mean from the first scenario"] = worded(
                 Distribution.mean_difference.estimate(node), scale
             )
         if Distribution.prior_range.within(node):
-            row["before calibration"] = range_words(node, " to ", Distribution.prior_range)
+            row["95% range before calibration"] = range_words(
+                node, " to ", Distribution.prior_range
+            )
         if Distribution.emulator_share.within(node):
             row["emulator's share of the variance"] = percent(
                 float(Distribution.emulator_share.of(node))
@@ -71,12 +73,25 @@ def summarise_tables(outputs: Mapping[str, Scenarios]) -> Summary:
         found = Distribution.quantile.estimate(node)
         quantiles.append([label, *(_placed(node, found.at(i)) for i in range(len(found.value)))])
     levels = [f"{exact(100 * level)}%" for level in example[LEVEL].values]
+    caption = (
+        "The 95% range is where the output itself lies. Brackets show how precisely its mean and "
+        "sd are known."
+    )
+    if Distribution.emulator_share.within(example):
+        caption += (
+            " The emulator's share is the part that is error of the method, not of the inputs."
+        )
+    below = "The output stays below each value with the probability at the head of its column."
     tables = [
-        Table("Distribution of each output, with 95% intervals", list(row), rows),
-        Table("Quantiles, with 95% intervals", ["output", *levels], quantiles),
+        Table("Distribution of each output", list(row), rows, caption=caption),
+        Table("Quantiles", ["output", *levels], quantiles, caption=below),
     ]
     scenario = next(iter(next(iter(scalars.values()))))
     return Summary(tables=tables) + _links({n: s[scenario] for n, s in scalars.items()}, scenario)
+
+
+def _correlation(value: float) -> str:
+    return decimals(value, 2)
 
 
 def _links(nodes: Mapping[str, xr.Dataset], scenario: str) -> Summary:
@@ -89,11 +104,7 @@ def _links(nodes: Mapping[str, xr.Dataset], scenario: str) -> Summary:
     ]
     pairs = sorted(zip(*np.triu_indices(len(names), 1), strict=True), key=lambda p: -abs(value[p]))
     rows = [
-        [
-            names[i],
-            names[j],
-            f"{decimals(value[i, j], 2)} ({decimals(low[i, j], 2)} to {decimals(high[i, j], 2)})",
-        ]
+        [names[i], names[j], bracketed((value[i, j], low[i, j], high[i, j]), _correlation)]
         for i, j in pairs[:15]
     ]
     (one, other, strength), where = rows[0], in_scenario(scenario)

@@ -9,9 +9,11 @@ from uqcore.analysis.validation.diagnostics import error_distribution, mahalanob
 from uqcore.analysis.validation.verdict import NEGLIGIBLE, Assessment, Verdict
 from uqcore.arrays import Array
 from uqcore.simulators.outputs import Output
+from uqcore.stages.averaging.extrapolation import Extrapolation
 from uqcore.stages.averaging.grids import oriented
+from uqcore.stages.averaging.scenarios import averaged_controls
 from uqcore.stages.base import Problem, Trait
-from uqcore.stages.design.input_figures import input_label
+from uqcore.stages.design.input_figures import panel_over
 from uqcore.stages.reading import query
 from uqcore.stages.summary import (
     Figure,
@@ -28,7 +30,7 @@ from uqcore.stages.summary import (
 from uqcore.stages.validation.doubts import UNTESTED
 from uqcore.stages.validation.examination import Scheme
 from uqcore.stages.validation.result import Decorrelated, Tested, assessment
-from uqcore.wording import decimals, listing, number, percent, whole_percent
+from uqcore.wording import counted, decimals, listing, number, percent, whole_percent, with_unit
 
 _GRAVITY = {Verdict.INVALID: 0, Verdict.SUSPECT: 1, Verdict.VALID: 2}
 _MOST_DESCRIBED = 6
@@ -38,13 +40,19 @@ _MOST_INPUTS = 9
 _HEADER = (
     "Output",
     "Verdict",
-    "Error / spread",
-    "Coverage",
-    "Expected coverage",
+    "Typical error, of the spread",
+    "Within the 95% interval",
+    "Expected by chance",
     "Chi-squared (expected)",
     "Mahalanobis (expected)",
     "Its quantile",
 )
+_FOR_SPECIALISTS = (
+    "The last three columns are for specialists (Bastos and O'Hagan, 2009). They sum the squared "
+    "errors over their predicted variance, and with few runs can be far from what is expected "
+    "by chance alone. The verdict allows for that."
+)
+_SCALED = "error, in predicted sd"
 
 
 def summarise_validation(result: xr.DataTree, problem: Problem) -> Summary:
@@ -63,10 +71,12 @@ def summarise_validation(result: xr.DataTree, problem: Problem) -> Summary:
         findings.insert(0, f"Of {len(worst)} emulators, {listing(counts)}. The weakest follow.")
     runs, weakest = result.sizes["run"], found[worst[0]]
     rows = [_row(name, found[name], runs) for name in varying]
+    fidelity = problem.space.fidelity
+    tested = counted(runs, f"{fidelity.levels[-1]} run" if fidelity else "run")
     return _untested_tails(Tested.read(result), problem) + Summary(
-        findings=[*findings, _method(result)],
-        assurances=_assurances(weakest, len(found), runs),
-        tables=[Table("Diagnostics", _HEADER, rows)] if rows else [],
+        findings=[*findings, _method(result, tested)],
+        assurances=_assurances(weakest, len(found), tested, Extrapolation.read(result)),
+        tables=[Table("Diagnostics", _HEADER, rows, caption=_FOR_SPECIALISTS)] if rows else [],
         figures=[f for name in varying[:_MOST_DRAWN] for f in _figures(name, result, problem)],
     )
 
@@ -78,13 +88,19 @@ def wants_tails(problem: Problem) -> bool:
 
 
 def _untested_tails(found: Tested, problem: Problem) -> Summary:
-    if not (found.unreached and wants_tails(problem)):
+    averaged = [
+        problem.space.names[j] for j in (*problem.space.parameters, *averaged_controls(problem))
+    ]
+    unreached = [name for name in found.unreached or () if name in averaged]
+    if not (unreached and wants_tails(problem)):
         return Summary()
-    names = listing(found.unreached, most=4)
-    remedy = "Add `tails: {}`, to test" if problem.executable else "Add runs at"
+    remedy = "Add runs at"
+    if problem.executable:
+        remedy = "Add `tails: {}` to the study file and run it again, to test"
+    names = listing(unreached, most=4)
     return Summary(
-        untested=[f"No run has tried rare values of {names}, which can decide a spread."],
-        advice=[f"{remedy} each input's rare values."],
+        untested=[f"No run has tried extreme values of {names}, which could widen the spread."],
+        advice=[f"{remedy} each input's extreme values."],
     )
 
 
@@ -102,34 +118,35 @@ def _finding(name: str, found: Assessment) -> str:
     return f"{opening}: {error}, and {held}. {found.cause}"
 
 
-def _assurances(worst: Assessment, outputs: int, runs: int) -> list[str]:
+def _assurances(worst: Assessment, outputs: int, runs: str, unknown: Extrapolation) -> list[str]:
     if worst.verdict is not Verdict.VALID:
         return []
     who, most = ("The emulator", "") if outputs == 1 else ("Every emulator", "at most ")
-    return [
-        f"{who} passed a test on {runs} runs that it had not seen, with a typical error of "
-        f"{most * (worst.relative_error >= 1e-5)}{percent(worst.relative_error)} of the spread.",
-        "The runs leave no large gap in the inputs' distribution.",
-    ]
+    passed = (
+        f"{who} passed a test on {runs} that it had not seen, with a typical error of "
+        f"{most * (worst.relative_error >= 1e-5)}{percent(worst.relative_error)} of the spread."
+    )
+    covered = "The runs leave no large gap in the range of the inputs."
+    return [passed] if unknown.failing else [passed, covered]
 
 
-def _method(result: xr.DataTree) -> str:
-    runs, fitted = result.sizes["run"], Tested.read(result).fitted_runs
+def _method(result: xr.DataTree, runs: str) -> str:
+    fitted = Tested.read(result).fitted_runs
     if Tested.read(result).method is Scheme.FRESH:
-        test = f"The test used {runs} fresh runs, against a fit to the other {fitted}"
+        test = f"For the test, a fit to {fitted:,} runs had to predict {runs} made for the purpose"
     else:
-        test = f"The test was a cross-validation of {runs} runs, by fits to about {fitted} others"
-    return f"{test}. The final emulator uses every run."
+        test = f"In a cross-validation, each of {runs} was predicted from about {fitted:,} others"
+    return f"{test}. The answers come from a fit to all the runs."
 
 
 def _row(name: str, found: Assessment, runs: int) -> list[str]:
     reference = found.coverage_reference
     tests = [
-        f"{whole_percent(found.coverage)}",
+        whole_percent(found.coverage),
         f"{whole_percent(reference[0])} to {whole_percent(reference[-1])}",
         f"{number(found.chi_squared)} ({runs})",
         f"{number(found.mahalanobis)} ({found.mahalanobis_size})",
-        f"{decimals(found.mahalanobis_quantile, 3)}",
+        decimals(found.mahalanobis_quantile, 3),
     ]
     if found.relative_error < NEGLIGIBLE:  # such errors are rounding, which no law describes
         tests = ["not needed"] * len(tests)
@@ -153,7 +170,9 @@ def _thinned(values: Any) -> Array:
     return values[:, :: -(-values.shape[1] // max(1, 400 // len(values)))]
 
 
-def _agreement(observed: Array, mean: Array, low: Array, high: Array, title: str) -> Panel:
+def _agreement(
+    observed: Array, mean: Array, low: Array, high: Array, title: str, unit: str
+) -> Panel:
     held = (low <= observed) & (observed <= high)
     missed = ~held & np.isfinite(observed)
     ends = [np.nanmin(mean), np.nanmax(mean)]
@@ -162,7 +181,7 @@ def _agreement(observed: Array, mean: Array, low: Array, high: Array, title: str
         Points(observed[held], mean[held], low=low[held], high=high[held]),
         Points(observed[missed], mean[missed], colour="alarm", low=low[missed], high=high[missed]),
     ]
-    return Panel(marks, "simulator", "emulator", title)
+    return Panel(marks, with_unit("simulator", unit), with_unit("emulator", unit), title)
 
 
 def _diagnostics(name: str, node: xr.Dataset, spec: Output) -> Figure:
@@ -172,7 +191,7 @@ def _diagnostics(name: str, node: xr.Dataset, spec: Output) -> Figure:
 
     def scatter(x: Any, y: Any, across: str, title: str) -> Panel:
         x = np.broadcast_to(x, np.shape(y))
-        return Panel([*limits, Points(x.ravel(), np.ravel(y))], across, "error / sd", title)
+        return Panel([*limits, Points(x.ravel(), np.ravel(y))], across, _SCALED, title)
 
     white = Decorrelated.read(node)
     expected = error_distribution(white.dof).ppf((order - 0.5) / len(order))
@@ -181,27 +200,27 @@ def _diagnostics(name: str, node: xr.Dataset, spec: Output) -> Figure:
         Points(expected, np.sort(white.pivoted)),
     ]
     coverage: list[Mark] = [
-        Histogram(found.coverage_reference, "if right", "grey"),
+        Histogram(found.coverage_reference, "expected of a sound emulator", "grey"),
         Rule("x", found.coverage, "found", 0),
     ]
     panels = [
-        _agreement(observed, mean, low, high, "Predictions, with 95% intervals"),
-        scatter(mean, errors, "prediction", "Standardised errors"),
-        scatter(order[:, None], errors, "run tested", "Standardised errors"),
-        scatter(order, white.eigen, "falling eigenvalue", "Eigen errors"),
-        scatter(order, white.cholesky, "run tested", "Cholesky errors"),
-        scatter(order, white.pivoted, "pivoting order", "Pivoted Cholesky errors"),
-        Panel(quantiles, "Student-t quantile", "error / sd", "Quantiles of the pivoted errors"),
+        _agreement(observed, mean, low, high, "Predictions, with 95% intervals", spec.unit),
+        scatter(mean, errors, "prediction", "Errors by prediction"),
+        scatter(order[:, None], errors, "run tested", "Errors by run"),
+        scatter(order, white.eigen, "from broad to fine", "Errors by pattern"),
+        scatter(order, white.cholesky, "run tested", "Errors, given earlier runs"),
+        scatter(order, white.pivoted, "least certain run first", "The same, reordered"),
+        Panel(quantiles, "error expected by chance", _SCALED, "Sorted errors"),
         _distance(found),
         Panel(coverage, "share inside the 95% intervals", "density", "Coverage"),
     ]
     caption = (
-        "About 19 errors in 20 should lie between the grey lines, with no pattern. Large eigen or "
-        "pivoted errors on the left point to too small a variance, and on the right to length "
-        "scales that are too long."
+        "For a sound emulator, the dots of the first panel follow the diagonal. In the next five, "
+        "about 19 in 20 lie between the grey lines, with no pattern. In the last two, the dashed "
+        "line lies within the grey. The verdict above is what to act on."
     )
     if spec.dims:
-        caption += " The top row shows a sample of cells, and the next four the first component."
+        caption += " The first three show a sample of cells, and the next four the main pattern."
     return Figure(f"Diagnostics of {name}", panels, caption)
 
 
@@ -209,11 +228,11 @@ def _distance(found: Assessment) -> Panel:
     law = mahalanobis_distribution(found.mahalanobis_size, found.mahalanobis_dof)
     grid = np.geomspace(law.ppf(1e-4), law.isf(1e-4), 200)
     marks: list[Mark] = [
-        Line(grid, law.pdf(grid), "if right", "grey"),
+        Line(grid, law.pdf(grid), "expected of a sound emulator", "grey"),
         Rule("x", found.mahalanobis, "found", 0),
     ]
     far = bool(found.mahalanobis > 3 * grid[-1])
-    return Panel(marks, "distance", "density", "Mahalanobis distance", log_x=far)
+    return Panel(marks, "distance", "density", "All errors together (Mahalanobis)", log_x=far)
 
 
 def _by_input(name: str, result: xr.DataTree, problem: Problem) -> Figure:
@@ -228,7 +247,7 @@ def _by_input(name: str, result: xr.DataTree, problem: Problem) -> Figure:
             *_limits(node),
             Points(np.repeat(x[:, i], errors.shape[1]), errors.ravel()),
         ]
-        panels.append(Panel(marks, input_label(item), "error / sd", log_x=item.logarithmic))
+        panels.append(panel_over(marks, item, _SCALED))
     caption = "A trend or a widening fan shows where the emulator does not follow the simulator."
     if x.shape[1] > _MOST_INPUTS:
         caption += f" These are the {_MOST_INPUTS} inputs with the strongest pattern."
@@ -237,9 +256,12 @@ def _by_input(name: str, result: xr.DataTree, problem: Problem) -> Figure:
 
 def _array_figures(name: str, node: xr.DataTree, spec: Output) -> list[Figure]:
     maps = node.children["cells"].dataset
-    rmse = _over_cells(maps["cell_rmse"], spec.unit or name, "Root mean square error")
+    rmse = _over_cells(maps["cell_rmse"], spec.unit or name, "Typical error")
     coverage = _over_cells(maps["cell_coverage"], "share", "Coverage of the 95% intervals", 0.95)
-    where = "Blank cells are constant or missing. Coverage should scatter around 0.95."
+    where = (
+        "Coverage is the share of test runs within their 95% interval, and should be about 0.95. "
+        "Any cells that are constant or missing are blank."
+    )
     accuracy = Figure(f"Accuracy of {name} over {listing(spec.dims)}", [rmse, coverage], where, 2)
     if "left_out" not in node.children:  # the emulator was fitted to nearby runs alone
         return [accuracy]
@@ -248,8 +270,8 @@ def _array_figures(name: str, node: xr.DataTree, spec: Output) -> list[Figure]:
         place = zip(spec.axes.items(), np.unravel_index(cell, spec.shape), strict=True)
         title = ", ".join(f"{dim} = {axis.label(axis.grid[at])}" for (dim, axis), at in place)
         arrays = [left_out[key].values[:, i] for key in ("observed", "mean", "low", "high")]
-        panels.append(_agreement(arrays[0], arrays[1], arrays[2], arrays[3], title))
-    each = "Each training run is predicted from the others. Red intervals miss the simulator."
+        panels.append(_agreement(arrays[0], arrays[1], arrays[2], arrays[3], title, spec.unit))
+    each = "Each run is predicted from the others. Red intervals miss what the simulator gave."
     return [accuracy, Figure(f"Leave-one-out predictions of {name}", panels, each, 2)]
 
 

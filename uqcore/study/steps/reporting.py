@@ -6,11 +6,12 @@ from pathlib import Path
 
 from uqcore import __version__
 from uqcore.report.page import Page, render_page
-from uqcore.report.runs import summarise_runs
+from uqcore.report.runs import SOUND_RUNS, summarise_runs
 from uqcore.report.sections import Section
 from uqcore.report.sliders import Sliders, sliders_of
 from uqcore.settings import digest
-from uqcore.stages.base import Stage, Trait
+from uqcore.stages.averaging.scenarios import scenario_settings
+from uqcore.stages.base import Trait
 from uqcore.stages.doubts import doubts_of
 from uqcore.stages.summary import Summary, Table
 from uqcore.store import overview
@@ -23,10 +24,9 @@ from uqcore.study.solvers import environments_of
 from uqcore.study.steps.computing import result_of, stage_of, summary_of
 from uqcore.study.steps.readings import accounts_of, cautions_of
 from uqcore.study.study import Study
-from uqcore.wording import listing
 
 _FORECASTS = ("uncertainty", "reliability")
-_LAYOUT = 8  # raised when a change to the page should rewrite reports that exist
+_LAYOUT = 9  # raised when a change to the page should rewrite reports that exist
 
 
 def section_of(study: Study, name: str) -> Section:
@@ -37,7 +37,7 @@ def section_of(study: Study, name: str) -> Section:
         read = [(account.file, " ".join(account.facts)) for account in accounts_of(study)]
         tables = [Table("How the files were read", ["file", "reading"], read)] if read else []
         summary += Summary(warnings=cautions_of(study), tables=tables)
-        return Section(name, "Runs", summary, diagnostic=True, is_checked=True)
+        return Section(name, "Runs", summary, diagnostic=True, soundness=SOUND_RUNS)
     key = name, result.attrs["digest"]
     if key not in study.drawn:
         stage = stage_of(study, name)
@@ -47,7 +47,7 @@ def section_of(study: Study, name: str) -> Section:
             summary_of(study, name),
             diagnostic=Trait.DIAGNOSTIC in stage.traits,
             is_answer={Trait.DIAGNOSTIC, Trait.ACCOMPANIES}.isdisjoint(stage.traits),
-            is_checked=type(stage).doubts is not Stage.doubts,
+            soundness=stage.soundness,
         )
     return study.drawn[key]
 
@@ -110,6 +110,7 @@ def page_of(
         trail=trail_tables(study.folder),
         rests_on={name: _needed(study, name) for name in names},
         meanings=_meanings(study),
+        emulated=_emulated(study),
     )
 
 
@@ -118,14 +119,18 @@ def _meanings(study: Study) -> dict[str, tuple[str, str]]:
     found = {name: (spec.unit, spec.description) for name, spec in inputs.items()}
     found |= {name: (spec.unit, spec.description) for name, spec in outputs.items()}
     found = {name: meaning for name, meaning in found.items() if meaning[1]}
-    units = {item.name: item.unit for item in study.problem.space.inputs}
-    for name, settings in study.problem.scenarios.items():
-        each = [
-            f"{key} = {str(value).removesuffix('.0')} {units.get(key, '')}".rstrip()
-            for key, value in settings.items()
-        ]
-        found.setdefault(name, ("", f"the scenario with {listing(each) or 'nothing set'}"))
+    for name in study.problem.scenarios:
+        setting = scenario_settings(study.problem, name) or "nothing set"
+        found.setdefault(name, ("", f"the scenario with {setting}"))
     return found
+
+
+def _emulated(study: Study) -> str:
+    if not (fidelity := study.problem.space.fidelity):
+        return "the simulator"
+    if fidelity.sizes:
+        return f"the simulator with an infinitely fine {fidelity.name}"
+    return f"the simulator at level {fidelity.levels[-1]}"
 
 
 def _needed(study: Study, name: str) -> set[str]:

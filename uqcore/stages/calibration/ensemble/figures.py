@@ -57,20 +57,24 @@ def fit_figure(name: str, fit: MemberFits, problem: Problem) -> Figure:
     for title, rows in series.items():
         first, last, seen = fit.first_band[:, rows], fit.last_band[:, rows], fit.observed[rows]
         if along is None or np.any(np.diff(fit.observed_at[rows, along]) < 0):
-            marks: list[Mark] = [Points(seen, last[1], "last wave", 0, last[0], last[2])]
+            marks: list[Mark] = [Points(seen, last[1], "after calibration", 0, last[0], last[2])]
             marks.append(Line([seen.min(), seen.max()], [seen.min(), seen.max()], colour="grey"))
             panels.append(Panel(marks, f"observed {label}", f"simulated {label}"))
             continue
         at = axis_values(problem, name, along, fit.observed_at[rows, along])
         marks = [
-            Band(at, first[0], first[2], "first wave", "grey"),
-            Band(at, last[0], last[2], "last wave"),
+            Band(at, first[0], first[2], "before calibration", "grey"),
+            Band(at, last[0], last[2], "after calibration"),
             Line(at, last[1]),
             *readings(np.asarray(at), seen, side[rows]),
         ]
         log = fit.knee is not None and min(first.min(), seen.min()) > 0
         panels.append(Panel(marks, axis_names(problem, name)[along], label, title, log_y=log))
-    return Figure(f"The fit to {name}", panels, "Bands hold 95% of a wave's members.")
+    return Figure(
+        f"The fit to {name}",
+        panels,
+        "Bands hold 95% of the runs of the first round, and of the last.",
+    )
 
 
 def misfit_figure(fits: Mapping[str, MemberFits], problem: Problem) -> Figure:
@@ -83,9 +87,14 @@ def misfit_figure(fits: Mapping[str, MemberFits], problem: Problem) -> Figure:
         worst = sorted(misfits, key=lambda title: -misfits[title][-1])[:_MOST_LINES]
         marks: list[Mark] = [Line(fit.wave, misfits[t], t, k) for k, t in enumerate(worst)]
         marks.append(Points(fit.wave, np.sqrt(np.nanmean(fit.misfit, axis=1)), "all", "black"))
-        panels.append(Panel([*marks, Rule("y", 1)], "wave", f"misfit of {name}", log_y=True))
-    caption = "The misfit is the members' typical miss, in errors. It should end at 1 to 1.4."
-    return Figure("The misfit, wave by wave", panels, caption, columns=2)
+        panels.append(
+            Panel([*marks, Rule("y", 1)], "round", f"typical miss of {name}, in errors", log_y=True)
+        )
+    caption = (
+        "In multiples of the measurement error. A good fit ends at 1 to 1.4: each run has both "
+        "that error against it, and what is still unknown of its inputs."
+    )
+    return Figure("The miss, round by round", panels, caption, columns=2)
 
 
 def field_figures(result: xr.DataTree, problem: Problem) -> list[Figure]:
@@ -95,17 +104,17 @@ def field_figures(result: xr.DataTree, problem: Problem) -> list[Figure]:
     for name, columns in prior.arrays.items():
         item, places = prior.inputs[columns[0]], dict(prior.places.get(name, {}))
         scale = np.log10 if item.logarithmic else np.asarray
-        label = f"log10 {name}" if item.logarithmic else name
+        label = "log10 " * item.logarithmic + with_unit(name, item.unit)
         before = scale(item.quantile(np.array([0.025, 0.5, 0.975])))
         axes = {axis: at for axis, at in places.items() if np.ptp(at)}
         if len(axes) == 2:
             draws = result["posterior"].dataset[name].values[0, 0]
             first = prior.sample(1, rng=0)[0]
             maps = {
-                "before: one draw": (scale(first[columns]), label, before[::2]),
-                "after: one draw": (scale(draws), label, before[::2]),
+                "before: one possible field": (scale(first[columns]), label, before[::2]),
+                "after: one possible field": (scale(draws), label, before[::2]),
                 "after: the median": (scale(found.median[columns]), label, before[::2]),
-                "after: sd over the prior's": (found.width_over_prior[columns], "", (0, 1)),
+                "uncertainty left": (100 * found.width_over_prior[columns], "%", (0, 100)),
             }
             panels = [_map(axes, title, *parts) for title, parts in maps.items()]
         else:

@@ -17,7 +17,7 @@ from uqcore.stages.calibration.fit_summary import discrepancy_finding
 from uqcore.stages.observing.observed import error_size, left_out, prior_of
 from uqcore.stages.observing.outliers import summarise_outliers
 from uqcore.stages.summary import Summary, Table
-from uqcore.wording import counted, estimate, rough, whole_percent
+from uqcore.wording import amount, counted, estimate, rough, whole_percent
 
 _MOST_ROWS = 40
 
@@ -29,12 +29,17 @@ def summarise_ensemble(result: xr.DataTree, problem: Problem) -> Summary:
         [0, -1]
     ]
     count = sum(int(fit.used.sum()) for fit in fits.values())
+    best = int(unknowns.width_over_prior.argmin())
+    known = estimate(unknowns.median[best], unknowns.low[best], unknowns.high[best])
     findings = [
-        f"Calibrated, the simulator misses the {counted(count, 'observation')} by {rough(last)} times "
-        f"their error, down from {rough(first)}.",
-        f"The observations fix about {counted(round(checks.learnt), 'combination')} of the "
-        f"{len(unknowns.input):,} unknowns.",
-        f"It ran {counted(checks.members, 'member')} in {counted(checks.waves, 'wave')}.",
+        f"After calibration, the simulator's typical miss of the {counted(count, 'observation')} "
+        f"is {rough(last)} times their measurement error. Before, it was {rough(first)} times.",
+        f"Of the {len(unknowns.input):,} unknown inputs, the best determined is "
+        f"{unknowns.input[best]} = {amount(known, _units(problem).get(unknowns.input[best], ''))}.",
+        "What the observations tell is shared among those inputs. It is about as much as knowing "
+        f"{round(checks.learnt):,} of them exactly.",
+        f"The calibration tried {counted(checks.members, 'set')} of inputs in "
+        f"{counted(checks.waves, 'round')}.",
     ]
     for name, fit in fits.items():
         unit, scale = problem.outputs[name].unit, fit.scale
@@ -49,19 +54,22 @@ def summarise_ensemble(result: xr.DataTree, problem: Problem) -> Summary:
     figures += [misfit_figure(fits, problem), *field_figures(result, problem)]
     figures += marginal_figures(result, unknowns, prior_of(problem))
     tables = [_unknowns(unknowns, problem), _misfits(fits, problem)]
-    whole = Summary(findings, warnings, tables=tables, figures=figures)
+    whole = Summary(findings, warnings, tables=tables, figures=figures, headlines=findings[:2])
     return whole + summarise_outliers(checks.outliers) + _checked(result, problem)
 
 
 def _checked(result: xr.DataTree, problem: Problem) -> Summary:
     checks, warnings = EnsembleChecks.read(result), []
     if checks.underdetermined:
-        warnings.append("With fewer members than unknowns, the posterior is wider than it need be.")
+        warnings.append(
+            "With fewer runs than unknown inputs, the intervals are wider than they need be. "
+            "Raise the `budget` to narrow them."
+        )
     if 0 < checks.failed_members <= checks.members:
         warnings.append(failed_members(checks).cause)
     if checks.wild:
         warnings.append(str(wild_members(checks)))
-    passed = "Fresh runs from the posterior bear the calibration out."
+    passed = "The last round was fresh runs at the estimated inputs, and bore the estimates out."
     return Summary(
         warnings=warnings, assurances=[] if any(ensemble_doubts(result, problem)) else [passed]
     )
@@ -73,16 +81,20 @@ def _unknowns(found: Unknowns, problem: Problem) -> Table:
         [
             found.input[i],
             estimate(found.median[i], found.low[i], found.high[i]),
-            f"{whole_percent(found.width_over_prior[i])}",
+            whole_percent(found.width_over_prior[i]),
         ]
         for i in order
     ]
     title = (
         "The unknowns" if len(order) == len(found.input) else "The unknowns that were learnt best"
     )
-    unit = {item.name: item.unit for item in problem.space.inputs}
-    header = ["input", "median (95% interval)", "width, of the prior's"]
-    return Table(title, header, rows, [unit.get(name, "") for name in found.input[order]])
+    units = [_units(problem).get(name, "") for name in found.input[order]]
+    caption = "The uncertainty left is the sd after calibration, as a share of that before."
+    return Table(title, ["input", "median", "uncertainty left"], rows, units, caption)
+
+
+def _units(problem: Problem) -> dict[str, str]:
+    return {item.name: item.unit for item in problem.space.inputs}
 
 
 def _misfits(fits: dict[str, MemberFits], problem: Problem) -> Table:
@@ -90,6 +102,8 @@ def _misfits(fits: dict[str, MemberFits], problem: Problem) -> Table:
     for name, fit in fits.items():
         for title, own in series_of(name, fit, problem).items():
             first, last = np.sqrt(fit.misfit[:, own].mean(1))[[0, -1]]
-            rows.append([f"{name} {title}".strip(), len(own), float(first), float(last)])
-    header = ["group", "observations", "first wave", "last wave"]
-    return Table("Misfit by group, in the observations' errors", header, rows)
+            rows.append(
+                [f"{name} at {title}" if title else name, len(own), rough(first), rough(last)]
+            )
+    header = ["group", "observations", "before calibration", "after"]
+    return Table("The typical miss, in multiples of the measurement error", header, rows)

@@ -5,7 +5,7 @@ import xarray as xr
 
 from uqcore.stages.base import Problem
 from uqcore.stages.calibration.specimens.result import MOST_CURVES, Populations, SpecimenOutput
-from uqcore.stages.design.input_figures import input_label, marginal
+from uqcore.stages.design.input_figures import marginal, panel_over
 from uqcore.stages.observing.fit_figures import readings
 from uqcore.stages.observing.fits import curve_axis
 from uqcore.stages.observing.observed import axes_of, axis_values, prior_of, shown_prior
@@ -24,26 +24,28 @@ def population_figure(result: xr.DataTree, problem: Problem) -> Figure:
         draws = draws[:, np.argsort(np.median(draws, axis=0))]
         rank, (low, high) = 1 + np.arange(draws.shape[1]), np.quantile(new[:, j], _ENDS)
         marks: list[Mark] = [
-            Band([0.5, len(rank) + 0.5], [low] * 2, [high] * 2, "a new specimen", "grey"),
-            Rule("y", float(np.median(found.centre[..., k])), "the population's centre", 1),
+            Band([0.5, len(rank) + 0.5], [low] * 2, [high] * 2, f"a new {prior.per}", "grey"),
+            Rule("y", float(np.median(found.centre[..., k])), "typical value", 1),
             Points(
                 rank,
                 np.median(draws, axis=0),
-                "each specimen",
+                f"each {prior.per}",
                 0,
                 *np.quantile(draws, _ENDS, axis=0),
             ),
         ]
         item, across = prior.inputs[j], f"{prior.per}, from least to greatest"
-        panels.append(Panel(marks, across, input_label(item), log_y=item.logarithmic))
-    return Figure("The population", panels, "Bars and bands hold 95%.", min(len(panels), 3))
+        panels.append(panel_over(marks, across, item))
+    return Figure(
+        "The population", panels, "Bars and bands are 95% intervals.", min(len(panels), 3)
+    )
 
 
 def marginals_figure(result: xr.DataTree, problem: Problem) -> Figure:
     prior = shown_prior(problem)
     draws = stored_draws(result, prior)
     panels = [
-        marginal(item, column, "a new specimen" if item.per else "posterior")
+        marginal(item, column, f"a new {prior.per}" if item.per else "posterior")
         for item, column in list(zip(prior.inputs, draws.T, strict=True))[:MOST_PANELS]
     ]
     return Figure(
@@ -70,12 +72,12 @@ def fit_figure(name: str, node: SpecimenOutput, problem: Problem) -> Figure:
         panels.append(
             Panel(marks, node.axes[k], label, f"{problem.space.per} {specimen}", log_y=log)
         )
-    caption = "Bands hold 95% of what the specimen really gives, without the error of a reading."
+    caption = "Bands are 95% intervals of the true value, without the error of a reading."
     if len(panels) < len(set(rows.specimen)):
         y, ends = node.fitted[0], [np.nanmin(node.fitted[0]), np.nanmax(node.fitted[0])]
         every = [Line(ends, ends, colour="grey"), *readings(y, rows.values, rows.side)]
         caption += f" The {MOST_CURVES} that fit worst are drawn." * (len(panels) == MOST_CURVES)
         panels.append(
-            Panel(every, f"fitted {label}", f"observed {label}", "All specimens", log, log)
+            Panel(every, f"fitted {label}", f"observed {label}", "All together", log, log)
         )
-    return Figure(f"{name}: each specimen's fit", panels, caption)
+    return Figure(f"{name}: the fit to each {problem.space.per}", panels, caption)

@@ -25,7 +25,7 @@ from uqcore.stages.doubts import Doubt, Kind
 from uqcore.stages.observing.observed import left_out, prior_of
 from uqcore.stages.observing.posteriors import Summaries
 from uqcore.stages.summary import Summary, Table
-from uqcore.wording import counted, estimate, listing, number, with_unit
+from uqcore.wording import estimate, listing, number, with_unit
 
 _FEW = 5  # specimens: with fewer, the 95% interval of an sd spans over a factor of five
 _MOST_LISTED = 200
@@ -93,7 +93,7 @@ def summarise_specimens(result: xr.DataTree, problem: Problem) -> Summary:
 def _population(result: xr.DataTree, problem: Problem) -> Summary:
     found, inputs = Populations.read(result["population"]), Summaries.read(result["inputs"])
     prior, count = prior_of(problem), result["posterior"].sizes[problem.space.per]
-    own, common, rows = [], [], []
+    per, typical, spreads, common, rows = problem.space.per, [], [], [], []
     for j, item in enumerate(prior.inputs):
         ends, unit = (inputs.median[j], inputs.low[j], inputs.high[j]), f" {item.unit}".rstrip()
         if not item.per:
@@ -102,29 +102,37 @@ def _population(result: xr.DataTree, problem: Problem) -> Summary:
             continue
         k = list(found.input).index(item.name)
         centre, spread = _estimate(found.centre[..., k]), _estimate(found.spread[..., k])
-        own.append(f"{item.name} is centred on {centre}{unit}, with an sd of {spread}")
+        typical.append(f"{item.name} = {centre}{unit}")
+        spreads.append(f"{spread}{unit} in {item.name}")
         rows.append([with_unit(item.name, item.unit), centre, spread, estimate(*ends)])
-    findings = [f"Over {counted(count, 'specimen')}, {'; '.join(own)}. Intervals hold 95%."]
+    findings = [
+        f"Of the {count:,} that were observed, a typical {per} has {listing(typical)}.",
+        f"From one {per} to another, they differ with an sd of {listing(spreads)}.",
+    ]
     if common:
-        findings.append(f"They have in common {listing(common, 6)}.")
+        findings.append(f"The same for every {per} are {listing(common, 6)}.")
     for i, j in combinations(range(len(found.input)), 2):
         if np.prod(np.quantile(draws := found.correlation[..., i, j], [0.025, 0.975])) > 0:
             pair = f"{found.input[i]} and {found.input[j]}"
-            findings.append(f"Among specimens, {pair} have the correlation {_estimate(draws)}.")
-    findings.append("Forecasts, probabilities of failure and designs are for a new specimen.")
+            findings.append(
+                f"From one {per} to another, {pair} have the correlation {_estimate(draws)}."
+            )
+    findings.append(f"Every prediction in this report is for a new {per}, not yet observed.")
     few = (
         "With so few specimens, the population's spread rests mostly on the inputs' distributions."
     )
-    header = ["input", "centre", "sd among specimens", "in a new specimen"]
-    table = Table("The population, with 95% intervals", header, rows)
-    return Summary(findings, [few] * (count < _FEW), tables=[table])
+    header = ["input", "typical value", f"sd from one {per} to another", f"in a new {per}"]
+    table = Table("The population", header, rows)
+    point = [(item.name, inputs.median[j]) for j, item in enumerate(prior.inputs)]
+    summary = Summary(findings, [few] * (count < _FEW), tables=[table], point=point)
+    return summary + Summary(headlines=findings[:2])
 
 
 def _errors(name: str, node: SpecimenOutput, unit: str) -> Summary:
     findings, unused = [], int(np.isnan(node.fitted[0]).sum())
     if np.isnan(node.observed_sd).any():
         size = error_estimate(node.noise_sd, node.scale, unit)
-        findings.append(f"The readings of {name} have an error of {size}.")
+        findings.append(f"The readings of {name} have a measurement error with an sd of {size}.")
     if node.kernel:
         findings.append(discrepancy_finding(name, node.discrepancy_sd, node.scale, unit))
     return Summary(findings, [left_out(unused, name)] if unused else [])
@@ -135,7 +143,5 @@ def _specimens(result: xr.DataTree, problem: Problem) -> Table:
     own = [item for item in problem.space.inputs if item.per]
     values, names = [draws[item.name].values for item in own], draws[per].values[:_MOST_LISTED]
     rows = [[name, *(_estimate(v[..., s]) for v in values)] for s, name in enumerate(names)]
-    title = (
-        "Each specimen" if len(names) == draws.sizes[per] else f"The first {len(names)} specimens"
-    )
+    title = f"Each {per}" if len(names) == draws.sizes[per] else f"The first {len(names)}"
     return Table(title, [per, *(with_unit(item.name, item.unit) for item in own)], rows)

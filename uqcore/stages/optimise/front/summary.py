@@ -12,7 +12,7 @@ from uqcore.stages.optimise.front.result import KeptAlong, TradeOff, Tried, obje
 from uqcore.stages.optimise.result import Kept
 from uqcore.stages.optimise.wording import Asked, with_interval, written
 from uqcore.stages.summary import Choices, Colour, Figure, Line, Mark, Panel, Points, Summary, Table
-from uqcore.wording import counted, listing, number, percent, probability, with_unit
+from uqcore.wording import bracketed, listing, number, percent, probability, with_unit
 
 _FINEST = 1e-2  # of an objective's span along the front, which is then shown to three digits
 _ROOM = 0.02  # by judgement: a front that may yet grow by this share is worth more runs
@@ -40,8 +40,7 @@ class _Shown:
         """Word an objective, and if `whole` its interval."""
         ends = self.ends[row, k] if whole else self.ends[row, k, [0, 0, 0]]
         if self.aims[k].event and self.aims[k].sign > 0:
-            middle, low, high = map(probability, ends)
-            return middle if low == high else f"{middle} ({low} to {high})"
+            return bracketed(ends, probability)
         span = 1 - ends[0] if self.aims[k].event else np.ptp(self.y[:, k]) or abs(ends[0]) / 100
         return with_interval(ends, _FINEST * span)
 
@@ -114,11 +113,7 @@ def summarise_front(result: xr.DataTree, asked: Asked) -> Summary:
     front = _Shown(result, asked, found.knee)
     findings, table = _findings(front), front.table()
     are_runs = not (asked.is_random or asked.problem.space.is_extrapolated)
-    facts = ["is a run that was made"] * are_runs
-    if asked.limits:
-        how = ", with the probability asked for" if asked.is_random else ""
-        facts.append(f"keeps {listing(asked.required)}{how}")
-    findings += [f"Each design {', and '.join(facts)}."] * bool(facts)
+    findings += [*asked.conditions, *["Each design is a run that was made."] * are_runs]
     if are_runs and not found.noise and front.has_widths:
         findings.append(
             "The intervals allow for noise, as from a mesh, that the runs are too few to rule out. "
@@ -127,13 +122,14 @@ def summarise_front(result: xr.DataTree, asked: Asked) -> Summary:
     if found.room:
         share = percent(max(found.room, 1e-4))
         findings.append(
-            f"More runs may add about {share} to what the front covers, its hypervolume."
+            f"More runs may improve the front by about {share}, measured by the area or volume "
+            "that it encloses (its hypervolume)."
         )
     advice = ["Make more runs to fill in the front."] * (found.room > _ROOM and not found.unsettled)
     tried = Tried.read(result["progress"]) if "progress" in result.children else None
     panel, x, y = _plane(front, tried) if len(asked.aims) == 2 else _parallel(front)
     inputs = [dict(zip(asked.searched.names, at.tolist(), strict=True)) for at in front.x]
-    caption = "No design on the front can do better in one aim without doing worse in another."
+    caption = "Along the front, a gain in one aim costs something in another."
     if len(asked.aims) > 2:
         caption += " Each line is a design, and the best of each aim is at the bottom."
     figure = Figure(
@@ -152,8 +148,8 @@ def _findings(front: _Shown) -> list[str]:
         return [f"One design is the best found in every aim: {there}."]
     start = "the knee" if count > 2 else "the other"
     findings = [
-        f"{counted(count, 'design')} trade {subjects} against each other. "
-        f"{'At the knee, the best balance,' if count > 2 else 'In one,'} {there}."
+        f"No design is best in {subjects} at once, and {count:,} good compromises were found. "
+        f"{'In the most balanced (the knee),' if count > 2 else 'In one,'} {there}."
     ]
     for k, (aim, best) in enumerate(zip(aims, front.best, strict=True)):
         if best != knee:
@@ -164,7 +160,9 @@ def _findings(front: _Shown) -> list[str]:
                 step = f"Going there from {start} {front.step(knee, best, k)}"
                 findings.append(f"{said}{front.where(best, [aim.name])}. {step}.")
     if len(aims) == 2 and 0 < knee < count - 2:
-        findings.append(f"From the knee, the next design {front.step(knee, knee + 1, 1)}.")
+        findings.append(
+            f"Going from the knee to design {knee + 1} {front.step(knee, knee + 1, 1)}."
+        )
     if any(
         a.event and _merit(front, k).min() < np.log(10 * LEAST_RISK) for k, a in enumerate(aims)
     ):
