@@ -87,7 +87,8 @@ def draw_panel(axes: Axes, panel: Panel, width: float, height: float) -> dict[st
 def _spell_ticks(axis: Axis) -> int:
     """Write an axis's numbers as the text does, and return the letters of the longest."""
     ends, is_linear = np.abs(axis.get_view_interval()), axis.get_scale() == "linear"
-    spell = exact if ends.max() >= 1e4 else coordinate
+    may_be_years = ends.max() < 1e4 and not axis.get_label_text().endswith(")")  # with no unit
+    spell = coordinate if may_be_years else exact
     noise = 1e-9 * np.ptp(axis.get_view_interval()) * is_linear  # a tick at 0 may be at 1e-17
 
     def label(value: float, _: object = None) -> str:

@@ -17,7 +17,6 @@ from uqcore.stages.summary import Summary, Table
 from uqcore.status import Status
 from uqcore.wording import counted, duration, listing, with_unit
 
-SOUND_RUNS = "Few runs failed, if any, and no result looks like a code for an error."
 _LARGE_SHARE = 0.25  # with so many missing, the rest no longer stand for the inputs
 _FEWEST_TO_DOUBT = 3  # one or two failures among a few runs give no rate
 _MOST_FAILURES = 50
@@ -74,6 +73,14 @@ def summarise_runs(runs: xr.Dataset, problem: Problem) -> Summary:
         tables=[Table(title, ["reason", *names, "run", "status"], rows)],
         advice=[f"Look into the {counted(len(reasons), 'failed run')}, listed under Runs."],
     )
+
+
+def soundness_of(runs: xr.Dataset) -> str:
+    """Say what the checks of the runs have shown, unless they raise a doubt."""
+    if any(doubts_about(runs)):
+        return ""
+    failed = "No run" if np.all(runs["run_status"].values == Status.OK) else "Few runs"
+    return f"{failed} failed, and no result looks like a stand-in for an error, such as -9999."
 
 
 def doubts_about(runs: xr.Dataset, seeking: Sequence[str] = ()) -> Iterator[Doubt]:

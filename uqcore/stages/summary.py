@@ -13,7 +13,7 @@ Colour = int | Literal["grey", "black", "alarm"]
 LOG_SPAN = 20
 """The ratio of its ends below which an axis is linear, even if a logarithmic one is asked for."""
 HEADLINES = 3
-"""The most that one answer should have: enough for two scenarios and their difference."""
+"""The most that one answer should have: enough for three scenarios, or three outputs."""
 
 
 @dataclass(frozen=True)

@@ -67,8 +67,9 @@ def _words(name: str, node: Evidence) -> Summary:
         f"measurement's sd {whole_percent(power)} of the time.",
     ]
     variants, warnings = node.log10_variants, []
-    ends = list(dict.fromkeys([_odds(variants.min()), _odds(variants.max())]))
-    span = f"the odds run from {ends[0]} to {ends[1]}" if ends[1:] else f"the odds stay {ends[0]}"
+    weakest, strongest = (_odds(end) for end in sorted([variants.min(), variants.max()], key=abs))
+    span = f"the odds are {weakest} at their weakest, and {strongest} at their strongest"
+    span = f"the odds stay {weakest}" if weakest == strongest else span
     if said is not Decision.UNDECIDED and (variants * np.sign(value)).min() < -np.log10(_CONTRARY):
         warnings.append(f"The verdict on {name} depends on what kind of error is assumed: {span}.")
     else:

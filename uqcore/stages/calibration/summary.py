@@ -162,7 +162,7 @@ def summarise_sampling(found: Calibrated, problem: Problem) -> Summary:
     if found.tests and not found.surprises:
         tests = counted(found.tests, "fresh run")
         passed.append(
-            f"The estimates were tested by {tests} at such inputs. No result was far enough from "
+            f"The estimates were tested by {tests} at likely inputs. No result was far enough from "
             "its prediction to matter."
         )
     if found.refinement_runs > (found.tests or 0):

@@ -94,10 +94,10 @@ def _histogram(data: Marginals, i: int) -> dict[str, Array]:
     return {name: getattr(data, f"marginal_{name}")[i, used] for name in names}
 
 
-def marginal_text(data: Marginals, i: int, item: Input) -> str:
+def marginal_text(data: Marginals, i: int, item: Input, *, unit: bool = True) -> str:
     """Return an input's median and 95% interval, or its likeliest level."""
     if not item.levels:
-        return amount(estimate(data.median[i], data.low[i], data.high[i]), item.unit)
+        return amount(estimate(data.median[i], data.low[i], data.high[i]), item.unit * unit)
     h = _histogram(data, i)
     level, share = item.typed(h["at"][h["density"].argmax()]), h["density"].max()
     return f"'{level}' ({whole_percent(share)} likely)"
@@ -110,7 +110,11 @@ def marginal_table(title: str, data: Marginals, space: Space) -> Table:
         moments = [number(mean, error), rough(error), number(sd)]
         moments.append(whole_percent(float(data.width_over_prior[i])))
         rows.append(
-            [item.name, marginal_text(data, i, item), *([""] * 4 if item.levels else moments)]
+            [
+                item.name,
+                marginal_text(data, i, item, unit=False),
+                *([""] * 4 if item.levels else moments),
+            ]
         )
     header = ["input", "median", "mean", "error of that mean", "sd", "uncertainty left"]
     caption = "The uncertainty left is the width of the interval, as a share of the prior's."

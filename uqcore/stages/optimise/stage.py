@@ -52,7 +52,7 @@ class Optimise(Stage):
 
     name = "optimise"
     title = "Optimum"
-    soundness = "The search had settled: it left little to gain."
+    soundness = "The runs were enough to narrow the optimum down."
     version = 5
     traits = (Trait.CHOOSES_FIRST_RUNS,)
 

@@ -139,7 +139,9 @@ def field(name: str, scenarios: Scenarios) -> Figure:
         if _emulator_shows(first):
             layers["the emulator's share of the variance"] = Distribution.emulator_share.of(first)
     panels, caption = maps(layers, Distribution.sd.of(first))
-    return Figure(f"Uncertainty of {axis_label(name, first)}", panels, caption, columns=2)
+    unit = About.read(first).unit
+    caption = f"Values of {name} are in {unit}. {caption}".strip() if unit else caption
+    return Figure(f"Uncertainty of {name}", panels, caption, columns=2)
 
 
 def against_controls(name: str, node: xr.Dataset, space: Space) -> Figure:

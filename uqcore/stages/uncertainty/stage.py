@@ -72,7 +72,6 @@ class Uncertainty(Analysis):
 
     name = "uncertainty"
     title = "Uncertainty"
-    soundness = "The runs cover the range of the inputs."
     version = 3
 
     method: Literal["emulator", "monte_carlo"] = "emulator"

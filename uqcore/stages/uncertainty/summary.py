@@ -1,6 +1,7 @@
 """The findings and tables of the uncertainty stage."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
 
 import numpy as np
 import xarray as xr
@@ -40,33 +41,48 @@ def summarise_uncertainty(result: xr.DataTree, problem: Problem, *, posterior: b
         for name, node in nodes.items()
         if (~CONSTANT.of(node) & Distribution.sd.of(node).notnull()).any()
     }
-    extrapolation, ending = Extrapolation.read(result), averaging(problem)
-    told = [s for name in nodes for s in _exceedances(name, split[name], problem)]
-    findings = [f"{sentence}{ending}." for sentence in told]
-    if extrapolation.gap and varying:
-        findings.insert(0, f"These runs cannot give the distribution of {listing([*varying])}.")
-    elif varying:
-        ending += ", going by the runs that succeeded" if extrapolation.failing else ""
-        for name, each in list(varying.items())[:SHOWN]:
-            findings += [f"{sentence}{ending}." for sentence in _answers(name, each, problem)]
-        if len(varying) > SHOWN:
-            findings.append(f"The results hold the same for {len(varying) - SHOWN} more outputs.")
-    headlines = findings[:HEADLINES]
-    if not extrapolation.gap:
-        shown = list(varying.items())[:SHOWN]
-        findings += [f"{s}{ending}." for name, each in shown for s in _changes(name, each)]
-    findings += [f"{s}{ending}." for name in nodes for s in _risk_changes(name, split[name])]
-    if posterior and findings:
-        new = f", for a new {problem.space.per}" if problem.space.per else ""
-        headlines.append(f"This is after calibration against the observations{new}.")
+    extrapolation = Extrapolation.read(result)
     constant = {n: next(iter(each.values())) for n, each in split.items() if n not in varying}
-    summary = Summary(findings, headlines=headlines)
+    summary = _findings(split, varying, extrapolation, problem)
+    if posterior and summary.findings:
+        new = f", for a new {problem.space.per}" if problem.space.per else ""
+        summary += Summary(headlines=[f"This is after calibration against the observations{new}."])
     summary += Summary(constant_finding(constant), advice=scenario_advice(problem))
     summary += _basis(result, problem, posterior)
     if extrapolation.gap:
         return summary
     summary += _shares({name: nodes[name] for name in varying}, problem)
     return summary + summarise_tables(varying) + _figures(varying, problem)
+
+
+def _findings(
+    outputs: Mapping[str, Scenarios],
+    varying: Mapping[str, Scenarios],
+    extrapolation: Extrapolation,
+    problem: Problem,
+) -> Summary:
+    """Word the probabilities, then each output, and then how the scenarios differ."""
+
+    def ended(sentences: Iterable[str], condition: str = "") -> list[str]:
+        return [f"{sentence}{averaging(problem)}{condition}." for sentence in sentences]
+
+    groups = [ended(_exceedances(name, each, problem)) for name, each in outputs.items()]
+    later = [s for name, each in outputs.items() for s in ended(_risk_changes(name, each))]
+    if extrapolation.gap and varying:
+        groups.insert(0, [f"These runs cannot give the distribution of {listing([*varying])}."])
+    else:
+        condition = ", going by the runs that succeeded" if extrapolation.failing else ""
+        for name, each in list(varying.items())[:SHOWN]:
+            groups.append(ended(_answers(name, each, problem), condition))
+            later += ended(_changes(name, each), condition)
+        if len(varying) > SHOWN:
+            later.append(f"The results hold the same for {len(varying) - SHOWN} more outputs.")
+    headlines: list[str] = []
+    for group in groups:  # one scenario is not shown without the others
+        if headlines and len(headlines) + len(group) > HEADLINES:
+            break
+        headlines += group[:HEADLINES]
+    return Summary([*chain(*groups), *later], headlines=headlines)
 
 
 def _figures(outputs: Mapping[str, Scenarios], problem: Problem) -> Summary:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from uqcore import __version__
 from uqcore.report.page import Page, render_page
-from uqcore.report.runs import SOUND_RUNS, summarise_runs
+from uqcore.report.runs import soundness_of, summarise_runs
 from uqcore.report.sections import Section
 from uqcore.report.sliders import Sliders, sliders_of
 from uqcore.settings import digest
@@ -37,7 +37,9 @@ def section_of(study: Study, name: str) -> Section:
         read = [(account.file, " ".join(account.facts)) for account in accounts_of(study)]
         tables = [Table("How the files were read", ["file", "reading"], read)] if read else []
         summary += Summary(warnings=cautions_of(study), tables=tables)
-        return Section(name, "Runs", summary, diagnostic=True, soundness=SOUND_RUNS)
+        return Section(
+            name, "Runs", summary, diagnostic=True, soundness=soundness_of(result.to_dataset())
+        )
     key = name, result.attrs["digest"]
     if key not in study.drawn:
         stage = stage_of(study, name)
