@@ -25,12 +25,32 @@ def _spelled(value: float, digits: int) -> str:
     return f"{rounded:e}".replace("e+", "e")
 
 
+def _digits(value: float, error: float) -> int:
+    if value and error > 0 and isfinite(value) and isfinite(error):
+        return min(max(3, floor(log10(abs(value))) - floor(log10(error)) + 2), _MOST_DIGITS)
+    return 3
+
+
 def number(value: float, error: float = 0.0) -> str:
     """Write 3 significant digits, or as many as resolve `error` to 2."""
-    digits = 3
-    if value and error > 0 and isfinite(value) and isfinite(error):
-        digits = min(max(3, floor(log10(abs(value))) - floor(log10(error)) + 2), _MOST_DIGITS)
-    return _spelled(value, digits)
+    return _spelled(value, _digits(value, error))
+
+
+def together(values: Sequence[float], error: float) -> list[str]:
+    """Write some values to the same decimal place: the one that `number` gives the largest.
+
+    A far smaller value keeps 2 significant digits.
+    """
+    largest = max(map(abs, values))
+    if not (all(map(isfinite, values)) and _PLAIN[0] <= largest < _PLAIN[1]):
+        return [number(value, error) for value in values]
+    places = _digits(largest, error) - 1 - floor(log10(largest))
+    return [
+        decimals(round(value, places), max(places, 0))
+        if abs(value) >= max(10.0 ** (1 - places), _PLAIN[0])
+        else rough(value)
+        for value in values
+    ]
 
 
 def rough(value: float) -> str:
@@ -78,8 +98,14 @@ def bracketed(ends: Iterable[SupportsFloat], spell: Callable[[float], str]) -> s
     return value if low == high else f"{value} ({low} to {high})"
 
 
+def interval(value: float, low: float, high: float, error: float) -> str:
+    """Write a value and its interval `together`, or the value alone if the ends look alike."""
+    middle, least, most = together([value, low, high], error)
+    return number(value, error) if least == most else f"{middle} ({least} to {most})"
+
+
 def estimate(value: float, low: float, high: float, *, scale: float | None = None) -> str:
-    """Write a value with its interval, as `1.23 (1.1 to 1.4)`.
+    """Write a value with its interval, as `1.23 (1.10 to 1.40)`.
 
     No digit is shown that is finer than a thousandth of `scale`, the size of a difference that
     matters. With no scale, six digits are shown at most, or three decimals if that is more.
@@ -91,7 +117,7 @@ def estimate(value: float, low: float, high: float, *, scale: float | None = Non
         bound = 10.0 ** (floor(log10(finest)) - 1)
         nearest = number(round(value / bound) * bound, width)
         return f"{nearest} (± under {rough(bound if high - low < bound else 10 * bound)})"
-    return bracketed((value, low, high), lambda end: number(end, width))
+    return interval(value, low, high, width)
 
 
 def chance(value: float, low: float, high: float) -> str:

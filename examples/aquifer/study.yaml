@@ -10,8 +10,8 @@ simulator:
 
 outputs:
   concentration:
-    unit: mg/l
-    description: contaminant in a well, by the depth of its screen in m and by day
+    unit: mg/L
+    description: contaminant in a well. A screen is a depth in m at which it is sampled
     coords:
       screen: [1, 3, 5, 7, 9]
       day: {start: 4, stop: 40, step: 4}

@@ -10,4 +10,4 @@ outputs:
   y: {description: "Currin's test function, which has no unit"}
 design: {size: 20}
 validation: {size: 10}
-refine: {target: 0.01, batch: 5, budget: 40}
+refine: {target: 0.003, batch: 5, budget: 40}

@@ -4,8 +4,8 @@ seed: 1
 
 inputs:
   conductivity: {uniform: [60, 200], unit: W/m/K, description: thermal conductivity of the plate}
-  convection: {loguniform: [5, 40], unit: W/m2/K, description: heat transfer to the air}
-  contact: {loguniform: [500, 10000], unit: W/m2/K, description: heat transfer to the heat sink}
+  convection: {loguniform: [5, 40], unit: W/m²/K, description: heat transfer to the air}
+  contact: {loguniform: [500, 10000], unit: W/m²/K, description: heat transfer to the heat sink}
   power: {normal: {mean: 15, sd: 1}, unit: W, description: heat from the chip}
   chip_y: {uniform: [20, 60], unit: mm, description: position of the chip}
 
@@ -15,7 +15,7 @@ simulator:
 outputs:
   temperature:
     unit: °C
-    description: temperature of the plate at each place x, y, in mm
+    description: "the plate's temperature. x and y are in mm, and the blank is a bolt hole"
     coords:
       x: {start: 1.25, stop: 118.75, step: 2.5}
       y: {start: 1.25, stop: 78.75, step: 2.5}

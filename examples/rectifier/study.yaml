@@ -28,7 +28,7 @@ outputs:
     valid: [5, 20]
     description: mean voltage across the load
   voltage:      # ngspice chooses its own time steps, which are interpolated onto this grid
-    description: voltage across the load at each time, in s
+    description: voltage across the load. Time is in seconds
     from: waveform.dat
     key: 2
     coord_keys: {time: 1}

@@ -4,7 +4,7 @@ seed: 1
 
 inputs:                                       # in the order of the model's vector
   load: {normal: {mean: 2, sd: 0.2}, unit: kN, description: force at the tip}
-  stiffness: {uniform: [800, 1200], unit: kN m2, description: bending stiffness}
+  stiffness: {uniform: [800, 1200], unit: kN m², description: bending stiffness}
 
 simulator:
   umbridge: {url: 'http://127.0.0.1:4242', model: forward}

@@ -3,8 +3,8 @@
 seed: 1
 
 inputs:                                       # parameters of the model, by name
-  inflow: {uniform: [0.015, 0.025], unit: m3/s, description: flow from the pipe}
-  orifice: {normal: {mean: 0.005, sd: 0.0002}, unit: m2, description: area of the drain}
+  inflow: {uniform: [0.015, 0.025], unit: m³/s, description: flow from the pipe}
+  orifice: {normal: {mean: 0.005, sd: 0.0002}, unit: m², description: area of the drain}
 
 simulator:
   fmu: tank.fmu
@@ -14,5 +14,5 @@ outputs:
   level:
     unit: m
     coords: {time: {start: 20, stop: 400, step: 20}}
-    description: level of the water at each time, in s
+    description: level of the water. Time is in seconds
   highest: {key: level, reduce: max, unit: cm, description: highest level of the water}

@@ -22,7 +22,7 @@ outputs:
   conc:
     unit: mg/L
     coords: {time: {start: 0, stop: 25, step: 0.25}}
-    description: concentration in the blood at each time, in hours after the dose
+    description: concentration in the blood. Time is in hours after the dose
   peak: {unit: mg/L, description: highest concentration in the blood}
 observations: {file: theophylline.csv}
 scenarios:

@@ -8,7 +8,7 @@ from uqcore.report.sections import Section
 from uqcore.stages.doubts import Doubt
 from uqcore.wording import listing
 
-_NO_TEST = "No extra runs were made to test this answer."
+_NO_TEST = "No fresh runs were made to confirm this answer."
 
 
 class Tone(StrEnum):
@@ -46,11 +46,12 @@ def answer_of(section: Section, supports: Sequence[Section], raised: Sequence[Do
     if summary.assurances:
         return Answer(section, Tone.SOUND, "Tested.", summary.assurances)
     tested = [each.title for each in supports if each.summary.assurances]
-    reasons = [f"What it is built on passed its tests: see {listing(tested)}."] if tested else []
+    reasons = [f"It is worked out from results that passed their tests: see {listing(tested)}."]
+    reasons *= bool(tested)
     if gaps := [sentence for each in supports for sentence in each.summary.untested]:
         return Answer(
             section, Tone.WARNING, "Partly tested." if tested else "Untested.", [*reasons, *gaps]
         )
     if tested:
         return Answer(section, Tone.SOUND, "Tested indirectly.", reasons)
-    return Answer(section, Tone.NEUTRAL, "No doubt was raised.", [*section.passed, _NO_TEST])
+    return Answer(section, Tone.NEUTRAL, "Checked, but not tested.", [*section.passed, _NO_TEST])

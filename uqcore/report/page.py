@@ -8,7 +8,7 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from functools import cached_property
+from functools import cached_property, partial
 from importlib.metadata import version
 from importlib.resources import files
 
@@ -46,6 +46,9 @@ class Page:
     """The sections that each is built on, by name."""
     meanings: Mapping[str, tuple[str, str]] = field(default_factory=dict)
     """The unit and the description of each scenario, and of the inputs and outputs with one."""
+    names: Mapping[str, str] = field(default_factory=dict)
+    """The unit of each input, output and scenario."""
+    inputs: Table | None = None
     emulated: str = "the simulator"
     """What the sliders predict."""
 
@@ -110,8 +113,8 @@ class Page:
         if self.untested:
             return "No check has raised a doubt, but not everything was tested."
         if self.assurances:
-            return "You can rely on this study: it passed its tests."
-        return "No check has raised a doubt."
+            return "You can rely on this study, as far as its simulator and inputs are right."
+        return "No check has raised a doubt, but no fresh runs have tested the answers."
 
     @property
     def tone(self) -> Tone:
@@ -137,9 +140,22 @@ class Page:
 
 
 def _prose(text: str) -> str:
-    """Escape a sentence, set `keys` as code, and keep numbers such as 1e-07 on one line."""
+    """Escape a sentence, set `keys` as code, and keep numbers such as 1e-7 on one line."""
     marked = re.sub(r"`([^`]+)`", r"<code>\1</code>", html.escape(text))
     return re.sub(r"\b\d[\d.]*e-\d+", r'<span class="whole">\g<0></span>', marked)
+
+
+def _named(text: str, page: Page) -> str:
+    """Do as `_prose`, set the study's names apart, and keep a unit on its number's line."""
+    names = sorted((name for name in page.names if len(name) > 1), key=len, reverse=True)
+    units = [re.escape(unit) for unit in page.names.values() if unit]
+    if units:
+        text = re.sub(rf"(?<=[\d)]) (?=(?:{'|'.join(units)})(?!\w))", "\N{NO-BREAK SPACE}", text)
+    # The parts of a split by a pattern with one group are in turn plain text and a match.
+    parts = re.split(
+        rf"(`[^`]+`|(?<!\w)(?:{'|'.join(map(re.escape, names)) or '(?!)'})(?!\w))", text
+    )
+    return "".join(f"<var>{html.escape(p)}</var>" if p in names else _prose(p) for p in parts)
 
 
 def render_page(page: Page, template: str = "report.html.j2") -> str:
@@ -151,6 +167,7 @@ def render_page(page: Page, template: str = "report.html.j2") -> str:
         lstrip_blocks=True,
     )
     pages.filters |= {"cell": cell, "prose": _prose, "csv": csv_address, "crowded": is_crowded}
+    pages.filters["named"] = partial(_named, page=page)
     pages.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     libraries = ", ".join(f"{name} {version(name)}" for name in ("numpy", "scipy", "xarray"))
     software = f"Python {platform.python_version()}, {libraries}"

@@ -34,6 +34,7 @@ _MOST_DOTS, _MOST_SHAPES = 500, 5000
 _MOST_NAMES = 20  # on one axis; with more, only every so many are written
 _LETTERS_PER_INCH = 11
 _LONG_TICK = 7  # letters: five longer numbers would touch, across a narrow panel
+_FEW_DECADES = 300  # a shorter logarithmic axis would have only a tick or two at powers of ten
 _FEW_NAMES = 5  # more are turned upright, as they do not fit side by side
 # By the least number of days that an axis spans.
 _DATE_SPELLINGS = (
@@ -71,13 +72,16 @@ def draw_panel(axes: Axes, panel: Panel, width: float, height: float) -> dict[st
         if isinstance(locator := axis.get_major_locator(), AutoDateLocator):
             _date_ticks(axis)
         elif axis.get_scale() == "log":
-            axis.set_major_locator(LogLocator(numticks=5 if name == "x" else 6))
+            low, high = axis.get_view_interval()
+            within = (1, 3) if high < _FEW_DECADES * low else (1,)
+            axis.set_major_locator(LogLocator(subs=within, numticks=5 if name == "x" else 6))
             axis.set_minor_locator(NullLocator())
             _spell_ticks(axis)
         elif isinstance(locator, MaxNLocator):
             locator.set_params(integer=_is_whole(panel, name), nbins=4 if name == "x" else 5)
+            locator.set_params(min_n_ticks=3)
             if _spell_ticks(axis) > _LONG_TICK and name == "x":
-                locator.set_params(nbins=3)
+                locator.set_params(nbins=3, min_n_ticks=2)
     for axis, named in ((axes.xaxis, names or panel.ticks), (axes.yaxis, panel.y_ticks)):
         if named:
             _name_ticks(axis, named, width)
@@ -162,7 +166,7 @@ def _draw(axes: Axes, mark: Line | Band | Points | Histogram | Rule | Zones) -> 
             if mark.low is not None and mark.high is not None:
                 axes.vlines(x, mark.low, mark.high, color=colour, lw=1, alpha=0.5)
             step = 1 + len(x) // _MOST_POINTS
-            size, alpha = (4, 0.9) if len(x) < 300 else (1.8, 0.4)
+            size, alpha = (6 if len(x) < 3 else 4, 0.9) if len(x) < 300 else (1.8, 0.4)
             look: Any = {"ms": size, "alpha": alpha, "mew": 0, "rasterized": len(x) > _MOST_DOTS}
             return axes.plot(x[::step], y[::step], "o", color=colour, **look)[0]
         case Histogram():

@@ -26,7 +26,7 @@ _MOST_INPUTS = 6  # as many as fit across a printed page
 def _origin(stage: str) -> str:
     words = {"table": "from the table", "import": "imported"}
     words |= {EARLIER: "from an earlier question", NEARBY: "nearby, from an earlier question"}
-    return words.get(stage, f"for {stage.replace('_', ' ')}")
+    return words.get(stage, f"for `{stage}`")
 
 
 def summarise_runs(runs: xr.Dataset, problem: Problem) -> Summary:
@@ -34,11 +34,12 @@ def summarise_runs(runs: xr.Dataset, problem: Problem) -> Summary:
     stages = Counter(runs["run_stage"].values.tolist())
     origins = listing([f"{count:,} {_origin(stage)}" for stage, count in stages.items()])
     cost = f", in {duration(seconds)} of simulator time" if seconds else ""
-    findings = [f"{np.sum(status == 'ok'):,} of {len(status):,} runs succeeded ({origins}){cost}."]
+    findings = [f"{np.sum(status == 'ok'):,} of {len(status):,} runs succeeded{cost}."]
+    findings[0] += f" Of the {len(status):,}, there are {origins}."
     if fidelity := problem.space.fidelity:
         levels = Counter(runs[fidelity.name].values.tolist())
         each = listing([f"{levels[level]:,} {level}" for level in fidelity.levels])
-        findings[0] += f" That counts every level alike: {each}."
+        findings[0] += f" By {fidelity.name}, there are {each}."
     if (
         problem.budget
         and not problem.space.fidelity
@@ -79,8 +80,9 @@ def soundness_of(runs: xr.Dataset) -> str:
     """Say what the checks of the runs have shown, unless they raise a doubt."""
     if any(doubts_about(runs)):
         return ""
-    failed = "No run" if np.all(runs["run_status"].values == Status.OK) else "Few runs"
-    return f"{failed} failed, and no result looks like a stand-in for an error, such as -9999."
+    failed = np.sum(runs["run_status"].values != Status.OK)
+    opening = "Too few runs failed to upset the results" if failed else "No run failed"
+    return f"{opening}, and no result looks like an error code, such as -9999."
 
 
 def doubts_about(runs: xr.Dataset, seeking: Sequence[str] = ()) -> Iterator[Doubt]:

@@ -62,8 +62,7 @@ class Picture:
         if len(panels) <= room:
             return self
         caption = "".join(figure.caption.partition(". ")[:2]).strip()
-        title = f"{figure.title} (in part)"
-        part = replace(figure, title=title, panels=panels[:room], caption=caption)
+        part = replace(figure, panels=panels[:room], caption=f"{caption} More panels are below.")
         return Picture(part, self.panels[:room], (key := key_of(part)) and _svg_address(key))
 
     @property

@@ -35,6 +35,12 @@ _TERMS = (
     ("control", r"controls?", "An input that you choose, as opposed to one that is uncertain."),
     ("scenario", r"scenarios?", "A named choice of the controls."),
     (
+        "level of fidelity",
+        r"fidelity",
+        "One of several versions of the simulator, such as a coarse or a fine mesh. The cheaper "
+        "ones are less accurate.",
+    ),
+    (
         "emulator",
         r"emulat\w+",
         "A fast statistical stand-in for the simulator, fitted to its runs. It also says how "
@@ -94,7 +100,8 @@ _TERMS = (
         "ABC",
         r"ABC",
         "Approximate Bayesian computation: calibration of a random simulator, by favouring the "
-        "inputs whose runs come close to the observations. The tolerance says how close.",
+        "inputs whose runs come close to the observations. The tolerance says how close. SLGP-ABC "
+        "learns how that depends on the inputs with a spatial logistic Gaussian process.",
     ),
     (
         "Bayes factor",

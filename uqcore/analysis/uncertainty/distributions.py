@@ -24,7 +24,7 @@ def density(
 ) -> tuple[Array, Estimate]:
     """Return a grid and a kernel density on it, from the rows of `Evaluations` in output units.
 
-    The bandwidth is half Silverman's, because the band shows noise but not smoothing. The kernel
+    The bandwidth is Silverman's. The band shows the noise, and not the smoothing. The kernel
     is reflected at the ends of the range, so that a bounded output keeps its edges.
     """
     (low, high), (q1, q3) = ends, np.quantile(np.append(best, drawn[:_POOLED]), [0.25, 0.75])
@@ -32,7 +32,7 @@ def density(
         return np.full(BINS, low), Estimate(*np.full((3, BINS), np.nan))
     width = (high - low) / BINS
     # Silverman's is 0.9 min(sd, quartile range / 1.35) n^(-1/5). This is in bins.
-    bandwidth = 0.45 * min(best.std(), (q3 - q1) / 1.35) * best.size**-0.2 / width
+    bandwidth = 0.9 * min(best.std(), (q3 - q1) / 1.35) * best.size**-0.2 / width
 
     def smoothed(rows: Array) -> Array:
         counts = [np.histogram((row - low) / width, BINS, (0, BINS))[0] for row in rows]

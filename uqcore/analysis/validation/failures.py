@@ -13,6 +13,7 @@ from uqcore.arrays import Array, Mask, blocks
 from uqcore.designs import sobol
 from uqcore.space import Space
 from uqcore.space_filling import nearest, squared_distances
+from uqcore.wording import amount, exact
 
 _MOST_RUNS = 10_000  # which give a rate to half a percent; each more slows every prediction
 _MOST_REGIONS = 4  # each is a sentence of the report; the nearest runs cover any others
@@ -62,10 +63,12 @@ class FailingRegion:
             low = max((c.value for c in own if c.test == "above"), default=None)
             high = min((c.value for c in own if c.test == "below"), default=None)
             if low is not None and high is not None:
-                parts.append(f"{item.name} between {low:.12g} and {high:.12g}")
+                parts.append(
+                    f"{item.name} between {exact(low)} and {amount(exact(high), item.unit)}"
+                )
             else:
-                side, value = ("below", high) if low is None else ("above", low)
-                parts.append(f"{item.name} {side} {value:.12g}")
+                side, value = ("below", high or 0.0) if low is None else ("above", low)
+                parts.append(f"{item.name} {side} {amount(exact(value), item.unit)}")
         return " and ".join(parts).replace("set to not", "other than")
 
 

@@ -40,7 +40,7 @@ class Abc(Stage):
     """
 
     name = "abc"
-    title = "Calibration by ABC"
+    title = "Calibration by matching runs"
     soundness = "The simulator can match the observations, and enough runs came close to them."
     traits = (Trait.GIVES_POSTERIOR, Trait.NEEDS_PRIOR_DRAWS)
 

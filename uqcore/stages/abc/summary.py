@@ -64,12 +64,16 @@ def summarise_abc(result: xr.DataTree, problem: Problem) -> Summary:
     ]
     told = [f"{space.names[i]} = {marginal_text(marginals, i, space.inputs[i])}" for i in learnt]
     findings = [f"The observations give {listing(told, _SHOWN)}."] if told else []
+    widths = {i: marginals.width_over_prior[i] for i in learnt if not space.inputs[i].levels}
+    if left := [f"{space.names[i]} to {whole_percent(width)}" for i, width in widths.items()]:
+        findings.append(f"They narrow the range of {listing(left, _SHOWN)} of its earlier width.")
     if rest := [space.names[i] for i in order if i not in learnt]:
         findings.append(f"The observations hardly narrow the 95% interval of {listing(rest)}.")
-    caption = "The higher the curve, the likelier the value. More runs would narrow its band."
+    caption = "The higher the curve, the likelier the value. Shading shows how well it is known."
     figure = Figure("Prior and posterior", marginal_panels(marginals, space), caption)
     table = marginal_table("The posterior", marginals, space)
     summary = Summary(findings, tables=[table], figures=[figure, *_pairs(result, space, order)])
+    summary += Summary(headlines=findings)
     summary += _sample(result, problem) + _tolerances(result, space, order)
     summary += _predictive(Predictive.read(result["predictive"]))
     return summary + _rivals(Rivals.read(result["rivals"])) if "rivals" in result else summary
@@ -81,13 +85,13 @@ def _sample(result: xr.DataTree, problem: Problem) -> Summary:
     made = f"{found.trials:,} runs" if cost == 1 else f"{found.trials:,} data sets of {cost} runs"
     how = "matched the observations exactly"
     if found.tolerance:
-        how = f"came close to the observations, within a distance of {number(found.tolerance)}"
+        how = f"came close to the observations: their misfit was within {number(found.tolerance)}"
     basis = "The estimate rests on those" + ", corrected for their misses" * found.adjusted
     if found.method == "slgp":
-        basis = "The estimate rests on an emulator of that distance, which learns from all the runs"
+        basis = "The estimate rests on an emulator of that misfit, which learns from all the runs"
     finding = (
         f"Of {made}, {found.accepted:,} {how}. {basis} ({_METHODS[found.method]}). It is as "
-        f"precise as {decimals(size, 0)} independent matches would make it."
+        f"precise as one from {decimals(size, 0)} close runs picked at random would be."
     )
     if found.chain_acceptance is not None:
         finding += f" The chains took {whole_percent(found.chain_acceptance)} of their steps."

@@ -21,20 +21,21 @@ _NONLINEAR = 0.5, 0.2  # a whole step
 
 def summarise(result: xr.DataTree, problem: Problem) -> Summary:
     total, rows = Summary(), []
-    for k, name in enumerate(name for name in problem.outputs if name in result.children):
-        node = Evidence.read(result[name])
+    found = {name: Evidence.read(result[name]) for name in problem.outputs if name in result}
+    worst = sorted(found, key=lambda name: -found[name].log10_factor)
+    for k, (name, node) in enumerate((name, found[name]) for name in worst):
         total += _words(name, node)
         rates = map(percent, (node.type_one_error, node.power))
         factor, error = decimals(node.log10_factor, 2), decimals(node.log10_factor_error, 2)
-        rows.append([name, node.verdict, factor, error, *rates, _priors(node)])
+        rows.append([name, node.verdict, factor, error, *rates])
         if k < _MOST_OUTPUTS:
             averaged = replace(
                 prediction(name, OutputFit.read(result[name]), problem),
                 title=f"{name} against the observations",
             )
             total += Summary(tables=[_variants(name, node)], figures=[averaged, _map(name, node)])
-    header = ["output", "verdict", "log10 of the Bayes factor", "its error"]
-    header += ["exact codes rejected", "wrong codes caught", "assumed of a discrepancy"]
+    header = ["output", "verdict", "log10 of the Bayes factor", "its numerical error"]
+    header += ["exact codes rejected", "wrong codes caught"]
     caption = "A positive logarithm favours a discrepancy: 1 is odds of 10 to 1, and 2 of 100 to 1."
     return Summary(tables=[Table("The verdicts", header, rows, caption=caption)]) + total
 
@@ -55,21 +56,26 @@ def _words(name: str, node: Evidence) -> Summary:
     value, power, said = node.log10_factor, node.power, node.verdict
     low, high = node.detect
     opening = {
-        Decision.REJECTED: f"The code is rejected for {name}",
-        Decision.VALIDATED: f"The code is validated for {name}",
+        Decision.REJECTED: f"{name} disagrees with the observations, so its code is rejected",
+        Decision.VALIDATED: f"{name} shows no error at this accuracy, so its code is validated",
         Decision.UNDECIDED: f"The observations cannot decide whether the code is exact for {name}",
     }
     findings = [
-        f"{opening[said]}: the observations give odds of {_odds(value)}, which is "
-        f"{_strength(value)} evidence.",
+        f"{opening[said]}. The odds are {_odds(value)}, which is {_strength(value)} evidence.",
         f"For {name}, this test would wrongly reject an exact code {percent(node.type_one_error)} "
         f"of the time. It would catch an error of {exact(low)} to {exact(high)} times the "
         f"measurement's sd {whole_percent(power)} of the time.",
     ]
     variants, warnings = node.log10_variants, []
-    weakest, strongest = (_odds(end) for end in sorted([variants.min(), variants.max()], key=abs))
+    ends = variants.min(), variants.max()
+    least, most = ends if value > 0 else ends[::-1]
+    weakest, strongest = _odds(least), _odds(most)
     span = f"the odds are {weakest} at their weakest, and {strongest} at their strongest"
     span = f"the odds stay {weakest}" if weakest == strongest else span
+    hedge = [f"On other assumptions, the odds are {weakest}."]
+    hedge *= said is not Decision.UNDECIDED and (
+        least * value < 0 or _strength(least) != _strength(value)
+    )
     if said is not Decision.UNDECIDED and (variants * np.sign(value)).min() < -np.log10(_CONTRARY):
         warnings.append(f"The verdict on {name} depends on what kind of error is assumed: {span}.")
     else:
@@ -85,9 +91,9 @@ def _words(name: str, node: Evidence) -> Summary:
             "rates, the map and the other priors' factors come from a linearised code, and are "
             "rough."
         )
-    step = f"Mend the code for {name}, or calibrate it with a discrepancy before it is relied on."
+    step = f"Do not rely on {name} as it is. Mend it, or let `calibration` fit a correction."
     advice = [step] * (said is Decision.REJECTED)
-    return Summary(findings, warnings, advice=advice, headlines=findings[:1])
+    return Summary(findings, warnings, advice=advice, headlines=[findings[0], *hedge])
 
 
 def _exceeds(error: float, value: float, constant: float, share: float) -> bool:
@@ -111,8 +117,9 @@ def _variants(name: str, node: Evidence) -> Table:
         f"{name}: log10 of the Bayes factor, if other kinds of error are assumed",
         ["assumed size and range", *node.kernel],
         rows,
-        caption="The columns are shapes of the error: gaussian is smoothest, and exponential "
-        "roughest. The intrinsic row takes its assumptions from the observations.",
+        caption="Each row assumes another size or reach of the error, and each column another "
+        "smoothness. The row 'intrinsic' takes these from the observations. For specialists, the "
+        f"priors that were used: {_priors(node)}.",
     )
 
 
@@ -136,6 +143,6 @@ def _map(name: str, node: Evidence) -> Figure:
     )
     caption = (
         "Higher up are larger errors of the code, and to the right are those that vary more "
-        "slowly. Red ones are supported by the observations, and blue ones are ruled out."
+        "slowly. Red errors are likely to be there, and blue ones are ruled out."
     )
     return Figure(f"{name}: which errors the observations allow", [panel], caption, columns=1)

@@ -83,15 +83,24 @@ def _cautions(outputs: Mapping[str, ObservedOutput]) -> Iterator[str]:
             yield f"{unreached(name, node).cause} The discrepancy makes up the difference."
 
 
+def _stated(node: ObservedOutput) -> str:
+    is_one = not (np.ptp(node.observed_sd) or node.scale.is_logarithmic)
+    return f"{number(node.observed_sd[0])}, as stated" if is_one else "as stated"
+
+
 def _errors_table(outputs: Mapping[str, ObservedOutput], problem: Problem) -> Table:
     rows: list[list[str | int]] = []
     for name, node in outputs.items():
-        kind = {None: "none", "exponential": "rough (`ar1`)", "matern52": "smooth (`gp`)"}[
-            node.kernel
-        ]
+        kind = {
+            None: "none",
+            "exponential": "rough, like noise that lingers",
+            "matern52": "smooth",
+        }[node.kernel]
         named = axes_of(problem, name).named
         lengths = [
-            f"{axis}: {'independent' if k in named else error_estimate(node.length[..., k])}"
+            f"not from one {axis} to another"
+            if k in named
+            else f"{error_estimate(node.length[..., k])} along {axis}"
             for k, axis in enumerate(node.axes)
         ]
         sizes = (
@@ -102,7 +111,7 @@ def _errors_table(outputs: Mapping[str, ObservedOutput], problem: Problem) -> Ta
         noise = (
             error_estimate(node.noise_sd, node.scale)
             if np.isnan(node.observed_sd).any()
-            else "as stated"
+            else _stated(node)
         )
         rows.append([name, len(node.observed), noise, kind, *sizes])
     header = [

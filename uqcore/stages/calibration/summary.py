@@ -91,7 +91,7 @@ def _interval(item: Input, *ends: float) -> str:
 
 def _identification(result: xr.DataTree, problem: Problem) -> Summary:
     inputs, prior = LearntInputs.read(result["inputs"]), shown_prior(problem)
-    names, findings, warnings = inputs.input, [], []
+    names, findings, warnings, advice = inputs.input, [], [], []
     blind = inputs.learnt < _UNIDENTIFIED
     if ties := [pair for pair in figures.correlations(result, problem) if abs(pair[2]) > _TIED]:
         words = [f"{a} with {b} (correlation {decimals(r, 2)})" for a, b, r in ties]
@@ -126,7 +126,9 @@ def _identification(result: xr.DataTree, problem: Problem) -> Summary:
                 "end of the range that the study file gives it. Widen that range if such values "
                 "are possible. If they are not, look for a fault in the simulator."
             )
-    return Summary(findings, warnings)
+            way = "higher" if side > 0 else "lower"
+            advice.append(f"If {item.name} can be {way} than its range allows, widen that range.")
+    return Summary(findings, warnings, advice=advice)
 
 
 def _priors(inputs: LearntInputs, problem: Problem) -> Summary:
@@ -139,17 +141,17 @@ def _priors(inputs: LearntInputs, problem: Problem) -> Summary:
     for j in np.sort(np.argsort(-score.max(0))[:_MOST_CHECKED]):
         item, k = items[j], score[:, j].argmax()
         moved = amount(rough(shift[k, j] * inputs.sd[j]), item.unit)
-        rows.append([item.name, changes[k], moved, whole_percent(factor[k, j] - 1)])
+        way = "wider" if factor[k, j] > 1 else "narrower"
+        width = f"{whole_percent(abs(factor[k, j] - 1))} {way}"
+        rows.append([item.name, changes[k], moved, width])
         if score[k, j] > 1:
-            width = "wider" if factor[k, j] > 1 else "narrower"
             warnings.append(
                 f"The estimate of {item.name} still depends on what was assumed beforehand. With "
-                f"{changes[k]}, it would move by {moved}, and its interval would be "
-                f"{whole_percent(abs(factor[k, j] - 1))} {width}. Check that assumption."
+                f"{changes[k]}, it would move by {moved}, and its interval would be {width}. "
+                "Check that assumption."
             )
-    header = ["input", "the change that matters most", "moves its mean by", "widens it by"]
-    caption = "Several changes were tried. A negative widening is a narrower interval."
-    table = Table("How much the assumptions matter", header, rows, caption=caption)
+    header = ["input", "the change that matters most", "moves its mean by", "makes its interval"]
+    table = Table("How much the assumptions matter", header, rows)
     steady = "Moderate changes to what was assumed beforehand leave these estimates much the same."
     return Summary([steady] * bool(learnt.any() and not warnings), warnings, tables=[table])
 

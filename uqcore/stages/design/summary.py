@@ -15,7 +15,7 @@ from uqcore.wording import counted, number, percent, whole_percent
 
 _METHODS = {
     "points": "your own table",
-    "levels": "an even spread, shared among the levels by their cost,",
+    "levels": "an evenly spread set",
     "maximin_latin_hypercube": "a maximin Latin hypercube",
     "latin_hypercube": "a Latin hypercube",
     "maximin": "a maximin design",
@@ -92,7 +92,7 @@ def _quality(measured: Evenness) -> Table:
         if np.isfinite(getattr(measured, key)).all()
     ]
     header = ["Measure", "These runs", "Random points", "Better if"]
-    caption = "Each input is measured from 0 to 1, by the probability of a lower value."
+    caption = "Distances are with each input scaled to run evenly from 0 to 1."
     return Table("How evenly the first runs are spread", header, rows, caption=caption)
 
 
@@ -105,8 +105,8 @@ def _failures(found: RunMap, failures: Failures, problem: Problem) -> Summary:
         return Summary(
             warnings=[
                 f"The runs that failed ({lost:,} of {runs:,}) show no clear region of the inputs. "
-                f"About {percent(failures.probability)} of all cases would fail, and "
-                "results there are extrapolated from the runs that succeeded."
+                f"About {percent(failures.probability)} of the inputs' combinations would fail, "
+                "and results there are extrapolated from the runs that succeeded."
             ]
         )
     places = "; and with ".join(
@@ -119,12 +119,16 @@ def _failures(found: RunMap, failures: Failures, problem: Problem) -> Summary:
         consequence = "and results there are extrapolated from the runs that succeeded"
     else:
         consequence = "where the outputs are unknown"
-    warning += f" That is {percent(failures.share)} of all cases, {consequence}."
+    warning += f" That is {percent(failures.share)} of the inputs' combinations, {consequence}."
     rows: list[list[str | int]] = [
         [r["words"], r["runs"], r["failed"], percent(r["share"])] for r in regions
     ]
-    table = Table("Where runs fail", ["Region", "Runs", "Failed", "Share of all cases"], rows)
-    step = f"Find out why runs fail with {regions[0]['words']}, or narrow the inputs to avoid it."
+    table = Table(
+        "Where runs fail",
+        ["Region", "Runs", "Failed", "Share of the combinations"],
+        rows,
+    )
+    step = f"Mend the simulator for {regions[0]['words']}, or narrow the inputs to avoid that."
     return Summary(warnings=[warning], tables=[table], advice=[step])
 
 

@@ -24,7 +24,7 @@ class Levels(Stage):
     """What the cheaper levels of a `fidelity` input were worth, and how its mesh converges."""
 
     name = "fidelity"
-    title = "Fidelity"
+    title = "Levels of fidelity"
     version = 2
     usual = True
     traits = (Trait.ACCOMPANIES,)

@@ -88,9 +88,9 @@ def _saving(name: str, found: LevelPairs, fidelity: Fidelity, spent: float, can_
         return f"For {name}, {last} runs alone would be about as accurate at the same cost."
     size = "more than" if found.at_least else "about"
     said = (
-        f"For {name}, the cheaper levels pay. As accurate an emulator would take {size} "
-        f"{found.runs_alone:,} {last} runs alone, at {rough(found.runs_alone / spent)} times the "
-        "cost of all the runs made."
+        f"For {name}, the cheaper levels saved work. With {last} runs alone, the same accuracy "
+        f"would take {size} {found.runs_alone:,} of them, and cost "
+        f"{rough(found.runs_alone / spent)} times as much as this study did."
     )
     check = (
         f" To check this, run a copy of the study with `{fidelity.name}: {{fixed: {last}}}` and "
@@ -114,10 +114,10 @@ def _meshes(result: xr.DataTree, problem: Problem, fidelity: Fidelity) -> Summar
             findings.append(f"{subject} is the same at the two finest levels.")
             continue
         if found.converges:
-            findings.append(_converging(subject, found, unit, str(last)))
+            findings.append(_converging(subject, found, unit, f"{fidelity.name} = {last}"))
         panels.append(_convergence(found, with_unit(subject, unit), fidelity.name))
     header = ["output", "order of convergence", f"error of {last}"]
-    header += ["sd left by the mesh", "sd left by too few runs"]
+    header += ["error left from the mesh", "error left from the emulator"]
     caption = "Dots are each level's mean result. The band carries their trend on to size 0."
     figure = Figure("Convergence with the mesh", panels[:_MOST_SHOWN], caption)
     note = (
@@ -142,7 +142,7 @@ def _converging(subject: str, found: MeshError, unit: str, last: str) -> str:
     else:
         miss = f"{'too high' if low > 0 else 'off'} by {estimate(error, low, high)}"
     said = (
-        f"At the level {last}, {subject} is {amount(miss, unit)} on average, and the results are "
+        f"With {last}, {subject} is {amount(miss, unit)} on average, and the results are "
         "corrected for that. "
     )
     if found.observed:

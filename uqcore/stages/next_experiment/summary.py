@@ -91,13 +91,13 @@ def _best(found: Choice) -> Summary:
         )
         return Summary([finding])
     count = 1 + np.argmax(found.sd_chosen <= (1 + _SLIGHT) * found.sd_chosen[-1])
-    chosen = found.chosen[:count]
+    chosen, after = found.chosen[:count], found.sd_chosen[count - 1]
     names = listing(found.label[chosen].tolist(), 10)
     price = "" if costs is None else f" for its cost of {number(costs[chosen].sum())}"
     findings = [
         f"To make {found.target} less uncertain, measure {names}.",
-        f"That gains the most{price}: the sd would fall from {_sd(found, now)} to about "
-        f"{_sd(found, found.sd_chosen[count - 1])}.",
+        f"That gains the most{price}. The sd would fall by {whole_percent(1 - after / now)}, from "
+        f"{_sd(found, now)} to about {_sd(found, after)}.",
     ]
     if count < len(found.chosen):
         findings[1] += (
@@ -141,7 +141,8 @@ def _choice(found: Choice) -> Summary:
         Table(f"Each candidate alone, the best{by_cost} first", [*header, "narrower by"], rows),
     ]
     shown, whole = order[:_DRAWN], 100 / (now or 1)
-    marks: list[Mark] = [Bars(found.label[shown].tolist(), whole * gains[shown])]
+    names = [found.label[c] + "".join(f", cost {number(p[c])}" for p in priced) for c in shown]
+    marks: list[Mark] = [Bars(names, whole * gains[shown])]
     if len(chosen) > 1:
         marks.append(Rule("x", whole * (now - found.sd_chosen[-1]), "the best set together", 1))
     caption = (

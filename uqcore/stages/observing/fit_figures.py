@@ -49,16 +49,16 @@ def _along_curve(
     if not exact:
         whole.append(Line(x, simulator[0], "calibrated simulator", 1, dashed=True))
     side, scale = node.side[here], node.scale
-    whole += [*_ribbon(x, real, "real system", 0), *readings(at, y, side)]
+    whole += [*_ribbon(x, real, "prediction of the real system", 0), *readings(at, y, side)]
     miss = scale(y) - scale(node.at_sites[1, 0, here])
     error = 1.96 * node.site_sd[here] * scale.slope(y)
     gaps: list[Mark] = [Rule("y", 0, colour=1)]
     gaps += [
-        *_ribbon(x, scale(real) - scale(simulator[0]), "real system", 0),
+        *_ribbon(x, scale(real) - scale(simulator[0]), "prediction of the real system", 0),
         *readings(at[side == 0], miss[side == 0], side[side == 0], error[side == 0]),
     ]
-    axes = node.axes
-    where = _where(name, axes, first, k, problem)
+    axes = [_axis_label(axis, problem) for axis in node.axes]
+    where = _where(name, node.axes, first, k, problem)
     log = bool(axes_of(problem, name).logarithmic[k])
     return [
         Panel(whole, axes[k], label, where or "Prediction", log_x=log, log_y=_is_log(node)),
@@ -81,6 +81,11 @@ def readings(at: Array, y: Array, side: Array, error: Array | None = None) -> li
     return marks + [Points(at[rows], y[rows], *look) for rows, *look in limits if rows.any()]  # type: ignore[arg-type]
 
 
+def _axis_label(axis: str, problem: Problem) -> str:
+    """Label a control, which has a unit, or a coordinate."""
+    return with_unit(axis, next((i.unit for i in problem.space.inputs if i.name == axis), ""))
+
+
 def _is_log(node: OutputFit) -> bool:
     drawn = (node.site_value, node.at_sites[[0, 1, 3]], node.on_curves[[0, 1, 3]])
     return node.scale.is_logarithmic and all(np.nanmin(each, initial=1) > 0 for each in drawn)
@@ -96,8 +101,8 @@ def _shown(spec: Output, axis: str, at: Array) -> Array:
 
 def _ribbon(x: Array, statistics: Array, label: str, colour: Colour) -> list[Mark]:
     return [
-        Band(x, statistics[2], statistics[3], label, colour),
-        Line(x, statistics[0], "", colour),
+        Band(x, statistics[2], statistics[3], colour=colour),
+        Line(x, statistics[0], label, colour),
     ]
 
 
@@ -114,14 +119,14 @@ def _at_sites(node: OutputFit, label: str) -> list[Panel]:
         dots(-0.3, prior, "simulator before calibration", "grey"),
         dots(-0.1, simulator, "calibrated simulator", 1),
         *readings(x + 0.3, y, node.side),
-        dots(0.1, real, "real system", 0),
+        dots(0.1, real, "prediction of the real system", 0),
     ]
     level = node.scale(simulator[0])
     gaps: list[Mark] = [
         Rule("y", 0, colour=1),
         *readings(x + 0.3, node.scale(y) - level, node.side),
     ]
-    gaps += [dots(0.1, node.scale(real) - level, "real system", 0)]
+    gaps += [dots(0.1, node.scale(real) - level, "prediction of the real system", 0)]
     order = "observed places, in order of the simulator's value"
     return [
         Panel(whole, order, label, "Prediction", log_y=_is_log(node)),
@@ -147,7 +152,7 @@ def discrepancy(name: str, node: OutputFit, problem: Problem) -> Figure | None:
         panels.append(
             Panel(
                 marks,
-                node.axes[along],
+                _axis_label(node.axes[along], problem),
                 _gap_label(node, with_unit(name, spec.unit)),
                 _where(name, node.axes, at[0], along, problem),
                 log_x=log,

@@ -116,7 +116,7 @@ def marginal_table(title: str, data: Marginals, space: Space) -> Table:
                 *([""] * 4 if item.levels else moments),
             ]
         )
-    header = ["input", "median", "mean", "error of that mean", "sd", "uncertainty left"]
+    header = ["input", "median", "mean", "its error from limited runs", "sd", "uncertainty left"]
     caption = "The uncertainty left is the width of the interval, as a share of the prior's."
     return Table(title, header, rows, [item.unit for item in space.inputs], caption)
 

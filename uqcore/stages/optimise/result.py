@@ -133,6 +133,8 @@ class Slices(Group):
     high: Array = over("column", "step")
     excess: Array | None = over("column", "step", optional=True)
     """With limits, that of the worst one, which is positive where it is expected to be broken."""
+    failing: Mask | None = over("column", "step", optional=True)
+    """Where runs are likely to fail, so that the search keeps out."""
 
 
 def slices_through(
@@ -157,4 +159,6 @@ def slices_through(
         shown = np.sort(np.argsort(np.negative(changes))[:_SLICES])
     mean, low, high = np.swapaxes([band(x[k]) for k in shown], 0, 1)
     excess = np.array([excesses(x[k]).max(0) for k in shown]) if excesses else None
-    return Slices(column=shown, at=grid.T[shown], mean=mean, low=low, high=high, excess=excess)
+    failing = ~np.array([domain.failures.safe(x[k]) for k in shown])
+    ends = {"mean": mean, "low": low, "high": high}
+    return Slices(column=shown, at=grid.T[shown], **ends, excess=excess, failing=failing)

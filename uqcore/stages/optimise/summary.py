@@ -48,12 +48,11 @@ def summarise_optimum(result: xr.DataTree, asked: Asked) -> Summary:
     where = listing(
         [f"{i.name} = {x} {i.unit}".rstrip() for i, (x, _) in zip(inputs, places, strict=True)]
     )
-    best, better = ("lowest", "lower") if found.goal is Goal.MINIMUM else ("highest", "higher")
+    way, better = ("down", "lower") if found.goal is Goal.MINIMUM else ("up", "raise")
     findings = [
-        f"The {best} {asked.aims[0].subject} found is {value}{unit}, at {where}.",
-        f"Other inputs may do better, but with 95% probability by at most {rough(regret)}{unit}."
-        if regret
-        else f"With 95% probability, no other inputs give a {better} one.",
+        f"The best choice found is {where}. It brings {subject} {way} to {value}{unit}.",
+        f"With 95% probability, no other choice would {better} {subject}"
+        + (f" by more than {rough(regret)}{unit}." if regret else "."),
     ]
     headlines = [findings[0], *asked.conditions, findings[1]]
     findings[1:1] = asked.conditions
@@ -126,7 +125,9 @@ def _slices(found: BestInputs, slices: Slices, asked: Asked) -> Figure:
         marks = profile(item, at, mean, low, high, "95% interval")
         marks.append(Rule("x", float(found.location[k]), "optimum", 1))
         if slices.excess is not None and (slices.excess[row] > 0).any():
-            marks.insert(0, _broken(item, at, slices.excess[row], asked))
+            marks.insert(0, _zones(item, at, slices.excess[row], _breaking(asked), "alarm"))
+        if slices.failing is not None and slices.failing[row].any():
+            marks.insert(0, _zones(item, at, slices.failing[row] - 0.5, "runs fail", "grey"))
         panels.append(panel_over(marks, item, label))
     caption = "One input is moved at a time, and any others stay at the optimum."
     if asked.limits and slices.excess is None:
@@ -134,18 +135,23 @@ def _slices(found: BestInputs, slices: Slices, asked: Asked) -> Figure:
     return Figure("Around the optimum", panels, caption)
 
 
-def _broken(item: Input, at: Array, excess: Array, asked: Asked) -> Zones:
-    """Shade the stretches of an input in which a limit's excess is positive."""
-    label = asked.limits[0].words(asked.problem) if len(asked.limits) == 1 else "a limit is broken"
-    label = f"{label} too often" if asked.is_random else label
+def _breaking(asked: Asked) -> str:
+    if len(asked.limits) > 1:
+        return "a limit is broken" + " too often" * asked.is_random
+    risk = f" with a probability over {rough(asked.allowed[0])}" if asked.is_random else ""
+    return asked.limits[0].words(asked.problem) + risk
+
+
+def _zones(item: Input, at: Array, excess: Array, label: str, colour: Colour) -> Zones:
+    """Shade the stretches of an input in which an excess is positive."""
     if item.discrete:
         broken = np.unique(at[excess > 0])
-        return Zones(broken - 0.5, broken + 0.5, label)
+        return Zones(broken - 0.5, broken + 0.5, label, colour)
     # Between two steps of opposite sign, the edge is where their straight line crosses 0.
     k = np.flatnonzero(np.diff(excess > 0))
     edges = at[k] + (at[k + 1] - at[k]) * excess[k] / (excess[k] - excess[k + 1])
     edges = np.concatenate([at[:1][excess[:1] > 0], edges, at[-1:][excess[-1:] > 0]])
-    return Zones(edges[::2], edges[1::2], label)
+    return Zones(edges[::2], edges[1::2], label, colour)
 
 
 def _progress(found: BestInputs, path: SearchPath, asked: Asked) -> Figure:

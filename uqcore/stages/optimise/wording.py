@@ -18,7 +18,7 @@ from uqcore.stages.optimise.trust import NO_DESIGN, optimum_doubts
 from uqcore.stages.search.limits import Limit
 from uqcore.stages.search.testing import searched_sentence, tested_sentence
 from uqcore.stages.summary import Summary, Table
-from uqcore.wording import bracketed, chance, exact, listing, number, rough
+from uqcore.wording import chance, exact, interval, listing, number, rough
 
 
 @dataclass(frozen=True)
@@ -112,12 +112,12 @@ class Asked:
         if added := found.added:
             findings.append(searched_sentence(added, found.batches, self.problem))
         if found.tests and not any(optimum_doubts(found, self.problem, "optimise")):
-            where = "near it, and where a better one might be"
-            where = "at that design, and at a rival one" if random else where
+            where = "near it or where a better one might be"
+            where = "at or near that design" if random else where
             tests.append(tested_sentence(found.tests, answer, where))
-        warnings = ["The search left out the regions where runs fail."] * (
-            found.failures and not found.crashing
-        )
+        warnings = [
+            "The search kept out of the regions where runs fail. The answer lies outside them."
+        ] * (found.failures and not found.crashing)
         return Summary(findings + tests, warnings, assurances=tests)
 
 
@@ -126,7 +126,7 @@ def with_interval(ends: Sequence[float] | Array, finest: float) -> str:
     width = ends[2] - ends[1]
     if width < finest / 100:  # its ends would differ only if they fell on two sides of a digit
         return number(ends[0], finest)
-    return bracketed(ends, lambda end: number(end, max(width, finest)))
+    return interval(ends[0], ends[1], ends[2], max(width, finest))
 
 
 def written(item: Input, x: float, error: float) -> str:

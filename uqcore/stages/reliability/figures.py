@@ -72,10 +72,7 @@ def _curves(
         side = "above" if limit.sign > 0 else "below"
         axis = f"threshold of {_axis(limit, problem)}"
         panels.append(Panel(marks, axis, f"probability {side} it", log_y=True))
-    caption = (
-        "The answer is where a curve crosses the limit. Bands are 95% intervals, which are best "
-        "tested there."
-    )
+    caption = "Read the answer where a curve crosses the limit. Bands are 95% intervals."
     return Figure("The probability against the threshold", panels, caption, columns=2)
 
 

@@ -70,8 +70,8 @@ def summarise_reliability(result: xr.DataTree, problem: Problem, event: Event) -
     runs, assurances = LimitRuns.read(result["runs"]), []
     warnings = [] if event.counts_crashes else _crashed(most_crashing(found.values()), runs)
     if first.tests and first.tests["passed"] and not any(reliability_doubts(result, problem)):
-        where = "where it is expected, and where it is not"
-        assurances = [tested_sentence(first.tests, "The prediction of failure", where)]
+        where = "near the limit and away from it"
+        assurances = [tested_sentence(first.tests, "This probability", where)]
     summary = Summary(findings, warnings, tables=tables, figures=figures, assurances=assurances)
     return summary + Summary(headlines=headlines)
 
@@ -122,17 +122,20 @@ def _regions(
 ) -> Table:
     """Put a region in each column, since there are few regions and may be many inputs."""
     positions = regions.scenario_position
-    rows = [["limit", *(limits[i].words(problem) for i in regions.limit_position)]]
+    rows = [["failure", *(limits[i].words(problem) for i in regions.limit_position)]]
     header = ["", *(scenarios[i] or "the likeliest case" for i in positions)]
     if len(set(positions)) < len(positions):
         rows.append(["share of the failures", *map(percent, regions.share)])
         for k, i in enumerate(positions):
             way = f"way {1 + np.sum(positions[:k] == i)}"
             header[1 + k] = f"{scenarios[i]}, {way}" if scenarios[i] else way
-    rows.append(["sd from the usual inputs", *(decimals(sds, 2) for sds in regions.distance)])
+    rows.append(
+        ["distance from the median inputs, in sd", *(decimals(sds, 2) for sds in regions.distance)]
+    )
     for item, values in zip(problem.space.inputs, regions.design_point.T, strict=True):
         label = with_unit(item.name, item.unit)
         error = 0.0 if item.discrete else float(item.distribution.std()) / 10
         rows.append([label, *(input_value(item, value, error) for value in values)])
-    caption = "Each column has the least unusual inputs that fail, known as the design point."
+    caption = "Each column has the least unusual inputs that fail, known as the design point. "
+    caption += "Its distance is near the reliability index, but need not equal it."
     return Table("How failure is likeliest to happen", header, rows, caption=caption)

@@ -11,7 +11,7 @@ from uqcore.arrays import Array, Mask
 from uqcore.settings import digest
 from uqcore.stages.base import Job, Problem
 from uqcore.stages.search.predictions import Predicted, predicted_points, predicted_runs
-from uqcore.wording import counted
+from uqcore.wording import counted, percent
 
 TEST = "test"
 """The note that marks a wave of tests. It holds the `stamp` of what they test."""
@@ -85,7 +85,9 @@ class Tests:
     def record(self) -> dict[str, Any]:
         """Return what a result stores of them, as an attribute."""
         held = [runs.held for runs in self.runs]
+        errors = [abs(r.y - r.mean)[~r.held] / r.spread for r in self.runs if r.spread]
         return {
+            "largest_miss": float(np.nanmax(np.concatenate([[0.0], *errors]))),
             "runs": self.answered,
             "predictions": sum(map(len, held)),
             "held": int(sum(map(np.sum, held))),
@@ -94,7 +96,7 @@ class Tests:
 
 
 def searched_sentence(runs: int, rounds: int, problem: Problem) -> str:
-    levels = ", counting every level alike" if problem.space.fidelity else ""
+    levels = f", at any {problem.space.fidelity.name}" if problem.space.fidelity else ""
     return f"The search made {counted(runs, 'run')} in {counted(rounds, 'round')}{levels}."
 
 
@@ -106,7 +108,10 @@ def tested_sentence(record: Mapping[str, Any], answer: str, where: str) -> str:
         return sentence
     if held == values:
         return f"{sentence} Every result was within its predicted 95% interval."
+    size = "none by enough to matter"
+    if largest := record.get("largest_miss"):
+        size += f": the largest such error is {percent(largest)} of that output's spread"
     return (
-        f"{sentence} Of the {values:,} values that they gave, {held:,} were within their predicted "
-        "95% intervals, and none was far enough outside to matter."
+        f"{sentence} Of {values:,} output values, {values - held:,} fell outside the predicted "
+        f"95% interval, but {size}."
     )

@@ -139,20 +139,24 @@ def summarise_decision(node: xr.Dataset, where: str) -> Summary:
         for i, name in enumerate(names[:3])
         if partial.value[i] > 0.01 * perfect.value
     ]
+    second = np.argsort(loss.value, kind="stable")[1]
     findings = [
-        f"The best decision now{where} is '{decisions[best]}'. Its expected loss is "
-        f"{worded(loss.at(best), scale)}, in the unit of the study's loss function.",
-        f"Knowing every input before deciding would cut that loss by {worded(perfect, scale)}.",
-        f"Knowing one input would cut it by {listing(worth)}. Pay no more than that to measure it."
+        f"The best decision now{where} is '{decisions[best]}': its expected loss is "
+        f"{worded(loss.at(best), scale)}, against {worded(loss.at(second), scale)} for "
+        f"'{decisions[second]}'.",
+        f"Measuring one input before deciding would cut that loss by {listing(worth)}. Pay no "
+        "more than that for it."
         if worth
-        else "Learning any one input alone would hardly ever change that decision.",
+        else "Measuring any one input alone would hardly ever change that decision.",
+        f"Knowing every input would cut it by {worded(perfect, scale)}. Losses are in the unit of "
+        "the study's own loss function.",
     ]
     rows = [[name, worded(loss.at(i), scale)] for i, name in enumerate(decisions)]
     bars = Bars(names, partial.value, low=partial.low, high=partial.high)
     caption = "The fall in expected loss if the input were known exactly, with 95% intervals."
     return Summary(
         findings,
-        headlines=findings[:1],
+        headlines=findings[:2],
         tables=[
             Table(f"Expected loss of each decision{where}", ["decision", "expected loss"], rows)
         ],

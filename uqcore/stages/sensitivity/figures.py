@@ -22,6 +22,7 @@ from uqcore.stages.summary import (
     Rule,
     ribbon,
 )
+from uqcore.wording import listing
 
 LABELS = {
     Sensitivities.first.name: "share alone",
@@ -67,7 +68,7 @@ def figures(name: str, scenarios: Mapping[str, xr.Dataset], space: Space) -> lis
 
 def _bars(name: str, scenarios: Mapping[str, xr.Dataset]) -> Figure:
     node = next(iter(scenarios.values()))
-    main, caption = kinds(node)[0], "Thin black lines are 95% intervals."
+    main, caption = kinds(node)[0], "Black lines, where long enough to see, are 95% intervals."
     shown = {scenario or LABELS[main.name]: overall(n, main) for scenario, n in scenarios.items()}
     order = np.argsort(-sum(index.value for index in shown.values()), kind="stable")[:_BARS]
     if "" in scenarios and main is Sensitivities.total:
@@ -131,8 +132,8 @@ def _curves(name: str, node: xr.Dataset, space: Space) -> Figure:
         marks = profile(item, x, value, low, high)
         marks += [Rule("y", float(end)) for end in ends]
         panels.append(panel_over(marks, item, change))
-    subject = quantity(name, node)
-    subject = f"the average of {subject} over all its cells" if CONSTANT.of(node).dims else subject
+    subject, dims = quantity(name, node), list(map(str, CONSTANT.of(node).dims))
+    subject = f"{subject}, averaged over {listing(dims)}," if dims else subject
     caption = (
         f"How far {subject} is expected to be from its mean, if one input is known. Bands are 95% "
         "intervals, and the grey lines are the same in every panel, to compare by."

@@ -24,7 +24,7 @@ from uqcore.stages.sensitivity.request import SensitivityRequest
 from uqcore.stages.sensitivity.result import DECISION, Sensitivities
 from uqcore.stages.sensitivity.summary import summarise_sensitivity
 from uqcore.stages.summary import Summary
-from uqcore.wording import exact
+from uqcore.wording import number
 
 
 class Sensitivity(Analysis):
@@ -66,7 +66,8 @@ class Sensitivity(Analysis):
                 )
             if not low - 1e-9 * (high - low) <= value <= high + 1e-9 * (high - low):
                 raise SettingError(
-                    f"sensitivity.at.{name}", f"expected {exact(low)} to {exact(high)}"
+                    f"sensitivity.at.{name}",
+                    f"expected {number(low, high - low)} to {number(high, high - low)}",
                 )
         if self.loss:
             check_loss(self.loss, self.available(problem), problem)

@@ -1,5 +1,6 @@
 """The findings and tables of the sensitivity stage."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -43,6 +44,8 @@ from uqcore.wording import (
 )
 
 _WIDE = 0.2  # by judgement: indices whose intervals are so wide can easily swap places
+_SURE = 0.02  # shares with narrower intervals are said to be within this, and have no brackets
+_NAMED = 4  # inputs in a sentence
 _WORTH = 0.05  # a smaller share of the variance is under 3% of the sd, and gets no mention
 _MEANINGS = {
     Sensitivities.total.name: (
@@ -72,11 +75,11 @@ def summarise_sensitivity(
     if (extrapolation := Extrapolation.read(result)).gap:
         withheld = [f"These runs cannot show which inputs matter to {listing([*nodes])}."]
         return Summary(withheld)
-    summary, opening = Summary(), "After calibration, the" if posterior else "The"
+    summary, when = Summary(), " after calibration" if posterior else ""
     for name, scenarios in list(varying.items())[:SHOWN]:
         for scenario, node in scenarios.items():
             title = quantity(name, node) + in_scenario(scenario)
-            said = [f"{opening} {_drivers(title, node)}", *_at_peak(title, node)]
+            said = [_drivers(title + when, node), *_at_peak(title, node)]
             is_first = scenario == next(iter(scenarios)) and len(summary.headlines) < HEADLINES
             tables = _tables(title, node, problem)
             summary += Summary(said, tables=tables, headlines=said * is_first)
@@ -93,10 +96,9 @@ def summarise_sensitivity(
         summary += Summary(warnings=_warnings(every), tables=_overview(every))
         summary += _basis(problem, extrapolation, posterior)
     if DECISION in result and DECISION not in problem.outputs:
-        for scenario, node in each_scenario(
-            result[DECISION].to_dataset(), problem.scenarios
-        ).items():
-            summary += summarise_decision(node, in_scenario(scenario))
+        worths = each_scenario(result[DECISION].to_dataset(), problem.scenarios).items()
+        decisions = (summarise_decision(node, in_scenario(name)) for name, node in worths)
+        summary = sum(decisions, Summary()) + summary
     return summary + constant
 
 
@@ -125,19 +127,30 @@ def _share(index: Estimate) -> str:
     return bracketed(index, lambda share: f"{decimals(100 * share, 1)}%")
 
 
-def _leaders(node: xr.Dataset) -> str:
+def _leading(node: xr.Dataset) -> list[tuple[str, Estimate]]:
     index, order = overall(node, kinds(node)[0]), ranking(node)
-    leading = [i for i in order[:3] if index.value[i] >= _WORTH] or order[:1]
-    names = node[INPUT].values
-    return listing([f"{names[i]} at {bracketed(index.at(i), whole_percent)}" for i in leading])
+    leading = [i for i in order[:_NAMED] if index.value[i] >= _WORTH] or order[:1]
+    return [(node[INPUT].values[i], index.at(i)) for i in leading]
+
+
+def _leaders(node: xr.Dataset) -> str:
+    """Word the largest shares, as `a causes 60% and b 30%`."""
+    leading = _leading(node)
+    is_sure = all(index.high - index.low < _SURE for _, index in leading)
+    parts = [
+        f"{name}{' causes' * (k == 0)} "
+        + (whole_percent(float(index.value)) if is_sure else bracketed(index, whole_percent))
+        for k, (name, index) in enumerate(leading)
+    ]
+    return listing(parts) + f" (± {percent(_SURE)} at most)" * is_sure
 
 
 def _drivers(title: str, node: xr.Dataset) -> str:
     dims = list(map(str, CONSTANT.of(node).dims))
-    over = f", taken over every {listing(dims)}," if dims else ""
+    over = f", taken over every {listing(dims)}" if dims else ""
     if not overall(node, kinds(node)[0]).value.any():
-        return f"value of {title} depends on no input that is left to vary."
-    return f"variance of {title}{over} comes most from {_leaders(node)}."
+        return f"{title} depends on no input that is left to vary."
+    return f"Of the variance of {title}{over}, {_leaders(node)}."
 
 
 def _unlike_peak(node: xr.Dataset, index: Variable) -> tuple[xr.Dataset, str] | None:
@@ -154,7 +167,7 @@ def _at_peak(title: str, node: xr.Dataset) -> list[str]:
     if not (found := _unlike_peak(node, kinds(node)[0])):
         return []
     cell, at = found
-    return [f"But at {at}, where {title} is most uncertain, it comes most from {_leaders(cell)}."]
+    return [f"But {title} is most uncertain at {at}, and there {_leaders(cell)}."]
 
 
 def _overlap(nodes: Mapping[str, xr.Dataset]) -> Summary:
@@ -165,8 +178,10 @@ def _overlap(nodes: Mapping[str, xr.Dataset]) -> Summary:
     one, other, index, name = max(pairs, key=lambda pair: float(pair[2].value))
     if (share := float(index.value)) < VISIBLE_SHARE / 4:  # which two shares round away
         return Summary()
-    strongest = f"That is most for {one} and {other}: {percent(share)} of the variance of {name}."
-    return Summary([f"{said} {strongest}"], headlines=[said])
+    largest = f"The largest such effect, of {one} with {other}, is {percent(share)} for {name}."
+    shown = list(nodes.values())[:HEADLINES]
+    is_over = any(sum(round(100 * float(s.value)) for _, s in _leading(n)) > 100 for n in shown)
+    return Summary([f"{said} {largest}"], headlines=[said] * is_over)
 
 
 def _changes(name: str, scenarios: Mapping[str, xr.Dataset]) -> list[str]:
@@ -201,23 +216,26 @@ def _measure(nodes: Mapping[str, xr.Dataset], problem: Problem) -> Summary:
 
     An array is judged where it is most uncertain, if another input would do more there.
     """
-    space, judged = problem.space, {}
-    for name, node in nodes.items():
+    space, findings, leaders = problem.space, [], defaultdict[str, list[str]](list)
+    for name, node in list(nodes.items())[:HEADLINES] if len(space) > 1 else ():
         cell, at = _unlike_peak(node, kinds(node)[1]) or (node, "")
-        judged[f"{name} at {at}" if at else name] = overall(cell, kinds(cell)[1]).value
-    outputs, shares = list(judged), np.array(list(judged.values()))
-    best = shares.max(0)
-    order = [i for i in sorted(space.parameters, key=lambda i: -best[i]) if best[i] >= _WORTH]
-    if not order or len(space) == 1:
-        return Summary()
-    (name, share, output), *others = [
-        (space.names[i], whole_percent(best[i]), outputs[shares[:, i].argmax()]) for i in order[:5]
+        subject, shares = f"{name} at {at}" if at else name, overall(cell, kinds(cell)[1]).value
+        order = sorted(space.parameters, key=lambda i: -shares[i])[:_NAMED]
+        if not (order := [i for i in order if shares[i] >= _WORTH]):
+            continue
+        best, *others = order
+        rest = "".join(f", {space.names[i]} {whole_percent(shares[i])}" for i in others)
+        findings.append(
+            f"Of the variance of {subject}, knowing {space.names[best]} exactly would remove "
+            f"{whole_percent(shares[best])}{rest}."
+        )
+        leaders[space.names[best]].append(subject)
+    steps = [
+        f"To make {listing(subjects)} less uncertain, measure {name} better, or control it more "
+        "tightly."
+        for name, subjects in leaders.items()
     ]
-    finding = f"Knowing {name} exactly would remove {share} of the variance of {output}."
-    parts = [f"{s} for {n}" + f" (of {o})" * (o != output) for n, s, o in others]
-    finding += f" That figure is {listing(parts)}." * bool(parts)
-    step = f"To make {output} less uncertain, find out {name} more precisely."
-    return Summary([finding], advice=[step])
+    return Summary(findings, advice=steps)
 
 
 def _fix(nodes: Mapping[str, xr.Dataset], limit: float, problem: Problem) -> Summary:
@@ -239,8 +257,8 @@ def _fix(nodes: Mapping[str, xr.Dataset], limit: float, problem: Problem) -> Sum
             "are needed to be sure."
         )
     none = (
-        f"Keep every input uncertain: each causes over {percent(limit)} of the variance of "
-        f"{of.replace('any output', 'some output')}."
+        f"No input is small enough to ignore: each causes over {percent(limit)} of the "
+        f"variance of {of.replace('any output', 'some output')}."
     )
     return Summary(sentences or [none] * (len(names) > 1))
 
@@ -276,7 +294,10 @@ def _tables(title: str, node: xr.Dataset, problem: Problem) -> list[Table]:
     rows, extra = _rows(node, indices, order), []
     caption = " ".join(_MEANINGS[index.name] for index in indices)
     if not CONSTANT.of(node).dims:
-        extra, slopes = ["slope", "at the value"], Sensitivities.derivative.estimate(node)
+        extra, slopes = (
+            ["slope", "taken where the input is"],
+            Sensitivities.derivative.estimate(node),
+        )
         for row, i in zip(rows, order, strict=True):
             slope, at = slopes.at(i), float(Sensitivities.derivative_at.of(node)[i])
             row += (
@@ -306,5 +327,5 @@ def _overview(nodes: Mapping[str, xr.Dataset]) -> list[Table]:
         ]
         for name, n in nodes.items()
     ]
-    header = ["output", "largest shares of its variance", "can be held constant for it"]
+    header = ["output", "of its variance", "can be held constant for it"]
     return [Table("The inputs that matter to each output", header, rows)] if len(rows) > 1 else []

@@ -21,7 +21,7 @@ _VISIBLE = 0.01  # of the variance, or of a probability
 
 def densities(outputs: Mapping[str, Scenarios]) -> Figure:
     panels = [_density(name, scenarios) for name, scenarios in outputs.items()]
-    caption = "The higher the curve, the likelier the value. Its band is its own uncertainty."
+    caption = "The higher the curve, the likelier the value. Shading shows how well it is known."
     first = next(iter(outputs.values()))
     if "" in first:
         caption += " Dashed grey lines enclose 95% of cases."
@@ -30,7 +30,7 @@ def densities(outputs: Mapping[str, Scenarios]) -> Figure:
 
 
 def _density(name: str, scenarios: Scenarios) -> Panel:
-    marks: list[Mark] = [Rule("y", 0)]  # or a flat density's ripples would fill the panel
+    marks: list[Mark] = []
     for colour, (scenario, node) in enumerate(scenarios.items()):
         x, (value, low, high) = (
             node[Distribution.density.dims[0]].values,
@@ -44,6 +44,7 @@ def _density(name: str, scenarios: Scenarios) -> Panel:
             marks.insert(0, Band(at, 0 * before, before, "" if colour else _BEFORE, "grey"))
             scenario = scenario or "calibrated"
         marks += ribbon(x, value, low, high, scenario, colour)
+    marks.append(Line(x[[0, -1]], [0, 0], colour="grey"))  # or a flat one's ripples would fill it
     if "" in scenarios:
         marks += [Rule("x", float(end)) for end in Distribution.range.ends(node)]
     turn = About.read(node).turn
@@ -76,7 +77,9 @@ def series(name: str, scenarios: Scenarios) -> Figure:
             Band(x, *Distribution.range.ends(node), "" if scenario else "95% range", colour),
             Line(x, Distribution.mean.of(node), scenario or "mean", colour),
         ]
-        spreads += ribbon(x, *Distribution.sd.estimate(node), scenario, colour)
+        spreads += ribbon(
+            x, *Distribution.sd.estimate(node), scenario or "sd", colour + 2 * (not scenario)
+        )
         for i, limit in enumerate(node.coords.get(THRESHOLD, ())):
             text, shade = f"above {exact(float(limit))}{in_scenario(scenario)}", len(chances) // 2
             chances += ribbon(x, *Distribution.exceedance.estimate(node).at(i), text, shade)
@@ -93,7 +96,7 @@ def series(name: str, scenarios: Scenarios) -> Figure:
         panels.append(Panel(chances, dim, "probability"))
     if not others:
         panels += _correlations(first, dim)
-    caption = f"At any one {dim}, the value lies in the band with 95% probability."
+    caption = f"At any one {dim}, the value lies in the coloured band with 95% probability."
     return Figure(f"Uncertainty of {name}", panels, caption, columns=2)
 
 

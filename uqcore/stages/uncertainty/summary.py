@@ -14,7 +14,6 @@ from uqcore.stages.averaging.grids import (
     constant_finding,
     peak,
     quantity,
-    usual,
     worded,
 )
 from uqcore.stages.averaging.scenarios import averaging, named_scenario, scenario_advice
@@ -24,7 +23,7 @@ from uqcore.stages.summary import HEADLINES, Summary
 from uqcore.stages.uncertainty import figures
 from uqcore.stages.uncertainty.figures import Scenarios
 from uqcore.stages.uncertainty.result import THRESHOLD, Distribution, Propagated
-from uqcore.stages.uncertainty.tables import range_words, rounded, spread_of, summarise_tables
+from uqcore.stages.uncertainty.tables import mean_and_range, spread_of, summarise_tables
 from uqcore.wording import amount, bracketed, chance, exact, listing, percent, rough, whole_percent
 
 _PLACES = 6  # of a probability: the sample is too small to show a rarer event
@@ -43,10 +42,7 @@ def summarise_uncertainty(result: xr.DataTree, problem: Problem, *, posterior: b
     }
     extrapolation = Extrapolation.read(result)
     constant = {n: next(iter(each.values())) for n, each in split.items() if n not in varying}
-    summary = _findings(split, varying, extrapolation, problem)
-    if posterior and summary.findings:
-        new = f", for a new {problem.space.per}" if problem.space.per else ""
-        summary += Summary(headlines=[f"This is after calibration against the observations{new}."])
+    summary = _findings(split, varying, extrapolation, problem, posterior)
     summary += Summary(constant_finding(constant), advice=scenario_advice(problem))
     summary += _basis(result, problem, posterior)
     if extrapolation.gap:
@@ -60,23 +56,39 @@ def _findings(
     varying: Mapping[str, Scenarios],
     extrapolation: Extrapolation,
     problem: Problem,
+    posterior: bool,
 ) -> Summary:
     """Word the probabilities, then each output, and then how the scenarios differ."""
 
-    def ended(sentences: Iterable[str], condition: str = "") -> list[str]:
-        return [f"{sentence}{averaging(problem)}{condition}." for sentence in sentences]
+    per = f"for a new {problem.space.per}, " if problem.space.per else ""
+    opening, unsaid = f"after calibration, {per}" * posterior, set(problem.scenarios)
 
-    groups = [ended(_exceedances(name, each, problem)) for name, each in outputs.items()]
-    later = [s for name, each in outputs.items() for s in ended(_risk_changes(name, each))]
+    def ended(sentences: Iterable[tuple[str, str]], condition: str = "") -> list[str]:
+        """The first sentence says what all rest on, and a scenario's first one what that sets."""
+        nonlocal opening
+        whole = []
+        for scenario, words in sentences:
+            if scenario:
+                is_new = scenario in unsaid
+                named = named_scenario(problem, scenario) if is_new else f"scenario {scenario}"
+                words = f"in {named}, {words}"
+                unsaid.discard(scenario)
+            whole.append(_capital(f"{opening}{words}{averaging(problem)}{condition}."))
+            opening = ""
+        return whole
+
+    groups = [ended(_exceedances(name, each)) for name, each in outputs.items()]
+    later = []
     if extrapolation.gap and varying:
         groups.insert(0, [f"These runs cannot give the distribution of {listing([*varying])}."])
     else:
         condition = ", going by the runs that succeeded" if extrapolation.failing else ""
         for name, each in list(varying.items())[:SHOWN]:
-            groups.append(ended(_answers(name, each, problem), condition))
-            later += ended(_changes(name, each), condition)
-        if len(varying) > SHOWN:
-            later.append(f"The results hold the same for {len(varying) - SHOWN} more outputs.")
+            groups.append(ended(_answers(name, each), condition))
+            later += ended((("", words) for words in _changes(name, each)), condition)
+    later += ended(("", s) for name, each in outputs.items() for s in _risk_changes(name, each))
+    if len(varying) > SHOWN and not extrapolation.gap:
+        later.append(f"The results hold the same for {len(varying) - SHOWN} more outputs.")
     headlines: list[str] = []
     for group in groups:  # one scenario is not shown without the others
         if headlines and len(headlines) + len(group) > HEADLINES:
@@ -108,16 +120,16 @@ def _basis(result: xr.DataTree, problem: Problem, posterior: bool) -> Summary:
     if posterior:
         real = found.real or []
         others = [name for name in problem.outputs if name in result and name not in real]
-        findings.append("These figures are from after calibration.")
+        findings.append("The inputs are as calibration leaves them.")
         if real:
             findings[0] += (
-                f" Those of {listing(real)} predict the real system: they include the simulator's "
-                "own error, but not that of a measurement."
+                f" The figures of {listing(real)} predict the real system: they include the "
+                "simulator's own error, but not that of a measurement."
             )
         if others:
             findings[0] += (
-                f" Those of {listing(others)} are what the simulator would give: no error of its "
-                "own is added."
+                f" The figures of {listing(others)} are what the simulator would give: no error "
+                "of its own is added."
             )
     elif problem.having(Trait.GIVES_POSTERIOR):
         findings.append("These figures are from before calibration, as `inputs: prior` asks.")
@@ -143,28 +155,23 @@ def _basis(result: xr.DataTree, problem: Problem, posterior: bool) -> Summary:
     return Summary(findings, warnings, advice=advice)
 
 
-def _opening(scenario: str, at: str, why: str, problem: Problem) -> str:
-    """Start a sentence with its conditions, as `In scenario wet, at day = 3, where it peaks, `."""
-    parts = [f"in {named_scenario(problem, scenario)}, "] if scenario else []
-    parts += [f"at {at}, where {why}, "] if at else []
-    return "".join(parts)
-
-
-def _sentence(words: str) -> str:
+def _capital(words: str) -> str:
     """Give a sentence its capital, unless it starts with one of the study's own names."""
-    return words[0].upper() + words[1:] if words.startswith(("in ", "at ", "the ")) else words
+    is_ours = words.startswith(("after ", "in ", "the "))
+    return words[0].upper() + words[1:] if is_ours else words
 
 
-def _answers(name: str, scenarios: Scenarios, problem: Problem) -> Iterator[str]:
-    """Yield sentences without their ends, on the output in each scenario."""
+def _answers(name: str, scenarios: Scenarios) -> Iterator[tuple[str, str]]:
+    """Yield each scenario, with a sentence on the output that lacks its ends."""
     for scenario, node in scenarios.items():
         (cell, at), unit = peak(node, Distribution.sd.of(node)), About.read(node).unit
-        mean = rounded(usual(cell, float(Distribution.mean.of(cell))), spread_of(cell))
-        yield _sentence(
-            f"{_opening(scenario, at, 'it is most uncertain', problem)}{quantity(name, node)} is "
-            f"expected to be {amount(mean, unit)}, and lies between "
-            f"{amount(range_words(cell, ' and '), unit)} with 95% probability"
+        mean, low, high = mean_and_range(cell)
+        where = f" is most uncertain at {at}. There it" if at else ""
+        words = (
+            f"{quantity(name, node)}{where} has a mean of {amount(mean, unit)}, and lies between "
+            f"{low} and {amount(high, unit)} with 95% probability"
         )
+        yield scenario, words
 
 
 def _changes(name: str, scenarios: Scenarios) -> Iterator[str]:
@@ -190,13 +197,16 @@ def _thresholds(name: str, scenarios: Scenarios) -> Iterator[tuple[str, Scenario
         yield event, {scenario: node.isel({THRESHOLD: i}) for scenario, node in scenarios.items()}
 
 
-def _exceedances(name: str, scenarios: Scenarios, problem: Problem) -> Iterator[str]:
+def _exceedances(name: str, scenarios: Scenarios) -> Iterator[tuple[str, str]]:
+    """Of each threshold, the scenario that is likeliest to pass it comes first."""
     for event, nodes in _thresholds(name, scenarios):
-        for scenario, node in nodes.items():
-            cell, at = peak(node, Distribution.exceedance.of(node))
+        highest = {s: float(Distribution.exceedance.of(node).max()) for s, node in nodes.items()}
+        for scenario in sorted(nodes, key=lambda each: -highest[each]):
+            cell, at = peak(nodes[scenario], Distribution.exceedance.of(nodes[scenario]))
             ends = np.round(Distribution.exceedance.estimate(cell), _PLACES)
-            opening = _opening(scenario, at, "it is highest", problem)
-            yield _sentence(f"{opening}{event} is {chance(*ends)}")
+            where = f" is highest at {at}. There it" if at and highest[scenario] else ""
+            never = ": it did so in no case that was tried" if highest[scenario] == 0 else ""
+            yield scenario, f"{event}{where} is {chance(*ends)}{never}"
 
 
 def _risk_changes(name: str, scenarios: Scenarios) -> Iterator[str]:
@@ -229,7 +239,7 @@ def _shares(nodes: Mapping[str, xr.Dataset], problem: Problem) -> Summary:
         advice.append(f"Make more runs to sharpen these figures{how}.")
         if problem.space.is_extrapolated:
             warnings = [f"Much of the variance of {names} is the emulator's and the mesh's error."]
-            advice = ["See under Fidelity whether more runs or a finer mesh would sharpen them."]
+            advice = ["Levels of fidelity says if more runs or a finer mesh would sharpen them."]
     if names := large(Distribution.noise_share):
         warnings.append(
             f"Much of the variance of {names} is scatter between runs that no input explains."

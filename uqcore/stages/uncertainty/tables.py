@@ -12,7 +12,7 @@ from uqcore.stages.result import Variable
 from uqcore.stages.summary import Summary, Table
 from uqcore.stages.uncertainty.figures import Scenarios
 from uqcore.stages.uncertainty.result import LEVEL, OTHER, Distribution
-from uqcore.wording import bracketed, decimals, exact, number, percent
+from uqcore.wording import bracketed, decimals, exact, percent, together
 
 _LINKED = 0.5  # a correlation worth a sentence
 
@@ -21,16 +21,13 @@ def spread_of(cell: xr.Dataset) -> float:
     return float(Distribution.sd.of(cell))
 
 
-def rounded(value: float, spread: float) -> str:
-    """Format with 3 digits, or with as many as show a tenth of the spread. Next to it, 0 is 0."""
-    if spread > 0 and isfinite(value) and abs(value) < spread:
-        value = round(value, 2 - floor(log10(spread))) + 0.0
-    return number(value, spread)
-
-
-def range_words(cell: xr.Dataset, joint: str, stored: Variable = Distribution.range) -> str:
+def mean_and_range(cell: xr.Dataset, stored: Variable = Distribution.range) -> list[str]:
+    """Word the mean, and the two ends of a range. Next to the spread, 0 is 0."""
+    mean, spread = usual(cell, float(Distribution.mean.of(cell))), spread_of(cell)
+    if spread > 0 and isfinite(mean) and abs(mean) < spread:
+        mean = round(mean, 2 - floor(log10(spread)))
     low, high = map(float, stored.ends(cell))
-    return joint.join(number(usual(cell, end), high - low) for end in (low, high))
+    return together([mean, usual(cell, low), usual(cell, high)], high - low)
 
 
 def _placed(node: xr.Dataset, found: Estimate) -> str:
@@ -56,14 +53,14 @@ def summarise_tables(outputs: Mapping[str, Scenarios]) -> Summary:
         row, scale = {"output": label}, spread_of(node)
         row["mean"] = _placed(node, Distribution.mean.estimate(node))
         row["sd"] = worded(Distribution.sd.estimate(node), scale)
-        row["95% range"] = range_words(node, " to ")
+        row["95% range"] = " to ".join(mean_and_range(node)[1:])
         if Distribution.mean_difference.within(node) and len(nodes) > len(scalars):
             row["change of the mean from the first scenario"] = worded(
                 Distribution.mean_difference.estimate(node), scale
             )
         if Distribution.prior_range.within(node):
-            row["95% range before calibration"] = range_words(
-                node, " to ", Distribution.prior_range
+            row["95% range before calibration"] = " to ".join(
+                mean_and_range(node, Distribution.prior_range)[1:]
             )
         if Distribution.emulator_share.within(node):
             row["emulator's share of the variance"] = percent(
@@ -78,10 +75,13 @@ def summarise_tables(outputs: Mapping[str, Scenarios]) -> Summary:
         "sd are known."
     )
     if Distribution.emulator_share.within(example):
-        caption += (
-            " The emulator's share is the part that is error of the method, not of the inputs."
-        )
-    below = "The output stays below each value with the probability at the head of its column."
+        caption += " The last column is the part that the emulator's approximation adds."
+    below = (
+        "The output stays below each value with the probability at the head of its column. The "
+        "95% range above also allows for the method's error, so its ends can differ a little."
+    )
+    if any(each.startswith("at ") for row in quantiles for each in row[1:]):
+        below += " With few runs, an extreme quantile can be bounded on one side only."
     tables = [
         Table("Distribution of each output", list(row), rows, caption=caption),
         Table("Quantiles", ["output", *levels], quantiles, caption=below),

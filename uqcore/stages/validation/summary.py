@@ -35,6 +35,7 @@ from uqcore.wording import counted, decimals, listing, number, percent, whole_pe
 _GRAVITY = {Verdict.INVALID: 0, Verdict.SUSPECT: 1, Verdict.VALID: 2}
 _MOST_DESCRIBED = 6
 _WORTH_EXPLAINING = 0.85  # a coverage below this reads as a failure
+_FEW = 8  # runs, by judgement: fewer can hardly show that intervals are too narrow
 _MOST_DRAWN = 4
 _MOST_INPUTS = 9
 _HEADER = (
@@ -42,10 +43,10 @@ _HEADER = (
     "Verdict",
     "Typical error, of the spread",
     "Within the 95% interval",
-    "Expected by chance",
+    "What a sound emulator gives",
     "Chi-squared (expected)",
     "Mahalanobis (expected)",
-    "Its quantile",
+    "Chance of a smaller one",
 )
 _FOR_SPECIALISTS = (
     "The last three columns are for specialists (Bastos and O'Hagan, 2009). They sum the squared "
@@ -72,10 +73,16 @@ def summarise_validation(result: xr.DataTree, problem: Problem) -> Summary:
     runs, weakest = result.sizes["run"], found[worst[0]]
     rows = [_row(name, found[name], runs) for name in varying]
     fidelity = problem.space.fidelity
-    tested = counted(runs, f"{fidelity.levels[-1]} run" if fidelity else "run")
-    return _untested_tails(Tested.read(result), problem) + Summary(
+    tested = counted(runs, "run") + (
+        f" with {fidelity.name} = {fidelity.levels[-1]}" if fidelity else ""
+    )
+    tails = _untested_tails(Tested.read(result), problem)
+    passed = _assurances(weakest, len(found), tested, runs)
+    if passed and not (tails.untested or Extrapolation.read(result).failing):
+        passed.append("The runs leave no large gap in the range of the inputs.")
+    return tails + Summary(
         findings=[*findings, _method(result, tested)],
-        assurances=_assurances(weakest, len(found), tested, Extrapolation.read(result)),
+        assurances=passed,
         tables=[Table("Diagnostics", _HEADER, rows, caption=_FOR_SPECIALISTS)] if rows else [],
         figures=[f for name in varying[:_MOST_DRAWN] for f in _figures(name, result, problem)],
     )
@@ -118,7 +125,7 @@ def _finding(name: str, found: Assessment) -> str:
     return f"{opening}: {error}, and {held}. {found.cause}"
 
 
-def _assurances(worst: Assessment, outputs: int, runs: str, unknown: Extrapolation) -> list[str]:
+def _assurances(worst: Assessment, outputs: int, runs: str, count: int) -> list[str]:
     if worst.verdict is not Verdict.VALID:
         return []
     who, most = ("The emulator", "") if outputs == 1 else ("Every emulator", "at most ")
@@ -126,8 +133,7 @@ def _assurances(worst: Assessment, outputs: int, runs: str, unknown: Extrapolati
         f"{who} passed a test on {runs} that it had not seen, with a typical error of "
         f"{most * (worst.relative_error >= 1e-5)}{percent(worst.relative_error)} of the spread."
     )
-    covered = "The runs leave no large gap in the range of the inputs."
-    return [passed] if unknown.failing else [passed, covered]
+    return [passed + " With so few runs, that is a weak test." * (count < _FEW)]
 
 
 def _method(result: xr.DataTree, runs: str) -> str:
@@ -136,7 +142,7 @@ def _method(result: xr.DataTree, runs: str) -> str:
         test = f"For the test, a fit to {fitted:,} runs had to predict {runs} made for the purpose"
     else:
         test = f"In a cross-validation, each of {runs} was predicted from about {fitted:,} others"
-    return f"{test}. The answers come from a fit to all the runs."
+    return f"{test}. The answers come from a fit to all the runs, which should do better."
 
 
 def _row(name: str, found: Assessment, runs: int) -> list[str]:

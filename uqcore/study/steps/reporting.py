@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from uqcore import __version__
+from uqcore.report.assumptions import inputs_table
 from uqcore.report.page import Page, render_page
 from uqcore.report.runs import soundness_of, summarise_runs
 from uqcore.report.sections import Section
@@ -112,6 +113,8 @@ def page_of(
         trail=trail_tables(study.folder),
         rests_on={name: _needed(study, name) for name in names},
         meanings=_meanings(study),
+        names=_units(study),
+        inputs=inputs_table(study.problem.space),
         emulated=_emulated(study),
     )
 
@@ -125,6 +128,12 @@ def _meanings(study: Study) -> dict[str, tuple[str, str]]:
         setting = scenario_settings(study.problem, name) or "nothing set"
         found.setdefault(name, ("", f"the scenario with {setting}"))
     return found
+
+
+def _units(study: Study) -> dict[str, str]:
+    units = dict.fromkeys(study.problem.scenarios, "")
+    units |= {name: spec.unit for name, spec in study.settings.inputs.items()}
+    return units | {name: spec.unit for name, spec in study.settings.outputs.items()}
 
 
 def _emulated(study: Study) -> str:

@@ -90,10 +90,7 @@ def misfit_figure(fits: Mapping[str, MemberFits], problem: Problem) -> Figure:
         panels.append(
             Panel([*marks, Rule("y", 1)], "round", f"typical miss of {name}, in errors", log_y=True)
         )
-    caption = (
-        "In multiples of the measurement error. A good fit ends at 1 to 1.4: each run has both "
-        "that error against it, and what is still unknown of its inputs."
-    )
+    caption = "In multiples of the measurement error. A good fit ends between 1 and 1.4."
     return Figure("The miss, round by round", panels, caption, columns=2)
 
 

@@ -33,11 +33,12 @@ def summarise_ensemble(result: xr.DataTree, problem: Problem) -> Summary:
     known = estimate(unknowns.median[best], unknowns.low[best], unknowns.high[best])
     findings = [
         f"After calibration, the simulator's typical miss of the {counted(count, 'observation')} "
-        f"is {rough(last)} times their measurement error. Before, it was {rough(first)} times.",
+        f"is {rough(last)} times their measurement error, where 1 to 1.4 is a good fit. Before, "
+        f"it was {rough(first)} times.",
         f"Of the {len(unknowns.input):,} unknown inputs, the best determined is "
         f"{unknowns.input[best]} = {amount(known, _units(problem).get(unknowns.input[best], ''))}.",
-        "What the observations tell is shared among those inputs. It is about as much as knowing "
-        f"{round(checks.learnt):,} of them exactly.",
+        f"The observations hold enough to fix about {counted(round(checks.learnt), 'unknown')}. "
+        "That is shared among all the inputs, so the table shows how much stays open of each.",
         f"The calibration tried {counted(checks.members, 'set')} of inputs in "
         f"{counted(checks.waves, 'round')}.",
     ]

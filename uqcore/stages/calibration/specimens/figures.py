@@ -24,7 +24,7 @@ def population_figure(result: xr.DataTree, problem: Problem) -> Figure:
         draws = draws[:, np.argsort(np.median(draws, axis=0))]
         rank, (low, high) = 1 + np.arange(draws.shape[1]), np.quantile(new[:, j], _ENDS)
         marks: list[Mark] = [
-            Band([0.5, len(rank) + 0.5], [low] * 2, [high] * 2, f"a new {prior.per}", "grey"),
+            Band([0.5, len(rank) + 0.5], [low] * 2, [high] * 2, f"a new {prior.per}", 2),
             Rule("y", float(np.median(found.centre[..., k])), "typical value", 1),
             Points(
                 rank,
@@ -34,7 +34,7 @@ def population_figure(result: xr.DataTree, problem: Problem) -> Figure:
                 *np.quantile(draws, _ENDS, axis=0),
             ),
         ]
-        item, across = prior.inputs[j], f"{prior.per}, from least to greatest"
+        item, across = prior.inputs[j], f"rank of the {prior.per}, from the least"
         panels.append(panel_over(marks, across, item))
     return Figure(
         "The population", panels, "Bars and bands are 95% intervals.", min(len(panels), 3)

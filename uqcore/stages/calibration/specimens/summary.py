@@ -106,7 +106,7 @@ def _population(result: xr.DataTree, problem: Problem) -> Summary:
         spreads.append(f"{spread}{unit} in {item.name}")
         rows.append([with_unit(item.name, item.unit), centre, spread, estimate(*ends)])
     findings = [
-        f"Of the {count:,} that were observed, a typical {per} has {listing(typical)}.",
+        f"Going by the {count:,} observed, a typical {per} has {listing(typical)}.",
         f"From one {per} to another, they differ with an sd of {listing(spreads)}.",
     ]
     if common:

@@ -122,8 +122,8 @@ def summarise_front(result: xr.DataTree, asked: Asked) -> Summary:
     if found.room:
         share = percent(max(found.room, 1e-4))
         findings.append(
-            f"More runs may improve the front by about {share}, measured by the area or volume "
-            "that it encloses (its hypervolume)."
+            f"More runs may improve the front by about {share}, by the usual measure of how far "
+            "a front reaches (its hypervolume)."
         )
     advice = ["Make more runs to fill in the front."] * (found.room > _ROOM and not found.unsettled)
     tried = Tried.read(result["progress"]) if "progress" in result.children else None
@@ -161,7 +161,7 @@ def _findings(front: _Shown) -> list[str]:
                 findings.append(f"{said}{front.where(best, [aim.name])}. {step}.")
     if len(aims) == 2 and 0 < knee < count - 2:
         findings.append(
-            f"Going from the knee to design {knee + 1} {front.step(knee, knee + 1, 1)}."
+            f"The next step from the knee, to design {knee + 1}, {front.step(knee, knee + 1, 1)}."
         )
     if any(
         a.event and _merit(front, k).min() < np.log(10 * LEAST_RISK) for k, a in enumerate(aims)
@@ -180,7 +180,7 @@ def _plane(front: _Shown, tried: Tried | None) -> tuple[Panel, Array, Array]:
         reach = _AROUND * np.ptp(front.y, axis=0) if len(x) > 1 else np.inf
         near = (tried.result >= front.y.min(0) - reach) & (tried.result <= front.y.max(0) + reach)
         groups: list[tuple[Mask, str, Colour]] = [
-            (tried.feasible, "other runs", 4),
+            (tried.feasible, "other runs", 2),
             (~tried.feasible, "breaks a limit", "grey"),
         ]
         for rows, label, colour in groups:

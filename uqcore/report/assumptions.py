@@ -1,0 +1,51 @@
+"""What a study assumes of its inputs, which a reader should check before any answer."""
+
+import numpy as np
+
+from uqcore.inputs import Input
+from uqcore.space import Space
+from uqcore.stages.summary import Table
+from uqcore.wording import listing, number, together
+
+_MOST_ROWS = 60
+_FILLED = 0.95  # of its whole range: an input that reaches so much of it is given by its ends
+
+
+def inputs_table(space: Space) -> Table:
+    """Give each input a row, and each vector or field one for all of its elements."""
+    rows, units = [], []
+    for item in space.inputs:
+        if not item.array:
+            rows.append([item.name, _role(item), _values(item)])
+        elif space.inputs[(columns := space.arrays[item.array])[0]] is item:
+            role = f"{_role(item)}, {len(columns):,} values"
+            rows.append([item.array, role, f"the first: {_values(item)}"])
+        else:
+            continue
+        units.append(item.unit)
+    caption = "The study file, under Provenance, has the whole distributions and any fixed inputs."
+    if space.correlation is not None:
+        caption += " Some inputs are correlated."
+    if space.constraints:
+        caption += (
+            f" The inputs also keep to {listing([f'`{c.text}`' for c in space.constraints])}."
+        )
+    title = "The inputs" if len(rows) <= _MOST_ROWS else f"The first {_MOST_ROWS} inputs"
+    return Table(title, ["input", "kind", "values"], rows[:_MOST_ROWS], units[:_MOST_ROWS], caption)
+
+
+def _role(item: Input) -> str:
+    if item.per:
+        return f"differs with each {item.per}"
+    return "a control" if item.control else "varies"
+
+
+def _values(item: Input) -> str:
+    if item.levels:
+        return ", ".join(map(str, item.levels))
+    # A tabulated distribution has ends too, but far out in its tails.
+    ends, inner = item.distribution.support(), item.quantile(np.array([1e-4, 1 - 1e-4]))
+    if np.ptp(inner) >= _FILLED * np.ptp(ends):
+        return " to ".join(number(end, abs(end) * 1e-4) for end in ends)
+    low, high = item.quantile(np.array([0.025, 0.975]))
+    return f"{' to '.join(together([low, high], high - low))} in 95% of cases"
