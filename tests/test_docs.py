@@ -13,7 +13,7 @@ import jsonschema
 import pytest
 from extras import ready
 from ruamel.yaml import YAML
-from studies import report, update, write_study
+from studies import report, summary, update, write_study
 
 from uqcore import load_study
 from uqcore.spec.schema import stage_kinds, study_model
@@ -95,6 +95,8 @@ def test_an_example_finishes_with_no_doubt(example, tmp_path):
 
     assert [doubt for name in results.computed for doubt in results[name].attrs["doubts"]] == []
     assert "<img" in report(results)
+    said = " ".join(" ".join(summary(results, name).findings) for name in results.computed)
+    assert not re.findall(r"\de[-+]0|\de\+|(?<![\d.])\d{5,}", said)
 
 
 @pytest.mark.slow

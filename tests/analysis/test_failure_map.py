@@ -72,7 +72,7 @@ def test_the_rest_is_fitted_and_the_extrapolated_share_is_reported(tmp_path):
         model_py="def f(x1, x2): return float('nan') if x1 > 0.8 else x1 + x2**2",
     )
     (warning,) = summary(results, "design").warnings
-    assert "x1 above 0.8" in warning and "20% of the input probability" in warning
+    assert "x1 above 0.8" in warning and "20% of the inputs' combinations" in warning
     assert "extrapolated" in warning and warning in report(results)
     assert float(results["uncertainty/y"]["mean"]) == pytest.approx(5 / 6, abs=0.01)
     marks = summary(results, "design").figures[0].panels[0].marks

@@ -119,7 +119,7 @@ def test_linear_outputs_of_normal_inputs_match_their_closed_forms(tmp_path):
     assert y["correlation"].sel(other_output="z") == pytest.approx(0.6, abs=0.01)
     assert path["range_high"].values == pytest.approx(1.96 * np.sqrt([1, 2, 1]), abs=0.05)
     assert y["loadings"].values @ path["loadings"].values == pytest.approx([3, 7, -4], abs=0.1)
-    assert "y exceeds 8 with probability 0.16" in report(results)
+    assert "that y exceeds 8 is 0.16" in report(results)
 
 
 @pytest.mark.slow

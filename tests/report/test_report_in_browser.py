@@ -131,7 +131,7 @@ def test_a_saved_figure_stands_alone(page, results):
     assert image[0].attrib == {"width": "100%", "height": "100%", "fill": "white"}
     words = " ".join(text.text for text in image.findall("{*}text"))
     assert words.startswith(f"Distribution of peak Study {name}")
-    assert "95% interval of the density" in words and f"peak (MPa): {HOSTILE}" in words
+    assert "the likelier the value" in words and f"peak (MPa): {HOSTILE}" in words
     assert image.findall("{*}svg")
 
 

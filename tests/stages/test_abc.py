@@ -325,7 +325,7 @@ def test_failed_runs_and_an_unreachable_tolerance_end_within_the_budget(tmp_path
 
     said, failed = summary(results, "abc"), int((results.runs["run_status"] == "failed").sum())
     assert results.runs.sizes["run"] == 120 and failed > 0
-    assert "without reaching the tolerance of 1e-09" in said.doubts[0]
+    assert "without reaching the tolerance of 1e-9" in said.doubts[0]
     assert any(warning.startswith(f"{failed} of 120 runs failed") for warning in said.warnings)
     assert abs(results["abc/posterior"]["mu"].mean()) < 1
 

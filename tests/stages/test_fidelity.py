@@ -66,7 +66,7 @@ def test_a_budget_is_split_and_the_results_are_of_the_last_level(run):
     assert results["uncertainty/y"]["mean"] == pytest.approx(1, abs=0.03)
     assert results["validation"].attrs["method"] == "cross-validation"
     assert results.predict({"a": 0.25, "b": 0.0})["y_mean"][0] == pytest.approx(1, abs=0.1)
-    assert "With fine alone that would take" in summary(results, "fidelity").findings[1]
+    assert "the cheaper levels saved work" in summary(results, "fidelity").findings[1]
     assert "The levels against each other" in report(results)
     assert run(only=["uncertainty"], budget=9).runs.identical(results.runs)
 

@@ -250,5 +250,5 @@ def test_the_bracket_sags_as_a_beam_does_and_its_coarse_meshes_save_runs(tmp_pat
     found, mesh = results["uncertainty/sag"], results["fidelity/sag"]
     assert holds(found, "mean", beam.mean())
     assert not holds(found, "mean", beam.mean() + mesh["mesh_error"].item())
-    assert "With fine alone that would take" in summary(results, "fidelity").findings[2]
+    assert "the cheaper levels saved work" in summary(results, "fidelity").findings[2]
     assert not results["uncertainty"].attrs["doubts"]

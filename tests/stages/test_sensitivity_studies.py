@@ -49,7 +49,7 @@ def test_a_dummy_input_is_negligible_and_no_index_is_impossible(tmp_path):
     assert y["interaction"].sel(input="c", other_input="a") == pytest.approx(0.244, abs=0.03)
     curve = 7 * np.sin(y["effect_at"].sel(input="b").values) ** 2 - 3.5
     assert y["effect"].sel(input="b").values == pytest.approx(curve, abs=0.3)
-    assert "can be fixed: d." in said(results) and "between a and c" in said(results)
+    assert "d can be held constant" in said(results) and "of a with c" in said(results)
     assert "Interactions in y" in report(results)
 
 
@@ -166,7 +166,7 @@ def test_discrete_inputs_have_an_effect_per_value(tmp_path):
     assert y["first"].values == pytest.approx(np.array([6, 1.25, 0]) / 7.75, abs=0.02)
     assert y["effect"].values[0, :3] == pytest.approx([3, -3, 0], abs=0.1)
     assert np.isnan(y["derivative"].sel(input="a"))
-    assert "Main effects on y" in report(results)
+    assert "effect on y" in report(results)
 
 
 @pytest.mark.slow
@@ -186,7 +186,7 @@ def test_a_failing_loss_is_one_message(tmp_path):
     settings = "{loss: 'model.py:loss', samples: 128}"
     study = files("{'y': a + b}", more="def loss(y): return y", sensitivity=settings)
 
-    with pytest.raises(InputError, match=r"sensitivity.loss: .* at \(y=.*\{decision: loss\}"):
+    with pytest.raises(InputError, match=r"sensitivity.loss: .* at \(y = .*\{decision: loss\}"):
         finish(tmp_path, **study)
 
 

@@ -57,7 +57,7 @@ def test_a_calibration_and_its_emulator_say_how_far_they_are(tmp_path):
         done[name] = problem.stages[name].compute(job)
 
     assert told[:2] == [("fitting emulators", 0, 1), ("fitting emulators", 1, 1)]
-    for what in ("levels of tempering", "evaluations by the chains"):
+    for what in ("closing in on the best values", "sampling, of the most that is allowed"):
         counts = [count for said, count, _ in told if said == what]
         assert len(counts) > 1
         assert (np.diff(counts) >= 0).all()

@@ -47,7 +47,9 @@ def said(results):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("bump", "words"), [(0, "no clear discrepancy"), (1, "Reality differs")])
+@pytest.mark.parametrize(
+    ("bump", "words"), [(0, "no clear error"), (1, "its discrepancy, has an sd")]
+)
 def test_a_discrepancy_is_only_claimed_where_the_observations_show_one(tmp_path, bump, words):
     x = np.linspace(0, 3, 20)
     y = 0.5 + 1.3 * x + bump * np.sin(3 * x) + np.random.default_rng(0).normal(0, 0.1, 20)
@@ -170,9 +172,9 @@ calibration: {discrepancy: none}
 
     assert (draws(results, "sign") > 0).mean() == pytest.approx(0.5, abs=0.06)
     assert "posterior of sign has separate peaks" in said(results)
-    assert "much like the prior: idle." in said(results)
-    assert "edge is pressed against the upper end" in said(results)
-    assert "sign is pressed" not in said(results)
+    assert "what was known of idle." in said(results)
+    assert "push edge against the upper end" in said(results)
+    assert "push sign" not in said(results)
     assert "Prior and posterior" in report(results)
 
 
@@ -260,7 +262,7 @@ def test_an_ignored_discrepancy_is_doubted_and_an_allowed_one_is_found(tmp_path)
     assert not summary(allowed, "calibration").doubts
     assert (np.abs(theta.mean(0) - [0.5, 2]) < 3 * theta.std(0)).all()
     assert (abs(mean - wave) < 4 * sd).all() and np.corrcoef(mean, wave)[0, 1] > 0.9
-    assert "Confounded with the discrepancy" in said(allowed)
+    assert "An error in the simulator can look like a change" in said(allowed)
 
 
 @pytest.mark.slow

@@ -71,7 +71,7 @@ def test_a_linear_posterior_is_exact_though_members_fail_and_it_takes_new_observ
         results, *exact(MATRIX, seen, 0.6)
     )
     assert set(results["calibration/members"]["run_wave"].values) == {5}
-    assert "The misfit, wave by wave" in report(results)
+    assert "The miss, round by round" in report(results)
     assert agrees(calibrate(simulate, seen + 0.1), *exact(MATRIX, seen + 0.1, 0.5))
 
 

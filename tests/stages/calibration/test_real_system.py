@@ -77,7 +77,7 @@ def test_a_series_is_forecast_with_its_discrepancy(tmp_path, method, forecast, d
 
     assert_is_real(results["uncertainty/y"], range(8), draws)
     said = " ".join(summary(results, "uncertainty").findings)
-    assert "y are the real system's" in said and "slope are the simulator's" in said
+    assert "y predict the real system" in said and "slope are what the simulator" in said
 
 
 @pytest.mark.slow

@@ -148,7 +148,7 @@ def test_the_example_validates_one_code_and_rejects_the_other(tmp_path):
 
     assert results["bayes_factor/elliptic"].attrs["verdict"] == "validated"
     assert results["bayes_factor/small_angle"].attrs["verdict"] == "rejected"
-    assert "the local Bayes factor" in report(results)
+    assert "which errors the observations allow" in report(results)
 
 
 @pytest.mark.slow

@@ -90,7 +90,7 @@ def test_a_random_load_is_not_chosen_and_its_limit_holds_with_its_probability(se
     assert found["input"].values.tolist() == ["area"] and found.attrs["feasible"]
     assert least <= found["location"].item() < 1.01 * least
     assert found["value"] - found["regret"] <= 2 * least
-    assert "load left random" in report(results)
+    assert "load left uncertain" in report(results)
 
 
 @pytest.mark.slow
@@ -229,7 +229,7 @@ def test_a_limit_is_kept_beneath_noise_that_nobody_declared(search):
     # Each is a 95% statement.
     assert a + b > 0.9 and found["value_low"] < a * a + 2 * b * b < found["value_high"]
     assert a * a + 2 * b * b - least < found["regret"] < 0.2
-    assert set(found.attrs["noise"]) == {"cost", "duty"} and "beneath the noise" in report(results)
+    assert set(found.attrs["noise"]) == {"cost", "duty"} and "without the runs" in report(results)
 
 
 LOADS = {

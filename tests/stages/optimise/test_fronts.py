@@ -67,7 +67,7 @@ def test_a_front_of_a_control_against_an_output_is_runs_from_end_to_end(search):
     knee = 1 / (4 * (1.1**0.5 - 0.1**0.5) ** 2) - 0.1
     assert front["depth"][results["optimise"].attrs["knee"]] == pytest.approx(knee, abs=0.15)
     said = " ".join(summary(results, "optimise").findings)
-    assert "The least depth found is 0" in said and "the next design raises life by" in said
+    assert "The least depth found is 0" in said and ", raises life by" in said
     assert 'class="picked"' in report(results)
 
 

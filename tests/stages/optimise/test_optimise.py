@@ -62,7 +62,7 @@ def test_the_minimum_is_found_and_the_search_ends_early(tmp_path):
     np.testing.assert_allclose(found["location"], 0.3, atol=0.02)
     assert float(found["value"]) == pytest.approx(2, abs=1e-3)
     assert float(found["best_run_value"]) == results["runs"]["y"].min() < 2.001
-    assert found.attrs["added"] < 40 and "The minimum of y is" in report(results)
+    assert found.attrs["added"] < 40 and "It brings y down to" in report(results)
     assert "was tested by 4 fresh runs" in summary(results, "optimise").assurances[0]
     assert "noise" not in found.attrs and not found.attrs["doubts"]
 
@@ -81,7 +81,8 @@ def test_a_maximum_over_integers_and_levels_at_the_end_of_a_range(tmp_path):
 def test_a_small_discrete_space_gives_its_exact_optimum(tmp_path):
     text = STUDY.replace("{uniform: [0, 1]}, b: {uniform: [-2, 2]}", "{integer: [0, 5]}")
     results = finish(tmp_path, text + "optimise: {}", model_py="def f(a): return (a - 2) ** 2")
-    assert summary(results, "optimise").findings[0] == "The minimum of y is 0, at a = 2."
+    said = summary(results, "optimise").findings[0]
+    assert said == "The best choice found is a = 2. It brings y down to 0."
 
 
 def test_a_constant_output_has_no_optimum(tmp_path):

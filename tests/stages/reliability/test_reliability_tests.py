@@ -125,7 +125,7 @@ def test_a_failure_that_only_the_fine_mesh_has_is_found(solve):
     c = np.linspace(2.9, 9, 4000)
     truth = TAIL(4) + np.trapezoid(stats.norm.pdf(c) * TAIL(4 - 12 * (c - 2.9)), c)
     assert is_near(results, truth) and truth > 10 * TAIL(4)
-    assert "where none was expected" in summary(results, "reliability").assurances[0]
+    assert "and away from it" in summary(results, "reliability").assurances[0]
 
 
 @pytest.mark.slow

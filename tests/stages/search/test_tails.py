@@ -66,7 +66,7 @@ def test_a_change_of_regime_in_a_tail_is_found_and_followed_up(tmp_path):
 
     assert holds(results, starved_sd()) and not holds(blind, starved_sd())
     assert "With b at -3.3" in summary(results, "tails").findings[1]
-    assert "You can rely" not in report(blind) and "rare values of a, b" in report(blind)
+    assert "You can rely" not in report(blind) and "extreme values of a, b" in report(blind)
     assert update(results.study.path).computed == []
 
 
@@ -78,7 +78,7 @@ def test_a_smooth_study_takes_one_run_at_each_end_and_says_what_was_tested(tmp_p
     assert results.runs.sizes["run"] <= 10 * 3 + 10
     assert abs(results.runs["a"]).max() == pytest.approx(3.3)
     assert "You can rely on this study" in (page := report(results))
-    assert "fresh runs at rare inputs" in page
+    assert "fresh runs at extreme inputs" in page
 
 
 @pytest.mark.slow

@@ -27,6 +27,7 @@ from uqcore.stages.doubts import Doubt
 from uqcore.stages.observing.observed import refuse_kinds
 from uqcore.stages.randomness import repeats_are_wasted
 from uqcore.stages.summary import Summary
+from uqcore.wording import exact
 
 _MOST_DATA_SETS = {"mcmc": 50_000, "slgp": 20_000}
 _MOST_CHAIN_INPUTS = 15
@@ -195,7 +196,7 @@ class Abc(Stage):
         distance = metric(data_sets.summaries) if len(data_sets) else np.zeros(0)
         if (usable := np.isfinite(distance).sum()) < FEWEST_ACCEPTED:
             said = (
-                f"ABC needs at least {FEWEST_ACCEPTED:g} data sets with a finite distance from the "
+                f"ABC needs at least {exact(FEWEST_ACCEPTED)} data sets with a finite distance from the "
                 f"observations, and {usable} of {len(data_sets)} have one."
             )
             if failed := job.size - job.ok.size:

@@ -107,7 +107,7 @@ class Asked:
         if random:
             how = ", as calibration leaves them" if self.calibrated else ""
             findings.append(
-                f"Only the controls were chosen: {listing(random)} stay uncertain{how}."
+                f"Only the controls were chosen, with {listing(random)} left uncertain{how}."
             )
         if added := found.added:
             findings.append(searched_sentence(added, found.batches, self.problem))
