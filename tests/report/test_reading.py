@@ -105,7 +105,7 @@ def test_a_change_of_probability_stays_within_what_the_two_intervals_allow(run):
     assert high["exceedance_difference_low"] <= 0.9 <= high["exceedance_difference_high"]
     first, second, *_ = summary(results, "uncertainty").headlines
     assert first.startswith("In scenario high (rate = 1.9), the probability that y exceeds 2 is")
-    assert "in no case that was tried" in second
+    assert "No case that was tried did" in second
 
 
 def test_the_advice_on_a_series_is_for_the_cell_that_its_forecast_names(run):
@@ -129,13 +129,15 @@ def test_the_inputs_are_listed_by_their_ends_or_else_by_most_of_their_cases():
             Input("a", stats.uniform(25, 20), unit="m"),
             Input("n", stats.randint(0, 9), integer=True, control=True),
             Input("g", stats.norm(100, 10)),
-        )
+        ),
+        fixed={"k": 2000},
     )
 
-    assert [list(row) for row in inputs_table(space).rows] == [
-        ["a", "varies", "25 to 45"],
-        ["n", "a control", "0 to 8"],
-        ["g", "varies", "80 to 120 in 95% of cases"],
+    assert [list(row) for row in inputs_table(space, dict.fromkeys("angk", ""), ["g"]).rows] == [
+        ["a", "uncertain", "25 to 45"],
+        ["n", "set by you", "0 to 8"],
+        ["g", "chosen by the search", "80 to 120 in 95% of cases"],
+        ["k", "fixed", "2,000"],
     ]
 
 
@@ -161,3 +163,14 @@ def test_a_glimpse_of_a_figure_says_nothing_of_the_panels_that_it_lacks():
 
     assert (part.panels, part.key) == (["1"], None) and "second" not in part.figure.caption
     assert whole.glimpse(2) is whole
+
+
+def test_a_failure_that_names_a_file_in_another_encoding_is_reported(run):
+    def simulate(a):
+        if a > 0.8:
+            raise ValueError("no mesh caf\udce9.msh")
+        return {"y": a}
+
+    results = run(simulate, {"a": UNIT}, ["y"], only=["design"], design={"size": 5})
+
+    assert "no mesh caf?.msh" in summary(results, "runs").warnings[0]

@@ -84,7 +84,7 @@ def test_an_answer_is_judged_by_its_own_tests_and_by_what_it_rests_on():
 
     assert [each.verdict for each in page.answers] == [
         *("Tested.", "Untested.", "In doubt.", "In doubt."),
-        *("Tested indirectly.", "Partly tested.", "Checked, but not tested."),
+        *("Tested indirectly.", "Partly tested.", "Not confirmed by fresh runs."),
     ]
     assert [each.section.name for each in page.answers if "Unsettled." in each.reasons] == ["own"]
 

@@ -8,8 +8,6 @@ from uqcore.report.sections import Section
 from uqcore.stages.doubts import Doubt
 from uqcore.wording import listing
 
-_NO_TEST = "No fresh runs were made to confirm this answer."
-
 
 class Tone(StrEnum):
     """The colour of a verdict, as a class in `web/report.css`."""
@@ -54,4 +52,4 @@ def answer_of(section: Section, supports: Sequence[Section], raised: Sequence[Do
         )
     if tested:
         return Answer(section, Tone.SOUND, "Tested indirectly.", reasons)
-    return Answer(section, Tone.NEUTRAL, "Checked, but not tested.", [*section.passed, _NO_TEST])
+    return Answer(section, Tone.NEUTRAL, "Not confirmed by fresh runs.", section.passed)

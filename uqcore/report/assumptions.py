@@ -1,29 +1,33 @@
 """What a study assumes of its inputs, which a reader should check before any answer."""
 
+from collections.abc import Collection, Mapping
+
 import numpy as np
 
 from uqcore.inputs import Input
 from uqcore.space import Space
 from uqcore.stages.summary import Table
-from uqcore.wording import listing, number, together
+from uqcore.wording import exact, listing, number, together
 
 _MOST_ROWS = 60
 _FILLED = 0.95  # of its whole range: an input that reaches so much of it is given by its ends
 
 
-def inputs_table(space: Space) -> Table:
+def inputs_table(space: Space, units: Mapping[str, str], searched: Collection[str] = ()) -> Table:
     """Give each input a row, and each vector or field one for all of its elements."""
-    rows, units = [], []
+    rows = []
     for item in space.inputs:
         if not item.array:
-            rows.append([item.name, _role(item), _values(item)])
+            rows.append([item.name, _role(item, searched), _values(item)])
         elif space.inputs[(columns := space.arrays[item.array])[0]] is item:
-            role = f"{_role(item)}, {len(columns):,} values"
+            role = f"{_role(item, searched)}, {len(columns):,} values"
             rows.append([item.array, role, f"the first: {_values(item)}"])
-        else:
-            continue
-        units.append(item.unit)
-    caption = "The study file, under Provenance, has the whole distributions and any fixed inputs."
+    for name, value in space.fixed.items():
+        if isinstance(value, str | int | float):
+            rows.append(
+                [name, "fixed", str(value) if isinstance(value, str | bool) else exact(value)]
+            )
+    caption = "The study file, under Provenance, has the whole distributions."
     if space.correlation is not None:
         caption += " Some inputs are correlated."
     if space.constraints:
@@ -31,13 +35,16 @@ def inputs_table(space: Space) -> Table:
             f" The inputs also keep to {listing([f'`{c.text}`' for c in space.constraints])}."
         )
     title = "The inputs" if len(rows) <= _MOST_ROWS else f"The first {_MOST_ROWS} inputs"
-    return Table(title, ["input", "kind", "values"], rows[:_MOST_ROWS], units[:_MOST_ROWS], caption)
+    rows = rows[:_MOST_ROWS]
+    return Table(title, ["input", "kind", "values"], rows, [units[row[0]] for row in rows], caption)
 
 
-def _role(item: Input) -> str:
+def _role(item: Input, searched: Collection[str]) -> str:
+    if item.name in searched:
+        return "chosen by the search"
     if item.per:
         return f"differs with each {item.per}"
-    return "a control" if item.control else "varies"
+    return "set by you" if item.control else "uncertain"
 
 
 def _values(item: Input) -> str:

@@ -11,6 +11,7 @@ from datetime import UTC, datetime
 from functools import cached_property, partial
 from importlib.metadata import version
 from importlib.resources import files
+from itertools import chain
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
@@ -80,6 +81,14 @@ class Page:
             if text is None or re.search(rf"(?<!\w){re.escape(name)}(?!\w)", text)
         ]
 
+    @cached_property
+    def first_explained(self) -> list[list[tuple[str, str]]]:
+        """For each answer, the names that it is the first to use. The last entry has the rest."""
+        shares: list[list[tuple[str, str]]] = []
+        for text in (*(" ".join(answer.headlines) for answer in self.answers), None):
+            shares.append([pair for pair in self.explained(text) if pair not in chain(*shares)])
+        return shares
+
     @property
     def terms(self) -> list[tuple[str, str]]:
         return terms_in(" ".join([*(section.words for section in self.sections), *self.doubts]))
@@ -113,7 +122,7 @@ class Page:
         if self.untested:
             return "No check has raised a doubt, but not everything was tested."
         if self.assurances:
-            return "You can rely on this study, as far as its simulator and inputs are right."
+            return "You can rely on this study, as far as what it assumes is right."
         return "No check has raised a doubt, but no fresh runs have tested the answers."
 
     @property
@@ -136,7 +145,9 @@ class Page:
         steps += list(advice)[: max(0, _MOST_STEPS - len(steps))]
         if self.doubts and not steps:
             return ["Settle the doubts above, and run the study again. Its runs are kept."]
-        return steps or ["No further runs are called for."]
+        if steps or self.assurances:
+            return steps or ["No further runs are called for."]
+        return ["No check calls for more runs. To confirm an answer, run the simulator at it."]
 
 
 def _prose(text: str) -> str:

@@ -33,7 +33,7 @@ _MOST_POINTS = 20_000
 _MOST_DOTS, _MOST_SHAPES = 500, 5000
 _MOST_NAMES = 20  # on one axis; with more, only every so many are written
 _LETTERS_PER_INCH = 11
-_LONG_TICK = 7  # letters: five longer numbers would touch, across a narrow panel
+_LONG_TICK = 5  # letters: five longer numbers would touch, across a narrow panel
 _FEW_DECADES = 300  # a shorter logarithmic axis would have only a tick or two at powers of ten
 _FEW_NAMES = 5  # more are turned upright, as they do not fit side by side
 # By the least number of days that an axis spans.
@@ -166,7 +166,7 @@ def _draw(axes: Axes, mark: Line | Band | Points | Histogram | Rule | Zones) -> 
             if mark.low is not None and mark.high is not None:
                 axes.vlines(x, mark.low, mark.high, color=colour, lw=1, alpha=0.5)
             step = 1 + len(x) // _MOST_POINTS
-            size, alpha = (6 if len(x) < 3 else 4, 0.9) if len(x) < 300 else (1.8, 0.4)
+            size, alpha = (6 if len(x) < 3 else 4, 0.9) if len(x) < _MOST_DOTS else (1.8, 0.4)
             look: Any = {"ms": size, "alpha": alpha, "mew": 0, "rasterized": len(x) > _MOST_DOTS}
             return axes.plot(x[::step], y[::step], "o", color=colour, **look)[0]
         case Histogram():

@@ -164,7 +164,7 @@ def _decide(
         too_wide = exact or a.capped_chi_squared < _TOO_WIDE**2
         matters = too_wide and np.nanmean(held.sd) > _VISIBLE_SD * scale
         return Verdict.SUSPECT if matters else Verdict.VALID, TOO_WIDE
-    return Verdict.VALID, "Within chance, its errors are of the size that it predicts."
+    return Verdict.VALID, "Its errors are no larger than it predicts, within chance."
 
 
 def _joint_tail(held: Holdout) -> float:

@@ -2,6 +2,7 @@
 
 const SWEEP = 25; // points on the curve of a number against an input
 const PLOT = { width: 320, height: 170, right: 312, top: 8, bottom: 132 };
+const NEAR = 0.02; // of a range: the runs stop about so far short of an input's own ends
 const LETTER = 7.7; // the width of a digit in a plot
 
 function element(parent, tag, properties = {}) {
@@ -122,7 +123,7 @@ function drawCurve(svg, course, curve, [least, most], mark) {
     shape(svg, "polygon", { class: "band", points: [...path(curve.low), ...path(curve.high).reverse()].join(" ") });
     shape(svg, "polyline", { class: "mean", points: path(curve.mean).join(" ") });
   }
-  if (Number.isFinite(mark.y) && mark.x >= 0 && mark.x <= 1) {
+  if (Number.isFinite(mark.y) && mark.x >= -NEAR && mark.x <= 1 + NEAR) {
     shape(svg, "circle", { cx: across(mark.x), cy: up(mark.y), r: 4 });
   }
   shape(svg, "text", { x: left, y: PLOT.bottom + 17 }, course.ends[0]);
@@ -176,7 +177,7 @@ function addOutput(parent, output, inputs) {
     const range = [output.least[chosen], output.most[chosen]];
     const words = spelledWithBand({ mean, low, high }, Math.min(range[1] - range[0], Math.abs(mean)));
     reading.value = along ? `${words} at ${along.label} = ${along.texts[at]}` : words;
-    warning.hidden = !found.outside.data[0] && inputs.every((i) => i.value >= i.low && i.value <= i.high);
+    warning.hidden = !found.outside.data[0] && inputs.every((i) => Math.abs(shareOf(i, i.value) - 0.5) <= 0.5 + NEAR);
     if (along) {
       const shares = along.at.map((x) => shareOf({ low: along.at[0], high: along.at.at(-1) }, x));
       const course = { label: along.label, at: shares, ends: [along.texts[0], along.texts.at(-1)] };

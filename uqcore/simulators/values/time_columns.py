@@ -222,7 +222,7 @@ def _placed(
     given = {k: w for k, w in enumerate(written) if w}
     home = UTC if axis.zone or timing.is_solvers else _home(axis, timing.zone)
     if not any(zones) and not axis.zone and home is timing.zone:  # one clock for both
-        said = f"are in {timing.zone}, as are" if timing.zone else "have no zone, nor have"
+        said = f"are in {timing.zone}, as are" if timing.zone else "have no time zone, nor have"
         return [w.moment if w else None for w in written], UTC, f"{said} the study's `coords`"
     usual = timing.zone or (UTC if timing.is_solvers or is_cf else None)
     if axis.edges is not None and not any(zones) and not any(w.has_time for w in given.values()):

@@ -196,8 +196,8 @@ class Abc(Stage):
         distance = metric(data_sets.summaries) if len(data_sets) else np.zeros(0)
         if (usable := np.isfinite(distance).sum()) < FEWEST_ACCEPTED:
             said = (
-                f"ABC needs at least {exact(FEWEST_ACCEPTED)} data sets with a finite distance from the "
-                f"observations, and {usable} of {len(data_sets)} have one."
+                f"ABC needs at least {exact(FEWEST_ACCEPTED)} data sets with a finite distance "
+                f"from the observations, and {usable} of {len(data_sets)} have one."
             )
             if failed := job.size - job.ok.size:
                 said += f" {failed:,} of {job.size:,} runs failed."

@@ -26,6 +26,7 @@ from uqcore.stages.observing.posteriors import (
     stored_draws,
 )
 from uqcore.stages.summary import (
+    HEADLINES,
     Band,
     Figure,
     Histogram,
@@ -69,14 +70,15 @@ def summarise_abc(result: xr.DataTree, problem: Problem) -> Summary:
         findings.append(f"They narrow the range of {listing(left, _SHOWN)} of its earlier width.")
     if rest := [space.names[i] for i in order if i not in learnt]:
         findings.append(f"The observations hardly narrow the 95% interval of {listing(rest)}.")
-    caption = "The higher the curve, the likelier the value. Shading shows how well it is known."
+    caption = "The higher the curve, the likelier the value. A pale edge is its 95% interval."
     figure = Figure("Prior and posterior", marginal_panels(marginals, space), caption)
     table = marginal_table("The posterior", marginals, space)
     summary = Summary(findings, tables=[table], figures=[figure, *_pairs(result, space, order)])
     summary += Summary(headlines=findings)
+    if "rivals" in result:
+        summary += _rivals(Rivals.read(result["rivals"]))
     summary += _sample(result, problem) + _tolerances(result, space, order)
-    summary += _predictive(Predictive.read(result["predictive"]))
-    return summary + _rivals(Rivals.read(result["rivals"])) if "rivals" in result else summary
+    return summary + _predictive(Predictive.read(result["predictive"]))
 
 
 def _sample(result: xr.DataTree, problem: Problem) -> Summary:
@@ -85,13 +87,13 @@ def _sample(result: xr.DataTree, problem: Problem) -> Summary:
     made = f"{found.trials:,} runs" if cost == 1 else f"{found.trials:,} data sets of {cost} runs"
     how = "matched the observations exactly"
     if found.tolerance:
-        how = f"came close to the observations: their misfit was within {number(found.tolerance)}"
+        how = f"matched the observations: their mismatch score was within {number(found.tolerance)}"
     basis = "The estimate rests on those" + ", corrected for their misses" * found.adjusted
     if found.method == "slgp":
-        basis = "The estimate rests on an emulator of that misfit, which learns from all the runs"
+        basis = "The estimate rests on an emulator of that score, which learns from all the runs"
     finding = (
-        f"Of {made}, {found.accepted:,} {how}. {basis} ({_METHODS[found.method]}). It is as "
-        f"precise as one from {decimals(size, 0)} close runs picked at random would be."
+        f"Of {made}, {found.accepted:,} {how}. {basis} ({_METHODS[found.method]}). That "
+        f"makes it as precise as {decimals(size, 0)} plain matches would."
     )
     if found.chain_acceptance is not None:
         finding += f" The chains took {whole_percent(found.chain_acceptance)} of their steps."
@@ -176,20 +178,21 @@ def _predictive(data: Predictive) -> Summary:
         panels.append(
             Panel(
                 [band, dots],
-                "observed value, in order",
-                "difference from the runs' median, over their range",
+                "each observed value",
+                "scaled to the runs' range",
             )
         )
     oddest = np.argsort(-np.abs(observed - middle) / unit, kind="stable")
     for k in sorted(oddest[: 2 if panels else _SHOWN]):
         runs = Histogram(data.predicted[:, k], "runs")
         panels.append(
-            Panel([runs, Rule("x", observed[k], "observation", "black")], names[k], "density")
+            Panel([runs, Rule("x", observed[k], "observed", "black")], names[k], "density")
         )
     caption = (
         "What runs at the estimated inputs give, beside what was observed. An observation far "
         "outside them is one that the simulator cannot explain."
     )
+    caption += " The last two panels are the worst matched." * (len(names) > _SHOWN)
     return Summary(
         findings, figures=[Figure("Can the simulator match the observations?", panels, caption)]
     )
@@ -230,6 +233,7 @@ def _rivals(data: Rivals) -> Summary:
     return Summary(
         findings,
         warnings,
+        headlines=findings[:HEADLINES],
         tables=[
             Table(
                 "Rival simulators", ["rival", "log10 Bayes factor", "its accepted data sets"], rows

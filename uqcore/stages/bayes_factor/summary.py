@@ -13,6 +13,7 @@ from uqcore.stages.summary import Figure, Heatmap, Panel, Summary, Table
 from uqcore.wording import decimals, exact, number, percent, rough, whole_percent
 
 _MOST_OUTPUTS = 4
+_SMOOTHNESS = {"matern52": "fairly smooth", "gaussian": "very smooth", "exponential": "rough"}
 _CONTRARY = 1.5  # by judgement: smaller odds for the other side are a tie, and no disagreement
 # An error in log10 of the factor matters less the larger that is. Each is (constant, share).
 _IMPRECISE = 0.1, 0.1  # a fifth of a step on Jeffreys's scale
@@ -57,7 +58,7 @@ def _words(name: str, node: Evidence) -> Summary:
     low, high = node.detect
     opening = {
         Decision.REJECTED: f"{name} disagrees with the observations, so its code is rejected",
-        Decision.VALIDATED: f"{name} shows no error at this accuracy, so its code is validated",
+        Decision.VALIDATED: f"{name} agrees with the observations, so its code is validated",
         Decision.UNDECIDED: f"The observations cannot decide whether the code is exact for {name}",
     }
     findings = [
@@ -72,7 +73,7 @@ def _words(name: str, node: Evidence) -> Summary:
     weakest, strongest = _odds(least), _odds(most)
     span = f"the odds are {weakest} at their weakest, and {strongest} at their strongest"
     span = f"the odds stay {weakest}" if weakest == strongest else span
-    hedge = [f"On other assumptions, the odds are {weakest}."]
+    hedge = [f"Depending on the kind of error that is looked for, {span}."]
     hedge *= said is not Decision.UNDECIDED and (
         least * value < 0 or _strength(least) != _strength(value)
     )
@@ -91,7 +92,7 @@ def _words(name: str, node: Evidence) -> Summary:
             "rates, the map and the other priors' factors come from a linearised code, and are "
             "rough."
         )
-    step = f"Do not rely on {name} as it is. Mend it, or let `calibration` fit a correction."
+    step = f"Do not rely on {name} as it is. Mend it, or have `calibration` learn its error."
     advice = [step] * (said is Decision.REJECTED)
     return Summary(findings, warnings, advice=advice, headlines=[findings[0], *hedge])
 
@@ -115,7 +116,7 @@ def _variants(name: str, node: Evidence) -> Table:
     ]
     return Table(
         f"{name}: log10 of the Bayes factor, if other kinds of error are assumed",
-        ["assumed size and range", *node.kernel],
+        ["assumed size and range", *(_SMOOTHNESS.get(kernel, kernel) for kernel in node.kernel)],
         rows,
         caption="Each row assumes another size or reach of the error, and each column another "
         "smoothness. The row 'intrinsic' takes these from the observations. For specialists, the "
@@ -138,11 +139,11 @@ def _map(name: str, node: Evidence) -> Figure:
     )
     panel = Panel(
         [mark],
-        "log10 of the correlation length, over the observed span",
-        "log10 of the discrepancy's sd, over the observations'",
+        "how slowly it varies (log10 of a share of the observed span)",
+        "its size (log10 of a multiple of the measurement's sd)",
     )
     caption = (
         "Higher up are larger errors of the code, and to the right are those that vary more "
-        "slowly. Red errors are likely to be there, and blue ones are ruled out."
+        "slowly. The observations favour a red error over none, and none over a blue one."
     )
     return Figure(f"{name}: which errors the observations allow", [panel], caption, columns=1)

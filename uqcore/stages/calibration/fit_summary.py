@@ -93,14 +93,14 @@ def _errors_table(outputs: Mapping[str, ObservedOutput], problem: Problem) -> Ta
     for name, node in outputs.items():
         kind = {
             None: "none",
-            "exponential": "rough, like noise that lingers",
-            "matern52": "smooth",
+            "exponential": "drifts irregularly",
+            "matern52": "drifts smoothly",
         }[node.kernel]
         named = axes_of(problem, name).named
         lengths = [
-            f"not from one {axis} to another"
+            f"one {axis}"
             if k in named
-            else f"{error_estimate(node.length[..., k])} along {axis}"
+            else f"a step in {axis} of {error_estimate(node.length[..., k])}"
             for k, axis in enumerate(node.axes)
         ]
         sizes = (
@@ -120,7 +120,7 @@ def _errors_table(outputs: Mapping[str, ObservedOutput], problem: Problem) -> Ta
         "sd of a measurement",
         "discrepancy",
         "its sd",
-        "how far it persists",
+        "stays much the same for",
     ]
     units = [problem.outputs[name].unit for name in outputs]
     return Table("Errors of the measurements and of the simulator", header, rows, units)

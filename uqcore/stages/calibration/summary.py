@@ -126,8 +126,11 @@ def _identification(result: xr.DataTree, problem: Problem) -> Summary:
                 "end of the range that the study file gives it. Widen that range if such values "
                 "are possible. If they are not, look for a fault in the simulator."
             )
-            way = "higher" if side > 0 else "lower"
-            advice.append(f"If {item.name} can be {way} than its range allows, widen that range.")
+            end, way = ("top", "higher") if side > 0 else ("bottom", "lower")
+            advice.append(
+                f"The observations favour {item.name} at the very {end} of its range. If it can "
+                f"be {way} still, widen the range."
+            )
     return Summary(findings, warnings, advice=advice)
 
 
@@ -159,13 +162,13 @@ def _priors(inputs: LearntInputs, problem: Problem) -> Summary:
 def summarise_sampling(found: Calibrated, problem: Problem) -> Summary:
     findings, warnings = [], []
     if found.converged:
-        findings.append(f"The sampling of the posterior converged: {mixing(found)}.")
+        findings.append(f"The sampling of the inputs and the errors converged: {mixing(found)}.")
     passed = []
     if found.tests and not found.surprises:
         tests = counted(found.tests, "fresh run")
         passed.append(
-            f"The estimates were tested by {tests} at likely inputs. No result was far enough from "
-            "its prediction to matter."
+            f"The emulator was tested by {tests} of the simulator, at the estimated inputs. No "
+            "result was far enough from its prediction to matter."
         )
     if found.refinement_runs > (found.tests or 0):
         findings.append(f"{found.refinement_runs} runs were added where the posterior is.")

@@ -6,6 +6,7 @@ import numpy as np
 
 from uqcore.arrays import Array
 from uqcore.inputs import Input
+from uqcore.stages.base import Problem
 from uqcore.stages.summary import LOG_SPAN, Band, Bars, Figure, Histogram, Line, Mark, Panel, Points
 from uqcore.wording import number, with_unit
 
@@ -25,6 +26,12 @@ def panel_over(
         for each in (across, up)
     )
     return Panel(marks, x, y, "", log_x, log_y or is_log, ticks, y_ticks)
+
+
+def level_drawn(problem: Problem) -> str:
+    """Return the end of a caption, for a figure that has the runs of the last level alone."""
+    fidelity = problem.space.fidelity
+    return f" Only runs with {fidelity.name} = {fidelity.levels[-1]} are drawn." if fidelity else ""
 
 
 def input_value(item: Input, x: float, error: float = 0.0) -> str:

@@ -7,7 +7,7 @@ import xarray as xr
 
 from uqcore.arrays import Mask
 from uqcore.stages.base import Problem, Trait
-from uqcore.stages.design.input_figures import panel_over
+from uqcore.stages.design.input_figures import level_drawn, panel_over
 from uqcore.stages.design.result import Evenness, Failures, RunMap
 from uqcore.stages.summary import Colour, Figure, Mark, Points, Rule, Summary, Table
 from uqcore.status import Status
@@ -98,19 +98,20 @@ def _quality(measured: Evenness) -> Table:
 
 def _failures(found: RunMap, failures: Failures, problem: Problem) -> Summary:
     lost = found.failed + found.timed_out
-    regions, runs = failures.regions, found.runs
+    regions, runs, fidelity = failures.regions, found.runs, problem.space.fidelity
+    level = f" with {fidelity.name} = {fidelity.levels[-1]}" if fidelity else ""
     if lost == runs:
         return Summary(warnings=["Every run failed, so no part of the inputs is covered."])
     if not regions:
         return Summary(
             warnings=[
-                f"The runs that failed ({lost:,} of {runs:,}) show no clear region of the inputs. "
-                f"About {percent(failures.probability)} of the inputs' combinations would fail, "
-                "and results there are extrapolated from the runs that succeeded."
+                f"The runs that failed ({lost:,} of {runs:,}{level}) show no clear region of the "
+                f"inputs. About {percent(failures.probability)} of the inputs' combinations would "
+                "fail, and results there are extrapolated from the runs that succeeded."
             ]
         )
     places = "; and with ".join(
-        f"{r['words']} ({r['failed']:,} of the {r['runs']:,} runs there)" for r in regions
+        f"{r['words']} ({r['failed']:,} of the {r['runs']:,} runs there{level})" for r in regions
     )
     warning = f"Runs fail with {places}."
     if others := lost - sum(region["failed"] for region in regions):
@@ -151,7 +152,7 @@ def _map(found: RunMap, failures: Failures | None, problem: Problem) -> Figure:
             if k in (i, j) and not inputs[k].levels
         ]
         panels.append(panel_over(marks, inputs[i], "run" if j is None else inputs[j]))
-    caption = "Each dot is a run."
+    caption = f"Each dot is a run.{level_drawn(problem)}"
     if len(x) < found.runs:
         caption += f" {len(x):,} of the {found.runs:,} are shown."
     if len(columns) < len(inputs):

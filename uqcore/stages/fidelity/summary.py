@@ -118,7 +118,7 @@ def _meshes(result: xr.DataTree, problem: Problem, fidelity: Fidelity) -> Summar
         panels.append(_convergence(found, with_unit(subject, unit), fidelity.name))
     header = ["output", "order of convergence", f"error of {last}"]
     header += ["error left from the mesh", "error left from the emulator"]
-    caption = "Dots are each level's mean result. The band carries their trend on to size 0."
+    caption = "Dots are each level's mean over all inputs. The band follows them on to size 0."
     figure = Figure("Convergence with the mesh", panels[:_MOST_SHOWN], caption)
     note = (
         "At order 2, halving the size divides the error by 4. The last two columns are the typical "

@@ -93,12 +93,16 @@ def _best(found: Choice) -> Summary:
     count = 1 + np.argmax(found.sd_chosen <= (1 + _SLIGHT) * found.sd_chosen[-1])
     chosen, after = found.chosen[:count], found.sd_chosen[count - 1]
     names = listing(found.label[chosen].tolist(), 10)
-    price = "" if costs is None else f" for its cost of {number(costs[chosen].sum())}"
+    price = ""
+    if costs is not None:
+        price = f", at a cost of {number(costs[chosen].sum())}. Gain was weighed against cost"
     findings = [
         f"To make {found.target} less uncertain, measure {names}.",
-        f"That gains the most{price}. The sd would fall by {whole_percent(1 - after / now)}, from "
-        f"{_sd(found, now)} to about {_sd(found, after)}.",
+        f"The sd would fall by {whole_percent(1 - after / now)}, from {_sd(found, now)} to about "
+        f"{_sd(found, after)}{price}.",
     ]
+    if count > 1:
+        findings[1] += f" The first alone gives {whole_percent(1 - found.sd_chosen[0] / now)}."
     if count < len(found.chosen):
         findings[1] += (
             f" Making it a set of {len(found.chosen)} would gain under {percent(_SLIGHT)} more."
@@ -141,7 +145,8 @@ def _choice(found: Choice) -> Summary:
         Table(f"Each candidate alone, the best{by_cost} first", [*header, "narrower by"], rows),
     ]
     shown, whole = order[:_DRAWN], 100 / (now or 1)
-    names = [found.label[c] + "".join(f", cost {number(p[c])}" for p in priced) for c in shown]
+    names = [found.label[c].partition(" (")[0] for c in shown]  # without what each one reads
+    names = names if len(set(names)) == len(names) else found.label[shown].tolist()
     marks: list[Mark] = [Bars(names, whole * gains[shown])]
     if len(chosen) > 1:
         marks.append(Rule("x", whole * (now - found.sd_chosen[-1]), "the best set together", 1))

@@ -27,8 +27,9 @@ def prediction(name: str, node: OutputFit, problem: Problem) -> Figure:
     return Figure(
         f"{name}: the calibrated prediction",
         panels,
-        "Bands are 95% intervals. In the second panel of each pair, the calibrated simulator is "
-        "subtracted, so that what it gets wrong stands out.",
+        "Bands are 95% intervals, and a dot is the mean of any readings at one place. In the "
+        "second panel of each pair, the calibrated simulator is subtracted,"
+        " so that what it gets wrong stands out.",
         columns=2,
     )
 
@@ -47,14 +48,14 @@ def _along_curve(
     exact = not node.kernel
     whole: list[Mark] = [Band(x, prior[2], prior[3], "simulator before calibration", "grey")]
     if not exact:
-        whole.append(Line(x, simulator[0], "calibrated simulator", 1, dashed=True))
+        whole.append(Line(x, simulator[0], "the simulator itself, calibrated", 1, dashed=True))
     side, scale = node.side[here], node.scale
-    whole += [*_ribbon(x, real, "prediction of the real system", 0), *readings(at, y, side)]
+    whole += [*_ribbon(x, real, "the real system, as inferred", 0), *readings(at, y, side)]
     miss = scale(y) - scale(node.at_sites[1, 0, here])
     error = 1.96 * node.site_sd[here] * scale.slope(y)
     gaps: list[Mark] = [Rule("y", 0, colour=1)]
     gaps += [
-        *_ribbon(x, scale(real) - scale(simulator[0]), "prediction of the real system", 0),
+        *_ribbon(x, scale(real) - scale(simulator[0]), "the real system, as inferred", 0),
         *readings(at[side == 0], miss[side == 0], side[side == 0], error[side == 0]),
     ]
     axes = [_axis_label(axis, problem) for axis in node.axes]
@@ -117,16 +118,16 @@ def _at_sites(node: OutputFit, label: str) -> list[Panel]:
 
     whole = [
         dots(-0.3, prior, "simulator before calibration", "grey"),
-        dots(-0.1, simulator, "calibrated simulator", 1),
+        dots(-0.1, simulator, "the simulator itself, calibrated", 1),
         *readings(x + 0.3, y, node.side),
-        dots(0.1, real, "prediction of the real system", 0),
+        dots(0.1, real, "the real system, as inferred", 0),
     ]
     level = node.scale(simulator[0])
     gaps: list[Mark] = [
         Rule("y", 0, colour=1),
         *readings(x + 0.3, node.scale(y) - level, node.side),
     ]
-    gaps += [dots(0.1, node.scale(real) - level, "prediction of the real system", 0)]
+    gaps += [dots(0.1, node.scale(real) - level, "the real system, as inferred", 0)]
     order = "observed places, in order of the simulator's value"
     return [
         Panel(whole, order, label, "Prediction", log_y=_is_log(node)),
@@ -168,10 +169,7 @@ def discrepancy(name: str, node: OutputFit, problem: Problem) -> Figure | None:
                     _gap_label(node, with_unit(name, spec.unit)),
                 )
             )
-    caption = (
-        "Reality minus the simulator, with 95% bands. They are wider than those of the prediction, "
-        "since the observations fix only the sum of the simulator and its discrepancy."
-    )
+    caption = "Reality minus the simulator, with 95% bands."
     return Figure(f"{name}: the discrepancy", panels, caption)
 
 

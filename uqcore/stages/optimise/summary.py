@@ -8,8 +8,9 @@ import xarray as xr
 from uqcore.analysis.adaptive.optimisation import TAIL
 from uqcore.arrays import Array, Mask
 from uqcore.inputs import Input
+from uqcore.stages.averaging.statistics import Quantile
 from uqcore.stages.base import Problem
-from uqcore.stages.design.input_figures import panel_over, profile
+from uqcore.stages.design.input_figures import level_drawn, panel_over, profile
 from uqcore.stages.optimise.result import BestInputs, Goal, Kept, SearchPath, Slices
 from uqcore.stages.optimise.wording import Asked, with_interval, written
 from uqcore.stages.summary import (
@@ -24,7 +25,7 @@ from uqcore.stages.summary import (
     Table,
     Zones,
 )
-from uqcore.wording import listing, number, rough, whole_percent, with_unit
+from uqcore.wording import listing, number, percent, rough, whole_percent, with_unit
 
 _ROOM = 0.25  # by judgement: a possible gain of this share of the spread is worth more runs
 _FINEST = 1e-4  # of the spread: no digit of the optimum is shown beyond this
@@ -51,9 +52,12 @@ def summarise_optimum(result: xr.DataTree, asked: Asked) -> Summary:
     way, better = ("down", "lower") if found.goal is Goal.MINIMUM else ("up", "raise")
     findings = [
         f"The best choice found is {where}. It brings {subject} {way} to {value}{unit}.",
-        f"With 95% probability, no other choice would {better} {subject}"
-        + (f" by more than {rough(regret)}{unit}." if regret else "."),
+        f"With 95% probability, no other choice{' that keeps the limits' * bool(limits)} "
+        f"would {better} {subject}" + (f" by more than {rough(regret)}{unit}." if regret else "."),
     ]
+    if isinstance(functional := asked.aims[0].functional, Quantile):
+        share = percent(functional.quantile)
+        findings[0] += f" That is, {found.output} varies, and is below that in {share} of cases."
     headlines = [findings[0], *asked.conditions, findings[1]]
     findings[1:1] = asked.conditions
     if limits and not asked.is_random:
@@ -173,4 +177,7 @@ def _progress(found: BestInputs, path: SearchPath, asked: Asked) -> Figure:
         )
     label = with_unit(found.output, replace(asked.aims[0], functional=None).unit(asked.problem))
     caption = "Each dot is the result of one run, in the order in which they were planned."
+    if found.of_statistic:
+        caption += " One run is one random case, so it can look better than the optimum."
+    caption += level_drawn(asked.problem)
     return Figure("Progress of the search", [Panel(marks, "run", label)], caption)

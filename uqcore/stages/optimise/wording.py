@@ -50,7 +50,8 @@ class Asked:
             pairs = zip(each, 1 - self.allowed, strict=True)
             each = [f"{words} with a probability of at least {exact(p)}" for words, p in pairs]
         subject = "Each design" if len(self.aims) > 1 else "It"
-        return [f"{subject} keeps {listing(each)}."] if each else []
+        margin = "" if self.is_random else ", with no margin added"
+        return [f"{subject} keeps {listing(each)}{margin}."] if each else []
 
     def design(self, x: Array, without: Sequence[str] = ()) -> str:
         """Word a design, as `depth = 70 mm and width = 20 mm`."""
@@ -116,7 +117,7 @@ class Asked:
             where = "at or near that design" if random else where
             tests.append(tested_sentence(found.tests, answer, where))
         warnings = [
-            "The search kept out of the regions where runs fail. The answer lies outside them."
+            "Inputs at which runs fail were not searched, so a better answer may lie there."
         ] * (found.failures and not found.crashing)
         return Summary(findings + tests, warnings, assurances=tests)
 

@@ -8,7 +8,7 @@ import xarray as xr
 
 from uqcore.arrays import Array
 from uqcore.stages.base import Problem
-from uqcore.stages.design.input_figures import panel_over
+from uqcore.stages.design.input_figures import level_drawn, panel_over
 from uqcore.stages.reliability.estimate import NEGLIGIBLE
 from uqcore.stages.reliability.event import Event
 from uqcore.stages.reliability.result import (
@@ -40,13 +40,17 @@ def reliability_figures(
     importance = np.nan_to_num([each.importance for each in found.values()])
     order = np.argsort(-importance.max(0), kind="stable")[:_MOST_BARS]
     if importance.any() and len(order) > 1:
-        names = [problem.space.names[i] for i in order]
-        bars = [Bars(names, 100 * importance[k, order], name, k) for k, name in enumerate(found)]
+        varied = order[importance.max(0)[order] > 0]  # a scenario holds its controls
+        names = [problem.space.names[i] for i in varied]
+        bars = [Bars(names, 100 * importance[k, varied], name, k) for k, name in enumerate(found)]
         figures.append(Figure("Which inputs cause failure", [Panel(bars, "share (%)")], _SHARES, 1))
     panels = [_history(runs, k, limit, problem) for k, limit in enumerate(on_outputs)]
     if len(order) > 1:
         panels.append(_map(runs, event, FailureRegions.read(result["regions"]), order, problem))
-    caption = "The search first spreads runs far out, and then places them near the limit."
+    caption = (
+        "The search first spreads runs far out, and then places them near the limit. The dots also "
+        f"differ in the inputs that are not drawn.{level_drawn(problem)}"
+    )
     return figures + [Figure("The runs against the limit", panels, caption, columns=2)] * bool(
         panels
     )

@@ -96,7 +96,7 @@ class Tests:
 
 
 def searched_sentence(runs: int, rounds: int, problem: Problem) -> str:
-    levels = f", at any {problem.space.fidelity.name}" if problem.space.fidelity else ""
+    levels = ", counting those of every level of fidelity" if problem.space.fidelity else ""
     return f"The search made {counted(runs, 'run')} in {counted(rounds, 'round')}{levels}."
 
 
@@ -110,7 +110,7 @@ def tested_sentence(record: Mapping[str, Any], answer: str, where: str) -> str:
         return f"{sentence} Every result was within its predicted 95% interval."
     size = "none by enough to matter"
     if largest := record.get("largest_miss"):
-        size += f": the largest such error is {percent(largest)} of that output's spread"
+        size += f": the largest such error is {percent(largest)} of its spread among the runs"
     return (
         f"{sentence} Of {values:,} output values, {values - held:,} fell outside the predicted "
         f"95% interval, but {size}."

@@ -21,7 +21,7 @@ from uqcore.stages.averaging.scenarios import ScenarioSample
 from uqcore.stages.base import Problem, labels
 from uqcore.stages.sensitivity.result import DECISION, INPUT, Worth
 from uqcore.stages.summary import Bars, Figure, Panel, Summary, Table
-from uqcore.wording import listing, number
+from uqcore.wording import listing, number, rough
 
 
 def wanted(loss: UserFunction, names: Sequence[str]) -> list[str]:
@@ -144,19 +144,25 @@ def summarise_decision(node: xr.Dataset, where: str) -> Summary:
         f"The best decision now{where} is '{decisions[best]}': its expected loss is "
         f"{worded(loss.at(best), scale)}, against {worded(loss.at(second), scale)} for "
         f"'{decisions[second]}'.",
-        f"Measuring one input before deciding would cut that loss by {listing(worth)}. Pay no "
-        "more than that for it."
+        f"Measuring one input before deciding would cut that loss by {listing(worth)}."
         if worth
         else "Measuring any one input alone would hardly ever change that decision.",
         f"Knowing every input would cut it by {worded(perfect, scale)}. Losses are in the unit of "
         "the study's own loss function.",
     ]
+    step = f"Choose '{decisions[best]}'{where}."
+    if worth:
+        step = (
+            f"If measuring {names[0]} costs less than {rough(partial.value[0])}, in the unit of "
+            f"the loss, do that first. Otherwise choose '{decisions[best]}'{where}."
+        )
     rows = [[name, worded(loss.at(i), scale)] for i, name in enumerate(decisions)]
     bars = Bars(names, partial.value, low=partial.low, high=partial.high)
     caption = "The fall in expected loss if the input were known exactly, with 95% intervals."
     return Summary(
         findings,
         headlines=findings[:2],
+        advice=[step],
         tables=[
             Table(f"Expected loss of each decision{where}", ["decision", "expected loss"], rows)
         ],

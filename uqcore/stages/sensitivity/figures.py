@@ -29,7 +29,7 @@ LABELS = {
     Sensitivities.total.name: "total share",
     Sensitivities.shapley.name: "share",
     Sensitivities.explained.name: "share removed if known",
-    Sensitivities.fixing_error.name: "error if held constant",
+    Sensitivities.fixing_error.name: "error if held constant, in sd",
 }
 VISIBLE_SHARE = 0.01
 """Shares of a variance are worded in whole percents, so a smaller one is not shown."""
@@ -74,6 +74,8 @@ def _bars(name: str, scenarios: Mapping[str, xr.Dataset]) -> Figure:
     if "" in scenarios and main is Sensitivities.total:
         shown[LABELS[Sensitivities.first.name]] = overall(node, Sensitivities.first)
         caption += " The total share includes what an input does together with others."
+    if "" in scenarios and Sensitivities.prior_share.within(node):
+        shown = {"after calibration": overall(node, main)}
     names, marks = list(node[INPUT].values[order]), []
     for colour, (label, index) in enumerate(shown.items()):
         value, low, high = 100 * np.array(index.at(order))
@@ -136,7 +138,7 @@ def _curves(name: str, node: xr.Dataset, space: Space) -> Figure:
     subject = f"{subject}, averaged over {listing(dims)}," if dims else subject
     caption = (
         f"How far {subject} is expected to be from its mean, if one input is known. Bands are 95% "
-        "intervals, and the grey lines are the same in every panel, to compare by."
+        "intervals, and the grey lines mark the largest effects of any input."
     )
     if Sensitivities.shapley.within(node):
         caption += (
@@ -158,7 +160,9 @@ def _surfaces(name: str, node: xr.Dataset, space: Space) -> Figure:
     for names, at, surface in zip(*(part.of(node).values for part in parts), strict=True):
         (x, rows), (y, columns) = (np.unique(axis, return_index=True) for axis in at)
         across, up = map(ticks, names, (x, y))
-        image = Heatmap(across, up, surface[np.ix_(rows, columns)], axis_label(name, node), True)
+        image = Heatmap(
+            across, up, surface[np.ix_(rows, columns)], f"extra {axis_label(name, node)}", True
+        )
         one, other = (input_label(space.inputs[space.names.index(each)]) for each in names)
         panels.append(Panel([image], one, other))
     caption = "What two inputs do together, beyond the sum of their separate effects."

@@ -118,4 +118,6 @@ class Sensitivity(Analysis):
         return gap_doubts(Extrapolation.read(result), problem)
 
     def summarise(self, result: xr.DataTree, problem: Problem) -> Summary:
-        return summarise_sensitivity(result, problem, self.negligible, posterior=self.forecasts)
+        return summarise_sensitivity(
+            result, problem, self.negligible, self.groups, posterior=self.forecasts
+        )

@@ -39,10 +39,12 @@ from uqcore.wording import (
     listing,
     number,
     percent,
+    rough,
     whole_percent,
     with_unit,
 )
 
+Groups = Mapping[str, Sequence[str]]
 _WIDE = 0.2  # by judgement: indices whose intervals are so wide can easily swap places
 _SURE = 0.02  # shares with narrower intervals are said to be within this, and have no brackets
 _NAMED = 4  # inputs in a sentence
@@ -57,14 +59,14 @@ _MEANINGS = {
     Sensitivities.shapley.name: "An input's share of the variance is its Shapley effect.",
     Sensitivities.explained.name: "The next column is what knowing it exactly would remove.",
     Sensitivities.fixing_error.name: (
-        "The third is the mean squared error from holding it constant, over the variance. That "
-        "passes 100% if linked inputs no longer make up for each other."
+        "The last is the typical error that a constant in its place would cause, in sd of the "
+        "output. It can pass 1, as linked inputs would no longer make up for each other."
     ),
 }
 
 
 def summarise_sensitivity(
-    result: xr.DataTree, problem: Problem, negligible: float, *, posterior: bool
+    result: xr.DataTree, problem: Problem, negligible: float, groups: Groups, *, posterior: bool
 ) -> Summary:
     nodes = {name: result[name].to_dataset() for name in problem.outputs if name in result}
     split = {name: each_scenario(node, problem.scenarios) for name, node in nodes.items()}
@@ -81,7 +83,7 @@ def summarise_sensitivity(
             title = quantity(name, node) + in_scenario(scenario)
             said = [_drivers(title + when, node), *_at_peak(title, node)]
             is_first = scenario == next(iter(scenarios)) and len(summary.headlines) < HEADLINES
-            tables = _tables(title, node, problem)
+            tables = _tables(title, node, problem, groups)
             summary += Summary(said, tables=tables, headlines=said * is_first)
         summary += Summary(
             _changes(name, scenarios), figures=figures(name, scenarios, problem.space)
@@ -125,6 +127,10 @@ def _basis(problem: Problem, extrapolation: Extrapolation, posterior: bool) -> S
 
 def _share(index: Estimate) -> str:
     return bracketed(index, lambda share: f"{decimals(100 * share, 1)}%")
+
+
+def _in_sd(squared: Estimate) -> str:
+    return bracketed(squared.map(lambda share: np.sqrt(share.clip(0))), rough)
 
 
 def _leading(node: xr.Dataset) -> list[tuple[str, Estimate]]:
@@ -285,10 +291,13 @@ def _warnings(nodes: Mapping[str, xr.Dataset]) -> list[str]:
 
 def _rows(node: xr.Dataset, indices: Sequence[Variable], order: Sequence[int]) -> list[list[str]]:
     names, found = node[indices[0].dims[0]].values, [overall(node, index) for index in indices]
-    return [[names[i], *(_share(index.at(i)) for index in found)] for i in order]
+    spell = [
+        _in_sd if Sensitivities.fixing_error.name in index.name else _share for index in indices
+    ]
+    return [[names[i], *(s(x.at(i)) for s, x in zip(spell, found, strict=True))] for i in order]
 
 
-def _tables(title: str, node: xr.Dataset, problem: Problem) -> list[Table]:
+def _tables(title: str, node: xr.Dataset, problem: Problem, groups: Groups) -> list[Table]:
     indices = list({kind.name: kind for kind in kinds(node)}.values())
     order, header = ranking(node), [LABELS[index.name] for index in indices]
     rows, extra = _rows(node, indices, order), []
@@ -311,7 +320,9 @@ def _tables(title: str, node: xr.Dataset, problem: Problem) -> list[Table]:
     tables = [Table(f"Sensitivity of {title}", ["input", *header, *extra], rows, units, caption)]
     if GROUP in node.dims:
         rows = _rows(node, list(map(grouped, indices)), range(node.sizes[GROUP]))
-        tables.append(Table(f"Sensitivity of {title} to groups", ["group", *header], rows))
+        members = " ".join(f"{name} is {listing(names)}." for name, names in groups.items())
+        heading = f"Sensitivity of {title} to groups"
+        tables.append(Table(heading, ["group", *header], rows, caption=members))
     if rows := [[a, b, _share(index)] for a, b, index in _pairs(node) if index.value >= 0.001]:
         header = ["input", "with", "share of the variance that needs both"]
         tables.append(Table(f"Interactions in {title}", header, rows[:10]))

@@ -21,7 +21,7 @@ _VISIBLE = 0.01  # of the variance, or of a probability
 
 def densities(outputs: Mapping[str, Scenarios]) -> Figure:
     panels = [_density(name, scenarios) for name, scenarios in outputs.items()]
-    caption = "The higher the curve, the likelier the value. Shading shows how well it is known."
+    caption = "The higher the curve, the likelier the value. A pale edge is its 95% interval."
     first = next(iter(outputs.values()))
     if "" in first:
         caption += " Dashed grey lines enclose 95% of cases."
@@ -143,7 +143,9 @@ def field(name: str, scenarios: Scenarios) -> Figure:
             layers["the emulator's share of the variance"] = Distribution.emulator_share.of(first)
     panels, caption = maps(layers, Distribution.sd.of(first))
     unit = About.read(first).unit
-    caption = f"Values of {name} are in {unit}. {caption}".strip() if unit else caption
+    caption = (
+        f"Values are in {unit}, on a scale for each map. {caption}".strip() if unit else caption
+    )
     return Figure(f"Uncertainty of {name}", panels, caption, columns=2)
 
 

@@ -205,7 +205,11 @@ def _exceedances(name: str, scenarios: Scenarios) -> Iterator[tuple[str, str]]:
             cell, at = peak(nodes[scenario], Distribution.exceedance.of(nodes[scenario]))
             ends = np.round(Distribution.exceedance.estimate(cell), _PLACES)
             where = f" is highest at {at}. There it" if at and highest[scenario] else ""
-            never = ": it did so in no case that was tried" if highest[scenario] == 0 else ""
+            never = (
+                ". No case that was tried did so, and more would lower that bound"
+                if highest[scenario] == 0
+                else ""
+            )
             yield scenario, f"{event}{where} is {chance(*ends)}{never}"
 
 

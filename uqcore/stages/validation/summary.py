@@ -30,7 +30,17 @@ from uqcore.stages.summary import (
 from uqcore.stages.validation.doubts import UNTESTED
 from uqcore.stages.validation.examination import Scheme
 from uqcore.stages.validation.result import Decorrelated, Tested, assessment
-from uqcore.wording import counted, decimals, listing, number, percent, whole_percent, with_unit
+from uqcore.wording import (
+    amount,
+    counted,
+    decimals,
+    listing,
+    number,
+    percent,
+    rough,
+    whole_percent,
+    with_unit,
+)
 
 _GRAVITY = {Verdict.INVALID: 0, Verdict.SUSPECT: 1, Verdict.VALID: 2}
 _MOST_DESCRIBED = 6
@@ -46,7 +56,7 @@ _HEADER = (
     "What a sound emulator gives",
     "Chi-squared (expected)",
     "Mahalanobis (expected)",
-    "Chance of a smaller one",
+    "Its quantile",
 )
 _FOR_SPECIALISTS = (
     "The last three columns are for specialists (Bastos and O'Hagan, 2009). They sum the squared "
@@ -65,7 +75,9 @@ def summarise_validation(result: xr.DataTree, problem: Problem) -> Summary:
     found = {name: assessment(result.children[name]) for name in problem.outputs}
     worst = sorted(found, key=lambda n: (_GRAVITY[found[n].verdict], -found[n].relative_error))
     varying = [name for name in worst if found[name].relative_error]
-    findings = [_finding(name, found[name]) for name in worst[:_MOST_DESCRIBED]]
+    findings = [
+        _finding(name, found[name], problem.outputs[name].unit) for name in worst[:_MOST_DESCRIBED]
+    ]
     if len(worst) > _MOST_DESCRIBED:
         verdicts = [each.verdict for each in found.values()]
         counts = [f"{verdicts.count(v)} {v}" for v in reversed(_GRAVITY) if v in verdicts]
@@ -77,7 +89,9 @@ def summarise_validation(result: xr.DataTree, problem: Problem) -> Summary:
         f" with {fidelity.name} = {fidelity.levels[-1]}" if fidelity else ""
     )
     tails = _untested_tails(Tested.read(result), problem)
-    passed = _assurances(weakest, len(found), tested, runs)
+    is_fresh = Tested.read(result).method is Scheme.FRESH
+    unseen = f"{tested} that it had not seen" if is_fresh else f"{tested}, each left out in turn"
+    passed = _assurances(weakest, len(found), unseen, runs)
     if passed and not (tails.untested or Extrapolation.read(result).failing):
         passed.append("The runs leave no large gap in the range of the inputs.")
     return tails + Summary(
@@ -111,11 +125,12 @@ def _untested_tails(found: Tested, problem: Problem) -> Summary:
     )
 
 
-def _finding(name: str, found: Assessment) -> str:
+def _finding(name: str, found: Assessment, unit: str) -> str:
     opening = f"The emulator of {name} is {found.verdict}"
     if not found.relative_error:
         return f"{opening}. {found.cause}"
-    error = f"its typical error is {percent(found.relative_error)} of the output's spread"
+    error = f"its typical error is {amount(rough(found.rmse), unit)}, "
+    error += f"or {percent(found.relative_error)} of the spread among the runs"
     if found.relative_error < NEGLIGIBLE:
         return f"{opening}: {error}. {found.cause}"
     held = f"its 95% intervals held {whole_percent(found.coverage)} of the values tested"
@@ -130,8 +145,9 @@ def _assurances(worst: Assessment, outputs: int, runs: str, count: int) -> list[
         return []
     who, most = ("The emulator", "") if outputs == 1 else ("Every emulator", "at most ")
     passed = (
-        f"{who} passed a test on {runs} that it had not seen, with a typical error of "
-        f"{most * (worst.relative_error >= 1e-5)}{percent(worst.relative_error)} of the spread."
+        f"{who} passed a test on {runs}, with a typical error of "
+        f"{most * (worst.relative_error >= 1e-5)}{percent(worst.relative_error)} of the spread "
+        "among the runs."
     )
     return [passed + " With so few runs, that is a weak test." * (count < _FEW)]
 
@@ -162,6 +178,8 @@ def _row(name: str, found: Assessment, runs: int) -> list[str]:
 def _figures(name: str, result: xr.DataTree, problem: Problem) -> list[Figure]:
     node, spec = result.children[name], problem.outputs[name]
     figures = _array_figures(name, node, spec) if spec.dims else []
+    if assessment(node).relative_error < NEGLIGIBLE:  # such errors are rounding, in no law's sd
+        return figures
     return [*figures, _diagnostics(name, node.to_dataset(), spec), _by_input(name, result, problem)]
 
 
@@ -213,20 +231,21 @@ def _diagnostics(name: str, node: xr.Dataset, spec: Output) -> Figure:
         _agreement(observed, mean, low, high, "Predictions, with 95% intervals", spec.unit),
         scatter(mean, errors, "prediction", "Errors by prediction"),
         scatter(order[:, None], errors, "run tested", "Errors by run"),
-        scatter(order, white.eigen, "from broad to fine", "Errors by pattern"),
-        scatter(order, white.cholesky, "run tested", "Errors, given earlier runs"),
-        scatter(order, white.pivoted, "least certain run first", "The same, reordered"),
+        scatter(order, white.eigen, "falling eigenvalue", "Eigen errors"),
+        scatter(order, white.cholesky, "run tested", "Cholesky errors"),
+        scatter(order, white.pivoted, "pivoting order", "Pivoted Cholesky errors"),
         Panel(quantiles, "error expected by chance", _SCALED, "Sorted errors"),
         _distance(found),
         Panel(coverage, "share inside the 95% intervals", "density", "Coverage"),
     ]
     caption = (
-        "For a sound emulator, the dots of the first panel follow the diagonal. In the next five, "
-        "about 19 in 20 lie between the grey lines, with no pattern. In the last two, the dashed "
-        "line lies within the grey. The verdict above is what to act on."
+        "The dots of the first panel should follow the diagonal, and are red if their interval "
+        "misses it. In the next two, about 19 in 20 should lie between the grey lines, with no "
+        "pattern. The other six are the diagnostics of Bastos and O'Hagan (2009), for specialists. "
+        "The verdict above sums them all up."
     )
     if spec.dims:
-        caption += " The first three show a sample of cells, and the next four the main pattern."
+        caption += " The first three show a sample of the cells."
     return Figure(f"Diagnostics of {name}", panels, caption)
 
 

@@ -243,7 +243,9 @@ def runs_dataset(
         "run_status": _variable(
             [str(Status.PENDING if o is _PENDING else o.status) for o in outcomes], str
         ),
-        "run_message": _variable([outcome.message for outcome in outcomes], str),
+        "run_message": _variable(
+            [outcome.message.encode(errors="replace").decode() for outcome in outcomes], str
+        ),
         "run_seconds": _variable([r.seconds if r else 0 for r in found], float),
         "run_number": _variable([r.number if r else 0 for r in found], int),
         "run_key": _variable([point.key for point in points], str),

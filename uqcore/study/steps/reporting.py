@@ -14,6 +14,7 @@ from uqcore.settings import digest
 from uqcore.stages.averaging.scenarios import scenario_settings
 from uqcore.stages.base import Trait
 from uqcore.stages.doubts import doubts_of
+from uqcore.stages.optimise.searches import searched_space
 from uqcore.stages.summary import Summary, Table
 from uqcore.store import overview
 from uqcore.store.files import atomic
@@ -97,6 +98,7 @@ def page_of(
     sections = [section_of(study, name) for name in (*_by_interest(study, names), "runs")]
     sections += [Section(f"own-{i}", *entry) for i, entry in enumerate(own.items(), 1)]
     sections.sort(key=lambda section: section.diagnostic)
+    searched = searched_space(study.problem).names if "optimise" in names else []
     return Page(
         study.name,
         sections,
@@ -114,7 +116,7 @@ def page_of(
         rests_on={name: _needed(study, name) for name in names},
         meanings=_meanings(study),
         names=_units(study),
-        inputs=inputs_table(study.problem.space),
+        inputs=inputs_table(study.problem.space, _units(study), searched),
         emulated=_emulated(study),
     )
 

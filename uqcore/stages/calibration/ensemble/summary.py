@@ -37,8 +37,8 @@ def summarise_ensemble(result: xr.DataTree, problem: Problem) -> Summary:
         f"it was {rough(first)} times.",
         f"Of the {len(unknowns.input):,} unknown inputs, the best determined is "
         f"{unknowns.input[best]} = {amount(known, _units(problem).get(unknowns.input[best], ''))}.",
-        f"The observations hold enough to fix about {counted(round(checks.learnt), 'unknown')}. "
-        "That is shared among all the inputs, so the table shows how much stays open of each.",
+        f"The observations would be enough for about {counted(round(checks.learnt), 'input')}. "
+        "The table shows how uncertain each one still is.",
         f"The calibration tried {counted(checks.members, 'set')} of inputs in "
         f"{counted(checks.waves, 'round')}.",
     ]
@@ -70,7 +70,7 @@ def _checked(result: xr.DataTree, problem: Problem) -> Summary:
         warnings.append(failed_members(checks).cause)
     if checks.wild:
         warnings.append(str(wild_members(checks)))
-    passed = "The last round was fresh runs at the estimated inputs, and bore the estimates out."
+    passed = "The last round was fresh runs at the estimated inputs, which fit as predicted."
     return Summary(
         warnings=warnings, assurances=[] if any(ensemble_doubts(result, problem)) else [passed]
     )

@@ -25,7 +25,7 @@ from uqcore.stages.doubts import Doubt, Kind
 from uqcore.stages.observing.observed import left_out, prior_of
 from uqcore.stages.observing.posteriors import Summaries
 from uqcore.stages.summary import Summary, Table
-from uqcore.wording import estimate, listing, number, with_unit
+from uqcore.wording import estimate, listing, number, together, with_unit
 
 _FEW = 5  # specimens: with fewer, the 95% interval of an sd spans over a factor of five
 _MOST_LISTED = 200
@@ -103,11 +103,12 @@ def _population(result: xr.DataTree, problem: Problem) -> Summary:
         k = list(found.input).index(item.name)
         centre, spread = _estimate(found.centre[..., k]), _estimate(found.spread[..., k])
         typical.append(f"{item.name} = {centre}{unit}")
-        spreads.append(f"{spread}{unit} in {item.name}")
+        low, high = together(ends[1:], ends[2] - ends[1])
+        spreads.append(f"{item.name} from {low} to {high}{unit}")
         rows.append([with_unit(item.name, item.unit), centre, spread, estimate(*ends)])
     findings = [
         f"Going by the {count:,} observed, a typical {per} has {listing(typical)}.",
-        f"From one {per} to another, they differ with an sd of {listing(spreads)}.",
+        f"With 95% probability, a new {per} has {listing(spreads)}.",
     ]
     if common:
         findings.append(f"The same for every {per} are {listing(common, 6)}.")
