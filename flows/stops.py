@@ -23,7 +23,7 @@ from uqcore.store.runs.leases import HEARTBEAT, StudyBusy, holder
 from uqcore.study.study import Study
 from uqflow.flows.backlog import is_resumed, is_scheduled
 from uqflow.tasks import log
-from uqflow.tasks.counts import Pace, show_counts
+from uqflow.tasks.counts import Pace, log_new_failures, show_counts
 from uqflow.tasks.server import attempt
 from uqflow.tasks.stopping import CANCELLED, POLL_SECONDS, Paused, cancellation
 from uqflow.tasks.threads import signalled
@@ -93,7 +93,7 @@ def _sit_out(study: Study) -> None:
         for each, before in counts.items() if pace.is_due() else ():
             if before.running and (now := read_tally(each.folder)) != before:
                 counts[each] = now
-                show_counts(each, now)
+                show_counts(each, now, log_new_failures(each))
     if is_scheduled() and any(tally.running for tally in counts.values()):
         command = [sys.executable, "-P", "-m", "uqflow.flows.handover"]
         command += [str(study.path), str(os.getpid())]

@@ -42,6 +42,8 @@ _HOW_TO_CHOOSE = (
 
 
 def _run_name() -> str:
+    if is_resumed():
+        return str(flow_run.name)
     given = flow_run.parameters["path"]
     name = given.name if isinstance(given, Study) else name_of(Path(given))
     return f"{name} {datetime.now():%Y-%m-%d %H:%M:%S}"

@@ -7,6 +7,7 @@ from typing import Any, ParamSpec, TypeVar
 from prefect import Task, states, task
 from prefect.cache_policies import NO_CACHE
 
+from uqcore.study.solvers import SolverChanged
 from uqflow.tasks.server import note_task_run
 from uqflow.tasks.stopping import CANCELLED, Paused, cancellation, is_stop
 from uqflow.tasks.threads import sheltered
@@ -25,6 +26,8 @@ def study_task(name: str, run_name: str | None = None) -> Callable[[Callable[P, 
             try:
                 return sheltered(lambda: function(*arguments, **keywords))
             except BaseException as error:
+                if cancellation().relayed and isinstance(error, SolverChanged):
+                    return states.Cancelled(message=error.notice)  # and the loop begins again
                 if not (cancellation().relayed and is_stop(error)):
                     raise
                 # Raised here, it would count as a failure or a crash.

@@ -6,6 +6,7 @@ from functools import partial
 
 from uqcore.runner.driver.dispatch import Progress
 from uqcore.simulators.outputs import judge
+from uqcore.status import Status
 from uqcore.store.overview import Tally, attributes, read_tally, saved_tally
 from uqcore.store.runs.records import Record
 from uqcore.study.exchange.disclosure import redactor
@@ -27,6 +28,19 @@ def _words(tally: Tally, *more: str) -> str:
     return ", ".join([f"{counts}, {tally.pending:,} pending", *filter(None, more)])
 
 
+def _log_counts(study: Study, tally: Tally, *more: str) -> None:
+    log.info(f"Runs{_whose(study)}: {_words(tally, *more)}")
+
+
+def _whose(study: Study) -> str:
+    return f" of {study.name}" if study.is_other else ""
+
+
+def _failure(study: Study, record: Record) -> str:
+    reason = judge(record.outcome, study.problem.outputs).message.partition("\n")[0]
+    return f"Run {record.number}{_whose(study)} failed: {redactor(study)(reason)}"
+
+
 def post_counts(study: Study, tally: Tally, failures: Sequence[str] = (), *more: str) -> None:
     commonest = attributes(study.folder, "runs").get("commonest_failure")
     if tally.failed > len(failures) and commonest:
@@ -37,8 +51,19 @@ def post_counts(study: Study, tally: Tally, failures: Sequence[str] = (), *more:
 
 
 def show_counts(study: Study, tally: Tally, failures: Sequence[str] = ()) -> None:
-    log.info(f"Runs: {_words(tally)}")
+    _log_counts(study, tally)
     attempt(partial(post_counts, study, tally, failures))
+
+
+def log_new_failures(study: Study) -> list[str]:
+    """Log and return the failures of the runs that have ended with no task to watch them."""
+    known = dict(study.ledger.records)
+    study.ledger.refresh()
+    new = (record for key, record in study.ledger.records.items() if record is not known.get(key))
+    failures = [_failure(study, record) for record in new if record.status != Status.OK]
+    for failure in failures[:_MOST_LOGGED]:
+        log.warning(failure)
+    return failures[-_LATEST_FAILURES:]
 
 
 class Pace:
@@ -69,15 +94,16 @@ class Counts:
         tally, waiting = now = self._whole(progress.tally), self._redacted(progress.waiting)
         seconds = progress.seconds_left
         left = f"about {duration(max(1, round(seconds)))} left" if seconds else ""
-        self._failures = failures = list(map(self._reason, progress.failures[-_LATEST_FAILURES:]))
-        first = map(self._reason, progress.failures[:_MOST_LOGGED])
+        reason = partial(_failure, self._study)
+        self._failures = failures = list(map(reason, progress.failures[-_LATEST_FAILURES:]))
+        first = map(reason, progress.failures[:_MOST_LOGGED])
         for news in (*map(self._redacted, progress.notices), *first):
             if news not in self._logged_news:
                 self._logged_news.add(news)
                 log.warning(news)
         if now != self._logged and self._pace.is_due():
             self._logged = now
-            log.info(f"Runs: {_words(tally, left, waiting)}")
+            _log_counts(self._study, tally, left, waiting)
 
         def send() -> None:
             post_counts(self._study, tally, failures, left, waiting)
@@ -98,7 +124,3 @@ class Counts:
         rest = self._rest
         done, failed = rest.done + own.done, rest.failed + own.failed
         return Tally(done, failed, own.running, rest.pending + own.pending)
-
-    def _reason(self, record: Record) -> str:
-        reason = judge(record.outcome, self._study.problem.outputs).message.partition("\n")[0]
-        return f"Run {record.number} failed: {self._redacted(reason)}"

@@ -21,7 +21,7 @@ from uqflow.tasks.artifacts import bullets, doubts, key, notes, post, table, tex
 from uqflow.tasks.server import attempt
 
 _FULL = "full-report"
-_HEADLINES = 3
+_FINDINGS = 3
 
 
 def _home() -> str:
@@ -50,17 +50,21 @@ def _doubts(study: Study, names: Sequence[str]) -> list[str]:
     return list(map(str, doubts_of(*(attributes(study.shelf, name) for name in names))))
 
 
-def _overview(study: Study, names: Sequence[str], errors: Mapping[str, str]) -> Iterator[str]:
+def _overview(study: Study, page: Page, troubles: list[str]) -> Iterator[str]:
+    """The answers come first, each with its verdict, as they do in the report."""
     yield from (f"## {text(study.name)}", f"**{_link(study, _FULL, 'Open the full report')}**")
-    yield from _troubles(study, names, errors)
-    runs = section_of(study, "runs").summary
-    yield from (f"### {_link(study, 'runs', 'Runs')}", bullets(runs.findings))
-    yield from notes(runs.warnings)
-    for name in names:
-        said = attributes(study.shelf, name)
-        yield f"### {_link(study, name, stage_of(study, name).title)}"
-        yield from (bullets(said["findings"][:_HEADLINES]), *notes(said["warnings"]))
-    yield from map(table, runs.tables)
+    yield from troubles
+    answers = {answer.section.name: answer for answer in page.answers}
+    for section in sorted(page.sections, key=lambda section: section.name not in answers):
+        yield f"### {_link(study, section.name, text(section.title))}"
+        if answer := answers.get(section.name):
+            yield bullets(answer.headlines)
+            yield f"**{text(answer.verdict)}** {text(' '.join(answer.reasons))}"
+        else:
+            yield bullets(section.summary.findings[:_FINDINGS])
+        yield from notes(section.summary.warnings)
+        if section.name == "runs":
+            yield from map(table, section.summary.tables)
 
 
 def _full_report(study: Study, page: Page, troubles: list[str]) -> str:
@@ -89,14 +93,14 @@ def publish_report(
     study: Study, names: Sequence[str], errors: Mapping[str, str], own: Mapping[str, Summary]
 ) -> None:
     """Show the report that was just written, and log the failed runs and the doubts."""
+    page, troubles = page_of(study, names, errors, own), [*_troubles(study, names, errors)]
 
     def draw() -> tuple[str, str]:
-        page = page_of(study, names, errors, own)
-        return "The full report", _full_report(study, page, [*_troubles(study, names, errors)])
+        return "The full report", _full_report(study, page, troubles)
 
     state = read_plan(study.shelf)[1], flow_run.id if own else ""
     artifacts.post_version(study, _FULL, state, draw)
-    content = within_size(_overview(study, names, errors))
+    content = within_size(_overview(study, page, troubles))
     attempt(lambda: post(study, "report", content, "Start here: the findings, and the full report"))
     for warning in section_of(study, "runs").summary.warnings:
         log.warning(f"Runs: {warning}")

@@ -15,6 +15,7 @@ from prefect.states import Suspended
 
 from uqcore.errors import UqflowError
 from uqcore.runner.driver.dispatch import Cancelled
+from uqcore.study.solvers import SolverChanged
 from uqcore.study.study import Study
 from uqflow.tasks.server import Periodic, attempt
 from uqflow.tasks.threads import abandonable, allow_for_abandoned, signalled
@@ -99,6 +100,7 @@ def unless_stopped(result: T) -> T:
     """Return a task's result, or raise what made it end as cancelled."""
     if isinstance(result, State):
         cancellation().check()
+        raise SolverChanged(str(result.message))  # the one reason that is no stop
     return result
 
 

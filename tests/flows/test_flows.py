@@ -1,8 +1,10 @@
 """The flow and the public tasks against a real Prefect server: its graph, artifacts and events."""
 
+import os
 import re
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
+from pathlib import Path
 
 import pytest
 import xarray as xr
@@ -91,6 +93,9 @@ def test_the_ui_has_the_graph_progress_failures_and_plots_and_nothing_is_drawn_t
     for name in ("uncertainty", "sensitivity", "validation", "runs"):
         assert first[name].data.rpartition("###")[2] in first["full-report"].data
 
+    headings = re.findall(r"^### \[.*/(\S+)\)$", first["report"].data, re.MULTILINE)
+    assert set(headings[:2]) == {str(first[name].id) for name in ("uncertainty", "sensitivity")}
+
     monkeypatch.setattr(figures, "render", None)
     again = shown(api, run_study(site.path, return_state=True))
     assert set(again) == {"progress", "report"}
@@ -162,6 +167,76 @@ def test_the_tasks_compose_in_a_flow_of_ones_own(site, api):
         "sensitivity": {"emulate"},
     }
     assert not site.processes()
+
+
+@pytest.mark.slow
+def test_a_task_tells_a_stage_that_is_off_from_a_wrong_name(site, api):
+    study = uqcore.load_study(site.write(3))
+
+    @flow
+    def own():
+        with tasks.workers_for(study):
+            runs = tasks.hurry(study, ["refine"], tasks.design(study))
+            assert runs.sizes["run"] == 3
+            assert not tasks.propose(study, "refine", runs).sizes["run"]
+            with pytest.raises(InputError, match="Did you mean 'refine'"):
+                tasks.propose(study, "refien", runs)
+            with pytest.raises(InputError, match="`design` is no search"):
+                tasks.hurry(study, "design", runs)
+
+    own()
+
+
+@pytest.mark.slow
+def test_the_manuals_own_flows_make_a_whole_design_with_levels(site, api):
+    manual = (Path(__file__).parents[2] / "docs/how-to/own-flows.md").read_text()
+    names = {"flow": flow, "tasks": tasks, "uqcore": uqcore}
+    exec(re.findall(r"```python\n(.*?)```", manual, re.DOTALL)[-1], names)
+    site.write_levels({}, "y += x * x * (mesh == 'coarse')", design={"size": 6}, emulator={})
+
+    names["refined"](site.path)
+
+    made = len(site.calls())
+    assert uqcore.run(site.path, report=False).runs.sizes["run"] == made
+
+
+@pytest.mark.slow
+def test_a_rivals_counts_are_under_its_name(site, api, caplog):
+    (site.folder / "seen.csv").write_text("y\n1\n")
+    random = {"python": "model.py:simulate", "stochastic": True}
+    for rivals, budget in ([], 50), (["other.yaml"], 60):
+        abc = {"method": "rejection", "budget": budget, "rivals": rivals}
+        site.write(0, design=False, simulator=random, observations={"file": "seen.csv"}, abc=abc)
+        if not rivals:
+            site.path.rename(site.folder / "other.yaml")
+    (site.folder / "model.py").write_text("def simulate(x, seed): return 2 * x + seed % 7 / 70")
+
+    run_study(site.path)
+
+    assert "Runs: 60 done" in caplog.text
+    assert "Runs of other: 50 done" in caplog.text
+    assert "Runs: 50 done, 0 failed, 0 running, 0 pending" not in caplog.text
+
+
+@pytest.mark.slow
+def test_an_upgrade_of_the_solver_is_a_notice_and_no_failure(
+    site, api, tmp_path, monkeypatch, caplog
+):
+    (about := tmp_path / "site-packages" / "beams-1.dist-info").mkdir(parents=True)
+    (about / "RECORD").write_text("beams.py,,\n")
+    (solver := about.with_name("beams.py")).write_text("OFFSET = 1")
+    monkeypatch.setenv("PYTHONPATH", str(solver.parent), prepend=os.pathsep)
+    body = "y = __import__('beams').OFFSET + x"
+    uqcore.run(site.write(3, body), report=False)
+    about.rename(about.with_name("beams-2.dist-info"))
+    solver.write_text("OFFSET = 200")
+
+    state = run_study(site.write(4, body), return_state=True)
+
+    assert (state.result().runs["y"] > 200).all()
+    assert not [record.message for record in caplog.records if record.levelname == "ERROR"]
+    assert "beams 1 to 2" in shown(api, state)["notice"].data
+    assert "beams 1 to 2" in caplog.text
 
 
 @pytest.mark.slow

@@ -214,6 +214,29 @@ def test_a_cancel_ends_the_solvers_in_a_pause_and_before_a_resumed_run_starts(si
 
 
 @pytest.mark.slow
+def test_a_run_that_fails_in_a_pause_is_logged_and_a_resumed_flow_run_keeps_its_name(
+    site, server, api
+):
+    site.write(3, "if count == 2: raise ValueError('no mesh')")
+    site.hold(after=1)
+    command = site.start("serve", site.path, "--workers", 1, server=server)
+    run = api.create_flow_run_from_deployment(deployed(api, site).id)
+    site.reach(2, command)
+    name = api.read_flow_run(run.id).name
+
+    pause(api, run)
+    site.free()
+    until(lambda: "Runs: 1 done, 1 failed, 0 running" in logs(api, run))
+    api.resume_flow_run(run.id)
+    ending(api, run)
+
+    assert logs(api, run).count("Run 2 failed: ValueError: no mesh") == 1
+    assert api.read_flow_run(run.id).name == name
+    command.terminate()
+    assert outcome(command)[0] == 0
+
+
+@pytest.mark.slow
 def test_a_served_study_resumes_at_its_pauses_timeout_and_says_what_an_edit_did(site, server, api):
     body = "if count == 1: raise ValueError('no mesh')"
     site.write(4, body)

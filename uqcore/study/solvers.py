@@ -24,6 +24,10 @@ _MOST_HOSTS = 5  # that are named for an environment
 class SolverChanged(UqflowError):
     """The study is now that of another solver, so the points that were asked for are void."""
 
+    def __init__(self, notice: str) -> None:
+        super().__init__(f"{notice} Run the study again to go on.")
+        self.notice = notice
+
 
 @contextmanager
 def solvers_apart(study: Study) -> Iterator[None]:
@@ -32,7 +36,7 @@ def solvers_apart(study: Study) -> Iterator[None]:
         yield
     except Refused as refusal:
         announce(said := settle_mismatch(study, refusal.mismatch))
-        raise SolverChanged(f"{said} Run the study again to go on.") from None
+        raise SolverChanged(said) from None
 
 
 def settle_mismatch(study: Study, mismatch: Mismatch) -> str:

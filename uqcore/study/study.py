@@ -67,7 +67,9 @@ class Study:
         self._moves: list[tuple[str | None, int | None, bool]] = []
         self.others: dict[Path, Study] = {}
         """The studies that its stages name in `Stage.other_studies`."""
-        if not isinstance(source, _Named):
+        self.is_other = isinstance(source, _Named)
+        """Whether it is one of another study's `others`."""
+        if not self.is_other:
             self._load_others()
 
     def _load_others(self) -> None:
