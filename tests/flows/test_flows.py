@@ -131,7 +131,7 @@ def test_links_lead_into_a_cloud_workspace(site, api):
 
     home = "https://app.prefect.cloud/account/a/workspace/w"
     assert re.findall(r"\]\((\S+)\)", posted["report"].data) == [
-        f"{home}/artifacts/artifact/{posted[name].id}" for name in ("full-report", "runs", "design")
+        f"{home}/artifacts/artifact/{posted[name].id}" for name in ("full-report", "design", "runs")
     ]
 
 
