@@ -86,7 +86,7 @@ def test_with_a_random_load_it_shades_where_the_limit_is_broken_too_often(run, s
 
     # 200 runs place a 90% quantile to about 0.12 sd. At the median load the edge would be at 4.
     [(label, ends)] = zones(results).items()
-    assert label == "stress above 5 with a probability over 0.1"
+    assert label == "stress above 5, risk over 0.1"
     assert ends == pytest.approx([1, 4 + stats.norm.ppf(0.9)], abs=0.5 if stochastic else 0.05)
 
 
@@ -105,7 +105,7 @@ def test_a_change_of_probability_stays_within_what_the_two_intervals_allow(run):
     assert high["exceedance_difference_low"] <= 0.9 <= high["exceedance_difference_high"]
     first, second, *_ = summary(results, "uncertainty").headlines
     assert first.startswith("In scenario high (rate = 1.9), the probability that y exceeds 2 is")
-    assert "No case that was tried did" in second
+    assert "so that is only a bound" in second
 
 
 def test_the_advice_on_a_series_is_for_the_cell_that_its_forecast_names(run):

@@ -147,7 +147,7 @@ class Page:
             return ["Settle the doubts above, and run the study again. Its runs are kept."]
         if steps or self.assurances:
             return steps or ["No further runs are called for."]
-        return ["No check calls for more runs. To confirm an answer, run the simulator at it."]
+        return ["Use the answers with their intervals: no check calls for more runs."]
 
 
 def _prose(text: str) -> str:

@@ -44,8 +44,8 @@ _TERMS = (
         "emulator",
         r"emulat\w+",
         "A fast statistical stand-in for the simulator, fitted to its runs. It also says how "
-        "unsure it is. It is valid if, on runs that it was not fitted to, its errors are small and "
-        "no larger than it said.",
+        "unsure it is. It is valid if, on runs that it was not fitted to, its errors are no larger "
+        "than it said, or too small to matter.",
     ),
     (
         "Gaussian process",
@@ -72,7 +72,7 @@ _TERMS = (
     (
         "calibration",
         r"calibrat\w+",
-        "Estimating the inputs from observations of the real system.",
+        "Estimating the inputs, and any discrepancy, from observations of the real system.",
     ),
     (
         "prior, posterior",
@@ -102,6 +102,12 @@ _TERMS = (
         "Approximate Bayesian computation: calibration of a random simulator, by favouring the "
         "inputs whose runs come close to the observations. The tolerance says how close. SLGP-ABC "
         "learns how that depends on the inputs with a spatial logistic Gaussian process.",
+    ),
+    (
+        "loss",
+        r"expected loss",
+        "What a decision costs, as the study's author has defined it, and in their unit. The "
+        "expected loss is its mean over the uncertain inputs.",
     ),
     (
         "Bayes factor",

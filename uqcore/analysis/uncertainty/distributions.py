@@ -24,15 +24,16 @@ def density(
 ) -> tuple[Array, Estimate]:
     """Return a grid and a kernel density on it, from the rows of `Evaluations` in output units.
 
-    The bandwidth is Silverman's. The band shows the noise, and not the smoothing. The kernel
-    is reflected at the ends of the range, so that a bounded output keeps its edges.
+    The band shows noise but not smoothing, so a large sample is undersmoothed. The kernel is
+    reflected at the ends of the range, so that a bounded output keeps its edges.
     """
     (low, high), (q1, q3) = ends, np.quantile(np.append(best, drawn[:_POOLED]), [0.25, 0.75])
     if not low < high:
         return np.full(BINS, low), Estimate(*np.full((3, BINS), np.nan))
     width = (high - low) / BINS
-    # Silverman's is 0.9 min(sd, quartile range / 1.35) n^(-1/5). This is in bins.
-    bandwidth = 0.9 * min(best.std(), (q3 - q1) / 1.35) * best.size**-0.2 / width
+    # 1.7 min(sd, quartile range / 1.35) n^(-1/3), in bins. That is Silverman's, which falls only
+    # as n^(-1/5), at about 100 values, and half of his at 20,000.
+    bandwidth = 1.7 * min(best.std(), (q3 - q1) / 1.35) * best.size ** (-1 / 3) / width
 
     def smoothed(rows: Array) -> Array:
         counts = [np.histogram((row - low) / width, BINS, (0, BINS))[0] for row in rows]

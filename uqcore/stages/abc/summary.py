@@ -70,7 +70,7 @@ def summarise_abc(result: xr.DataTree, problem: Problem) -> Summary:
         findings.append(f"They narrow the range of {listing(left, _SHOWN)} of its earlier width.")
     if rest := [space.names[i] for i in order if i not in learnt]:
         findings.append(f"The observations hardly narrow the 95% interval of {listing(rest)}.")
-    caption = "The higher the curve, the likelier the value. A pale edge is its 95% interval."
+    caption = "The higher the curve, the likelier the value. Any shading is doubt about its height."
     figure = Figure("Prior and posterior", marginal_panels(marginals, space), caption)
     table = marginal_table("The posterior", marginals, space)
     summary = Summary(findings, tables=[table], figures=[figure, *_pairs(result, space, order)])
@@ -87,13 +87,13 @@ def _sample(result: xr.DataTree, problem: Problem) -> Summary:
     made = f"{found.trials:,} runs" if cost == 1 else f"{found.trials:,} data sets of {cost} runs"
     how = "matched the observations exactly"
     if found.tolerance:
-        how = f"matched the observations: their mismatch score was within {number(found.tolerance)}"
+        how = f"came close enough to count as matches (a tolerance of {number(found.tolerance)})"
     basis = "The estimate rests on those" + ", corrected for their misses" * found.adjusted
     if found.method == "slgp":
-        basis = "The estimate rests on an emulator of that score, which learns from all the runs"
+        basis = "The estimate rests on an emulator of closeness, which learns from all the runs"
     finding = (
-        f"Of {made}, {found.accepted:,} {how}. {basis} ({_METHODS[found.method]}). That "
-        f"makes it as precise as {decimals(size, 0)} plain matches would."
+        f"Of {made}, {found.accepted:,} {how}. {basis} ({_METHODS[found.method]}). It is "
+        f"worth about {decimals(size, 0)} matches."
     )
     if found.chain_acceptance is not None:
         finding += f" The chains took {whole_percent(found.chain_acceptance)} of their steps."
@@ -186,7 +186,7 @@ def _predictive(data: Predictive) -> Summary:
     for k in sorted(oddest[: 2 if panels else _SHOWN]):
         runs = Histogram(data.predicted[:, k], "runs")
         panels.append(
-            Panel([runs, Rule("x", observed[k], "observed", "black")], names[k], "density")
+            Panel([runs, Rule("x", observed[k], "this observation", "black")], names[k], "density")
         )
     caption = (
         "What runs at the estimated inputs give, beside what was observed. An observation far "

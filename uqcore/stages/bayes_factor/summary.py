@@ -71,9 +71,9 @@ def _words(name: str, node: Evidence) -> Summary:
     ends = variants.min(), variants.max()
     least, most = ends if value > 0 else ends[::-1]
     weakest, strongest = _odds(least), _odds(most)
-    span = f"the odds are {weakest} at their weakest, and {strongest} at their strongest"
+    span = f"the weakest odds are {weakest}, and the strongest {strongest}"
     span = f"the odds stay {weakest}" if weakest == strongest else span
-    hedge = [f"Depending on the kind of error that is looked for, {span}."]
+    hedge = [f"Other assumptions about the error can weaken that to {weakest}."]
     hedge *= said is not Decision.UNDECIDED and (
         least * value < 0 or _strength(least) != _strength(value)
     )
@@ -92,7 +92,10 @@ def _words(name: str, node: Evidence) -> Summary:
             "rates, the map and the other priors' factors come from a linearised code, and are "
             "rough."
         )
-    step = f"Do not rely on {name} as it is. Mend it, or have `calibration` learn its error."
+    step = (
+        f"Do not rely on {name} as it is. Mend it, or add a `calibration` section to the study "
+        "file, to estimate a correction."
+    )
     advice = [step] * (said is Decision.REJECTED)
     return Summary(findings, warnings, advice=advice, headlines=[findings[0], *hedge])
 
@@ -144,6 +147,7 @@ def _map(name: str, node: Evidence) -> Figure:
     )
     caption = (
         "Higher up are larger errors of the code, and to the right are those that vary more "
-        "slowly. The observations favour a red error over none, and none over a blue one."
+        "slowly. The observations point to red errors, speak against blue ones, and cannot "
+        "tell for white ones."
     )
     return Figure(f"{name}: which errors the observations allow", [panel], caption, columns=1)

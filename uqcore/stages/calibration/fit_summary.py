@@ -98,9 +98,9 @@ def _errors_table(outputs: Mapping[str, ObservedOutput], problem: Problem) -> Ta
         }[node.kernel]
         named = axes_of(problem, name).named
         lengths = [
-            f"one {axis}"
+            f"any one {axis}"
             if k in named
-            else f"a step in {axis} of {error_estimate(node.length[..., k])}"
+            else f"values of {axis} up to {error_estimate(node.length[..., k])} apart"
             for k, axis in enumerate(node.axes)
         ]
         sizes = (
@@ -120,7 +120,7 @@ def _errors_table(outputs: Mapping[str, ObservedOutput], problem: Problem) -> Ta
         "sd of a measurement",
         "discrepancy",
         "its sd",
-        "stays much the same for",
+        "is much the same for",
     ]
     units = [problem.outputs[name].unit for name in outputs]
     return Table("Errors of the measurements and of the simulator", header, rows, units)

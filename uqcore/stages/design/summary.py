@@ -15,7 +15,7 @@ from uqcore.wording import counted, number, percent, whole_percent
 
 _METHODS = {
     "points": "your own table",
-    "levels": "an evenly spread set",
+    "levels": "a mixture of levels",
     "maximin_latin_hypercube": "a maximin Latin hypercube",
     "latin_hypercube": "a Latin hypercube",
     "maximin": "a maximin design",
@@ -129,7 +129,10 @@ def _failures(found: RunMap, failures: Failures, problem: Problem) -> Summary:
         ["Region", "Runs", "Failed", "Share of the combinations"],
         rows,
     )
-    step = f"Mend the simulator for {regions[0]['words']}, or narrow the inputs to avoid that."
+    step = (
+        f"Runs fail with {regions[0]['words']}. If that is a real limit, narrow the inputs to say "
+        "so. If not, mend the simulator."
+    )
     return Summary(warnings=[warning], tables=[table], advice=[step])
 
 

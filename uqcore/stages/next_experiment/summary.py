@@ -95,12 +95,14 @@ def _best(found: Choice) -> Summary:
     names = listing(found.label[chosen].tolist(), 10)
     price = ""
     if costs is not None:
-        price = f", at a cost of {number(costs[chosen].sum())}. Gain was weighed against cost"
+        price = f", at a cost of {number(costs[chosen].sum())}"
     findings = [
         f"To make {found.target} less uncertain, measure {names}.",
         f"The sd would fall by {whole_percent(1 - after / now)}, from {_sd(found, now)} to about "
         f"{_sd(found, after)}{price}.",
     ]
+    if costs is not None:
+        findings[1] += " That is the best buy, but whether it is worth its cost is for you to say."
     if count > 1:
         findings[1] += f" The first alone gives {whole_percent(1 - found.sd_chosen[0] / now)}."
     if count < len(found.chosen):

@@ -49,10 +49,11 @@ def summarise_optimum(result: xr.DataTree, asked: Asked) -> Summary:
     where = listing(
         [f"{i.name} = {x} {i.unit}".rstrip() for i, (x, _) in zip(inputs, places, strict=True)]
     )
+    among = " that keeps the limits" if limits else " that the simulator can run" * found.failures
     way, better = ("down", "lower") if found.goal is Goal.MINIMUM else ("up", "raise")
     findings = [
         f"The best choice found is {where}. It brings {subject} {way} to {value}{unit}.",
-        f"With 95% probability, no other choice{' that keeps the limits' * bool(limits)} "
+        f"With 95% probability, no other choice{among} "
         f"would {better} {subject}" + (f" by more than {rough(regret)}{unit}." if regret else "."),
     ]
     if isinstance(functional := asked.aims[0].functional, Quantile):
@@ -142,7 +143,7 @@ def _slices(found: BestInputs, slices: Slices, asked: Asked) -> Figure:
 def _breaking(asked: Asked) -> str:
     if len(asked.limits) > 1:
         return "a limit is broken" + " too often" * asked.is_random
-    risk = f" with a probability over {rough(asked.allowed[0])}" if asked.is_random else ""
+    risk = f", risk over {rough(asked.allowed[0])}" if asked.is_random else ""
     return asked.limits[0].words(asked.problem) + risk
 
 
@@ -178,6 +179,7 @@ def _progress(found: BestInputs, path: SearchPath, asked: Asked) -> Figure:
     label = with_unit(found.output, replace(asked.aims[0], functional=None).unit(asked.problem))
     caption = "Each dot is the result of one run, in the order in which they were planned."
     if found.of_statistic:
-        caption += " One run is one random case, so it can look better than the optimum."
+        caption += " A run can look better than the optimum by chance"
+        caption += ", or because its design breaks a limit." if asked.limits else "."
     caption += level_drawn(asked.problem)
     return Figure("Progress of the search", [Panel(marks, "run", label)], caption)

@@ -24,6 +24,7 @@ from uqcore.stages.summary import Bars, Colour, Figure, Line, Mark, Panel, Point
 from uqcore.wording import with_unit
 
 _MOST_BARS = 12
+_HELD = 1e-9  # a share that is only rounding, as that of a control which the scenarios hold
 _SHARES = "An input has a large share if it takes unusual values in the cases that fail."
 
 
@@ -40,7 +41,7 @@ def reliability_figures(
     importance = np.nan_to_num([each.importance for each in found.values()])
     order = np.argsort(-importance.max(0), kind="stable")[:_MOST_BARS]
     if importance.any() and len(order) > 1:
-        varied = order[importance.max(0)[order] > 0]  # a scenario holds its controls
+        varied = order[importance.max(0)[order] > _HELD]
         names = [problem.space.names[i] for i in varied]
         bars = [Bars(names, 100 * importance[k, varied], name, k) for k, name in enumerate(found)]
         figures.append(Figure("Which inputs cause failure", [Panel(bars, "share (%)")], _SHARES, 1))

@@ -96,6 +96,6 @@ def summarise_record(record: Mapping[str, Sequence[int]]) -> Summary:
         return Summary()
     rows = [(name, predicted, held) for name, (held, predicted) in record.items()]
     header = ["Output", "Runs predicted", "Within their 95% interval"]
-    caption = "The runs of any final test are among these."
+    caption = "These include any fresh runs that are mentioned as a test."
     title = "Runs that were predicted before they were made"
     return Summary(tables=[Table(title, header, rows, caption=caption)])

@@ -173,7 +173,7 @@ def _at_peak(title: str, node: xr.Dataset) -> list[str]:
     if not (found := _unlike_peak(node, kinds(node)[0])):
         return []
     cell, at = found
-    return [f"But {title} is most uncertain at {at}, and there {_leaders(cell)}."]
+    return [f"But the inputs make {title} vary most at {at}, and there {_leaders(cell)}."]
 
 
 def _overlap(nodes: Mapping[str, xr.Dataset]) -> Summary:

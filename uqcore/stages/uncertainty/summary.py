@@ -123,13 +123,13 @@ def _basis(result: xr.DataTree, problem: Problem, posterior: bool) -> Summary:
         findings.append("The inputs are as calibration leaves them.")
         if real:
             findings[0] += (
-                f" The figures of {listing(real)} predict the real system: they include the "
-                "simulator's own error, but not that of a measurement."
+                f" The figures of {listing(real)} predict the real system: they allow for the "
+                "simulator being wrong, and leave out the error of a measurement."
             )
         if others:
             findings[0] += (
-                f" The figures of {listing(others)} are what the simulator would give: no error "
-                "of its own is added."
+                f" The figures of {listing(others)} are what the simulator would give. If it is "
+                "not exact, their true range is wider."
             )
     elif problem.having(Trait.GIVES_POSTERIOR):
         findings.append("These figures are from before calibration, as `inputs: prior` asks.")
@@ -206,7 +206,7 @@ def _exceedances(name: str, scenarios: Scenarios) -> Iterator[tuple[str, str]]:
             ends = np.round(Distribution.exceedance.estimate(cell), _PLACES)
             where = f" is highest at {at}. There it" if at and highest[scenario] else ""
             never = (
-                ". No case that was tried did so, and more would lower that bound"
+                ". No run or prediction exceeded it, so that is only a bound"
                 if highest[scenario] == 0
                 else ""
             )

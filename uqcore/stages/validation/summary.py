@@ -53,7 +53,7 @@ _HEADER = (
     "Verdict",
     "Typical error, of the spread",
     "Within the 95% interval",
-    "What a sound emulator gives",
+    "Acceptable share within it",
     "Chi-squared (expected)",
     "Mahalanobis (expected)",
     "Its quantile",
@@ -90,7 +90,7 @@ def summarise_validation(result: xr.DataTree, problem: Problem) -> Summary:
     )
     tails = _untested_tails(Tested.read(result), problem)
     is_fresh = Tested.read(result).method is Scheme.FRESH
-    unseen = f"{tested} that it had not seen" if is_fresh else f"{tested}, each left out in turn"
+    unseen = f"{tested} that it had not seen" if is_fresh else f"{tested}, left out a few at a time"
     passed = _assurances(weakest, len(found), unseen, runs)
     if passed and not (tails.untested or Extrapolation.read(result).failing):
         passed.append("The runs leave no large gap in the range of the inputs.")

@@ -37,8 +37,8 @@ def summarise_ensemble(result: xr.DataTree, problem: Problem) -> Summary:
         f"it was {rough(first)} times.",
         f"Of the {len(unknowns.input):,} unknown inputs, the best determined is "
         f"{unknowns.input[best]} = {amount(known, _units(problem).get(unknowns.input[best], ''))}.",
-        f"The observations would be enough for about {counted(round(checks.learnt), 'input')}. "
-        "The table shows how uncertain each one still is.",
+        f"The observations fix about {counted(round(checks.learnt), 'combination')} of those "
+        "inputs, such as sums, so single ones can stay uncertain. Every prediction allows for that.",
         f"The calibration tried {counted(checks.members, 'set')} of inputs in "
         f"{counted(checks.waves, 'round')}.",
     ]
@@ -107,4 +107,5 @@ def _misfits(fits: dict[str, MemberFits], problem: Problem) -> Table:
                 [f"{name} at {title}" if title else name, len(own), rough(first), rough(last)]
             )
     header = ["group", "observations", "before calibration", "after"]
-    return Table("The typical miss, in multiples of the measurement error", header, rows)
+    title = "The typical miss, in multiples of the measurement error"
+    return Table(title, header, rows, caption="A small group can be above 1.4 by chance.")

@@ -34,7 +34,7 @@ def population_figure(result: xr.DataTree, problem: Problem) -> Figure:
                 *np.quantile(draws, _ENDS, axis=0),
             ),
         ]
-        item, across = prior.inputs[j], f"rank of the {prior.per}, from the least"
+        item, across = prior.inputs[j], f"rank of each {prior.per}"
         panels.append(panel_over(marks, across, item))
     return Figure(
         "The population", panels, "Bars and bands are 95% intervals.", min(len(panels), 3)
