@@ -217,6 +217,31 @@ def test_the_sliders_start_at_the_optimum_step_by_keys_and_return(browser, tmp_p
     page.close()
 
 
+def test_the_sliders_plots_mark_a_threshold_and_the_observations(browser, tmp_path):
+    text = """
+        inputs: {a: {uniform: [1, 3]}}
+        simulator: {python: "model.py:run"}
+        outputs: {y: {coords: {side: [left, right], t: [1, 2, 3]}}, top: {}}
+        observations: {file: seen.csv, sd: {y: 0.1}}
+        calibration: false
+        uncertainty: {thresholds: {top: 7.5}}
+        sensitivity: false
+    """
+    model = "def run(a): return {'y': [[a, 2 * a, 3 * a], [a, a, 2 * a]], 'top': 3 * a}"
+    seen = "side,t,y\nleft,1,2\nleft,3,6\nright,2,2\n"
+    results = finish(tmp_path, text, model_py=model, seen_csv=seen)
+    report(results)
+
+    page = browser.new_page(offline=True)
+    page.goto(results.folder.report.as_uri() + "#what-if")
+
+    assert page.wait_for_selector(".card text:has-text('limit')").text_content() == "limit 7.5"
+    assert page.locator(".card .reading").count() == 2
+    page.locator(".card select").first.select_option("1")
+    page.wait_for_selector(".card .reading >> nth=1", state="detached")
+    assert page.locator(".card .reading").count() == 1
+
+
 TRADE_OFF = f"""
 simulator: {{python: "model.py:run"}}
 inputs:

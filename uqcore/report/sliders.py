@@ -2,7 +2,7 @@
 
 import base64
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from itertools import product
 from typing import Any
@@ -13,6 +13,7 @@ from uqcore.arrays import Array, Indices
 from uqcore.emulators.multi.linear import LinearEmulator
 from uqcore.emulators.portable.graph import Graph, Node, NotPortable, needed
 from uqcore.emulators.portable.prediction import trace, trace_outside
+from uqcore.inference.observations.rows import Observed
 from uqcore.simulators.outputs import Output
 from uqcore.stages.emulator.handover import Handover
 from uqcore.wording import listing, with_unit
@@ -34,12 +35,14 @@ class Sliders:
     notes: list[str] = field(default_factory=list)
 
 
-def sliders_of(handover: Handover, point: Mapping[str, float] | None = None) -> Sliders:
+def sliders_of(
+    handover: Handover, point: Mapping[str, float], limits: Collection[tuple[str, float]]
+) -> Sliders:
     """Return the panel, with as many of the outputs as a small and quick page can hold.
 
     It starts at `point`. Other inputs start as in the first scenario, or amid the runs.
     """
-    panel, left_out = Sliders(_inputs(handover, point or {})), []
+    panel, left_out = Sliders(_inputs(handover, point)), []
     size, work = 0, 0.0
     for position, name in enumerate(handover.emulators):
         # One factorisation alone may be too much, which is known before anything is recorded.
@@ -51,6 +54,7 @@ def sliders_of(handover: Handover, point: Mapping[str, float] | None = None) -> 
         except NotPortable as error:
             panel.notes.append(f"{name} is not shown, because {error}.")
             continue
+        output["limits"] = sorted(at for of, at in limits if of == name)
         length = len(json.dumps(output))
         if size + length > _MOST_BYTES or work + effort > _MOST_WORK:
             left_out.append(name)
@@ -100,7 +104,10 @@ def _inputs(handover: Handover, point: Mapping[str, float]) -> list[dict[str, An
 def _output(handover: Handover, name: str) -> tuple[dict[str, Any], float]:
     """Return one output's part of the panel, and the work of preparing it in the page."""
     spec, emulator = handover.job.problem.outputs[name], handover.emulators[name]
-    cells, layout = _layout(spec)
+    problem = handover.job.problem
+    # Readings at other controls, or of other specimens, are not of the case that is drawn.
+    is_comparable = not (problem.space.controls or problem.space.per)
+    cells, layout = _layout(spec, problem.observations.get(name) if is_comparable else None)
     if isinstance(emulator, LinearEmulator):
         emulator = emulator.select(cells.ravel())
     x = Graph().input(handover.x.shape[1])
@@ -125,8 +132,8 @@ def _spaced(size: int, most: int) -> Indices:
     return np.linspace(0, size - 1, min(size, most)).round().astype(int)
 
 
-def _layout(spec: Output) -> tuple[Indices, dict[str, Any]]:
-    """Return the `(curves, points)` cells that are shown, and their labels.
+def _layout(spec: Output, observed: Observed | None) -> tuple[Indices, dict[str, Any]]:
+    """Return the `(curves, points)` cells that are shown, their labels and their readings.
 
     Curves run along the longest coordinate that has an order. With none, each is a single number.
     """
@@ -152,7 +159,19 @@ def _layout(spec: Output) -> tuple[Indices, dict[str, Any]]:
         )
         for k in kept
     ]
-    return cells[kept], {"along": course, "curves": labels}
+    readings = [_readings(observed, spec, along, places[k]) if observed else [] for k in kept]
+    return cells[kept], {"along": course, "curves": labels, "observed": readings}
+
+
+def _readings(
+    observed: Observed, spec: Output, along: str | None, place: tuple[float, ...]
+) -> list[list[float]]:
+    """Return `[where, value]` of the exact readings on one curve. A single number's are at 0."""
+    is_along = np.array([dim == along for dim in spec.dims], bool)
+    rows = np.flatnonzero((observed.coords[:, ~is_along] == place).all(1) & (observed.side == 0))
+    rows = rows[_spaced(len(rows), _MOST_POINTS)]
+    at = observed.coords[rows][:, is_along].sum(1)
+    return [[x, y] for x, y in zip(at.tolist(), observed.values[rows].tolist(), strict=True)]
 
 
 def program_of(results: dict[str, Node]) -> dict[str, Any]:

@@ -186,6 +186,8 @@ class Summary:
     """The answer with its conditions, for the report's opening, if the first finding is not all."""
     point: Sequence[tuple[str, float]] = ()
     """The inputs' values at the answer, by name, where the report's sliders start."""
+    limits: Sequence[tuple[str, float]] = ()
+    """The thresholds that were asked about, by output, which the sliders' plots mark."""
 
     def __add__(self, other: "Summary") -> "Summary":
         return Summary(**{k: (*mine, *getattr(other, k)) for k, mine in vars(self).items()})

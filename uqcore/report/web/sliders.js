@@ -100,7 +100,8 @@ function spelledWithBand({ mean, low, high }, scale) {
 }
 
 // Draws a mean and its band over `course.at`, which run from 0 to 1, with a dot at `mark`.
-function drawCurve(svg, course, curve, [least, most], mark) {
+// Each of `levels` is a line across it, and each of `course.readings` a small dot.
+function drawCurve(svg, course, curve, [least, most], mark, levels) {
   svg.replaceChildren();
   const known = course.at.map((_, k) => k).filter((k) => Number.isFinite(curve.low[k] + curve.high[k]));
   const low = Math.min(least, ...known.map((k) => curve.low[k]));
@@ -122,6 +123,13 @@ function drawCurve(svg, course, curve, [least, most], mark) {
     const path = (values) => piece.map((k) => `${across(course.at[k])},${up(values[k])}`);
     shape(svg, "polygon", { class: "band", points: [...path(curve.low), ...path(curve.high).reverse()].join(" ") });
     shape(svg, "polyline", { class: "mean", points: path(curve.mean).join(" ") });
+  }
+  for (const { y, text } of levels.filter(({ y }) => y >= low && y <= high)) {
+    shape(svg, "path", { class: "level", d: `M${left},${up(y)}H${PLOT.right}` });
+    shape(svg, "text", { x: left + 4, y: Math.max(up(y) - 4, 12) }, text);
+  }
+  for (const [x, y] of course.readings.filter(([, y]) => y >= low && y <= high)) {
+    shape(svg, "circle", { class: "reading", cx: across(x), cy: up(y), r: 1.8 });
   }
   if (Number.isFinite(mark.y) && mark.x >= -NEAR && mark.x <= 1 + NEAR) {
     shape(svg, "circle", { cx: across(mark.x), cy: up(mark.y), r: 4 });
@@ -178,16 +186,22 @@ function addOutput(parent, output, inputs) {
     const words = spelledWithBand({ mean, low, high }, Math.min(range[1] - range[0], Math.abs(mean)));
     reading.value = along ? `${words} at ${along.label} = ${along.texts[at]}` : words;
     warning.hidden = !found.outside.data[0] && inputs.every((i) => Math.abs(shareOf(i, i.value) - 0.5) <= 0.5 + NEAR);
+    const observed = output.observed[chosen];
+    const levels = output.limits.map((y) => ({ y, text: `limit ${spelled(y, Math.abs(y) / 1e4)}` }));
     if (along) {
-      const shares = along.at.map((x) => shareOf({ low: along.at[0], high: along.at.at(-1) }, x));
-      const course = { label: along.label, at: shares, ends: [along.texts[0], along.texts.at(-1)] };
+      const share = (x) => shareOf({ low: along.at[0], high: along.at.at(-1) }, x);
+      const [shares, readings] = [along.at.map(share), observed.map(([x, y]) => [share(x), y])];
+      const label = readings.length ? `${along.label} (small dots are observed)` : along.label;
+      const course = { label, at: shares, ends: [along.texts[0], along.texts.at(-1)], readings };
       const curve = each((values) => values.data.subarray(first, first + shares.length));
-      drawCurve(svg, course, curve, range, { x: shares[at], y: mean });
+      drawCurve(svg, course, curve, range, { x: shares[at], y: mean }, levels);
     } else if (swept) {
       const ends = [swept.low, swept.high].map((end) => spelled(end, (swept.log ? end : swept.high - swept.low) / 10));
-      const course = { label: swept.label, at: sweep.map((x) => shareOf(swept, x)), ends };
+      const course = { label: swept.label, at: sweep.map((x) => shareOf(swept, x)), ends, readings: [] };
+      const seen = observed.reduce((sum, [, y]) => sum + y / observed.length, 0);
+      if (observed.length) levels.push({ y: seen, text: `observed ${spelled(seen)}` });
       const curve = each((values) => sweep.map((_, k) => values.data[(k + 1) * values.width + first]));
-      drawCurve(svg, course, curve, range, { x: shareOf(swept, swept.value), y: mean });
+      drawCurve(svg, course, curve, range, { x: shareOf(swept, swept.value), y: mean }, levels);
     } else svg.remove();
   }
   return update;

@@ -119,7 +119,8 @@ class Asked:
         warnings = [
             "Inputs at which runs fail were not searched, so a better answer may lie there."
         ] * (found.failures and not found.crashing)
-        return Summary(findings + tests, warnings, assurances=tests)
+        limits = [(side.output, side.threshold) for limit in self.limits for side in limit.sides]
+        return Summary(findings + tests, warnings, assurances=tests, limits=limits)
 
 
 def with_interval(ends: Sequence[float] | Array, finest: float) -> str:

@@ -73,7 +73,8 @@ def summarise_reliability(result: xr.DataTree, problem: Problem, event: Event) -
         where = "near the limit and away from it"
         assurances = [tested_sentence(first.tests, "This probability", where)]
     summary = Summary(findings, warnings, tables=tables, figures=figures, assurances=assurances)
-    return summary + Summary(headlines=headlines)
+    marked = [(limit.output, limit.threshold) for limit in event.on_outputs]
+    return summary + Summary(headlines=headlines, limits=marked)
 
 
 def _probability(found: Failure) -> str:

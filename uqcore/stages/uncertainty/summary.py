@@ -44,7 +44,8 @@ def summarise_uncertainty(result: xr.DataTree, problem: Problem, *, posterior: b
     constant = {n: next(iter(each.values())) for n, each in split.items() if n not in varying}
     summary = _findings(split, varying, extrapolation, problem, posterior)
     summary += Summary(constant_finding(constant), advice=scenario_advice(problem))
-    summary += _basis(result, problem, posterior)
+    limits = [(n, float(at)) for n, node in nodes.items() for at in node.coords.get(THRESHOLD, ())]
+    summary += Summary(limits=limits) + _basis(result, problem, posterior)
     if extrapolation.gap:
         return summary
     summary += _shares({name: nodes[name] for name in varying}, problem)

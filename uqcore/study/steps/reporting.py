@@ -87,7 +87,8 @@ def _sliders(study: Study, names: Sequence[str], page: Page) -> Sliders | None:
     if "emulator" not in names:
         return None
     try:
-        return sliders_of(handover_of(study), page.point)
+        limits = {limit for section in page.sections for limit in section.summary.limits}
+        return sliders_of(handover_of(study), page.point, limits)
     except Exception as error:  # the rest of the report is worth more than this panel
         return Sliders(notes=[f"The sliders could not be made: {error!r}"])
 

@@ -38,7 +38,7 @@ def summarise_ensemble(result: xr.DataTree, problem: Problem) -> Summary:
         f"Of the {len(unknowns.input):,} unknown inputs, the best determined is "
         f"{unknowns.input[best]} = {amount(known, _units(problem).get(unknowns.input[best], ''))}.",
         f"The observations fix about {counted(round(checks.learnt), 'combination')} of those "
-        "inputs, such as sums, so single ones can stay uncertain. Every prediction allows for that.",
+        "inputs, such as sums, so single ones can stay uncertain. Predictions allow for that.",
         f"The calibration tried {counted(checks.members, 'set')} of inputs in "
         f"{counted(checks.waves, 'round')}.",
     ]
