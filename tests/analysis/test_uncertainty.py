@@ -229,7 +229,8 @@ def test_the_calibrated_posterior_can_be_the_inputs_distribution(tmp_path):
 
     assert [y["mean"], y["sd"]] == pytest.approx([1.6, np.sqrt(2 / 9)], abs=0.04)
     assert gap["sd"] == pytest.approx(np.sqrt(2), abs=0.1)
-    assert summary(results, "uncertainty").findings[0].startswith("After calibration, y is 1.")
+    said = summary(results, "uncertainty").findings[0]
+    assert said.startswith("After calibration, y has a mean of 1.")
 
 
 @pytest.mark.parametrize("bias", [0.0, 0.5])

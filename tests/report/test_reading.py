@@ -105,7 +105,7 @@ def test_a_change_of_probability_stays_within_what_the_two_intervals_allow(run):
     assert high["exceedance_difference_low"] <= 0.9 <= high["exceedance_difference_high"]
     first, second, *_ = summary(results, "uncertainty").headlines
     assert first.startswith("In scenario high (rate = 1.9), the probability that y exceeds 2 is")
-    assert "so that is only a bound" in second
+    assert "no sampled case exceeded it" in second
 
 
 def test_the_advice_on_a_series_is_for_the_cell_that_its_forecast_names(run):

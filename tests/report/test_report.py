@@ -143,7 +143,8 @@ def test_the_opening_has_each_answer_in_the_order_asked_with_its_conditions(tmp_
 
     names = [each.section.name for each in page.answers]
     assert names == ["optimise", "uncertainty", "calibration", "sensitivity"]
-    assert "Subject to stress below 0 with probability 95%." in page.answers[0].headlines
+    condition = "It keeps stress below 0 with a probability of at least 0.95."
+    assert condition in page.answers[0].headlines
     assert page.explained() == [("thin", "the scenario with size = 1.5 m")]
     # The posterior of the load is about N(1.5, 0.2² / 2), whose 95% quantile is 1.73.
     assert page.point == pytest.approx({"size": 1.73, "load": 1.5}, abs=0.08)

@@ -224,5 +224,5 @@ def test_a_random_output_is_analysed_through_a_functional(tmp_path):
     assert results["sensitivity/y"]["total"].values == pytest.approx([0, 1], abs=0.15)
     assert results["uncertainty/y"]["mean"] == pytest.approx(3, abs=0.15)
     assert results["uncertainty/y"]["sd"] == pytest.approx(np.sqrt(3), abs=0.15)
-    assert "The variance of the sd of y comes most from b" in said(results)
+    assert "Of the variance of the sd of y, b causes" in said(results)
     assert "The mean of y is" in report(results)

@@ -44,8 +44,8 @@ def answer_of(section: Section, supports: Sequence[Section], raised: Sequence[Do
     if summary.assurances:
         return Answer(section, Tone.SOUND, "Tested.", summary.assurances)
     tested = [each.title for each in supports if each.summary.assurances]
-    reasons = [f"It is worked out from results that passed their tests: see {listing(tested)}."]
-    reasons *= bool(tested)
+    basis = f"It is worked out from results that passed their tests: see {listing(tested)}."
+    reasons = [basis] if tested else []
     if gaps := [sentence for each in supports for sentence in each.summary.untested]:
         return Answer(
             section, Tone.WARNING, "Partly tested." if tested else "Untested.", [*reasons, *gaps]

@@ -19,6 +19,7 @@ from uqcore.simulators.outputs import Output
 from uqcore.stages.base import Problem
 from uqcore.stages.doubts import Doubt, Kind
 from uqcore.status import Status
+from uqcore.wording import number
 
 _FIRST_RUNS = 10  # which alone choose the turn, so that a search's later runs cannot change it
 _BY_CHANCE = 0.01  # that runs which are even round the circle leave a gap that passes for a cut
@@ -105,6 +106,6 @@ def wrapping_doubts(problem: Problem, runs: xr.Dataset) -> Iterator[Doubt]:
                 Kind.UNSUITED_METHOD,
                 f"{name} lies at both ends of a turn and not between, so it seems to wrap. The "
                 "results take those ends to be far apart.",
-                f"Give the output {name} a `period: {period}`. Its runs are kept.",
+                f"Give the output {name} a `period: {number(period, 1e-6)}`. Its runs are kept.",
                 "runs",
             )

@@ -189,5 +189,5 @@ def test_the_wellfield_example_forecasts_its_made_up_truth(tmp_path):
     wells = results["next_experiment"]
     assert "next_experiment" not in results.runs["run_stage"].values
     assert wells["sd_now"] == pytest.approx(forecast["sd"].item(), rel=4 / 100**0.5)
-    assert wells["label"].values[wells["sd_after"].values.argmin()].startswith("middle")
+    assert wells["label"].values[wells["sd_after"].values.argmin()].startswith("new middle")
     assert "k before and after" in results.folder.report.read_text()

@@ -70,7 +70,7 @@ def test_scenarios_stand_side_by_side_with_their_paired_difference(tmp_path, met
     change = results["uncertainty/path"].sel(scenario="full", t=1)
     assert change["mean_difference_high"] - change["mean_difference_low"] < 0.05
     assert change["mean_difference"] == pytest.approx(2, abs=0.03)
-    assert "in scenario full" in summary(results, "uncertainty").findings[0]
+    assert "In scenario full (rate = 2)," in summary(results, "uncertainty").findings[0]
     if method == "emulator":
         shares = results["sensitivity/y"]
         assert shares["total"].values == pytest.approx(

@@ -157,7 +157,7 @@ def test_the_theophylline_example_agrees_with_fits_of_the_model_to_each_subject(
     assert (abs(centre.mean(chains) - np.mean([f.x for f in fits], 0)) < centre.std(chains)).all()
     noise, squares = results["calibration/outputs/conc"]["noise_sd"], 2 * sum(f.cost for f in fits)
     assert abs(noise.mean() - np.sqrt(squares / (132 - 36))) < noise.std()
-    assert "Over 12 specimens" in report(results) and not results["uncertainty"].attrs["doubts"]
+    assert "the 12 observed" in report(results) and not results["uncertainty"].attrs["doubts"]
 
 
 @pytest.mark.slow

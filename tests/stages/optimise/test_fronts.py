@@ -313,7 +313,7 @@ def test_the_probability_of_an_equality_is_that_of_both_sides(search):
 
     # The lower side is never near, so the upper may take all of the risk.
     assert results["optimise"]["value"] == pytest.approx(stats.norm.ppf(0.9) / 5, abs=0.01)
-    assert "It keeps gap above -2 and below 3," in report(results)
+    assert "It keeps gap above -2 and below 3 with a probability of at least" in report(results)
 
 
 @pytest.mark.slow

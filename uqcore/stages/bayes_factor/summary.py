@@ -24,7 +24,8 @@ def summarise(result: xr.DataTree, problem: Problem) -> Summary:
     total, rows = Summary(), []
     found = {name: Evidence.read(result[name]) for name in problem.outputs if name in result}
     worst = sorted(found, key=lambda name: -found[name].log10_factor)
-    for k, (name, node) in enumerate((name, found[name]) for name in worst):
+    for k, name in enumerate(worst):
+        node = found[name]
         total += _words(name, node)
         rates = map(percent, (node.type_one_error, node.power))
         factor, error = decimals(node.log10_factor, 2), decimals(node.log10_factor_error, 2)
@@ -73,10 +74,10 @@ def _words(name: str, node: Evidence) -> Summary:
     weakest, strongest = _odds(least), _odds(most)
     span = f"the weakest odds are {weakest}, and the strongest {strongest}"
     span = f"the odds stay {weakest}" if weakest == strongest else span
-    hedge = [f"Other assumptions about the error can weaken that to {weakest}."]
-    hedge *= said is not Decision.UNDECIDED and (
-        least * value < 0 or _strength(least) != _strength(value)
-    )
+    headlines = findings[:1]
+    is_weaker = least * value < 0 or _strength(least) != _strength(value)
+    if is_weaker and said is not Decision.UNDECIDED:
+        headlines.append(f"Other assumptions about the error can weaken that to {weakest}.")
     if said is not Decision.UNDECIDED and (variants * np.sign(value)).min() < -np.log10(_CONTRARY):
         warnings.append(f"The verdict on {name} depends on what kind of error is assumed: {span}.")
     else:
@@ -97,7 +98,7 @@ def _words(name: str, node: Evidence) -> Summary:
         "file, to estimate a correction."
     )
     advice = [step] * (said is Decision.REJECTED)
-    return Summary(findings, warnings, advice=advice, headlines=[findings[0], *hedge])
+    return Summary(findings, warnings, advice=advice, headlines=headlines)
 
 
 def _exceeds(error: float, value: float, constant: float, share: float) -> bool:

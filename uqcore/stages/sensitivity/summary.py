@@ -263,8 +263,8 @@ def _fix(nodes: Mapping[str, xr.Dataset], limit: float, problem: Problem) -> Sum
             "are needed to be sure."
         )
     none = (
-        f"No input is small enough to ignore: each causes over {percent(limit)} of the "
-        f"variance of {of.replace('any output', 'some output')}."
+        f"No uncertain input can be ignored: each causes over {percent(limit)} of the "
+        f"variance of {'some output' if len(nodes) > 1 else of}."
     )
     return Summary(sentences or [none] * (len(names) > 1))
 

@@ -60,7 +60,6 @@ def _findings(
     posterior: bool,
 ) -> Summary:
     """Word the probabilities, then each output, and then how the scenarios differ."""
-
     per = f"for a new {problem.space.per}, " if problem.space.per else ""
     opening, unsaid = f"after calibration, {per}" * posterior, set(problem.scenarios)
 
@@ -183,10 +182,12 @@ def _changes(name: str, scenarios: Scenarios) -> Iterator[str]:
         size = worded(change, max(spread_of(cell), abs(float(change.value))))
         yield (
             f"From scenario {base} to {scenario}, {quantity(name, first)} changes by "
-            f"{amount(size, About.read(node).unit)} on average"
-            + f" at {at}, where it changes most"
-            * bool(at)
+            f"{amount(size, About.read(node).unit)} on average{_most_at(at)}"
         )
+
+
+def _most_at(place: str) -> str:
+    return f" at {place}, where it changes most" if place else ""
 
 
 def _thresholds(name: str, scenarios: Scenarios) -> Iterator[tuple[str, Scenarios]]:
@@ -203,15 +204,20 @@ def _exceedances(name: str, scenarios: Scenarios) -> Iterator[tuple[str, str]]:
     for event, nodes in _thresholds(name, scenarios):
         highest = {s: float(Distribution.exceedance.of(node).max()) for s, node in nodes.items()}
         for scenario in sorted(nodes, key=lambda each: -highest[each]):
-            cell, at = peak(nodes[scenario], Distribution.exceedance.of(nodes[scenario]))
-            ends = np.round(Distribution.exceedance.estimate(cell), _PLACES)
-            where = f" is highest at {at}. There it" if at and highest[scenario] else ""
-            never = (
-                ". No run or prediction exceeded it, so that is only a bound"
-                if highest[scenario] == 0
-                else ""
+            node = nodes[scenario]
+            never = highest[scenario] == 0
+            size = (
+                Distribution.exceedance.ends(node)[1] if never else Distribution.exceedance.of(node)
             )
-            yield scenario, f"{event}{where} is {chance(*ends)}{never}"
+            cell, at = peak(node, size)
+            ends = np.round(Distribution.exceedance.estimate(cell), _PLACES)
+            if not ends.any():
+                yield scenario, f"{event} is too small to show in the cases that were sampled"
+            elif never:
+                yield scenario, f"{event} is {chance(*ends)}, since no sampled case exceeded it"
+            else:
+                where = f" is highest at {at}. There it" if at else ""
+                yield scenario, f"{event}{where} is {chance(*ends)}"
 
 
 def _risk_changes(name: str, scenarios: Scenarios) -> Iterator[str]:
@@ -220,10 +226,8 @@ def _risk_changes(name: str, scenarios: Scenarios) -> Iterator[str]:
         for scenario, node in others:
             cell, at = peak(node, abs(Distribution.exceedance_difference.of(node)))
             ends = np.round(Distribution.exceedance_difference.estimate(cell), _PLACES)
-            yield (
-                f"From scenario {base} to {scenario}, {event} changes by {bracketed(ends, rough)}"
-                + f" at {at}, where it changes most" * bool(at)
-            )
+            size = bracketed(ends, rough)
+            yield f"From scenario {base} to {scenario}, {event} changes by {size}{_most_at(at)}"
 
 
 def _shares(nodes: Mapping[str, xr.Dataset], problem: Problem) -> Summary:
@@ -244,7 +248,7 @@ def _shares(nodes: Mapping[str, xr.Dataset], problem: Problem) -> Summary:
         advice.append(f"Make more runs to sharpen these figures{how}.")
         if problem.space.is_extrapolated:
             warnings = [f"Much of the variance of {names} is the emulator's and the mesh's error."]
-            advice = ["Levels of fidelity says if more runs or a finer mesh would sharpen them."]
+            advice = ["See Levels of fidelity, on whether to add runs or a finer mesh."]
     if names := large(Distribution.noise_share):
         warnings.append(
             f"Much of the variance of {names} is scatter between runs that no input explains."
