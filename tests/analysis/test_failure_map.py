@@ -1,3 +1,5 @@
+import html
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -73,7 +75,7 @@ def test_the_rest_is_fitted_and_the_extrapolated_share_is_reported(tmp_path):
     )
     (warning,) = summary(results, "design").warnings
     assert "x1 above 0.8" in warning and "20% of the inputs' combinations" in warning
-    assert "extrapolated" in warning and warning in report(results)
+    assert "extrapolated" in warning and html.escape(warning) in report(results)
     assert float(results["uncertainty/y"]["mean"]) == pytest.approx(5 / 6, abs=0.01)
     marks = summary(results, "design").figures[0].panels[0].marks
     failed = [len(mark.x) for mark in marks if mark.label == "failed"]

@@ -35,7 +35,7 @@ def edited(folder, *edits):
         ("  inflow:", "  inflw:", "is no variable of the FMU. Did you mean 'inflow'"),
         ("  inflow:", "  time:", "already used|not a settable parameter"),
         ("key: level", "key: height", "the FMU has no 'height'"),
-        ("unit: m3/s", "unit: l/s", "the FMU takes it in m3/s"),
+        ("unit: m³/s", "unit: l/s", "the FMU takes it in m3/s"),
         ("fmu: tank.fmu", "fmu: build.sh", "build.sh is not an FMU"),
     ],
 )

@@ -293,7 +293,7 @@ def test_an_inputs_unit_labels_results_guards_tables_and_costs_no_run(tmp_path):
     results = finish(tmp_path, study(inputs, SEARCH), **FILES)
 
     np.testing.assert_array_equal(results["runs"]["a"], first)
-    assert summary(results, "optimise").findings[0].endswith(" mm.")
+    assert " mm. It brings" in summary(results, "optimise").findings[0]
     table = study(inputs, "simulator: {table: runs.csv}")
     with pytest.raises(InputError, match="is in kg"):
         finish(tmp_path / "table", table, runs_csv="a (kg),y\n0,1\n0.5,2\n1,4\n")

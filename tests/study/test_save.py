@@ -181,10 +181,10 @@ def test_another_ending_or_the_studys_own_table_is_refused(tmp_path):
 
 
 def test_an_output_too_large_for_the_sliders_is_left_out_by_name(results, monkeypatch):
-    first, _ = sliders.sliders_of(handover_of(results.study)).outputs
+    first, _ = sliders.sliders_of(handover_of(results.study), {}, ()).outputs
     monkeypatch.setattr(sliders, "_MOST_BYTES", len(json.dumps(first)))
 
-    panel = sliders.sliders_of(handover_of(results.study))
+    panel = sliders.sliders_of(handover_of(results.study), {}, ())
 
     assert [output["label"] for output in panel.outputs] == ["peak (MPa)"]
     assert "with shape" in panel.notes[0]
