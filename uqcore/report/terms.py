@@ -5,6 +5,7 @@ import re
 # Each term, the pattern that finds it in a report, and its meaning.
 _TERMS = (
     ("run", r"runs?", "One execution of the simulator, with one value for each input."),
+    ("round", r"rounds?", "A batch of runs, chosen with the results of all earlier ones in hand."),
     (
         "95% interval",
         r"95%|intervals?",
@@ -130,7 +131,8 @@ _TERMS = (
         "front, knee",
         r"front|knee",
         "The front is the set of designs that cannot be bettered in one aim without a loss in "
-        "another. Its knee is where it bends most.",
+        "another. Its knee is where it bends most. Its hypervolume is the size of the region of "
+        "results that it beats, and grows as the front improves.",
     ),
 )
 

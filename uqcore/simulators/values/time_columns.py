@@ -222,8 +222,9 @@ def _placed(
     given = {k: w for k, w in enumerate(written) if w}
     home = UTC if axis.zone or timing.is_solvers else _home(axis, timing.zone)
     if not any(zones) and not axis.zone and home is timing.zone:  # one clock for both
-        said = f"are in {timing.zone}, as are" if timing.zone else "have no time zone, nor have"
-        return [w.moment if w else None for w in written], UTC, f"{said} the study's `coords`"
+        said = "are used as written, with no time zone"
+        said = f"are in {timing.zone}, as are the study's `coords`" if timing.zone else said
+        return [w.moment if w else None for w in written], UTC, said
     usual = timing.zone or (UTC if timing.is_solvers or is_cf else None)
     if axis.edges is not None and not any(zones) and not any(w.has_time for w in given.values()):
         usual = axis.zone or usual  # a day is that of the same name in the study

@@ -70,7 +70,8 @@ def summarise_abc(result: xr.DataTree, problem: Problem) -> Summary:
         findings.append(f"They narrow the range of {listing(left, _SHOWN)} of its earlier width.")
     if rest := [space.names[i] for i in order if i not in learnt]:
         findings.append(f"The observations hardly narrow the 95% interval of {listing(rest)}.")
-    caption = "The higher the curve, the likelier the value. Any shading is doubt about its height."
+    caption = "The higher the curve, the likelier the value. "
+    caption += "Any shading of its colour is doubt about its height."
     figure = Figure("Prior and posterior", marginal_panels(marginals, space), caption)
     table = marginal_table("The posterior", marginals, space)
     summary = Summary(findings, tables=[table], figures=[figure, *_pairs(result, space, order)])
@@ -85,15 +86,15 @@ def _sample(result: xr.DataTree, problem: Problem) -> Summary:
     found = Accepted.read(result)
     size, cost = found.effective_size, found.runs_per_trial
     made = f"{found.trials:,} runs" if cost == 1 else f"{found.trials:,} data sets of {cost} runs"
-    how = "matched the observations exactly"
-    if found.tolerance:
-        how = f"came close enough to count as matches (a tolerance of {number(found.tolerance)})"
+    how = "came close enough to the observations to count as matches"
+    if not found.tolerance:
+        how = "matched the observations exactly"
     basis = "The estimate rests on those" + ", corrected for their misses" * found.adjusted
     if found.method == "slgp":
-        basis = "The estimate rests on an emulator of closeness, which learns from all the runs"
+        basis = "The estimate also learns from the runs that missed"
     finding = (
-        f"Of {made}, {found.accepted:,} {how}. {basis} ({_METHODS[found.method]}). It is "
-        f"worth about {decimals(size, 0)} matches."
+        f"Of {made}, {found.accepted:,} {how}. {basis}, and is as precise as {decimals(size, 0)} "
+        f"independent matches would make it. The method is {_METHODS[found.method]}."
     )
     if found.chain_acceptance is not None:
         finding += f" The chains took {whole_percent(found.chain_acceptance)} of their steps."
@@ -144,8 +145,9 @@ def _tolerances(result: xr.DataTree, space: Space, order: list[int]) -> Summary:
             Panel(marks, "tolerance", input_label(space.inputs[i]), log_x=bool(at[0] > 0))
         )
     caption = (
-        "The tolerance is how close a run must come to count as a match. If the band is level at "
-        "the tolerance used, a stricter one would change little. The far left has few runs."
+        "The tolerance is the largest `distance` from the observations, as the study file defines "
+        f"it, that counts as a match: here {number(used)}. If the band is level there, a stricter "
+        "one would change little. The far left has few runs."
     )
     figures = [Figure("How the posterior moves with the tolerance", panels, caption)]
     smaller = at < used

@@ -10,7 +10,7 @@ from uqcore.stages.bayes_factor.result import Decision, Evidence
 from uqcore.stages.observing.fit_figures import prediction
 from uqcore.stages.observing.fits import OutputFit
 from uqcore.stages.summary import Figure, Heatmap, Panel, Summary, Table
-from uqcore.wording import decimals, exact, number, percent, rough, whole_percent
+from uqcore.wording import amount, decimals, exact, number, percent, rough, whole_percent
 
 _MOST_OUTPUTS = 4
 _SMOOTHNESS = {"matern52": "fairly smooth", "gaussian": "very smooth", "exponential": "rough"}
@@ -26,7 +26,7 @@ def summarise(result: xr.DataTree, problem: Problem) -> Summary:
     worst = sorted(found, key=lambda name: -found[name].log10_factor)
     for k, name in enumerate(worst):
         node = found[name]
-        total += _words(name, node)
+        total += _words(name, node, _error(name, problem))
         rates = map(percent, (node.type_one_error, node.power))
         factor, error = decimals(node.log10_factor, 2), decimals(node.log10_factor_error, 2)
         rows.append([name, node.verdict, factor, error, *rates])
@@ -35,6 +35,8 @@ def summarise(result: xr.DataTree, problem: Problem) -> Summary:
                 prediction(name, OutputFit.read(result[name]), problem),
                 title=f"{name} against the observations",
             )
+            fitted = " The inputs were fitted to the observations, for this test alone."
+            averaged = replace(averaged, caption=averaged.caption + fitted)
             total += Summary(tables=[_variants(name, node)], figures=[averaged, _map(name, node)])
     header = ["output", "verdict", "log10 of the Bayes factor", "its numerical error"]
     header += ["exact codes rejected", "wrong codes caught"]
@@ -54,7 +56,14 @@ def _strength(value: float) -> str:
     return grades[min(int(2 * abs(value)), 4)]
 
 
-def _words(name: str, node: Evidence) -> Summary:
+def _error(name: str, problem: Problem) -> str:
+    """Word the sd of a measurement as a clause, if the study states one for all."""
+    sds, unit = problem.observations[name].sd, problem.outputs[name].unit
+    is_one = np.isfinite(sds).all() and not np.ptp(sds)
+    return f", which is {amount(number(sds[0]), unit)}," if is_one else ""
+
+
+def _words(name: str, node: Evidence, error: str) -> Summary:
     value, power, said = node.log10_factor, node.power, node.verdict
     low, high = node.detect
     opening = {
@@ -66,7 +75,7 @@ def _words(name: str, node: Evidence) -> Summary:
         f"{opening[said]}. The odds are {_odds(value)}, which is {_strength(value)} evidence.",
         f"For {name}, this test would wrongly reject an exact code {percent(node.type_one_error)} "
         f"of the time. It would catch an error of {exact(low)} to {exact(high)} times the "
-        f"measurement's sd {whole_percent(power)} of the time.",
+        f"measurement's sd{error} {whole_percent(power)} of the time.",
     ]
     variants, warnings = node.log10_variants, []
     ends = variants.min(), variants.max()
@@ -95,7 +104,7 @@ def _words(name: str, node: Evidence) -> Summary:
         )
     step = (
         f"Do not rely on {name} as it is. Mend it, or add a `calibration` section to the study "
-        "file, to estimate a correction."
+        "file, to correct its predictions."
     )
     advice = [step] * (said is Decision.REJECTED)
     return Summary(findings, warnings, advice=advice, headlines=headlines)

@@ -26,7 +26,9 @@ def marginals(result: xr.DataTree, problem: Problem) -> Figure:
     shown = _best_learnt(result, problem, _MOST_MARGINALS)
     panels = [marginal(item, result["posterior"][item.name].to_numpy().ravel()) for item in shown]
     return Figure(
-        "Prior and posterior", panels, "Where the two agree, the observations taught nothing."
+        "Prior and posterior",
+        panels,
+        "If the two have one shape, the observations did not narrow that input.",
     )
 
 

@@ -15,7 +15,7 @@ from uqcore.wording import counted, number, percent, whole_percent
 
 _METHODS = {
     "points": "your own table",
-    "levels": "a mixture of levels",
+    "levels": "a choice among the levels",
     "maximin_latin_hypercube": "a maximin Latin hypercube",
     "latin_hypercube": "a Latin hypercube",
     "maximin": "a maximin design",
@@ -77,6 +77,11 @@ def _origin(found: RunMap, points: int, problem: Problem) -> str:
     if not proposed:
         source = "imported" if problem.executable else "from the table"
         return f"The study began with {size}, {source}."
+    if found.method == "levels":
+        return (
+            f"The study began with {counted(runs, 'run')}, at {counted(points, 'set')} of inputs. "
+            "Some sets were run at several levels of fidelity."
+        )
     around = f", placed around {runs - proposed:,} that were imported" if runs > proposed else ""
     return f"The study began with {_METHODS[found.method]} of {size}{around}."
 

@@ -50,7 +50,7 @@ def summarise_emulators(result: xr.DataTree, problem: Problem) -> Summary:
     header = (
         "Output",
         "Emulator",
-        "sd among the runs",
+        "sd among all runs, extreme ones too",
         "Noise (sd)",
         "Inputs with next to no effect",
     )

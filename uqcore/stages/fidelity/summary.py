@@ -122,7 +122,8 @@ def _meshes(result: xr.DataTree, problem: Problem, fidelity: Fidelity) -> Summar
     figure = Figure("Convergence with the mesh", panels[:_MOST_SHOWN], caption)
     note = (
         "At order 2, halving the size divides the error by 4. The last two columns are the typical "
-        "errors of a prediction that remain after the correction."
+        "errors of a prediction that remain after the correction. The error under Validation can "
+        "be larger, since its fits lack the runs that test them."
     )
     tables = [Table("The mesh's own error", header, rows, caption=note)]
     return Summary(findings[:_MOST_SHOWN], tables=tables, figures=[figure] * bool(panels))

@@ -102,7 +102,7 @@ def _best(found: Choice) -> Summary:
         f"{_sd(found, after)}{price}.",
     ]
     if costs is not None:
-        findings[1] += " That is the best buy, but whether it is worth its cost is for you to say."
+        findings[1] += " The choice weighs gain against cost."
     if count > 1:
         findings[1] += f" The first alone gives {whole_percent(1 - found.sd_chosen[0] / now)}."
     if count < len(found.chosen):
@@ -114,7 +114,11 @@ def _best(found: Choice) -> Summary:
             f"The most telling single measurement is {found.label[best]}, which would leave an sd "
             f"of {_sd(found, found.sd_after[best])}."
         )
-    return Summary(findings, advice=[f"Measure {names}."], headlines=findings[:2])
+    step = f"Measure {names}."
+    if costs is not None:
+        gain, cost = whole_percent(1 - after / now), number(costs[chosen].sum())
+        step = f"If {gain} less uncertainty is worth a cost of {cost}, measure {names}."
+    return Summary(findings, advice=[step], headlines=findings[:2])
 
 
 def _choice(found: Choice) -> Summary:
@@ -154,7 +158,8 @@ def _choice(found: Choice) -> Summary:
         marks.append(Rule("x", whole * (now - found.sd_chosen[-1]), "the best set together", 1))
     caption = (
         f"Each bar is one of {counted(len(order), 'candidate')}, measured alone, with the "
-        f"best{by_cost} first. The sd of {found.target} is now {_sd(found, now)}."
+        f"best{by_cost} first. The sd of {found.target} is now {_sd(found, now)}, by "
+        "an estimate of its own that can differ a little from the one under Uncertainty."
     )
     panel = Panel(marks, "fall in the sd (%)")
     return Summary(

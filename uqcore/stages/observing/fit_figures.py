@@ -169,7 +169,10 @@ def discrepancy(name: str, node: OutputFit, problem: Problem) -> Figure | None:
                     _gap_label(node, with_unit(name, spec.unit)),
                 )
             )
-    caption = "Reality minus the simulator, with 95% bands."
+    caption = (
+        "Reality minus the simulator, with 95% bands. They are over all the inputs that fit, where "
+        "the figure of the prediction subtracts one fixed curve, so the two differ in width."
+    )
     return Figure(f"{name}: the discrepancy", panels, caption)
 
 

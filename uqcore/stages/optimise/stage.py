@@ -52,7 +52,7 @@ class Optimise(Stage):
 
     name = "optimise"
     title = "Optimum"
-    soundness = "The runs were enough to narrow the optimum down."
+    soundness = "The answer and its interval are estimated from the runs of the search alone."
     version = 5
     traits = (Trait.CHOOSES_FIRST_RUNS,)
 

@@ -114,6 +114,11 @@ def _basis(problem: Problem, extrapolation: Extrapolation, posterior: bool) -> S
             f"{cause}, so the variance that linked inputs explain jointly is divided fairly among "
             "them (Shapley effects). The shares add up to 100%."
         )
+    if posterior:
+        findings.append(
+            "These are shares of the variance that the inputs cause. Any error of the simulator "
+            "itself comes on top, and no measurement of an input would remove it."
+        )
     if controls := [problem.space.names[j] for j in averaged_controls(problem)]:
         findings.append(f"These shares average over {listing(controls)}, as if set at random.")
     if extrapolation.failing:

@@ -21,7 +21,8 @@ _VISIBLE = 0.01  # of the variance, or of a probability
 
 def densities(outputs: Mapping[str, Scenarios]) -> Figure:
     panels = [_density(name, scenarios) for name, scenarios in outputs.items()]
-    caption = "The higher the curve, the likelier the value. Any shading is doubt about its height."
+    caption = "The higher the curve, the likelier the value. "
+    caption += "Any shading of its colour is doubt about its height."
     first = next(iter(outputs.values()))
     if "" in first:
         caption += " Dashed grey lines enclose 95% of cases."

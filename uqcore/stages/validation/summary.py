@@ -120,7 +120,9 @@ def _untested_tails(found: Tested, problem: Problem) -> Summary:
         remedy = "Add `tails: {}` to the study file and run it again, to test"
     names = listing(unreached, most=4)
     return Summary(
-        untested=[f"No run has tried extreme values of {names}, which could widen the spread."],
+        untested=[
+            f"No run has tried the most extreme values of {names}, which could widen the spread."
+        ],
         advice=[f"{remedy} each input's extreme values."],
     )
 

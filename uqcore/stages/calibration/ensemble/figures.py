@@ -73,7 +73,7 @@ def fit_figure(name: str, fit: MemberFits, problem: Problem) -> Figure:
     return Figure(
         f"The fit to {name}",
         panels,
-        "Bands hold 95% of the runs of the first round, and of the last.",
+        "Each band holds 95% of the runs.",
     )
 
 
@@ -129,7 +129,8 @@ def field_figures(result: xr.DataTree, problem: Problem) -> list[Figure]:
                 Line(at[order], middle),
             ]
             panels = [Panel(marks, axis, label)]
-        figures.append(Figure(f"{name} before and after", panels, columns=2))
+        caption = "log10 is the power of ten: 1 means 10, and 2 means 100." * item.logarithmic
+        figures.append(Figure(f"{name} before and after", panels, caption, columns=2))
     return figures
 
 

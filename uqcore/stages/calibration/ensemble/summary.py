@@ -70,7 +70,7 @@ def _checked(result: xr.DataTree, problem: Problem) -> Summary:
         warnings.append(failed_members(checks).cause)
     if checks.wild:
         warnings.append(str(wild_members(checks)))
-    passed = "The last round was fresh runs at the estimated inputs, which fit as predicted."
+    passed = "Fresh runs at the calibrated inputs matched the observations as well as expected."
     return Summary(
         warnings=warnings, assurances=[] if any(ensemble_doubts(result, problem)) else [passed]
     )

@@ -49,7 +49,10 @@ def marginals_figure(result: xr.DataTree, problem: Problem) -> Figure:
         for item, column in list(zip(prior.inputs, draws.T, strict=True))[:MOST_PANELS]
     ]
     return Figure(
-        "Prior and posterior", panels, "Where the two agree, the observations taught nothing."
+        "Prior and posterior",
+        panels,
+        f"The width for a new {prior.per} is mostly a real difference from one to another, which "
+        "no observation would remove.",
     )
 
 

@@ -121,9 +121,10 @@ def summarise_front(result: xr.DataTree, asked: Asked) -> Summary:
         )
     if found.room:
         share = percent(max(found.room, 1e-4))
+        how = "could still move" if found.room > _ROOM else "would hardly move"
         findings.append(
-            f"More runs may improve the front by about {share}, by the usual measure of how far "
-            "a front reaches (its hypervolume)."
+            f"More runs {how} the front as a whole (by about {share} of its hypervolume), though "
+            "single designs may be bettered."
         )
     advice = ["Make more runs to fill in the front."] * (found.room > _ROOM and not found.unsettled)
     tried = Tried.read(result["progress"]) if "progress" in result.children else None
