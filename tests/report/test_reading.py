@@ -134,10 +134,10 @@ def test_the_inputs_are_listed_by_their_ends_or_else_by_most_of_their_cases():
     )
 
     assert [list(row) for row in inputs_table(space, dict.fromkeys("angk", ""), ["g"]).rows] == [
-        ["a", "uncertain", "25 to 45"],
-        ["n", "set by you", "0 to 8"],
-        ["g", "chosen by the search", "80 to 120 in 95% of cases"],
-        ["k", "fixed", "2,000"],
+        ["a", "uncertain", "25 to 45", "35"],
+        ["n", "set by you", "0 to 8", "4"],
+        ["g", "chosen by the search", "80 to 120 in 95% of cases", "100"],
+        ["k", "fixed", "2,000", ""],
     ]
 
 
@@ -174,3 +174,14 @@ def test_a_failure_that_names_a_file_in_another_encoding_is_reported(run):
     results = run(simulate, {"a": UNIT}, ["y"], only=["design"], design={"size": 5})
 
     assert "no mesh caf?.msh" in summary(results, "runs").warnings[0]
+
+
+def test_a_control_that_every_scenario_sets_has_no_extremes_to_try(run):
+    inputs = {"depth": UNIT | {"control": True}, "load": {"normal": {"mean": 0, "sd": 1}}}
+    settings = {"only": ["uncertainty"], "design": {"size": 12}, "scenarios": {"a": {"depth": 0.5}}}
+
+    results = run(lambda depth, load: {"y": depth + load}, inputs, ["y"], **settings)
+
+    assert "depth" in results["validation"].attrs["unreached"]
+    [said] = summary(results, "validation").untested
+    assert "load" in said and "depth" not in said

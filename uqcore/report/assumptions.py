@@ -18,14 +18,14 @@ def inputs_table(space: Space, units: Mapping[str, str], searched: Collection[st
     rows = []
     for item in space.inputs:
         if not item.array:
-            rows.append([item.name, _role(item, searched), _values(item)])
+            rows.append([item.name, _role(item, searched), *_values(item)])
         elif space.inputs[(columns := space.arrays[item.array])[0]] is item:
-            role = f"{_role(item, searched)}, {len(columns):,} values"
-            rows.append([item.array, role, f"the first: {_values(item)}"])
+            role = f"{_role(item, searched)}: {len(columns):,} values, of which this is the first"
+            rows.append([item.array, role, *_values(item)])
     for name, value in space.fixed.items():
         if isinstance(value, str | int | float):
             rows.append(
-                [name, "fixed", str(value) if isinstance(value, str | bool) else exact(value)]
+                [name, "fixed", str(value) if isinstance(value, str | bool) else exact(value), ""]
             )
     caption = "The study file, under Provenance, has the whole distributions."
     if space.correlation is not None:
@@ -36,7 +36,9 @@ def inputs_table(space: Space, units: Mapping[str, str], searched: Collection[st
         )
     title = "The inputs" if len(rows) <= _MOST_ROWS else f"The first {_MOST_ROWS} inputs"
     rows = rows[:_MOST_ROWS]
-    return Table(title, ["input", "kind", "values"], rows, [units[row[0]] for row in rows], caption)
+    return Table(
+        title, ["input", "kind", "values", "median"], rows, [units[row[0]] for row in rows], caption
+    )
 
 
 def _role(item: Input, searched: Collection[str]) -> str:
@@ -47,12 +49,14 @@ def _role(item: Input, searched: Collection[str]) -> str:
     return "set by you" if item.control else "uncertain"
 
 
-def _values(item: Input) -> str:
+def _values(item: Input) -> tuple[str, str]:
+    """Word an input's range, and its median."""
     if item.levels:
-        return ", ".join(map(str, item.levels))
+        return ", ".join(map(str, item.levels)), ""
+    low, middle, high = item.quantile(np.array([0.025, 0.5, 0.975]))
+    median = number(middle, high - low)
     # A tabulated distribution has ends too, but far out in its tails.
     ends, inner = item.distribution.support(), item.quantile(np.array([1e-4, 1 - 1e-4]))
     if np.ptp(inner) >= _FILLED * np.ptp(ends):
-        return " to ".join(number(end, abs(end) * 1e-4) for end in ends)
-    low, high = item.quantile(np.array([0.025, 0.975]))
-    return f"{' to '.join(together([low, high], high - low))} in 95% of cases"
+        return " to ".join(number(end, abs(end) * 1e-4) for end in ends), median
+    return f"{' to '.join(together([low, high], high - low))} in 95% of cases", median

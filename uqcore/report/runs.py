@@ -24,7 +24,8 @@ _MOST_INPUTS = 6  # as many as fit across a printed page
 
 
 def _origin(stage: str) -> str:
-    words = {"table": "from the table", "import": "imported"}
+    words = {"table": "from the table", "import": "imported", "design": "first runs"}
+    words |= {"validation": "to test the emulator", "tails": "at extreme inputs"}
     words |= {EARLIER: "from an earlier question", NEARBY: "nearby, from an earlier question"}
     return words.get(stage, f"for `{stage}`")
 
@@ -81,7 +82,7 @@ def soundness_of(runs: xr.Dataset) -> str:
     if any(doubts_about(runs)):
         return ""
     failed = np.sum(runs["run_status"].values != Status.OK)
-    opening = "Too few runs failed to upset the results" if failed else "No run failed"
+    opening = f"Only {failed:,} of {runs.sizes['run']:,} runs failed" if failed else "No run failed"
     return f"{opening}, and no result looks like an error code, such as -9999."
 
 

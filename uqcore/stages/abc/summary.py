@@ -48,6 +48,10 @@ _METHODS = {
     "slgp": "SLGP-ABC",
 }
 _SHOWN = 6
+_MANY_SUMMARIES = (
+    " In the first panel, 0 is the runs' median and their 95% band is 1 wide. The other two show "
+    "the values that are worst matched."
+)
 _ROUGH_SLGP = 30  # by judgement: its draws come from a fitted density, and not from runs alone
 _ENOUGH_FOR_SD = 60  # so many draws give an sd to about 9%
 _STILL_NARROWING = 0.7  # a ratio of sds that lies about three such errors below 1
@@ -194,7 +198,7 @@ def _predictive(data: Predictive) -> Summary:
         "What runs at the estimated inputs give, beside what was observed. An observation far "
         "outside them is one that the simulator cannot explain."
     )
-    caption += " The last two panels are the worst matched." * (len(names) > _SHOWN)
+    caption += _MANY_SUMMARIES * (len(names) > _SHOWN)
     return Summary(
         findings, figures=[Figure("Can the simulator match the observations?", panels, caption)]
     )

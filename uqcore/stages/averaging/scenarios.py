@@ -17,6 +17,7 @@ from uqcore.stages.averaging.extrapolation import (
 )
 from uqcore.stages.base import Job, Problem
 from uqcore.stages.observing.posteriors import at_draws, calibrator, stored_draws
+from uqcore.stages.reading import query
 from uqcore.wording import amount, exact, listing
 
 _MOST_SETTINGS = 2  # more would bury the finding
@@ -102,6 +103,13 @@ def averaged_controls(problem: Problem) -> list[int]:
     """Return the controls that some scenario leaves to their distribution."""
     names, settings = problem.space.names, scenarios_of(problem).values()
     return [j for j in problem.space.controls if any(names[j] not in each for each in settings)]
+
+
+@query()
+def held_controls(problem: Problem) -> list[str]:
+    """Name the controls that every scenario sets. Other values of them then refit nothing."""
+    averaged = averaged_controls(problem)
+    return [problem.space.names[j] for j in problem.space.controls if j not in averaged]
 
 
 def averaging(problem: Problem) -> str:

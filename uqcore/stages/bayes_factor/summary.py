@@ -47,7 +47,7 @@ def summarise(result: xr.DataTree, problem: Problem) -> Summary:
 def _odds(value: float) -> str:
     """Word log10 of a factor."""
     times = rough(10 ** abs(value)) if abs(value) < 6 else "over a million"
-    return f"{times} to 1 that it is {'wrong' if value > 0 else 'exact'}"
+    return f"{times} to 1 that it is {'wrong' if value > 0 else 'right'}"
 
 
 def _strength(value: float) -> str:
@@ -68,7 +68,7 @@ def _words(name: str, node: Evidence, error: str) -> Summary:
     low, high = node.detect
     opening = {
         Decision.REJECTED: f"{name} disagrees with the observations, so its code is rejected",
-        Decision.VALIDATED: f"{name} agrees with the observations, so its code is validated",
+        Decision.VALIDATED: f"No error was found in {name}, so its code is validated",
         Decision.UNDECIDED: f"The observations cannot decide whether the code is exact for {name}",
     }
     findings = [
@@ -85,6 +85,8 @@ def _words(name: str, node: Evidence, error: str) -> Summary:
     span = f"the odds stay {weakest}" if weakest == strongest else span
     headlines = findings[:1]
     is_weaker = least * value < 0 or _strength(least) != _strength(value)
+    if said is Decision.VALIDATED:
+        headlines[0] += f" An error below the measurement's sd{error} could go unseen."
     if is_weaker and said is not Decision.UNDECIDED:
         headlines.append(f"Other assumptions about the error can weaken that to {weakest}.")
     if said is not Decision.UNDECIDED and (variants * np.sign(value)).min() < -np.log10(_CONTRARY):

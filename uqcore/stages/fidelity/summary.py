@@ -84,8 +84,10 @@ def _pairs(result: xr.DataTree, problem: Problem, fidelity: Fidelity, spent: flo
 
 def _saving(name: str, found: LevelPairs, fidelity: Fidelity, spent: float, can_run: bool) -> str:
     last = fidelity.levels[-1]
+    uncorrected = f" But {last} runs alone could not correct for the mesh." * bool(fidelity.sizes)
     if found.runs_alone < _WORTH_SAYING * spent:
-        return f"For {name}, {last} runs alone would be about as accurate at the same cost."
+        said = f"For {name}, {last} runs alone would give as good an emulator at the same cost."
+        return said + uncorrected
     size = "more than" if found.at_least else "about"
     said = (
         f"For {name}, the cheaper levels saved work. With {last} runs alone, the same accuracy "
@@ -96,7 +98,7 @@ def _saving(name: str, found: LevelPairs, fidelity: Fidelity, spent: float, can_
         f" To check this, run a copy of the study with `{fidelity.name}: {{fixed: {last}}}` and "
         f"`design: {{size: {found.runs_alone}}}`."
     )
-    return said + check * can_run
+    return said + (uncorrected or check * can_run)
 
 
 def _meshes(result: xr.DataTree, problem: Problem, fidelity: Fidelity) -> Summary:
@@ -118,7 +120,7 @@ def _meshes(result: xr.DataTree, problem: Problem, fidelity: Fidelity) -> Summar
         panels.append(_convergence(found, with_unit(subject, unit), fidelity.name))
     header = ["output", "order of convergence", f"error of {last}"]
     header += ["error left from the mesh", "error left from the emulator"]
-    caption = "Dots are each level's mean over all inputs. The band follows them on to size 0."
+    caption = "Dots are each level's mean at a sample of inputs. The band leads on to size 0."
     figure = Figure("Convergence with the mesh", panels[:_MOST_SHOWN], caption)
     note = (
         "At order 2, halving the size divides the error by 4. The last two columns are the typical "

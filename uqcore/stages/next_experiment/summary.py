@@ -101,10 +101,9 @@ def _best(found: Choice) -> Summary:
         f"The sd would fall by {whole_percent(1 - after / now)}, from {_sd(found, now)} to about "
         f"{_sd(found, after)}{price}.",
     ]
-    if costs is not None:
-        findings[1] += " The choice weighs gain against cost."
     if count > 1:
-        findings[1] += f" The first alone gives {whole_percent(1 - found.sd_chosen[0] / now)}."
+        alone = whole_percent(1 - found.sd_chosen[0] / now)
+        findings[1] += f" With only {found.label[chosen[0]]}, it would fall by {alone}."
     if count < len(found.chosen):
         findings[1] += (
             f" Making it a set of {len(found.chosen)} would gain under {percent(_SLIGHT)} more."

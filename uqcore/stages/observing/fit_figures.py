@@ -170,8 +170,8 @@ def discrepancy(name: str, node: OutputFit, problem: Problem) -> Figure | None:
                 )
             )
     caption = (
-        "Reality minus the simulator, with 95% bands. They are over all the inputs that fit, where "
-        "the figure of the prediction subtracts one fixed curve, so the two differ in width."
+        "Reality minus the simulator, with 95% bands. Use this picture for the size of the "
+        "simulator's error. The earlier one shows how well reality itself is known."
     )
     return Figure(f"{name}: the discrepancy", panels, caption)
 

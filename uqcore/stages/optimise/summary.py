@@ -58,7 +58,7 @@ def summarise_optimum(result: xr.DataTree, asked: Asked) -> Summary:
     ]
     if isinstance(functional := asked.aims[0].functional, Quantile):
         share = percent(functional.quantile)
-        findings[0] += f" That is, {found.output} varies, and is below that in {share} of cases."
+        findings[0] += f" Runs there differ at random, and {share} of them give less."
     headlines = [findings[0], *asked.conditions, findings[1]]
     findings[1:1] = asked.conditions
     if limits and not asked.is_random:

@@ -144,7 +144,7 @@ def summarise_decision(node: xr.Dataset, where: str) -> Summary:
         f"The best decision now{where} is '{decisions[best]}': its expected loss is "
         f"{worded(loss.at(best), scale)}, against {worded(loss.at(second), scale)} for "
         f"'{decisions[second]}'.",
-        f"Measuring one input before deciding would cut that loss by {listing(worth)}."
+        f"Knowing one input exactly would cut the best expected loss by {listing(worth)}."
         if worth
         else "Measuring any one input alone would hardly ever change that decision.",
         f"Knowing every input would cut it by {worded(perfect, scale)}. Losses are in the unit of "
@@ -153,8 +153,8 @@ def summarise_decision(node: xr.Dataset, where: str) -> Summary:
     step = f"Choose '{decisions[best]}'{where}."
     if worth:
         step = (
-            f"If measuring {names[0]} costs less than {rough(partial.value[0])}, in the unit of "
-            f"the loss, do that first. Otherwise choose '{decisions[best]}'{where}."
+            f"Choose '{decisions[best]}'{where}, unless {names[0]} can first be measured precisely "
+            f"for less than {rough(partial.value[0])}, in the unit of the loss."
         )
     rows = [[name, worded(loss.at(i), scale)] for i, name in enumerate(decisions)]
     bars = Bars(names, partial.value, low=partial.low, high=partial.high)

@@ -112,7 +112,8 @@ def _basis(problem: Problem, extrapolation: Extrapolation, posterior: bool) -> S
             cause = "Constraints link the inputs"
         findings.append(
             f"{cause}, so the variance that linked inputs explain jointly is divided fairly among "
-            "them (Shapley effects). The shares add up to 100%."
+            "them (Shapley effects). The shares add up to 100%. To choose what to measure, go "
+            "by what knowing an input would remove, which can be more or less than its share."
         )
     if posterior:
         findings.append(

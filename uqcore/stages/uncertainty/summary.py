@@ -120,22 +120,23 @@ def _basis(result: xr.DataTree, problem: Problem, posterior: bool) -> Summary:
     if posterior:
         real = found.real or []
         others = [name for name in problem.outputs if name in result and name not in real]
-        findings.append("The inputs are as calibration leaves them.")
+        findings.append("These results use the calibrated inputs.")
         if real:
             findings[0] += (
-                f" The figures of {listing(real)} predict the real system: they allow for the "
+                f" The numbers for {listing(real)} predict the real system: they allow for the "
                 "simulator being wrong, and leave out the error of a measurement."
             )
         if others:
             findings[0] += (
-                f" The figures of {listing(others)} are what the simulator would give. If it is "
+                f" The numbers for {listing(others)} are what the simulator would give. If it is "
                 "not exact, their true range is wider."
             )
     elif problem.having(Trait.GIVES_POSTERIOR):
         findings.append("These figures are from before calibration, as `inputs: prior` asks.")
     if simulated := found.method == "monte_carlo":
         findings.append(
-            f"The figures are worked out directly from {samples:,} runs at random inputs."
+            f"The numbers are worked out directly from {samples:,} runs at random inputs"
+            + (", shared among the scenarios." if len(problem.scenarios) > 1 else ".")
         )
     if failing:
         lost = f"Runs would fail in about {percent(failing)} of the inputs' cases"

@@ -11,7 +11,7 @@ from uqcore.arrays import Array
 from uqcore.simulators.outputs import Output
 from uqcore.stages.averaging.extrapolation import Extrapolation
 from uqcore.stages.averaging.grids import oriented
-from uqcore.stages.averaging.scenarios import averaged_controls
+from uqcore.stages.averaging.scenarios import held_controls
 from uqcore.stages.base import Problem, Trait
 from uqcore.stages.design.input_figures import panel_over
 from uqcore.stages.reading import query
@@ -63,6 +63,7 @@ _FOR_SPECIALISTS = (
     "errors over their predicted variance, and with few runs can be far from what is expected "
     "by chance alone. The verdict allows for that."
 )
+_SEARCHED = "An answer has its own interval: near it, a search's runs can cut this error."
 _SCALED = "error, in predicted sd"
 
 
@@ -95,7 +96,7 @@ def summarise_validation(result: xr.DataTree, problem: Problem) -> Summary:
     if passed and not (tails.untested or Extrapolation.read(result).failing):
         passed.append("The runs leave no large gap in the range of the inputs.")
     return tails + Summary(
-        findings=[*findings, _method(result, tested)],
+        findings=[*findings, _method(result, tested), *[_SEARCHED] * bool(problem.searching())],
         assurances=passed,
         tables=[Table("Diagnostics", _HEADER, rows, caption=_FOR_SPECIALISTS)] if rows else [],
         figures=[f for name in varying[:_MOST_DRAWN] for f in _figures(name, result, problem)],
@@ -109,11 +110,9 @@ def wants_tails(problem: Problem) -> bool:
 
 
 def _untested_tails(found: Tested, problem: Problem) -> Summary:
-    averaged = [
-        problem.space.names[j] for j in (*problem.space.parameters, *averaged_controls(problem))
-    ]
-    unreached = [name for name in found.unreached or () if name in averaged]
-    if not (unreached and wants_tails(problem)):
+    if not (found.unreached and wants_tails(problem)):
+        return Summary()
+    if not (unreached := [name for name in found.unreached if name not in held_controls(problem)]):
         return Summary()
     remedy = "Add runs at"
     if problem.executable:
