@@ -1,12 +1,10 @@
 """Measure the uncertainty and sensitivity analyses against known answers and against SALib.
 
-python benchmarks/analysis/sensitivity.py borehole | closed-forms | coverage [DESIGNS] | field
+python benchmarks/analysis/sensitivity.py borehole | closed-forms | coverage [DESIGNS]
 """
 
-import resource
 import runpy
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
@@ -70,18 +68,16 @@ def design(space, size, seed):
     return space.from_unit(maximin_latin_hypercube(size, len(space), rng=seed))
 
 
-def analyse(function, space, size, seed, stages, output=None):
-    """Return the result of each stage with default settings, and its CPU time."""
-    x, output = design(space, size, seed), output or Output()
+def analyse(function, space, size, seed, stages):
+    """Return the result of each stage with default settings."""
+    x = design(space, size, seed)
     runs = xr.Dataset({name: ("run", x[:, i]) for i, name in enumerate(space.names)})
-    runs["y"] = ("run", *output.dims), function(x)
+    runs["y"] = "run", function(x)
     runs["run_status"] = "run", np.full(size, "ok")
-    problem, results, seconds = Problem(seed, space, {"y": output}), {}, {}
+    problem, results = Problem(seed, space, {"y": Output()}), {}
     for stage in (Emulation(), *stages):
-        start = time.process_time()
         results[stage.name] = stage.compute(Job(problem, stage.name, runs, results))
-        seconds[stage.name] = time.process_time() - start
-    return results, seconds
+    return results
 
 
 def borehole():
@@ -100,9 +96,8 @@ def borehole():
         return np.array([found["S1"], found["ST"]])
 
     def ours(seed):
-        y = analyse(flow, box(BOREHOLE), 80, seed, [Sensitivity(curves=0, interactions=0)])[0][
-            "sensitivity"
-        ]["y"]
+        stages = [Sensitivity(curves=0, interactions=0)]
+        y = analyse(flow, box(BOREHOLE), 80, seed, stages)["sensitivity"]["y"]
         return np.array([y["first"], y["total"]])
 
     def row(name, runs, found):
@@ -118,9 +113,9 @@ def borehole():
 
 def closed_forms():
     for f, size in ((Ishigami(), 200), (GFunction(), 300)):
-        results, seconds = analyse(f, f.space, size, 0, [Uncertainty(), Sensitivity()])
+        results = analyse(f, f.space, size, 0, [Uncertainty(), Sensitivity()])
         y, sd = results["sensitivity"]["y"], results["uncertainty"]["y"]["sd"].item()
-        print(f"{type(f).__name__}, {size} runs:", {k: round(t, 1) for k, t in seconds.items()})
+        print(f"{type(f).__name__}, {size} runs:")
         for name in ("first", "total", "interaction"):
             print(f"  {name}: largest error {np.nanmax(abs(y[name] - getattr(f, name))):.4f}")
         truth = np.array(f.effects(y["effect_at"].values))
@@ -158,26 +153,8 @@ def coverage(designs="100"):
         print("  half-width:", reach.mean(0).round(4), flush=True)
 
 
-def field():
-    """A plume that moves, spreads and tilts with six inputs, with a tenth of the cells masked."""
-    north, east = np.meshgrid(np.linspace(0, 1, 250), np.linspace(0, 1, 400), indexing="ij")
-
-    def plume(a, b, c, d, e, f):
-        squares = (north - 0.35 - 0.3 * a) ** 2 + (east - 0.35 - 0.3 * b) ** 2
-        values = (1 + c) * np.exp(-squares / (0.03 + 0.05 * d)) + 0.3 * e * east + 0.05 * f
-        return np.where(north + east < 0.45, np.nan, values)
-
-    output = Output(coords={"north": list(range(250)), "east": list(range(400))})
-    stages = [Uncertainty(), Sensitivity()]
-    _, seconds = analyse(
-        lambda x: np.array([plume(*row) for row in x]), box([(0, 1)] * 6), 200, 0, stages, output
-    )
-    print("200 runs of 100,000 cells, CPU seconds:", {k: round(t, 1) for k, t in seconds.items()})
-    print(f"peak memory {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6:.2f} GB")
-
-
 if __name__ == "__main__":
-    commands = {f.__name__.replace("_", "-"): f for f in (borehole, closed_forms, coverage, field)}
+    commands = {f.__name__.replace("_", "-"): f for f in (borehole, closed_forms, coverage)}
     if len(sys.argv) < 2 or sys.argv[1] not in commands:
         sys.exit(__doc__)
     commands[sys.argv[1]](*sys.argv[2:])

@@ -1,6 +1,6 @@
-"""Measure calibration and the Bayes factor against known answers, real data and emcee.
+"""Measure calibration and the Bayes factor against known answers and on real data.
 
-python benchmarks/inference/calibration.py ranks [SETS] | type-one [SETS] | speed | sizes
+python benchmarks/inference/calibration.py ranks [SETS] | type-one [SETS] | fair
 python benchmarks/inference/calibration.py balldrop DATA | spotweld DATA | uvic DATA
 
 DATA is a folder that holds balldrop/field.csv, spotweld/{runs,field}.csv and
@@ -26,17 +26,14 @@ from uqcore.inference.calibration.real_system import forecast, spaced
 from uqcore.inference.observations.rows import Observed
 from uqcore.inputs import Input
 from uqcore.sampling.chains import run_chains
-from uqcore.sampling.convergence import diagnose
 from uqcore.sampling.tempering import temper
 from uqcore.simulators.outputs import Output
 from uqcore.space import Space
 from uqcore.stages.base import Job, Problem
 from uqcore.stages.calibration.fitting import compare_all, posterior_of
 from uqcore.stages.calibration.stage import Calibration
-from uqcore.stages.emulator.stage import emulators
 from uqcore.stages.observing.observed import prior_of
 from uqcore.study.exchange.predicting import predict_table
-from uqcore.study.steps.computing import full_job
 
 ROOT = Path(__file__).parents[2]
 
@@ -157,51 +154,14 @@ def run(folder, text):
     return results
 
 
-def speed(folder):
-    """Compare effective draws per second on the FaIR example's posterior."""
-    import emcee
-
+def fair(folder):
     shutil.copytree(
         ROOT / "examples" / "fair",
         folder,
         dirs_exist_ok=True,
         ignore=shutil.ignore_patterns("*.uq"),
     )
-    study = run(folder, (folder / "study.yaml").read_text()).study
-    stage = study.problem.stages["calibration"]
-    job = full_job(study, stage)
-    posterior = posterior_by(stage, job, emulators(job))
-    target, start = posterior.target, time.process_time()
-    chains = run_chains(
-        target,
-        temper(target, 1000, rng=0),
-        chains=8,
-        ess=1000,
-        most_evaluations=400_000,
-        watched=posterior.watched,
-        rng=1,
-    )
-    ours = diagnose(posterior.watched(chains.z))[1].min() / (time.process_time() - start)
-
-    def log_posterior(z):
-        return target.log_likelihood(z[None])[0] - z @ z / 2
-
-    # emcee starts from our posterior draws, so it pays for no burn-in.
-    walkers = np.random.default_rng(0).permutation(
-        np.unique(chains.z.reshape(-1, target.size), axis=0)
-    )[:24]
-    sampler, start = (
-        emcee.EnsembleSampler(len(walkers), target.size, log_posterior),
-        time.process_time(),
-    )
-    sampler.random_state = np.random.RandomState(0).get_state()
-    sampler.run_mcmc(walkers, 400)
-    seconds = time.process_time() - start
-    theirs = diagnose(posterior.watched(sampler.get_chain().swapaxes(0, 1)))[1].min() / seconds
-    print(
-        f"effective draws per second: ours {ours:.1f}, emcee {theirs:.2f} over {seconds:.0f} s, "
-        f"ratio {ours / theirs:.0f}"
-    )
+    run(folder, (folder / "study.yaml").read_text())
 
 
 def balldrop(folder, data):
@@ -269,33 +229,11 @@ calibration: {{discrepancy: ar1}}""",
     )
 
 
-def sizes(folder, counts=(200, 2000)):
-    """Calibrate a series with a discrepancy, at the usual size and ten times it."""
-    model = (
-        "import numpy as np\ndef f(rate, size): return {'y': size * np.exp(-rate * "
-        "np.linspace(0, 2, 21))}"
-    )
-    (folder / "model.py").write_text(model)
-    for count in counts:
-        rng = np.random.default_rng(0)
-        t = rng.uniform(0, 2, count)
-        y = decay(np.array([1.2, 2.1]), t) + 0.05 * np.sin(7 * t) + 0.03 * rng.normal(size=count)
-        pd.DataFrame({"time": t, "y": y}).to_csv(folder / "seen.csv", index=False)
-        run(
-            folder,
-            f"""{ONLY}
-inputs: {{rate: {{uniform: [0.5, 2.5]}}, size: {{uniform: [1, 3]}}}}
-simulator: {{python: "model.py:f"}}
-outputs: {{y: {{coords: {{time: {{start: 0, stop: 2, step: 0.1}}}}}}}}
-observations: {{file: seen.csv}}""",
-        )
-
-
 if __name__ == "__main__":
     command, *arguments = sys.argv[1:]
     if command in ("ranks", "type-one"):
         {"ranks": ranks, "type-one": type_one}[command](*arguments)
     else:
-        measure = {f.__name__: f for f in (speed, sizes, balldrop, spotweld, uvic)}[command]
+        measure = {f.__name__: f for f in (fair, balldrop, spotweld, uvic)}[command]
         with tempfile.TemporaryDirectory() as scratch:
             measure(Path(scratch), *(Path(argument).absolute() for argument in arguments))

@@ -12,8 +12,7 @@ import xarray as xr
 from scipy import stats
 from scipy.spatial.distance import pdist
 
-from uqcore.analysis.validation.design_quality import quality
-from uqcore.designs import METHODS, maximin_latin_hypercube, sobol
+from uqcore.designs import maximin_latin_hypercube, sobol
 from uqcore.inputs import Input
 from uqcore.simulators.outputs import Output
 from uqcore.space import Space
@@ -40,13 +39,6 @@ def maximin():
         designs, seconds = zip(*(timed(make, seed) for seed in range(5)), strict=True)
         gaps = [pdist(x).min() for x in designs]
         print(f"{name}: {np.mean(gaps):.3f}, at worst {min(gaps):.3f}, in {np.mean(seconds):.2f} s")
-    print("method: separation, covering radius, discrepancy of 50 in 3; seconds for 100,000 in 10")
-    for name, design in METHODS.items():
-        found = [quality(design(50, 3, rng=seed)) for seed in range(5)]
-        means = np.mean([(q.separation, q.covering_radius, q.discrepancy) for q in found], axis=0)
-        large, seconds = timed(design, 100_000, 10, rng=0)
-        print(f"{name}: {means.round(3)} {seconds:.2f}")
-    print(f"quality of 100,000 points: {timed(quality, large)[1]:.2f} s")
 
 
 def waves(function, d, seed, *stages, stochastic=False):
