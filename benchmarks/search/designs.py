@@ -4,23 +4,16 @@ python benchmarks/search/designs.py maximin | refine [SEEDS] | optimise [SEEDS] 
 """
 
 import sys
+import tempfile
 import time
-from dataclasses import replace
+from contextlib import contextmanager
 
 import numpy as np
-import xarray as xr
 from scipy import stats
 from scipy.spatial.distance import pdist
 
+import uqcore
 from uqcore.designs import maximin_latin_hypercube, sobol
-from uqcore.inputs import Input
-from uqcore.simulators.outputs import Output
-from uqcore.space import Space
-from uqcore.stages.base import Job, Problem
-from uqcore.stages.design.stage import Design
-from uqcore.stages.emulator.stage import Emulation, fit_emulators
-from uqcore.stages.optimise.stage import Optimise
-from uqcore.stages.refine.stage import Refine
 
 
 def timed(function, *args, **keywords):
@@ -41,25 +34,30 @@ def maximin():
         print(f"{name}: {np.mean(gaps):.3f}, at worst {min(gaps):.3f}, in {np.mean(seconds):.2f} s")
 
 
-def waves(function, d, seed, *stages, stochastic=False):
-    """Run the stages on a function of the unit cube, and yield the job after every wave."""
-    space = Space(tuple(Input(f"x{i}", stats.uniform()) for i in range(d)))
-    named = {stage.name: stage for stage in stages}
-    problem = Problem(seed, space, {"y": Output()}, stochastic=stochastic, stages=named)
-    x, y, origin = np.empty((0, d)), np.empty(0), []
+@contextmanager
+def finished(function, d, seed, noise=None, **stages):
+    """Yield the results of a study of a function of the unit cube. `noise` takes x and an rng."""
 
-    def job_of(stage, notes):
-        columns = space.columns(x) | {"y": y, "run_stage": origin, "run_status": ["ok"] * len(y)}
-        runs = xr.Dataset({name: ("run", values) for name, values in columns.items()})
-        return Job(problem, stage.name, runs, notes=notes)
+    def simulate(**given):
+        x = np.array([[given[f"x{i}"] for i in range(d)]])
+        return {"y": function(x)[0]}
 
-    for stage in stages:
-        notes = []
-        while wave := stage.propose(job_of(stage, notes)):
-            x, y = np.vstack([x, wave.x]), np.append(y, function(wave.x))
-            origin += [stage.name] * len(wave.x)
-            notes.append(wave.notes)
-            yield job_of(stage, notes)
+    def noisy(seed, **given):
+        x = np.array([[given[f"x{i}"] for i in range(d)]])
+        return {"y": (function(x) + noise(x, np.random.default_rng(seed)))[0]}
+
+    with tempfile.TemporaryDirectory() as store:
+        study = uqcore.Study(
+            seed=seed,
+            inputs={f"x{i}": {"uniform": [0, 1]} for i in range(d)},
+            simulator={"python": noisy, "stochastic": True} if noise else simulate,
+            outputs=["y"],
+            only=list(stages),
+            validation={"size": 0},
+            store=store,
+            **stages,
+        )
+        yield uqcore.run(study, workers=1, report=False)
 
 
 def currin(x):
@@ -90,26 +88,33 @@ LOCAL = {
 
 
 def refine(seeds=3):
-    """Find the share of a one-shot design's 40 d runs at which `refine` reaches its error."""
+    """Find the share of a one-shot design's 40 d runs at which `refine` reaches its error.
+
+    It is NaN if 38 d runs do not reach it. The mean is of the others.
+    """
     shares = []
     for name, (function, d) in LOCAL.items():
         test, whole, found = sobol(4096, d, rng=99), 40 * d, []
 
-        def error(job, test=test, function=function):
-            return np.sqrt(np.mean((fit_emulators(job)["y"].mean(test) - function(test)) ** 2))
+        def errors(sizes, seed, function=function, d=d, test=test, **stages):
+            """Return the error of an emulator of the study's first runs, for each size."""
+            with finished(function, d, seed, **stages) as results:
+                x = results.table("runs")[[f"x{i}" for i in range(d)]].to_numpy()
+            assert len(x) == sizes[-1]
+            fits = (uqcore.fit_emulator(x[:n], function(x[:n]), rng=seed) for n in sizes)
+            return [np.sqrt(np.mean((fit.mean(test) - function(test)) ** 2)) for fit in fits]
 
+        runs = d * np.arange(10, 40, 4)
+        stage = {"target": 1e-9, "batch": 4 * d, "budget": 28 * d}
         for seed in range(seeds):
-            once = error(next(waves(function, d, seed, Design(size=whole))))
-            stage = Refine(target=1e-9, batch=4 * d, budget=28 * d)
-            jobs = waves(function, d, seed, Design(), stage)
-            found.append(np.log([once, *map(error, jobs)]))
+            once = errors([whole], seed, design={"size": whole})
+            found.append(np.log(once + errors(runs, seed, design={"size": 10 * d}, refine=stage)))
         once, *curve = np.mean(found, axis=0)
-        runs = d * (10 + 4 * np.arange(len(curve)))
         falling = np.minimum.accumulate(curve)
         shares.append(np.interp(-once, -falling, runs, right=np.nan) / whole)
         ratio = np.exp(np.interp(0.7 * whole, runs, curve) - once)
         print(f"{name}: share {shares[-1]:.2f}; ratio of the errors at a share of 0.7: {ratio:.2f}")
-    print(f"geometric mean of the shares: {stats.gmean(shares):.2f}")
+    print(f"geometric mean of those reached: {stats.gmean(shares, nan_policy='omit'):.2f}")
 
 
 def branin(x):
@@ -124,17 +129,14 @@ def hartmann(x):
     return -np.exp(-(a * (x[:, None] - p / 1e4) ** 2).sum(-1)) @ [1, 1.2, 3, 3.2]
 
 
-def compare(name, simulator, truth, lowest, d, search, seeds, stochastic=False):
+def compare(name, function, truth, lowest, d, search, seeds, noise=None):
     """Print the regret of the reported optimum, from adaptive runs and from as many even ones."""
-    rows = []
+    rows, even = [], (10 * d + search["budget"], search | {"budget": 0})
     for seed in range(seeds):
         rows.append([])
-        for stages in ((Design(), search), (Design(size=10 * d + search.budget),)):
-            function = simulator(np.random.default_rng(seed))
-            *_, job = waves(function, d, seed, *stages, stochastic=stochastic)
-            if not stochastic:
-                job = replace(job, results={"emulator": Emulation().compute(job)})
-            result = search.compute(replace(job, name=search.name))
+        for size, stage in ((10 * d, search), even):
+            with finished(function, d, seed, noise, design={"size": size}, optimise=stage) as done:
+                result = done["optimise"].load()
             value = truth(result["location"].values[None])[0]
             held = result["value_low"].item() - 1e-9 <= value <= result["value_high"].item() + 1e-9
             rows[-1].append((value - lowest, held, value - lowest <= result["regret"].item()))
@@ -149,9 +151,9 @@ def compare(name, simulator, truth, lowest, d, search, seeds, stochastic=False):
 
 
 def optimise(seeds=20):
-    search = Optimise(budget=20, batch=4, tolerance=0)
-    compare("Branin", lambda _: branin, branin, 5 / (4 * np.pi), 2, search, seeds)
-    compare("Hartmann 3", lambda _: hartmann, hartmann, -3.86277979, 3, search, seeds)
+    search = {"budget": 20, "batch": 4, "tolerance": 0}
+    compare("Branin", branin, branin, 5 / (4 * np.pi), 2, search, seeds)
+    compare("Hartmann 3", hartmann, hartmann, -3.86277979, 3, search, seeds)
 
 
 def stochastic(seeds=20):
@@ -164,22 +166,22 @@ def stochastic(seeds=20):
     def sd(x):
         return 0.2 + 0.6 * x[:, 1]
 
-    def skewed(rng):
-        return lambda x: waved(x) + rng.exponential(1, len(x)) - np.log(2)
+    def skewed(x, rng):
+        return rng.exponential() - np.log(2)
 
-    def uneven(rng):
-        return lambda x: centre(x) + sd(x) * rng.standard_normal(len(x))
+    def uneven(x, rng):
+        return sd(x) * rng.standard_normal()
 
     def upper(x):
         return centre(x) + stats.norm.ppf(0.9) * sd(x)
 
-    for name, simulator, truth, d, which in (
-        ("median, skewed noise", skewed, waved, 1, "median"),
-        ("90% quantile, uneven noise", uneven, upper, 2, {"quantile": 0.9}),
+    for name, function, noise, truth, d, which in (
+        ("median, skewed noise", waved, skewed, waved, 1, "median"),
+        ("90% quantile, uneven noise", centre, uneven, upper, 2, {"quantile": 0.9}),
     ):
-        search = Optimise(statistic=which, budget=200 - 10 * d, batch=47)
+        search = {"statistic": which, "budget": 200 - 10 * d, "batch": 47}
         lowest = truth(sobol(2**18, d, rng=0)).min()
-        compare(name, simulator, truth, lowest, d, search, seeds, stochastic=True)
+        compare(name, function, truth, lowest, d, search, seeds, noise)
 
 
 if __name__ == "__main__":
