@@ -65,7 +65,8 @@ _FIRST_TOLERANCE, _SECOND_TOLERANCE = 0.3, 1.0
 _STEPS, _FEWEST_STEPS = 20, 7
 _COLD_START = 5  # more steps for the first round, which starts from the prior
 _STEP_INPUTS = 70  # a round's steps times its inputs, since a step's time grows with them
-_LONG_SEARCH = 20  # inputs, beyond which the search is long and gets all the steps
+_LONG_SEARCH = 20  # inputs, beyond which the search is long
+_LONG_STEPS = 30  # with fewer, such a search can stop while it still takes signal for noise
 _RIVAL_EFFORT = Effort(tolerance=1.0, steps=5)
 
 
@@ -122,7 +123,8 @@ def search(runs: Training, choices: Choices, rng: np.random.Generator) -> list[P
     if n <= max(SEARCHED, first):
         found = _round(everyone, runs, Effort().for_runs(n), test_noise=test_noise)
         return found + _rough(found, choices) + _offsets(found, choices)
-    steps = _STEPS if d > _LONG_SEARCH else int(np.clip(_STEP_INPUTS / d, _FEWEST_STEPS, _STEPS))
+    steps = int(np.clip(_STEP_INPUTS / d, _FEWEST_STEPS, _STEPS))
+    steps = _LONG_STEPS if d > _LONG_SEARCH else steps
     effort = Effort(_FIRST_TOLERANCE, steps + _COLD_START)
     found = _round(everyone, runs.subset(first, rng), effort, test_noise=test_noise)
     finalists = _finalists(found + _rough(found, choices))
