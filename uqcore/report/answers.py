@@ -44,7 +44,7 @@ def answer_of(section: Section, supports: Sequence[Section], raised: Sequence[Do
     if summary.assurances:
         return Answer(section, Tone.SOUND, "Tested.", summary.assurances)
     tested = [each.title for each in supports if each.summary.assurances]
-    basis = f"It is worked out from results that passed their tests: see {listing(tested)}."
+    basis = f"The method behind this answer passed its tests: see {listing(tested)}."
     reasons = [basis] if tested else []
     if gaps := [sentence for each in supports for sentence in each.summary.untested]:
         return Answer(

@@ -147,7 +147,7 @@ class Page:
             return ["Settle the doubts above, and run the study again. Its runs are kept."]
         if steps or self.assurances:
             return steps or ["No further runs are called for."]
-        return ["Use the answers with their intervals: no check calls for more runs."]
+        return ["You can use each answer, within its interval. No more runs are needed for that."]
 
 
 def _prose(text: str) -> str:

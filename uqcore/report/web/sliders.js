@@ -126,7 +126,7 @@ function drawCurve(svg, course, curve, [least, most], mark, levels) {
   }
   for (const { y, text } of levels.filter(({ y }) => y >= low && y <= high)) {
     shape(svg, "path", { class: "level", d: `M${left},${up(y)}H${PLOT.right}` });
-    shape(svg, "text", { x: left + 4, y: Math.max(up(y) - 4, 12) }, text);
+    shape(svg, "text", { x: left + 4, y: up(y) < 20 ? up(y) + 14 : up(y) - 4 }, text);
   }
   for (const [x, y] of course.readings.filter(([, y]) => y >= low && y <= high)) {
     shape(svg, "circle", { class: "reading", cx: across(x), cy: up(y), r: 1.8 });

@@ -75,7 +75,7 @@ def summarise_abc(result: xr.DataTree, problem: Problem) -> Summary:
     if rest := [space.names[i] for i in order if i not in learnt]:
         findings.append(f"The observations hardly narrow the 95% interval of {listing(rest)}.")
     caption = "The higher the curve, the likelier the value. "
-    caption += "Any shading of its colour is doubt about its height."
+    caption += "A pale band, if wide enough to see, shows how uncertain the curve is."
     figure = Figure("Prior and posterior", marginal_panels(marginals, space), caption)
     table = marginal_table("The posterior", marginals, space)
     summary = Summary(findings, tables=[table], figures=[figure, *_pairs(result, space, order)])

@@ -86,7 +86,9 @@ def _words(name: str, node: Evidence, error: str) -> Summary:
     headlines = findings[:1]
     is_weaker = least * value < 0 or _strength(least) != _strength(value)
     if said is Decision.VALIDATED:
-        headlines[0] += f" An error below the measurement's sd{error} could go unseen."
+        headlines[0] += (
+            f" An error of up to a few times the measurement's sd{error} could go unseen."
+        )
     if is_weaker and said is not Decision.UNDECIDED:
         headlines.append(f"Other assumptions about the error can weaken that to {weakest}.")
     if said is not Decision.UNDECIDED and (variants * np.sign(value)).min() < -np.log10(_CONTRARY):
@@ -106,7 +108,7 @@ def _words(name: str, node: Evidence, error: str) -> Summary:
         )
     step = (
         f"Do not rely on {name} as it is. Mend it, or add a `calibration` section to the study "
-        "file, to correct its predictions."
+        "file, which estimates its error and adds that to its predictions."
     )
     advice = [step] * (said is Decision.REJECTED)
     return Summary(findings, warnings, advice=advice, headlines=headlines)
@@ -134,8 +136,8 @@ def _variants(name: str, node: Evidence) -> Table:
         ["assumed size and range", *(_SMOOTHNESS.get(kernel, kernel) for kernel in node.kernel)],
         rows,
         caption="Each row assumes another size or reach of the error, and each column another "
-        "smoothness. The row 'intrinsic' takes these from the observations. For specialists, the "
-        f"priors that were used: {_priors(node)}.",
+        "smoothness. The rest is for specialists: 'intrinsic' is Berger and Pericchi's factor. The "
+        f"priors used are {_priors(node)}.",
     )
 
 
@@ -159,7 +161,7 @@ def _map(name: str, node: Evidence) -> Figure:
     )
     caption = (
         "Higher up are larger errors of the code, and to the right are those that vary more "
-        "slowly. The observations point to red errors, speak against blue ones, and cannot "
-        "tell for white ones."
+        "slowly. The observations point to red errors, speak against blue ones, and say "
+        "least of pale ones. Read the scale: it differs from one output to another."
     )
     return Figure(f"{name}: which errors the observations allow", [panel], caption, columns=1)

@@ -98,9 +98,7 @@ def _errors_table(outputs: Mapping[str, ObservedOutput], problem: Problem) -> Ta
         }[node.kernel]
         named = axes_of(problem, name).named
         lengths = [
-            f"any one {axis}"
-            if k in named
-            else f"values of {axis} up to {error_estimate(node.length[..., k])} apart"
+            f"one {axis}" if k in named else f"{error_estimate(node.length[..., k])} in {axis}"
             for k, axis in enumerate(node.axes)
         ]
         sizes = (
@@ -120,7 +118,7 @@ def _errors_table(outputs: Mapping[str, ObservedOutput], problem: Problem) -> Ta
         "sd of a measurement",
         "discrepancy",
         "its sd",
-        "is much the same for",
+        "it drifts over a stretch of about",
     ]
     units = [problem.outputs[name].unit for name in outputs]
     return Table("Errors of the measurements and of the simulator", header, rows, units)

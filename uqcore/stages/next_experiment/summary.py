@@ -157,8 +157,8 @@ def _choice(found: Choice) -> Summary:
         marks.append(Rule("x", whole * (now - found.sd_chosen[-1]), "the best set together", 1))
     caption = (
         f"Each bar is one of {counted(len(order), 'candidate')}, measured alone, with the "
-        f"best{by_cost} first. The sd of {found.target} is now {_sd(found, now)}, by "
-        "an estimate of its own that can differ a little from the one under Uncertainty."
+        f"best{by_cost} first. The sd of {found.target} is now {_sd(found, now)}, as "
+        "estimated here. Another section's estimate of it can differ a little."
     )
     panel = Panel(marks, "fall in the sd (%)")
     return Summary(

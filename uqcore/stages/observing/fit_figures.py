@@ -170,8 +170,8 @@ def discrepancy(name: str, node: OutputFit, problem: Problem) -> Figure | None:
                 )
             )
     caption = (
-        "Reality minus the simulator, with 95% bands. Use this picture for the size of the "
-        "simulator's error. The earlier one shows how well reality itself is known."
+        "Reality minus the simulator, with 95% bands. This allows for doubt about the inputs. The "
+        "figure of the calibrated prediction does not: it subtracts one best-fitting curve."
     )
     return Figure(f"{name}: the discrepancy", panels, caption)
 

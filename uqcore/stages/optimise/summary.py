@@ -79,7 +79,8 @@ def summarise_optimum(result: xr.DataTree, asked: Asked) -> Summary:
             row.append(written(item, x, 0.0))
     slices = _slices(found, Slices.read(result["slices"]), asked)
     figures = [slices, progress]
-    tables = [Table("The optimum", header, rows, [item.unit for item in inputs])]
+    caption = "Only the best found is known to keep the limits." if limits else ""
+    tables = [Table("The optimum", header, rows, [item.unit for item in inputs], caption)]
     if limits:
         tables.append(asked.kept_table(Kept.read(result["limits"]), "optimum"))
     advice = []

@@ -105,7 +105,7 @@ def summarise_sensitivity(
 
 
 def _basis(problem: Problem, extrapolation: Extrapolation, posterior: bool) -> Summary:
-    findings, warnings = [], []
+    findings, warnings, headlines = [], [], []
     if posterior or problem.space.correlation is not None or problem.space.constraints:
         cause = "Calibration links the inputs" if posterior else "The inputs are correlated"
         if problem.space.constraints and not posterior:
@@ -120,6 +120,7 @@ def _basis(problem: Problem, extrapolation: Extrapolation, posterior: bool) -> S
             "These are shares of the variance that the inputs cause. Any error of the simulator "
             "itself comes on top, and no measurement of an input would remove it."
         )
+        headlines = ["Any error of the simulator itself comes on top of these shares."]
     if controls := [problem.space.names[j] for j in averaged_controls(problem)]:
         findings.append(f"These shares average over {listing(controls)}, as if set at random.")
     if extrapolation.failing:
@@ -128,7 +129,7 @@ def _basis(problem: Problem, extrapolation: Extrapolation, posterior: bool) -> S
             "The indices assume that the outputs would go on there as they do elsewhere. Where "
             "failures fill a region, the intervals allow for any value within an output's range."
         )
-    return Summary(findings, warnings, advice=scenario_advice(problem))
+    return Summary(findings, warnings, advice=scenario_advice(problem), headlines=headlines)
 
 
 def _share(index: Estimate) -> str:
@@ -323,7 +324,9 @@ def _tables(title: str, node: xr.Dataset, problem: Problem, groups: Groups) -> l
         of = with_unit(title, About.read(node).unit)
         caption += f" The slope is the change in {of} for one unit of the input."
     units = [problem.space.inputs[i].unit for i in order] if extra else []
-    tables = [Table(f"Sensitivity of {title}", ["input", *header, *extra], rows, units, caption)]
+    dims = list(map(str, CONSTANT.of(node).dims))
+    whole = f"Sensitivity of {title}" + f", over every {listing(dims)} together" * bool(dims)
+    tables = [Table(whole, ["input", *header, *extra], rows, units, caption)]
     if GROUP in node.dims:
         rows = _rows(node, list(map(grouped, indices)), range(node.sizes[GROUP]))
         members = " ".join(f"{name} is {listing(names)}." for name, names in groups.items())

@@ -43,8 +43,8 @@ def summarise_tails(result: xr.DataTree, problem: Problem) -> Summary:
     if not found.added:
         return Summary()
     findings = [
-        f"{counted(found.added, 'run')} tried extreme inputs, starting with each one so low, "
-        "and so high, that only 1 case in 2,000 goes further."
+        f"{counted(found.added, 'run')} tried extreme inputs. First each input in turn was "
+        "set so low, and then so high, that only 1 case in 2,000 goes further."
     ]
     surprised = np.unique(runs.subject_position[runs.surprise]).tolist()
     findings += [_surprise(found, runs, position, problem) for position in surprised[:_NAMED]]

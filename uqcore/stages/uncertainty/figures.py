@@ -22,7 +22,7 @@ _VISIBLE = 0.01  # of the variance, or of a probability
 def densities(outputs: Mapping[str, Scenarios]) -> Figure:
     panels = [_density(name, scenarios) for name, scenarios in outputs.items()]
     caption = "The higher the curve, the likelier the value. "
-    caption += "Any shading of its colour is doubt about its height."
+    caption += "A pale band, if wide enough to see, shows how uncertain the curve is."
     first = next(iter(outputs.values()))
     if "" in first:
         caption += " Dashed grey lines enclose 95% of cases."

@@ -26,6 +26,10 @@ from uqcore.stages.uncertainty.result import THRESHOLD, Distribution, Propagated
 from uqcore.stages.uncertainty.tables import mean_and_range, spread_of, summarise_tables
 from uqcore.wording import amount, bracketed, chance, exact, listing, percent, rough, whole_percent
 
+_ONE_SPECIMEN = (
+    "A probability is for one new {}, and its bracket is only the precision of the calculation. "
+    "With few observed, the share of the whole population can lie well outside it."
+)
 _PLACES = 6  # of a probability: the sample is too small to show a rarer event
 _LARGE_SHARE = 0.1  # of the variance, which adds about 5% to the sd
 
@@ -94,6 +98,9 @@ def _findings(
         if headlines and len(headlines) + len(group) > HEADLINES:
             break
         headlines += group[:HEADLINES]
+    if (specimen := problem.space.per) and posterior and any(groups[: len(outputs)]):
+        later.insert(0, _ONE_SPECIMEN.format(specimen))
+        headlines.append(later[0])
     return Summary([*chain(*groups), *later], headlines=headlines)
 
 

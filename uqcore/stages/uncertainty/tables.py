@@ -78,7 +78,7 @@ def summarise_tables(outputs: Mapping[str, Scenarios]) -> Summary:
         caption += " The last column is the part that the emulator's approximation adds."
     below = (
         "The output stays below each value with the probability at the head of its column. The "
-        "95% range above also allows for the method's error, so its ends can differ a little."
+        "95% range above is estimated in another way, so its ends can differ a little."
     )
     if any(each.startswith("at ") for row in quantiles for each in row[1:]):
         below += " With few runs, an extreme quantile can be bounded on one side only."

@@ -63,7 +63,7 @@ _FOR_SPECIALISTS = (
     "errors over their predicted variance, and with few runs can be far from what is expected "
     "by chance alone. The verdict allows for that."
 )
-_SEARCHED = "An answer has its own interval: near it, a search's runs can cut this error."
+_SEARCHED = "Near the optimum, where more runs were made, the error can be far smaller."
 _SCALED = "error, in predicted sd"
 
 
@@ -96,7 +96,11 @@ def summarise_validation(result: xr.DataTree, problem: Problem) -> Summary:
     if passed and not (tails.untested or Extrapolation.read(result).failing):
         passed.append("The runs leave no large gap in the range of the inputs.")
     return tails + Summary(
-        findings=[*findings, _method(result, tested), *[_SEARCHED] * bool(problem.searching())],
+        findings=[
+            *findings,
+            _method(result, tested),
+            *[_SEARCHED] * ("optimise" in problem.stages),
+        ],
         assurances=passed,
         tables=[Table("Diagnostics", _HEADER, rows, caption=_FOR_SPECIALISTS)] if rows else [],
         figures=[f for name in varying[:_MOST_DRAWN] for f in _figures(name, result, problem)],

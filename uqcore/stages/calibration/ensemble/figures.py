@@ -88,7 +88,12 @@ def misfit_figure(fits: Mapping[str, MemberFits], problem: Problem) -> Figure:
         marks: list[Mark] = [Line(fit.wave, misfits[t], t, k) for k, t in enumerate(worst)]
         marks.append(Points(fit.wave, np.sqrt(np.nanmean(fit.misfit, axis=1)), "all", "black"))
         panels.append(
-            Panel([*marks, Rule("y", 1)], "round", f"typical miss of {name}, in errors", log_y=True)
+            Panel(
+                [*marks, Rule("y", 1, "the measurement error")],
+                "round",
+                f"typical miss of {name}, in errors",
+                log_y=True,
+            )
         )
     caption = "In multiples of the measurement error. A good fit ends between 1 and 1.4."
     return Figure("The miss, round by round", panels, caption, columns=2)
