@@ -102,7 +102,7 @@ def test_the_ui_has_the_graph_progress_failures_and_plots_and_nothing_is_drawn_t
     assert "20 done, 2 failed" in again["progress"].description
     for name in ("full-report", "validation"):
         assert f"(../../artifacts/artifact/{first[name].id})" in again["report"].data
-    assert "2 failed and are left out" in again["report"].data
+    assert "2 runs failed and are left out" in again["report"].data
     assert artifacts.text(HOSTILE) in again["report"].data
 
 

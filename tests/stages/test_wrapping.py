@@ -77,14 +77,14 @@ def test_a_heading_about_north_is_right_once_it_has_a_period(tmp_path):
     chances = found["exceedance"].sel(exceedance_threshold=[5, 350]).values
     assert chances == pytest.approx(NORTH.sf([5, -10]), abs=0.005)
     said = " ".join(summary(results, "uncertainty").findings)
-    assert "is 358" in said
+    assert "a mean of 358" in said
     assert "between 348 and 7.8" in said
     assert results["sensitivity/y"]["first"].values == pytest.approx([0.64, 0.36], abs=0.02)
     table = results.predict({"a": [0, 1], "b": [0, 0]})
     for column in ("y_mean", "y_low", "y_high"):
         assert table[column].values == pytest.approx([358, 2], abs=0.01)
     marks = summary(results, "uncertainty").figures[0].panels[0].marks
-    assert Rule("x", -10, "threshold 350", "alarm") in [m for m in marks if isinstance(m, Rule)]
+    assert Rule("x", -10, "threshold, 350 degree", "alarm") in [m for m in marks if isinstance(m, Rule)]
 
 
 @pytest.mark.parametrize(

@@ -175,8 +175,9 @@ def _answers(name: str, scenarios: Scenarios) -> Iterator[tuple[str, str]]:
         (cell, at), unit = peak(node, Distribution.sd.of(node)), About.read(node).unit
         mean, low, high = mean_and_range(cell)
         where = f" is most uncertain at {at}. There it" if at else ""
+        centre = "is on average" if About.read(node).quantity else "has a mean of"
         words = (
-            f"{quantity(name, node)}{where} has a mean of {amount(mean, unit)}, and lies between "
+            f"{quantity(name, node)}{where} {centre} {amount(mean, unit)}, and lies between "
             f"{low} and {amount(high, unit)} with 95% probability"
         )
         yield scenario, words

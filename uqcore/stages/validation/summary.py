@@ -1,5 +1,6 @@
 """What validation found, in words and in the plots of Bastos and O'Hagan (2009)."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -183,9 +184,11 @@ def _row(name: str, found: Assessment, runs: int) -> list[str]:
 def _figures(name: str, result: xr.DataTree, problem: Problem) -> list[Figure]:
     node, spec = result.children[name], problem.outputs[name]
     figures = _array_figures(name, node, spec) if spec.dims else []
-    if assessment(node).relative_error < NEGLIGIBLE:  # such errors are rounding, in no law's sd
-        return figures
-    return [*figures, _diagnostics(name, node.to_dataset(), spec), _by_input(name, result, problem)]
+    diagnostics = _diagnostics(name, node.to_dataset(), spec)
+    if assessment(node).relative_error < NEGLIGIBLE:  # the other panels would show only rounding
+        caption = "The emulator's predictions follow the simulator, along the diagonal."
+        return [*figures, replace(diagnostics, panels=diagnostics.panels[:1], caption=caption)]
+    return [*figures, diagnostics, _by_input(name, result, problem)]
 
 
 def _limits(node: xr.Dataset) -> list[Mark]:
