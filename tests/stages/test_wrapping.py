@@ -84,7 +84,8 @@ def test_a_heading_about_north_is_right_once_it_has_a_period(tmp_path):
     for column in ("y_mean", "y_low", "y_high"):
         assert table[column].values == pytest.approx([358, 2], abs=0.01)
     marks = summary(results, "uncertainty").figures[0].panels[0].marks
-    assert Rule("x", -10, "threshold, 350 degree", "alarm") in [m for m in marks if isinstance(m, Rule)]
+    rules = [mark for mark in marks if isinstance(mark, Rule)]
+    assert Rule("x", -10, "threshold, 350 degree", "alarm") in rules
 
 
 @pytest.mark.parametrize(
