@@ -28,10 +28,16 @@ def panel_over(
     return Panel(marks, x, y, "", log_x, log_y or is_log, ticks, y_ticks)
 
 
+def with_last_level(problem: Problem) -> str:
+    """Say which runs are meant, as ` with mesh = fine`, if there are levels."""
+    fidelity = problem.space.fidelity
+    return f" with {fidelity.name} = {fidelity.levels[-1]}" if fidelity else ""
+
+
 def level_drawn(problem: Problem) -> str:
     """Return the end of a caption, for a figure that has the runs of the last level alone."""
-    fidelity = problem.space.fidelity
-    return f" Only runs with {fidelity.name} = {fidelity.levels[-1]} are drawn." if fidelity else ""
+    level = with_last_level(problem)
+    return f" Only runs{level} are drawn." if level else ""
 
 
 def input_value(item: Input, x: float, error: float = 0.0) -> str:

@@ -7,7 +7,7 @@ import xarray as xr
 
 from uqcore.arrays import Mask
 from uqcore.stages.base import Problem, Trait
-from uqcore.stages.design.input_figures import level_drawn, panel_over
+from uqcore.stages.design.input_figures import level_drawn, panel_over, with_last_level
 from uqcore.stages.design.result import Evenness, Failures, RunMap
 from uqcore.stages.summary import Colour, Figure, Mark, Points, Rule, Summary, Table
 from uqcore.status import Status
@@ -103,8 +103,7 @@ def _quality(measured: Evenness) -> Table:
 
 def _failures(found: RunMap, failures: Failures, problem: Problem) -> Summary:
     lost = found.failed + found.timed_out
-    regions, runs, fidelity = failures.regions, found.runs, problem.space.fidelity
-    level = f" with {fidelity.name} = {fidelity.levels[-1]}" if fidelity else ""
+    regions, runs, level = failures.regions, found.runs, with_last_level(problem)
     if lost == runs:
         return Summary(warnings=["Every run failed, so no part of the inputs is covered."])
     if not regions:

@@ -93,13 +93,14 @@ def _best(found: Choice) -> Summary:
     count = 1 + np.argmax(found.sd_chosen <= (1 + _SLIGHT) * found.sd_chosen[-1])
     chosen, after = found.chosen[:count], found.sd_chosen[count - 1]
     names = listing(found.label[chosen].tolist(), 10)
-    price = ""
+    gain, price, step = whole_percent(1 - after / now), "", f"Measure {names}."
     if costs is not None:
-        price = f", at a cost of {number(costs[chosen].sum())}"
+        cost = number(costs[chosen].sum())
+        price = f", at a cost of {cost}"
+        step = f"If {gain} less uncertainty is worth a cost of {cost}, measure {names}."
     findings = [
         f"To make {found.target} less uncertain, measure {names}.",
-        f"The sd would fall by {whole_percent(1 - after / now)}, from {_sd(found, now)} to about "
-        f"{_sd(found, after)}{price}.",
+        f"The sd would fall by {gain}, from {_sd(found, now)} to about {_sd(found, after)}{price}.",
     ]
     if count > 1:
         alone = whole_percent(1 - found.sd_chosen[0] / now)
@@ -113,10 +114,6 @@ def _best(found: Choice) -> Summary:
             f"The most telling single measurement is {found.label[best]}, which would leave an sd "
             f"of {_sd(found, found.sd_after[best])}."
         )
-    step = f"Measure {names}."
-    if costs is not None:
-        gain, cost = whole_percent(1 - after / now), number(costs[chosen].sum())
-        step = f"If {gain} less uncertainty is worth a cost of {cost}, measure {names}."
     return Summary(findings, advice=[step], headlines=findings[:2])
 
 

@@ -14,7 +14,7 @@ from uqcore.stages.averaging.extrapolation import Extrapolation
 from uqcore.stages.averaging.grids import oriented
 from uqcore.stages.averaging.scenarios import held_controls
 from uqcore.stages.base import Problem, Trait
-from uqcore.stages.design.input_figures import panel_over
+from uqcore.stages.design.input_figures import panel_over, with_last_level
 from uqcore.stages.reading import query
 from uqcore.stages.summary import (
     Figure,
@@ -86,10 +86,7 @@ def summarise_validation(result: xr.DataTree, problem: Problem) -> Summary:
         findings.insert(0, f"Of {len(worst)} emulators, {listing(counts)}. The weakest follow.")
     runs, weakest = result.sizes["run"], found[worst[0]]
     rows = [_row(name, found[name], runs) for name in varying]
-    fidelity = problem.space.fidelity
-    tested = counted(runs, "run") + (
-        f" with {fidelity.name} = {fidelity.levels[-1]}" if fidelity else ""
-    )
+    tested = counted(runs, "run") + with_last_level(problem)
     tails = _untested_tails(Tested.read(result), problem)
     is_fresh = Tested.read(result).method is Scheme.FRESH
     unseen = f"{tested} that it had not seen" if is_fresh else f"{tested}, left out a few at a time"
