@@ -175,9 +175,23 @@ def stochastic(seeds=20):
     def upper(x):
         return centre(x) + stats.norm.ppf(0.9) * sd(x)
 
+    def cone(x):
+        return 3 * abs(x - [0.6, 0.3]).sum(1)
+
+    def even(x, rng):
+        return 0.3 * rng.standard_normal()
+
+    def slowest(x):
+        return np.max([1 / (0.2 + x[:, 0]), 0.6 / (0.2 + x[:, 1]), 1 + x.sum(1)], 0) + x[:, 2] ** 2
+
+    def relative(x, rng):
+        return slowest(x) * (rng.gamma(25) / 25 - 1)
+
     for name, function, noise, truth, d, which in (
         ("median, skewed noise", waved, skewed, waved, 1, "median"),
         ("90% quantile, uneven noise", centre, uneven, upper, 2, {"quantile": 0.9}),
+        ("mean, a cone", cone, even, cone, 2, "mean"),
+        ("mean, the slowest of three", slowest, relative, slowest, 3, "mean"),
     ):
         search = {"statistic": which, "budget": 200 - 10 * d, "batch": 47}
         lowest = truth(sobol(2**18, d, rng=0)).min()

@@ -5,7 +5,7 @@ from studies import finish, report, summary, write_study
 
 from uqcore import Study, fit_emulator, load_study
 from uqcore.analysis.adaptive.lookahead import Acquisition
-from uqcore.analysis.adaptive.objectives import Objective, optimum_at, rivals
+from uqcore.analysis.adaptive.objectives import Objective, Optimum, optimum_at, rivals
 from uqcore.analysis.adaptive.optimisation import Domain, expected_improvement
 from uqcore.analysis.validation.failures import fit_failures
 from uqcore.designs import sobol
@@ -125,6 +125,38 @@ def test_each_statistic_of_a_random_output_has_its_own_optimum(tmp_path, statist
     assert float(results["optimise"]["location"][0]) == pytest.approx(best, abs=0.13)
     assert results["optimise"]["location_low"] < best < results["optimise"]["location_high"]
     assert "Around the optimum" in report(results)
+
+
+@pytest.mark.slow
+def test_the_intervals_of_a_random_simulator_hold_at_a_sharp_optimum(tmp_path):
+    """Runs on the flanks alone round the tip off, and then 3 in 4 of each statement miss."""
+    model = """
+    import numpy as np
+    def f(a, b, seed):
+        return 3 * abs(a - 0.6) + 3 * abs(b - 0.3) + np.random.default_rng(seed).normal(0, 0.3)
+    """
+    text = RANDOM.replace("[0, 1]}}", "[0, 1]}, b: {uniform: [0, 1]}}")
+    text += "optimise: {budget: 200, batch: 70}\nonly: [optimise]\n"
+    held = []
+    for seed in range(6):
+        (folder := tmp_path / str(seed)).mkdir()
+        results = finish(folder, text + f"seed: {seed}", model_py=model)
+        found = results["optimise"]
+        truth = 3 * abs(found["location"].values - [0.6, 0.3]).sum()
+        held.append([found["value_low"] < truth < found["value_high"], truth < found["regret"]])
+        assert len(results.table("runs")[["a", "b"]].tail(30).drop_duplicates()) == 1
+    # Of six 95% statements, three or more miss once in 450 times.
+    assert np.all(np.sum(held, axis=0) >= 4)
+
+
+def test_unpaired_draws_leave_a_regret_unless_the_best_is_beyond_doubt():
+    rng, x = np.random.default_rng(0), np.zeros(1)
+    value = rng.normal(size=20_000)
+    beside = Optimum(x, value, np.full((len(value), 1), 0.01), value - 1e-6)
+    alone = Optimum(x, value, np.zeros((len(value), 1)), value)
+    # The difference of two standard normals; that quantile's standard error is 0.021.
+    assert beside.unpaired(rng).regret == pytest.approx(stats.norm.ppf(0.95) * 2**0.5, abs=0.08)
+    assert alone.unpaired(rng).regret == 0
 
 
 @pytest.mark.parametrize(

@@ -3,8 +3,8 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import ClassVar
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -106,6 +106,16 @@ class Optimum:
     def regret(self) -> float:
         """With 95% probability, no point is better than x by more than this."""
         return float(np.quantile(self.value - self.lowest, 0.95))
+
+    def unpaired(self, rng: np.random.Generator) -> Self:
+        """Shuffle the draws at x among those of the minimum, unless it is at x.
+
+        Smooth draws rise and fall together at points that are close, and so leave next to no
+        regret. A sharp minimum does not, and noisy runs cannot tell which it is.
+        """
+        value, is_at_x = rng.permutation(self.value), (self.places == self.x).all(1)
+        lowest = np.where(is_at_x, value, np.minimum(self.lowest, value))
+        return replace(self, value=value, lowest=lowest)
 
 
 def best_point(

@@ -53,7 +53,7 @@ class Optimise(Stage):
     name = "optimise"
     title = "Optimum"
     soundness = "The answer and its interval are estimated from the runs of the search alone."
-    version = 5
+    version = 6
     traits = (Trait.CHOOSES_FIRST_RUNS,)
 
     minimise: str | list[str] | None = None

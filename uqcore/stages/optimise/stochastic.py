@@ -3,10 +3,10 @@
 from abc import abstractmethod
 from dataclasses import replace
 from math import ceil
+from typing import Any
 
 import numpy as np
 import xarray as xr
-from scipy.special import ndtri
 
 from uqcore.analysis.adaptive.constrained import SURE
 from uqcore.analysis.adaptive.objectives import (
@@ -19,112 +19,25 @@ from uqcore.analysis.adaptive.objectives import (
 )
 from uqcore.analysis.adaptive.optimisation import NEAREST_NOISY
 from uqcore.analysis.fronts.evolution import Criterion, FrontSearch
-from uqcore.analysis.fronts.recalibration import ranks_of, recalibrated
 from uqcore.analysis.fronts.uncertain import Outlook, designs_wanted
 from uqcore.arrays import Array
 from uqcore.designs import maximin_latin_hypercube
-from uqcore.emulators.base import Draws
-from uqcore.emulators.known import Known
-from uqcore.emulators.slgp.density import DensityEmulator
-from uqcore.emulators.slgp.distributions import Statistic
-from uqcore.stages.averaging.statistics import statistic
 from uqcore.stages.base import Job, Problem, Wave
-from uqcore.stages.density.stage import FEWEST, density_fitter
-from uqcore.stages.optimise.aims import Aim
+from uqcore.stages.density.stage import FEWEST
+from uqcore.stages.optimise.densities import ESTIMATE, Densities
 from uqcore.stages.optimise.front.result import front_of_statistics
 from uqcore.stages.optimise.result import Kept
 from uqcore.stages.optimise.searches import Optimiser, domain_of, searched_space
-from uqcore.stages.optimise.trust import UNSURE, spanning
+from uqcore.stages.optimise.trust import UNSURE
 from uqcore.stages.randomness import first_runs
-from uqcore.stages.search.limits import Limit
 
 _EXPLORING = 0.3  # of a random simulator's runs: more miss fewer basins, and leave fewer to decide
 _BATCHES = 10  # for a random simulator: more adapt better, but each refits its density
-_TESTING = 0.5  # of the runs, which test a design: fewer are more local, and give wider intervals
-_MOST_TESTING = 2000  # which give a probability to 0.01; more cost time, and add little
-_GUIDING_DRAWS = 48  # which give the objective's sd to a tenth
+_CONFIRMING = 0.15  # of a search's runs, the last: fewer leave a sharp optimum smoothed over
+# The share of the runs that test a design: fewer are more local, and give wider intervals. A
+# front's runs are spread along it, and an optimum's are gathered at it.
+_TESTING_FRONT, _TESTING_OPTIMUM = 0.5, 0.25
 _GENERATIONS, _CHILDREN = 6, 96
-_ESTIMATE = (0.5, 0.025, 0.975)
-_FAR_OFF = 10  # so that this outweighs the scatter of scores whose risks are all but 1
-_SUREST = 1e-12  # the nearest to 0 or 1 that a probability may come, to have a normal score
-
-
-class Densities:
-    """The posterior of each aim and each limit's risk. An output's density is fitted once."""
-
-    def __init__(self, job: Job) -> None:
-        self._job, self._rng = job, job.rng("objective", job.size)
-        self._fitted: dict[str, DensityEmulator] = {}
-
-    def of(self, output: str) -> DensityEmulator:
-        if output not in self._fitted:
-            ok = self._job.ok
-            self._fitted[output] = density_fitter(self._job)(ok.x, ok.y(output), rng=self._rng)
-        return self._fitted[output]
-
-    def _sampled(self, output: str, which: Statistic, sign: float) -> Sampled:
-        density = self.of(output)
-        few = density.draws(which, _GUIDING_DRAWS, rng=self._rng)
-        return Sampled(density.draws(which), few, sign)
-
-    def objective(self, aim: Aim) -> Sampled:
-        if aim.functional:
-            return self._sampled(aim.name, statistic(aim.functional), aim.sign)
-        control = Known(self._job.problem.space.names.index(aim.name), self._job.ok.x)
-        values = control.draws(1, rng=0)
-        return Sampled(values, values, aim.sign)
-
-    def estimate(self, aim: Aim, design: Array) -> Array:
-        """Return an objective at a design, with an interval that its nearest runs bear out.
-
-        It spans the density's own, and that of the density as those runs recalibrate it.
-        """
-        ok, space = self._job.ok, self._job.problem.space
-        if not aim.functional:
-            return np.full(3, design[space.names.index(aim.name)])
-        density, which = self.of(aim.name), statistic(aim.functional)
-        distances = ((density.box(ok.x) - density.box(design[None])) ** 2).sum(1)
-        near = np.argsort(distances)[: min(ceil(_TESTING * ok.size), _MOST_TESTING)]
-        ranks = ranks_of(density, ok.x[near], ok.y(aim.name)[near], self._rng)
-        drawn = density.distributions(design[None])
-        both = drawn, recalibrated(drawn, ranks, self._rng)
-        return spanning(*(np.quantile(each.statistic(which), _ESTIMATE) for each in both))
-
-    def risk(self, limit: Limit) -> Sampled:
-        """Return the probability of breaking it on any side."""
-        sides = [
-            Statistic("above" if side.sign > 0 else "below", side.level(self._job.problem))
-            for side in limit.sides
-        ]
-
-        def summed(density: DensityEmulator) -> Draws:
-            return lambda x: density.over(
-                x, lambda at, _: np.sum([at.statistic(s) for s in sides], 0)
-            )
-
-        density = self.of(limit.output)
-        few = density.subset(self._rng.permutation(density.count)[:_GUIDING_DRAWS])
-        return Sampled(summed(density), summed(few), 1)
-
-    def criterion(self, limit: Limit, risk: Sampled, allowed: float) -> Criterion:
-        """Compare risks by their normal scores, which are nearer to normal than they are.
-
-        A risk near 1 has no slope, so by how many sd the median breaks the limit is added.
-        """
-        median, problem = self._sampled(limit.output, Statistic("median"), 1), self._job.problem
-        scale = self._job.ok.y(limit.output).std() or 1.0
-
-        def criterion(x: Array) -> tuple[Array, Array]:
-            scores, middle = (
-                ndtri(risk.few(x).astype(float).clip(_SUREST, 1 - _SUREST)),
-                median.moments(x)[0],
-            )
-            beyond = np.max(
-                [0 * middle, *(s.sign * (middle - s.level(problem)) for s in limit.sides)], axis=0
-            )
-            return scores.mean(0) - ndtri(allowed) + _FAR_OFF * beyond / scale, scores.std(0)
-
-        return criterion
 
 
 class StatisticOptimiser(Optimiser):
@@ -137,8 +50,11 @@ class StatisticOptimiser(Optimiser):
         return first_runs(problem)
 
     @abstractmethod
-    def deciding(self, job: Job, size: int, rng: np.random.Generator) -> Array:
-        """Return the designs of a later batch, for a job that sees only the searched inputs."""
+    def later(self, job: Job, size: int, left: int, rng: np.random.Generator) -> Array:
+        """Return the designs of a later batch, after which so many runs are `left`.
+
+        The job sees only the searched inputs.
+        """
 
     def propose(self, job: Job, room: int) -> Wave:
         designs, space = self._designs(_searched(job), room, self.size), job.problem.space
@@ -154,22 +70,59 @@ class StatisticOptimiser(Optimiser):
             size, old = min(max(missing, batch), room), space.to_unit(job.x)
             u = maximin_latin_hypercube(size, len(space), rng=rng, existing=old)
             return space.from_unit(u)
-        return self.deciding(job, min(batch, room), rng)
+        return self.later(job, size := min(batch, room), room - size, rng)
 
 
-class OneStatistic(StatisticOptimiser):
+class _SingleAim(StatisticOptimiser):
+    """It makes its last runs at the answer.
+
+    Those that decide where an optimum lies are on its flanks, and a density that is fitted to them
+    alone rounds its tip off.
+    """
+
+    @abstractmethod
+    def deciding(
+        self, job: Job, densities: Densities, size: int, rng: np.random.Generator
+    ) -> Array:
+        """Return the designs that best tell the possible answers apart."""
+
+    @abstractmethod
+    def best(self, job: Job, densities: Densities) -> Array:
+        """Return the design that would now be the answer."""
+
+    def later(self, job: Job, size: int, left: int, rng: np.random.Generator) -> Array:
+        last = ceil(_CONFIRMING * (job.own.size + size + left))
+        confirming, densities = min(max(last - left, 0), size), Densities(job)
+        parts = [self.deciding(job, densities, size - confirming, rng)] if confirming < size else []
+        return np.vstack(parts + ([self.best(job, densities)] * confirming if confirming else []))
+
+    def tested(
+        self, job: Job, densities: Densities, optimum: Optimum, *limited: Any, **more: Any
+    ) -> xr.DataTree:
+        """Return the result of an optimum, with intervals that do not rest on smoothness."""
+        borne = densities.estimate(self.aim, optimum.x, _TESTING_OPTIMUM)
+        optimum, objective = optimum.unpaired(job.rng("pairs")), densities.objective(self.aim)
+        return self.from_posterior(job, objective, optimum, *limited, spanned=borne, **more)
+
+
+class OneStatistic(_SingleAim):
     """For one aim, with no limits."""
 
-    def deciding(self, job: Job, size: int, rng: np.random.Generator) -> Array:
-        objective = (densities := Densities(job)).objective(self.aim)
-        density = densities.of(self.output)
+    def deciding(
+        self, job: Job, densities: Densities, size: int, rng: np.random.Generator
+    ) -> Array:
+        objective, density = densities.objective(self.aim), densities.of(self.output)
         return deciding_batch(objective, density, domain_of(job), job.ok.x, size, rng)
+
+    def best(self, job: Job, densities: Densities) -> Array:
+        objective = densities.objective(self.aim)
+        return best_point(objective, domain_of(job), job.ok.x, job.rng("optimum"))
 
     def result(self, job: Job) -> xr.DataTree:
         job = _searched(job)
-        objective, domain, x = Densities(job).objective(self.aim), domain_of(job), job.ok.x
-        best = best_point(objective, domain, x, rng := job.rng("optimum"))
-        return self.from_posterior(job, objective, optimum_at(best, objective, domain, x, rng))
+        best, rng = self.best(job, densities := Densities(job)), job.rng("rivals")
+        optimum = optimum_at(best, densities.objective(self.aim), domain_of(job), job.ok.x, rng)
+        return self.tested(job, densities, optimum)
 
 
 class _Weighing(StatisticOptimiser):
@@ -189,9 +142,11 @@ class _Weighing(StatisticOptimiser):
             FrontSearch(criteria, limits, domain, rng, _GENERATIONS, _CHILDREN),
         )
 
-    def deciding(self, job: Job, size: int, rng: np.random.Generator) -> Array:
+    def deciding(
+        self, job: Job, densities: Densities, size: int, rng: np.random.Generator
+    ) -> Array:
         """Share the runs among the front and its rivals by their errors. Half go to the flanks."""
-        search = self._parts(job, Densities(job))[2]
+        search = self._parts(job, densities)[2]
         designs, stakes = Outlook(search, job.ok.x[-_CHILDREN:]).stakes()
         shares = stakes.sum(1) + 1e-300
         x = rng.choice(designs, size, p=shares / shares.sum())
@@ -206,16 +161,20 @@ class _Weighing(StatisticOptimiser):
         m = len(self.aims)
         caution = np.repeat([Sampled.caution, SURE], [m, len(risks)])
         x = replace(search, caution=caution).front(starts, designs_wanted(m)).x
-        ends = [np.quantile(each.draws(x), _ESTIMATE, axis=0) for each in risks]
+        ends = [np.quantile(each.draws(x), ESTIMATE, axis=0) for each in risks]
         return x, np.reshape(ends, (len(risks), 3, len(x))).transpose(2, 0, 1)
 
 
-class LimitedStatistic(_Weighing):
+class LimitedStatistic(_Weighing, _SingleAim):
     """For one aim, with limits."""
+
+    def best(self, job: Job, densities: Densities) -> Array:
+        _, risks, search = self._parts(job, densities)
+        return self._chosen(search, risks, Outlook(search, job.ok.x[-_CHILDREN:]).pool.x)[0][0]
 
     def result(self, job: Job) -> xr.DataTree:
         job = _searched(job)
-        [objective], risks, search = self._parts(job, Densities(job))
+        [objective], risks, search = self._parts(job, densities := Densities(job))
         pool = Outlook(search, job.ok.x[-_CHILDREN:]).pool.x
         [best], [risk] = self._chosen(search, risks, pool)
         x = np.vstack([best, pool])
@@ -231,12 +190,15 @@ class LimitedStatistic(_Weighing):
         def excesses(x: Array) -> Array:
             return np.median([each.draws(x) for each in risks], axis=1) - self.allowed[:, None]
 
-        result = self.from_posterior(job, objective, optimum, excess, excesses, unsure=unsure)
+        result = self.tested(job, densities, optimum, excess, excesses, unsure=unsure)
         result["limits"] = Kept.of_risks(risk).dataset()
         return result
 
 
 class StochasticFront(_Weighing):
+    def later(self, job: Job, size: int, left: int, rng: np.random.Generator) -> Array:
+        return self.deciding(job, Densities(job), size, rng)
+
     def result(self, job: Job) -> xr.DataTree:
         job = _searched(job)
         _, risks, search = self._parts(job, densities := Densities(job))
@@ -244,7 +206,9 @@ class StochasticFront(_Weighing):
         x, risk = self._chosen(search, risks, outlook.front.x)
 
         def estimates(design: Array) -> tuple[Array, Array]:
-            values = np.array([densities.estimate(aim, design) for aim in self.aims])
+            values = np.array(
+                [densities.estimate(aim, design, _TESTING_FRONT) for aim in self.aims]
+            )
             return values, values[:, 0] * [aim.sign for aim in self.aims]
 
         about = self.searched(job) | {"room": outlook.room}
