@@ -5,7 +5,7 @@ from studies import finish, report, summary, write_study
 
 from uqcore import Study, fit_emulator, load_study
 from uqcore.analysis.adaptive.lookahead import Acquisition
-from uqcore.analysis.adaptive.objectives import Objective, Optimum, optimum_at, rivals
+from uqcore.analysis.adaptive.objectives import NoisyOptimum, Objective, optimum_at, rivals
 from uqcore.analysis.adaptive.optimisation import Domain, expected_improvement
 from uqcore.analysis.validation.failures import fit_failures
 from uqcore.designs import sobol
@@ -149,14 +149,13 @@ def test_the_intervals_of_a_random_simulator_hold_at_a_sharp_optimum(tmp_path):
     assert np.all(np.sum(held, axis=0) >= 4)
 
 
-def test_unpaired_draws_leave_a_regret_unless_the_best_is_beyond_doubt():
-    rng, x = np.random.default_rng(0), np.zeros(1)
-    value = rng.normal(size=20_000)
-    beside = Optimum(x, value, np.full((len(value), 1), 0.01), value - 1e-6)
-    alone = Optimum(x, value, np.zeros((len(value), 1)), value)
-    # The difference of two standard normals; that quantile's standard error is 0.021.
-    assert beside.unpaired(rng).regret == pytest.approx(stats.norm.ppf(0.95) * 2**0.5, abs=0.08)
-    assert alone.unpaired(rng).regret == 0
+def test_a_noisy_optimum_has_a_regret_unless_no_draw_has_its_minimum_elsewhere():
+    x, value = np.zeros(1), stats.norm.ppf(np.arange(0.5, 10_000) / 10_000)
+    here, borne = np.zeros((len(value), 1)), np.array([0, 3])
+    beside = NoisyOptimum(x, value, here + 0.01, value - 1e-6, borne)
+    assert beside.ends == pytest.approx([-1.96, 3], abs=0.01)
+    assert beside.regret == pytest.approx(3 + 1.96, abs=0.01)
+    assert NoisyOptimum(x, value, here, value, borne).regret == 0
 
 
 @pytest.mark.parametrize(

@@ -3,8 +3,8 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from typing import ClassVar, Self
+from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -107,15 +107,31 @@ class Optimum:
         """With 95% probability, no point is better than x by more than this."""
         return float(np.quantile(self.value - self.lowest, 0.95))
 
-    def unpaired(self, rng: np.random.Generator) -> Self:
-        """Shuffle the draws at x among those of the minimum, unless it is at x.
+    @property
+    def ends(self) -> Array:
+        """The 95% interval of the objective at x."""
+        return np.quantile(self.value, (0.025, 0.975))
 
-        Smooth draws rise and fall together at points that are close, and so leave next to no
-        regret. A sharp minimum does not, and noisy runs cannot tell which it is.
+
+@dataclass(frozen=True)
+class NoisyOptimum(Optimum):
+    """An optimum of random runs, which cannot show that the objective is as smooth as its draws."""
+
+    borne: Array
+    """Values at x that the runs near it leave open, whatever the draws say."""
+
+    @property
+    def ends(self) -> Array:
+        every = np.append(super().ends, self.borne)
+        return np.array([every.min(), every.max()])
+
+    @property
+    def regret(self) -> float:
+        """Smooth draws gain far less by a step than a cusp does, so add the interval's width.
+
+        None is added if the minimum is surely at x itself.
         """
-        value, is_at_x = rng.permutation(self.value), (self.places == self.x).all(1)
-        lowest = np.where(is_at_x, value, np.minimum(self.lowest, value))
-        return replace(self, value=value, lowest=lowest)
+        return super().regret + float(np.ptp(self.ends)) if super().regret else 0.0
 
 
 def best_point(

@@ -24,8 +24,7 @@ from uqcore.stages.search.limits import Limit
 
 _MOST_TESTING = 2000  # which give a probability to 0.01; more cost time, and add little
 _GUIDING_DRAWS = 48  # which give the objective's sd to a tenth
-ESTIMATE = (0.5, 0.025, 0.975)
-"""The levels of an estimate, and of the ends of its interval."""
+_ESTIMATE = (0.5, 0.025, 0.975)
 _FAR_OFF = 10  # so that this outweighs the scatter of scores whose risks are all but 1
 _SUREST = 1e-12  # the nearest to 0 or 1 that a probability may come, to have a normal score
 
@@ -69,7 +68,7 @@ class Densities:
         ranks = ranks_of(density, ok.x[near], ok.y(aim.name)[near], self._rng)
         drawn = density.distributions(design[None])
         both = drawn, recalibrated(drawn, ranks, self._rng)
-        return spanning(*(np.quantile(each.statistic(which), ESTIMATE) for each in both))
+        return spanning(*(np.quantile(each.statistic(which), _ESTIMATE) for each in both))
 
     def risk(self, limit: Limit) -> Sampled:
         """Return the probability of breaking it on any side."""
@@ -86,6 +85,10 @@ class Densities:
         density = self.of(limit.output)
         few = density.subset(self._rng.permutation(density.count)[:_GUIDING_DRAWS])
         return Sampled(summed(density), summed(few), 1)
+
+    def risk_at(self, limit: Limit, x: Array) -> Array:
+        """Return that probability at some designs, with its interval, as `(3, n)`."""
+        return np.quantile(self.risk(limit).draws(x), _ESTIMATE, axis=0)
 
     def criterion(self, limit: Limit, risk: Sampled, allowed: float) -> Criterion:
         """Compare risks by their normal scores, which are nearer to normal than they are.

@@ -8,7 +8,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 import xarray as xr
-from numpy.typing import ArrayLike
 
 from uqcore.analysis.adaptive.lookahead import Acquisition
 from uqcore.analysis.adaptive.margins import Margin
@@ -122,17 +121,15 @@ class Optimiser(ABC):
         optimum: Optimum,
         excess: Array | None = None,
         excesses: Callable[[Array], Array] | None = None,
-        spanned: ArrayLike = (),
         **more: Any,
     ) -> xr.DataTree:
         """Return a result from joint draws of the objective.
 
-        `excess` is the optimum's over any limits, and `excesses` gives that of other points. The
-        value's interval is widened to hold any that are `spanned`.
+        `excess` is the optimum's over any limits, and `excesses` gives that of other points.
         """
         ok, domain, sign = job.ok, domain_of(job), self.sign
         low, high = np.quantile(optimum.places, _ENDS, axis=0, method="nearest")
-        ends = np.append(np.quantile(sign * optimum.value, _ENDS), spanned)
+        value_low, value_high = np.sort(sign * optimum.ends)
         spread = objective.moments(ok.x[:_SPREAD_RUNS])[0].std() if np.ptp(ok.y(self.output)) else 0
         answer = {
             "location": optimum.x,
@@ -140,8 +137,8 @@ class Optimiser(ABC):
             "location_high": np.maximum(high, optimum.x),
             "location_draws": optimum.places,
             "value": sign * optimum.value.mean(),
-            "value_low": ends.min(),
-            "value_high": ends.max(),
+            "value_low": value_low,
+            "value_high": value_high,
             "regret": optimum.regret,
         }
         if excess is not None and (excess > 0).any():

@@ -3,15 +3,14 @@
 from abc import abstractmethod
 from dataclasses import replace
 from math import ceil
-from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from uqcore.analysis.adaptive.constrained import SURE
 from uqcore.analysis.adaptive.objectives import (
+    NoisyOptimum,
     Objective,
-    Optimum,
     Sampled,
     best_point,
     deciding_batch,
@@ -24,7 +23,7 @@ from uqcore.arrays import Array
 from uqcore.designs import maximin_latin_hypercube
 from uqcore.stages.base import Job, Problem, Wave
 from uqcore.stages.density.stage import FEWEST
-from uqcore.stages.optimise.densities import ESTIMATE, Densities
+from uqcore.stages.optimise.densities import Densities
 from uqcore.stages.optimise.front.result import front_of_statistics
 from uqcore.stages.optimise.result import Kept
 from uqcore.stages.optimise.searches import Optimiser, domain_of, searched_space
@@ -37,6 +36,7 @@ _CONFIRMING = 0.15  # of a search's runs, the last: fewer leave a sharp optimum 
 # The share of the runs that test a design: fewer are more local, and give wider intervals. A
 # front's runs are spread along it, and an optimum's are gathered at it.
 _TESTING_FRONT, _TESTING_OPTIMUM = 0.5, 0.25
+_BEATEN = 0.95  # how surely an untested design must be better, to take the place of a tested one
 _GENERATIONS, _CHILDREN = 6, 96
 
 
@@ -50,27 +50,28 @@ class StatisticOptimiser(Optimiser):
         return first_runs(problem)
 
     @abstractmethod
-    def later(self, job: Job, size: int, left: int, rng: np.random.Generator) -> Array:
-        """Return the designs of a later batch, after which so many runs are `left`.
+    def deciding(self, job: Job, densities: Densities, size: int) -> Array:
+        """Return designs that tell the possible answers apart. The job sees only those inputs."""
 
-        The job sees only the searched inputs.
-        """
+    def later(self, job: Job, size: int, left: int) -> Wave:
+        """Return the designs of a later batch, after which so many runs are `left`."""
+        return Wave(self.deciding(job, Densities(job), size))
 
     def propose(self, job: Job, room: int) -> Wave:
         designs, space = self._designs(_searched(job), room, self.size), job.problem.space
-        x = space.sample(len(designs), rng=job.rng("random inputs", job.size))
-        x[:, space.controls or slice(None)] = designs
-        return Wave(x[space.allows(x)])
+        x = space.sample(len(designs.x), rng=job.rng("random inputs", job.size))
+        x[:, space.controls or slice(None)] = designs.x
+        return replace(designs, x=x[space.allows(x)])
 
-    def _designs(self, job: Job, room: int, batch: int | None) -> Array:
+    def _designs(self, job: Job, room: int, batch: int | None) -> Wave:
         space, rng = replace(job.problem.space, correlation=None), job.rng("batch", job.size)
         batch = batch or ceil((job.own.size + room) / _BATCHES)
         missing = max(FEWEST - job.ok.size, int((job.size + room) * _EXPLORING) - job.size)
         if missing > 0:
             size, old = min(max(missing, batch), room), space.to_unit(job.x)
             u = maximin_latin_hypercube(size, len(space), rng=rng, existing=old)
-            return space.from_unit(u)
-        return self.later(job, size := min(batch, room), room - size, rng)
+            return Wave(space.from_unit(u))
+        return self.later(job, min(batch, room), max(room - batch, 0))
 
 
 class _SingleAim(StatisticOptimiser):
@@ -81,37 +82,41 @@ class _SingleAim(StatisticOptimiser):
     """
 
     @abstractmethod
-    def deciding(
-        self, job: Job, densities: Densities, size: int, rng: np.random.Generator
-    ) -> Array:
-        """Return the designs that best tell the possible answers apart."""
-
-    @abstractmethod
     def best(self, job: Job, densities: Densities) -> Array:
-        """Return the design that would now be the answer."""
+        """Return the design that looks best."""
 
-    def later(self, job: Job, size: int, left: int, rng: np.random.Generator) -> Array:
+    def later(self, job: Job, size: int, left: int) -> Wave:
         last = ceil(_CONFIRMING * (job.own.size + size + left))
-        confirming, densities = min(max(last - left, 0), size), Densities(job)
-        parts = [self.deciding(job, densities, size - confirming, rng)] if confirming < size else []
-        return np.vstack(parts + ([self.best(job, densities)] * confirming if confirming else []))
+        if (count := min(last - left, size)) <= 0:
+            return super().later(job, size, left)
+        x = np.tile(self.answer(job, densities := Densities(job)), (size, 1))
+        if count < size:
+            x[:-count] = self.deciding(job, densities, size - count)
+        return Wave(x, {"confirming": np.array(count)})
 
-    def tested(
-        self, job: Job, densities: Densities, optimum: Optimum, *limited: Any, **more: Any
-    ) -> xr.DataTree:
-        """Return the result of an optimum, with intervals that do not rest on smoothness."""
-        borne = densities.estimate(self.aim, optimum.x, _TESTING_OPTIMUM)
-        optimum, objective = optimum.unpaired(job.rng("pairs")), densities.objective(self.aim)
-        return self.from_posterior(job, objective, optimum, *limited, spanned=borne, **more)
+    def answer(self, job: Job, densities: Densities) -> Array:
+        """Return the design that the last runs were made at, unless they have told against it."""
+        best, domain = self.best(job, densities), domain_of(job)
+        if not (job.notes and "confirming" in job.notes[-1] and job.own.size):
+            return best
+        tried = job.own.x[-1:]
+        values = densities.objective(self.aim).draws(np.vstack([tried, best]))
+        is_beaten = np.mean(values[:, 1] < values[:, 0]) > _BEATEN
+        risks = np.array([densities.risk_at(limit, tried)[2, 0] for limit in self.limits])
+        is_usable = domain.holds(tried) & domain.failures.safe(tried)
+        return tried[0] if is_usable[0] and all(risks <= self.allowed) and not is_beaten else best
+
+    def borne(self, densities: Densities, design: Array) -> Array:
+        """Return the objective's interval as the runs nearest to a design bear it out."""
+        return self.sign * densities.estimate(self.aim, design, _TESTING_OPTIMUM)
 
 
 class OneStatistic(_SingleAim):
     """For one aim, with no limits."""
 
-    def deciding(
-        self, job: Job, densities: Densities, size: int, rng: np.random.Generator
-    ) -> Array:
+    def deciding(self, job: Job, densities: Densities, size: int) -> Array:
         objective, density = densities.objective(self.aim), densities.of(self.output)
+        rng = job.rng("batch", job.size)
         return deciding_batch(objective, density, domain_of(job), job.ok.x, size, rng)
 
     def best(self, job: Job, densities: Densities) -> Array:
@@ -120,9 +125,10 @@ class OneStatistic(_SingleAim):
 
     def result(self, job: Job) -> xr.DataTree:
         job = _searched(job)
-        best, rng = self.best(job, densities := Densities(job)), job.rng("rivals")
-        optimum = optimum_at(best, densities.objective(self.aim), domain_of(job), job.ok.x, rng)
-        return self.tested(job, densities, optimum)
+        x, objective = self.answer(job, densities := Densities(job)), densities.objective(self.aim)
+        found = optimum_at(x, objective, domain_of(job), job.ok.x, job.rng("rivals"))
+        optimum = NoisyOptimum(**vars(found), borne=self.borne(densities, x))
+        return self.from_posterior(job, objective, optimum)
 
 
 class _Weighing(StatisticOptimiser):
@@ -142,11 +148,9 @@ class _Weighing(StatisticOptimiser):
             FrontSearch(criteria, limits, domain, rng, _GENERATIONS, _CHILDREN),
         )
 
-    def deciding(
-        self, job: Job, densities: Densities, size: int, rng: np.random.Generator
-    ) -> Array:
+    def deciding(self, job: Job, densities: Densities, size: int) -> Array:
         """Share the runs among the front and its rivals by their errors. Half go to the flanks."""
-        search = self._parts(job, densities)[2]
+        search, rng = self._parts(job, densities)[2], job.rng("batch", job.size)
         designs, stakes = Outlook(search, job.ok.x[-_CHILDREN:]).stakes()
         shares = stakes.sum(1) + 1e-300
         x = rng.choice(designs, size, p=shares / shares.sum())
@@ -154,56 +158,56 @@ class _Weighing(StatisticOptimiser):
         is_taken = search.domain.holds(flanks) & search.domain.failures.safe(flanks)
         return np.where((is_taken & (np.arange(size) % 2 == 1))[:, None], flanks, x)
 
-    def _chosen(
-        self, search: FrontSearch, risks: list[Sampled], starts: Array
-    ) -> tuple[Array, Array]:
-        """Return the designs that are best less any luck, and `(n, limits, 3)` their risks."""
+    def _chosen(self, search: FrontSearch, starts: Array) -> Array:
+        """Return the designs that are best less any luck."""
         m = len(self.aims)
-        caution = np.repeat([Sampled.caution, SURE], [m, len(risks)])
-        x = replace(search, caution=caution).front(starts, designs_wanted(m)).x
-        ends = [np.quantile(each.draws(x), ESTIMATE, axis=0) for each in risks]
-        return x, np.reshape(ends, (len(risks), 3, len(x))).transpose(2, 0, 1)
+        caution = np.repeat([Sampled.caution, SURE], [m, len(self.limits)])
+        return replace(search, caution=caution).front(starts, designs_wanted(m)).x
+
+    def _risks(self, densities: Densities, x: Array) -> Array:
+        """Return the risks of some designs, with their intervals, as `(n, limits, 3)`."""
+        ends = [densities.risk_at(limit, x) for limit in self.limits]
+        return np.reshape(ends, (len(self.limits), 3, len(x))).transpose(2, 0, 1)
 
 
 class LimitedStatistic(_Weighing, _SingleAim):
     """For one aim, with limits."""
 
     def best(self, job: Job, densities: Densities) -> Array:
-        _, risks, search = self._parts(job, densities)
-        return self._chosen(search, risks, Outlook(search, job.ok.x[-_CHILDREN:]).pool.x)[0][0]
+        search = self._parts(job, densities)[2]
+        return self._chosen(search, Outlook(search, job.ok.x[-_CHILDREN:]).pool.x)[0]
 
     def result(self, job: Job) -> xr.DataTree:
         job = _searched(job)
-        [objective], risks, search = self._parts(job, densities := Densities(job))
-        pool = Outlook(search, job.ok.x[-_CHILDREN:]).pool.x
-        [best], [risk] = self._chosen(search, risks, pool)
-        x = np.vstack([best, pool])
+        best = self.answer(job, densities := Densities(job))
+        [objective], risks, search = self._parts(job, densities)
+        [risk] = self._risks(densities, best[None])
+        x = np.vstack([best, Outlook(search, job.ok.x[-_CHILDREN:]).pool.x])
         is_kept = np.all(
             [r.draws(x) <= p for r, p in zip(risks, self.allowed, strict=True)], axis=0
         )
         is_kept[:, 0] = True  # each draw's own optimum is the best of what keeps that draw's limits
         values = np.where(is_kept, objective.draws(x), np.inf)
-        optimum = Optimum(best, values[:, 0], x[values.argmin(1)], values.min(1))
+        borne = self.borne(densities, best)
+        optimum = NoisyOptimum(best, values[:, 0], x[values.argmin(1)], values.min(1), borne)
         unsure = bool(np.any(risk[:, 2] > UNSURE * self.allowed))
         excess = risk[:, 0] / self.allowed - 1
 
         def excesses(x: Array) -> Array:
             return np.median([each.draws(x) for each in risks], axis=1) - self.allowed[:, None]
 
-        result = self.tested(job, densities, optimum, excess, excesses, unsure=unsure)
+        result = self.from_posterior(job, objective, optimum, excess, excesses, unsure=unsure)
         result["limits"] = Kept.of_risks(risk).dataset()
         return result
 
 
 class StochasticFront(_Weighing):
-    def later(self, job: Job, size: int, left: int, rng: np.random.Generator) -> Array:
-        return self.deciding(job, Densities(job), size, rng)
-
     def result(self, job: Job) -> xr.DataTree:
         job = _searched(job)
-        _, risks, search = self._parts(job, densities := Densities(job))
+        search = self._parts(job, densities := Densities(job))[2]
         outlook = Outlook(search, job.ok.x[-_CHILDREN:])
-        x, risk = self._chosen(search, risks, outlook.front.x)
+        x = self._chosen(search, outlook.front.x)
+        risk = self._risks(densities, x)
 
         def estimates(design: Array) -> tuple[Array, Array]:
             values = np.array(
