@@ -63,6 +63,11 @@ def exact(value: float) -> str:
     return _spelled(value, _TYPED_DIGITS)
 
 
+def setting(value: float | str) -> str:
+    """Write what a user set an input to: a number, a name, or true or false."""
+    return str(value) if isinstance(value, str | bool) else exact(value)
+
+
 def coordinate(value: float) -> str:
     """Write a place along an axis. It may be a year, so four digits have no comma."""
     return exact(value).replace(",", "") if abs(value) < 1e4 else exact(value)

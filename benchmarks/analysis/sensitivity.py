@@ -20,8 +20,9 @@ from uqcore.emulators.fit import fit_emulator
 from uqcore.inputs import Input
 from uqcore.simulators.outputs import Output
 from uqcore.space import Space
-from uqcore.stages.base import Job, Problem
 from uqcore.stages.emulator.stage import Emulation
+from uqcore.stages.job import Job
+from uqcore.stages.problem import Problem
 from uqcore.stages.sensitivity.stage import Sensitivity
 from uqcore.stages.uncertainty.stage import Uncertainty
 

@@ -29,10 +29,11 @@ from uqcore.sampling.chains import run_chains
 from uqcore.sampling.tempering import temper
 from uqcore.simulators.outputs import Output
 from uqcore.space import Space
-from uqcore.stages.base import Job, Problem
 from uqcore.stages.calibration.fitting import compare_all, posterior_of
 from uqcore.stages.calibration.stage import Calibration
+from uqcore.stages.job import Job
 from uqcore.stages.observing.observed import prior_of
+from uqcore.stages.problem import Problem
 from uqcore.study.exchange.predicting import predict_table
 
 ROOT = Path(__file__).parents[2]

@@ -23,12 +23,13 @@ from uqcore.inference.observations.scales import Scale, scale_of
 from uqcore.inputs import Input
 from uqcore.simulators.outputs import Output
 from uqcore.space import Space
-from uqcore.stages.base import Job, Problem
 from uqcore.stages.calibration.fitting import temper_screened
 from uqcore.stages.calibration.priors import OutputPriors
 from uqcore.stages.calibration.stage import Calibration
 from uqcore.stages.emulator.stage import fit_emulators
+from uqcore.stages.job import Job
 from uqcore.stages.observing.comparing import compare
+from uqcore.stages.problem import Problem
 
 SPACE = Space((Input("rate", stats.uniform(0.8, 1.6)), Input("size", stats.uniform(1, 2))))
 GRID, TIMES = np.linspace(0, 2.5, 26), np.linspace(0.1, 2.35, 16)

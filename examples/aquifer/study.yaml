@@ -11,10 +11,11 @@ simulator:
 outputs:
   concentration:
     unit: mg/L
-    description: contaminant in a well. A screen is a depth in m at which it is sampled
+    description: contaminant in a well. A screen is a depth at which it is sampled
     coords:
       screen: [1, 3, 5, 7, 9]
       day: {start: 4, stop: 40, step: 4}
+    coord_units: {screen: m}
 
 observations:
   file: observed.csv

@@ -22,3 +22,4 @@ uncertainty:
 sensitivity:
   groups: {borehole: [rw, L, Kw], aquifers: [r, Tu, Hu, Tl, Hl]}
   loss: model.py:loss
+  loss_unit: k€

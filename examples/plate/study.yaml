@@ -15,8 +15,9 @@ simulator:
 outputs:
   temperature:
     unit: °C
-    description: "the plate's temperature. x and y are in mm, and the blank is a bolt hole"
+    description: the plate's temperature. The blank is a bolt hole
     coords:
       x: {start: 1.25, stop: 118.75, step: 2.5}
       y: {start: 1.25, stop: 78.75, step: 2.5}
+    coord_units: {x: mm, y: mm}
   hottest: {unit: °C, description: highest temperature of the plate}

@@ -33,4 +33,5 @@ outputs:
     key: 2
     coord_keys: {time: 1}
     coords: {time: {start: 0.18, stop: 0.19, step: 0.0002}}
+    coord_units: {time: s}
     unit: V

@@ -15,4 +15,5 @@ outputs:
   deflection:
     unit: mm
     coords: {x: [0.5, 1, 1.5, 2]}
-    description: deflection at x metres from the wall
+    coord_units: {x: m}
+    description: deflection at a distance x from the wall

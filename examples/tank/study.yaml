@@ -14,5 +14,6 @@ outputs:
   level:
     unit: m
     coords: {time: {start: 20, stop: 400, step: 20}}
-    description: level of the water. Time is in seconds
+    coord_units: {time: s}
+    description: level of the water
   highest: {key: level, reduce: max, unit: cm, description: highest level of the water}

@@ -22,7 +22,8 @@ outputs:
   conc:
     unit: mg/L
     coords: {time: {start: 0, stop: 25, step: 0.25}}
-    description: concentration in the blood. Time is in hours after the dose
+    coord_units: {time: h}
+    description: concentration in the blood, at a time after the dose
   peak: {unit: mg/L, description: highest concentration in the blood}
 observations: {file: theophylline.csv}
 scenarios:

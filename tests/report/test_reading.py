@@ -6,6 +6,7 @@ from scipy import stats
 from studies import summary
 
 import uqcore
+from uqcore.errors import InputError
 from uqcore.inputs import Input
 from uqcore.report.assumptions import inputs_table
 from uqcore.report.figures import draw
@@ -121,6 +122,59 @@ def test_the_advice_on_a_series_is_for_the_cell_that_its_forecast_names(run):
     assert "most uncertain at year = 2020" in summary(results, "uncertainty").headlines[0]
     assert "a causes 69%" in said.headlines[0] and "there b causes 100%" in said.headlines[1]
     assert said.advice[0].startswith("To make y at year = 2020 less uncertain, measure b")
+
+
+def test_a_coordinate_has_its_unit_in_sentences_and_on_axes_and_costs_no_run(run):
+    def finished(**more):
+        times = {"coords": {"time": [10, 20, 30]}}
+        return run(
+            lambda a: {"y": [a, 2 * a, 3 * a], "z": [a, a, a]},
+            {"a": UNIT},
+            {"y": times, "z": times | more},
+            only=["uncertainty"],
+            design={"size": 10},
+        )
+
+    before = finished()["uncertainty"].attrs["digest"]
+    results = finished(coord_units={"time": "s"})
+
+    said = summary(results, "uncertainty")
+    assert "most uncertain at time = 30 s" in said.headlines[0]
+    assert said.figures[0].panels[0].x == "time (s)"
+    assert results["uncertainty"].attrs["digest"] == before
+
+
+def test_observations_are_converted_to_a_coordinates_unit(tmp_path):
+    (file := tmp_path / "seen.csv").write_text("time (min),y\n0.5,1\n1.5,2\n")
+
+    def times(**more):
+        study = uqcore.Study(
+            inputs={"a": UNIT},
+            simulator=lambda a: {"y": [a, a]},
+            outputs={"y": {"coords": {"time": [0, 100]}, **more}},
+            observations={"file": str(file)},
+        )
+        return study.problem.observations["y"].coords.ravel().tolist()
+
+    assert times(coord_units={"time": "s"}) == pytest.approx([30, 90])
+    assert times() == [0.5, 1.5]
+    with pytest.raises(InputError, match=r"time \(min\)"):
+        times(coord_units={"time": "m"})
+
+
+@pytest.mark.parametrize(
+    ("coords", "units", "reason"),
+    [
+        ({"time": [1, 2]}, {"tme": "s"}, "Did you mean 'time'"),
+        ({"time": [1, 2]}, {"time": "h"}, "another output has this coordinate in s"),
+        ({"well": ["A", "B"]}, {"well": "m"}, "plain numbers"),
+    ],
+)
+def test_a_unit_that_fits_no_coordinate_is_refused(coords, units, reason):
+    other = {"coords": {"time": [1, 2]}, "coord_units": {"time": "s"}}
+    outputs = {"y": {"coords": coords, "coord_units": units}, "z": other}
+    with pytest.raises(InputError, match=reason):
+        uqcore.Study(inputs={"a": UNIT}, simulator=lambda a: {}, outputs=outputs)
 
 
 def test_the_inputs_are_listed_by_their_ends_or_else_by_most_of_their_cases():

@@ -10,8 +10,8 @@ from uqcore.designs import METHODS
 from uqcore.errors import InputError
 from uqcore.formulas import Formula
 from uqcore.stages.averaging.scenarios import held
-from uqcore.stages.base import Wave
 from uqcore.stages.design.stage import Design
+from uqcore.stages.job import Wave
 from uqcore.study.exchange.exporting import pending_points
 
 # On the triangle a < b, a is Beta(1, 2) and b is Beta(2, 1), with covariance 1/36.

@@ -8,8 +8,8 @@ from studies import finish, summary, write_study
 from uqcore import fit_emulator, load_study
 from uqcore.errors import InputError
 from uqcore.simulators.outputs import Output
-from uqcore.stages.base import Job
 from uqcore.stages.emulator.predictions import prediction_table
+from uqcore.stages.job import Job
 
 MODEL = """
     import numpy as np

@@ -296,6 +296,7 @@ def test_candidates_are_read_as_observations_are(tmp_path):
     plan = plan_of(tmp_path, LINE + ASK % ", sd: {w: 5%}", table)
 
     assert (plan.names, plan.costs.tolist()) == (["rig", "bench", "lab"], [7.5, 2, 1])
+    assert plan.cost_unit == "EUR"
     assert plan.candidate["y"].tolist() == [0, 0, 2]
     assert plan.rows["y"].controls.ravel().tolist() == [0.5, 2, 4]
     assert plan.rows["y"].relative.tolist() == [0.1, 0.02, 0]

@@ -173,13 +173,14 @@ def test_discrete_inputs_have_an_effect_per_value(tmp_path):
 def test_the_users_loss_gives_the_value_of_learning_each_input(tmp_path):
     loss = "def loss(y, c): return {'build': y + c, 'wait': 0}"
     inputs = NORMALS[:-1] + ", c: {fixed: 0.5}}"
-    study = files("{'y': 2 * a + b}", inputs, more=loss, sensitivity="{loss: 'model.py:loss'}")
+    settings = "{loss: 'model.py:loss', loss_unit: EUR}"
+    study = files("{'y': 2 * a + b}", inputs, more=loss, sensitivity=settings)
     results = finish(tmp_path, **study)
 
     s = np.array([2, 1])
     truth = s * stats.norm.pdf(0.5 / s) - 0.5 * stats.norm.sf(0.5 / s)
     assert results["sensitivity/decision"]["evppi"].values == pytest.approx(truth, abs=0.01)
-    assert "The best decision now is 'wait'" in said(results)
+    assert "The best decision now is 'wait': its expected loss is 0 EUR" in said(results)
 
 
 def test_a_failing_loss_is_one_message(tmp_path):

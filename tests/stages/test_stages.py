@@ -7,7 +7,8 @@ import pytest
 from studies import finish, write_study
 
 from uqcore import load_study
-from uqcore.stages.base import Job, Stage
+from uqcore.stages.base import Stage
+from uqcore.stages.job import Job
 from uqcore.stages.result import Group, over
 from uqcore.study.steps.computing import full_job
 

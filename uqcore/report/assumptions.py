@@ -7,7 +7,7 @@ import numpy as np
 from uqcore.inputs import Input
 from uqcore.space import Space
 from uqcore.stages.summary import Table
-from uqcore.wording import exact, listing, number, together
+from uqcore.wording import listing, number, setting, together
 
 _MOST_ROWS = 60
 _FILLED = 0.95  # of its whole range: an input that reaches so much of it is given by its ends
@@ -24,9 +24,7 @@ def inputs_table(space: Space, units: Mapping[str, str], searched: Collection[st
             rows.append([item.array, role, *_values(item)])
     for name, value in space.fixed.items():
         if isinstance(value, str | int | float):
-            rows.append(
-                [name, "fixed", str(value) if isinstance(value, str | bool) else exact(value), ""]
-            )
+            rows.append([name, "fixed", setting(value), ""])
     caption = "The study file, under Provenance, has the whole distributions."
     if space.correlation is not None:
         caption += " Some inputs are correlated."

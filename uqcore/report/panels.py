@@ -216,6 +216,9 @@ def _heatmap(axes: Axes, mark: Heatmap) -> None:
     colours = "RdBu_r" if mark.diverging else "viridis"
     mesh = axes.pcolormesh(*ticks, np.asarray(mark.values, float).T, cmap=colours, norm=norm)
     mesh.set_rasterized(True)
+    for x, y, text in mark.notes:
+        plate = {"fc": "white", "alpha": 0.7, "lw": 0, "pad": 1}
+        axes.text(x, y, wrapped(text), ha="center", va="center", size=7, bbox=plate)
     scale = axes.inset_axes((1.04, 0, 0.05, 1))
     axes.figure.colorbar(mesh, cax=scale, label=wrapped(mark.label, 2.2)).outline.set_visible(False)
     _spell_ticks(scale.yaxis)

@@ -10,9 +10,9 @@ from uqcore.arrays import Array, Mask
 from uqcore.simulators.base import NO_RESULT
 from uqcore.simulators.crashes import UNTRACED
 from uqcore.simulators.failures import commonest, gist
-from uqcore.stages.base import Problem
 from uqcore.stages.doubts import Doubt, Kind
 from uqcore.stages.nearby import EARLIER, NEARBY
+from uqcore.stages.problem import Problem
 from uqcore.stages.summary import Summary, Table
 from uqcore.status import Status
 from uqcore.wording import counted, duration, listing, with_unit

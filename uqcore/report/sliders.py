@@ -150,12 +150,16 @@ def _layout(spec: Output, observed: Observed | None) -> tuple[Indices, dict[str,
             :, points
         ]
         at = axis.grid[points].tolist()
-        course = {"label": along, "at": at, "texts": list(map(axis.label, at))}
+        course = {
+            "label": with_unit(along, axis.unit),
+            "at": at,
+            "texts": list(map(axis.label, at)),
+        }
     places = list(product(*(axis.grid for axis in others.values())))
     kept = _spaced(len(places), _MOST_CURVES if along else _MOST_POINTS)
     labels = [
         ", ".join(
-            f"{dim} = {others[dim].label(at)}" for dim, at in zip(others, places[k], strict=True)
+            f"{dim} = {others[dim].worded(at)}" for dim, at in zip(others, places[k], strict=True)
         )
         for k in kept
     ]

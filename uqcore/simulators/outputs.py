@@ -57,6 +57,9 @@ class Output(Settings):
     coords: dict[str, Values] = {}
     """For an array, the values of each coordinate, in the order of its axes: numbers, names,
     dates or times of day. Nothing is interpolated between names."""
+    coord_units: dict[str, str] = Field({}, exclude=True)  # so that it is in no digest
+    """The unit of each coordinate's numbers, as in `{time: s}`, for the report. A column of the
+    observations in another unit is converted to it."""
     unit: str = ""
     """Shown in the report. A column or netCDF variable in another unit is converted to it."""
     description: str = Field("", exclude=True)  # so that it is in no digest
@@ -127,7 +130,10 @@ class Output(Settings):
     @cached_property
     def axes(self) -> dict[str, Coordinate]:
         """Each coordinate, which can `label` a place along it."""
-        return {name: Coordinate.of(given) for name, given in self.coords.items()}
+        return {
+            name: replace(Coordinate.of(given), unit=self.coord_units.get(name, ""))
+            for name, given in self.coords.items()
+        }
 
     @property
     def grids(self) -> dict[str, Array]:
@@ -174,6 +180,11 @@ class Output(Settings):
 def simulated(outputs: Mapping[str, Output]) -> dict[str, Output]:
     """Return the outputs that the simulator itself gives, which are those with no formula."""
     return {name: output for name, output in outputs.items() if output.formula is None}
+
+
+def coordinate_units(outputs: Mapping[str, Output]) -> dict[str, str]:
+    """Return the unit of each coordinate that has one. Outputs share their coordinates."""
+    return {name: unit for output in outputs.values() for name, unit in output.coord_units.items()}
 
 
 def judge(outcome: "Outcome", outputs: Mapping[str, Output]) -> "Outcome":

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from pydantic import ValidationError
 
-from uqcore.errors import SettingError
+from uqcore.errors import SettingError, suggest
 from uqcore.simulators.base import Executable
-from uqcore.simulators.outputs import simulated
+from uqcore.simulators.outputs import Output, coordinate_units, simulated
 from uqcore.simulators.values.accounts import Account
-from uqcore.simulators.values.coordinates import Coordinate
+from uqcore.simulators.values.coordinates import Along, Coordinate
 from uqcore.spec.inputs.relations import check_constraints, with_formulas, with_relations
 from uqcore.spec.inputs.scenarios import read_scenarios
 from uqcore.spec.inputs.settings import build_space
@@ -22,10 +22,11 @@ from uqcore.spec.schema import StudyFile, study_model
 from uqcore.spec.selection import with_stages
 from uqcore.spec.source import Source
 from uqcore.spec.titles import with_titled_coords
-from uqcore.stages.base import Problem, Stage
+from uqcore.stages.base import Stage
 from uqcore.stages.budget import most_runs
 from uqcore.stages.emulator.stage import Emulation
 from uqcore.stages.next_experiment.stage import NextExperiment
+from uqcore.stages.problem import Problem
 
 MAX_NUMBERS = 500_000_000  # in all runs together, which are held in memory
 _FEWEST_RUNS = 3
@@ -52,7 +53,7 @@ def read_study(source: Source) -> tuple[StudyFile, Problem]:
             name: with_titled_coords(name, output, settings.simulator, known)
             for name, output in settings.outputs.items()
         }
-        settings = settings.model_copy(update={"outputs": outputs})
+        settings = settings.model_copy(update={"outputs": _sharing_units(outputs)})
         _check_size(sum(output.size for output in outputs.values()), _FEWEST_RUNS)
         _check_names(settings, source)
         problem = _problem(settings, accounts)
@@ -60,6 +61,26 @@ def read_study(source: Source) -> tuple[StudyFile, Problem]:
         raise source.error(error.key.split("."), error.reason) from None
     source.folder.exists()
     return settings, problem
+
+
+def _sharing_units(outputs: dict[str, Output]) -> dict[str, Output]:
+    """Give each output the units that any output states for its coordinates."""
+    units = coordinate_units(outputs)
+    for name, output in outputs.items():
+        for dim, unit in output.coord_units.items():
+            key = f"outputs.{name}.coord_units.{dim}"
+            if dim not in output.coords:
+                raise SettingError(key, f"it is not among `coords`. {suggest(dim, output.coords)}")
+            if (axis := Coordinate.of(output.coords[dim])).kind is not Along.NUMBERS or axis.clock:
+                raise SettingError(key, "only a coordinate of plain numbers can have a unit")
+            if unit != units[dim]:
+                raise SettingError(key, f"another output has this coordinate in {units[dim]}")
+    return {
+        name: each.model_copy(
+            update={"coord_units": {d: units[d] for d in units.keys() & each.dims}}
+        )
+        for name, each in outputs.items()
+    }
 
 
 def _check_names(settings: StudyFile, source: Source) -> None:

@@ -4,7 +4,8 @@ from dataclasses import replace
 
 from uqcore.errors import SettingError, suggest
 from uqcore.spec.schema import StudyFile, stage_kinds
-from uqcore.stages.base import Problem, Stage, Trait
+from uqcore.stages.base import Stage
+from uqcore.stages.problem import Problem, Trait
 
 _OVER_THE_PRIOR = ("design", "validation", "emulator", "sensitivity")
 

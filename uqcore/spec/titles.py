@@ -32,7 +32,7 @@ def with_titled_coords(
     titled = {dim: _values(texts) for dim, *texts in zip(dims, *found.values(), strict=True)}
     try:
         given = output.model_dump(by_alias=True, exclude_defaults=True)
-        given["description"] = output.description
+        given |= {"description": output.description, "coord_units": output.coord_units}
         return Output.model_validate(given | {"coords": titled | output.coords})
     except ValueError:
         raise SettingError(key, "the titles do not give distinct values. List `coords`.") from None

@@ -10,7 +10,9 @@ from uqcore.arrays import Mask
 from uqcore.stages.reading import query
 
 if TYPE_CHECKING:
-    from uqcore.stages.base import Job, Problem, Stage
+    from uqcore.stages.base import Stage
+    from uqcore.stages.job import Job
+    from uqcore.stages.problem import Problem
 
 
 class Purpose(Enum):

@@ -7,7 +7,8 @@ from pydantic import AfterValidator
 
 from uqcore.errors import SettingError, suggest
 from uqcore.settings import Range
-from uqcore.stages.base import Problem, Stage
+from uqcore.stages.base import Stage
+from uqcore.stages.problem import Problem
 from uqcore.wording import listing
 
 

@@ -7,7 +7,8 @@ from uqcore.analysis.validation.failures import FailureModel, fit_failures
 from uqcore.arrays import Array
 from uqcore.emulators.gp.options import Noise
 from uqcore.errors import SettingError
-from uqcore.stages.base import Job, Problem
+from uqcore.stages.job import Job
+from uqcore.stages.problem import Problem
 
 
 def stand_in(problem: Problem) -> str:

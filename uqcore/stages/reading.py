@@ -15,7 +15,7 @@ import numpy as np
 from uqcore.settings import Settings, digest
 
 if TYPE_CHECKING:
-    from uqcore.stages.base import Problem
+    from uqcore.stages.problem import Problem
 
 Query = TypeVar("Query", bound=Callable[..., Any])
 _SECTIONS = ("observations", "scenarios", "stages", "unrun")

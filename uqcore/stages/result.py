@@ -1,6 +1,6 @@
 """Typed groups of a stage's result, in which each stored name is declared once."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from enum import Enum
 from inspect import get_annotations
@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, cast, dataclass_transform
 
 import numpy as np
 import xarray as xr
+from numpy.typing import NDArray
 
 from uqcore.analysis.uncertainty.integration import Estimate
 from uqcore.arrays import Array
 
+Labels = NDArray[np.object_]
 Variables = dict[str, tuple[tuple[str, ...], Any]]
 SCENARIO = "scenario"
 ENDS = ("", "_low", "_high")
@@ -20,6 +22,11 @@ if TYPE_CHECKING:
     _AnyField = Any  # so that a `Variable` can declare a field of any type
 else:
     _AnyField = object
+
+
+def labels(names: Iterable[str]) -> Labels:
+    """Return names as a result holds them."""
+    return np.array(list(names), object)
 
 
 @dataclass

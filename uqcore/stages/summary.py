@@ -4,10 +4,12 @@ All text is plain text. Marks with the same `colour` look alike; 0 is the main o
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from numpy.typing import ArrayLike
+
+from uqcore.wording import with_unit
 
 Colour = int | Literal["grey", "black", "alarm"]
 LOG_SPAN = 20
@@ -79,6 +81,8 @@ class Heatmap:
     label: str = ""
     diverging: bool = False
     limits: tuple[float, float] | None = None
+    notes: Sequence[tuple[float, float, str]] = ()
+    """Short texts to write on it, each after its x and y."""
 
 
 @dataclass(frozen=True)
@@ -188,6 +192,16 @@ class Summary:
     """The inputs' values at the answer, by name, where the report's sliders start."""
     limits: Sequence[tuple[str, float]] = ()
     """The thresholds that were asked about, by output, which the sliders' plots mark."""
+
+    def with_axes_in(self, units: Mapping[str, str]) -> "Summary":
+        """Add its unit to each axis of the figures that has one of these names."""
+
+        def labelled(panel: Panel) -> Panel:
+            x, y = (with_unit(name, units.get(name, "")) for name in (panel.x, panel.y))
+            return replace(panel, x=x, y=y)
+
+        figures = [replace(f, panels=[p and labelled(p) for p in f.panels]) for f in self.figures]
+        return replace(self, figures=figures)
 
     def __add__(self, other: "Summary") -> "Summary":
         return Summary(**{k: (*mine, *getattr(other, k)) for k, mine in vars(self).items()})

@@ -16,8 +16,8 @@ from uqcore.arrays import Array
 from uqcore.errors import SettingError
 from uqcore.inference.observations.rows import Observed
 from uqcore.simulators.outputs import Output
-from uqcore.stages.base import Problem
 from uqcore.stages.doubts import Doubt, Kind
+from uqcore.stages.problem import Problem
 from uqcore.status import Status
 from uqcore.wording import number
 

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from math import ceil
 
-from uqcore.stages.base import Problem
+from uqcore.stages.problem import Problem
 from uqcore.study.steps.planning import existing_points, turns
 from uqcore.study.steps.proposing import settled
 from uqcore.study.study import Study

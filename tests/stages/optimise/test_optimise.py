@@ -144,7 +144,10 @@ def test_the_intervals_of_a_random_simulator_hold_at_a_sharp_optimum(tmp_path):
         found = results["optimise"]
         truth = 3 * abs(found["location"].values - [0.6, 0.3]).sum()
         held.append([found["value_low"] < truth < found["value_high"], truth < found["regret"]])
-        assert len(results.table("runs")[["a", "b"]].tail(30).drop_duplicates()) == 1
+        last = results.table("runs")[["a", "b"]].tail(30).to_numpy()
+        assert (last == last[0]).all()
+        is_tested = "The optimum was tested by 30 fresh runs" in report(results)
+        assert is_tested == (last[0] == found["location"].values).all()
     # Of six 95% statements, three or more miss once in 450 times.
     assert np.all(np.sum(held, axis=0) >= 4)
 

@@ -22,6 +22,7 @@ class Plan:
     """By output, the candidate that each reading belongs to."""
     names: Sequence[str] = ()
     costs: Array | None = None
+    cost_unit: str = ""
 
     @property
     def wanted(self) -> dict[str, Observed]:

@@ -39,6 +39,7 @@ from uqcore.simulators.values.dates import (
     time_of_day,
 )
 from uqcore.simulators.values.zones import zone_named
+from uqcore.wording import amount
 
 MAX_CELLS = 10_000_000
 _SINCE = re.compile(r"(day|hour|minute|second)s? since (.+)")
@@ -225,6 +226,7 @@ class Coordinate:
     """The zone in which the study gave its dates, if any. They are then held in UTC."""
     period: str = ""
     """`1mo` if the study lists months, with no days."""
+    unit: str = ""
 
     @classmethod
     def of(cls, given: Grid | DateGrid | Sequence[Any]) -> "Coordinate":
@@ -304,6 +306,10 @@ class Coordinate:
         if self.kind is Along.TIMES:
             return spell_time(at)
         return self.names[round(at)] if self.names else f"{at:.12g}"
+
+    def worded(self, at: float) -> str:
+        """Return one place as a reader is told it, with its unit."""
+        return amount(self.label(at), self.unit)
 
     def read(self, texts: Sequence[str]) -> Array:
         """Return the `codes` of names, dates or times that are written out, and NaN for others."""

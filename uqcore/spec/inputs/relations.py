@@ -11,7 +11,7 @@ from uqcore.errors import SettingError
 from uqcore.formulas import Formula
 from uqcore.simulators.outputs import Output
 from uqcore.space import LEAST_SHARE, Space, batch_size
-from uqcore.stages.base import Problem
+from uqcore.stages.problem import Problem
 
 _PER_PROBE = 16  # of a batch: formulas are tried at 512 points, or at fewer if those are long
 
@@ -94,9 +94,9 @@ def with_formulas(outputs: Mapping[str, Output], space: Space) -> dict[str, Outp
             arrays = [found[n] for n in sorted(formula.unreduced()) if n in found and found[n].dims]
             if len({array.dims for array in arrays}) > 1:
                 raise ValueError("the arrays in it must have the same `coords`, in the same order")
-            coords = arrays[0].coords if arrays else {}
+            coords, units = (arrays[0].coords, arrays[0].coord_units) if arrays else ({}, {})
             kept = outputs[name].model_dump(include={"unit", "valid", "period"})
-            found[name] = Output.model_validate(kept | {"coords": coords})
+            found[name] = Output.model_validate(kept | {"coords": coords, "coord_units": units})
             columns[name] = formula(columns).astype(float)
             if columns[name].shape[1] != found[name].size:
                 raise ValueError("take the sum, mean, max or min of a vector input")

@@ -15,11 +15,11 @@ from uqcore.simulators.values.accounts import Account, account_of
 from uqcore.spec.observations.errors import ErrorColumns, split_sd
 from uqcore.spec.observations.places import PlaceReader
 from uqcore.spec.observations.settings import ObservationFile
-from uqcore.stages.base import Problem
 from uqcore.stages.checks import check_names
 from uqcore.stages.next_experiment.candidates import MOST_READINGS, searched
 from uqcore.stages.next_experiment.stage import NextExperiment
 from uqcore.stages.observing.observed import axis_names
+from uqcore.stages.problem import Problem
 
 _COLUMNS = ("output", "sd", "cost", "experiment")
 
@@ -120,9 +120,11 @@ class _Reader(PlaceReader):
         for name in dict.fromkeys(measured):
             rows = np.flatnonzero(np.array(measured) == name)
             found[name], owners[name] = self._with_sd(name, rows), candidate[rows]
-        costs = self._costs(candidate) if self._is_given("cost") else None
+        if self._is_given("cost"):
+            unit = self.table.unit(self.table.require("cost"))
+            plan = replace(plan, costs=self._costs(candidate), cost_unit=unit)
         self._check_spelling()
-        return replace(plan, rows=found, candidate=owners, names=names.tolist(), costs=costs)
+        return replace(plan, rows=found, candidate=owners, names=names.tolist())
 
     def _outputs(self) -> list[str]:
         table, outputs = self.table, list(self.problem.outputs)

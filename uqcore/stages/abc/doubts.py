@@ -6,9 +6,9 @@ import numpy as np
 import xarray as xr
 
 from uqcore.stages.abc.result import Accepted, Predictive
-from uqcore.stages.base import Problem
 from uqcore.stages.budget import raise_budget
 from uqcore.stages.doubts import Doubt, Kind
+from uqcore.stages.problem import Problem
 from uqcore.wording import decimals, exact, listing, number
 
 FEWEST_DRAWS = 20

@@ -16,8 +16,9 @@ from uqcore.errors import SettingError, UqflowError
 from uqcore.inference.observations.rows import Observed, repeats
 from uqcore.settings import digest
 from uqcore.simulators.python.functions import UserFunction
-from uqcore.stages.base import Job, Problem
+from uqcore.stages.job import Job
 from uqcore.stages.observing.observed import cells_of
+from uqcore.stages.problem import Problem
 
 Summaries = Literal["auto", "mean"] | UserFunction
 Measurements = Mapping[str, Array]
@@ -183,7 +184,7 @@ class Experiment:
         observed, space = self.observations[name], self.problem.space
         keys = [*(space.names[i] for i in space.controls), *self.problem.outputs[name].dims]
         values = [*observed.controls[row], *observed.coords[row]]
-        spell = {dim: axis.label for dim, axis in self.problem.outputs[name].axes.items()}
+        spell = {dim: axis.worded for dim, axis in self.problem.outputs[name].axes.items()}
         pairs = zip(keys, values, strict=True)
         place = ", ".join(f"{key} {spell.get(key, '{:g}'.format)(value)}" for key, value in pairs)
         return f"{name} at {place}" if place else name

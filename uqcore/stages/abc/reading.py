@@ -14,8 +14,9 @@ from uqcore.inference.abc.weights import Norm, distances
 from uqcore.sampling.populations import Coordinates
 from uqcore.simulators.python.functions import UserFunction
 from uqcore.stages.abc.experiments import Experiment, Measurements
-from uqcore.stages.base import Job, Problem
+from uqcore.stages.job import Job
 from uqcore.stages.nearby import CARRIED
+from uqcore.stages.problem import Problem
 
 _KERNEL_FIELDS = [field.name for field in fields(Kernels)]
 

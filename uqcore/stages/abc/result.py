@@ -18,9 +18,8 @@ from uqcore.inference.abc.waves import Method, slgp_tolerance
 from uqcore.inference.abc.weights import log10_bayes_factor
 from uqcore.sampling.populations import resample
 from uqcore.stages.abc.reading import Metric
-from uqcore.stages.base import Labels, labels
 from uqcore.stages.observing.posteriors import draws_dataset, marginals_of
-from uqcore.stages.result import Group, over
+from uqcore.stages.result import Group, Labels, labels, over
 
 _CHAINS, _VERSIONS, _PREDICTIONS = 4, 200, 500
 _LEVELS = [0.025, 0.5, 0.975]

@@ -20,11 +20,13 @@ from uqcore.stages.abc.experiments import Experiment, Summaries
 from uqcore.stages.abc.reading import Metric, read_data_sets, wave_notes
 from uqcore.stages.abc.result import Accepted, ScoredDataSets, compare, emulated, weighted
 from uqcore.stages.abc.summary import summarise_abc
-from uqcore.stages.base import Job, Problem, Stage, Trait, Wave
+from uqcore.stages.base import Stage
 from uqcore.stages.budget import Demand
 from uqcore.stages.checks import check_room
 from uqcore.stages.doubts import Doubt
+from uqcore.stages.job import Job, Wave
 from uqcore.stages.observing.observed import refuse_kinds
+from uqcore.stages.problem import Problem, Trait
 from uqcore.stages.randomness import repeats_are_wasted
 from uqcore.stages.summary import Summary
 from uqcore.wording import exact

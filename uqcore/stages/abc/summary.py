@@ -12,7 +12,6 @@ from uqcore.stages.abc.doubts import (
     still_serves,
 )
 from uqcore.stages.abc.result import Accepted, Predictive, Rivals, TolerancePath
-from uqcore.stages.base import Problem
 from uqcore.stages.design.input_figures import input_label, scatter_matrix
 from uqcore.stages.observing.observed import left_out
 from uqcore.stages.observing.posteriors import (
@@ -25,6 +24,7 @@ from uqcore.stages.observing.posteriors import (
     marginal_text,
     stored_draws,
 )
+from uqcore.stages.problem import Problem
 from uqcore.stages.summary import (
     HEADLINES,
     Band,

@@ -7,8 +7,9 @@ import numpy as np
 
 from uqcore.analysis.validation.extrapolation import Gap, Shortfall, effective_runs, find_gaps
 from uqcore.arrays import Array, Mask
-from uqcore.stages.base import Job, Problem
 from uqcore.stages.doubts import Doubt, Kind
+from uqcore.stages.job import Job
+from uqcore.stages.problem import Problem
 from uqcore.stages.randomness import failure_model, knows_all
 from uqcore.stages.result import Group
 from uqcore.wording import listing, number, percent
@@ -95,7 +96,8 @@ def _words(gap: Gap, job: Job) -> str:
     if gap.shortfall is Shortfall.LEVEL:
         return f"No run has some of the levels of {names}"
     if gap.shortfall is Shortfall.RANGE:
-        return f"The runs have {names} only from {number(x.min())} to {number(x.max())}"
+        low, high = (number(end, np.ptp(x)) for end in (x.min(), x.max()))
+        return f"The runs have {names} only from {low} to {high}"
     if len(inputs) == 1:
         return f"The runs keep to a few values or stretches of {names}"
     if gap.shortfall is Shortfall.HOLE:

@@ -11,7 +11,7 @@ from uqcore.angles import nearest
 from uqcore.simulators.values.dates import spell_date
 from uqcore.stages.result import Group, over
 from uqcore.stages.summary import Heatmap, Panel
-from uqcore.wording import coordinate, estimate, listing, number, with_unit
+from uqcore.wording import amount, coordinate, estimate, listing, number, with_unit
 
 SHOWN = 6
 """How many outputs get sentences and figures of their own."""
@@ -61,7 +61,8 @@ def in_scenario(name: str) -> str:
 
 
 def place(cell: xr.Dataset | xr.DataArray, dims: Sequence[Hashable]) -> str:
-    return ", ".join(f"{dim} = {_spelt(cell[dim].values[()])}" for dim in dims)
+    spelt = (amount(_spelt(cell[d].values[()]), cell[d].attrs.get("units", "")) for d in dims)
+    return ", ".join(f"{dim} = {at}" for dim, at in zip(dims, spelt, strict=True))
 
 
 def peak(node: xr.Dataset, size: xr.DataArray) -> tuple[xr.Dataset, str]:

@@ -23,11 +23,13 @@ from uqcore.simulators.outputs import Output
 from uqcore.space import Space
 from uqcore.stages.averaging.grids import CONSTANT, SHOWN, About
 from uqcore.stages.averaging.statistics import Functional, describe, statistic
-from uqcore.stages.base import Job, Problem, Stage, Trait
+from uqcore.stages.base import Stage
 from uqcore.stages.checks import check_names
 from uqcore.stages.density.stage import density_outputs, load_densities
 from uqcore.stages.emulator.stage import emulators
+from uqcore.stages.job import Job
 from uqcore.stages.observing.posteriors import calibrator
+from uqcore.stages.problem import Problem, Trait
 from uqcore.stages.randomness import stand_in
 from uqcore.stages.result import SCENARIO, Variable, Variables
 

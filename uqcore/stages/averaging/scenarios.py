@@ -15,10 +15,11 @@ from uqcore.stages.averaging.extrapolation import (
     ExtrapolationMap,
     extrapolation_map,
 )
-from uqcore.stages.base import Job, Problem
+from uqcore.stages.job import Job
 from uqcore.stages.observing.posteriors import at_draws, calibrator, stored_draws
+from uqcore.stages.problem import Problem
 from uqcore.stages.reading import query
-from uqcore.wording import amount, exact, listing
+from uqcore.wording import amount, listing, setting
 
 _MOST_SETTINGS = 2  # more would bury the finding
 
@@ -46,8 +47,7 @@ def scenario_settings(problem: Problem, name: str) -> str:
     """Word what a scenario sets, as `depth = 70 mm`."""
     units, words = {item.name: item.unit for item in problem.space.inputs}, []
     for key, value in problem.scenarios[name].items():
-        text = str(value) if isinstance(value, str | bool) else exact(value)
-        words.append(f"{key} = {amount(text, units.get(key, ''))}")
+        words.append(f"{key} = {amount(setting(value), units.get(key, ''))}")
     return listing(words)
 
 

@@ -10,9 +10,8 @@ from uqcore.arrays import Array
 from uqcore.emulators.kernel_names import DiscrepancyKernel
 from uqcore.inference.bayes_factor.factor import VARIANTS, FactorEstimate, Test
 from uqcore.inference.bayes_factor.local_factors import length_of
-from uqcore.stages.base import Labels, labels
 from uqcore.stages.observing.outliers import Outlier
-from uqcore.stages.result import Group, over
+from uqcore.stages.result import Group, Labels, labels, over
 
 _ENOUGH_POWER = 0.5
 _LN10 = np.log(10)

@@ -15,16 +15,18 @@ from uqcore.inference.bayes_factor.factor import (
     bayes_factor,
 )
 from uqcore.inference.calibration.sites import pool_replicates
-from uqcore.stages.base import Job, Problem, Stage
+from uqcore.stages.base import Stage
 from uqcore.stages.bayes_factor.result import Screened, describe_factor
 from uqcore.stages.bayes_factor.summary import summarise
 from uqcore.stages.calibration.fitting import without_outliers
 from uqcore.stages.checks import PositiveRange
 from uqcore.stages.doubts import Doubt
 from uqcore.stages.emulator.stage import emulators
+from uqcore.stages.job import Job
 from uqcore.stages.observing import observed
 from uqcore.stages.observing.fits import describe_fit
 from uqcore.stages.observing.outliers import outlier_doubts, outliers_record, summarise_outliers
+from uqcore.stages.problem import Problem
 from uqcore.stages.result import together
 from uqcore.stages.summary import Summary
 

@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 import xarray as xr
 
-from uqcore.stages.base import Problem
 from uqcore.stages.bayes_factor.result import Decision, Evidence
 from uqcore.stages.observing.fit_figures import prediction
 from uqcore.stages.observing.fits import OutputFit
+from uqcore.stages.problem import Problem
 from uqcore.stages.summary import Figure, Heatmap, Panel, Summary, Table
 from uqcore.wording import amount, decimals, exact, number, percent, rough, whole_percent
 

@@ -8,12 +8,12 @@ import xarray as xr
 from uqcore.arrays import Array
 from uqcore.inference.observations.scales import Scale
 from uqcore.sampling.convergence import RHAT_LIMIT
-from uqcore.stages.base import Problem
 from uqcore.stages.budget import Purpose, allowed, demands, raise_budget
 from uqcore.stages.calibration.result import Calibrated, ObservedOutput
 from uqcore.stages.doubts import Doubt, Kind
 from uqcore.stages.observing.observed import failure_doubts
 from uqcore.stages.observing.outliers import outlier_doubts
+from uqcore.stages.problem import Problem
 from uqcore.wording import counted, decimals, number, rough, whole_percent
 
 REJECTED = 1e-3  # each output has four tests, and a sound study should rarely fail any

@@ -7,10 +7,10 @@ import xarray as xr
 from scipy import stats
 
 from uqcore.inputs import Input
-from uqcore.stages.base import Problem
 from uqcore.stages.calibration.result import LearntInputs, Updates
 from uqcore.stages.design.input_figures import marginal, panel_over, scatter_matrix
 from uqcore.stages.observing.observed import prior_of, shown_prior
+from uqcore.stages.problem import Problem
 from uqcore.stages.summary import Figure, Panel, Points, ribbon
 
 _MOST_MARGINALS, _MOST_PAIRS = 12, 5

@@ -6,10 +6,10 @@ import numpy as np
 
 from uqcore.arrays import Array
 from uqcore.inference.observations.scales import Scale
-from uqcore.stages.base import Problem
 from uqcore.stages.calibration.doubts import discrepancy_bridges, unreached
 from uqcore.stages.calibration.result import ObservedOutput
 from uqcore.stages.observing.observed import axes_of, error_size, left_out
+from uqcore.stages.problem import Problem
 from uqcore.stages.summary import Summary, Table
 from uqcore.wording import estimate, listing, number
 

@@ -26,9 +26,9 @@ from uqcore.inference.observations.outliers import (
 )
 from uqcore.inference.observations.scales import Scale, is_guess
 from uqcore.sampling.tempering import Particles, temper
-from uqcore.stages.base import Job
 from uqcore.stages.calibration.priors import ErrorsOf, OutputPriors, noise_only
 from uqcore.stages.calibration.testing import Located
+from uqcore.stages.job import Job
 from uqcore.stages.observing.comparing import Compared, compare, scale_given_runs
 from uqcore.stages.observing.observed import prior_of
 

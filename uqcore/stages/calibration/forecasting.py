@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from uqcore.emulators.base import Emulator
-from uqcore.stages.base import Job, Problem
 from uqcore.stages.calibration.ensemble.fitting import fit_ensemble
 from uqcore.stages.calibration.ensemble.members import members_of
 from uqcore.stages.calibration.ensemble.predicting import linearised
@@ -12,8 +11,10 @@ from uqcore.stages.calibration.real import RealOutput, SampledOutput
 from uqcore.stages.calibration.specimens.predicting import new_specimen
 from uqcore.stages.calibration.stage import Calibration
 from uqcore.stages.calibration.stored import restore
+from uqcore.stages.job import Job
 from uqcore.stages.observing.comparing import compare
 from uqcore.stages.observing.posteriors import calibrator
+from uqcore.stages.problem import Problem
 
 
 def with_discrepancy(problem: Problem) -> list[str]:

@@ -18,9 +18,9 @@ from uqcore.inference.calibration.discrepancy import (
 from uqcore.inference.calibration.sites import Sites
 from uqcore.inference.observations.scales import Scale
 from uqcore.settings import Settings
-from uqcore.stages.base import Problem
 from uqcore.stages.checks import PositiveRange, check_names
 from uqcore.stages.observing.observed import axes_of, axis_names, extent
+from uqcore.stages.problem import Problem
 
 Belief = PositiveFloat | PositiveRange
 ErrorsOf = Callable[[str, Sites, float, Scale], ErrorPriors]

@@ -8,10 +8,11 @@ import numpy as np
 from uqcore.analysis.adaptive.lookahead import Acquisition
 from uqcore.analysis.adaptive.observed import at_observed_sites
 from uqcore.emulators.base import Emulator
-from uqcore.stages.base import Job, Problem
 from uqcore.stages.budget import Purpose, demands
 from uqcore.stages.calibration.result import Updates
 from uqcore.stages.calibration.testing import Located, PosteriorTests, candidates
+from uqcore.stages.job import Job
+from uqcore.stages.problem import Problem
 from uqcore.stages.search.belief import Belief
 from uqcore.stages.search.question import Measure, Notes, Question, Standing
 from uqcore.wording import number

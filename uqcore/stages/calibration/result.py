@@ -20,14 +20,14 @@ from uqcore.inference.calibration.real_system import (
 )
 from uqcore.inference.observations.outliers import Outliers
 from uqcore.sampling.chains import Chains
-from uqcore.stages.base import Job, Labels, labels
 from uqcore.stages.calibration.testing import PosteriorTests
+from uqcore.stages.job import Job
 from uqcore.stages.observing.fits import OutputFit, describe_fit
 from uqcore.stages.observing.observed import failure_probability
 from uqcore.stages.observing.outliers import Outlier, outliers_record
 from uqcore.stages.observing.posteriors import Summaries, draws_dataset, summaries_of
 from uqcore.stages.observing.stored_rows import StoredRows
-from uqcore.stages.result import Group, over, together
+from uqcore.stages.result import Group, Labels, labels, over, together
 
 
 class News(TypedDict):

@@ -17,7 +17,7 @@ from uqcore.inference.calibration.likelihood import MOST_DENSE
 from uqcore.inference.calibration.sites import Sites, pool_replicates
 from uqcore.inference.observations.scales import Scale
 from uqcore.sampling.chains import run_chains
-from uqcore.stages.base import Job, Problem, Stage, Trait, Wave
+from uqcore.stages.base import Stage
 from uqcore.stages.budget import Demand, Purpose, room
 from uqcore.stages.calibration.doubts import calibration_doubts
 from uqcore.stages.calibration.ensemble.doubts import ensemble_doubts
@@ -46,7 +46,9 @@ from uqcore.stages.checks import check_names, refuse_sizes
 from uqcore.stages.doubts import Doubt
 from uqcore.stages.emulator.predictions import prediction_table, warn_outside
 from uqcore.stages.emulator.stage import emulators
+from uqcore.stages.job import Job, Wave
 from uqcore.stages.observing import observed
+from uqcore.stages.problem import Problem, Trait
 from uqcore.stages.summary import Summary
 
 Kind = Literal["gp", "ar1", "none"]

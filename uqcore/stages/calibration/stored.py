@@ -24,13 +24,14 @@ from uqcore.inference.calibration.sites import single_sites
 from uqcore.inference.observations.rows import Observed
 from uqcore.inference.observations.scales import Scale
 from uqcore.simulators.outputs import Output
-from uqcore.stages.base import Job, labels
 from uqcore.stages.calibration.result import LearntInputs, News, ObservedOutput, Updates
+from uqcore.stages.job import Job
 from uqcore.stages.observing.comparing import Compared, code_of, compare
 from uqcore.stages.observing.fits import OutputFit
 from uqcore.stages.observing.observed import axis_names, prior_of
 from uqcore.stages.observing.posteriors import stored_draws
 from uqcore.stages.observing.stored_rows import StoredRows
+from uqcore.stages.result import labels
 
 _MOST_UPDATES, _MOST_NEW = 500, 300
 _PREDICTING = 999  # draws: the most that each have a factorisation of their own

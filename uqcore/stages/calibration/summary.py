@@ -4,7 +4,6 @@ import numpy as np
 import xarray as xr
 
 from uqcore.inputs import Input
-from uqcore.stages.base import Problem
 from uqcore.stages.calibration import figures
 from uqcore.stages.calibration.doubts import OFTEN_OUTSIDE, WIDENED, mixing, more_runs
 from uqcore.stages.calibration.fit_summary import MOST_OUTPUTS, summarise_fits
@@ -12,6 +11,7 @@ from uqcore.stages.calibration.result import Calibrated, LearntInputs, ObservedO
 from uqcore.stages.observing import fit_figures
 from uqcore.stages.observing.observed import shown_prior, summarise_failures
 from uqcore.stages.observing.outliers import summarise_outliers
+from uqcore.stages.problem import Problem
 from uqcore.stages.summary import Summary, Table
 from uqcore.wording import (
     amount,
@@ -76,7 +76,7 @@ def _parameters(result: xr.DataTree, problem: Problem) -> Summary:
         else:
             after = _interval(item, inputs.median[k], inputs.low[k], inputs.high[k])
         rows.append([item.name, before, after, decimals(inputs.rhat[k], 3), round(inputs.ess[k])])
-        said[f"{item.name} = {after} {item.unit}".rstrip()] = inputs.learnt[k]
+        said[f"{item.name} = {amount(after, item.unit)}"] = inputs.learnt[k]
     order = sorted(said, key=lambda text: -said[text]) if len(said) > 6 else list(said)
     header = ["input", "before (prior)", "after (posterior)", "R-hat", "effective draws"]
     finding = f"The observations give {listing(order, 6)}."

@@ -11,7 +11,7 @@ from scipy import stats
 from uqcore.arrays import Array
 from uqcore.inference.calibration.response import Response
 from uqcore.inference.observations.scales import Scale
-from uqcore.stages.base import Job
+from uqcore.stages.job import Job
 from uqcore.stages.observing.comparing import Compared
 from uqcore.stages.observing.observed import cells_of, prior_of
 from uqcore.stages.search.question import Notes

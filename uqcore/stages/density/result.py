@@ -21,9 +21,8 @@ from uqcore.sampling.convergence import field_rhat
 from uqcore.sampling.populations import Coordinates, effective_size
 from uqcore.space import Space
 from uqcore.stages.averaging.statistics import Above, Below, Functional, describe, label, statistic
-from uqcore.stages.base import Labels, labels
 from uqcore.stages.observing.posteriors import marginals_of
-from uqcore.stages.result import Group, over, together
+from uqcore.stages.result import Group, Labels, labels, over, together
 from uqcore.wording import exact
 
 Event = float | Above | Below

@@ -20,7 +20,7 @@ from uqcore.emulators.slgp.density import DensityEmulator, restore_density
 from uqcore.emulators.slgp.fit import FEWEST_RUNS, MOST_RUNS, Inference, fit_density
 from uqcore.errors import SettingError, UqflowError
 from uqcore.stages.averaging.statistics import Functional, label, statistic
-from uqcore.stages.base import Job, Problem, Stage, Trait, Wave
+from uqcore.stages.base import Stage
 from uqcore.stages.budget import Demand, Purpose, allowed, room
 from uqcore.stages.checks import check_capacity, check_names
 from uqcore.stages.density.doubts import density_doubts
@@ -34,6 +34,8 @@ from uqcore.stages.density.result import (
 from uqcore.stages.density.summary import summarise_density
 from uqcore.stages.doubts import Doubt
 from uqcore.stages.emulator.predictions import prediction_table, warn_outside
+from uqcore.stages.job import Job, Wave
+from uqcore.stages.problem import Problem, Trait
 from uqcore.stages.randomness import first_runs, require_stochastic
 from uqcore.stages.summary import Summary
 

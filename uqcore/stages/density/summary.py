@@ -8,7 +8,6 @@ import xarray as xr
 from uqcore.analysis.validation.verdict import Verdict
 from uqcore.arrays import Array
 from uqcore.space import Space
-from uqcore.stages.base import Problem
 from uqcore.stages.density.result import Answer, Densities, DensityTest, Profiles, StoredDensity
 from uqcore.stages.design.input_figures import input_label, input_value, panel_over, profile
 from uqcore.stages.observing.posteriors import (
@@ -20,6 +19,7 @@ from uqcore.stages.observing.posteriors import (
     marginal_table,
     marginal_text,
 )
+from uqcore.stages.problem import Problem
 from uqcore.stages.summary import (
     Band,
     Figure,

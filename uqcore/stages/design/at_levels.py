@@ -8,7 +8,6 @@ from uqcore.analysis.adaptive.candidates import candidates
 from uqcore.analysis.adaptive.lookahead import Acquisition, Lookahead
 from uqcore.analysis.adaptive.refinement import ErrorMap
 from uqcore.arrays import Array
-from uqcore.stages.base import Job, Wave
 from uqcore.stages.design.topping_up import may_be_topped_up
 from uqcore.stages.emulator.stage import FEWEST_RUNS
 from uqcore.stages.fidelity.levels import (
@@ -19,6 +18,7 @@ from uqcore.stages.fidelity.levels import (
     nested,
     spread,
 )
+from uqcore.stages.job import Job, Wave
 from uqcore.stages.search.belief import Belief
 from uqcore.stages.search.question import runs_seen
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from uqcore.arrays import Array
 from uqcore.inputs import Input
-from uqcore.stages.base import Problem
+from uqcore.stages.problem import Problem
 from uqcore.stages.summary import LOG_SPAN, Band, Bars, Figure, Histogram, Line, Mark, Panel, Points
 from uqcore.wording import number, with_unit
 

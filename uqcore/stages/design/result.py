@@ -9,10 +9,10 @@ import xarray as xr
 from uqcore.analysis.validation.design_quality import quality
 from uqcore.arrays import Array, Indices
 from uqcore.designs import random, sobol
-from uqcore.stages.base import Job, Labels, labels
+from uqcore.stages.job import Job
 from uqcore.stages.nearby import EARLIER
 from uqcore.stages.randomness import failure_model
-from uqcore.stages.result import Group, over
+from uqcore.stages.result import Group, Labels, labels, over
 from uqcore.status import Status
 
 _SHOWN = 1000

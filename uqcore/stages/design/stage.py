@@ -19,13 +19,15 @@ from uqcore.simulators.tables.reader import read_table
 from uqcore.simulators.tables.vectors import input_matrix, input_titles
 from uqcore.simulators.values.accounts import Account, account_of
 from uqcore.space import Space
-from uqcore.stages.base import Job, Problem, Stage, Trait, Wave
+from uqcore.stages.base import Stage
 from uqcore.stages.budget import Demand, Purpose
 from uqcore.stages.design import at_levels
 from uqcore.stages.design.result import describe_design
 from uqcore.stages.design.summary import summarise_design
 from uqcore.stages.design.topping_up import may_be_topped_up, topped_up, with_narrow_imports_carried
 from uqcore.stages.fidelity.levels import FEWEST_COSTLY, nested, spread
+from uqcore.stages.job import Job, Wave
+from uqcore.stages.problem import Problem, Trait
 from uqcore.stages.randomness import repeats_are_wasted
 from uqcore.stages.summary import Summary
 

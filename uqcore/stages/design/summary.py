@@ -6,9 +6,9 @@ import numpy as np
 import xarray as xr
 
 from uqcore.arrays import Mask
-from uqcore.stages.base import Problem, Trait
 from uqcore.stages.design.input_figures import level_drawn, panel_over, with_last_level
 from uqcore.stages.design.result import Evenness, Failures, RunMap
+from uqcore.stages.problem import Problem, Trait
 from uqcore.stages.summary import Colour, Figure, Mark, Points, Rule, Summary, Table
 from uqcore.status import Status
 from uqcore.wording import counted, number, percent, whole_percent

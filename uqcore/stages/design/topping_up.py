@@ -10,10 +10,11 @@ from uqcore.arrays import Array, Mask
 from uqcore.designs import sobol
 from uqcore.emulators.gp.scaling import logged
 from uqcore.space_filling import farthest
-from uqcore.stages.base import Job, Problem, Trait, Wave
 from uqcore.stages.budget import Purpose, allowed
 from uqcore.stages.fidelity.levels import positions
+from uqcore.stages.job import Job, Wave
 from uqcore.stages.nearby import EARLIER
+from uqcore.stages.problem import Problem, Trait
 
 _FEWEST_OWN = 2  # runs, so that one can be held out
 _PROBES = 512  # over which a variance is averaged, which gives it to a few percent

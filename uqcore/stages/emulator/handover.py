@@ -9,7 +9,7 @@ import numpy as np
 from uqcore.analysis.validation.verdict import Verdict
 from uqcore.arrays import Array
 from uqcore.emulators.base import Emulator
-from uqcore.stages.base import Job
+from uqcore.stages.job import Job
 
 UNTESTED = "not tested"
 _BEST_FIRST = (Verdict.VALID, UNTESTED, Verdict.SUSPECT, Verdict.INVALID)

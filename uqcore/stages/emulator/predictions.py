@@ -8,7 +8,7 @@ import pandas as pd
 
 from uqcore.angles import nearest
 from uqcore.arrays import Array, Mask
-from uqcore.stages.base import Problem
+from uqcore.stages.problem import Problem
 from uqcore.wording import listing
 
 

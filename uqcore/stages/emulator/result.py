@@ -14,7 +14,7 @@ from uqcore.emulators.base import Emulator
 from uqcore.emulators.multi.column import JointOutput
 from uqcore.emulators.multi.linear import LinearEmulator
 from uqcore.space import Space
-from uqcore.stages.base import Problem
+from uqcore.stages.problem import Problem
 from uqcore.stages.reading import query
 from uqcore.stages.result import Group
 from uqcore.wording import listing

@@ -26,7 +26,7 @@ from uqcore.emulators.slices import fit_with_nearby
 from uqcore.errors import InputError, SettingError, UqflowError
 from uqcore.simulators.outputs import Output
 from uqcore.stages.averaging.extrapolation import prior_extrapolation
-from uqcore.stages.base import Job, Mesh, Problem, Stage, Trait
+from uqcore.stages.base import Stage
 from uqcore.stages.checks import check_capacity, check_names
 from uqcore.stages.doubts import Doubt, Kind
 from uqcore.stages.emulator.predictions import prediction_table, warn_outside
@@ -34,6 +34,8 @@ from uqcore.stages.emulator.result import Fitted, describe, finest_errors, shown
 from uqcore.stages.emulator.settings import EmulatorOptions
 from uqcore.stages.emulator.summary import summarise_emulators
 from uqcore.stages.fidelity.levels import mesh_check
+from uqcore.stages.job import Job, Mesh
+from uqcore.stages.problem import Problem, Trait
 from uqcore.stages.randomness import first_runs, knows_all, noise_setting
 from uqcore.stages.summary import Summary
 

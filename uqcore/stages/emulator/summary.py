@@ -4,10 +4,10 @@ from math import inf
 
 import xarray as xr
 
-from uqcore.stages.base import Problem
 from uqcore.stages.emulator.result import Facts, Fitted, finest_errors, shown_inert
+from uqcore.stages.problem import Problem
 from uqcore.stages.summary import Summary, Table
-from uqcore.wording import counted, listing, number, percent, rough
+from uqcore.wording import counted, listing, percent, rough
 
 _KINDS = {
     "principal": "principal components",
@@ -47,13 +47,7 @@ def summarise_emulators(result: xr.DataTree, problem: Problem) -> Summary:
         findings.append(f"{listing(joint)} are emulated jointly, by {kind}.")
     findings += _inert(varying, problem)
     (findings if problem.stochastic else warnings).extend(_noise(varying))
-    header = (
-        "Output",
-        "Emulator",
-        "sd among all runs, extreme ones too",
-        "Noise (sd)",
-        "Inputs with next to no effect",
-    )
+    header = "Output", "Emulator", "Noise (sd)", "Inputs with next to no effect"
     rows = [_row(name, found) for name, found in facts.items()]
     units = [problem.outputs[name].unit for name in facts]
     return Summary(findings, warnings, tables=[Table("Emulators", header, rows, units)])
@@ -104,4 +98,4 @@ def _row(name: str, found: Facts) -> list[str]:
         kind += f" ({found['components']})"
     noise = rough(found["noise_sd"]) if found["noise_sd"] else "none"
     inert = listing(found["inert"]) or "none"
-    return [name, kind if found["sd"] else "a constant", number(found["sd"]), noise, inert]
+    return [name, kind if found["sd"] else "a constant", noise, inert]

@@ -13,7 +13,8 @@ from uqcore.designs import maximin_latin_hypercube
 from uqcore.emulators.fidelity.fit import FEWEST_ALONE
 from uqcore.emulators.fidelity.wild import twins, wild_sides
 from uqcore.space_filling import farthest
-from uqcore.stages.base import Job, Problem, Wave
+from uqcore.stages.job import Job, Wave
+from uqcore.stages.problem import Problem
 
 FEWEST_COSTLY = 3
 MOST_OUTPUTS = 4

@@ -9,11 +9,12 @@ from uqcore.emulators.fidelity.emulator import LevelEmulator
 from uqcore.emulators.fidelity.extrapolated import Extrapolated
 from uqcore.emulators.fidelity.fit import at_shared_points
 from uqcore.emulators.slices import Slice
-from uqcore.stages.base import Job, Problem
 from uqcore.stages.doubts import Doubt, Kind
 from uqcore.stages.emulator.stage import FEWEST_RUNS, fit_number
 from uqcore.stages.fidelity.levels import Rungs
 from uqcore.stages.fidelity.result import LevelRuns, MeshError
+from uqcore.stages.job import Job
+from uqcore.stages.problem import Problem
 from uqcore.wording import listing
 
 _PROBES, _DRAWS = 512, 1000

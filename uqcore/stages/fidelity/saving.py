@@ -8,9 +8,9 @@ from uqcore.arrays import Array
 from uqcore.emulators.base import ScalarEmulator
 from uqcore.emulators.fidelity.emulator import LevelEmulator
 from uqcore.space_filling import farthest
-from uqcore.stages.base import Job, Mesh
 from uqcore.stages.emulator.stage import FEWEST_RUNS, Values, fit_number
 from uqcore.stages.fidelity.result import LevelPairs
+from uqcore.stages.job import Job, Mesh
 
 _GROWTH = 1.4  # of the runs, from one point of the learning curve to the next
 _PROBES = 1000

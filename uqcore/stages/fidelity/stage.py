@@ -6,13 +6,15 @@ import numpy as np
 import xarray as xr
 
 from uqcore.errors import SettingError
-from uqcore.stages.base import Job, Problem, Stage, Trait
+from uqcore.stages.base import Stage
 from uqcore.stages.doubts import Doubt
 from uqcore.stages.emulator.stage import FEWEST_RUNS, fewest_runs, require_runs
 from uqcore.stages.fidelity.meshes import mesh_doubts, mesh_error
 from uqcore.stages.fidelity.result import LevelRuns
 from uqcore.stages.fidelity.saving import compared
 from uqcore.stages.fidelity.summary import summarise_levels
+from uqcore.stages.job import Job
+from uqcore.stages.problem import Problem, Trait
 from uqcore.stages.randomness import require_deterministic
 from uqcore.stages.result import together, tree
 from uqcore.stages.summary import Summary

@@ -4,9 +4,9 @@ import numpy as np
 import xarray as xr
 
 from uqcore.inputs import Fidelity
-from uqcore.stages.base import Problem
 from uqcore.stages.fidelity.meshes import mesh_errors
 from uqcore.stages.fidelity.result import LevelPairs, LevelRuns, MeshError
+from uqcore.stages.problem import Problem
 from uqcore.stages.summary import Figure, Line, Panel, Points, Summary, Table, ribbon
 from uqcore.wording import (
     amount,
@@ -120,7 +120,7 @@ def _meshes(result: xr.DataTree, problem: Problem, fidelity: Fidelity) -> Summar
         panels.append(_convergence(found, with_unit(subject, unit), fidelity.name))
     header = ["output", "order of convergence", f"error of {last}"]
     header += ["error left from the mesh", "error left from the emulator"]
-    caption = "Dots are each level's mean at a sample of inputs. The band leads on to size 0."
+    caption = "Each dot is a level's mean error. The band leads on to an infinitely fine mesh."
     figure = Figure("Convergence with the mesh", panels[:_MOST_SHOWN], caption)
     note = (
         "At order 2, halving the size divides the error by 4. The last two columns are the typical "
@@ -159,8 +159,8 @@ def _converging(subject: str, found: MeshError, unit: str, last: str) -> str:
 
 
 def _convergence(found: MeshError, label: str, name: str) -> Panel:
-    finest, at = found.mesh_mean[0], [0, found.mesh_size[0]]
-    errors = found.mesh_error, found.mesh_error_high, found.mesh_error_low
-    middle, low, high = ([finest - error, finest] for error in errors)
-    marks = [*ribbon(at, middle, low, high), Points(found.mesh_size, found.mesh_mean)]
-    return Panel(marks, f"size of {name}", label)
+    errors, at = found.mesh_mean - found.mesh_mean[0] + found.mesh_error, [0, found.mesh_size[0]]
+    ends = found.mesh_error, found.mesh_error_high, found.mesh_error_low
+    middle, low, high = ([errors[0] - end, errors[0]] for end in ends)
+    marks = [*ribbon(at, middle, low, high), Points(found.mesh_size, errors)]
+    return Panel(marks, f"size of {name}", f"error in {label}")

@@ -9,8 +9,9 @@ from uqcore.analysis.adaptive.lookahead import Acquisition
 from uqcore.analysis.adaptive.observed import at_observed_sites
 from uqcore.emulators.base import Emulator
 from uqcore.inference.history_matching import Match, Region
-from uqcore.stages.base import Job, Problem
 from uqcore.stages.history_matching.summary import RESOLVED
+from uqcore.stages.job import Job
+from uqcore.stages.problem import Problem
 from uqcore.stages.search.belief import Belief
 from uqcore.stages.search.question import Measure, Notes, Question, Standing
 from uqcore.wording import rough

@@ -1,9 +1,8 @@
 """What the `history_matching` stage stores."""
 
 from uqcore.arrays import Array
-from uqcore.stages.base import Labels
 from uqcore.stages.observing.outliers import Outlier
-from uqcore.stages.result import Group, over
+from uqcore.stages.result import Group, Labels, over
 
 
 class Matched(Group):

@@ -11,7 +11,7 @@ from uqcore.emulators.base import Emulator
 from uqcore.errors import SettingError
 from uqcore.inference.calibration.sites import pool_replicates
 from uqcore.inference.history_matching import Comparison, Match, Region, find_region, three_sigma
-from uqcore.stages.base import Job, Problem, Stage, labels
+from uqcore.stages.base import Stage
 from uqcore.stages.budget import Demand
 from uqcore.stages.calibration.fitting import without_outliers
 from uqcore.stages.checks import check_names
@@ -21,10 +21,12 @@ from uqcore.stages.history_matching.doubts import matching_doubts
 from uqcore.stages.history_matching.question import JUDGED, Plausibility
 from uqcore.stages.history_matching.result import Implausibilities, Matched, RuledOut, Volumes
 from uqcore.stages.history_matching.summary import summarise
+from uqcore.stages.job import Job
 from uqcore.stages.observing import observed
 from uqcore.stages.observing.comparing import Compared
 from uqcore.stages.observing.outliers import outliers_record, summarise_outliers
-from uqcore.stages.result import tree
+from uqcore.stages.problem import Problem
+from uqcore.stages.result import labels, tree
 from uqcore.stages.summary import Summary
 
 _FEWEST_SPARE = 4  # degrees of freedom from which replicates give an sd

@@ -6,7 +6,6 @@ import numpy as np
 import xarray as xr
 
 from uqcore.inputs import Input
-from uqcore.stages.base import Problem
 from uqcore.stages.design.input_figures import (
     input_value,
     marginal,
@@ -15,6 +14,7 @@ from uqcore.stages.design.input_figures import (
 )
 from uqcore.stages.history_matching.result import Implausibilities, Matched, RuledOut, Volumes
 from uqcore.stages.observing.observed import shown_prior, summarise_failures
+from uqcore.stages.problem import Problem
 from uqcore.stages.summary import Figure, Line, Mark, Panel, Points, Rule, Summary, Table
 from uqcore.wording import counted, decimals, listing, number, whole_percent
 

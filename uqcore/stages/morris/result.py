@@ -1,8 +1,7 @@
 """What the `morris` stage stores."""
 
 from uqcore.arrays import Array
-from uqcore.stages.base import Labels
-from uqcore.stages.result import Group, over
+from uqcore.stages.result import Group, Labels, over
 
 
 class Screening(Group):

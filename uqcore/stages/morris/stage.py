@@ -6,12 +6,15 @@ from pydantic import Field
 
 from uqcore.analysis.sensitivity.morris import effects, stars
 from uqcore.errors import SettingError
-from uqcore.stages.base import Job, Problem, Stage, Wave, labels
+from uqcore.stages.base import Stage
 from uqcore.stages.budget import Demand
 from uqcore.stages.checks import check_room
+from uqcore.stages.job import Job, Wave
 from uqcore.stages.morris.result import Screening
 from uqcore.stages.morris.summary import summarise_screening
+from uqcore.stages.problem import Problem
 from uqcore.stages.randomness import require_deterministic
+from uqcore.stages.result import labels
 from uqcore.stages.summary import Summary
 
 

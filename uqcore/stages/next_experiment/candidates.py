@@ -10,11 +10,12 @@ from uqcore.arrays import Array
 from uqcore.inference.experiments.plan import Plan, planned
 from uqcore.inference.observations.rows import Observed
 from uqcore.inference.observations.scales import Scale
-from uqcore.stages.base import Job, Problem
 from uqcore.stages.calibration.stage import Calibration
+from uqcore.stages.job import Job
 from uqcore.stages.observing.fits import Scaled
 from uqcore.stages.observing.observed import axis_names, axis_values, extent
-from uqcore.wording import number
+from uqcore.stages.problem import Problem
+from uqcore.wording import amount, number
 
 MOST_READINGS = 2000
 _SEARCHED = 400  # places in all, which take a few seconds
@@ -103,9 +104,9 @@ def place_words(problem: Problem, name: str, place: Array, axes: list[int] | Non
     names, words, controls = axis_names(problem, name), [], problem.space.controls
     for k in range(len(names)) if axes is None else axes:
         if k >= len(controls):
-            words.append(f"{names[k]} {problem.outputs[name].axes[names[k]].label(place[k])}")
+            words.append(f"{names[k]} {problem.outputs[name].axes[names[k]].worded(place[k])}")
         elif (item := problem.space.inputs[controls[k]]).levels:
             words.append(f"{names[k]} {axis_values(problem, name, k, place[[k]])[0]}")
         else:
-            words.append(f"{names[k]} {number(place[k], abs(place[k]) / 100)} {item.unit}".rstrip())
+            words.append(f"{names[k]} {amount(number(place[k], abs(place[k]) / 100), item.unit)}")
     return f"{name} at {', '.join(words)}" if words else name

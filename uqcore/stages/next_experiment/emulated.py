@@ -21,11 +21,11 @@ from uqcore.inference.experiments.tails import is_open, tilted_draws, variance_o
 from uqcore.inference.observations.rows import Observed
 from uqcore.inference.observations.scales import Scale
 from uqcore.inputs import EDGE
-from uqcore.stages.base import Job, Problem
 from uqcore.stages.calibration.fitting import posterior_of
 from uqcore.stages.calibration.stage import Calibration
 from uqcore.stages.calibration.stored import restore
 from uqcore.stages.emulator.stage import emulators
+from uqcore.stages.job import Job
 from uqcore.stages.next_experiment.predictive import (
     MOST_SITES,
     Predictive,
@@ -40,6 +40,7 @@ from uqcore.stages.next_experiment.predictive import (
 from uqcore.stages.observing.comparing import Compared, code_of
 from uqcore.stages.observing.observed import prior_of
 from uqcore.stages.observing.posteriors import calibrator, stored_draws
+from uqcore.stages.problem import Problem
 
 TANGENTS = 32  # draws at which the model is linearised, over which the errors' sizes average out
 

@@ -16,7 +16,6 @@ from uqcore.inference.experiments.tails import tail_strata, variance_of
 from uqcore.inference.observations.rows import Observed
 from uqcore.inference.observations.scales import Scale
 from uqcore.stages.averaging.scenarios import held
-from uqcore.stages.base import Job, Problem
 from uqcore.stages.calibration.ensemble.fitting import FEWEST_MEMBERS, EnsembleFit, fit_ensemble
 from uqcore.stages.calibration.ensemble.members import (
     Members,
@@ -27,6 +26,7 @@ from uqcore.stages.calibration.ensemble.members import (
 from uqcore.stages.calibration.ensemble.waves import posterior_draws
 from uqcore.stages.calibration.stage import Calibration
 from uqcore.stages.emulator.stage import Emulation, emulators
+from uqcore.stages.job import Job
 from uqcore.stages.next_experiment.emulated import resampled
 from uqcore.stages.next_experiment.predictive import (
     MOST_SITES,
@@ -40,6 +40,7 @@ from uqcore.stages.next_experiment.predictive import (
 )
 from uqcore.stages.observing.observed import cells_of
 from uqcore.stages.observing.posteriors import stored_draws
+from uqcore.stages.problem import Problem
 from uqcore.stages.uncertainty.stage import Uncertainty
 
 _PATHS = 16  # drawn from an emulator, and shared out among the members

@@ -10,9 +10,9 @@ from uqcore.inference.calibration.discrepancy import ErrorPriors, Errors
 from uqcore.inference.calibration.sites import Sites
 from uqcore.inference.experiments.plan import Plan
 from uqcore.inference.observations.rows import Names, numbered
-from uqcore.stages.base import Problem
 from uqcore.stages.next_experiment.candidates import place_words
 from uqcore.stages.observing.observed import axes_of, prior_of
+from uqcore.stages.problem import Problem
 
 MOST_SITES = 2000
 """Beyond these, the observations that were made are not valued: each version costs their cube."""

@@ -1,8 +1,7 @@
 """What the `next_experiment` stage stores."""
 
 from uqcore.arrays import Array, Indices
-from uqcore.stages.base import Labels
-from uqcore.stages.result import Group, over
+from uqcore.stages.result import Group, Labels, over
 
 
 class Choice(Group):
@@ -32,6 +31,7 @@ class Choice(Group):
     """The chosen outputs that were taken to have no discrepancy, though no data have shown that."""
     not_given: int
     """The readings at which the simulator gives no value."""
+    cost_unit: str = ""
     members: int | None = None
     tail_counted: bool = False
     """Whether the draws reach errors as large as the data allow, so that `sd_now` counts them."""

@@ -15,10 +15,10 @@ from uqcore.inference.experiments.plan import Plan
 from uqcore.inference.observations.rows import Observed
 from uqcore.inference.specimens.population import CENTRE_SD, Population
 from uqcore.inference.specimens.readings import KNOT_JITTER
-from uqcore.stages.base import Job
 from uqcore.stages.calibration.specimens.result import Populations, SpecimenOutput
 from uqcore.stages.calibration.stage import Calibration
 from uqcore.stages.emulator.stage import emulators
+from uqcore.stages.job import Job
 from uqcore.stages.next_experiment.emulated import (
     TANGENTS,
     emulator_share,

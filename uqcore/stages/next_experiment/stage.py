@@ -14,7 +14,7 @@ from uqcore.inference.calibration.sites import single_sites
 from uqcore.inference.experiments.plan import Plan
 from uqcore.inference.observations.scales import Scale
 from uqcore.settings import File, Place, digest
-from uqcore.stages.base import Job, Problem, Stage, Wave
+from uqcore.stages.base import Stage
 from uqcore.stages.budget import Demand, room
 from uqcore.stages.calibration.ensemble.fitting import FEWEST_MEMBERS
 from uqcore.stages.calibration.ensemble.waves import observed_state
@@ -23,6 +23,7 @@ from uqcore.stages.calibration.stage import KERNELS, Calibration
 from uqcore.stages.checks import check_names, check_room
 from uqcore.stages.doubts import Doubt
 from uqcore.stages.emulator.stage import Emulation
+from uqcore.stages.job import Job, Wave
 from uqcore.stages.next_experiment.candidates import with_errors
 from uqcore.stages.next_experiment.emulated import foresee_emulated
 from uqcore.stages.next_experiment.ensemble import (
@@ -36,6 +37,7 @@ from uqcore.stages.next_experiment.summary import choice_doubts, summarise_choic
 from uqcore.stages.next_experiment.valuing import value
 from uqcore.stages.observing.observed import check_parameters, prior_of
 from uqcore.stages.observing.posteriors import calibrator
+from uqcore.stages.problem import Problem
 from uqcore.stages.randomness import require_deterministic
 from uqcore.stages.summary import Summary
 
@@ -60,7 +62,8 @@ class NextExperiment(Stage):
     """The controls and coordinates of a target that is an output."""
     candidates: File | None = None
     """A table with a row for each reading that could be made: its controls, coordinates, `output`
-    and `sd`, and optionally its `cost`, and an `experiment` to group rows that are made together.
+    and `sd`, and optionally its `cost`, whose title may give a unit as in `cost (EUR)`,
+    and an `experiment` to group rows that are made together.
     By default, a grid over the controls and coordinates of each output that has an `sd`."""
     sd: dict[str, PositiveFloat | str] = {}
     """By output, the error of a reading that states none: a number, `10%` or `2% + 0.01`. By

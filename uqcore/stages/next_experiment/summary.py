@@ -9,7 +9,16 @@ from uqcore.inference.experiments.selection import by_worth
 from uqcore.stages.doubts import Doubt, Kind
 from uqcore.stages.next_experiment.result import Choice, Readings, Worth
 from uqcore.stages.summary import Bars, Figure, Mark, Panel, Rule, Summary, Table
-from uqcore.wording import counted, decimals, listing, number, percent, whole_percent, with_unit
+from uqcore.wording import (
+    amount,
+    counted,
+    decimals,
+    listing,
+    number,
+    percent,
+    whole_percent,
+    with_unit,
+)
 
 _LISTED, _DRAWN = 30, 10  # rows of a table, and bars of a figure
 _SLIGHT = 0.02  # of the sd: a smaller gain is within the sampling error of the sd itself
@@ -78,7 +87,7 @@ def summarise_choice(result: xr.DataTree) -> Summary:
 
 
 def _sd(found: Choice, value: float) -> str:
-    return f"{number(value)} {found.unit}".rstrip()
+    return amount(number(value), found.unit)
 
 
 def _best(found: Choice) -> Summary:
@@ -95,7 +104,7 @@ def _best(found: Choice) -> Summary:
     names = listing(found.label[chosen].tolist(), 10)
     gain, price, step = whole_percent(1 - after / now), "", f"Measure {names}."
     if costs is not None:
-        cost = number(costs[chosen].sum())
+        cost = amount(number(costs[chosen].sum()), found.cost_unit)
         price = f", at a cost of {cost}"
         step = f"If {gain} less uncertainty is worth a cost of {cost}, measure {names}."
     findings = [
@@ -128,7 +137,7 @@ def _choice(found: Choice) -> Summary:
     gains = now - found.sd_after
     order = by_worth(gains, np.ones_like(gains) if costs is None else costs, now)
     sd, priced = with_unit("sd after", found.unit), [] if costs is None else [costs]
-    header = ["candidate", *["cost"] * len(priced), sd]
+    header = ["candidate", *[with_unit("cost", found.cost_unit)] * len(priced), sd]
     rows = [
         [
             found.label[c],

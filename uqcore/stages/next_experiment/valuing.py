@@ -11,13 +11,14 @@ from uqcore.inference.experiments.plan import Plan
 from uqcore.inference.experiments.preposterior import Outcomes
 from uqcore.inference.experiments.selection import best_set
 from uqcore.progress import counting
-from uqcore.stages.base import Job, Problem, labels
 from uqcore.stages.emulator.stage import Emulation, emulators
+from uqcore.stages.job import Job
 from uqcore.stages.next_experiment.candidates import in_errors, place_words
 from uqcore.stages.next_experiment.predictive import Predictive, Tangents
 from uqcore.stages.next_experiment.result import Choice, Readings, Worth
 from uqcore.stages.observing.observed import axis_names, prior_of
-from uqcore.stages.result import Group, tree
+from uqcore.stages.problem import Problem
+from uqcore.stages.result import Group, labels, tree
 from uqcore.wording import counted, listing
 
 _VOTES = 15  # draws, most of which must lie beyond the design for a setting to count as that
@@ -50,6 +51,7 @@ def value(job: Job, plan: Plan, found: Predictive, size: int, exact: list[str]) 
         sd_now=sd_now,
         label=labels(names),
         cost=plan.costs,
+        cost_unit=plan.cost_unit,
         # Sampling error aside, no reading can raise the expected variance.
         sd_after=np.sqrt(after.clip(0, now) + found.scatter),
         chosen=np.array(chosen),

@@ -16,9 +16,10 @@ from uqcore.inference.calibration.response import EmulatedCode, respond
 from uqcore.inference.calibration.sites import pool_replicates
 from uqcore.inference.observations.rows import Observed
 from uqcore.inference.observations.scales import Scale, scale_of
-from uqcore.stages.base import Job, Problem
 from uqcore.stages.emulator.stage import Emulation, fit_derived
+from uqcore.stages.job import Job
 from uqcore.stages.observing.observed import axes_of, cells_of, prior_of
+from uqcore.stages.problem import Problem
 
 
 def code_of(

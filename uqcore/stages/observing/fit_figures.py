@@ -5,9 +5,9 @@ from scipy import special
 
 from uqcore.arrays import Array
 from uqcore.simulators.outputs import Output
-from uqcore.stages.base import Problem
 from uqcore.stages.observing.fits import OutputFit, curve_axis
 from uqcore.stages.observing.observed import axes_of
+from uqcore.stages.problem import Problem
 from uqcore.stages.summary import Band, Colour, Figure, Line, Mark, Panel, Points, Rule
 from uqcore.wording import number, with_unit
 
@@ -179,7 +179,7 @@ def discrepancy(name: str, node: OutputFit, problem: Problem) -> Figure | None:
 def _where(name: str, axes: list[str], place: Array, along: int, problem: Problem) -> str:
     """Say where a curve lies on the axes that it does not run along."""
     whole = {item.name: item.typed for item in problem.space.inputs if item.discrete}
-    spell = whole | {dim: axis.label for dim, axis in problem.outputs[name].axes.items()}
+    spell = whole | {dim: axis.worded for dim, axis in problem.outputs[name].axes.items()}
     pairs = (pair for k, pair in enumerate(zip(axes, place, strict=True)) if k != along)
     return ", ".join(f"{axis} = {spell.get(axis, number)(x)}" for axis, x in pairs)
 

@@ -11,9 +11,9 @@ from uqcore.inference.calibration.fit_checks import misfit
 from uqcore.inference.calibration.likelihood import Likelihood
 from uqcore.inference.calibration.real_system import STATISTICS, forecast, leave_one_out, simulated
 from uqcore.inference.observations.scales import Scale
-from uqcore.stages.base import Labels, Problem, labels
 from uqcore.stages.observing.observed import axis_names, extent
-from uqcore.stages.result import Group, over
+from uqcore.stages.problem import Problem
+from uqcore.stages.result import Group, Labels, labels, over
 
 QUANTITIES = ("prior", "simulator", "discrepancy", "real")
 _MOST_CURVES = 60  # the observations of any further series are drawn together, in one panel

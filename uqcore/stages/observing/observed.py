@@ -13,11 +13,12 @@ from uqcore.inference.calibration.interpolation import Cells
 from uqcore.inference.calibration.sites import pool_replicates
 from uqcore.inference.observations.scales import Scale
 from uqcore.space import Space
-from uqcore.stages.base import Job, Problem
 from uqcore.stages.doubts import Doubt, Kind
+from uqcore.stages.job import Job
+from uqcore.stages.problem import Problem
 from uqcore.stages.randomness import failure_model, require_deterministic
 from uqcore.stages.summary import Summary
-from uqcore.wording import number, percent, whole_percent
+from uqcore.wording import amount, number, percent, whole_percent
 
 MOST_SITES = 4000
 _MOSTLY_FAILING = 0.5  # more of the answer is then guessed than is known
@@ -86,7 +87,7 @@ def cells_of(problem: Problem, name: str) -> Cells:
 
 def error_size(size: float, scale: Scale, unit: str) -> str:
     """Write an error that is on a scale. In logarithms it is about a share of the value."""
-    return percent(size) if scale.is_logarithmic else f"{number(size)} {unit}".rstrip()
+    return percent(size) if scale.is_logarithmic else amount(number(size), unit)
 
 
 def left_out(count: int, name: str) -> str:

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping
 from typing import TypedDict
 
 from uqcore.inference.observations.outliers import Outliers
-from uqcore.stages.base import Problem
 from uqcore.stages.doubts import Doubt, Kind
+from uqcore.stages.problem import Problem
 from uqcore.stages.summary import Summary, Table
 from uqcore.wording import counted, decimals, exact, listing
 

@@ -9,9 +9,9 @@ from uqcore.arrays import Array
 from uqcore.inference.abc.inverse import WeightedPosterior
 from uqcore.inputs import Input
 from uqcore.space import Space
-from uqcore.stages.base import Labels, Problem, Trait, labels
 from uqcore.stages.design.input_figures import panel_over
-from uqcore.stages.result import Group, over
+from uqcore.stages.problem import Problem, Trait
+from uqcore.stages.result import Group, Labels, labels, over
 from uqcore.stages.summary import Band, Bars, Line, Mark, Panel, Table
 from uqcore.wording import amount, estimate, number, rough, whole_percent
 

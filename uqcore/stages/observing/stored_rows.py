@@ -6,7 +6,7 @@ import numpy as np
 
 from uqcore.arrays import Array, Indices, Mask
 from uqcore.inference.observations.rows import Names, Observed
-from uqcore.stages.base import Problem
+from uqcore.stages.problem import Problem
 from uqcore.stages.result import Group, over
 
 _KINDS = ("side", "series", "position", "instrument", "shared_sd", "specimen")

@@ -7,7 +7,7 @@ from typing import Annotated, Self
 from pydantic import Discriminator, Field, Tag, model_validator
 
 from uqcore.stages.averaging.statistics import Functional, describe, statistic
-from uqcore.stages.base import Problem
+from uqcore.stages.problem import Problem
 from uqcore.stages.search.limits import Band, Bounds, Limit, limits_of
 
 _WITHIN = 1e-3  # of an equality's value, by default: about the last digit that a drawing gives

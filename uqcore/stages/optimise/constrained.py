@@ -14,7 +14,7 @@ from uqcore.analysis.adaptive.programmes import Solution
 from uqcore.arrays import Array, Indices
 from uqcore.emulators.base import ScalarEmulator
 from uqcore.emulators.predictions import student_scale
-from uqcore.stages.base import Job
+from uqcore.stages.job import Job
 from uqcore.stages.optimise.result import BestInputs, Kept, slices_through, without_answer
 from uqcore.stages.optimise.searches import DeterministicOptimiser, domain_of
 from uqcore.stages.optimise.trust import LUCK, noise_in, widening

@@ -16,8 +16,8 @@ from uqcore.emulators.known import Known
 from uqcore.emulators.slgp.density import DensityEmulator
 from uqcore.emulators.slgp.distributions import Statistic
 from uqcore.stages.averaging.statistics import statistic
-from uqcore.stages.base import Job
 from uqcore.stages.density.stage import density_fitter
+from uqcore.stages.job import Job
 from uqcore.stages.optimise.aims import Aim
 from uqcore.stages.optimise.trust import spanning
 from uqcore.stages.search.limits import Limit

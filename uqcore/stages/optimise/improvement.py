@@ -12,11 +12,12 @@ from uqcore.analysis.adaptive.objectives import Emulated, best_point, deciding_r
 from uqcore.analysis.adaptive.optimisation import Improvement
 from uqcore.arrays import Array
 from uqcore.emulators.base import ScalarEmulator
-from uqcore.stages.base import Job, Problem
 from uqcore.stages.budget import Purpose, allowed
 from uqcore.stages.emulator.stage import emulators
+from uqcore.stages.job import Job
 from uqcore.stages.optimise.searches import DeterministicOptimiser, domain_of
 from uqcore.stages.optimise.trust import LUCK, RESOLVED, noise_in, widening
+from uqcore.stages.problem import Problem
 from uqcore.stages.search.belief import Belief
 from uqcore.stages.search.question import Notes, Question, Standing, over_tolerance
 

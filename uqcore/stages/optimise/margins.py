@@ -11,8 +11,8 @@ from uqcore.emulators.base import ScalarEmulator
 from uqcore.emulators.gp.options import Noise
 from uqcore.emulators.known import Known
 from uqcore.errors import InputError
-from uqcore.stages.base import Job
 from uqcore.stages.emulator.stage import Emulation, fit_number
+from uqcore.stages.job import Job
 from uqcore.stages.randomness import noise_setting
 from uqcore.stages.search.belief import Belief
 from uqcore.stages.search.limits import Limit

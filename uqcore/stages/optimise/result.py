@@ -10,8 +10,7 @@ from uqcore.analysis.adaptive.optimisation import Domain
 from uqcore.arrays import Array, Indices, Mask
 from uqcore.inputs import Value
 from uqcore.space import Space
-from uqcore.stages.base import Labels
-from uqcore.stages.result import Group, over
+from uqcore.stages.result import Group, Labels, over
 from uqcore.wording import rough
 
 _STEPS = 61
@@ -43,6 +42,8 @@ class Searched(Group):
     """The sd at the optimum of any noise in a deterministic simulator's outputs."""
     tests: dict[str, Any] | None = None
     """The record of the fresh runs that tested it, if those were the search's last."""
+    confirming: int = 0
+    """How many of a stochastic search's last runs were made at its answer, to test it."""
     surprised: bool = False
     """Whether one of its latest tests was far from its prediction, and was not followed up."""
     discrepancy: list[str] | None = None

@@ -18,13 +18,14 @@ from uqcore.analysis.reliability.probability import probability_of
 from uqcore.analysis.validation.failures import FailingRegion, fit_failures
 from uqcore.arrays import Array
 from uqcore.stages.averaging.statistics import statistic
-from uqcore.stages.base import Job, Problem
+from uqcore.stages.job import Job
 from uqcore.stages.observing.posteriors import calibrator
 from uqcore.stages.optimise.aims import Aim
 from uqcore.stages.optimise.margins import denying_noise, emulated_objective
 from uqcore.stages.optimise.result import BestInputs, Kept, slices_through, without_answer
 from uqcore.stages.optimise.searches import DeterministicOptimiser
 from uqcore.stages.optimise.trust import UNSURE, noise_in, spanning
+from uqcore.stages.problem import Problem
 from uqcore.stages.reliability.crashes import Crashes
 from uqcore.stages.result import tree
 from uqcore.stages.search.belief import Belief

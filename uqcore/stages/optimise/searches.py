@@ -20,8 +20,8 @@ from uqcore.analysis.validation.failures import FailureModel
 from uqcore.arrays import Array, Mask
 from uqcore.emulators.gp.options import MOST_RUNS
 from uqcore.space import Space
-from uqcore.stages.base import Job, Problem, labels
 from uqcore.stages.fidelity.levels import FEWEST_COSTLY
+from uqcore.stages.job import Job
 from uqcore.stages.optimise.aims import Aim
 from uqcore.stages.optimise.margins import emulated_constraint, emulated_objective
 from uqcore.stages.optimise.result import (
@@ -32,8 +32,9 @@ from uqcore.stages.optimise.result import (
     without_answer,
 )
 from uqcore.stages.optimise.trust import errors_that_matter, widening
+from uqcore.stages.problem import Problem
 from uqcore.stages.randomness import failure_model, knows_all
-from uqcore.stages.result import tree
+from uqcore.stages.result import labels, tree
 from uqcore.stages.search.belief import Belief
 from uqcore.stages.search.choice import CHEAP_FIRST_RUNS
 from uqcore.stages.search.limits import Limit

@@ -10,12 +10,13 @@ from uqcore.emulators.slgp import fit as density_fit
 from uqcore.errors import SettingError
 from uqcore.stages import budget
 from uqcore.stages.averaging.statistics import Functional, label
-from uqcore.stages.base import Job, Problem, Stage, Trait, Wave
+from uqcore.stages.base import Stage
 from uqcore.stages.budget import Demand, Purpose, allowed
 from uqcore.stages.checks import check_capacity, check_names
 from uqcore.stages.density.stage import FEWEST
 from uqcore.stages.doubts import Doubt
 from uqcore.stages.fidelity.levels import mesh_check
+from uqcore.stages.job import Job, Wave
 from uqcore.stages.observing.posteriors import calibrator
 from uqcore.stages.optimise.aims import Aim, Requirement, Statistics, required
 from uqcore.stages.optimise.constrained import ConstrainedOptimiser
@@ -36,6 +37,7 @@ from uqcore.stages.optimise.stochastic import (
 from uqcore.stages.optimise.summary import summarise_optimum
 from uqcore.stages.optimise.trust import optimum_doubts
 from uqcore.stages.optimise.wording import Asked
+from uqcore.stages.problem import Problem, Trait
 from uqcore.stages.randomness import require_stochastic
 from uqcore.stages.result import ENDS
 from uqcore.stages.search.question import Question

@@ -21,13 +21,14 @@ from uqcore.analysis.fronts.evolution import Criterion, FrontSearch
 from uqcore.analysis.fronts.uncertain import Outlook, designs_wanted
 from uqcore.arrays import Array
 from uqcore.designs import maximin_latin_hypercube
-from uqcore.stages.base import Job, Problem, Wave
 from uqcore.stages.density.stage import FEWEST
+from uqcore.stages.job import Job, Wave
 from uqcore.stages.optimise.densities import Densities
 from uqcore.stages.optimise.front.result import front_of_statistics
 from uqcore.stages.optimise.result import Kept
 from uqcore.stages.optimise.searches import Optimiser, domain_of, searched_space
 from uqcore.stages.optimise.trust import UNSURE
+from uqcore.stages.problem import Problem
 from uqcore.stages.randomness import first_runs
 
 _EXPLORING = 0.3  # of a random simulator's runs: more miss fewer basins, and leave fewer to decide
@@ -106,6 +107,13 @@ class _SingleAim(StatisticOptimiser):
         is_usable = domain.holds(tried) & domain.failures.safe(tried)
         return tried[0] if is_usable[0] and all(risks <= self.allowed) and not is_beaten else best
 
+    def confirming(self, job: Job, design: Array) -> int:
+        """Count the runs that were made to test a design, and succeeded."""
+        waves = [k for k, notes in enumerate(job.notes) if "confirming" in notes]
+        own = job.own.ok
+        is_testing = np.isin(own.runs["run_wave"].values, waves)
+        return int(np.sum(is_testing & (own.x == design).all(1)))
+
     def borne(self, densities: Densities, design: Array) -> Array:
         """Return the objective's interval as the runs nearest to a design bear it out."""
         return self.sign * densities.estimate(self.aim, design, _TESTING_OPTIMUM)
@@ -128,7 +136,7 @@ class OneStatistic(_SingleAim):
         x, objective = self.answer(job, densities := Densities(job)), densities.objective(self.aim)
         found = optimum_at(x, objective, domain_of(job), job.ok.x, job.rng("rivals"))
         optimum = NoisyOptimum(**vars(found), borne=self.borne(densities, x))
-        return self.from_posterior(job, objective, optimum)
+        return self.from_posterior(job, objective, optimum, confirming=self.confirming(job, x))
 
 
 class _Weighing(StatisticOptimiser):
@@ -196,7 +204,8 @@ class LimitedStatistic(_Weighing, _SingleAim):
         def excesses(x: Array) -> Array:
             return np.median([each.draws(x) for each in risks], axis=1) - self.allowed[:, None]
 
-        result = self.from_posterior(job, objective, optimum, excess, excesses, unsure=unsure)
+        more = {"unsure": unsure, "confirming": self.confirming(job, best)}
+        result = self.from_posterior(job, objective, optimum, excess, excesses, **more)
         result["limits"] = Kept.of_risks(risk).dataset()
         return result
 

@@ -9,10 +9,10 @@ from uqcore.analysis.adaptive.optimisation import TAIL
 from uqcore.arrays import Array, Mask
 from uqcore.inputs import Input
 from uqcore.stages.averaging.statistics import Quantile
-from uqcore.stages.base import Problem
 from uqcore.stages.design.input_figures import level_drawn, panel_over, profile
 from uqcore.stages.optimise.result import BestInputs, Goal, Kept, SearchPath, Slices
 from uqcore.stages.optimise.wording import Asked, with_interval, written
+from uqcore.stages.problem import Problem
 from uqcore.stages.summary import (
     Colour,
     Figure,
@@ -25,7 +25,7 @@ from uqcore.stages.summary import (
     Table,
     Zones,
 )
-from uqcore.wording import listing, number, percent, rough, whole_percent, with_unit
+from uqcore.wording import amount, listing, number, percent, rough, whole_percent, with_unit
 
 _ROOM = 0.25  # by judgement: a possible gain of this share of the spread is worth more runs
 _FINEST = 1e-4  # of the spread: no digit of the optimum is shown beyond this
@@ -47,7 +47,7 @@ def summarise_optimum(result: xr.DataTree, asked: Asked) -> Summary:
     value = with_interval([found.value, found.value_low, found.value_high], max(fine, regret / 10))
     places = [_place(found, k, item) for k, item in enumerate(inputs)]
     where = listing(
-        [f"{i.name} = {x} {i.unit}".rstrip() for i, (x, _) in zip(inputs, places, strict=True)]
+        [f"{i.name} = {amount(x, i.unit)}" for i, (x, _) in zip(inputs, places, strict=True)]
     )
     among = " that keeps the limits" if limits else " that the simulator can run" * found.failures
     way, better = ("down", "lower") if found.goal is Goal.MINIMUM else ("up", "raise")

@@ -6,10 +6,11 @@ import numpy as np
 
 from uqcore.arrays import Array, Mask
 from uqcore.emulators.base import ScalarEmulator
-from uqcore.stages.base import Job, Problem
 from uqcore.stages.budget import raise_budget
 from uqcore.stages.doubts import Doubt, Kind
+from uqcore.stages.job import Job
 from uqcore.stages.optimise.result import Searched
+from uqcore.stages.problem import Problem
 from uqcore.stages.search import testing
 from uqcore.stages.search.discrepancy import discrepancy_doubts
 from uqcore.stages.search.limits import Limit

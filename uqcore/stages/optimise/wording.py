@@ -10,15 +10,15 @@ from uqcore.angles import nearest
 from uqcore.arrays import Array
 from uqcore.inputs import Input
 from uqcore.space import Space
-from uqcore.stages.base import Problem
 from uqcore.stages.optimise.aims import Aim
 from uqcore.stages.optimise.result import Kept, Searched
 from uqcore.stages.optimise.searches import searched_space
 from uqcore.stages.optimise.trust import NO_DESIGN, optimum_doubts
+from uqcore.stages.problem import Problem
 from uqcore.stages.search.limits import Limit
 from uqcore.stages.search.testing import searched_sentence, tested_sentence
 from uqcore.stages.summary import Summary, Table
-from uqcore.wording import chance, exact, interval, listing, number, rough
+from uqcore.wording import amount, chance, counted, exact, interval, listing, number, rough
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class Asked:
             for pair in zip(self.searched.inputs, x, strict=True)
             if pair[0].name not in without
         ]
-        return listing([f"{i.name} = {written(i, at, 0.0)} {i.unit}".rstrip() for i, at in each])
+        return listing([f"{i.name} = {amount(written(i, at, 0.0), i.unit)}" for i, at in each])
 
     def kept(self, kept: Kept) -> list[str]:
         """Word each limit's output, or if that is random the probability of breaking it."""
@@ -112,7 +112,13 @@ class Asked:
             )
         if added := found.added:
             findings.append(searched_sentence(added, found.batches, self.problem))
-        if found.tests and not any(optimum_doubts(found, self.problem, "optimise")):
+        is_sound = not any(optimum_doubts(found, self.problem, "optimise"))
+        if found.confirming and is_sound:
+            tests.append(
+                f"{answer} was tested by {counted(found.confirming, 'fresh run')} at those inputs, "
+                "and its interval allows for what they gave."
+            )
+        if found.tests and is_sound:
             where = "near it or where a better one might be"
             where = "at or near that design" if random else where
             tests.append(tested_sentence(found.tests, answer, where))

@@ -11,7 +11,8 @@ from uqcore.analysis.adaptive.lookahead import Acquisition
 from uqcore.analysis.adaptive.refinement import ErrorMap, where_errors_are
 from uqcore.analysis.validation.verdict import Verdict
 from uqcore.arrays import Array
-from uqcore.stages.base import Job, Problem
+from uqcore.stages.job import Job
+from uqcore.stages.problem import Problem
 from uqcore.stages.randomness import settled_points
 from uqcore.stages.search.belief import Belief
 from uqcore.stages.search.question import Measure, Notes, Question, Standing

@@ -8,9 +8,11 @@ from pydantic import Field
 
 from uqcore.emulators.gp.options import MOST_RUNS
 from uqcore.errors import SettingError
-from uqcore.stages.base import Job, Problem, Stage, Trait
+from uqcore.stages.base import Stage
 from uqcore.stages.budget import Demand, Purpose
 from uqcore.stages.checks import check_names
+from uqcore.stages.job import Job
+from uqcore.stages.problem import Problem, Trait
 from uqcore.stages.refine.question import Accuracy, relative_error
 from uqcore.stages.refine.result import RefinedOutput, Refinement
 from uqcore.stages.refine.summary import summarise_refinement

@@ -5,7 +5,7 @@ import xarray as xr
 
 from uqcore.analysis.validation.verdict import Verdict
 from uqcore.arrays import Indices
-from uqcore.stages.base import Problem
+from uqcore.stages.problem import Problem
 from uqcore.stages.refine.result import RefinedOutput, Refinement
 from uqcore.stages.summary import Figure, Line, Panel, Points, Rule, Summary, Table
 from uqcore.wording import counted, listing, percent

@@ -4,9 +4,9 @@ from collections.abc import Collection, Iterator
 
 import xarray as xr
 
-from uqcore.stages.base import Problem
 from uqcore.stages.budget import raise_budget
 from uqcore.stages.doubts import Doubt, Kind
+from uqcore.stages.problem import Problem
 from uqcore.stages.reliability.result import Failure, failures_by_scenario
 from uqcore.stages.search.discrepancy import discrepancy_doubts
 from uqcore.wording import probability

@@ -8,7 +8,8 @@ import numpy as np
 
 from uqcore.analysis.reliability.limits import Cuts, EmulatedLimit
 from uqcore.arrays import Array, Mask
-from uqcore.stages.base import Job, Problem
+from uqcore.stages.job import Job
+from uqcore.stages.problem import Problem
 from uqcore.stages.search.belief import CRASH, Belief
 from uqcore.stages.search.limits import Limit
 

@@ -7,8 +7,8 @@ import numpy as np
 import xarray as xr
 
 from uqcore.arrays import Array
-from uqcore.stages.base import Problem
 from uqcore.stages.design.input_figures import level_drawn, panel_over
+from uqcore.stages.problem import Problem
 from uqcore.stages.reliability.estimate import NEGLIGIBLE
 from uqcore.stages.reliability.event import Event
 from uqcore.stages.reliability.result import (

@@ -14,7 +14,8 @@ from uqcore.analysis.reliability.probability import FailureSample
 from uqcore.analysis.reliability.starts import spread_scores
 from uqcore.arrays import Array
 from uqcore.stages.averaging.scenarios import scenarios_of
-from uqcore.stages.base import Job, Problem
+from uqcore.stages.job import Job
+from uqcore.stages.problem import Problem
 from uqcore.stages.randomness import knows_all
 from uqcore.stages.reliability.crashes import Crashes
 from uqcore.stages.reliability.estimate import NEGLIGIBLE, Risk, assess_risk, with_posteriors_error

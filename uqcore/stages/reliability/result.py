@@ -11,11 +11,12 @@ from uqcore.analysis.reliability.probability import FailureSample
 from uqcore.analysis.reliability.regions import Boundary, FailureRegion, exceedance_curves
 from uqcore.arrays import Array, Indices, Mask
 from uqcore.inputs import Input
-from uqcore.stages.base import Job, Labels, Problem, labels
+from uqcore.stages.job import Job
+from uqcore.stages.problem import Problem
 from uqcore.stages.reliability.estimate import Risk
 from uqcore.stages.reliability.question import FailureProbability
 from uqcore.stages.reliability.support import unsupported
-from uqcore.stages.result import Group, over
+from uqcore.stages.result import Group, Labels, labels, over
 
 _CURVE_SAMPLE = 12_000
 _BINS = 8

@@ -10,12 +10,14 @@ from uqcore.emulators.gp.options import MOST_RUNS
 from uqcore.errors import SettingError
 from uqcore.stages.averaging.grids import in_scenario
 from uqcore.stages.averaging.scenarios import scenarios_of
-from uqcore.stages.base import Job, Problem, Stage, Trait
+from uqcore.stages.base import Stage
 from uqcore.stages.budget import Demand
 from uqcore.stages.checks import check_names
 from uqcore.stages.doubts import Doubt
 from uqcore.stages.fidelity.levels import mesh_check
+from uqcore.stages.job import Job
 from uqcore.stages.observing.posteriors import calibrator
+from uqcore.stages.problem import Problem, Trait
 from uqcore.stages.randomness import require_deterministic
 from uqcore.stages.reliability.doubts import reliability_doubts
 from uqcore.stages.reliability.estimate import NEGLIGIBLE

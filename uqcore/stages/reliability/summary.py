@@ -6,8 +6,8 @@ import numpy as np
 import xarray as xr
 
 from uqcore.stages.averaging.scenarios import named_scenario
-from uqcore.stages.base import Problem
 from uqcore.stages.design.input_figures import input_value
+from uqcore.stages.problem import Problem
 from uqcore.stages.reliability.doubts import (
     crashes,
     crashes_decide,

@@ -7,7 +7,7 @@ import numpy as np
 
 from uqcore.analysis.uncertainty.propagation import NONE_SEEN
 from uqcore.analysis.validation.extrapolation import effective_runs
-from uqcore.stages.base import Job
+from uqcore.stages.job import Job
 from uqcore.stages.randomness import knows_all
 from uqcore.stages.reliability.estimate import Risk
 from uqcore.stages.reliability.event import Event

@@ -9,7 +9,8 @@ import numpy as np
 from uqcore.analysis.reliability.limits import EmulatedLimit
 from uqcore.analysis.reliability.unseen import probing_points
 from uqcore.arrays import Array, Mask
-from uqcore.stages.base import Job, Problem
+from uqcore.stages.job import Job
+from uqcore.stages.problem import Problem
 from uqcore.stages.reliability.estimate import NEGLIGIBLE, Risk
 from uqcore.stages.search.belief import Belief
 from uqcore.stages.search.limits import Limit

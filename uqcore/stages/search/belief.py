@@ -11,7 +11,6 @@ from uqcore.analysis.validation.failures import FailureModel
 from uqcore.arrays import Array
 from uqcore.emulators.base import Emulator, ScalarEmulator
 from uqcore.settings import digest
-from uqcore.stages.base import Job, Mesh, Problem
 from uqcore.stages.emulator.stage import (
     Emulation,
     Values,
@@ -20,7 +19,9 @@ from uqcore.stages.emulator.stage import (
     fit_number,
     require_runs,
 )
+from uqcore.stages.job import Job, Mesh
 from uqcore.stages.observing.posteriors import stored_draws
+from uqcore.stages.problem import Problem
 from uqcore.stages.randomness import failure_model
 from uqcore.stages.reading import query
 from uqcore.stages.search.question import Notes

@@ -9,7 +9,6 @@ import numpy as np
 from uqcore.analysis.adaptive.candidates import is_new
 from uqcore.arrays import Array, Mask
 from uqcore.emulators.gp.options import MOST_RUNS
-from uqcore.stages.base import Job, Wave
 from uqcore.stages.emulator.stage import FEWEST_RUNS
 from uqcore.stages.fidelity.levels import (
     best_runs,
@@ -18,6 +17,7 @@ from uqcore.stages.fidelity.levels import (
     joined,
     positions,
 )
+from uqcore.stages.job import Job, Wave
 from uqcore.stages.randomness import knows_all, settled_points
 from uqcore.stages.search.belief import Belief
 from uqcore.stages.search.predictions import predictions

@@ -8,10 +8,10 @@ from scipy.special import ndtr
 from uqcore.analysis.reliability.inputs import InputDistribution
 from uqcore.arrays import Array
 from uqcore.inference.calibration.real_system import Gaussians
-from uqcore.stages.base import Job
 from uqcore.stages.calibration.forecasting import real_outputs
 from uqcore.stages.calibration.stage import Calibration
 from uqcore.stages.doubts import Doubt, Kind
+from uqcore.stages.job import Job
 from uqcore.stages.observing.posteriors import at_draws, stored_draws
 from uqcore.stages.search.belief import Belief
 from uqcore.stages.search.limits import Limit

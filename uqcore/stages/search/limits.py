@@ -11,7 +11,8 @@ from uqcore.analysis.reliability.limits import EmulatedLimit
 from uqcore.angles import nearest
 from uqcore.arrays import Array
 from uqcore.settings import Settings
-from uqcore.stages.base import Job, Problem
+from uqcore.stages.job import Job
+from uqcore.stages.problem import Problem
 from uqcore.stages.search.belief import Belief, extreme_name, extreme_values
 from uqcore.wording import number
 

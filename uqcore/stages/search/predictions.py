@@ -8,7 +8,7 @@ import numpy as np
 
 from uqcore.arrays import Array, Mask
 from uqcore.emulators.base import ScalarEmulator
-from uqcore.stages.base import Job
+from uqcore.stages.job import Job
 from uqcore.stages.search.belief import CRASH, Belief, extreme_name, extreme_values
 from uqcore.stages.search.question import Notes
 from uqcore.stages.summary import Summary, Table

@@ -11,7 +11,8 @@ from uqcore.analysis.adaptive.candidates import without_repeats
 from uqcore.analysis.adaptive.lookahead import Acquisition
 from uqcore.arrays import Array
 from uqcore.designs import maximin_latin_hypercube
-from uqcore.stages.base import Job, Problem
+from uqcore.stages.job import Job
+from uqcore.stages.problem import Problem
 
 if TYPE_CHECKING:
     from uqcore.stages.search.belief import Belief

@@ -9,7 +9,8 @@ import numpy as np
 
 from uqcore.arrays import Array, Mask
 from uqcore.settings import digest
-from uqcore.stages.base import Job, Problem
+from uqcore.stages.job import Job
+from uqcore.stages.problem import Problem
 from uqcore.stages.search.predictions import Predicted, predicted_points, predicted_runs
 from uqcore.wording import counted, percent
 

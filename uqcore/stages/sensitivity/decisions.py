@@ -10,7 +10,7 @@ import xarray as xr
 
 from uqcore.analysis.sensitivity.given_draws import marginals
 from uqcore.analysis.sensitivity.information import value_of_information
-from uqcore.analysis.uncertainty.integration import Sampler
+from uqcore.analysis.uncertainty.integration import Estimate, Sampler
 from uqcore.arrays import Array
 from uqcore.errors import SettingError, suggest
 from uqcore.simulators.python.functions import UserFunction
@@ -18,10 +18,11 @@ from uqcore.space import Space
 from uqcore.stages.averaging.grids import worded
 from uqcore.stages.averaging.outputs import AnalysedOutput
 from uqcore.stages.averaging.scenarios import ScenarioSample
-from uqcore.stages.base import Problem, labels
+from uqcore.stages.problem import Problem
+from uqcore.stages.result import labels
 from uqcore.stages.sensitivity.result import DECISION, INPUT, Worth
 from uqcore.stages.summary import Bars, Figure, Panel, Summary, Table
-from uqcore.wording import listing, number, rough
+from uqcore.wording import amount, listing, number, rough, with_unit
 
 
 def wanted(loss: UserFunction, names: Sequence[str]) -> list[str]:
@@ -128,33 +129,37 @@ def _shaped(output: AnalysedOutput, cells: Array) -> Any:
     return cells.reshape(-1, *output.spec.shape) if output.spec.dims else cells[:, 0].tolist()
 
 
-def summarise_decision(node: xr.Dataset, where: str) -> Summary:
+def summarise_decision(node: xr.Dataset, where: str, unit: str) -> Summary:
     loss, perfect, partial = (each.estimate(node) for each in (Worth.loss, Worth.evpi, Worth.evppi))
     scale = float(np.ptp(loss.value) + perfect.value)
     decisions, best = node[DECISION].values, loss.value.argmin()
     order = np.argsort(-partial.value, kind="stable")[:20]
     names, partial = list(node[INPUT].values[order]), partial.at(order)
+
+    def said(found: Estimate) -> str:
+        return amount(worded(found, scale), unit)
+
     worth = [
-        f"{worded(partial.at(i), scale)} for {name}"
+        f"{said(partial.at(i))} for {name}"
         for i, name in enumerate(names[:3])
         if partial.value[i] > 0.01 * perfect.value
     ]
     second = np.argsort(loss.value, kind="stable")[1]
     findings = [
         f"The best decision now{where} is '{decisions[best]}': its expected loss is "
-        f"{worded(loss.at(best), scale)}, against {worded(loss.at(second), scale)} for "
+        f"{said(loss.at(best))}, against {said(loss.at(second))} for "
         f"'{decisions[second]}'.",
         f"Knowing one input exactly would cut the best expected loss by {listing(worth)}."
         if worth
         else "Measuring any one input alone would hardly ever change that decision.",
-        f"Knowing every input would cut it by {worded(perfect, scale)}. Losses are in the unit of "
-        "the study's own loss function.",
+        f"Knowing every input would cut it by {said(perfect)}."
+        + " Losses are in the unit of the study's own loss function." * (not unit),
     ]
     step = f"Choose '{decisions[best]}'{where}."
     if worth:
         step = (
             f"Choose '{decisions[best]}'{where}, unless {names[0]} can first be measured precisely "
-            f"for less than {rough(partial.value[0])}, in the unit of the loss."
+            f"for less than {amount(rough(partial.value[0]), unit or 'units of loss')}."
         )
     rows = [[name, worded(loss.at(i), scale)] for i, name in enumerate(decisions)]
     bars = Bars(names, partial.value, low=partial.low, high=partial.high)
@@ -164,11 +169,18 @@ def summarise_decision(node: xr.Dataset, where: str) -> Summary:
         headlines=findings[:2],
         advice=[step],
         tables=[
-            Table(f"Expected loss of each decision{where}", ["decision", "expected loss"], rows)
+            Table(
+                f"Expected loss of each decision{where}",
+                ["decision", with_unit("expected loss", unit)],
+                rows,
+            )
         ],
         figures=[
             Figure(
-                f"Value of learning each input{where}", [Panel([bars], "loss saved")], caption, 1
+                f"Value of learning each input{where}",
+                [Panel([bars], with_unit("loss saved", unit))],
+                caption,
+                1,
             )
         ],
     )

@@ -27,8 +27,7 @@ from uqcore.inputs import Held
 from uqcore.space import Space
 from uqcore.stages.averaging.outputs import AnalysedOutput
 from uqcore.stages.averaging.scenarios import ScenarioSample
-from uqcore.stages.base import labels
-from uqcore.stages.result import Variable, Variables, by_scenario
+from uqcore.stages.result import Variable, Variables, by_scenario, labels
 from uqcore.stages.sensitivity.result import GROUP, INPUT, OTHER, Sensitivities, aggregated, grouped
 
 _STEPS, _SURFACE_STEPS, _SURFACES = 21, 9, 3

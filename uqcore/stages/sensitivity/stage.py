@@ -15,9 +15,10 @@ from uqcore.stages.averaging.extrapolation import PROBES, Extrapolation, gap_dou
 from uqcore.stages.averaging.grids import SHOWN
 from uqcore.stages.averaging.outputs import FEW_DRAWS, Analysis, draws_for, load
 from uqcore.stages.averaging.scenarios import scenario_samples, worst_extrapolation
-from uqcore.stages.base import Job, Problem
 from uqcore.stages.checks import check_names
 from uqcore.stages.doubts import Doubt
+from uqcore.stages.job import Job
+from uqcore.stages.problem import Problem
 from uqcore.stages.result import by_scenario
 from uqcore.stages.sensitivity.decisions import check_loss, decide, wanted
 from uqcore.stages.sensitivity.request import SensitivityRequest
@@ -47,6 +48,8 @@ class Sensitivity(Analysis):
     loss: UserFunction | None = None
     """`file.py:name` of a function that takes outputs and inputs by name, and returns
     `{decision: loss}`. It gives the expected value of learning each input before deciding."""
+    loss_unit: str = Field("", exclude=True)  # so that it is in no digest
+    """The unit of those losses, for the report."""
     samples: int | None = Field(None, ge=128, le=2**17)
     """How many points of the emulator each index is averaged over. By default, about 8,192.
     An array of r components gets at most 262,144 / r, to bound the memory."""
@@ -119,5 +122,5 @@ class Sensitivity(Analysis):
 
     def summarise(self, result: xr.DataTree, problem: Problem) -> Summary:
         return summarise_sensitivity(
-            result, problem, self.negligible, self.groups, posterior=self.forecasts
+            result, problem, self.negligible, self.groups, self.loss_unit, posterior=self.forecasts
         )

@@ -20,7 +20,7 @@ from uqcore.stages.averaging.grids import (
     worded,
 )
 from uqcore.stages.averaging.scenarios import averaged_controls, scenario_advice
-from uqcore.stages.base import Problem
+from uqcore.stages.problem import Problem
 from uqcore.stages.result import Variable, each_scenario
 from uqcore.stages.sensitivity.decisions import summarise_decision
 from uqcore.stages.sensitivity.figures import (
@@ -66,7 +66,13 @@ _MEANINGS = {
 
 
 def summarise_sensitivity(
-    result: xr.DataTree, problem: Problem, negligible: float, groups: Groups, *, posterior: bool
+    result: xr.DataTree,
+    problem: Problem,
+    negligible: float,
+    groups: Groups,
+    loss_unit: str,
+    *,
+    posterior: bool,
 ) -> Summary:
     nodes = {name: result[name].to_dataset() for name in problem.outputs if name in result}
     split = {name: each_scenario(node, problem.scenarios) for name, node in nodes.items()}
@@ -99,7 +105,7 @@ def summarise_sensitivity(
         summary += _basis(problem, extrapolation, posterior)
     if DECISION in result and DECISION not in problem.outputs:
         worths = each_scenario(result[DECISION].to_dataset(), problem.scenarios).items()
-        decisions = (summarise_decision(node, in_scenario(name)) for name, node in worths)
+        decisions = (summarise_decision(node, in_scenario(n), loss_unit) for n, node in worths)
         summary = sum(decisions, Summary()) + summary
     return summary + constant
 

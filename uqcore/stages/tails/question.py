@@ -12,7 +12,8 @@ from uqcore.arrays import Array, Mask
 from uqcore.inputs import Value
 from uqcore.space import Space
 from uqcore.space_filling import farthest
-from uqcore.stages.base import Job, Problem
+from uqcore.stages.job import Job
+from uqcore.stages.problem import Problem
 from uqcore.stages.search.belief import Belief
 from uqcore.stages.search.predictions import Predicted, predicted_points
 from uqcore.stages.search.question import UNKNOWN, Measure, Notes, Question, Standing

@@ -8,8 +8,8 @@ import numpy as np
 import xarray as xr
 
 from uqcore.arrays import Array, Indices, Mask
-from uqcore.stages.base import Job, Labels, labels
-from uqcore.stages.result import Group, over, tree
+from uqcore.stages.job import Job
+from uqcore.stages.result import Group, Labels, labels, over, tree
 from uqcore.stages.search.predictions import predicted_runs
 from uqcore.stages.search.testing import Tests, is_surprise
 from uqcore.stages.tails.question import ERROR, SD, is_large, spreads_over

@@ -10,7 +10,7 @@ from uqcore.analysis.adaptive.tails import Spread, weighted_scores
 from uqcore.arrays import Array, Indices, Mask
 from uqcore.inputs import Value
 from uqcore.sampling.populations import systematic
-from uqcore.stages.base import Job
+from uqcore.stages.job import Job
 from uqcore.stages.search.belief import Belief, extreme_name
 from uqcore.stages.search.scouts import REACH, USUAL, allowed_ends, edge_scouts
 

@@ -7,10 +7,12 @@ from pydantic import Field
 
 from uqcore.emulators.gp.options import MOST_RUNS
 from uqcore.errors import SettingError
-from uqcore.stages.base import Job, Problem, Stage, Trait
+from uqcore.stages.base import Stage
 from uqcore.stages.budget import Demand, Purpose, demands, share_redone
 from uqcore.stages.doubts import Doubt
 from uqcore.stages.emulator.stage import emulators
+from uqcore.stages.job import Job
+from uqcore.stages.problem import Problem, Trait
 from uqcore.stages.randomness import require_deterministic
 from uqcore.stages.search.belief import Belief
 from uqcore.stages.summary import Summary

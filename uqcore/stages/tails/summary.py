@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 import xarray as xr
 
-from uqcore.stages.base import Problem
 from uqcore.stages.budget import raise_budget
 from uqcore.stages.design.input_figures import input_value
 from uqcore.stages.doubts import Doubt, Kind
+from uqcore.stages.problem import Problem
 from uqcore.stages.search.testing import tested_sentence
 from uqcore.stages.summary import Figure, Line, Panel, Points, Summary
 from uqcore.stages.tails.result import TailRuns, TailSpreads

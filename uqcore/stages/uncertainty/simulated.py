@@ -12,8 +12,8 @@ from uqcore.arrays import Array, Indices
 from uqcore.errors import UqflowError
 from uqcore.stages.averaging.outputs import DRAWS, AnalysedOutput
 from uqcore.stages.averaging.scenarios import scenarios_of
-from uqcore.stages.base import Job
 from uqcore.stages.calibration.real import RealOutput
+from uqcore.stages.job import Job
 from uqcore.stages.randomness import repeats_are_wasted
 from uqcore.stages.uncertainty.result import THRESHOLD, Distribution
 from uqcore.stages.uncertainty.sample_ends import with_sample_ends

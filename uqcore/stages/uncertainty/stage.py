@@ -23,16 +23,17 @@ from uqcore.stages.averaging.scenarios import (
     scenarios_of,
     worst_extrapolation,
 )
-from uqcore.stages.base import Job, Problem, Trait, Wave, labels
 from uqcore.stages.budget import Demand
 from uqcore.stages.calibration.forecasting import real_outputs, with_discrepancy
 from uqcore.stages.calibration.real import RealOutput
 from uqcore.stages.checks import check_names, check_room, refuse_sizes
 from uqcore.stages.doubts import Doubt, Kind
 from uqcore.stages.emulator.stage import Emulation, emulators
+from uqcore.stages.job import Job, Wave
 from uqcore.stages.observing.posteriors import at_draws, stored_draws
+from uqcore.stages.problem import Problem, Trait
 from uqcore.stages.randomness import repeats_are_wasted
-from uqcore.stages.result import by_scenario, together
+from uqcore.stages.result import by_scenario, labels, together
 from uqcore.stages.summary import Summary
 from uqcore.stages.uncertainty.emulated import Propagation
 from uqcore.stages.uncertainty.result import (

@@ -17,7 +17,7 @@ from uqcore.stages.averaging.grids import (
     worded,
 )
 from uqcore.stages.averaging.scenarios import averaging, named_scenario, scenario_advice
-from uqcore.stages.base import Problem, Trait
+from uqcore.stages.problem import Problem, Trait
 from uqcore.stages.result import Variable, each_scenario
 from uqcore.stages.summary import HEADLINES, Summary
 from uqcore.stages.uncertainty import figures

@@ -6,9 +6,9 @@ import xarray as xr
 
 from uqcore.analysis.validation.verdict import Verdict
 from uqcore.stages.averaging.extrapolation import Extrapolation, gap_advice
-from uqcore.stages.base import Problem
 from uqcore.stages.budget import Purpose, demands
 from uqcore.stages.doubts import Doubt, Kind
+from uqcore.stages.problem import Problem
 from uqcore.stages.validation.examination import Scheme
 from uqcore.stages.validation.result import Tested, assessment
 from uqcore.wording import listing

@@ -28,7 +28,6 @@ from uqcore.stages.averaging.extrapolation import (
     gap_sentence,
     prior_extrapolation,
 )
-from uqcore.stages.base import Job, Mesh, Trait
 from uqcore.stages.budget import Purpose, made_for
 from uqcore.stages.emulator.stage import (
     FEWEST_RUNS,
@@ -38,6 +37,8 @@ from uqcore.stages.emulator.stage import (
     is_plain,
     require_runs,
 )
+from uqcore.stages.job import Job, Mesh
+from uqcore.stages.problem import Trait
 from uqcore.stages.randomness import knows_all
 
 FEWEST_TESTS = 5

@@ -12,8 +12,8 @@ from uqcore.arrays import Array, Indices
 from uqcore.emulators.base import Emulator
 from uqcore.emulators.multi.linear import LinearEmulator
 from uqcore.simulators.outputs import Output
-from uqcore.stages.base import Job, Labels, labels
-from uqcore.stages.result import Group, over, together
+from uqcore.stages.job import Job
+from uqcore.stages.result import Group, Labels, labels, over, together
 from uqcore.stages.search.scouts import ends_of
 from uqcore.stages.validation.examination import Examined, Scheme, cells_of, examine
 

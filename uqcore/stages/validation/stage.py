@@ -7,9 +7,11 @@ from pydantic import Field
 
 from uqcore.designs import maximin_latin_hypercube
 from uqcore.errors import SettingError
-from uqcore.stages.base import Job, Problem, Stage, Trait, Wave
+from uqcore.stages.base import Stage
 from uqcore.stages.budget import Demand, Purpose, room, share_redone
 from uqcore.stages.doubts import Doubt
+from uqcore.stages.job import Job, Wave
+from uqcore.stages.problem import Problem, Trait
 from uqcore.stages.randomness import first_runs
 from uqcore.stages.summary import Summary
 from uqcore.stages.validation.doubts import validation_doubts

@@ -13,8 +13,8 @@ from uqcore.simulators.outputs import Output
 from uqcore.stages.averaging.extrapolation import Extrapolation
 from uqcore.stages.averaging.grids import oriented
 from uqcore.stages.averaging.scenarios import held_controls
-from uqcore.stages.base import Problem, Trait
 from uqcore.stages.design.input_figures import panel_over, with_last_level
+from uqcore.stages.problem import Problem, Trait
 from uqcore.stages.reading import query
 from uqcore.stages.summary import (
     Figure,
@@ -298,7 +298,7 @@ def _array_figures(name: str, node: xr.DataTree, spec: Output) -> list[Figure]:
     left_out, panels = node.children["left_out"].dataset, []
     for i, cell in enumerate(left_out["run_shown"].values):
         place = zip(spec.axes.items(), np.unravel_index(cell, spec.shape), strict=True)
-        title = ", ".join(f"{dim} = {axis.label(axis.grid[at])}" for (dim, axis), at in place)
+        title = ", ".join(f"{dim} = {axis.worded(axis.grid[at])}" for (dim, axis), at in place)
         arrays = [left_out[key].values[:, i] for key in ("observed", "mean", "low", "high")]
         panels.append(_agreement(arrays[0], arrays[1], arrays[2], arrays[3], title, spec.unit))
     each = "Each run is predicted from the others. Red intervals miss what the simulator gave."

@@ -14,7 +14,7 @@ from uqcore.simulators.tables.reader import read_table
 from uqcore.simulators.tables.vectors import array_values, check_points, input_titles
 from uqcore.simulators.values.accounts import account_of
 from uqcore.space import Space
-from uqcore.stages.base import Trait
+from uqcore.stages.problem import Trait
 from uqcore.study.steps.computing import full_job, is_current, result_of
 from uqcore.study.steps.datasets import content_digest, points_of
 from uqcore.study.steps.planning import distinct, planned_points

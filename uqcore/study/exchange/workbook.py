@@ -19,7 +19,7 @@ from openpyxl.utils import get_column_letter
 
 from uqcore.report.page import Page
 from uqcore.report.sheets import in_numbers
-from uqcore.stages.base import Problem
+from uqcore.stages.problem import Problem
 from uqcore.stages.summary import Table
 from uqcore.store.files import atomic
 

@@ -10,10 +10,13 @@ import xarray as xr
 from uqcore.errors import UqflowError
 from uqcore.report.runs import doubts_about
 from uqcore.settings import digest
+from uqcore.simulators.outputs import coordinate_units
 from uqcore.spec.schema import stage_kinds
-from uqcore.stages.base import Job, Mapper, Problem, Stage, Trait
+from uqcore.stages.base import Stage
 from uqcore.stages.doubts import EVENTS, doubt_attributes, doubts_of
+from uqcore.stages.job import Job, Mapper
 from uqcore.stages.nearby import CARRIED, NEARBY
+from uqcore.stages.problem import Problem, Trait
 from uqcore.stages.reading import digest_of_reads, noting
 from uqcore.stages.search.predictions import TRACK_RECORD, summarise_record, track_record
 from uqcore.stages.summary import Summary
@@ -167,7 +170,11 @@ def keep(study: Study, name: str, result: xr.DataTree) -> None:
 
 
 def _summarise(stage: Stage, result: xr.DataTree, problem: Problem) -> Summary:
-    summary = stage.summarise(result, problem)
+    units, result = coordinate_units(problem.outputs), result.copy(deep=False)
+    for node in result.subtree:
+        for name in units.keys() & node.coords:
+            node[name].attrs["units"] = units[name]
+    summary = stage.summarise(result, problem).with_axes_in(units)
     assert not summary.doubts, f"The doubts of {stage.name} belong in its method `doubts`."
     is_sought = stage.question(problem) and Trait.DIAGNOSTIC not in stage.traits
     if is_sought and not (summary.assurances or summary.untested):  # no other's test counts for it

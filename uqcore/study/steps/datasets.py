@@ -18,8 +18,8 @@ from uqcore.simulators.base import Inputs, Outcome
 from uqcore.simulators.command.freshness import without_stale
 from uqcore.simulators.outputs import UNNAMED, Output, judge, with_value
 from uqcore.simulators.values.missing import is_code, likely_codes_among, remedy
-from uqcore.stages.base import Problem
 from uqcore.stages.nearby import CARRIED, NEARBY
+from uqcore.stages.problem import Problem
 from uqcore.status import Status
 from uqcore.store.runs.records import Point, Record
 from uqcore.study.steps.failure_codes import SharedResult, shared_results

@@ -12,7 +12,7 @@ from uqcore.arrays import Array, Mask
 from uqcore.simulators.base import Inputs
 from uqcore.simulators.outputs import UNNAMED
 from uqcore.simulators.values.missing import remedy
-from uqcore.stages.base import Problem
+from uqcore.stages.problem import Problem
 
 _FEWEST_OTHERS = 5  # different results, to show what is usual
 _FAR = 0.5  # of their interquartile range: beyond it, the others do not just run up to a floor

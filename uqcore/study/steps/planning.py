@@ -14,8 +14,10 @@ from uqcore.arrays import Array
 from uqcore.settings import digest
 from uqcore.simulators.tables.simulator import TableSimulator
 from uqcore.spec.schema import stage_kinds
-from uqcore.stages.base import Job, Mapper, Stage, Trait
+from uqcore.stages.base import Stage
+from uqcore.stages.job import Job, Mapper
 from uqcore.stages.nearby import CARRIED, NEARBY
+from uqcore.stages.problem import Trait
 from uqcore.stages.wrapping import unwrapped
 from uqcore.store.runs.records import Point, Record
 from uqcore.store.waves import StoredWave, Waves, schemes_of

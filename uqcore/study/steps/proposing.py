@@ -10,8 +10,9 @@ import numpy as np
 import xarray as xr
 
 from uqcore.errors import UqflowError
-from uqcore.stages.base import Job, Mapper, Stage, Wave
+from uqcore.stages.base import Stage
 from uqcore.stages.budget import room
+from uqcore.stages.job import Job, Mapper, Wave
 from uqcore.stages.nearby import CARRIED, EARLIER
 from uqcore.stages.reading import noting
 from uqcore.stages.search.belief import Belief

@@ -12,9 +12,9 @@ from uqcore.report.sections import Section
 from uqcore.report.sliders import Sliders, sliders_of
 from uqcore.settings import digest
 from uqcore.stages.averaging.scenarios import scenario_settings
-from uqcore.stages.base import Trait
 from uqcore.stages.doubts import doubts_of
 from uqcore.stages.optimise.searches import searched_space
+from uqcore.stages.problem import Trait
 from uqcore.stages.summary import Summary, Table
 from uqcore.store import overview
 from uqcore.store.files import atomic
@@ -28,7 +28,7 @@ from uqcore.study.steps.readings import accounts_of, cautions_of
 from uqcore.study.study import Study
 
 _FORECASTS = ("uncertainty", "reliability")
-_LAYOUT = 9  # raised when a change to the page should rewrite reports that exist
+_LAYOUT = 10  # raised when a change to the page should rewrite reports that exist
 
 
 def section_of(study: Study, name: str) -> Section:

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 import xarray as xr
 
-from uqcore.stages.base import Problem
 from uqcore.stages.budget import raise_budget
 from uqcore.stages.calibration.doubts import factor_doubts, misfit_doubts, trend_doubts
 from uqcore.stages.calibration.ensemble.result import EnsembleChecks, MemberFits
 from uqcore.stages.doubts import Doubt, Kind
 from uqcore.stages.observing.outliers import outlier_doubts
+from uqcore.stages.problem import Problem
 from uqcore.wording import counted, listing, rough
 
 _OFTEN_WILD = 0.2  # of the sane members: more could be a region that the posterior should avoid

@@ -8,18 +8,19 @@ from scipy.interpolate import griddata
 
 from uqcore.arrays import Array, Indices
 from uqcore.space import Space
-from uqcore.stages.base import Problem
 from uqcore.stages.calibration.ensemble.result import MemberFits, Unknowns
 from uqcore.stages.design.input_figures import marginal
 from uqcore.stages.observing.fit_figures import readings
 from uqcore.stages.observing.observed import axes_of, axis_names, axis_values, prior_of
 from uqcore.stages.observing.posteriors import stored_draws
+from uqcore.stages.problem import Problem
 from uqcore.stages.summary import Band, Figure, Heatmap, Line, Mark, Panel, Points, Rule
 from uqcore.wording import with_unit
 
 _MOST_SERIES = 60  # with more, the observations are drawn in one panel
 _MOST_LINES = 8
 _MOST_MARGINALS = 9
+_MOST_NUMBERED = 50  # elements of a map; the numbers of more would hide it
 _PIXELS = 60
 
 
@@ -135,6 +136,8 @@ def field_figures(result: xr.DataTree, problem: Problem) -> list[Figure]:
             ]
             panels = [Panel(marks, axis, label)]
         caption = "log10 is the power of ten: 1 means 10, and 2 means 100." * item.logarithmic
+        if len(axes) == 2 and len(columns) <= _MOST_NUMBERED:
+            caption = f"The place marked 0 is {name}[0], and so on. {caption}".strip()
         figures.append(Figure(f"{name} before and after", panels, caption, columns=2))
     return figures
 
@@ -142,10 +145,17 @@ def field_figures(result: xr.DataTree, problem: Problem) -> list[Figure]:
 def _map(axes: dict[str, Array], title: str, values: Array, label: str, ends: object) -> Panel:
     """Colour each pixel as the nearest element of the field."""
     (across, x), (up, y) = axes.items()
-    grid = [np.linspace(at.min(), at.max(), _PIXELS) for at in (x, y)]
+    # The outermost elements reach as far outwards as inwards: half of a typical spacing.
+    margins = [np.ptp(at) / (2 * np.sqrt(len(at))) for at in (x, y)]
+    grid = [
+        np.linspace(at.min() - margin, at.max() + margin, _PIXELS)
+        for at, margin in zip((x, y), margins, strict=True)
+    ]
     image = griddata((x, y), values, tuple(np.meshgrid(*grid, indexing="ij")), method="nearest")
     low, high = np.asarray(ends, float)
-    return Panel([Heatmap(grid[0], grid[1], image, label, limits=(low, high))], across, up, title)
+    numbers = [(x[k], y[k], str(k)) for k in range(len(x))] if len(x) <= _MOST_NUMBERED else []
+    heatmap = Heatmap(grid[0], grid[1], image, label, limits=(low, high), notes=numbers)
+    return Panel([heatmap], across, up, title)
 
 
 def marginal_figures(result: xr.DataTree, found: Unknowns, prior: Space) -> list[Figure]:

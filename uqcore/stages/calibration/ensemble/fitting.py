@@ -18,9 +18,9 @@ from uqcore.inference.observations.outliers import Misses, Outliers, groups_of, 
 from uqcore.inference.observations.rows import Observed, missed
 from uqcore.inference.observations.scales import Scale, is_guess, scale_of
 from uqcore.space import Space
-from uqcore.stages.base import Job
 from uqcore.stages.calibration.ensemble.members import Members
 from uqcore.stages.calibration.priors import ErrorsOf, noise_only
+from uqcore.stages.job import Job
 from uqcore.stages.observing.observed import prior_of
 
 FEWEST_MEMBERS = 10

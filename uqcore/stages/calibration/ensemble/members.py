@@ -8,8 +8,9 @@ import numpy as np
 from uqcore.arrays import Array, Indices, Mask
 from uqcore.inference.ensemble.wild import are_wild
 from uqcore.inference.observations.rows import Observed
-from uqcore.stages.base import Job, Problem
+from uqcore.stages.job import Job
 from uqcore.stages.observing.observed import cells_of
+from uqcore.stages.problem import Problem
 
 
 def observed_settings(problem: Problem) -> Array:

@@ -11,10 +11,11 @@ from uqcore.errors import InputError
 from uqcore.inference.calibration.real_system import STATISTICS, Gaussians
 from uqcore.inference.ensemble.regression import linearise
 from uqcore.inference.observations.scales import Scale
-from uqcore.stages.base import Job, Problem
 from uqcore.stages.calibration.ensemble.fitting import EnsembleFit, regression_waves
 from uqcore.stages.calibration.ensemble.members import observed_settings
 from uqcore.stages.calibration.real import LinearisedOutput
+from uqcore.stages.job import Job
+from uqcore.stages.problem import Problem
 from uqcore.wording import listing
 
 Predictions = dict[str, dict[str, Array]]

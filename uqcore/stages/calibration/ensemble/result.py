@@ -12,9 +12,9 @@ from uqcore.inference.ensemble.conditioning import LinearPosterior
 from uqcore.inference.observations.outliers import groups_of, left_out_scores
 from uqcore.inference.observations.rows import Observed, missed
 from uqcore.inference.observations.scales import Scale
-from uqcore.stages.base import Job
 from uqcore.stages.calibration.ensemble.fitting import FEWEST_MEMBERS, EnsembleFit
 from uqcore.stages.calibration.ensemble.waves import observed_state, posterior_draws
+from uqcore.stages.job import Job
 from uqcore.stages.observing.fits import Scaled
 from uqcore.stages.observing.outliers import Outlier, outliers_record
 from uqcore.stages.observing.posteriors import Summaries, draws_dataset, summaries_of

@@ -3,7 +3,6 @@
 import numpy as np
 import xarray as xr
 
-from uqcore.stages.base import Problem
 from uqcore.stages.calibration.ensemble.doubts import ensemble_doubts, failed_members, wild_members
 from uqcore.stages.calibration.ensemble.figures import (
     field_figures,
@@ -16,6 +15,7 @@ from uqcore.stages.calibration.ensemble.result import EnsembleChecks, MemberFits
 from uqcore.stages.calibration.fit_summary import discrepancy_finding
 from uqcore.stages.observing.observed import error_size, left_out, prior_of
 from uqcore.stages.observing.outliers import summarise_outliers
+from uqcore.stages.problem import Problem
 from uqcore.stages.summary import Summary, Table
 from uqcore.wording import amount, counted, estimate, rough, whole_percent
 

@@ -7,7 +7,6 @@ import numpy as np
 from uqcore.arrays import Array
 from uqcore.errors import UqflowError
 from uqcore.settings import digest
-from uqcore.stages.base import Job, Problem, Wave
 from uqcore.stages.calibration.ensemble.fitting import FEWEST_MEMBERS, EnsembleFit, fit_ensemble
 from uqcore.stages.calibration.ensemble.members import (
     at_settings,
@@ -15,7 +14,9 @@ from uqcore.stages.calibration.ensemble.members import (
     observed_settings,
 )
 from uqcore.stages.calibration.priors import ErrorsOf
+from uqcore.stages.job import Job, Wave
 from uqcore.stages.observing.observed import prior_of
+from uqcore.stages.problem import Problem
 
 WAVES = 6
 _UPDATE_WAVES = 2  # for new observations, when no budget is set

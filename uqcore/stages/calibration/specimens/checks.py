@@ -4,8 +4,8 @@ import numpy as np
 
 from uqcore.errors import SettingError
 from uqcore.inference.observations.rows import numbered
-from uqcore.stages.base import Problem
 from uqcore.stages.observing.observed import prior_of
+from uqcore.stages.problem import Problem
 
 _MOST_SPECIMENS, _MOST_OWN_INPUTS = 5000, 10
 _MOST_READINGS, _MOST_EACH = 100_000, 500  # of an output; a specimen's cost their square

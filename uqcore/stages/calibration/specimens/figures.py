@@ -3,13 +3,13 @@
 import numpy as np
 import xarray as xr
 
-from uqcore.stages.base import Problem
 from uqcore.stages.calibration.specimens.result import MOST_CURVES, Populations, SpecimenOutput
 from uqcore.stages.design.input_figures import marginal, panel_over
 from uqcore.stages.observing.fit_figures import readings
 from uqcore.stages.observing.fits import curve_axis
 from uqcore.stages.observing.observed import axes_of, axis_values, prior_of, shown_prior
 from uqcore.stages.observing.posteriors import MOST_PANELS, stored_draws
+from uqcore.stages.problem import Problem
 from uqcore.stages.summary import Band, Figure, Line, Mark, Panel, Points, Rule, ribbon
 from uqcore.wording import with_unit
 

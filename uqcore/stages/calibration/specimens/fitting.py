@@ -16,9 +16,9 @@ from uqcore.inference.specimens.model import errors_of as errors_at
 from uqcore.inference.specimens.population import Population
 from uqcore.inference.specimens.readings import SpecimenReadings
 from uqcore.inference.specimens.sampler import SpecimenChains
-from uqcore.stages.base import Job
 from uqcore.stages.calibration.priors import ErrorsOf
 from uqcore.stages.calibration.testing import Located
+from uqcore.stages.job import Job
 from uqcore.stages.observing.comparing import Compared
 from uqcore.stages.observing.observed import prior_of
 

@@ -10,10 +10,10 @@ from uqcore.emulators.base import Emulator
 from uqcore.inference.calibration.discrepancy import ErrorPriors
 from uqcore.inference.calibration.real_system import STATISTICS, simulated, spaced
 from uqcore.inference.observations.scales import Scale
-from uqcore.stages.base import Job
 from uqcore.stages.calibration.real import NewSpecimenOutput
 from uqcore.stages.calibration.specimens.result import SpecimenOutput
 from uqcore.stages.calibration.stored import grid_of
+from uqcore.stages.job import Job
 from uqcore.stages.observing.comparing import code_of, compare
 from uqcore.stages.observing.observed import axes_of, prior_of
 from uqcore.stages.observing.posteriors import stored_draws

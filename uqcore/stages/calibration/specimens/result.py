@@ -12,16 +12,16 @@ from uqcore.inference.calibration.real_system import STATISTICS, Gaussians, simu
 from uqcore.inference.observations.outliers import left_out_scores
 from uqcore.inference.specimens.model import errors_of
 from uqcore.inference.specimens.sampler import Draws, Sampled
-from uqcore.stages.base import Job, Labels, labels
 from uqcore.stages.calibration.result import Calibrated, ErrorSizes
 from uqcore.stages.calibration.specimens.fitting import Warm
 from uqcore.stages.calibration.testing import PosteriorTests
+from uqcore.stages.job import Job
 from uqcore.stages.observing.fits import Scaled, curve_axis
 from uqcore.stages.observing.observed import axis_names, extent, failure_probability
 from uqcore.stages.observing.outliers import outliers_record
 from uqcore.stages.observing.posteriors import NEW_SPECIMEN, draws_dataset, summaries_of
 from uqcore.stages.observing.stored_rows import StoredRows
-from uqcore.stages.result import Group, over, together
+from uqcore.stages.result import Group, Labels, labels, over, together
 
 MOST_CURVES = 60
 """With more specimens, those that are fitted worst are drawn."""

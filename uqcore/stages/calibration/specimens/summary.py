@@ -8,7 +8,6 @@ import xarray as xr
 
 from uqcore.arrays import Array
 from uqcore.inference.observations.rows import numbered
-from uqcore.stages.base import Problem
 from uqcore.stages.calibration.doubts import (
     REJECTED,
     factor_doubts,
@@ -24,6 +23,7 @@ from uqcore.stages.calibration.summary import summarise_sampling
 from uqcore.stages.doubts import Doubt, Kind
 from uqcore.stages.observing.observed import left_out, prior_of
 from uqcore.stages.observing.posteriors import Summaries
+from uqcore.stages.problem import Problem
 from uqcore.stages.summary import Summary, Table
 from uqcore.wording import estimate, listing, number, together, with_unit
 

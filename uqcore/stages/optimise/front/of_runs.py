@@ -14,13 +14,14 @@ from uqcore.analysis.fronts.criteria import excess, outcome
 from uqcore.analysis.fronts.evolution import Designs, FrontSearch
 from uqcore.analysis.fronts.hypervolume import Boxes, Frame, is_efficient
 from uqcore.arrays import Array
-from uqcore.stages.base import Job, Problem
+from uqcore.stages.job import Job
 from uqcore.stages.optimise.constrained import beneath_noise
 from uqcore.stages.optimise.front.result import Front, Tried, no_front
 from uqcore.stages.optimise.margins import allowing_noise
 from uqcore.stages.optimise.result import Kept, nearest_miss
 from uqcore.stages.optimise.searches import DeterministicOptimiser, domain_of
 from uqcore.stages.optimise.trust import noise_in, spanning
+from uqcore.stages.problem import Problem
 from uqcore.stages.randomness import knows_all
 from uqcore.stages.search.belief import Belief
 from uqcore.stages.search.question import Notes, Standing, over_tolerance

@@ -10,12 +10,11 @@ import xarray as xr
 from uqcore.analysis.fronts.hypervolume import is_efficient, knee
 from uqcore.arrays import Array, Indices, Mask
 from uqcore.space import Space
-from uqcore.stages.base import labels
 from uqcore.stages.optimise.aims import Aim
 from uqcore.stages.optimise.result import Kept, Searched, nearest_miss
 from uqcore.stages.optimise.searches import Optimiser
 from uqcore.stages.optimise.trust import UNSURE
-from uqcore.stages.result import ENDS, Group, over, tree
+from uqcore.stages.result import ENDS, Group, labels, over, tree
 from uqcore.wording import percent
 
 DESIGN = "design"

@@ -19,11 +19,12 @@ from uqcore.analysis.reliability.inputs import InputDistribution
 from uqcore.analysis.reliability.sampling import Centres
 from uqcore.arrays import Array
 from uqcore.stages.averaging.statistics import statistic
-from uqcore.stages.base import Job, Problem
+from uqcore.stages.job import Job
 from uqcore.stages.optimise.aims import Aim
 from uqcore.stages.optimise.front.result import DESIGN, front_of_statistics, objectives_of
 from uqcore.stages.optimise.robust import ATTEMPTS, GAP_PER_TOLERANCE, OverRandomInputs
 from uqcore.stages.optimise.searches import searched_space
+from uqcore.stages.problem import Problem
 from uqcore.stages.search.belief import Belief
 from uqcore.stages.search.limits import Limit
 from uqcore.stages.search.question import Notes, Standing, over_tolerance

@@ -11,8 +11,19 @@ from uqcore.arrays import Array, Mask
 from uqcore.stages.optimise.front.result import KeptAlong, TradeOff, Tried, objectives_of
 from uqcore.stages.optimise.result import Kept
 from uqcore.stages.optimise.wording import Asked, with_interval, written
-from uqcore.stages.summary import Choices, Colour, Figure, Line, Mark, Panel, Points, Summary, Table
-from uqcore.wording import bracketed, listing, number, percent, probability, with_unit
+from uqcore.stages.summary import (
+    Choices,
+    Colour,
+    Figure,
+    Line,
+    Mark,
+    Panel,
+    Points,
+    Rule,
+    Summary,
+    Table,
+)
+from uqcore.wording import amount, bracketed, listing, number, percent, probability, with_unit
 
 _FINEST = 1e-2  # of an objective's span along the front, which is then shown to three digits
 _ROOM = 0.02  # by judgement: a front that may yet grow by this share is worth more runs
@@ -45,7 +56,7 @@ class _Shown:
         return with_interval(ends, _FINEST * span)
 
     def amount(self, row: int, k: int, *, whole: bool = False) -> str:
-        return f"{self.value(row, k, whole=whole)} {self.units[k]}".rstrip()
+        return amount(self.value(row, k, whole=whole), self.units[k])
 
     def outcome(self, row: int) -> str:
         each = enumerate(self.aims)
@@ -60,7 +71,7 @@ class _Shown:
         aim, step = self.aims[k], self.y[end, k] - self.y[start, k]
         if aim.event:
             return f"takes {aim.phrase} from {self.value(start, k)} to {self.value(end, k)}"
-        size = f"{number(abs(step))} {self.units[k]}".rstrip()
+        size = amount(number(abs(step)), self.units[k])
         return f"{'raises' if step > 0 else 'lowers'} {aim.phrase} by {size}"
 
     def step(self, start: int, end: int, first: int = 0) -> str:
@@ -216,7 +227,8 @@ def _parallel(front: _Shown) -> tuple[Panel, Array, Array]:
         Line(x, y[front.best], "its ends", "black"),
         Line(x, y[front.knee], "its knee", "alarm"),
     ]
-    panel = Panel(marks, y="% from best to worst", ticks=ticks)
+    posts = [Rule("x", k) for k in range(len(ticks))]
+    panel = Panel([*posts, *marks], y="% from best to worst", ticks=ticks)
     return panel, np.broadcast_to(x, y.shape), y
 
 
