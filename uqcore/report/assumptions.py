@@ -10,6 +10,7 @@ from uqcore.stages.summary import Table
 from uqcore.wording import listing, number, setting, together
 
 _MOST_ROWS = 60
+_LEVELS = np.array([0.025, 0.5, 0.975])
 _FILLED = 0.95  # of its whole range: an input that reaches so much of it is given by its ends
 
 
@@ -20,7 +21,9 @@ def inputs_table(space: Space, units: Mapping[str, str], searched: Collection[st
         if not item.array:
             rows.append([item.name, _role(item, searched), *_values(item)])
         elif space.inputs[(columns := space.arrays[item.array])[0]] is item:
-            role = f"{_role(item, searched)}: {len(columns):,} values, of which this is the first"
+            is_alike = np.ptp([space.inputs[j].quantile(_LEVELS) for j in columns], 0).max() == 0
+            which = "each like this" if is_alike else "of which this is the first"
+            role = f"{_role(item, searched)}: {len(columns):,} values, {which}"
             rows.append([item.array, role, *_values(item)])
     for name, value in space.fixed.items():
         if isinstance(value, str | int | float):
@@ -51,7 +54,7 @@ def _values(item: Input) -> tuple[str, str]:
     """Word an input's range, and its median."""
     if item.levels:
         return ", ".join(map(str, item.levels)), ""
-    low, middle, high = item.quantile(np.array([0.025, 0.5, 0.975]))
+    low, middle, high = item.quantile(_LEVELS)
     median = number(middle, high - low)
     # A tabulated distribution has ends too, but far out in its tails.
     ends, inner = item.distribution.support(), item.quantile(np.array([1e-4, 1 - 1e-4]))

@@ -11,7 +11,7 @@ from uqcore.simulators.base import NO_RESULT
 from uqcore.simulators.crashes import UNTRACED
 from uqcore.simulators.failures import commonest, gist
 from uqcore.stages.doubts import Doubt, Kind
-from uqcore.stages.nearby import EARLIER, NEARBY
+from uqcore.stages.nearby import EARLIER, NEARBY, origin_of
 from uqcore.stages.problem import Problem
 from uqcore.stages.summary import Summary, Table
 from uqcore.status import Status
@@ -23,17 +23,10 @@ _MOST_FAILURES = 50
 _MOST_INPUTS = 6  # as many as fit across a printed page
 
 
-def _origin(stage: str) -> str:
-    words = {"table": "from the table", "import": "imported", "design": "first runs"}
-    words |= {"validation": "to test the emulator", "tails": "at extreme inputs"}
-    words |= {EARLIER: "from an earlier question", NEARBY: "nearby, from an earlier question"}
-    return words.get(stage, f"for `{stage}`")
-
-
 def summarise_runs(runs: xr.Dataset, problem: Problem) -> Summary:
     status, seconds = runs["run_status"].values, float(runs["run_seconds"].sum())
     stages = Counter(runs["run_stage"].values.tolist())
-    origins = listing([f"{count:,} {_origin(stage)}" for stage, count in stages.items()])
+    origins = listing([f"{count:,} {origin_of(stage)}" for stage, count in stages.items()])
     cost = f", in {duration(seconds)} of simulator time" if seconds else ""
     findings = [f"{np.sum(status == 'ok'):,} of {len(status):,} runs succeeded{cost}."]
     findings[0] += f" Of the {len(status):,}, there are {origins}."
@@ -82,7 +75,9 @@ def soundness_of(runs: xr.Dataset) -> str:
     if any(doubts_about(runs)):
         return ""
     failed = np.sum(runs["run_status"].values != Status.OK)
-    opening = f"Only {failed:,} of {runs.sizes['run']:,} runs failed" if failed else "No run failed"
+    opening = (
+        f"Only {failed:,} of {runs.sizes['run']:,} runs failed" if failed else "Every run finished"
+    )
     return f"{opening}, and no result looks like an error code, such as -9999."
 
 

@@ -34,7 +34,7 @@ _TERMS = (
     ),
     ("cell", r"cells?", "One value of an output that is a series or a map."),
     ("control", r"controls?", "An input that you choose, as opposed to one that is uncertain."),
-    ("scenario", r"scenarios?", "A named choice of the controls."),
+    ("scenario", r"scenarios?", "A named set of values for the inputs that you choose."),
     (
         "level of fidelity",
         r"fidelity",

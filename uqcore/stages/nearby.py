@@ -86,3 +86,11 @@ def alike(space: Space, x: Array, failed: Mask, offsets: Array, held: Mapping[st
             for edge in (c for c in region.conditions if c.column >= len(space)):
                 found &= edge.holds(points) == edge.holds(0 * points)
     return found
+
+
+def origin_of(stage: str) -> str:
+    """Word where runs came from, to follow their count, by their `run_stage`."""
+    words = {"table": "from the table", "import": "imported", "design": "first runs"}
+    words |= {"validation": "to test the emulator", "tails": "at extreme inputs"}
+    words |= {EARLIER: "from an earlier question", NEARBY: "nearby, from an earlier question"}
+    return words.get(stage, f"for {stage.replace('_', ' ')}")

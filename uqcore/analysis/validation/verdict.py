@@ -164,7 +164,7 @@ def _decide(
         too_wide = exact or a.capped_chi_squared < _TOO_WIDE**2
         matters = too_wide and np.nanmean(held.sd) > _VISIBLE_SD * scale
         return Verdict.SUSPECT if matters else Verdict.VALID, TOO_WIDE
-    return Verdict.VALID, "Its errors are no larger than it predicts, within chance."
+    return Verdict.VALID, "On the whole, its errors are no larger than it predicts."
 
 
 def _joint_tail(held: Holdout) -> float:

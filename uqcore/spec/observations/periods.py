@@ -41,7 +41,7 @@ def counted_ends(table: FileTable, starts: Array, axis: Coordinate, over: str | 
 
 def _said(period: str, *, is_stated: bool) -> str:
     if not period:
-        return "A value is taken as a reading at its date. For averages, add `over:` to the study."
+        return "A value is taken as a reading at its date. For daily means, say `over: 1d`."
     which = "Each value" if is_stated else "A value whose date has no day"
     return f"{which} is taken as the mean over {period}, from its date on."
 

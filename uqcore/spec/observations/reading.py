@@ -181,7 +181,10 @@ class _Reader(PlaceReader):
         self.gaps[name] = np.asarray(np.isnan(values).all(axis=1))
         self.units[name] = set(map(table.unit, columns))
         if output.unit and "" in self.units[name]:
-            table.notes.append(f"No unit was found for '{name}', so it is taken as {output.unit}.")
+            said = name if column is None else table.header[column]
+            table.notes.append(
+                f"'{said}' has no unit in brackets, so it is taken as {output.unit}."
+            )
         controls, coords, spans = self._places(output, rows, cells, texts)
         side = np.column_stack([side for _, side in limited])[rows, cells]
         if count := np.count_nonzero(side):

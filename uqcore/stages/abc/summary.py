@@ -150,8 +150,8 @@ def _tolerances(result: xr.DataTree, space: Space, order: list[int]) -> Summary:
         )
     caption = (
         "The tolerance is the largest `distance` from the observations, as the study file defines "
-        f"it, that counts as a match: here {number(used)}. If the band is level there, a stricter "
-        "one would change little. The far left has few runs."
+        f"it, that counts as a match: here {number(used)}. Further left is what a stricter "
+        "tolerance would give, from fewer runs. If that is much narrower, a caution says so."
     )
     figures = [Figure("How the posterior moves with the tolerance", panels, caption)]
     smaller = at < used

@@ -10,9 +10,10 @@ from uqcore.stages.observing.fit_figures import prediction
 from uqcore.stages.observing.fits import OutputFit
 from uqcore.stages.problem import Problem
 from uqcore.stages.summary import Figure, Heatmap, Panel, Summary, Table
-from uqcore.wording import amount, decimals, exact, number, percent, rough, whole_percent
+from uqcore.wording import amount, decimals, exact, listing, number, percent, rough, whole_percent
 
 _MOST_OUTPUTS = 4
+_RULED_OUT = 3  # log10 of odds: a step beyond decisive, on Jeffreys's scale
 _SMOOTHNESS = {"matern52": "fairly smooth", "gaussian": "very smooth", "exponential": "rough"}
 _CONTRARY = 1.5  # by judgement: smaller odds for the other side are a tie, and no disagreement
 # An error in log10 of the factor matters less the larger that is. Each is (constant, share).
@@ -26,7 +27,7 @@ def summarise(result: xr.DataTree, problem: Problem) -> Summary:
     worst = sorted(found, key=lambda name: -found[name].log10_factor)
     for k, name in enumerate(worst):
         node = found[name]
-        total += _words(name, node, _error(name, problem))
+        total += _words(name, node, problem)
         rates = map(percent, (node.type_one_error, node.power))
         factor, error = decimals(node.log10_factor, 2), decimals(node.log10_factor_error, 2)
         rows.append([name, node.verdict, factor, error, *rates])
@@ -57,13 +58,14 @@ def _strength(value: float) -> str:
 
 
 def _error(name: str, problem: Problem) -> str:
-    """Word the sd of a measurement as a clause, if the study states one for all."""
+    """Word the sd of a measurement to follow those words, if the study states one for all."""
     sds, unit = problem.observations[name].sd, problem.outputs[name].unit
     is_one = np.isfinite(sds).all() and not np.ptp(sds)
-    return f", which is {amount(number(sds[0]), unit)}," if is_one else ""
+    return f" of {amount(number(sds[0]), unit)}" if is_one else ""
 
 
-def _words(name: str, node: Evidence, error: str) -> Summary:
+def _words(name: str, node: Evidence, problem: Problem) -> Summary:
+    error, space = _error(name, problem), problem.space
     value, power, said = node.log10_factor, node.power, node.verdict
     low, high = node.detect
     opening = {
@@ -89,8 +91,15 @@ def _words(name: str, node: Evidence, error: str) -> Summary:
         headlines[0] += (
             f" An error of up to a few times the measurement's sd{error} could go unseen."
         )
+        if fitted := [space.names[j] for j in space.parameters]:
+            headlines[0] += (
+                f" So could a larger one that looks like a change in {listing(fitted, 3)}."
+            )
     if is_weaker and said is not Decision.UNDECIDED:
-        headlines.append(f"Other assumptions about the error can weaken that to {weakest}.")
+        headlines.append(
+            f"If another kind of error is assumed in {name}, the odds can be as weak as {weakest}."
+            + " None that was tried reverses them." * bool(least * value > 0)
+        )
     if said is not Decision.UNDECIDED and (variants * np.sign(value)).min() < -np.log10(_CONTRARY):
         warnings.append(f"The verdict on {name} depends on what kind of error is assumed: {span}.")
     else:
@@ -145,14 +154,12 @@ def _map(name: str, node: Evidence) -> Figure:
     best = node.sd[node.log10_local.max(0).argmax()]
     sizes, lengths = (node.sd >= 0.1) & (node.sd <= max(30, 5 * best)), node.length >= 0.005
     local = node.log10_local[np.ix_(lengths, sizes)]
-    top = max(float(local.max()), 2.0)
     mark = Heatmap(
         np.log10(node.length[lengths]),
         np.log10(node.sd[sizes]),
-        local,
-        "log10 of the Bayes factor",
-        True,
-        (-top, top),
+        local - max(float(local.max()), 0.0),  # no error at all has the value 0 in `local`
+        "support (log10), where the best has 0",
+        limits=(-_RULED_OUT, 0),
     )
     panel = Panel(
         [mark],
@@ -161,7 +168,7 @@ def _map(name: str, node: Evidence) -> Figure:
     )
     caption = (
         "Higher up are larger errors of the code, and to the right are those that vary more "
-        "slowly. The observations point to red errors, speak against blue ones, and say "
-        "least of pale ones. Read the scale: it differs from one output to another."
+        "slowly. The observations allow the yellow ones. The darkest fit them at least "
+        f"{10**_RULED_OUT:,} times worse, and are ruled out."
     )
     return Figure(f"{name}: which errors the observations allow", [panel], caption, columns=1)

@@ -98,7 +98,7 @@ def _errors_table(outputs: Mapping[str, ObservedOutput], problem: Problem) -> Ta
         }[node.kernel]
         named = axes_of(problem, name).named
         lengths = [
-            f"one {axis}" if k in named else f"{error_estimate(node.length[..., k])} in {axis}"
+            f"one {axis}" if k in named else f"{axis}: {error_estimate(node.length[..., k])}"
             for k, axis in enumerate(node.axes)
         ]
         sizes = (
@@ -118,7 +118,7 @@ def _errors_table(outputs: Mapping[str, ObservedOutput], problem: Problem) -> Ta
         "sd of a measurement",
         "discrepancy",
         "its sd",
-        "it drifts over a stretch of about",
+        "the stretch over which it stays similar",
     ]
     units = [problem.outputs[name].unit for name in outputs]
     return Table("Errors of the measurements and of the simulator", header, rows, units)

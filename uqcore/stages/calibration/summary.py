@@ -127,9 +127,10 @@ def _identification(result: xr.DataTree, problem: Problem) -> Summary:
                 "are possible. If they are not, look for a fault in the simulator."
             )
             end, way = ("top", "higher") if side > 0 else ("bottom", "lower")
+            at = amount(number(item.distribution.support()[int(side > 0)]), item.unit)
             advice.append(
-                f"The observations favour {item.name} at the very {end} of its range. If it can "
-                f"be {way} still, widen the range."
+                f"The single likeliest {item.name} is near {at}, the {end} of its range. If it can "
+                f"be {way}, widen the range. If not, check the simulator."
             )
     return Summary(findings, warnings, advice=advice)
 

@@ -8,6 +8,7 @@ import xarray as xr
 from uqcore.arrays import Mask
 from uqcore.stages.design.input_figures import level_drawn, panel_over, with_last_level
 from uqcore.stages.design.result import Evenness, Failures, RunMap
+from uqcore.stages.nearby import origin_of
 from uqcore.stages.problem import Problem, Trait
 from uqcore.stages.summary import Colour, Figure, Mark, Points, Rule, Summary, Table
 from uqcore.status import Status
@@ -97,7 +98,11 @@ def _quality(measured: Evenness) -> Table:
         if np.isfinite(getattr(measured, key)).all()
     ]
     header = ["Measure", "These runs", "Random points", "Better if"]
-    caption = "Distances are with each input scaled to run evenly from 0 to 1."
+    caption = (
+        "Distances are with each input scaled to run evenly from 0 to 1. Random points can be "
+        "ahead on a measure or two, which calls for no action: the tests of the answers decide "
+        "that."
+    )
     return Table("How evenly the first runs are spread", header, rows, caption=caption)
 
 
@@ -160,6 +165,8 @@ def _map(found: RunMap, failures: Failures | None, problem: Problem) -> Figure:
         ]
         panels.append(panel_over(marks, inputs[i], "run" if j is None else inputs[j]))
     caption = f"Each dot is a run.{level_drawn(problem)}"
+    if len(np.unique(x, axis=0)) < len(x):
+        caption += " Runs at the same inputs share a dot."
     if len(x) < found.runs:
         caption += f" {len(x):,} of the {found.runs:,} are shown."
     if len(columns) < len(inputs):
@@ -170,7 +177,7 @@ def _map(found: RunMap, failures: Failures | None, problem: Problem) -> Figure:
 def _groups(found: RunMap) -> list[tuple[str, Colour, Mask]]:
     status, origin = found.status, found.origin
     groups: list[tuple[str, Colour, Mask]] = [
-        (stage.replace("_", " "), colour, (origin == stage) & (status == Status.OK))
+        (origin_of(stage), colour, (origin == stage) & (status == Status.OK))
         for colour, stage in zip((0, 2, 4, 6, 5, 7, 3, 1), dict.fromkeys(origin), strict=False)
     ]
     lost: list[tuple[str, Colour, Mask]] = [

@@ -11,14 +11,14 @@ from uqcore.wording import counted, listing, percent, rough
 
 _KINDS = {
     "principal": "principal components",
-    "independent": "independent cells",
+    "independent": "separate emulators of the cells",
     "separable": "a separable process",
     "groups": "independent groups of cells",
     "coregional": "a linear model of coregionalisation",
     "index": "a process with its coordinates as inputs",
     "constant": "a constant",
 }
-_NOTICEABLE = 1e-3  # noise below this share of the spread is not worth a sentence
+_NOTICEABLE = 1e-3  # noise or a remainder below this share of the spread is not worth a sentence
 _MOST_DESCRIBED = 5
 
 
@@ -47,7 +47,7 @@ def summarise_emulators(result: xr.DataTree, problem: Problem) -> Summary:
         findings.append(f"{listing(joint)} are emulated jointly, by {kind}.")
     findings += _inert(varying, problem)
     (findings if problem.stochastic else warnings).extend(_noise(varying))
-    header = "Output", "Emulator", "Noise (sd)", "Inputs with next to no effect"
+    header = "Output", "Emulator", "Noise (sd)"
     rows = [_row(name, found) for name, found in facts.items()]
     units = [problem.outputs[name].unit for name in facts]
     return Summary(findings, warnings, tables=[Table("Emulators", header, rows, units)])
@@ -60,7 +60,7 @@ def _array(name: str, found: Facts) -> str:
     if others := [_KINDS[kind] for kind in found["candidates"] if kind != found["kind"]]:
         text += f", which did better in a cross-validation than {listing(others)}"
     text += "."
-    if (share := found["residual_sd"] / found["sd"]) > 1e-6:
+    if (share := found["residual_sd"] / found["sd"]) > _NOTICEABLE:
         text += (
             f" What the components leave out, {percent(share)} of its spread, is added to its "
             "uncertainty."
@@ -97,5 +97,4 @@ def _row(name: str, found: Facts) -> list[str]:
     if found.get("components", 0) > 1:
         kind += f" ({found['components']})"
     noise = rough(found["noise_sd"]) if found["noise_sd"] else "none"
-    inert = listing(found["inert"]) or "none"
-    return [name, kind if found["sd"] else "a constant", noise, inert]
+    return [name, kind if found["sd"] else "a constant", noise]

@@ -76,7 +76,8 @@ def _pairs(result: xr.DataTree, problem: Problem, fidelity: Fidelity, spent: flo
         panels.append(Panel(marks, f"{subject}, {cheap}", f"{subject}, {last}"))  # type: ignore[arg-type]
     caption = (
         f"Each dot is a {last} run, against what {cheap} gives at the same inputs. The closer the "
-        "dots follow a curve, the better the cheaper level can stand in."
+        "dots follow a curve, the better the cheaper level can stand in. It need not be the dashed "
+        "line: a steady difference is corrected for."
     )
     figures = [Figure("The levels against each other", panels, caption)] if panels else []
     return Summary(findings, warnings, figures=figures)
@@ -84,7 +85,7 @@ def _pairs(result: xr.DataTree, problem: Problem, fidelity: Fidelity, spent: flo
 
 def _saving(name: str, found: LevelPairs, fidelity: Fidelity, spent: float, can_run: bool) -> str:
     last = fidelity.levels[-1]
-    uncorrected = f" But {last} runs alone could not correct for the mesh." * bool(fidelity.sizes)
+    uncorrected = " One level alone would not show whether the mesh errs." * bool(fidelity.sizes)
     if found.runs_alone < _WORTH_SAYING * spent:
         said = f"For {name}, {last} runs alone would give as good an emulator at the same cost."
         return said + uncorrected
@@ -124,8 +125,8 @@ def _meshes(result: xr.DataTree, problem: Problem, fidelity: Fidelity) -> Summar
     figure = Figure("Convergence with the mesh", panels[:_MOST_SHOWN], caption)
     note = (
         "At order 2, halving the size divides the error by 4. The last two columns are the typical "
-        "errors of a prediction that remain after the correction. The error under Validation can "
-        "be larger, since its fits lack the runs that test them."
+        "errors of a prediction that remain after the correction. Validation can show a larger "
+        "error, because it leaves some runs out."
     )
     tables = [Table("The mesh's own error", header, rows, caption=note)]
     return Summary(findings[:_MOST_SHOWN], tables=tables, figures=[figure] * bool(panels))
@@ -145,8 +146,8 @@ def _converging(subject: str, found: MeshError, unit: str, last: str) -> str:
     else:
         miss = f"{'too high' if low > 0 else 'off'} by {estimate(error, low, high)}"
     said = (
-        f"With {last}, {subject} is {amount(miss, unit)} on average, and the results are "
-        "corrected for that. "
+        f"With {last}, {subject} is {amount(miss, unit)} on average over all inputs. Each result "
+        "is corrected for the error at its own inputs, which can be larger. "
     )
     if found.observed:
         said += f"Its order of convergence is {_order(found)}. "

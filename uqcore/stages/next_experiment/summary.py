@@ -26,6 +26,7 @@ _MODEL_SHARE = 0.3  # of the variance, from which the model's error moves the sd
 _FEWEST_DRAWS = 30  # with fewer, an sd is uncertain by over a tenth
 _WIDER = 2.5  # times the sd, from which a twentieth of the draws hold a third of the variance
 _FEWEST_MEMBERS = 25  # with fewer, two unrelated residuals often correlate by 0.4
+_HOW_MANY = "The set has as many measurements as the study file asks for, under `choose`."
 _BOUND_THEM = "Give the errors a range under `calibration.priors`, as in `sd: [LOW, HIGH]`."
 
 
@@ -152,7 +153,7 @@ def _choice(found: Choice) -> Summary:
         for c, s in zip(chosen, found.sd_chosen, strict=True)
     ]
     tables = [
-        Table("The best set, as each measurement is added", header, steps),
+        Table("The best set, as each measurement is added", header, steps, caption=_HOW_MANY),
         Table(f"Each candidate alone, the best{by_cost} first", [*header, "narrower by"], rows),
     ]
     shown, whole = order[:_DRAWN], 100 / (now or 1)

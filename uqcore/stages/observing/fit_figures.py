@@ -170,8 +170,9 @@ def discrepancy(name: str, node: OutputFit, problem: Problem) -> Figure | None:
                 )
             )
     caption = (
-        "Reality minus the simulator, with 95% bands. This allows for doubt about the inputs. The "
-        "figure of the calibrated prediction does not: it subtracts one best-fitting curve."
+        "Reality minus the simulator, with 95% bands. Here the simulator is taken at every "
+        "plausible set of inputs. The figure of the calibrated prediction subtracts only the best "
+        "one, so its band is as wide as that of the real system."
     )
     return Figure(f"{name}: the discrepancy", panels, caption)
 

@@ -116,8 +116,11 @@ def marginal_table(title: str, data: Marginals, space: Space) -> Table:
                 *([""] * 4 if item.levels else moments),
             ]
         )
-    header = ["input", "median", "mean", "its error from limited runs", "sd", "uncertainty left"]
-    caption = "The uncertainty left is the width of the interval, as a share of the prior's."
+    header = ["input", "median", "mean", "the mean's error", "sd", "uncertainty left"]
+    caption = (
+        "The mean's error is one sd of how far it would move with another set of as many runs. The "
+        "uncertainty left is the width of the interval, as a share of the prior's."
+    )
     return Table(title, header, rows, [item.unit for item in space.inputs], caption)
 
 

@@ -79,7 +79,7 @@ def summarise_optimum(result: xr.DataTree, asked: Asked) -> Summary:
             row.append(written(item, x, 0.0))
     slices = _slices(found, Slices.read(result["slices"]), asked)
     figures = [slices, progress]
-    caption = "Only the best found is known to keep the limits." if limits else ""
+    caption = "Other values in an interval may break a limit, so round with care." * bool(limits)
     tables = [Table("The optimum", header, rows, [item.unit for item in inputs], caption)]
     if limits:
         tables.append(asked.kept_table(Kept.read(result["limits"]), "optimum"))
@@ -180,7 +180,7 @@ def _progress(found: BestInputs, path: SearchPath, asked: Asked) -> Figure:
     label = with_unit(found.output, replace(asked.aims[0], functional=None).unit(asked.problem))
     caption = "Each dot is the result of one run, in the order in which they were planned."
     if found.of_statistic:
-        caption += " A run can look better than the optimum by chance"
-        caption += ", or because its design breaks a limit." if asked.limits else "."
+        caption += f" What counts is {asked.aims[0].phrase}, so single runs can look better"
+        caption += ", as can those whose design breaks a limit." if asked.limits else "."
     caption += level_drawn(asked.problem)
     return Figure("Progress of the search", [Panel(marks, "run", label)], caption)

@@ -50,7 +50,9 @@ class Asked:
             pairs = zip(each, 1 - self.allowed, strict=True)
             each = [f"{words} with a probability of at least {exact(p)}" for words, p in pairs]
         subject = "Each design" if len(self.aims) > 1 else "It"
-        margin = "" if self.is_random else ", with no margin added"
+        margin = (
+            "" if self.is_random else ". No safety factor is added, so a limit may be only just met"
+        )
         return [f"{subject} keeps {listing(each)}{margin}."] if each else []
 
     def design(self, x: Array, without: Sequence[str] = ()) -> str:
@@ -116,14 +118,16 @@ class Asked:
         if found.confirming and is_sound:
             tests.append(
                 f"{answer} was tested by {counted(found.confirming, 'fresh run')} at those inputs, "
-                "and its interval allows for what they gave."
+                "after it was chosen. No other choice then looked clearly better, and its interval "
+                "covers what those runs suggest."
             )
         if found.tests and is_sound:
             where = "near it or where a better one might be"
             where = "at or near that design" if random else where
             tests.append(tested_sentence(found.tests, answer, where))
         warnings = [
-            "Inputs at which runs fail were not searched, so a better answer may lie there."
+            "Inputs at which runs fail were not searched. No run confirms what is predicted there, "
+            "so a better answer is not ruled out."
         ] * (found.failures and not found.crashing)
         limits = [(side.output, side.threshold) for limit in self.limits for side in limit.sides]
         return Summary(findings + tests, warnings, assurances=tests, limits=limits)

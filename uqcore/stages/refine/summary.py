@@ -37,8 +37,8 @@ def summarise_refinement(result: xr.DataTree, problem: Problem) -> Summary:
     figure = Figure(
         "Error against runs",
         [_panel(name, node, found.run_count) for name, node in outputs[:_PLOTTED]],
-        "The emulator's typical error, estimated before each round and at the end. A rise usually "
-        "means that a round found a new feature of the output.",
+        "The emulator's own estimate of its error, before each round and at the end. A rise "
+        "usually means that a round found a new feature of the output.",
     )
     return Summary(
         [made, *(_progress(name, node) for name, node in outputs[:_NAMED])],
@@ -54,7 +54,8 @@ def _progress(name: str, node: RefinedOutput) -> str:
     return (
         f"The emulator's own estimate of its error in {name} is now {percent(errors[-1])} of the "
         f"output's spread{before}. The target of {percent(node.target)} is "
-        f"{'met' if node.met else 'not met'}, and the emulator is {node.verdict}."
+        f"{'met' if node.met else 'not met'}, and the emulator is {node.verdict}. Validation can "
+        "show a larger error, because it leaves some runs out."
     )
 
 

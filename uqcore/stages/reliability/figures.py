@@ -49,7 +49,7 @@ def reliability_figures(
     if len(order) > 1:
         panels.append(_map(runs, event, FailureRegions.read(result["regions"]), order, problem))
     caption = (
-        "The search first spreads runs far out, and then places them near the limit. The dots also "
+        "Some runs are placed near the limit, and others far from it, as a check. The dots also "
         f"differ in the inputs that are not drawn.{level_drawn(problem)}"
     )
     return figures + [Figure("The runs against the limit", panels, caption, columns=2)] * bool(

@@ -131,7 +131,7 @@ def _regions(
             way = f"way {1 + np.sum(positions[:k] == i)}"
             header[1 + k] = f"{scenarios[i]}, {way}" if scenarios[i] else way
     rows.append(
-        ["distance from the median inputs, in sd", *(decimals(sds, 2) for sds in regions.distance)]
+        ["how unusual, as a reliability index", *(decimals(sds, 2) for sds in regions.distance)]
     )
     for item, values in zip(problem.space.inputs, regions.design_point.T, strict=True):
         label = with_unit(item.name, item.unit)

@@ -96,6 +96,9 @@ def summarise_record(record: Mapping[str, Sequence[int]]) -> Summary:
         return Summary()
     rows = [(name, predicted, held) for name, (held, predicted) in record.items()]
     header = ["Output", "Runs predicted", "Within their 95% interval"]
-    caption = "These include any fresh runs that are mentioned as a test."
+    caption = (
+        "These are runs that were added for this section. They go where an emulator is unsure or "
+        "the answer is at stake, so more than 1 in 20 can miss. Each row is predicted on its own."
+    )
     title = "Runs that were predicted before they were made"
     return Summary(tables=[Table(title, header, rows, caption=caption)])

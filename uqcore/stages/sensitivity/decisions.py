@@ -158,8 +158,9 @@ def summarise_decision(node: xr.Dataset, where: str, unit: str) -> Summary:
     step = f"Choose '{decisions[best]}'{where}."
     if worth:
         step = (
-            f"Choose '{decisions[best]}'{where}, unless {names[0]} can first be measured precisely "
-            f"for less than {amount(rough(partial.value[0]), unit or 'units of loss')}."
+            f"If {names[0]} can be measured precisely for less than "
+            f"{amount(rough(partial.value[0]), unit or 'units of loss')}, do so, and run the study "
+            f"again with its value. Otherwise choose '{decisions[best]}'{where}."
         )
     rows = [[name, worded(loss.at(i), scale)] for i, name in enumerate(decisions)]
     bars = Bars(names, partial.value, low=partial.low, high=partial.high)

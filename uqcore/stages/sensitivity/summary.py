@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from math import ceil
 
 import numpy as np
 import xarray as xr
@@ -35,6 +36,7 @@ from uqcore.stages.sensitivity.result import DECISION, GROUP, INPUT, Sensitiviti
 from uqcore.stages.summary import HEADLINES, Summary, Table
 from uqcore.wording import (
     bracketed,
+    counted,
     decimals,
     listing,
     number,
@@ -46,7 +48,7 @@ from uqcore.wording import (
 
 Groups = Mapping[str, Sequence[str]]
 _WIDE = 0.2  # by judgement: indices whose intervals are so wide can easily swap places
-_SURE = 0.02  # shares with narrower intervals are said to be within this, and have no brackets
+_SURE = 0.02  # shares with narrower intervals have one bound for all, and no brackets
 _NAMED = 4  # inputs in a sentence
 _WORTH = 0.05  # a smaller share of the variance is under 3% of the sd, and gets no mention
 _MEANINGS = {
@@ -161,7 +163,9 @@ def _leaders(node: xr.Dataset) -> str:
         + (whole_percent(float(index.value)) if is_sure else bracketed(index, whole_percent))
         for k, (name, index) in enumerate(leading)
     ]
-    return listing(parts) + f" (± {percent(_SURE)} at most)" * is_sure
+    error = max(float(max(i.high - i.value, i.value - i.low)) for _, i in leading)
+    points = counted(max(1, ceil(100 * error)), "percentage point") if is_sure else ""
+    return listing(parts) + f" (to within {points})" * is_sure
 
 
 def _drivers(title: str, node: xr.Dataset) -> str:

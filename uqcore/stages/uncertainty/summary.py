@@ -27,9 +27,11 @@ from uqcore.stages.uncertainty.tables import mean_and_range, spread_of, summaris
 from uqcore.wording import amount, bracketed, chance, exact, listing, percent, rough, whole_percent
 
 _ONE_SPECIMEN = (
-    "A probability is for one new {}, and its bracket is only the precision of the calculation. "
-    "With few observed, the share of the whole population can lie well outside it."
+    "This is the best estimate for one new {0}, and allows for how few were observed. Brackets "
+    "show only the precision of the calculation: what the whole population would give can lie well "
+    "outside them, and observing another {0} narrows that."
 )
+_ENOUGH_FOR_ENDS = 200  # runs, of which five lie beyond each end of a 95% range
 _PLACES = 6  # of a probability: the sample is too small to show a rarer event
 _LARGE_SHARE = 0.1  # of the variance, which adds about 5% to the sd
 
@@ -53,7 +55,7 @@ def summarise_uncertainty(result: xr.DataTree, problem: Problem, *, posterior: b
     if extrapolation.gap:
         return summary
     summary += _shares({name: nodes[name] for name in varying}, problem)
-    return summary + summarise_tables(varying) + _figures(varying, problem)
+    return summary + summarise_tables(varying, problem, posterior) + _figures(varying, problem)
 
 
 def _findings(
@@ -141,9 +143,11 @@ def _basis(result: xr.DataTree, problem: Problem, posterior: bool) -> Summary:
     elif problem.having(Trait.GIVES_POSTERIOR):
         findings.append("These figures are from before calibration, as `inputs: prior` asks.")
     if simulated := found.method == "monte_carlo":
+        each = samples // max(len(problem.scenarios), 1)
         findings.append(
             f"The numbers are worked out directly from {samples:,} runs at random inputs"
-            + (", shared among the scenarios." if len(problem.scenarios) > 1 else ".")
+            + (f", or {each:,} in each scenario." if each < samples else ".")
+            + " With so few, the ends of a 95% range are rough." * (each < _ENOUGH_FOR_ENDS)
         )
     if failing:
         lost = f"Runs would fail in about {percent(failing)} of the inputs' cases"

@@ -8,6 +8,7 @@ import xarray as xr
 
 from uqcore.analysis.uncertainty.integration import Estimate
 from uqcore.stages.averaging.grids import axis_label, in_scenario, usual, worded
+from uqcore.stages.problem import Problem
 from uqcore.stages.result import Variable
 from uqcore.stages.summary import Summary, Table
 from uqcore.stages.uncertainty.figures import Scenarios
@@ -35,7 +36,9 @@ def _placed(node: xr.Dataset, found: Estimate) -> str:
     return worded(found.map(lambda value: value + turns), spread_of(node))
 
 
-def summarise_tables(outputs: Mapping[str, Scenarios]) -> Summary:
+def summarise_tables(
+    outputs: Mapping[str, Scenarios], problem: Problem, posterior: bool
+) -> Summary:
     scalars = {
         n: each
         for n, each in outputs.items()
@@ -70,15 +73,19 @@ def summarise_tables(outputs: Mapping[str, Scenarios]) -> Summary:
         found = Distribution.quantile.estimate(node)
         quantiles.append([label, *(_placed(node, found.at(i)) for i in range(len(found.value)))])
     levels = [f"{exact(100 * level)}%" for level in example[LEVEL].values]
-    caption = (
-        "The 95% range is where the output itself lies. Brackets show how precisely its mean and "
-        "sd are known."
-    )
+    brackets = "Brackets show how precisely each number was worked out."
+    if problem.space.per and posterior:
+        brackets += (
+            f" The numbers are for one new {problem.space.per}. Those of the whole population are "
+            "far less certain than the brackets suggest."
+        )
+    caption = f"The 95% range is where the output itself lies. {brackets}"
     if Distribution.emulator_share.within(example):
-        caption += " The last column is the part that the emulator's approximation adds."
+        mesh = ", with the error left from the mesh" * problem.space.is_extrapolated
+        caption += f" The last column is the part that the emulator's approximation adds{mesh}."
     below = (
         "The output stays below each value with the probability at the head of its column. The "
-        "95% range above is estimated in another way, so its ends can differ a little."
+        f"95% range above is estimated in another way, so its ends can differ a little. {brackets}"
     )
     if any(each.startswith("at ") for row in quantiles for each in row[1:]):
         below += " With few runs, an extreme quantile can be bounded on one side only."

@@ -47,11 +47,12 @@ _GRAVITY = {Verdict.INVALID: 0, Verdict.SUSPECT: 1, Verdict.VALID: 2}
 _MOST_DESCRIBED = 6
 _WORTH_EXPLAINING = 0.85  # a coverage below this reads as a failure
 _FEW = 8  # runs, by judgement: fewer can hardly show that intervals are too narrow
+_FAR = 3  # predicted sd: an error beyond this catches the eye
 _MOST_DRAWN = 4
 _MOST_INPUTS = 9
 _HEADER = (
     "Output",
-    "Verdict",
+    "Its emulator is",
     "Typical error, of the spread",
     "Within the 95% interval",
     "Acceptable share within it",
@@ -78,7 +79,9 @@ def summarise_validation(result: xr.DataTree, problem: Problem) -> Summary:
     worst = sorted(found, key=lambda n: (_GRAVITY[found[n].verdict], -found[n].relative_error))
     varying = [name for name in worst if found[name].relative_error]
     findings = [
-        _finding(name, found[name], problem.outputs[name].unit) for name in worst[:_MOST_DESCRIBED]
+        _finding(name, found[name], unit := problem.outputs[name].unit)
+        + _far_misses(result.children[name], unit)
+        for name in worst[:_MOST_DESCRIBED]
     ]
     if len(worst) > _MOST_DESCRIBED:
         verdicts = [each.verdict for each in found.values()]
@@ -90,13 +93,15 @@ def summarise_validation(result: xr.DataTree, problem: Problem) -> Summary:
     tails = _untested_tails(Tested.read(result), problem)
     is_fresh = Tested.read(result).method is Scheme.FRESH
     unseen = f"{tested} that it had not seen" if is_fresh else f"{tested}, left out a few at a time"
-    passed = _assurances(weakest, len(found), unseen, runs)
+    passed = _assurances(weakest, len(found), unseen)
     if passed and not (tails.untested or Extrapolation.read(result).failing):
         passed.append("The runs leave no large gap in the range of the inputs.")
+    weak = f"The emulator's test is a weak one, as it rests on only {tested}."
     return tails + Summary(
+        untested=[weak] if passed and runs < _FEW else [],
         findings=[
             *findings,
-            _method(result, tested),
+            _method(result, tested, problem),
             *[_SEARCHED] * ("optimise" in problem.stages),
         ],
         assurances=passed,
@@ -128,6 +133,11 @@ def _untested_tails(found: Tested, problem: Problem) -> Summary:
     )
 
 
+def _share(coverage: float) -> str:
+    """Write a coverage, which is 100% only if nothing was missed."""
+    return percent(coverage) if coverage > 0.99 else whole_percent(coverage)
+
+
 def _finding(name: str, found: Assessment, unit: str) -> str:
     opening = f"The emulator of {name} is {found.verdict}"
     if not found.relative_error:
@@ -136,14 +146,28 @@ def _finding(name: str, found: Assessment, unit: str) -> str:
     error += f"or {percent(found.relative_error)} of the spread among the runs"
     if found.relative_error < NEGLIGIBLE:
         return f"{opening}: {error}. {found.cause}"
-    held = f"its 95% intervals held {whole_percent(found.coverage)} of the values tested"
+    held = f"its 95% intervals held {_share(found.coverage)} of the values tested"
     if found.verdict is Verdict.VALID and found.coverage < _WORTH_EXPLAINING:
         by_chance = found.coverage >= found.coverage_reference[0]
         held += ", as a test this small can give" if by_chance else ", and the others were close"
     return f"{opening}: {error}, and {held}. {found.cause}"
 
 
-def _assurances(worst: Assessment, outputs: int, runs: str, count: int) -> list[str]:
+def _far_misses(node: xr.DataTree, unit: str) -> str:
+    """Give the size of the errors that stand out in the figures of a valid emulator."""
+    found, is_far = assessment(node), abs(node["standardised"].values) > _FAR
+    if found.verdict is not Verdict.VALID or found.relative_error < NEGLIGIBLE or not is_far.any():
+        return ""
+    largest = abs(node["observed"].values - node["mean"].values)[is_far].max()
+    count = int(is_far.reshape(len(is_far), -1).any(1).sum())
+    return (
+        f" In {counted(count, 'run')} the error was far more than predicted, but at most "
+        f"{amount(rough(largest), unit)}, or "
+        f"{percent(largest * found.relative_error / found.rmse)} of the spread."
+    )
+
+
+def _assurances(worst: Assessment, outputs: int, runs: str) -> list[str]:
     if worst.verdict is not Verdict.VALID:
         return []
     who, most = ("The emulator", "") if outputs == 1 else ("Every emulator", "at most ")
@@ -152,22 +176,26 @@ def _assurances(worst: Assessment, outputs: int, runs: str, count: int) -> list[
         f"{most * (worst.relative_error >= 1e-5)}{percent(worst.relative_error)} of the spread "
         "among the runs."
     )
-    return [passed + " With so few runs, that is a weak test." * (count < _FEW)]
+    return [passed]
 
 
-def _method(result: xr.DataTree, runs: str) -> str:
-    fitted = Tested.read(result).fitted_runs
+def _method(result: xr.DataTree, runs: str, problem: Problem) -> str:
+    fitted, cheaper = Tested.read(result).fitted_runs, " and the cheaper runs"
+    cheaper *= bool(problem.space.fidelity)
     if Tested.read(result).method is Scheme.FRESH:
-        test = f"For the test, a fit to {fitted:,} runs had to predict {runs} made for the purpose"
+        made = "succeeded among those made" if Extrapolation.read(result).failing else "were made"
+        runs = f"the {runs} that {made} for the purpose"
+        test = f"For the test, a fit to {fitted:,} runs{cheaper} had to predict {runs}"
     else:
-        test = f"In a cross-validation, each of {runs} was predicted from about {fitted:,} others"
-    return f"{test}. The answers come from a fit to all the runs, which should do better."
+        others = f"about {fitted:,} others{cheaper}"
+        test = f"In a cross-validation, each of {runs} was predicted from {others}"
+    return f"{test}. The emulator in use is fitted to all the runs, and should do better."
 
 
 def _row(name: str, found: Assessment, runs: int) -> list[str]:
     reference = found.coverage_reference
     tests = [
-        whole_percent(found.coverage),
+        _share(found.coverage),
         f"{whole_percent(reference[0])} to {whole_percent(reference[-1])}",
         f"{number(found.chi_squared)} ({runs})",
         f"{number(found.mahalanobis)} ({found.mahalanobis_size})",
@@ -278,7 +306,10 @@ def _by_input(name: str, result: xr.DataTree, problem: Problem) -> Figure:
             Points(np.repeat(x[:, i], errors.shape[1]), errors.ravel()),
         ]
         panels.append(panel_over(marks, item, _SCALED))
-    caption = "A trend or a widening fan shows where the emulator does not follow the simulator."
+    caption = (
+        "A trend or a widening fan shows where the emulator follows the simulator least well. "
+        "That matters only if many dots there are well beyond the grey lines."
+    )
     if x.shape[1] > _MOST_INPUTS:
         caption += f" These are the {_MOST_INPUTS} inputs with the strongest pattern."
     return Figure(f"Errors of {name} against the inputs", panels, caption)
@@ -290,6 +321,7 @@ def _array_figures(name: str, node: xr.DataTree, spec: Output) -> list[Figure]:
     coverage = _over_cells(maps["cell_coverage"], "share", "Coverage of the 95% intervals", 0.95)
     where = (
         "Coverage is the share of test runs within their 95% interval, and should be about 0.95. "
+        "With few runs, one cell's can be far lower by chance, so the verdict takes all together. "
         "Any cells that are constant or missing are blank."
     )
     accuracy = Figure(f"Accuracy of {name} over {listing(spec.dims)}", [rmse, coverage], where, 2)

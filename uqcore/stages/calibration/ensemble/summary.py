@@ -70,7 +70,10 @@ def _checked(result: xr.DataTree, problem: Problem) -> Summary:
         warnings.append(failed_members(checks).cause)
     if checks.wild:
         warnings.append(str(wild_members(checks)))
-    passed = "Fresh runs at the calibrated inputs matched the observations as well as expected."
+    passed = (
+        "The last round made fresh runs at the calibrated inputs. They missed the observations by "
+        "no more than the known errors explain."
+    )
     return Summary(
         warnings=warnings, assurances=[] if any(ensemble_doubts(result, problem)) else [passed]
     )
@@ -90,7 +93,10 @@ def _unknowns(found: Unknowns, problem: Problem) -> Table:
         "The unknowns" if len(order) == len(found.input) else "The unknowns that were learnt best"
     )
     units = [_units(problem).get(name, "") for name in found.input[order]]
-    caption = "The uncertainty left is the sd after calibration, as a share of that before."
+    caption = (
+        "The uncertainty left is the sd after calibration, as a share of that before. For a skewed "
+        "input it is that of a scale that removes the skew, such as the logarithm."
+    )
     return Table(title, ["input", "median", "uncertainty left"], rows, units, caption)
 
 

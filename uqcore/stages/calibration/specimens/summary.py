@@ -27,6 +27,7 @@ from uqcore.stages.problem import Problem
 from uqcore.stages.summary import Summary, Table
 from uqcore.wording import estimate, listing, number, together, with_unit
 
+_SKEW = "The last column has the range of 95% of them, which is lopsided if an input is skewed."
 _FEW = 5  # specimens: with fewer, the 95% interval of an sd spans over a factor of five
 _MOST_LISTED = 200
 _OUTERMOST = 0.001  # of the prior: a right one puts a population's centre there next to never
@@ -123,7 +124,7 @@ def _population(result: xr.DataTree, problem: Problem) -> Summary:
         "With so few specimens, the population's spread rests mostly on the inputs' distributions."
     )
     header = ["input", "typical value", f"sd from one {per} to another", f"in a new {per}"]
-    table = Table("The population", header, rows)
+    table = Table("The population", header, rows, caption=_SKEW)
     point = [(item.name, inputs.median[j]) for j, item in enumerate(prior.inputs)]
     summary = Summary(findings, [few] * (count < _FEW), tables=[table], point=point)
     return summary + Summary(headlines=findings[:2])
