@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import xarray as xr
 from scipy import stats
 from studies import summary
 
@@ -12,6 +13,8 @@ from uqcore.report.assumptions import inputs_table
 from uqcore.report.figures import draw
 from uqcore.report.page import Page, _named
 from uqcore.report.sections import Picture, Section
+from uqcore.simulators.command.parsers import read_output
+from uqcore.simulators.outputs import Output
 from uqcore.space import Space
 from uqcore.stages.design.input_figures import panel_over
 from uqcore.stages.summary import Figure, Line, Panel, Points, Summary, Zones
@@ -124,24 +127,51 @@ def test_the_advice_on_a_series_is_for_the_cell_that_its_forecast_names(run):
     assert said.advice[0].startswith("To make y at year = 2020 less uncertain, measure b")
 
 
-def test_a_coordinate_has_its_unit_in_sentences_and_on_axes_and_costs_no_run(run):
-    def finished(**more):
-        times = {"coords": {"time": [10, 20, 30]}}
-        return run(
-            lambda a: {"y": [a, 2 * a, 3 * a], "z": [a, a, a]},
-            {"a": UNIT},
-            {"y": times, "z": times | more},
-            only=["uncertainty"],
-            design={"size": 10},
-        )
-
-    before = finished()["uncertainty"].attrs["digest"]
-    results = finished(coord_units={"time": "s"})
+def test_a_coordinate_has_its_unit_in_sentences_and_on_axes(run):
+    times = {"coords": {"time": [10, 20, 30]}}
+    results = run(
+        lambda a: {"y": [a, 2 * a, 3 * a], "z": [a, a, a]},
+        {"a": UNIT},
+        {"y": times, "z": times | {"coord_units": {"time": "s"}}},
+        only=["uncertainty"],
+        design={"size": 10},
+    )
 
     said = summary(results, "uncertainty")
     assert "most uncertain at time = 30 s" in said.headlines[0]
     assert said.figures[0].panels[0].x == "time (s)"
-    assert results["uncertainty"].attrs["digest"] == before
+
+
+@pytest.mark.parametrize("name", ["runs.csv", "runs.nc"])
+def test_a_table_of_runs_is_read_again_in_a_coordinates_new_unit(run, tmp_path, name):
+    a, time = np.linspace(0, 1, 12), np.arange(0.0, 121)
+    runs = xr.Dataset({"a": ("run", a), "y": (("run", "time"), a[:, None] + time)})
+    runs = runs.assign_coords(time=("time", time, {"units": "s"}))
+    runs.to_netcdf(tmp_path / "runs.nc")
+    runs.to_dataframe().reset_index("time").rename(columns={"time": "time (s)"}).to_csv(
+        tmp_path / "runs.csv", index=False
+    )
+
+    def means(unit):
+        output = {"coords": {"time": [1, 2]}, "coord_units": {"time": unit}}
+        table = {"table": str(tmp_path / name)}
+        results = run(table, {"a": UNIT}, {"y": output}, only=["uncertainty"])
+        return results["uncertainty/y"]["mean"].values
+
+    assert means("s") == pytest.approx([1.5, 2.5], abs=0.01)
+    assert means("min") == pytest.approx([60.5, 120.5], abs=0.01)
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.nc"])
+def test_a_solvers_file_is_converted_to_a_coordinates_unit(tmp_path, name):
+    (tmp_path / "out.csv").write_text("time (s),y\n0,1\n120,2\n")
+    time = ("time", [0.0, 120], {"units": "s"})
+    xr.Dataset({"y": ("time", [1.0, 2])}, {"time": time}).to_netcdf(tmp_path / "out.nc")
+    given = {"from": name, "coords": {"time": [1, 2]}, "coord_units": {"time": "min"}}
+
+    read = read_output(tmp_path, "y", Output.model_validate(given))
+
+    assert read["y.time"] == pytest.approx([0, 2])
 
 
 def test_observations_are_converted_to_a_coordinates_unit(tmp_path):

@@ -57,9 +57,9 @@ class Output(Settings):
     coords: dict[str, Values] = {}
     """For an array, the values of each coordinate, in the order of its axes: numbers, names,
     dates or times of day. Nothing is interpolated between names."""
-    coord_units: dict[str, str] = Field({}, exclude=True)  # so that it is in no digest
-    """The unit of each coordinate's numbers, as in `{time: s}`, for the report. A column of the
-    observations in another unit is converted to it."""
+    coord_units: dict[str, str] = Field({}, exclude=True)  # its digest is in `wording`
+    """The unit of each coordinate's numbers, as in `{time: s}`. It is shown in the report, and a
+    column or netCDF variable in another unit is converted to it."""
     unit: str = ""
     """Shown in the report. A column or netCDF variable in another unit is converted to it."""
     description: str = Field("", exclude=True)  # so that it is in no digest
@@ -153,7 +153,7 @@ class Output(Settings):
     @property
     def wording(self) -> list[object]:
         """The coordinates that are more than plain numbers, as JSON-like data for a digest."""
-        return [
+        return [*sorted(self.coord_units.items())] + [
             (
                 dim,
                 axis.kind.name,

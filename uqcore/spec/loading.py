@@ -69,6 +69,10 @@ def _sharing_units(outputs: dict[str, Output]) -> dict[str, Output]:
     for name, output in outputs.items():
         for dim, unit in output.coord_units.items():
             key = f"outputs.{name}.coord_units.{dim}"
+            if output.formula is not None:
+                raise SettingError(
+                    key, "a formula has the coordinates of its arrays, units and all"
+                )
             if dim not in output.coords:
                 raise SettingError(key, f"it is not among `coords`. {suggest(dim, output.coords)}")
             if (axis := Coordinate.of(output.coords[dim])).kind is not Along.NUMBERS or axis.clock:

@@ -152,6 +152,28 @@ def test_the_intervals_of_a_random_simulator_hold_at_a_sharp_optimum(tmp_path):
     assert np.all(np.sum(held, axis=0) >= 4)
 
 
+@pytest.mark.slow
+def test_a_design_that_was_tested_against_a_limit_is_kept_whatever_the_batch(tmp_path):
+    """On a slope, any step towards the limit is surely better, but it is worth next to nothing."""
+    model = """
+    import numpy as np
+    def f(a, seed):
+        return dict(zip("yg", a + 0.1 * np.random.default_rng(seed).normal(size=2)))
+    """
+    text = RANDOM.replace("{y: {}}", "{y: {}, g: {}}") + "only: [optimise]\n"
+    text += "optimise: {maximise: y, budget: 120, batch: 500, subject_to: "
+    text += "{g: {below: 0.7, probability: 0.9}}}"
+    kept = []
+    for seed in range(4):
+        (folder := tmp_path / str(seed)).mkdir()
+        results = finish(folder, text + f"\nseed: {seed}", model_py=model)
+        [a], last = results["optimise"]["location"].values, results.table("runs")["a"].tail(18)
+        assert last.nunique() == 1 and stats.norm.cdf(0.7, a, 0.1) > 0.9
+        kept.append(last.iloc[0] == a)
+    # Unlucky runs there rightly tell against about one in six, and three of four once in 60 times.
+    assert sum(kept) >= 2
+
+
 def test_a_noisy_optimum_has_a_regret_unless_no_draw_has_its_minimum_elsewhere():
     x, value = np.zeros(1), stats.norm.ppf(np.arange(0.5, 10_000) / 10_000)
     here, borne = np.zeros((len(value), 1)), np.array([0, 3])

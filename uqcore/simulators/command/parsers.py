@@ -20,7 +20,7 @@ from uqcore.simulators.tables.reader import open_text, read_table
 from uqcore.simulators.values.coordinates import MAX_CELLS, Along, Coordinate
 from uqcore.simulators.values.missing import is_code, likely_codes, remedy
 from uqcore.simulators.values.numerals import number, numbers
-from uqcore.simulators.values.units import encode_unit, unit_key
+from uqcore.simulators.values.units import conversion, encode_unit, unit_key
 
 MAX_TEXT_BYTES = 200_000_000
 _REDUCTIONS: dict[str, Callable[[Array], Any]] = {
@@ -314,5 +314,11 @@ def _netcdf(path: Path, key: str, output: Output) -> Found:
                 variable = variable.transpose(*order, ...)
             return (dated(variable) if name in clocked else variable).values
 
-        found = _with_grids(get, lambda name: name in data.variables, key, output)
-        return _with_unit(found, unit_of(data.variables[key]))
+        values, grids = _with_grids(get, lambda name: name in data.variables, key, output)
+        for dim in grids.keys() & output.coord_units:
+            theirs = unit_of(_entry(data, data.variables, str(output.coord_keys.get(dim, dim))))
+            try:
+                grids[dim] = conversion(theirs, output.coord_units[dim])(grids[dim])
+            except ValueError as reason:
+                raise Unreadable(f"'{dim}' {reason}") from None
+        return _with_unit((values, grids), unit_of(data.variables[key]))

@@ -115,6 +115,8 @@ def _variable(table: FileTable, column: int, output: Output) -> tuple[Array, dic
                 grids[dim] = axis.encode(given)
             except ValueError as reason:
                 raise InputError(f"{table.name}: '{dim}' holds {reason}.") from None
+            if axis.unit and (own := table.find(dim)) is not None:
+                grids[dim] = table.conversion(own, axis.unit)(grids[dim])
     return values.astype(float), grids
 
 

@@ -156,7 +156,7 @@ class FileTable:
             found = conversion(self.unit(column), unit)
         except ValueError as reason:
             remedy = (
-                "Correct whichever is wrong, or leave out `unit` to take the numbers as they are"
+                "Correct whichever is wrong, or give the study no unit, to take them as they are"
             )
             raise InputError(f"{self.name}: column '{title}' {reason}. {remedy}.") from None
         if found.said:

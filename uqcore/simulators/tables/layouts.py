@@ -60,7 +60,7 @@ def coordinate_column(
     if holds_dates(table, column, axis):
         return read_instants(table, column, axis, timing)
     if axis.kind is Along.NUMBERS:
-        convert = table.conversion(column, axis.clock.unit if axis.clock else "")
+        convert = table.conversion(column, axis.clock.unit if axis.clock else axis.unit)
         return convert(table.numbers(column, gaps=True))
     texts = [table.text(row, column) for row in range(len(table))]
     codes = axis.read(texts)

@@ -125,7 +125,7 @@ def conversion(theirs: str, ours: str) -> Conversion:
     are_ratios = all(u is not None and u.dimensionless and not _angles(u) for u in (source, target))
     if (theirs in _DASHES or ours in _DASHES) and not are_ratios:
         return Conversion()  # the dash stands for a blank, and not for a pure number
-    refusal = f"is in {theirs}, which cannot be converted to the study's `unit`, {ours}"
+    refusal = f"is in {theirs}, which cannot be converted to the study's unit, {ours}"
     if source is None or target is None:
         if source is target and theirs.casefold() == ours.casefold():
             return Conversion()

@@ -121,7 +121,7 @@ class _Reader(PlaceReader):
             rows = np.flatnonzero(np.array(measured) == name)
             found[name], owners[name] = self._with_sd(name, rows), candidate[rows]
         if self._is_given("cost"):
-            unit = self.table.unit(self.table.require("cost"))
+            unit = self.table.unit(self.table.require("cost")).strip("-")
             plan = replace(plan, costs=self._costs(candidate), cost_unit=unit)
         self._check_spelling()
         return replace(plan, rows=found, candidate=owners, names=names.tolist())

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,6 +16,7 @@ from uqcore.simulators.tables.columns import FileTable
 from uqcore.simulators.values.coordinates import Along, Coordinate
 from uqcore.simulators.values.dates import DAY, period_of
 from uqcore.simulators.values.numerals import readings
+from uqcore.simulators.values.units import conversion
 
 _UNKNOWN = {"relative": (np.nan, np.nan), "absolute": (0.0, np.nan)}
 _PLUS = re.compile(r"(?<![eE])\+")
@@ -147,6 +149,9 @@ def _correlation_length(key: str, given: float | str, axis: Coordinate | None) -
     if axis and axis.names:
         raise SettingError(key, "names have no distance. For errors in common, use `shared`.")
     step = axis and (axis.clock.step if axis.clock else _HOUR * (axis.kind is Along.TIMES))
+    if axis and axis.unit:
+        with suppress(ValueError):  # it is no unit of time
+            step = conversion(axis.unit, "s").factor
     if not isinstance(given, str):
         if axis and axis.kind is not Along.NUMBERS:
             raise SettingError(key, f"give the length a unit, as in {given:g}d or {given:g}h.")

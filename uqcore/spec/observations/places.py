@@ -129,9 +129,6 @@ class PlaceReader:
         table, column = self._cells(name, rows)
         if not holds_dates(table, column, axis):
             places = axis.places(coordinate_column(table, column, axis))
-            if axis.unit and name not in self.file.at:
-                titled = self.table.require(self._title(name))
-                places = self.table.conversion(titled, axis.unit)(places)
             ends = counted_ends(self.table, places, axis, self.file.over)
         elif name in self.file.at:
             places, ends = self._dated(replace(table, notes=self.table.notes), column, axis)

@@ -11,7 +11,7 @@ from uqcore.stages.calibration.result import ObservedOutput
 from uqcore.stages.observing.observed import axes_of, error_size, left_out
 from uqcore.stages.problem import Problem
 from uqcore.stages.summary import Summary, Table
-from uqcore.wording import estimate, listing, number
+from uqcore.wording import estimate, listing, number, with_unit
 
 MOST_OUTPUTS = 4
 """How many outputs get findings and figures of their own."""
@@ -96,9 +96,11 @@ def _errors_table(outputs: Mapping[str, ObservedOutput], problem: Problem) -> Ta
             "exponential": "drifts irregularly",
             "matern52": "drifts smoothly",
         }[node.kernel]
-        named = axes_of(problem, name).named
+        named, along = axes_of(problem, name).named, problem.outputs[name].coord_units
         lengths = [
-            f"one {axis}" if k in named else f"{axis}: {error_estimate(node.length[..., k])}"
+            f"one {axis}"
+            if k in named
+            else f"{with_unit(axis, along.get(axis, ''))}: {error_estimate(node.length[..., k])}"
             for k, axis in enumerate(node.axes)
         ]
         sizes = (

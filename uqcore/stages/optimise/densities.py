@@ -1,7 +1,5 @@
 """What the runs of a stochastic simulator say of each aim, and of each limit's risk."""
 
-from math import ceil
-
 import numpy as np
 from scipy.special import ndtri
 
@@ -54,17 +52,17 @@ class Densities:
         values = control.draws(1, rng=0)
         return Sampled(values, values, aim.sign)
 
-    def estimate(self, aim: Aim, design: Array, share: float) -> Array:
+    def estimate(self, aim: Aim, design: Array, count: int) -> Array:
         """Return an objective at a design, with an interval that its nearest runs bear out.
 
-        It spans the density's own, and that of the density as a `share` of the runs recalibrate it.
+        It spans the density's own, and that of the density as so many of them recalibrate it.
         """
         ok, space = self._job.ok, self._job.problem.space
         if not aim.functional:
             return np.full(3, design[space.names.index(aim.name)])
         density, which = self.of(aim.name), statistic(aim.functional)
         distances = ((density.box(ok.x) - density.box(design[None])) ** 2).sum(1)
-        near = np.argsort(distances)[: min(ceil(share * ok.size), _MOST_TESTING)]
+        near = np.argsort(distances)[: min(count, _MOST_TESTING)]
         ranks = ranks_of(density, ok.x[near], ok.y(aim.name)[near], self._rng)
         drawn = density.distributions(design[None])
         both = drawn, recalibrated(drawn, ranks, self._rng)

@@ -205,7 +205,7 @@ class Optimise(Stage):
             )
         check_capacity(problem, density_fit.MOST_RUNS, "a density")
         runs = allowed(problem, Purpose.SPREAD) + self.most_runs(problem)
-        if 0 < min(runs, problem.budget or runs) < FEWEST:
+        if self.budget != 0 and 0 < min(runs, problem.budget or runs) < FEWEST:
             raise SettingError("optimise.budget", f"a random output needs at least {FEWEST} runs.")
 
     def demand(self, problem: Problem) -> Demand:

@@ -34,10 +34,9 @@ from uqcore.stages.randomness import first_runs
 _EXPLORING = 0.3  # of a random simulator's runs: more miss fewer basins, and leave fewer to decide
 _BATCHES = 10  # for a random simulator: more adapt better, but each refits its density
 _CONFIRMING = 0.15  # of a search's runs, the last: fewer leave a sharp optimum smoothed over
-# The share of the runs that test a design: fewer are more local, and give wider intervals. A
-# front's runs are spread along it, and an optimum's are gathered at it.
-_TESTING_FRONT, _TESTING_OPTIMUM = 0.5, 0.25
-_BEATEN = 0.95  # how surely an untested design must be better, to take the place of a tested one
+_FEWEST_CONFIRMING = 8  # by judgement: fewer give so wide an interval that they test nothing
+_TESTING = 0.5  # of the runs, which test a front's design: fewer are more local, and less precise
+_SLIGHT = 0.1  # of the objective's spread: a smaller gain is not worth giving up a tested design
 _GENERATIONS, _CHILDREN = 6, 96
 
 
@@ -54,9 +53,12 @@ class StatisticOptimiser(Optimiser):
     def deciding(self, job: Job, densities: Densities, size: int) -> Array:
         """Return designs that tell the possible answers apart. The job sees only those inputs."""
 
-    def later(self, job: Job, size: int, left: int) -> Wave:
-        """Return the designs of a later batch, after which so many runs are `left`."""
-        return Wave(self.deciding(job, Densities(job), size))
+    def reserved(self, job: Job, room: int) -> int:
+        """Return how many of its last runs the search keeps for `last_designs`."""
+        return 0
+
+    def last_designs(self, job: Job, size: int) -> Wave:
+        raise NotImplementedError
 
     def propose(self, job: Job, room: int) -> Wave:
         designs, space = self._designs(_searched(job), room, self.size), job.problem.space
@@ -68,11 +70,14 @@ class StatisticOptimiser(Optimiser):
         space, rng = replace(job.problem.space, correlation=None), job.rng("batch", job.size)
         batch = batch or ceil((job.own.size + room) / _BATCHES)
         missing = max(FEWEST - job.ok.size, int((job.size + room) * _EXPLORING) - job.size)
+        free = room - self.reserved(job, room)
         if missing > 0:
-            size, old = min(max(missing, batch), room), space.to_unit(job.x)
+            size, old = min(max(missing, min(batch, free)), room), space.to_unit(job.x)
             u = maximin_latin_hypercube(size, len(space), rng=rng, existing=old)
             return Wave(space.from_unit(u))
-        return self.later(job, min(batch, room), max(room - batch, 0))
+        if free > 0:
+            return Wave(self.deciding(job, Densities(job), min(batch, free)))
+        return self.last_designs(job, min(batch, room))
 
 
 class _SingleAim(StatisticOptimiser):
@@ -86,37 +91,39 @@ class _SingleAim(StatisticOptimiser):
     def best(self, job: Job, densities: Densities) -> Array:
         """Return the design that looks best."""
 
-    def later(self, job: Job, size: int, left: int) -> Wave:
-        last = ceil(_CONFIRMING * (job.own.size + size + left))
-        if (count := min(last - left, size)) <= 0:
-            return super().later(job, size, left)
-        x = np.tile(self.answer(job, densities := Densities(job)), (size, 1))
-        if count < size:
-            x[:-count] = self.deciding(job, densities, size - count)
-        return Wave(x, {"confirming": np.array(count)})
+    def reserved(self, job: Job, room: int) -> int:
+        return ceil(_CONFIRMING * (job.own.size + room))
+
+    def last_designs(self, job: Job, size: int) -> Wave:
+        x = np.tile(self.answer(job, Densities(job)), (size, 1))
+        return Wave(x, {"confirming": np.array(True)})
 
     def answer(self, job: Job, densities: Densities) -> Array:
         """Return the design that the last runs were made at, unless they have told against it."""
         best, domain = self.best(job, densities), domain_of(job)
         if not (job.notes and "confirming" in job.notes[-1] and job.own.size):
             return best
-        tried = job.own.x[-1:]
-        values = densities.objective(self.aim).draws(np.vstack([tried, best]))
-        is_beaten = np.mean(values[:, 1] < values[:, 0]) > _BEATEN
-        risks = np.array([densities.risk_at(limit, tried)[2, 0] for limit in self.limits])
+        tried, objective = job.own.x[-1:], densities.objective(self.aim)
+        values = objective.draws(np.vstack([tried, best]))
+        slight = _SLIGHT * objective.moments(job.ok.x[:_CHILDREN])[0].std()
+        is_beaten = np.quantile(values[:, 1], 0.975) + slight < np.quantile(values[:, 0], 0.025)
+        risks = np.reshape([densities.risk_at(limit, tried) for limit in self.limits], (-1, 3))
+        is_safe = all(risks[:, 0] <= self.allowed) and all(risks[:, 2] <= UNSURE * self.allowed)
         is_usable = domain.holds(tried) & domain.failures.safe(tried)
-        return tried[0] if is_usable[0] and all(risks <= self.allowed) and not is_beaten else best
+        return tried[0] if is_usable[0] and is_safe and not is_beaten else best
 
     def confirming(self, job: Job, design: Array) -> int:
-        """Count the runs that were made to test a design, and succeeded."""
+        """Count the runs that were made to test a design and succeeded, if they are enough."""
         waves = [k for k, notes in enumerate(job.notes) if "confirming" in notes]
         own = job.own.ok
         is_testing = np.isin(own.runs["run_wave"].values, waves)
-        return int(np.sum(is_testing & (own.x == design).all(1)))
+        count = int(np.sum(is_testing & (own.x == design).all(1)))
+        return count if count >= _FEWEST_CONFIRMING else 0
 
-    def borne(self, densities: Densities, design: Array) -> Array:
-        """Return the objective's interval as the runs nearest to a design bear it out."""
-        return self.sign * densities.estimate(self.aim, design, _TESTING_OPTIMUM)
+    def borne(self, job: Job, densities: Densities, design: Array) -> Array:
+        """Return the objective's interval by the runs at a design, or else by those nearest."""
+        count = self.confirming(job, design) or ceil(_CONFIRMING * job.ok.size)
+        return self.sign * densities.estimate(self.aim, design, max(count, _FEWEST_CONFIRMING))
 
 
 class OneStatistic(_SingleAim):
@@ -135,7 +142,7 @@ class OneStatistic(_SingleAim):
         job = _searched(job)
         x, objective = self.answer(job, densities := Densities(job)), densities.objective(self.aim)
         found = optimum_at(x, objective, domain_of(job), job.ok.x, job.rng("rivals"))
-        optimum = NoisyOptimum(**vars(found), borne=self.borne(densities, x))
+        optimum = NoisyOptimum(**vars(found), borne=self.borne(job, densities, x))
         return self.from_posterior(job, objective, optimum, confirming=self.confirming(job, x))
 
 
@@ -196,7 +203,7 @@ class LimitedStatistic(_Weighing, _SingleAim):
         )
         is_kept[:, 0] = True  # each draw's own optimum is the best of what keeps that draw's limits
         values = np.where(is_kept, objective.draws(x), np.inf)
-        borne = self.borne(densities, best)
+        borne = self.borne(job, densities, best)
         optimum = NoisyOptimum(best, values[:, 0], x[values.argmin(1)], values.min(1), borne)
         unsure = bool(np.any(risk[:, 2] > UNSURE * self.allowed))
         excess = risk[:, 0] / self.allowed - 1
@@ -216,12 +223,10 @@ class StochasticFront(_Weighing):
         search = self._parts(job, densities := Densities(job))[2]
         outlook = Outlook(search, job.ok.x[-_CHILDREN:])
         x = self._chosen(search, outlook.front.x)
-        risk = self._risks(densities, x)
+        risk, near = self._risks(densities, x), ceil(_TESTING * job.ok.size)
 
         def estimates(design: Array) -> tuple[Array, Array]:
-            values = np.array(
-                [densities.estimate(aim, design, _TESTING_FRONT) for aim in self.aims]
-            )
+            values = np.array([densities.estimate(aim, design, near) for aim in self.aims])
             return values, values[:, 0] * [aim.sign for aim in self.aims]
 
         about = self.searched(job) | {"room": outlook.room}
