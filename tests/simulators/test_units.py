@@ -69,5 +69,5 @@ def test_one_of_theirs_is_so_many_of_ours(theirs, ours, value):
     ],
 )
 def test_what_cannot_be_converted_is_refused(theirs, ours):
-    with pytest.raises(ValueError, match="`unit`"):
+    with pytest.raises(ValueError, match="the study's unit"):
         conversion(theirs, ours)

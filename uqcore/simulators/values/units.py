@@ -142,7 +142,7 @@ def conversion(theirs: str, ours: str) -> Conversion:
         raise ValueError(f"{refusal}, as they are ratios of different things")
     zero, one, two = _registry().Quantity(np.arange(3.0), source).to(target).magnitude
     if not np.isclose(two - one, one - zero, rtol=1e-9, atol=0):
-        raise ValueError(f"is in {theirs}, which is on another scale than the study's `unit`")
+        raise ValueError(f"is in {theirs}, which is on another scale than the study's unit")
     factor = float(f"{one - zero:.13g}")
     if (factor, zero) == (1, 0):
         return Conversion()
