@@ -8,7 +8,7 @@ inputs:
   width: {uniform: [10, 30], unit: mm, description: width of the section}
   load: {fixed: 2000, unit: N}
   modulus: {fixed: 210000, unit: MPa}
-  mesh: {fixed: fine}
+  mesh: {fixed: fine, description: "fineness of the mesh, whose own error is not allowed for"}
 constraints: [depth <= 6 * width]
 
 simulator:

@@ -15,7 +15,7 @@ simulator:
 outputs:
   temperature:
     unit: °C
-    description: the plate's temperature. The blank is a bolt hole
+    description: the plate's temperature, which has no value in its bolt hole
     coords:
       x: {start: 1.25, stop: 118.75, step: 2.5}
       y: {start: 1.25, stop: 78.75, step: 2.5}

@@ -51,8 +51,8 @@ _TERMS = (
     (
         "Gaussian process",
         r"Gaussian process|separable process",
-        "The kind of emulator used here: a smooth surface through the runs, with error bars. A "
-        "separable one shares its form among all the cells of an output.",
+        "A smooth surface through the runs, with error bars. Every emulator here is made of one "
+        "or more. A separable one has a surface for each cell, all equally smooth.",
     ),
     (
         "principal component",
@@ -73,7 +73,7 @@ _TERMS = (
     (
         "calibration",
         r"calibrat\w+",
-        "Estimating the inputs, and any discrepancy, from observations of the real system.",
+        "Estimating the inputs from observations of the real system.",
     ),
     (
         "prior, posterior",

@@ -92,5 +92,6 @@ def origin_of(stage: str) -> str:
     """Word where runs came from, to follow their count, by their `run_stage`."""
     words = {"table": "from the table", "import": "imported", "design": "first runs"}
     words |= {"validation": "to test the emulator", "tails": "at extreme inputs"}
+    words |= {"refine": "for refinement", "optimise": "to seek the optimum", "abc": "for ABC"}
     words |= {EARLIER: "from an earlier question", NEARBY: "nearby, from an earlier question"}
     return words.get(stage, f"for {stage.replace('_', ' ')}")

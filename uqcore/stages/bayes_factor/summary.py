@@ -76,8 +76,8 @@ def _words(name: str, node: Evidence, problem: Problem) -> Summary:
     findings = [
         f"{opening[said]}. The odds are {_odds(value)}, which is {_strength(value)} evidence.",
         f"For {name}, this test would wrongly reject an exact code {percent(node.type_one_error)} "
-        f"of the time. It would catch an error of {exact(low)} to {exact(high)} times the "
-        f"measurement's sd{error} {whole_percent(power)} of the time.",
+        f"of the time. In {whole_percent(power)} of cases it would catch an error of {exact(low)} "
+        f"to {exact(high)} times the measurement's sd{error}.",
     ]
     variants, warnings = node.log10_variants, []
     ends = variants.min(), variants.max()
@@ -98,7 +98,7 @@ def _words(name: str, node: Evidence, problem: Problem) -> Summary:
     if is_weaker and said is not Decision.UNDECIDED:
         headlines.append(
             f"If another kind of error is assumed in {name}, the odds can be as weak as {weakest}."
-            + " None that was tried reverses them." * bool(least * value > 0)
+            + " Every kind that was tried still points the same way." * bool(least * value > 0)
         )
     if said is not Decision.UNDECIDED and (variants * np.sign(value)).min() < -np.log10(_CONTRARY):
         warnings.append(f"The verdict on {name} depends on what kind of error is assumed: {span}.")
@@ -144,9 +144,10 @@ def _variants(name: str, node: Evidence) -> Table:
         f"{name}: log10 of the Bayes factor, if other kinds of error are assumed",
         ["assumed size and range", *(_SMOOTHNESS.get(kernel, kernel) for kernel in node.kernel)],
         rows,
-        caption="Each row assumes another size or reach of the error, and each column another "
-        "smoothness. The rest is for specialists: 'intrinsic' is Berger and Pericchi's factor. The "
-        f"priors used are {_priors(node)}.",
+        caption="The rows assume that the code's error is smaller or larger, or that it changes "
+        "quickly (short range) or slowly (long range) from one observation to the next. The "
+        "columns assume that its curve is more or less jagged. The rest is for specialists: "
+        f"'intrinsic' is Berger and Pericchi's factor. The priors used are {_priors(node)}.",
     )
 
 

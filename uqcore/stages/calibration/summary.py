@@ -30,6 +30,7 @@ from uqcore.wording import (
 _UNIDENTIFIED = 0.12  # the largest gap between prior and posterior distribution functions
 _SURPRISING = 0.02  # a sound study then sends one false alert in fifty updates of an output
 _TIED = 0.8  # with this correlation, knowing one input takes 40% off the other's sd
+_MEDIANS = "Each estimate, here and in the text, is a median, with its 95% interval."
 _CONFOUNDED = 2  # the discrepancy then makes more of an interval's width than all else
 _PRIOR_MATTERS = 0.3  # by judgement: a shift of the mean, in sd, or of the logarithm of the sd
 _MOST_CHECKED = 6  # inputs, in the table of what the priors do
@@ -80,7 +81,7 @@ def _parameters(result: xr.DataTree, problem: Problem) -> Summary:
     order = sorted(said, key=lambda text: -said[text]) if len(said) > 6 else list(said)
     header = ["input", "before (prior)", "after (posterior)", "R-hat", "effective draws"]
     finding = f"The observations give {listing(order, 6)}."
-    table = Table("Calibrated inputs", header, rows, [item.unit for item in prior])
+    table = Table("Calibrated inputs", header, rows, [item.unit for item in prior], _MEDIANS)
     point = [(item.name, inputs.median[k]) for k, item in enumerate(prior) if not item.levels]
     return Summary([finding], tables=[table], point=point)
 
@@ -129,7 +130,7 @@ def _identification(result: xr.DataTree, problem: Problem) -> Summary:
             end, way = ("top", "higher") if side > 0 else ("bottom", "lower")
             at = amount(number(item.distribution.support()[int(side > 0)]), item.unit)
             advice.append(
-                f"The single likeliest {item.name} is near {at}, the {end} of its range. If it can "
+                f"The distribution of {item.name} peaks at {at}, the {end} of its range. If it can "
                 f"be {way}, widen the range. If not, check the simulator."
             )
     return Summary(findings, warnings, advice=advice)

@@ -30,7 +30,7 @@ _METHODS = {
 }
 _MEASURES = {
     "separation": ("Smallest distance between two points", "larger"),
-    "covering_radius": ("Largest distance to the nearest point", "smaller"),
+    "covering_radius": ("Largest distance from anywhere to a point", "smaller"),
     "discrepancy": ("Unevenness (centred L2 measure)", "smaller"),
     "correlation": ("Largest correlation between two inputs", "smaller"),
     "widest_gap": ("Widest gap along one input", "smaller"),

@@ -170,9 +170,8 @@ def discrepancy(name: str, node: OutputFit, problem: Problem) -> Figure | None:
                 )
             )
     caption = (
-        "Reality minus the simulator, with 95% bands. Here the simulator is taken at every "
-        "plausible set of inputs. The figure of the calibrated prediction subtracts only the best "
-        "one, so its band is as wide as that of the real system."
+        "Reality minus the simulator, with 95% bands. Both are uncertain here: reality, and the "
+        "inputs that the simulator should be given."
     )
     return Figure(f"{name}: the discrepancy", panels, caption)
 

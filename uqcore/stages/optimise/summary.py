@@ -58,7 +58,7 @@ def summarise_optimum(result: xr.DataTree, asked: Asked) -> Summary:
     ]
     if isinstance(functional := asked.aims[0].functional, Quantile):
         share = percent(functional.quantile)
-        findings[0] += f" Runs there differ at random, and {share} of them give less."
+        findings[0] += f" {found.output} varies at random, and is below this in {share} of runs."
     headlines = [findings[0], *asked.conditions, findings[1]]
     findings[1:1] = asked.conditions
     if limits and not asked.is_random:
@@ -79,7 +79,9 @@ def summarise_optimum(result: xr.DataTree, asked: Asked) -> Summary:
             row.append(written(item, x, 0.0))
     slices = _slices(found, Slices.read(result["slices"]), asked)
     figures = [slices, progress]
-    caption = "Other values in an interval may break a limit, so round with care." * bool(limits)
+    caption = "Other values in an interval may break a limit. Round only to the safe side." * bool(
+        limits
+    )
     tables = [Table("The optimum", header, rows, [item.unit for item in inputs], caption)]
     if limits:
         tables.append(asked.kept_table(Kept.read(result["limits"]), "optimum"))
@@ -136,6 +138,8 @@ def _slices(found: BestInputs, slices: Slices, asked: Asked) -> Figure:
             marks.insert(0, _zones(item, at, slices.failing[row] - 0.5, "runs fail", "grey"))
         panels.append(panel_over(marks, item, label))
     caption = "One input is moved at a time, and any others stay at the optimum."
+    if asked.problem.stochastic:
+        caption += " The band is that of a smooth fit, so the intervals in the text can be wider."
     if asked.limits and slices.excess is None:
         caption += " Values that look better than the optimum break a limit."
     return Figure("Around the optimum", panels, caption)

@@ -118,8 +118,8 @@ class Asked:
         if found.confirming and is_sound:
             tests.append(
                 f"{answer} was tested by {counted(found.confirming, 'fresh run')} at those inputs, "
-                "after it was chosen. No other choice then looked clearly better, and its interval "
-                "covers what those runs suggest."
+                "after it was chosen. No other choice then looked clearly better. The interval of "
+                "the result is wide enough to hold what those runs alone would give."
             )
         if found.tests and is_sound:
             where = "near it or where a better one might be"

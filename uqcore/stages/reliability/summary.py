@@ -131,12 +131,16 @@ def _regions(
             way = f"way {1 + np.sum(positions[:k] == i)}"
             header[1 + k] = f"{scenarios[i]}, {way}" if scenarios[i] else way
     rows.append(
-        ["how unusual, as a reliability index", *(decimals(sds, 2) for sds in regions.distance)]
+        [
+            "how unusual, in sd of a normal distribution",
+            *(decimals(sds, 2) for sds in regions.distance),
+        ]
     )
     for item, values in zip(problem.space.inputs, regions.design_point.T, strict=True):
         label = with_unit(item.name, item.unit)
         error = 0.0 if item.discrete else float(item.distribution.std()) / 10
         rows.append([label, *(input_value(item, value, error) for value in values)])
     caption = "Each column has the least unusual inputs that fail, known as the design point. "
-    caption += "Its distance is near the reliability index, but need not equal it."
+    caption += "The first row is how far they lie from typical inputs. That is usually "
+    caption += "close to the reliability index of the whole probability, given above."
     return Table("How failure is likeliest to happen", header, rows, caption=caption)

@@ -97,8 +97,9 @@ def summarise_record(record: Mapping[str, Sequence[int]]) -> Summary:
     rows = [(name, predicted, held) for name, (held, predicted) in record.items()]
     header = ["Output", "Runs predicted", "Within their 95% interval"]
     caption = (
-        "These are runs that were added for this section. They go where an emulator is unsure or "
-        "the answer is at stake, so more than 1 in 20 can miss. Each row is predicted on its own."
+        "This counts all of this section's rounds, and not only a last one that tests the answer. "
+        "Their runs go where an emulator is unsure, so more than 1 in 20 can miss. It then learns "
+        "from them."
     )
     title = "Runs that were predicted before they were made"
     return Summary(tables=[Table(title, header, rows, caption=caption)])

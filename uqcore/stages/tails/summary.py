@@ -43,7 +43,7 @@ def summarise_tails(result: xr.DataTree, problem: Problem) -> Summary:
     if not found.added:
         return Summary()
     findings = [
-        f"{counted(found.added, 'run')} tried extreme inputs. First each input in turn was "
+        f"{counted(found.added, 'run')} tried extreme inputs. Each input in turn was "
         "set so low, and then so high, that only 1 case in 2,000 goes further."
     ]
     surprised = np.unique(runs.subject_position[runs.surprise]).tolist()

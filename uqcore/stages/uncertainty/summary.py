@@ -27,9 +27,9 @@ from uqcore.stages.uncertainty.tables import mean_and_range, spread_of, summaris
 from uqcore.wording import amount, bracketed, chance, exact, listing, percent, rough, whole_percent
 
 _ONE_SPECIMEN = (
-    "This is the best estimate for one new {0}, and allows for how few were observed. Brackets "
-    "show only the precision of the calculation: what the whole population would give can lie well "
-    "outside them, and observing another {0} narrows that."
+    "This is the chance for one new {0}, and its brackets show only numerical error. With few "
+    "observed, the true share among all could lie well outside the brackets. Observing more would "
+    "pin that share down."
 )
 _ENOUGH_FOR_ENDS = 200  # runs, of which five lie beyond each end of a 95% range
 _PLACES = 6  # of a probability: the sample is too small to show a rarer event

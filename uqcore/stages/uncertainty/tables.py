@@ -76,8 +76,8 @@ def summarise_tables(
     brackets = "Brackets show how precisely each number was worked out."
     if problem.space.per and posterior:
         brackets += (
-            f" The numbers are for one new {problem.space.per}. Those of the whole population are "
-            "far less certain than the brackets suggest."
+            f" The numbers are for one new {problem.space.per}. With few observed, the "
+            "population's true mean, sd and quantiles could lie well outside the brackets."
         )
     caption = f"The 95% range is where the output itself lies. {brackets}"
     if Distribution.emulator_share.within(example):

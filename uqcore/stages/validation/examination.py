@@ -149,7 +149,9 @@ def _beside_final(found: Assessment, held: Holdout, expected: float, scale: floa
     """
     error = max(found.rmse, expected)
     if found.cause == TOO_WIDE and np.nanmean(held.sd) > _WIDER * expected:
-        found = replace(found, verdict=Verdict.VALID, cause="That is a weak test.")
+        found = replace(
+            found, verdict=Verdict.VALID, cause="With so few runs, that is a weak test."
+        )
     if found.verdict is Verdict.VALID and found.relative_error < NEGLIGIBLE <= error / scale:
         found = replace(found, cause="The few runs showed less error than it expects elsewhere.")
     if found.verdict is Verdict.VALID and expected > SUSPECT_ERROR * scale:

@@ -92,7 +92,7 @@ def summarise_validation(result: xr.DataTree, problem: Problem) -> Summary:
     tested = counted(runs, "run") + with_last_level(problem)
     tails = _untested_tails(Tested.read(result), problem)
     is_fresh = Tested.read(result).method is Scheme.FRESH
-    unseen = f"{tested} that it had not seen" if is_fresh else f"{tested}, left out a few at a time"
+    unseen = f"{tested} that it had not seen" if is_fresh else f"{tested}, left out in turn"
     passed = _assurances(weakest, len(found), unseen)
     if passed and not (tails.untested or Extrapolation.read(result).failing):
         passed.append("The runs leave no large gap in the range of the inputs.")
@@ -187,7 +187,8 @@ def _method(result: xr.DataTree, runs: str, problem: Problem) -> str:
         runs = f"the {runs} that {made} for the purpose"
         test = f"For the test, a fit to {fitted:,} runs{cheaper} had to predict {runs}"
     else:
-        others = f"about {fitted:,} others{cheaper}"
+        about = "the" if fitted + 1 == result.sizes["run"] else "about"
+        others = f"{about} {fitted:,} others{cheaper}"
         test = f"In a cross-validation, each of {runs} was predicted from {others}"
     return f"{test}. The emulator in use is fitted to all the runs, and should do better."
 

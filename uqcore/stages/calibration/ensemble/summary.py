@@ -71,8 +71,8 @@ def _checked(result: xr.DataTree, problem: Problem) -> Summary:
     if checks.wild:
         warnings.append(str(wild_members(checks)))
     passed = (
-        "The last round made fresh runs at the calibrated inputs. They missed the observations by "
-        "no more than the known errors explain."
+        "The last round made fresh runs at the calibrated inputs. Their miss of the observations "
+        "was small enough to be put down to the known errors."
     )
     return Summary(
         warnings=warnings, assurances=[] if any(ensemble_doubts(result, problem)) else [passed]

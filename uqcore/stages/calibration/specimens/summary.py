@@ -27,7 +27,7 @@ from uqcore.stages.problem import Problem
 from uqcore.stages.summary import Summary, Table
 from uqcore.wording import estimate, listing, number, together, with_unit
 
-_SKEW = "The last column has the range of 95% of them, which is lopsided if an input is skewed."
+_SKEW = "The last column has the range of 95% of new ones, which is lopsided if an input is skewed."
 _FEW = 5  # specimens: with fewer, the 95% interval of an sd spans over a factor of five
 _MOST_LISTED = 200
 _OUTERMOST = 0.001  # of the prior: a right one puts a population's centre there next to never
