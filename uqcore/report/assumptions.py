@@ -28,7 +28,7 @@ def inputs_table(space: Space, units: Mapping[str, str], searched: Collection[st
     for name, value in space.fixed.items():
         if isinstance(value, str | int | float):
             rows.append([name, "fixed", setting(value), ""])
-    caption = "The study file, under Provenance, has the whole distributions."
+    caption = "The study file, under Provenance, describes them in full."
     if space.correlation is not None:
         caption += " Some inputs are correlated."
     if space.constraints:

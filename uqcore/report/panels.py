@@ -33,7 +33,7 @@ _MOST_POINTS = 20_000
 _MOST_DOTS, _MOST_SHAPES = 500, 5000
 _MOST_NAMES = 20  # on one axis; with more, only every so many are written
 _LETTERS_PER_INCH = 11
-_LONG_TICK, _LONGER_TICK = 5, 7  # letters: five or four longer numbers touch, in a narrow panel
+_LONG_TICK, _LONGER_TICK = 5, 7  # letters: five or three longer numbers touch, in a narrow panel
 _FEW_DECADES = 300  # a shorter logarithmic axis would have only a tick or two at powers of ten
 _FEW_NAMES = 5  # more are turned upright, as they do not fit side by side
 # By the least number of days that an axis spans.
@@ -81,7 +81,8 @@ def draw_panel(axes: Axes, panel: Panel, width: float, height: float) -> dict[st
             locator.set_params(integer=_is_whole(panel, name), nbins=4 if name == "x" else 5)
             locator.set_params(min_n_ticks=3)
             if (letters := _spell_ticks(axis)) > _LONG_TICK and name == "x":
-                locator.set_params(nbins=2 if letters > _LONGER_TICK else 3, min_n_ticks=2)
+                locator.set_params(nbins=3, min_n_ticks=2)
+                axis.set_tick_params(labelrotation=25 * (letters > _LONGER_TICK))
     for axis, named in ((axes.xaxis, names or panel.ticks), (axes.yaxis, panel.y_ticks)):
         if named:
             _name_ticks(axis, named, width)

@@ -40,7 +40,7 @@ def sliders_of(
 ) -> Sliders:
     """Return the panel, with as many of the outputs as a small and quick page can hold.
 
-    It starts at `point`. Other inputs start as in the first scenario, or amid the runs.
+    It starts at `point`. Other inputs start as in the first scenario, or at their medians.
     """
     panel, left_out = Sliders(_inputs(handover, point)), []
     size, work = 0, 0.0
@@ -73,7 +73,9 @@ def sliders_of(
 
 def _inputs(handover: Handover, point: Mapping[str, float]) -> list[dict[str, Any]]:
     space, x = handover.job.problem.space, handover.x
-    start = np.quantile(x, 0.5, axis=0, method="lower")
+    medians = space.quantiles(np.full((1, len(space)), 0.5))[0].clip(x.min(0), x.max(0))
+    named = [bool(item.levels) for item in space.inputs]  # only a level that was run is offered
+    start = np.where(named, np.quantile(x, 0.5, axis=0, method="lower"), medians)
     if not space.allows(start[None])[0]:
         start = x[0]
     scenario = next(iter(handover.job.problem.scenarios.values()), {})

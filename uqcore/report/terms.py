@@ -130,8 +130,8 @@ _TERMS = (
     (
         "front, knee",
         r"front|knee",
-        "The front is the set of designs that cannot be bettered in one aim without a loss in "
-        "another. Its knee is where it bends most. Its hypervolume is the size of the region of "
+        "The front is the set of designs that no other design found so far beats in every aim. "
+        "Its knee is where it bends most. Its hypervolume is the size of the region of "
         "results that it beats, and grows as the front improves.",
     ),
 )

@@ -117,7 +117,8 @@ def _words(name: str, node: Evidence, problem: Problem) -> Summary:
         )
     step = (
         f"Do not rely on {name} as it is. Mend it, or add a `calibration` section to the study "
-        "file, which estimates its error and adds that to its predictions."
+        "file. Besides fitting the inputs, that estimates the code's own error, and corrects the "
+        "predictions for it."
     )
     advice = [step] * (said is Decision.REJECTED)
     return Summary(findings, warnings, advice=advice, headlines=headlines)

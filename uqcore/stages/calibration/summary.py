@@ -152,7 +152,7 @@ def _priors(inputs: LearntInputs, problem: Problem) -> Summary:
         if score[k, j] > 1:
             warnings.append(
                 f"The estimate of {item.name} still depends on what was assumed beforehand. With "
-                f"{changes[k]}, it would move by {moved}, and its interval would be {width}. "
+                f"{changes[k]}, its mean would move by {moved}, and its interval would be {width}. "
                 "Check that assumption."
             )
     header = ["input", "the change that matters most", "moves its mean by", "makes its interval"]
@@ -169,8 +169,8 @@ def summarise_sampling(found: Calibrated, problem: Problem) -> Summary:
     if found.tests and not found.surprises:
         tests = counted(found.tests, "fresh run")
         passed.append(
-            f"The emulator was tested by {tests} of the simulator, at the estimated inputs. No "
-            "result was far enough from its prediction to matter."
+            f"The emulator was tested by {tests} of the simulator, at several inputs that the "
+            "observations allow. No result was far enough from its prediction to matter."
         )
     if found.refinement_runs > (found.tests or 0):
         findings.append(f"{found.refinement_runs} runs were added where the posterior is.")

@@ -150,7 +150,7 @@ def _converging(subject: str, found: MeshError, unit: str, last: str) -> str:
         "is corrected for the error at its own inputs, which can be larger. "
     )
     if found.observed:
-        said += f"Its order of convergence is {_order(found)}. "
+        said += f"The order of convergence is {_order(found)}. "
     else:
         said += f"Two levels cannot show the order of convergence, which is {_order(found)}. "
     if found.mesh_sd < found.emulator_sd:

@@ -17,7 +17,6 @@ from uqcore.stages.averaging.statistics import statistic
 from uqcore.stages.density.stage import density_fitter
 from uqcore.stages.job import Job
 from uqcore.stages.optimise.aims import Aim
-from uqcore.stages.optimise.trust import spanning
 from uqcore.stages.search.limits import Limit
 
 _MOST_TESTING = 2000  # which give a probability to 0.01; more cost time, and add little
@@ -52,21 +51,21 @@ class Densities:
         values = control.draws(1, rng=0)
         return Sampled(values, values, aim.sign)
 
-    def estimate(self, aim: Aim, design: Array, count: int) -> Array:
-        """Return an objective at a design, with an interval that its nearest runs bear out.
+    def estimates(self, aim: Aim, design: Array, count: int) -> Array:
+        """Return `(2, 3)` estimates of an objective at a design, each with its interval.
 
-        It spans the density's own, and that of the density as so many of them recalibrate it.
+        The first is the density's own. In the second, so many of the nearest runs recalibrate it.
         """
         ok, space = self._job.ok, self._job.problem.space
         if not aim.functional:
-            return np.full(3, design[space.names.index(aim.name)])
+            return np.full((2, 3), design[space.names.index(aim.name)])
         density, which = self.of(aim.name), statistic(aim.functional)
         distances = ((density.box(ok.x) - density.box(design[None])) ** 2).sum(1)
         near = np.argsort(distances)[: min(count, _MOST_TESTING)]
         ranks = ranks_of(density, ok.x[near], ok.y(aim.name)[near], self._rng)
         drawn = density.distributions(design[None])
         both = drawn, recalibrated(drawn, ranks, self._rng)
-        return spanning(*(np.quantile(each.statistic(which), _ESTIMATE) for each in both))
+        return np.array([np.quantile(each.statistic(which), _ESTIMATE) for each in both])
 
     def risk(self, limit: Limit) -> Sampled:
         """Return the probability of breaking it on any side."""

@@ -44,6 +44,8 @@ class Searched(Group):
     """The record of the fresh runs that tested it, if those were the search's last."""
     confirming: int = 0
     """How many of a stochastic search's last runs were made at its answer, to test it."""
+    confirmed: float | None = None
+    """The objective as those runs alone give it."""
     surprised: bool = False
     """Whether one of its latest tests was far from its prediction, and was not followed up."""
     discrepancy: list[str] | None = None

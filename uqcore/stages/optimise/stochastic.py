@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from dataclasses import replace
 from math import ceil
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -27,7 +28,7 @@ from uqcore.stages.optimise.densities import Densities
 from uqcore.stages.optimise.front.result import front_of_statistics
 from uqcore.stages.optimise.result import Kept
 from uqcore.stages.optimise.searches import Optimiser, domain_of, searched_space
-from uqcore.stages.optimise.trust import UNSURE
+from uqcore.stages.optimise.trust import UNSURE, spanning
 from uqcore.stages.problem import Problem
 from uqcore.stages.randomness import first_runs
 
@@ -120,10 +121,16 @@ class _SingleAim(StatisticOptimiser):
         count = int(np.sum(is_testing & (own.x == design).all(1)))
         return count if count >= _FEWEST_CONFIRMING else 0
 
-    def borne(self, job: Job, densities: Densities, design: Array) -> Array:
-        """Return the objective's interval by the runs at a design, or else by those nearest."""
-        count = self.confirming(job, design) or ceil(_CONFIRMING * job.ok.size)
-        return self.sign * densities.estimate(self.aim, design, max(count, _FEWEST_CONFIRMING))
+    def borne(self, job: Job, densities: Densities, design: Array) -> tuple[Array, dict[str, Any]]:
+        """Return the objective's intervals by the runs at a design, or else by those nearest.
+
+        With them come the result's fields that tell of that test.
+        """
+        made = self.confirming(job, design)
+        count = max(made or ceil(_CONFIRMING * job.ok.size), _FEWEST_CONFIRMING)
+        found = densities.estimates(self.aim, design, count)
+        test = {"confirming": made, "confirmed": float(found[1, 0])} if made else {}
+        return self.sign * found.ravel(), test
 
 
 class OneStatistic(_SingleAim):
@@ -142,8 +149,8 @@ class OneStatistic(_SingleAim):
         job = _searched(job)
         x, objective = self.answer(job, densities := Densities(job)), densities.objective(self.aim)
         found = optimum_at(x, objective, domain_of(job), job.ok.x, job.rng("rivals"))
-        optimum = NoisyOptimum(**vars(found), borne=self.borne(job, densities, x))
-        return self.from_posterior(job, objective, optimum, confirming=self.confirming(job, x))
+        borne, test = self.borne(job, densities, x)
+        return self.from_posterior(job, objective, NoisyOptimum(**vars(found), borne=borne), **test)
 
 
 class _Weighing(StatisticOptimiser):
@@ -203,7 +210,7 @@ class LimitedStatistic(_Weighing, _SingleAim):
         )
         is_kept[:, 0] = True  # each draw's own optimum is the best of what keeps that draw's limits
         values = np.where(is_kept, objective.draws(x), np.inf)
-        borne = self.borne(job, densities, best)
+        borne, test = self.borne(job, densities, best)
         optimum = NoisyOptimum(best, values[:, 0], x[values.argmin(1)], values.min(1), borne)
         unsure = bool(np.any(risk[:, 2] > UNSURE * self.allowed))
         excess = risk[:, 0] / self.allowed - 1
@@ -211,8 +218,9 @@ class LimitedStatistic(_Weighing, _SingleAim):
         def excesses(x: Array) -> Array:
             return np.median([each.draws(x) for each in risks], axis=1) - self.allowed[:, None]
 
-        more = {"unsure": unsure, "confirming": self.confirming(job, best)}
-        result = self.from_posterior(job, objective, optimum, excess, excesses, **more)
+        result = self.from_posterior(
+            job, objective, optimum, excess, excesses, unsure=unsure, **test
+        )
         result["limits"] = Kept.of_risks(risk).dataset()
         return result
 
@@ -226,7 +234,8 @@ class StochasticFront(_Weighing):
         risk, near = self._risks(densities, x), ceil(_TESTING * job.ok.size)
 
         def estimates(design: Array) -> tuple[Array, Array]:
-            values = np.array([densities.estimate(aim, design, near) for aim in self.aims])
+            each = (densities.estimates(aim, design, near) for aim in self.aims)
+            values = np.array([spanning(*both) for both in each])
             return values, values[:, 0] * [aim.sign for aim in self.aims]
 
         about = self.searched(job) | {"room": outlook.room}

@@ -115,11 +115,15 @@ class Asked:
         if added := found.added:
             findings.append(searched_sentence(added, found.batches, self.problem))
         is_sound = not any(optimum_doubts(found, self.problem, "optimise"))
-        if found.confirming and is_sound:
+        if found.confirmed is not None and is_sound:
+            own = ""
+            if (aim := self.aims[0]).functional:
+                value = amount(number(found.confirmed), aim.unit(self.problem))
+                own = f" Those runs alone give {value}. The answer's interval was then widened, "
+                own += "as far as needed, to hold the interval of that figure too."
             tests.append(
                 f"{answer} was tested by {counted(found.confirming, 'fresh run')} at those inputs, "
-                "after it was chosen. No other choice then looked clearly better. The interval of "
-                "the result is wide enough to hold what those runs alone would give."
+                f"after it was chosen, and no other choice then looked clearly better.{own}"
             )
         if found.tests and is_sound:
             where = "near it or where a better one might be"

@@ -141,6 +141,6 @@ def _regions(
         error = 0.0 if item.discrete else float(item.distribution.std()) / 10
         rows.append([label, *(input_value(item, value, error) for value in values)])
     caption = "Each column has the least unusual inputs that fail, known as the design point. "
-    caption += "The first row is how far they lie from typical inputs. That is usually "
+    caption += "How unusual they are is their distance from typical inputs. That is usually "
     caption += "close to the reliability index of the whole probability, given above."
     return Table("How failure is likeliest to happen", header, rows, caption=caption)

@@ -91,15 +91,15 @@ def track_record(job: Job) -> dict[str, list[int]]:
     return {each.subject: [int(each.held.sum()), len(each.y)] for each in compared}
 
 
-def summarise_record(record: Mapping[str, Sequence[int]]) -> Summary:
+def summarise_record(record: Mapping[str, Sequence[int]], *, has_test: bool) -> Summary:
     if not record:
         return Summary()
     rows = [(name, predicted, held) for name, (held, predicted) in record.items()]
     header = ["Output", "Runs predicted", "Within their 95% interval"]
     caption = (
-        "This counts all of this section's rounds, and not only a last one that tests the answer. "
-        "Their runs go where an emulator is unsure, so more than 1 in 20 can miss. It then learns "
-        "from them."
+        "Only this section's runs are counted, less any that were made before there was an "
+        "emulator, or at a cheaper level. They go where it is unsure, so over 1 in 20 can miss."
     )
+    caption += " The fresh runs that tested the answer are among them." * has_test
     title = "Runs that were predicted before they were made"
     return Summary(tables=[Table(title, header, rows, caption=caption)])

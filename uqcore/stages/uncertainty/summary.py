@@ -27,9 +27,9 @@ from uqcore.stages.uncertainty.tables import mean_and_range, spread_of, summaris
 from uqcore.wording import amount, bracketed, chance, exact, listing, percent, rough, whole_percent
 
 _ONE_SPECIMEN = (
-    "This is the chance for one new {0}, and its brackets show only numerical error. With few "
-    "observed, the true share among all could lie well outside the brackets. Observing more would "
-    "pin that share down."
+    "The brackets of that probability show only the error of the computation. If the observations "
+    "cover only a few of the population, the share of the whole population beyond this limit could "
+    "lie well outside them. Each further {0} that is observed narrows that doubt."
 )
 _ENOUGH_FOR_ENDS = 200  # runs, of which five lie beyond each end of a 95% range
 _PLACES = 6  # of a probability: the sample is too small to show a rarer event
@@ -84,6 +84,8 @@ def _findings(
         return whole
 
     groups = [ended(_exceedances(name, each)) for name, each in outputs.items()]
+    if (specimen := problem.space.per) and posterior and any(groups):
+        next(filter(None, groups))[-1] += f" {_ONE_SPECIMEN.format(specimen)}"
     later = []
     if extrapolation.gap and varying:
         groups.insert(0, [f"These runs cannot give the distribution of {listing([*varying])}."])
@@ -100,9 +102,6 @@ def _findings(
         if headlines and len(headlines) + len(group) > HEADLINES:
             break
         headlines += group[:HEADLINES]
-    if (specimen := problem.space.per) and posterior and any(groups[: len(outputs)]):
-        later.insert(0, _ONE_SPECIMEN.format(specimen))
-        headlines.append(later[0])
     return Summary([*chain(*groups), *later], headlines=headlines)
 
 

@@ -179,7 +179,8 @@ def _summarise(stage: Stage, result: xr.DataTree, problem: Problem) -> Summary:
     is_sought = stage.question(problem) and Trait.DIAGNOSTIC not in stage.traits
     if is_sought and not (summary.assurances or summary.untested):  # no other's test counts for it
         summary += Summary(untested=[f"No fresh run has tested the result “{stage.title}”."])
-    return summary + summarise_record(result.attrs.get(TRACK_RECORD, {}))
+    record = result.attrs.get(TRACK_RECORD, {})
+    return summary + summarise_record(record, has_test=bool(is_sought and summary.assurances))
 
 
 def summary_of(study: Study, name: str) -> Summary:
