@@ -82,7 +82,10 @@ def draw_panel(axes: Axes, panel: Panel, width: float, height: float) -> dict[st
             locator.set_params(min_n_ticks=3)
             if (letters := _spell_ticks(axis)) > _LONG_TICK and name == "x":
                 locator.set_params(nbins=3, min_n_ticks=2)
-                axis.set_tick_params(labelrotation=25 * (letters > _LONGER_TICK))
+                low, high = sorted(axis.get_view_interval())
+                shown = [at for at in axis.get_majorticklocs() if low <= at <= high]
+                if letters > _LONGER_TICK and len(shown) > 2:
+                    axis.set_ticks([shown[0], shown[-1]])
     for axis, named in ((axes.xaxis, names or panel.ticks), (axes.yaxis, panel.y_ticks)):
         if named:
             _name_ticks(axis, named, width)

@@ -90,11 +90,12 @@ class Section:
 
     @property
     def words(self) -> str:
-        """All that it says, but for the entries of its tables."""
+        """All that it says."""
         said = self.summary
         parts = [self.title, *said.findings, *said.warnings, *said.untested, *self.passed]
         parts += [f"{each.labels} {each.figure.caption}" for each in self.pictures]
         parts += [" ".join([each.title, *each.header, each.caption]) for each in said.tables]
+        parts += [c for each in said.tables for row in each.rows for c in row if isinstance(c, str)]
         return " ".join(parts)
 
     @cached_property

@@ -73,7 +73,7 @@ _TERMS = (
     (
         "calibration",
         r"calibrat\w+",
-        "Estimating the inputs from observations of the real system.",
+        "Estimating the uncertain inputs from measurements.",
     ),
     (
         "prior, posterior",
@@ -89,7 +89,8 @@ _TERMS = (
     (
         "real system",
         r"real system",
-        "The prediction of reality: the simulator plus its discrepancy, with no measurement error.",
+        "Reality, as the study infers it: the simulator plus its discrepancy, with no measurement "
+        "error.",
     ),
     (
         "R-hat, effective draws",

@@ -15,6 +15,7 @@ from uqcore.wording import amount, decimals, exact, listing, number, percent, ro
 _MOST_OUTPUTS = 4
 _RULED_OUT = 3  # log10 of odds: a step beyond decisive, on Jeffreys's scale
 _SMOOTHNESS = {"matern52": "fairly smooth", "gaussian": "very smooth", "exponential": "rough"}
+_INTRINSIC = " The row 'intrinsic' assumes no size, and lets a few of the observations set it."
 _CONTRARY = 1.5  # by judgement: smaller odds for the other side are a tie, and no disagreement
 # An error in log10 of the factor matters less the larger that is. Each is (constant, share).
 _IMPRECISE = 0.1, 0.1  # a fifth of a step on Jeffreys's scale
@@ -97,8 +98,10 @@ def _words(name: str, node: Evidence, problem: Problem) -> Summary:
             )
     if is_weaker and said is not Decision.UNDECIDED:
         headlines.append(
-            f"If another kind of error is assumed in {name}, the odds can be as weak as {weakest}."
-            + " Every kind that was tried still points the same way." * bool(least * value > 0)
+            f"If a smaller, larger, smoother or rougher error is assumed in {name}, the odds can "
+            f"be as weak as {weakest}."
+            + " Every kind that was tried still points the same way."
+            * bool(least * value > 0)
         )
     if said is not Decision.UNDECIDED and (variants * np.sign(value)).min() < -np.log10(_CONTRARY):
         warnings.append(f"The verdict on {name} depends on what kind of error is assumed: {span}.")
@@ -117,7 +120,7 @@ def _words(name: str, node: Evidence, problem: Problem) -> Summary:
         )
     step = (
         f"Do not rely on {name} as it is. Mend it, or add a `calibration` section to the study "
-        "file. Besides fitting the inputs, that estimates the code's own error, and corrects the "
+        "file. A calibration fits the inputs, estimates the code's own error, and corrects the "
         "predictions for it."
     )
     advice = [step] * (said is Decision.REJECTED)
@@ -126,14 +129,6 @@ def _words(name: str, node: Evidence, problem: Problem) -> Summary:
 
 def _exceeds(error: float, value: float, constant: float, share: float) -> bool:
     return abs(error) > constant + share * abs(value)
-
-
-def _priors(node: Evidence) -> str:
-    p = node.priors
-    if p["a"] is None:
-        return "intrinsic"
-    variance, length = f"{exact(p['a'])}, {number(p['b'])}", f"{exact(p['c'])}, {exact(p['d'])}"
-    return f"variance InverseGamma({variance}), range Beta({length})"
 
 
 def _variants(name: str, node: Evidence) -> Table:
@@ -147,8 +142,9 @@ def _variants(name: str, node: Evidence) -> Table:
         rows,
         caption="The rows assume that the code's error is smaller or larger, or that it changes "
         "quickly (short range) or slowly (long range) from one observation to the next. The "
-        "columns assume that its curve is more or less jagged. The rest is for specialists: "
-        f"'intrinsic' is Berger and Pericchi's factor. The priors used are {_priors(node)}.",
+        "columns assume that its curve is more or less jagged."
+        + _INTRINSIC
+        * any("intrinsic" in variant for variant in node.variant),
     )
 
 

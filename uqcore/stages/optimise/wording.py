@@ -120,7 +120,7 @@ class Asked:
             if (aim := self.aims[0]).functional:
                 value = amount(number(found.confirmed), aim.unit(self.problem))
                 own = f" Those runs alone give {value}. The answer's interval was then widened, "
-                own += "as far as needed, to hold the interval of that figure too."
+                own += "as far as needed, to hold the interval of that estimate too."
             tests.append(
                 f"{answer} was tested by {counted(found.confirming, 'fresh run')} at those inputs, "
                 f"after it was chosen, and no other choice then looked clearly better.{own}"

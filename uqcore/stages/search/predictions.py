@@ -91,14 +91,17 @@ def track_record(job: Job) -> dict[str, list[int]]:
     return {each.subject: [int(each.held.sum()), len(each.y)] for each in compared}
 
 
-def summarise_record(record: Mapping[str, Sequence[int]], *, has_test: bool) -> Summary:
+def summarise_record(
+    record: Mapping[str, Sequence[int]], *, has_test: bool, has_levels: bool
+) -> Summary:
     if not record:
         return Summary()
     rows = [(name, predicted, held) for name, (held, predicted) in record.items()]
     header = ["Output", "Runs predicted", "Within their 95% interval"]
+    left_out = "made before there was an emulator" + ", or at a cheaper level" * has_levels
     caption = (
-        "Only this section's runs are counted, less any that were made before there was an "
-        "emulator, or at a cheaper level. They go where it is unsure, so over 1 in 20 can miss."
+        f"Only this section's runs are counted, less any that were {left_out}. Runs are placed "
+        "where the emulator is least sure, so more than 1 in 20 can fall outside their interval."
     )
     caption += " The fresh runs that tested the answer are among them." * has_test
     title = "Runs that were predicted before they were made"

@@ -137,7 +137,8 @@ def _curves(name: str, node: xr.Dataset, space: Space) -> Figure:
     subject, dims = quantity(name, node), list(map(str, CONSTANT.of(node).dims))
     subject = f"{subject}, averaged over {listing(dims)}," if dims else subject
     caption = (
-        f"How far {subject} is expected to be from its mean, if one input is known. Bands are 95% "
+        f"How far {subject} is expected to be from its mean, as the simulator gives it, if one "
+        "input is known. Bands are 95% "
         "intervals, and the grey lines mark the largest effects of any input. A curve's ends can "
         "be rare values, so rank the inputs by their shares."
     )

@@ -125,10 +125,11 @@ def _basis(problem: Problem, extrapolation: Extrapolation, posterior: bool) -> S
         )
     if posterior:
         findings.append(
-            "These are shares of the variance that the inputs cause. Any error of the simulator "
-            "itself comes on top, and no measurement of an input would remove it."
+            "These are shares of the variance that the inputs cause in the simulator's own output. "
+            "That is not corrected for its error, so it can vary more or less than the real system "
+            "is thought to. No measurement of an input would remove that error."
         )
-        headlines = ["Any error of the simulator itself comes on top of these shares."]
+        headlines = ["These shares are of the simulator's own output, and leave out its error."]
     if controls := [problem.space.names[j] for j in averaged_controls(problem)]:
         findings.append(f"These shares average over {listing(controls)}, as if set at random.")
     if extrapolation.failing:

@@ -26,11 +26,6 @@ from uqcore.stages.uncertainty.result import THRESHOLD, Distribution, Propagated
 from uqcore.stages.uncertainty.tables import mean_and_range, spread_of, summarise_tables
 from uqcore.wording import amount, bracketed, chance, exact, listing, percent, rough, whole_percent
 
-_ONE_SPECIMEN = (
-    "The brackets of that probability show only the error of the computation. If the observations "
-    "cover only a few of the population, the share of the whole population beyond this limit could "
-    "lie well outside them. Each further {0} that is observed narrows that doubt."
-)
 _ENOUGH_FOR_ENDS = 200  # runs, of which five lie beyond each end of a 95% range
 _PLACES = 6  # of a probability: the sample is too small to show a rarer event
 _LARGE_SHARE = 0.1  # of the variance, which adds about 5% to the sd
@@ -84,8 +79,8 @@ def _findings(
         return whole
 
     groups = [ended(_exceedances(name, each)) for name, each in outputs.items()]
-    if (specimen := problem.space.per) and posterior and any(groups):
-        next(filter(None, groups))[-1] += f" {_ONE_SPECIMEN.format(specimen)}"
+    if problem.space.per and posterior and any(groups):
+        next(filter(None, groups))[-1] += _of_population(problem)
     later = []
     if extrapolation.gap and varying:
         groups.insert(0, [f"These runs cannot give the distribution of {listing([*varying])}."])
@@ -103,6 +98,16 @@ def _findings(
             break
         headlines += group[:HEADLINES]
     return Summary([*chain(*groups), *later], headlines=headlines)
+
+
+def _of_population(problem: Problem) -> str:
+    """Say that the probability for one new specimen is surer than the population's share."""
+    seen = {name for rows in problem.observations.values() for name in rows.specimen.tolist()}
+    return (
+        f" Those brackets show only the error of the computation. With a sample of {len(seen):,} "
+        "observed, the true share of the whole population that "
+        "passes this limit could be well below or above the brackets."
+    )
 
 
 def _figures(outputs: Mapping[str, Scenarios], problem: Problem) -> Summary:

@@ -180,7 +180,8 @@ def _summarise(stage: Stage, result: xr.DataTree, problem: Problem) -> Summary:
     if is_sought and not (summary.assurances or summary.untested):  # no other's test counts for it
         summary += Summary(untested=[f"No fresh run has tested the result “{stage.title}”."])
     record = result.attrs.get(TRACK_RECORD, {})
-    return summary + summarise_record(record, has_test=bool(is_sought and summary.assurances))
+    has_test, has_levels = bool(is_sought and summary.assurances), bool(problem.space.fidelity)
+    return summary + summarise_record(record, has_test=has_test, has_levels=has_levels)
 
 
 def summary_of(study: Study, name: str) -> Summary:
