@@ -51,8 +51,14 @@ _TERMS = (
     (
         "Gaussian process",
         r"Gaussian process|separable process",
-        "A smooth surface through the runs, with error bars. Every emulator here is made of one "
-        "or more. A separable one has a surface for each cell, all equally smooth.",
+        "A smooth surface through the runs, with error bars. Every emulator here is made of one or "
+        "more.",
+    ),
+    (
+        "separable process",
+        r"separable process",
+        "An emulator of a series or a map that fits a surface to each of its values, all equally "
+        "smooth.",
     ),
     (
         "principal component",

@@ -170,8 +170,9 @@ def discrepancy(name: str, node: OutputFit, problem: Problem) -> Figure | None:
                 )
             )
     caption = (
-        "Reality minus the simulator, with 95% bands. Both are uncertain here: reality, and the "
-        "inputs that the simulator should be given."
+        "The simulator's own error, with 95% bands: reality, minus what it would give with the "
+        "true inputs. The figure of the calibrated prediction subtracts one fixed curve instead, "
+        "so its band shows how well reality is known, and not this error."
     )
     return Figure(f"{name}: the discrepancy", panels, caption)
 

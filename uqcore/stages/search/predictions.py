@@ -100,8 +100,8 @@ def summarise_record(
     header = ["Output", "Runs predicted", "Within their 95% interval"]
     left_out = "made before there was an emulator" + ", or at a cheaper level" * has_levels
     caption = (
-        f"Only this section's runs are counted, less any that were {left_out}. Runs are placed "
-        "where the emulator is least sure, so more than 1 in 20 can fall outside their interval."
+        f"Only this section's runs are counted, less any that were {left_out}. These runs are "
+        "harder to predict than most, so more than 1 in 20 can fall outside their interval."
     )
     caption += " The fresh runs that tested the answer are among them." * has_test
     title = "Runs that were predicted before they were made"

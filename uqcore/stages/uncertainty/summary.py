@@ -106,7 +106,7 @@ def _of_population(problem: Problem) -> str:
     return (
         f" Those brackets show only the error of the computation. With a sample of {len(seen):,} "
         "observed, the true share of the whole population that "
-        "passes this limit could be well below or above the brackets."
+        "is beyond this limit could be well below or above the brackets."
     )
 
 
