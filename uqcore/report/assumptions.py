@@ -21,7 +21,8 @@ def inputs_table(space: Space, units: Mapping[str, str], searched: Collection[st
         if not item.array:
             rows.append([item.name, _role(item, searched), *_values(item)])
         elif space.inputs[(columns := space.arrays[item.array])[0]] is item:
-            is_alike = np.ptp([space.inputs[j].quantile(_LEVELS) for j in columns], 0).max() == 0
+            ends = space.subset(columns).quantiles(np.outer(_LEVELS, np.ones(len(columns))))
+            is_alike = not np.ptp(ends, axis=1).any()
             which = "each like this" if is_alike else "of which this is the first"
             role = f"{_role(item, searched)}: {len(columns):,} values, {which}"
             rows.append([item.array, role, *_values(item)])

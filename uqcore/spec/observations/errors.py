@@ -148,7 +148,9 @@ def _correlation_length(key: str, given: float | str, axis: Coordinate | None) -
     """Return a length as the maths counts it, along a coordinate or, with no `axis`, a control."""
     if axis and axis.names:
         raise SettingError(key, "names have no distance. For errors in common, use `shared`.")
-    step = axis and (axis.clock.step if axis.clock else _HOUR * (axis.kind is Along.TIMES))
+    step = 0.0  # the seconds in one of its units, if it counts time
+    if axis:
+        step = axis.clock.step if axis.clock else _HOUR * (axis.kind is Along.TIMES)
     if axis and axis.unit:
         with suppress(ValueError):  # it is no unit of time
             step = conversion(axis.unit, "s").factor

@@ -61,7 +61,8 @@ class Densities:
             return np.full((2, 3), design[space.names.index(aim.name)])
         density, which = self.of(aim.name), statistic(aim.functional)
         distances = ((density.box(ok.x) - density.box(design[None])) ** 2).sum(1)
-        near = np.argsort(distances)[: min(count, _MOST_TESTING)]
+        # Of runs at one design, the latest come first: they had no say in choosing it.
+        near = np.lexsort((-np.arange(ok.size), distances))[: min(count, _MOST_TESTING)]
         ranks = ranks_of(density, ok.x[near], ok.y(aim.name)[near], self._rng)
         drawn = density.distributions(design[None])
         both = drawn, recalibrated(drawn, ranks, self._rng)

@@ -115,6 +115,12 @@ class Optimiser(ABC):
         own, y = job.runs["run_stage"].values == job.name, job.y(self.output)
         return SearchPath(run=job.runs["run"].values, result=y, own=own, feasible=feasible)
 
+    def objective_sd(self, job: Job, objective: Objective) -> float:
+        """Return the objective's sd among the runs."""
+        if not np.ptp(job.ok.y(self.output)):
+            return 0.0
+        return float(objective.moments(job.ok.x[:_SPREAD_RUNS])[0].std())
+
     def from_posterior(
         self,
         job: Job,
@@ -128,10 +134,9 @@ class Optimiser(ABC):
 
         `excess` is the optimum's over any limits, and `excesses` gives that of other points.
         """
-        ok, domain, sign = job.ok, domain_of(job), self.sign
+        domain, sign = domain_of(job), self.sign
         low, high = np.quantile(optimum.places, _ENDS, axis=0, method="nearest")
         value_low, value_high = np.sort(sign * optimum.ends)
-        spread = objective.moments(ok.x[:_SPREAD_RUNS])[0].std() if np.ptp(ok.y(self.output)) else 0
         answer = {
             "location": optimum.x,
             "location_low": np.minimum(low, optimum.x),
@@ -144,7 +149,7 @@ class Optimiser(ABC):
         }
         if excess is not None and (excess > 0).any():
             answer = without_answer(domain.space, answer, excess)
-        root = BestInputs(**answer | more, **self.about(job, float(spread)))
+        root = BestInputs(**answer | more, **self.about(job, self.objective_sd(job, objective)))
 
         def band(x: Array) -> Array:
             draws = sign * objective.draws(x)

@@ -55,11 +55,13 @@ class StatisticOptimiser(Optimiser):
         """Return designs that tell the possible answers apart. The job sees only those inputs."""
 
     def reserved(self, job: Job, room: int) -> int:
-        """Return how many of its last runs the search keeps for `last_designs`."""
+        """Return how many of its last runs the search keeps for a test of its answer."""
         return 0
 
-    def last_designs(self, job: Job, size: int) -> Wave:
-        raise NotImplementedError
+    def later(self, job: Job, batch: int, room: int) -> Wave:
+        """Return a batch that follows the evenly spread runs."""
+        size = min(batch, room - self.reserved(job, room))
+        return Wave(self.deciding(job, Densities(job), size))
 
     def propose(self, job: Job, room: int) -> Wave:
         designs, space = self._designs(_searched(job), room, self.size), job.problem.space
@@ -71,14 +73,12 @@ class StatisticOptimiser(Optimiser):
         space, rng = replace(job.problem.space, correlation=None), job.rng("batch", job.size)
         batch = batch or ceil((job.own.size + room) / _BATCHES)
         missing = max(FEWEST - job.ok.size, int((job.size + room) * _EXPLORING) - job.size)
-        free = room - self.reserved(job, room)
         if missing > 0:
+            free = room - self.reserved(job, room)
             size, old = min(max(missing, min(batch, free)), room), space.to_unit(job.x)
             u = maximin_latin_hypercube(size, len(space), rng=rng, existing=old)
             return Wave(space.from_unit(u))
-        if free > 0:
-            return Wave(self.deciding(job, Densities(job), min(batch, free)))
-        return self.last_designs(job, min(batch, room))
+        return self.later(job, batch, room)
 
 
 class _SingleAim(StatisticOptimiser):
@@ -95,8 +95,10 @@ class _SingleAim(StatisticOptimiser):
     def reserved(self, job: Job, room: int) -> int:
         return ceil(_CONFIRMING * (job.own.size + room))
 
-    def last_designs(self, job: Job, size: int) -> Wave:
-        x = np.tile(self.answer(job, Densities(job)), (size, 1))
+    def later(self, job: Job, batch: int, room: int) -> Wave:
+        if room > self.reserved(job, room):
+            return super().later(job, batch, room)
+        x = np.tile(self.answer(job, Densities(job)), (min(batch, room), 1))
         return Wave(x, {"confirming": np.array(True)})
 
     def answer(self, job: Job, densities: Densities) -> Array:
@@ -106,7 +108,7 @@ class _SingleAim(StatisticOptimiser):
             return best
         tried, objective = job.own.x[-1:], densities.objective(self.aim)
         values = objective.draws(np.vstack([tried, best]))
-        slight = _SLIGHT * objective.moments(job.ok.x[:_CHILDREN])[0].std()
+        slight = _SLIGHT * self.objective_sd(job, objective)
         is_beaten = np.quantile(values[:, 1], 0.975) + slight < np.quantile(values[:, 0], 0.025)
         risks = np.reshape([densities.risk_at(limit, tried) for limit in self.limits], (-1, 3))
         is_safe = all(risks[:, 0] <= self.allowed) and all(risks[:, 2] <= UNSURE * self.allowed)

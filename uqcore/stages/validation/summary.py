@@ -155,10 +155,11 @@ def _finding(name: str, found: Assessment, unit: str) -> str:
 
 def _far_misses(node: xr.DataTree, unit: str) -> str:
     """Give the size of the errors that stand out in the figures of a valid emulator."""
-    found, is_far = assessment(node), abs(node["standardised"].values) > _FAR
+    found, runs = assessment(node), node.dataset
+    is_far = abs(runs["standardised"].values) > _FAR
     if found.verdict is not Verdict.VALID or found.relative_error < NEGLIGIBLE or not is_far.any():
         return ""
-    largest = abs(node["observed"].values - node["mean"].values)[is_far].max()
+    largest = abs(runs["observed"].values - runs["mean"].values)[is_far].max()
     count = int(is_far.reshape(len(is_far), -1).any(1).sum())
     return (
         f" In {counted(count, 'run')} the error was far more than predicted, but at most "
@@ -187,7 +188,7 @@ def _method(result: xr.DataTree, runs: str, problem: Problem) -> str:
         runs = f"the {runs} that {made} for the purpose"
         test = f"For the test, a fit to {fitted:,} runs{cheaper} had to predict {runs}"
     else:
-        about = "the" if fitted + 1 == result.sizes["run"] else "about"
+        about = "the" if fitted == result.sizes["run"] - 1 else "about"
         others = f"{about} {fitted:,} others{cheaper}"
         test = f"In a cross-validation, each of {runs} was predicted from {others}"
     return f"{test}. The emulator in use is fitted to all the runs, and should do better."
