@@ -74,7 +74,8 @@ _TERMS = (
     (
         "Latin hypercube",
         r"Latin hypercube",
-        "Runs that cover the range of every input evenly. A maximin one also keeps them far apart.",
+        "Runs that each have an equally likely slice of every input. A maximin one keeps them "
+        "apart.",
     ),
     (
         "calibration",

@@ -99,7 +99,8 @@ def _quality(measured: Evenness) -> Table:
     ]
     header = ["Measure", "These runs", "Random points", "Better if"]
     caption = (
-        "Distances are with each input scaled to run evenly from 0 to 1. Random points can be "
+        "Distances are in probability, from 0 to 1, so runs lie closer together where an input is "
+        "likelier. Random points can be "
         "ahead on a measure or two, which calls for no action: the tests of the answers decide "
         "that."
     )

@@ -170,9 +170,9 @@ def discrepancy(name: str, node: OutputFit, problem: Problem) -> Figure | None:
                 )
             )
     caption = (
-        "The simulator's own error, with 95% bands: reality, minus what it would give with the "
-        "true inputs. The figure of the calibrated prediction subtracts one fixed curve instead, "
-        "so its band shows how well reality is known, and not this error."
+        "Reality minus the simulator, with 95% bands, which allow for the true inputs being "
+        "uncertain. The figure of the calibrated prediction holds the simulator at its calibrated "
+        "curve, so the band there shows only how well reality is known."
     )
     return Figure(f"{name}: the discrepancy", panels, caption)
 
