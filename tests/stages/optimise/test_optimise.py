@@ -109,22 +109,23 @@ def test_a_table_gives_an_optimum_whose_interval_holds_the_truth(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("statistic", "best"),
-    [("mean", 0.25), ("variance", 0.75), ("{quantile: 0.9}", 0.53)],
-)
-def test_each_statistic_of_a_random_output_has_its_own_optimum(tmp_path, statistic, best):
+def test_each_statistic_of_a_random_output_has_its_own_optimum(tmp_path):
     model = """
     import numpy as np
     def f(a, seed):
         noise = np.random.default_rng(seed).normal()
         return 6 * (a - 0.25) ** 2 + (0.1 + 6 * (a - 0.75) ** 2) * noise
     """
-    text = RANDOM + f"optimise: {{statistic: {statistic}, budget: 240, batch: 60}}"
-    results = finish(tmp_path, text, model_py=model)
-    assert float(results["optimise"]["location"][0]) == pytest.approx(best, abs=0.13)
-    assert results["optimise"]["location_low"] < best < results["optimise"]["location_high"]
-    assert "Around the optimum" in report(results)
+    held = []
+    for statistic, best in (("mean", 0.25), ("variance", 0.75), ("{quantile: 0.9}", 0.53)):
+        text = RANDOM + f"optimise: {{statistic: {statistic}, budget: 240, batch: 60}}"
+        (folder := tmp_path / str(best)).mkdir()
+        found = (results := finish(folder, text, model_py=model))["optimise"]
+        assert float(found["location"][0]) == pytest.approx(best, abs=0.13)
+        assert "Around the optimum" in report(results)
+        held.append(bool(found["location_low"] < best < found["location_high"]))
+    # Of three 95% intervals, one misses in 14% of seeds, and two or more in 0.7%.
+    assert sum(held) >= 2
 
 
 @pytest.mark.slow
