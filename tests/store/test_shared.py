@@ -123,6 +123,15 @@ def test_the_first_writer_counts_unless_its_file_is_damaged(tmp_path):
     assert [files.write_first(tmp_path / "a", {"n": n})["n"] for n in (3, 4)] == [3, 3]
 
 
+@pytest.mark.slow
+def test_the_first_writer_counts_on_a_node_that_remembers_its_file_as_absent(machines):
+    shared, _ = machines
+    assert not (path := shared.path / "first.json").exists()
+    (shared.disk / path.name).write_text('{"n": 1}\n')
+
+    assert files.write_first(path, {"n": 2}) == {"n": 1}
+
+
 def test_the_lock_of_a_dead_machine_whose_clock_was_ahead_is_taken(folder, monkeypatch, capsys):
     monkeypatch.setattr(leases, "HEARTBEAT", 0.1)
     monkeypatch.setattr(leases, "SILENCE", 0.2)

@@ -65,8 +65,9 @@ def create(path: Path, content: object) -> int:
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
         descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_EXCL, 0o666)
-    except PermissionError:
-        if path.exists():  # SFTP has no other way to say so
+    except PermissionError as error:
+        # SFTP has no other way to say that it exists, and this node may remember it as absent.
+        if wait_for(path.exists, LONGEST_LAG if error.errno == errno.EPERM else 0):
             raise FileExistsError(path) from None
         raise
     try:
