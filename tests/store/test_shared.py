@@ -7,7 +7,7 @@ import subprocess
 import sys
 import threading
 import time
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import Mock
@@ -124,12 +124,19 @@ def test_the_first_writer_counts_unless_its_file_is_damaged(tmp_path):
 
 
 @pytest.mark.slow
-def test_the_first_writer_counts_on_a_node_that_remembers_its_file_as_absent(machines):
-    shared, _ = machines
-    assert not (path := shared.path / "first.json").exists()
-    (shared.disk / path.name).write_text('{"n": 1}\n')
+def test_nodes_that_write_a_file_at_the_same_moment_agree_on_the_first(machines):
+    """The loser has just been told that the file is absent, and remembers that."""
+    shared, commands = machines
+    mounts = [shared.path, *(shared.path.with_name(name) for name in commands)]
+    together = threading.Barrier(len(mounts), timeout=120)
 
-    assert files.write_first(path, {"n": 2}) == {"n": 1}
+    def write(mount, name):
+        together.wait()
+        return files.write_first(mount / name, {"by": mount.name})["by"]
+
+    with ThreadPoolExecutor(len(mounts)) as pool:
+        for name in "abcde":
+            assert len(set(pool.map(write, mounts, [name] * len(mounts)))) == 1
 
 
 def test_the_lock_of_a_dead_machine_whose_clock_was_ahead_is_taken(folder, monkeypatch, capsys):
