@@ -1,5 +1,7 @@
 """What the runs of a stochastic simulator say of each aim, and of each limit's risk."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from scipy.special import ndtri
 
@@ -84,9 +86,10 @@ class Densities:
         few = density.subset(self._rng.permutation(density.count)[:_GUIDING_DRAWS])
         return Sampled(summed(density), summed(few), 1)
 
-    def risk_at(self, limit: Limit, x: Array) -> Array:
-        """Return that probability at some designs, with its interval, as `(3, n)`."""
-        return np.quantile(self.risk(limit).draws(x), _ESTIMATE, axis=0)
+    def risks_at(self, limits: Sequence[Limit], x: Array) -> Array:
+        """Return the risks of some designs, with their intervals, as `(n, limits, 3)`."""
+        ends = [np.quantile(self.risk(limit).draws(x), _ESTIMATE, axis=0) for limit in limits]
+        return np.reshape(ends, (len(limits), 3, len(x))).transpose(2, 0, 1)
 
     def criterion(self, limit: Limit, risk: Sampled, allowed: float) -> Criterion:
         """Compare risks by their normal scores, which are nearer to normal than they are.

@@ -110,7 +110,7 @@ class _SingleAim(StatisticOptimiser):
         values = objective.draws(np.vstack([tried, best]))
         slight = _SLIGHT * self.objective_sd(job, objective)
         is_beaten = np.quantile(values[:, 1], 0.975) + slight < np.quantile(values[:, 0], 0.025)
-        risks = np.reshape([densities.risk_at(limit, tried) for limit in self.limits], (-1, 3))
+        [risks] = densities.risks_at(self.limits, tried)
         is_safe = all(risks[:, 0] <= self.allowed) and all(risks[:, 2] <= UNSURE * self.allowed)
         is_usable = domain.holds(tried) & domain.failures.safe(tried)
         return tried[0] if is_usable[0] and is_safe and not is_beaten else best
@@ -188,11 +188,6 @@ class _Weighing(StatisticOptimiser):
         caution = np.repeat([Sampled.caution, SURE], [m, len(self.limits)])
         return replace(search, caution=caution).front(starts, designs_wanted(m)).x
 
-    def _risks(self, densities: Densities, x: Array) -> Array:
-        """Return the risks of some designs, with their intervals, as `(n, limits, 3)`."""
-        ends = [densities.risk_at(limit, x) for limit in self.limits]
-        return np.reshape(ends, (len(self.limits), 3, len(x))).transpose(2, 0, 1)
-
 
 class LimitedStatistic(_Weighing, _SingleAim):
     """For one aim, with limits."""
@@ -205,7 +200,7 @@ class LimitedStatistic(_Weighing, _SingleAim):
         job = _searched(job)
         best = self.answer(job, densities := Densities(job))
         [objective], risks, search = self._parts(job, densities)
-        [risk] = self._risks(densities, best[None])
+        [risk] = densities.risks_at(self.limits, best[None])
         x = np.vstack([best, Outlook(search, job.ok.x[-_CHILDREN:]).pool.x])
         is_kept = np.all(
             [r.draws(x) <= p for r, p in zip(risks, self.allowed, strict=True)], axis=0
@@ -233,7 +228,7 @@ class StochasticFront(_Weighing):
         search = self._parts(job, densities := Densities(job))[2]
         outlook = Outlook(search, job.ok.x[-_CHILDREN:])
         x = self._chosen(search, outlook.front.x)
-        risk, near = self._risks(densities, x), ceil(_TESTING * job.ok.size)
+        risk, near = densities.risks_at(self.limits, x), ceil(_TESTING * job.ok.size)
 
         def estimates(design: Array) -> tuple[Array, Array]:
             each = (densities.estimates(aim, design, near) for aim in self.aims)
